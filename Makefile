@@ -2,13 +2,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint setup
+.PHONY: run test quick lint reference setup
 
 run: setup
 	$(BIN)/disttest run --suite p2p --suite join
 
 test: setup
 	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+quick: setup
+	$(BIN)/python -m pytest tests/unit
+
+reference: setup
+	PYTHONPATH=tests $(BIN)/python tests/docs/test_manual.py
 
 lint: setup
 	$(BIN)/ruff check .

@@ -14,11 +14,11 @@ from pathlib import Path
 
 import yaml
 
-from disttest.config.skiplists import load_skiplist
 from disttest.model.machine import Machine
 from disttest.model.plan import CollectedFile, CollectedTest
 from disttest.model.suite import Suite
 from disttest.planning.decisions import plan_tests, sources_of
+from disttest.skiplists.load import load_skiplist
 
 MACHINE = Machine("rocm", gpus=8, torch="2.13.0", backends=("gloo", "nccl"))
 OPERATIONS = ("all_reduce", "all_gather", "broadcast", "reduce_scatter", "send_recv", "barrier")

@@ -13,10 +13,11 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from tests.slurm_cluster import running_cluster, wait_for, why_unavailable
+
 from disttest.model.ids import split_id
 from disttest.results.journal import JOURNAL_NAME, JournalReader
 from disttest.results.load import load_run
-from tests.slurm_cluster import running_cluster, wait_for, why_unavailable
 
 DISTTEST_RUN = (sys.executable, "-m", "disttest", "run")
 QUIET = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}

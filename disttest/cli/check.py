@@ -4,8 +4,10 @@ import json
 
 import click
 
-from disttest.audit.check import check_files
-from disttest.audit.check_tests import check_tests
+from disttest.app.project import SHIPPED
+from disttest.check.collected import check_tests
+from disttest.check.files import check_files
+from disttest.check.report import check_json, check_lines
 from disttest.cli.options import (
     current_project,
     directory_option,
@@ -15,11 +17,9 @@ from disttest.cli.options import (
     suite_option,
 )
 from disttest.config.discovery import suite_files
-from disttest.config.project import SHIPPED
-from disttest.config.textfile import shown
 from disttest.model.errors import ExitCode, InputError
 from disttest.planning.decisions import sources_of
-from disttest.render.check import check_json, check_lines
+from disttest.support.textfile import shown
 
 
 @click.command("check")

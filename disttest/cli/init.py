@@ -9,10 +9,10 @@ import click
 from disttest.cli.options import current_project, directory_option
 from disttest.config.discovery import find_test_files
 from disttest.config.first_manifest import first_manifest
-from disttest.config.textfile import shown
 from disttest.model.errors import InputError
-from disttest.render.text import counted
-from disttest.results.files import write_atomically
+from disttest.support.files import write_atomically
+from disttest.support.text import counted
+from disttest.support.textfile import shown
 
 
 @click.command("init")

@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 import click
 
+from disttest.app.project import Project, find_project
 from disttest.config.discovery import suite_files
-from disttest.config.project import Project, find_project
-from disttest.config.spelling import nearest
 from disttest.config.suites import split_path, suite_from_paths
 from disttest.model.errors import InputError
 from disttest.model.suite import Suite
+from disttest.support.spelling import nearest
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _DIRECTORY = "disttest.directory"

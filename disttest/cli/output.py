@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from disttest.model.errors import InputError
-from disttest.render.text import one_line
+from disttest.support.text import one_line
 
 
 def warn(messages: Iterable[str]) -> None:

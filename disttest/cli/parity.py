@@ -9,9 +9,6 @@ from typing import Any
 
 import click
 
-from disttest.audit.parity import Comparison, Side, compare
-from disttest.audit.parity_causes import FindEntry
-from disttest.audit.parity_changes import Changes, changes_since, parse_previous
 from disttest.cli.options import (
     complete_names,
     current_project,
@@ -21,15 +18,18 @@ from disttest.cli.options import (
     split_label,
 )
 from disttest.cli.output import emit, refuse_overwriting, show, warn
-from disttest.config.textfile import read_text
 from disttest.model.errors import ExitCode, InputError
 from disttest.model.machine import PLATFORMS
 from disttest.model.skiplist import Entry
+from disttest.parity.causes import FindEntry
+from disttest.parity.changes import Changes, changes_since, parse_previous
+from disttest.parity.compare import Comparison, Side, compare
+from disttest.parity.outline import outline as parity_outline
 from disttest.render import outline
-from disttest.render.parity_outline import outline as parity_outline
-from disttest.render.text import counted, one_line
-from disttest.results.files import write_atomically
 from disttest.results.load import collector_paused, read_report
+from disttest.support.files import write_atomically
+from disttest.support.text import counted, one_line
+from disttest.support.textfile import read_text
 
 
 @click.command()
@@ -181,7 +181,7 @@ def _entry_finder(names: Sequence[str]) -> FindEntry | None:
     project = current_project()
     if not names and not project.own_files("skiplist"):
         return None
-    from disttest.planning.skips import SkipIndex
+    from disttest.skiplists.match import SkipIndex
 
     index = SkipIndex(project.skiplists(names, ()))
 
@@ -208,7 +208,7 @@ def _render(
         from disttest.render.html import parity_html
 
         return parity_html(comparison, changes)
-    from disttest.render import parity_data
+    from disttest.parity import data as parity_data
 
     if output_format == "skiplist":
         text, warnings = parity_data.as_skiplist(comparison)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import click
 
-from disttest.audit.fleet_history import EarlierRun, history_of
+from disttest.app.earlier_runs import EarlierRun, history_of
+from disttest.app.project import Project
 from disttest.cli.options import (
     chosen_suites,
     complete_names,
@@ -20,18 +21,17 @@ from disttest.cli.options import (
 )
 from disttest.cli.output import warn
 from disttest.config.discovery import suite_files
-from disttest.config.project import Project
 from disttest.model.errors import ExitCode, InputError, NothingSelected
 from disttest.model.machine import Machine
 from disttest.model.plan import PlannedTest
 from disttest.model.skiplist import Skiplist
 from disttest.model.suite import Suite
 from disttest.planning.decisions import plan_tests, sources_of
-from disttest.planning.fleet import plan_fleet
+from disttest.planning.fleet.plan import plan_fleet
 from disttest.render.fleet import fleet_json, fleet_lines, github_matrix
-from disttest.render.text import counted
 from disttest.results.load import read_report
 from disttest.results.timings import read_timings
+from disttest.support.text import counted
 
 # GitHub's limits on a matrix, and on a job's outputs, which it counts in UTF-16.
 _MAX_JOBS = 256

@@ -10,17 +10,17 @@ from typing import Any, get_args
 
 import click
 
-from disttest.audit.baseline import Triage, triage
 from disttest.cli.options import current_project, directory_option, format_option
 from disttest.cli.output import emit, refuse_overwriting, show, warn
 from disttest.model.errors import CannotRun, ExitCode, InputError
 from disttest.model.result import Outcome, Result, Run
+from disttest.parity.baseline import Triage, triage
+from disttest.parity.baseline_outline import baseline_json, baseline_outline
 from disttest.render import github, outline
-from disttest.render.baseline import baseline_json, baseline_outline
 from disttest.render.json_lines import stream_json
 from disttest.render.summary import summary_lines
 from disttest.results.journal import is_run_folder
-from disttest.results.junit_writer import write_junit
+from disttest.results.junit.writer import write_junit
 from disttest.results.load import read_report
 
 JSON_VERSION = 1

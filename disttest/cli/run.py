@@ -10,15 +10,16 @@ from typing import Any
 
 import click
 
-from disttest.cli import options, run_report
-from disttest.cli.run_local import LocalRun
-from disttest.cli.run_request import RunRequest
+from disttest.app import run_report
+from disttest.app.project import Project, find_project
+from disttest.app.run_request import RunRequest
+from disttest.cli import options
 from disttest.cli.slurm import run_on_slurm, slurm_options
-from disttest.config.project import Project, find_project
-from disttest.config.textfile import read_text
+from disttest.executors.local import LocalRun
 from disttest.model.errors import InputError, NothingSelected
 from disttest.results.journal import JournalReader, is_run_folder, read_journal
 from disttest.results.runs import latest_run, new_run_id, remember_run, run_folder
+from disttest.support.textfile import read_text
 
 _PATH = click.Path(path_type=Path)
 _FIXED_BY_THE_PLAN = ("ids", "suite_names", "keyword", "machine_name", "world_size", "only_listed", "shard")

@@ -8,23 +8,23 @@ from typing import Any
 
 import click
 
+from disttest.app.project import Project
 from disttest.cli.options import complete_names, current_project, directory_option
 from disttest.config.conditions import parse_expression
-from disttest.config.dates import parse_date
-from disttest.config.importers.convert import entries_of, read_list
-from disttest.config.importers.python_literal import BareNames
 from disttest.config.nodes import node_from_data
-from disttest.config.project import Project
-from disttest.config.skiplist_edit import append_entries, format_skiplist
-from disttest.config.skiplist_file import SavedText, diff, is_installed
-from disttest.config.skiplists import ACTIONS, load_skiplist, parse_skiplist
 from disttest.config.suites import matrix_keys_in, read_pattern
-from disttest.config.textfile import read_text, shown
 from disttest.model.errors import ExitCode, InputError, NothingSelected
 from disttest.model.machine import PLATFORMS
 from disttest.model.skiplist import Entry
-from disttest.render.text import counted, one_line, printable
-from disttest.results.files import write_atomically
+from disttest.skiplists.edit import append_entries, format_skiplist
+from disttest.skiplists.file import SavedText, diff, is_installed
+from disttest.skiplists.importers.convert import entries_of, read_list
+from disttest.skiplists.importers.python_literal import BareNames
+from disttest.skiplists.load import ACTIONS, load_skiplist, parse_skiplist
+from disttest.support.dates import parse_date
+from disttest.support.files import write_atomically
+from disttest.support.text import counted, one_line, printable
+from disttest.support.textfile import read_text, shown
 
 DEFAULT_SKIPLIST = "known-failures"
 
@@ -203,7 +203,7 @@ def add_command(
 
 def _warn_of_wrong_root(project: Project, tests: Sequence[str]) -> None:
     """Such an id is kept as given, since it is right for a run of paths without a suite."""
-    from disttest.audit.check import wrong_root
+    from disttest.check.files import wrong_root
 
     suites = []
     for manifest in project.own_files("suite"):
@@ -244,7 +244,7 @@ def _refuse_installed(path: Path) -> None:
 
 
 def _check_reachable(entry: Entry) -> None:
-    from disttest.audit.unskip_survey import holds_on
+    from disttest.unskip.survey import holds_on
 
     if not any(holds_on(entry, {"platform": platform}, ["platform"]) for platform in PLATFORMS):
         raise InputError(

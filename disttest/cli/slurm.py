@@ -65,8 +65,8 @@ def run_on_slurm(
     resume: bool,
 ) -> Run:
     """`slurm` holds the flags, which outrank the project's `defaults`, and on resuming the earlier flags."""
-    from disttest.cluster.executor import run_shards
-    from disttest.cluster.slurm import SlurmOptions
+    from disttest.executors.slurm.commands import SlurmOptions
+    from disttest.executors.slurm.executor import run_shards
     from disttest.render.progress import Progress
 
     configured = {field.name: getattr(defaults.slurm, field.name, None) for field in fields(SlurmOptions)}

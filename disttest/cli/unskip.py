@@ -9,8 +9,7 @@ from pathlib import Path
 
 import click
 
-from disttest.audit.unskip import Audit, Finding, Judge, Witness, witness
-from disttest.audit.unskip_survey import survey
+from disttest.app.unskip_session import rerun, take_inventory
 from disttest.cli.options import (
     chosen_suites,
     current_project,
@@ -19,16 +18,17 @@ from disttest.cli.options import (
     skiplist_option,
     suite_option,
 )
-from disttest.cli.unskip_session import rerun, take_inventory
-from disttest.config.skiplist_edit import remove_tests
-from disttest.config.skiplist_file import SavedText, diff, is_installed, line_dates
-from disttest.config.textfile import shown
 from disttest.model.errors import DisttestError, ExitCode
 from disttest.model.result import Run
 from disttest.model.skiplist import Skiplist
-from disttest.render import unskip as render
-from disttest.results.files import write_atomically
 from disttest.results.journal import JOURNAL_NAME, is_run_folder
+from disttest.skiplists.edit import remove_tests
+from disttest.skiplists.file import SavedText, diff, is_installed, line_dates
+from disttest.support.files import write_atomically
+from disttest.support.textfile import shown
+from disttest.unskip import report as render
+from disttest.unskip.survey import survey
+from disttest.unskip.verdicts import Audit, Finding, Judge, Witness, witness
 
 
 @click.command("unskip")

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from disttest.config.nodes import Node, node_from_data
-from disttest.config.spelling import nearest, suggest
 from disttest.model.errors import InputError
 from disttest.model.machine import FACTS, PLATFORMS
 from disttest.model.wildcards import fits
+from disttest.support.spelling import nearest, suggest
 
 TEST_FACTS = ("backend", "world_size")
 """Known for every test, in a matrix or not."""

@@ -6,12 +6,12 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from disttest.config.pytest_ini import PytestRules, pytest_rules
-from disttest.config.spelling import nearest
-from disttest.config.textfile import shown
 from disttest.config.yamlfile import load_yaml
 from disttest.model.errors import InputError
 from disttest.model.patterns import Pattern
 from disttest.model.suite import Suite
+from disttest.support.spelling import nearest
+from disttest.support.textfile import shown
 
 
 def suite_files(suite: Suite) -> list[tuple[Path, bool]]:

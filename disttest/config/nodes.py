@@ -10,8 +10,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from disttest.config.spelling import suggest
 from disttest.model.errors import InputError
+from disttest.support.spelling import suggest
 
 FORMAT_VERSION = 1
 

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from disttest.config.textfile import read_text, shown
 from disttest.model.errors import InputError
+from disttest.support.textfile import read_text, shown
 
 # In pytest's order of precedence.
 _FILES = (

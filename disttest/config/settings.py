@@ -8,8 +8,8 @@ from typing import Any
 
 from disttest.config.conditions import TEST_FACTS, check_backend, parse_condition
 from disttest.config.nodes import Node, node_from_data
-from disttest.config.spelling import suggest
 from disttest.model.suite import PerGpu, Settings
+from disttest.support.spelling import suggest
 
 MAX_WORLD_SIZE = 1024
 PER_GPU_KEYS = ("per_gpu", "min", "max", "cpu")

@@ -16,13 +16,13 @@ from disttest.config.settings import (
     expand_variables,
     read_settings,
 )
-from disttest.config.spelling import nearest
 from disttest.config.yamlfile import load_yaml
 from disttest.model.errors import InputError
 from disttest.model.ids import split_variant
 from disttest.model.machine import FACTS
 from disttest.model.patterns import EVERYTHING, Pattern
 from disttest.model.suite import Override, Settings, Suite
+from disttest.support.spelling import nearest
 
 SUITE_KEYS = ("description", "root", "tests", "exclude", "matrix", "overrides", *SETTING_KEYS)
 MAX_VARIANTS = 10_000

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from disttest.config.nodes import Node
-from disttest.config.textfile import read_text, shown
 from disttest.model.errors import InputError
+from disttest.support.textfile import read_text, shown
 
 MAX_DEPTH = 32
 MAX_ALIASED_VALUES = 1_000_000

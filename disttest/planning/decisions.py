@@ -8,19 +8,19 @@ from typing import Any
 
 from disttest.config.discovery import manifest_place
 from disttest.config.settings import apply_changes, read_mark
-from disttest.config.textfile import shown
 from disttest.model.errors import InputError
 from disttest.model.ids import Variant, make_variant, with_variant
 from disttest.model.machine import Machine
+from disttest.model.pattern_index import PatternIndex
 from disttest.model.patterns import EVERYTHING, Pattern
 from disttest.model.plan import CollectedFile, CollectedTest, PlannedTest
 from disttest.model.skiplist import Skiplist
 from disttest.model.suite import Source, Suite
 from disttest.planning.keywords import Keyword
 from disttest.planning.needs import Resolved, facts_for, resolve
-from disttest.planning.patterns import PatternIndex
 from disttest.planning.selection import Selection, no_such_test, starred_ids
-from disttest.planning.skips import Listing, SkipIndex
+from disttest.skiplists.match import Listing, SkipIndex
+from disttest.support.textfile import shown
 
 
 def variants_of(suite: Suite) -> list[Variant]:

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from disttest.config.spelling import nearest
 from disttest.model.ids import Variant, split_variant, with_variant
+from disttest.model.pattern_index import PatternIndex
 from disttest.model.patterns import Pattern, holders
 from disttest.model.plan import CollectedFile
-from disttest.planning.patterns import PatternIndex
+from disttest.support.spelling import nearest
 
 
 class Selection:

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from disttest.model.machine import Machine
-from disttest.planning.fleet import Estimate, FleetPlan, FleetTest, Placement
-from disttest.planning.routes import expectation, jobs_of
-from disttest.render.text import counted, one_line
+from disttest.planning.fleet.plan import Estimate, FleetPlan, FleetTest, Placement
+from disttest.planning.fleet.routes import expectation, jobs_of
+from disttest.support.text import counted, one_line
 
 _SHOWN = 10
 _ABSENT = "its file does not define it for this machine"

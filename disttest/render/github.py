@@ -10,7 +10,7 @@ from typing import get_args
 
 from disttest.model.ids import split_id
 from disttest.model.result import Outcome, Result, Run
-from disttest.render.text import counted, markdown_block, markdown_code, markdown_text, one_line, printable
+from disttest.support.text import counted, markdown_block, markdown_code, markdown_text, one_line, printable
 
 MAX_ANNOTATIONS = 10
 """GitHub shows no more of one level from a step."""

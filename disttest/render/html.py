@@ -14,15 +14,15 @@ from typing import NamedTuple
 
 import jinja2
 
-from disttest.audit.baseline import Triage, by_error, error_of
-from disttest.audit.parity import STATUSES, Candidate, Comparison, by_reason, file_of, passes, status_of
-from disttest.audit.parity_changes import Changes
 from disttest.model.result import Result, Run
-from disttest.render.parity_outline import GROUPS, fraction, group_of, percentage, where
-from disttest.render.text import counted, one_line, printable
+from disttest.parity.baseline import Triage, by_error, error_of
+from disttest.parity.changes import Changes
+from disttest.parity.compare import STATUSES, Candidate, Comparison, by_reason, file_of, passes, status_of
+from disttest.parity.outline import GROUPS, fraction, group_of, percentage, where
 from disttest.results.cases import Record, as_case, locate, record_of
-from disttest.results.files import write_atomically
-from disttest.results.junit_writer import TEXT_LIMIT, clip, describe_attempt, reported_results
+from disttest.results.junit.writer import TEXT_LIMIT, clip, describe_attempt, reported_results
+from disttest.support.files import write_atomically
+from disttest.support.text import counted, one_line, printable
 
 FILE_LIMIT = 15
 REASON_LIMIT = 10

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from datetime import date
 from typing import Any, get_args
 
-from disttest.config.textfile import shown
 from disttest.model.machine import Machine
 from disttest.model.plan import Decision, PlannedTest
-from disttest.render.text import counted, one_line
+from disttest.support.text import counted, one_line
+from disttest.support.textfile import shown
 
 
 def listing_lines(tests: Sequence[PlannedTest], machine: Machine) -> Iterator[str]:

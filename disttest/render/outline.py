@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import click
 
-from disttest.render.text import markdown_code, markdown_link, markdown_text, one_line
+from disttest.support.text import markdown_code, markdown_link, markdown_text, one_line
 
 MARKDOWN_LIMIT = 60_000
 """In bytes; a GitHub comment holds 65,536 characters."""

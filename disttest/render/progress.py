@@ -7,7 +7,7 @@ from collections import Counter
 from typing import Any
 
 from disttest.model.result import Result
-from disttest.render.text import one_line, printable
+from disttest.support.text import one_line, printable
 
 
 class Progress:

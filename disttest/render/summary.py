@@ -9,7 +9,7 @@ from typing import get_args
 import click
 
 from disttest.model.result import Attempt, Outcome, Result, Run
-from disttest.render.text import counted, one_line, printable
+from disttest.support.text import counted, one_line, printable
 
 _FULL_FAILURES = 20
 _NO_RANK = re.compile(r"variable (RANK|WORLD_SIZE) expected|KeyError: '((LOCAL_)?RANK|WORLD_SIZE)'")

@@ -13,8 +13,8 @@ from disttest.model.result import Run, RunInfo
 from disttest.planning.shards import check_shards
 from disttest.results.cases import Record, Scope, Table, add, as_case, locate, results_of
 from disttest.results.journal import is_run_folder
-from disttest.results.junit_reader import Document
-from disttest.results.junit_writer import stand_in
+from disttest.results.junit.reader import Document
+from disttest.results.junit.writer import stand_in
 from disttest.results.sources import Finder, read_run
 
 _STAND_INS, _ = locate(stand_in("any", "").id)

@@ -12,8 +12,8 @@ from disttest.model.errors import InputError
 from disttest.model.result import Result, Run
 from disttest.results.cases import table_of
 from disttest.results.journal import JOURNAL_NAME, read_journal
-from disttest.results.junit_reader import Document, OtherXml, read_junit
-from disttest.results.junit_writer import reported_results
+from disttest.results.junit.reader import Document, OtherXml, read_junit
+from disttest.results.junit.writer import reported_results
 from disttest.results.naming import read_folder
 
 SIZE_LIMIT = 8 * 2**30

@@ -10,10 +10,10 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from disttest.config.textfile import read_text
 from disttest.model.errors import InputError
 from disttest.model.result import Result, Run
-from disttest.results.files import write_atomically
+from disttest.support.files import write_atomically
+from disttest.support.textfile import read_text
 
 FORMAT_VERSION = 1
 MAX_SECONDS = 10**7

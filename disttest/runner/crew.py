@@ -22,7 +22,7 @@ from disttest.runner.slots import Slot, import_timeout
 from disttest.runner.templates import TemplateLost
 from disttest.runner.verdict import Witness, judge
 from disttest.runner.watch import PEER_GRACE, Member, Watch
-from disttest.worker import processes
+from disttest.system import processes
 from disttest.worker.agent import stack_file
 from disttest.worker.main import remove_folder
 from disttest.worker.wire import Message

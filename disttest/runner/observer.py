@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from disttest.model.result import Result
-from disttest.render.text import printable
+from disttest.support.text import printable
 
 
 class Observer:

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
-from disttest.config.textfile import shown
 from disttest.model.plan import PlannedTest
 from disttest.model.result import Attempt, Outcome, Result
+from disttest.support.textfile import shown
 
 CONFIRMED_FAILURES_A_FILE = 3
 MAX_LOST_TEMPLATES = 3

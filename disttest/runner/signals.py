@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 
 from disttest.model.errors import CannotRun
 from disttest.runner.stacks import Stack, parse_stack
-from disttest.worker import processes
+from disttest.system import processes
 from disttest.worker.agent import STACK_SIGNAL
 
 _STACK_PATIENCE = 3.0

@@ -14,7 +14,8 @@ from disttest.model.suite import Settings, Source
 from disttest.runner import rank_env, signals
 from disttest.runner.templates import Env, Libraries, Template, TemplateLost, Templates
 from disttest.runner.verdict import judge
-from disttest.worker import canary, processes
+from disttest.system import processes
+from disttest.worker import canary
 from disttest.worker.private import harness_modules
 from disttest.worker.wire import Message
 

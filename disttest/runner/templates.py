@@ -17,7 +17,7 @@ from disttest.runner import signals
 from disttest.runner.hub import Event, Hub, Inbox, Peer
 from disttest.runner.observer import Observer
 from disttest.runner.verdict import Witness, ending, judge
-from disttest.worker import processes
+from disttest.system import processes
 from disttest.worker.agent import stack_file
 from disttest.worker.forking import interpreter_command
 from disttest.worker.main import remove_folder

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from disttest.worker import processes
+from disttest.system import processes
 from disttest.worker.agent import agent
 from disttest.worker.exiting import flush_streams
 from disttest.worker.wire import Channel, Message

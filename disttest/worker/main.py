@@ -18,7 +18,8 @@ import tempfile
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from disttest.worker import forking, imports, memory, processes
+from disttest.system import processes
+from disttest.worker import forking, imports, memory
 from disttest.worker.agent import agent
 from disttest.worker.exiting import disown_exit_handlers, leave
 from disttest.worker.wire import Message

@@ -7,7 +7,8 @@ from typing import NoReturn
 
 import pytest
 
-from disttest.worker import canary, children, forking, imports, processes
+from disttest.system import processes
+from disttest.worker import canary, children, forking, imports
 from disttest.worker.agent import agent
 from disttest.worker.collecting import Collector
 from disttest.worker.exiting import disown_exit_handlers, leave

@@ -19,7 +19,8 @@ from collections.abc import Iterator
 from multiprocessing import popen_fork, popen_spawn_posix, reduction, resource_tracker, spawn, util
 from typing import Any, NoReturn
 
-from disttest.worker import canary, forking, imports, lingering, processes
+from disttest.system import processes
+from disttest.worker import canary, forking, imports, lingering
 from disttest.worker.agent import agent
 from disttest.worker.exiting import disown_exit_handlers, leave
 from disttest.worker.wire import MAX_FDS, Channel, Message, listen

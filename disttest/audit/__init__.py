@@ -1,1 +1,0 @@
-"""Parity and unskip: pure functions over results."""

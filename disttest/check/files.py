@@ -1,0 +1,196 @@
+"""What `disttest check` finds without importing a test: broken files, redundant entries, orphans."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from disttest.app.project import Project
+from disttest.config.conditions import Condition
+from disttest.config.discovery import find_test_files, suite_files
+from disttest.model import suite as model
+from disttest.model.errors import InputError
+from disttest.model.ids import with_variant
+from disttest.model.machine import Machine
+from disttest.model.patterns import Pattern
+from disttest.model.skiplist import Entry, Skiplist
+from disttest.model.suite import Suite
+from disttest.planning.decisions import sources_of
+from disttest.skiplists.match import ACTION_ORDER, Listing, SkipIndex
+from disttest.support.textfile import shown
+
+_Value = TypeVar("_Value")
+_ANY_MACHINE = Machine("cpu")
+
+
+class Redundancy(NamedTuple):
+    """A listed test that never decides anything, and the one that makes it so."""
+
+    listing: Listing
+    by: Listing
+
+
+@dataclass
+class Findings:
+    checked: list[Path] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    orphans: list[Path] = field(default_factory=list)
+    duplicates: list[Redundancy] = field(default_factory=list)
+    shadowed: list[Redundancy] = field(default_factory=list)
+    wildcards: dict[Listing, int] | None = None
+    """How many tests each covers; None without collection."""
+    unselected: list[str] = field(default_factory=list)
+    """Tests that no suite runs, in files that some suite does."""
+
+    def attempt(self, step: Callable[..., _Value], *arguments: object) -> _Value | None:
+        """Note the step's error and go on, so that one check reports on every file."""
+        try:
+            return step(*arguments)
+        except InputError as error:
+            self.add_error(str(error))
+            return None
+
+    def add_error(self, message: str) -> None:
+        if message not in self.errors:
+            self.errors.append(message)
+
+
+def check_files(
+    project: Project,
+    named_suites: Sequence[Path],
+    named_skiplists: Sequence[Path],
+    named_machines: Sequence[Path],
+) -> tuple[Findings, list[Suite], list[Skiplist]]:
+    """Check the project's files and the named ones, and return those suites and skiplists that are sound."""
+    manifests = list(dict.fromkeys((*project.own_files("suite"), *named_suites)))
+    lists = list(named_skiplists or project.own_files("skiplist"))
+    machines = list(dict.fromkeys((*project.own_files("machine"), *named_machines)))
+    findings = Findings(checked=[*manifests, *lists, *machines])
+
+    loaded = (findings.attempt(project.suite, path) for path in manifests)
+    suites = [suite for suite in loaded if suite and findings.attempt(suite_files, suite) is not None]
+    skiplists = [each for path in lists for each in findings.attempt(project.skiplists, [path], suites) or ()]
+    for path in machines:
+        findings.attempt(project.machine, path, _ANY_MACHINE)
+    for kind in ("suite", "skiplist", "machine"):
+        for path in project.own_files(kind):
+            findings.attempt(project.locate, kind, path.stem)  # x.yaml beside x.yml
+    if project.defaults_file:
+        findings.checked.append(project.defaults_file)
+        findings.attempt(_check_defaults, project, project.defaults_file)
+
+    if len(suites) == len(manifests):
+        findings.orphans = (
+            findings.attempt(find_orphans, [suite for suite in suites if not suite.shipped]) or []
+        )
+    else:
+        findings.warnings.append("orphans were not looked for, since a manifest has an error")
+    findings.duplicates, findings.shadowed = find_redundant(skiplists)
+    findings.warnings += _expired(skiplists)
+    findings.warnings += (
+        f"{shown(entry.path)}:{listed.line}: {problem}"
+        for skiplist in skiplists
+        for entry in skiplist.entries
+        for listed in entry.tests
+        if (problem := wrong_root(listed.pattern, project.root, suites))
+    )
+    return findings, suites, skiplists
+
+
+def _check_defaults(project: Project, path: Path) -> None:
+    for name in project.defaults.suites:
+        try:
+            project.locate("suite", name)
+        except InputError as error:
+            raise InputError(f"{shown(path)}: suites: {error}") from None
+
+
+def find_orphans(suites: Sequence[Suite]) -> list[Path]:
+    """Test files under a root that no suite runs. One that a suite excludes is left out on purpose."""
+    known = set()
+    for suite in suites:
+        run = sources_of(replace(suite, exclude=()), suite_files(suite), _ANY_MACHINE)
+        known |= {os.path.realpath(source.path) for source in run}
+    orphans = set()
+    for root in {suite.root for suite in suites}:
+        for path in find_test_files(root):
+            if os.path.realpath(path) not in known and not any(_excludes(suite, path) for suite in suites):
+                orphans.add(path)
+    return sorted(orphans)
+
+
+def _excludes(suite: Suite, path: Path) -> bool:
+    if not path.is_relative_to(suite.root):
+        return False
+    return any(Pattern.parse(text).covers(path.relative_to(suite.root).as_posix()) for text in suite.exclude)
+
+
+def wrong_root(text: str, folder: Path, suites: Sequence[Suite]) -> str:
+    """Says so where a pattern starts at `folder`, as a shell completes it, and not at its suite's root."""
+    file = Pattern.parse(text).file
+    if not file or not os.path.exists(path := folder / file):
+        return ""
+    holder = next((suite for suite in suites if path.is_relative_to(suite.root)), None)
+    if holder is None or any(os.path.exists(suite.root / file) for suite in suites):
+        return ""
+    right = path.relative_to(holder.root).as_posix() + text.partition(file)[2]
+    return (
+        f"{text} applies to no suite, since ids start at a suite's root; in suite {holder.name} it is {right}"
+    )
+
+
+def find_redundant(skiplists: Sequence[Skiplist]) -> tuple[list[Redundancy], list[Redundancy]]:
+    """Duplicates, and listed tests that a wider or stronger entry shadows wherever they apply."""
+    index = SkipIndex(skiplists)
+    listings = [(entry, listed) for each in skiplists for entry in each.entries for listed in entry.tests]
+    order = {id(listed): position for position, (_, listed) in enumerate(listings)}
+    patterns = {listed.pattern: Pattern.parse(listed.pattern) for _, listed in listings}
+    spelled_alike: defaultdict[Pattern, list[Listing]] = defaultdict(list)
+    for listing in listings:
+        spelled_alike[patterns[listing[1].pattern]].append(listing)
+
+    duplicates, shadowed = [], []
+    for entry, listed in listings:
+        pattern = patterns[listed.pattern]
+        # Read as an id, a pattern is covered by the patterns that cover all that it does.
+        wider = index.all(with_variant(pattern.node, pattern.variant))
+        for other_entry, other in chain(spelled_alike[pattern], wider):
+            theirs = patterns[other.pattern]
+            undecidable = theirs != pattern and theirs.pytorch_name and pattern.is_wildcard
+            if other is listed or undecidable or not _gives_way(entry, other_entry):
+                continue
+            found = Redundancy((entry, listed), (other_entry, other))
+            if theirs != pattern or not _gives_way(other_entry, entry):
+                shadowed.append(found)
+                break
+            if order[id(other)] < order[id(listed)]:
+                duplicates.append(found)
+                break
+    return duplicates, shadowed
+
+
+def _gives_way(entry: Entry, other: Entry) -> bool:
+    """`other` applies wherever `entry` does, with an action at least as strong."""
+    if ACTION_ORDER[other.action] > ACTION_ORDER[entry.action]:
+        return False
+    ours = _joined(entry.when)
+    return all(isinstance(theirs, Condition) and ours.implies(theirs) for theirs in other.when)
+
+
+def _joined(conditions: Iterable[model.Condition]) -> Condition:
+    joined = Condition(((),))
+    for condition in conditions:
+        if isinstance(condition, Condition):
+            joined = Condition(tuple(a + b for a in joined.alternatives for b in condition.alternatives))
+    return joined
+
+
+def _expired(skiplists: Sequence[Skiplist]) -> Iterator[str]:
+    for entry in (entry for each in skiplists for entry in each.entries):
+        if entry.expires and entry.expires < date.today():
+            yield f"{shown(entry.path)}:{entry.line}: expired on {entry.expires}, and still applies"

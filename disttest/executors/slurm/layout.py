@@ -1,0 +1,113 @@
+"""The folder of a Slurm run, which is all that the login node and the jobs share.
+
+journal.jsonl       the merged journal
+slurm/run.json      the job name and options, for `--resume`
+slurm/job.sh        what each job runs
+slurm/split.json    every test with its shard
+shards/N/           an ordinary run folder, plus the job's slurm.log and exit-code
+"""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from disttest.executors.slurm.commands import SlurmOptions
+from disttest.executors.slurm.split import SPLIT_VARIABLE
+from disttest.model.errors import InputError
+from disttest.results.journal import JOURNAL_NAME
+from disttest.support.files import write_atomically
+
+FORMAT_VERSION = 1
+LOG_NAME, EXIT_NAME = "slurm.log", "exit-code"
+START_MARK = "disttest: job"
+
+_SCRIPT = """\
+#!/bin/sh
+# One shard of a disttest run. Started again, it carries on where it stopped.
+out={shards}/$SLURM_ARRAY_TASK_ID
+exec >>"$out/{log}" 2>&1
+echo "{mark} ${{SLURM_ARRAY_JOB_ID}}_$SLURM_ARRAY_TASK_ID started on $SLURMD_NODENAME"
+: >"$out/{exit}"
+# Slurm signals disttest too. Outlive it, to record how it ended.
+trap : TERM
+if grep -qs '^{{"plan"' "$out/{journal}"; then
+    set -- --resume "$out"
+else
+    set -- --shard "$SLURM_ARRAY_TASK_ID/{count}" --out "$out" {arguments}
+fi
+export {variable}={split}
+cd {directory} && {python} -m disttest run --executor local --junit "$out/junit.xml" "$@"
+code=$?
+echo $code >"$out/{exit}"
+exit $code
+"""
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.script = self.path / "slurm" / "job.sh"
+        self.split = self.path / "slurm" / "split.json"
+        self._record = self.path / "slurm" / "run.json"
+
+    def shard(self, index: int) -> Path:
+        return self.path / "shards" / str(index)
+
+    @property
+    def slurm_output(self) -> str:
+        """Where Slurm's own messages go. It would take `%` and `\\` in a path for patterns."""
+        if {"%", "\\"} & set(str(self.path)):
+            return os.devnull
+        return str(self.path / "shards" / "%a" / LOG_NAME)
+
+    @property
+    def used(self) -> bool:
+        return self._record.is_file()
+
+    def create(self, name: str, options: SlurmOptions, arguments: Sequence[str]) -> None:
+        if self.used:
+            for index in range(1, self.load()[1].shards + 1):
+                shutil.rmtree(self.shard(index), ignore_errors=True)
+        self.split.unlink(missing_ok=True)
+        for index in range(1, options.shards + 1):
+            self.shard(index).mkdir(parents=True, exist_ok=True)
+            # NFS can go on denying a file for a minute after it was first looked for.
+            for file in (JOURNAL_NAME, LOG_NAME, EXIT_NAME):
+                (self.shard(index) / file).write_bytes(b"")
+        self.save(name, options)
+        script = _SCRIPT.format(
+            shards=shlex.quote(str(self.path / "shards")),
+            split=shlex.quote(str(self.split)),
+            directory=shlex.quote(os.getcwd()),
+            python=shlex.quote(sys.executable),
+            arguments=shlex.join(arguments),
+            count=options.shards,
+            variable=SPLIT_VARIABLE,
+            journal=JOURNAL_NAME,
+            log=LOG_NAME,
+            exit=EXIT_NAME,
+            mark=START_MARK,
+        )
+        self.script.write_bytes(os.fsencode(script))
+
+    def save(self, name: str, options: SlurmOptions) -> None:
+        record = {"slurm_run": FORMAT_VERSION, "job_name": name, "options": asdict(options)}
+        write_atomically(self._record, json.dumps(record, indent=1) + "\n")
+
+    def load(self) -> tuple[str, SlurmOptions]:
+        try:
+            record = json.loads(self._record.read_bytes())
+            if record["slurm_run"] > FORMAT_VERSION:
+                raise InputError(f"{self._record} is from a later disttest; upgrade to resume it")
+            return record["job_name"], SlurmOptions(**record["options"])
+        except FileNotFoundError:
+            raise InputError(
+                f"{self.path} was not run on Slurm; resume it without --executor slurm"
+            ) from None
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{self._record} is damaged; start a new run") from None

@@ -1,0 +1,1 @@
+"""What passes on one platform and not on another, and what a baseline already had."""

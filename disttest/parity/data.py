@@ -1,0 +1,178 @@
+"""A parity report for programs: JSON, CSV, the audit table and a skiplist."""
+
+import csv
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from disttest.model.ids import format_variant, without_addresses
+from disttest.parity.changes import JSON_VERSION, Changes
+from disttest.parity.compare import (
+    STATUSES,
+    Candidate,
+    Comparison,
+    Gap,
+    Side,
+    by_class,
+    by_file,
+    by_reason,
+    file_of,
+    status_of,
+)
+from disttest.render.json_lines import stream_json
+from disttest.results.cases import Record, as_case
+from disttest.support.text import csv_cell, one_line
+
+CSV_HEADER = (
+    "candidate,id,file,class,name,variant,status,cause,in_source,reason,issue,"
+    "outcome,reference_outcome,seconds,reference_seconds\n"
+)
+
+
+def as_json(comparison: Comparison, changes: Mapping[str, Changes]) -> Iterator[str]:
+    reference = comparison.reference
+    return stream_json(
+        {
+            "version": JSON_VERSION,
+            "reference": _side(reference, len(reference.report)),
+            "candidates": [_candidate(each, changes.get(each.side.label)) for each in comparison.candidates],
+            "nowhere": (scope.id(name) for (scope, name), _ in comparison.nowhere),
+            "complete": not comparison.holes,
+            "warnings": [*comparison.holes, *comparison.warnings],
+        }
+    )
+
+
+def _side(side: Side, tests: int) -> dict[str, Any]:
+    return {
+        "label": side.label,
+        "path": side.path,
+        "machine": side.machine and side.machine.to_json(),
+        "tests": tests,
+    }
+
+
+def _candidate(candidate: Candidate, changes: Changes | None) -> dict[str, Any]:
+    def gap_json(gap: Gap) -> dict[str, Any]:
+        test_id = gap.id
+        scope, name = own = candidate.own_test(gap)
+        own_id = test_id if own == gap[:2] else scope.id(name)
+        return {"id": test_id, "candidate_id": own_id, "status": gap.status, **gap.why._asdict()}
+
+    gaps = candidate.gaps
+    return {
+        **_side(candidate.side, candidate.tests),
+        "parity": candidate.parity,
+        "numerator": candidate.counts["match"],
+        "denominator": candidate.denominator,
+        "joined": len(candidate.joined),
+        "counts": {status: candidate.counts[status] for status in STATUSES},
+        "causes": candidate.causes(),
+        "changes": changes and changes._asdict(),
+        "by_reason": (
+            {"count": len(g), "status": g[0].status, **g[0].why._asdict()} for g in by_reason(gaps)
+        ),
+        "by_file": ({"count": len(g), "file": file_of(g[0].scope)} for g in by_file(gaps)),
+        "by_class": (
+            {"count": len(g), "file": g[0].scope.file, "class": "::".join(g[0].scope.classes)}
+            for g in by_class(gaps)
+        ),
+        "gaps": map(gap_json, gaps),
+        "ahead": (scope.id(name) for scope, name in candidate.ahead),
+        "flaky": (scope.id(name) for scope, name in candidate.flaky),
+        "slower": (test._asdict() for test in candidate.slower),
+        "ambiguous": (doubt._asdict() for doubt in candidate.joined.ambiguities),
+    }
+
+
+def as_csv(comparison: Comparison) -> Iterator[str]:
+    """A row for each candidate and test, so that the columns are the same for any number of candidates."""
+    buffer = io.StringIO()
+    writer = csv.writer(buffer, lineterminator="\n")
+
+    def line(texts: Sequence[str]) -> str:
+        buffer.seek(0)
+        buffer.truncate()
+        writer.writerow(map(csv_cell, texts))
+        return buffer.getvalue()
+
+    def seconds(record: Record | None) -> str:
+        return "" if record is None else f"{as_case(record).duration:.3f}"
+
+    def outcome(record: Record | None) -> str:
+        return "" if record is None else as_case(record).outcome
+
+    yield CSV_HEADER
+    whys = [{(gap.scope, gap.name): gap.why for gap in each.gaps} for each in comparison.candidates]
+    for scope, name, reference, records in comparison.rows():
+        test = (scope.id(name), scope.file, "::".join(scope.classes), name, format_variant(scope.variant))
+        for candidate, known, record in zip(comparison.candidates, whys, records, strict=True):
+            if record is None and reference is None:
+                continue
+            cause: tuple[str, ...]
+            if why := known.get((scope, name)):
+                cause = (why.cause, "yes" if why.in_source else "", why.reason, why.issue or "")
+            else:
+                cause = ("", "", "" if record is None else as_case(record).message, "")
+            outcomes = (outcome(record), outcome(reference), seconds(record), seconds(reference))
+            yield line((candidate.side.label, *test, status_of(record, reference), *cause, *outcomes))
+
+
+def as_audit(comparison: Comparison) -> Iterator[str]:
+    """`file | test | (__main__.Class)`, which has no room for a variant."""
+    for position, candidate in enumerate(comparison.candidates):
+        if len(comparison.candidates) > 1:
+            yield ("\n" if position else "") + f"# {one_line(candidate.side.label)}\n"
+        rows = set()
+        for scope, name in map(candidate.own_test, candidate.gaps):
+            cells = (scope.file.removesuffix(".py"), name, f"({'.'.join(('__main__', *scope.classes))})")
+            rows.add(" | ".join(one_line(cell).replace("|", r"\|") for cell in cells) + "\n")
+        yield from sorted(rows)
+
+
+def as_skiplist(comparison: Comparison) -> tuple[str, list[str]]:
+    """The text, and warnings about what it could not say."""
+    from disttest.skiplists.edit import format_skiplist
+
+    entries, warnings = [], []
+    for candidate in comparison.candidates:
+        label, platform = candidate.side.label, candidate.side.facts.get("platform")
+        if candidate.gaps and not platform:
+            warnings.append(
+                f"the platform of {label} is unknown, so its entries apply everywhere; "
+                "name it, as in rocm=report.xml, or give --machine"
+            )
+        # A skip for want of hardware holds only on machines this small.
+        gpus = candidate.side.facts.get("gpus")
+        left_out = 0
+        widened: list[str] = []
+        for gaps in by_reason(candidate.gaps):
+            owned = [
+                candidate.own_test(gap)
+                for gap in gaps
+                if (gap.scope, gap.name) not in candidate.joined.unsure
+            ]
+            tests = [without_addresses(scope.id(name), "*") for scope, name in owned if scope.file]
+            left_out += len(gaps) - len(tests)
+            widened += (name for _, name in owned if "*" in name)
+            why = gaps[0].why
+            when = {
+                "platform": platform,
+                "gpus": f"<={gpus}" if why.cause == "hardware" and gpus is not None else None,
+            }
+            if tests:
+                entries.append(
+                    {
+                        "reason": one_line(why.reason, 300),
+                        "issue": why.issue,
+                        "when": {key: value for key, value in when.items() if value},
+                        "tests": sorted(set(tests)),
+                    }
+                )
+        if widened:
+            warnings.append(f"{label}: the * in names such as {widened[0]} is a wildcard in a skiplist")
+        if left_out:
+            warnings.append(
+                f"{label}: left out {left_out:,} of the gaps, which are ambiguous or name no file"
+            )
+    return format_skiplist(entries), warnings

@@ -1,0 +1,1 @@
+"""What a fleet of machines can run, and at what cost."""

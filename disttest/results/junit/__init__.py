@@ -1,0 +1,1 @@
+"""JUnit, in and out."""

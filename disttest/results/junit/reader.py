@@ -1,0 +1,356 @@
+"""Stream one JUnit document, of any dialect, into compact records. Header counts are never used."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pyexpat import ExpatError, ParserCreate, errors
+
+from disttest.model.errors import InputError
+from disttest.model.result import Attempt, FailureKind, Outcome, RankReport, Result, Run
+from disttest.results.cases import Case, Record, Scope, Table, add, locate, record_of
+from disttest.results.journal import result_from_json, run_info_from_json
+from disttest.results.junit import writer as ours
+from disttest.results.junit.xml_text import clean_utf8
+from disttest.results.naming import Folder, find_scope, module_file, suite_name
+
+DEPTH_LIMIT = 100
+TAG_LIMIT = 64 * 2**20
+
+_VERDICTS = ("failure", "error", "skipped")
+_RERUNS = ("rerun", "rerunFailure", "rerunError", "flakyFailure", "flakyError")
+_OUTPUT = ("system-out", "system-err")
+_CHILDREN = frozenset((*_VERDICTS, *_RERUNS, *_OUTPUT))
+_SKIPPED = ("notrun", "disabled", "skipped", "suppressed", "ignored", "pending")
+_FAILED = ("fail", "failed", "failure", "error")
+_UNEXPECTED_PASS = re.compile(r"\[XPASS\(strict\)\]|(Failed: )?Unexpected success", re.IGNORECASE)
+# pytest gives every file that did not import one of these messages, and the cause only in the text.
+_COLLECTION = ("collection failure", "collection skipped")
+_SKIP_TUPLE = re.compile(r""", \d+, ['"](?:Skipped: )?""")
+_EXCEPTION = re.compile(r"[\w.]+(?:Error|Exception)\b")
+
+
+class OtherXml(InputError):
+    """XML of another kind, such as the coverage report beside a job's test reports."""
+
+
+@dataclass
+class Document:
+    name: str
+    tables: dict[str, Table] = field(default_factory=dict)
+    """By the name of the testsuite, where that may be all that tells two tests apart."""
+    guessed: set[str] = field(default_factory=set)
+    """Files that were read off a dotted name, whose root is unknown."""
+    runs: list[Run] = field(default_factory=list)
+    """The disttest runs that it comes from, without their results."""
+    timestamp: str = ""
+    truncated: bool = False
+
+
+def read_junit(chunks: Iterator[bytes], name: str, folder: Folder, *, details: bool) -> Document:
+    """Without `details`, tracebacks and output are dropped as they stream by."""
+    return _Reader(name, folder, details).read(chunks)
+
+
+class _Child:
+    """An element of a testcase."""
+
+    __slots__ = ("attributes", "size", "tag", "text")
+
+    def __init__(self, tag: str, attributes: dict[str, str]) -> None:
+        self.tag = tag
+        self.attributes = attributes
+        self.text: list[str] = []
+        self.size = 0
+
+    def append(self, text: str) -> None:
+        self.text.append(text)
+        self.size += len(text)
+        if self.size > 4 * ours.TEXT_LIMIT:
+            whole = "".join(self.text)
+            self.text = [whole[: ours.TEXT_LIMIT // 2], "\n[...]\n", whole[-ours.TEXT_LIMIT // 2 :]]
+            self.size = ours.TEXT_LIMIT
+
+    def message(self) -> str:
+        if message := self.attributes.get("message"):
+            if message in _COLLECTION and (cause := self.collection_cause()):
+                message = f"{message}: {cause}"
+            return ours.clip(message, ours.MESSAGE_LIMIT)
+        lines = "".join(self.text).strip().splitlines() or [""]
+        # Python names the error below its traceback, and other languages above.
+        return lines[-1 if lines[0].startswith("Traceback") else 0].strip()[: ours.MESSAGE_LIMIT]
+
+    def collection_cause(self) -> str:
+        text = "".join(self.text).strip()
+        if self.tag == "skipped":
+            start = _SKIP_TUPLE.search(text)  # ('test_x.py', 2, 'Skipped: why')
+            return text[start.end() : -2] if start else ""
+        raised = [line[1:].strip() for line in text.splitlines() if line.startswith("E  ")]
+        return next((line for line in reversed(raised) if _EXCEPTION.match(line)), "".join(raised[:1]))
+
+    def attempt(self, duration: float, ranks: tuple[RankReport, ...] = ()) -> Attempt:
+        kind: FailureKind = "error" if self.tag.endswith("rror") else "assertion"
+        return Attempt("failed", duration, kind, self.message(), "".join(self.text).strip(), ranks=ranks)
+
+
+class _Durations(dict[str, float]):
+    """Plain numbers of seconds by their text. Most recur, and one object for each saves memory and time."""
+
+    def __missing__(self, text: str) -> float:
+        try:
+            value = float(text)
+        except ValueError:
+            raise KeyError(text) from None
+        value = value if 0 <= value < 1e9 else 0.0
+        if len(self) < 100_000:
+            self[text] = value
+        return value
+
+
+class _Reader:
+    def __init__(self, name: str, folder: Folder, details: bool) -> None:
+        self.document = Document(name)
+        self.folder = folder
+        self.details = details
+        self.parser = ParserCreate("utf-8")
+        self.parser.buffer_text = True
+        self.parser.EntityDeclHandler = self.refuse_entity
+        self.parser.StartElementHandler = self.start_root
+        self.parser.EndElementHandler = self.end
+        self.has_root = False
+        self.depth = 0
+        self.suites: list[dict[str, str]] = []
+        self.groups: dict[tuple[str | None, str | None], dict[str, Record]] = {}
+        """The tests of the open suite, by `classname` and `file`."""
+        self.case: dict[str, str] | None = None
+        self.case_depth = 0
+        self.children: list[_Child] = []
+        self.unnamed = 0
+        self.messages: dict[str, str] = {}
+        self.durations = _Durations()
+        self.exact: dict[tuple[str, str], list[Result]] = {}
+        """Results that disttest's own properties hold, until their testcases come."""
+        self.headers: set[str] = set()
+
+    def read(self, chunks: Iterator[bytes]) -> Document:
+        name = self.document.name
+        size = 0
+        try:
+            for chunk in clean_utf8(chunks, name):
+                self.parser.Parse(chunk)
+                size += len(chunk)
+                if size - self.parser.CurrentByteIndex > TAG_LIMIT:
+                    raise self.error(f"one tag is longer than the limit of {TAG_LIMIT >> 20} MiB")
+        except ExpatError as error:
+            what = "damaged JUnit XML" if self.has_root else "not JUnit XML"
+            cause = errors.messages[error.code]
+            raise InputError(f"{name}:{error.lineno}: {what}: {cause} at column {error.offset + 1}") from None
+        try:
+            self.parser.Parse(b"", True)
+        except ExpatError:
+            if size and not self.has_root:
+                raise InputError(f"{name}: not JUnit XML: it has no <testsuite>") from None
+            self.document.truncated = True
+            # A test that was cut off before its verdict must not count as passed.
+            if self.case is not None and any(child.tag in _VERDICTS for child in self.children):
+                self.end("testcase")
+        return self.document
+
+    def error(self, cause: str) -> InputError:
+        return InputError(f"{self.document.name}:{self.parser.CurrentLineNumber}: {cause}")
+
+    def refuse_entity(self, *declaration: object) -> None:
+        raise self.error("entity declarations are refused; JUnit has no use for them")
+
+    def start_root(self, tag: str, attributes: dict[str, str]) -> None:
+        if tag.rpartition(":")[2] not in ("testsuites", "testsuite"):
+            raise OtherXml(f"{self.document.name}: not JUnit XML: it starts with <{tag[:80]}>")
+        self.has_root = True
+        self.parser.StartElementHandler = self.start
+        self.start(tag, attributes)
+
+    def start(self, tag: str, attributes: dict[str, str]) -> None:
+        if tag == "testcase" and self.case is None:
+            self.case = attributes
+            return
+        if ":" in tag:
+            return self.start(tag.rpartition(":")[2], attributes)
+        self.depth += 1
+        if self.depth > DEPTH_LIMIT:
+            raise self.error(f"elements are nested deeper than the limit of {DEPTH_LIMIT}")
+        if self.case is None:
+            self.start_outside_case(tag, attributes)
+            return
+        self.case_depth += 1
+        if tag == "testcase":
+            raise self.error("damaged JUnit XML: a <testcase> inside another")
+        if self.case_depth == 1 and tag in _CHILDREN and (self.details or tag not in _OUTPUT):
+            child = _Child(tag, attributes)
+            self.children.append(child)
+            if self.details or attributes.get("message", "") in ("", *_COLLECTION):
+                self.parser.CharacterDataHandler = child.append
+
+    def start_outside_case(self, tag: str, attributes: dict[str, str]) -> None:
+        if tag == "testsuite":
+            self.suites.append(attributes)
+            self.groups = {}
+            self.document.timestamp = self.document.timestamp or attributes.get("timestamp", "")
+        elif tag == "property" and attributes.get("name", "").startswith("disttest."):
+            try:
+                self.read_property(attributes["name"], attributes["value"])
+            except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
+                raise self.error(f"damaged property {attributes['name'][:200]!r}: {error!r}") from None
+
+    def read_property(self, name: str, value: str) -> None:
+        if name.startswith(ours.RESULT_PROPERTY):
+            result = result_from_json({"id": name[len(ours.RESULT_PROPERTY) :], **json.loads(value)})
+            self.exact.setdefault(ours.case_names(result.id), []).append(result)
+        elif name == ours.FORMAT_PROPERTY and int(value) > ours.FORMAT_VERSION:
+            raise self.error(f"written in format {value} by a newer disttest; upgrade disttest")
+        elif name == ours.RUN_PROPERTY and value not in self.headers:
+            self.headers.add(value)
+            header = json.loads(value)
+            info = run_info_from_json(header["run"])
+            self.document.runs.append(Run(info, (), float(header["duration"]), bool(header["finished"])))
+
+    def end(self, tag: str) -> None:
+        case = self.case
+        if tag != "testcase" or case is None:
+            return self.end_other(tag)
+        self.case = None
+        # A plain pass in a known class is nearly every element of a large report, so it takes no call.
+        if not (self.children or self.exact or "status" in case or "result" in case):
+            try:
+                tests = self.groups[case.get("classname"), case.get("file")]
+                name = case["name"]
+                duration = self.durations[case["time"]]
+            except KeyError:
+                pass
+            else:
+                if name and name not in tests and "::" not in name:
+                    tests[name] = duration
+                    return
+        self.add_case(case)
+        self.children = []
+
+    def end_other(self, tag: str) -> None:
+        if ":" in tag:
+            return self.end(tag.rpartition(":")[2])
+        self.depth -= 1
+        if self.case is not None:
+            self.case_depth -= 1
+            if not self.case_depth:
+                self.parser.CharacterDataHandler = None
+        elif tag == "testsuite":
+            self.suites.pop()
+            self.groups = {}
+
+    def add_case(self, case: dict[str, str]) -> None:
+        classname, file, name = case.get("classname"), case.get("file"), case.get("name", "")
+        if self.exact and (result := self.take_exact(classname or "", name)):
+            scope, name = locate(result.id)
+            add(self.tests_of(scope), name, record_of(result, details=self.details))
+            return
+        record = self.judge(case)
+        if not classname and isinstance(record, Case) and record.message.startswith("collection "):
+            # pytest's way to report a file that failed to import, or skipped itself.
+            self.document.guessed.add(file or module_file(name))
+            add(self.tests_of(Scope(file or module_file(name), (), self.folder.variant)), "", record)
+            return
+        if not name:
+            self.unnamed += 1
+            name = f"(unnamed {self.unnamed})"
+        if name == classname and not file:
+            classname = None  # CTest has no classes, and repeats the name.
+        outer, colons, _ = name.partition("[")[0].rpartition("::")
+        if outer and name[len(outer) + len(colons) :]:
+            # Divided as its id will be, or the test would not be found again by that id.
+            inner = self.open_group(classname or "", file or "", tuple(outer.split("::")))
+            add(inner, name[len(outer) + len(colons) :], record)
+            return
+        tests = self.groups.get((classname, file))
+        if tests is None:
+            tests = self.groups[classname, file] = self.open_group(classname or "", file or "")
+        add(tests, name, record)
+
+    def take_exact(self, classname: str, name: str) -> Result | None:
+        waiting = self.exact.get((classname, name))
+        if not waiting:
+            return None
+        result = waiting.pop(0)
+        if not waiting:
+            del self.exact[classname, name]
+        # A failure that another tool added since must not be lost.
+        edited = not result.fails_run and any(child.tag in ("failure", "error") for child in self.children)
+        return None if edited else result
+
+    def open_group(self, classname: str, file: str, inner: tuple[str, ...] = ()) -> dict[str, Record]:
+        names = [suite_name(suite.get("name", "")) for suite in self.suites]
+        if not file and self.suites and len(named := self.suites[-1].get("file", "")) > len(".py"):
+            file = named
+        scope, guessed = find_scope(classname, file, names, self.folder)
+        if guessed:
+            self.document.guessed.add(scope.file)
+        suite = names[-1] if names else ""
+        telling = classname and suite not in ("pytest", classname, scope.file, *scope.classes)
+        return self.tests_of(scope._replace(classes=scope.classes + inner), suite if telling else "")
+
+    def tests_of(self, scope: Scope, suite: str = "") -> dict[str, Record]:
+        return self.document.tables.setdefault(suite, {}).setdefault(scope, {})
+
+    def judge(self, case: dict[str, str]) -> Record:
+        duration = self.seconds(case.get("time", ""))
+        failures, reruns, skip = [], [], None
+        for child in self.children:
+            if child.tag == "skipped":
+                skip = child
+            elif child.tag in _VERDICTS:
+                failures.append(child)
+            elif child.tag in _RERUNS:
+                reruns.append(child)
+        if failures or reruns:
+            return self.judge_failures(failures, reruns, skip is not None, duration)
+        if skip:
+            message = skip.message()
+            message = self.messages.setdefault(message, message)  # One copy of a reason that thousands share.
+            if message == "xfail-marked test passes unexpectedly":
+                return duration
+            expected = (
+                "xfail" in skip.attributes.get("type", "").lower() or message == "expected test failure"
+            )
+            return Case("xfailed" if expected else "skipped", duration, message)
+        for status in (case.get("status", "").lower(), case.get("result", "").lower()):
+            if status in _SKIPPED or status in _FAILED:
+                return Case("skipped" if status in _SKIPPED else "failed", duration, f"status: {status}")
+        return duration
+
+    def judge_failures(
+        self, failures: list[_Child], reruns: list[_Child], skipped: bool, time: float
+    ) -> Case:
+        first = (failures or reruns)[0]
+        message = first.message()
+        unexpected = _UNEXPECTED_PASS.match(message) or first.attributes.get("type") == "UnexpectedSuccess"
+        if len(failures) == 1 and unexpected:
+            return Case("xpassed", time, message)
+        # Surefire writes rerunFailure only for a test that never passed.
+        passed = not failures and not skipped and first.tag not in ("rerunFailure", "rerunError")
+        outcome: Outcome = "flaky" if passed else "failed"
+        if not self.details:
+            return Case(outcome, time, message)
+        output = [(child.tag, "".join(child.text).strip()) for child in self.children if child.tag in _OUTPUT]
+        ranks = tuple(RankReport(tag, output=text) for tag, text in output if text)
+        rest = [child.attempt(0.0) for child in (*failures, *reruns) if child is not first]
+        last = [Attempt("passed", time)] if passed else []
+        return Case(outcome, time, message, (first.attempt(0.0 if passed else time, ranks), *rest, *last))
+
+    def seconds(self, text: str) -> float:
+        if "," in text:
+            # "6,435" has a decimal comma, unless the suite's own time shows that this producer writes points.
+            points = bool(self.suites) and "." in self.suites[-1].get("time", "")
+            grouped = text.rfind(".") > text.rfind(",") or text.count(",") > 1
+            grouped = grouped or (points and bool(re.fullmatch(r"[1-9]\d{0,2},\d{3}", text)))
+            text = text.replace(",", "") if grouped else text.replace(".", "").replace(",", ".")
+        try:
+            return self.durations[text.removesuffix("s")]
+        except KeyError:
+            return 0.0

@@ -1,0 +1,1 @@
+"""Skiplists: loading, matching, editing and importing them."""

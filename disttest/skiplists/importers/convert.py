@@ -1,0 +1,83 @@
+"""Recognise a foreign list by its content, and turn it into skiplist entries."""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from disttest.model.errors import InputError
+from disttest.skiplists.importers.disabled_json import is_disabled_value, read_disabled_json
+from disttest.skiplists.importers.found import Findings, FoundTest, When, tag_conditions
+from disttest.skiplists.importers.lines import read_lines
+from disttest.skiplists.importers.python_literal import BareNames, holds_literal, read_python
+
+
+def read_list(
+    text: str,
+    path: Path,
+    tags: Mapping[str, When],
+    variable: str | None = None,
+    bare_names: BareNames | None = None,
+) -> Findings:
+    tags = tag_conditions(tags)
+    suffix = path.suffix.lower()
+    if re.search(r"^entries:", text, re.MULTILINE):
+        raise InputError(f"{path} is a skiplist already; put it in skiplists/ as it is")
+    try:
+        if suffix == ".json" or (suffix != ".py" and re.match(r'\s*(\{|\[\s*")', text)):
+            data = json.loads(text)
+            if isinstance(data, dict) and any(map(is_disabled_value, data.values())):
+                return read_disabled_json(text, tags)
+            # Other JSON lists and objects of names read as the Python literals that they nearly are.
+            as_python = re.sub(r'("(?:[^"\\]|\\.)*")|null|true|false', _python_word, text)
+            return read_python(_parse(f"({as_python})"), str(path), tags, variable, bare_names)
+        try:
+            module = _parse(text)
+        except (SyntaxError, ValueError):
+            if suffix == ".py":
+                raise
+        else:
+            if suffix == ".py" or holds_literal(module):
+                return read_python(module, str(path), tags, variable, bare_names)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
+    except SyntaxError as error:
+        raise InputError(f"{path}:{error.lineno or 1}: not valid Python: {error.msg}") from None
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
+    except (RecursionError, MemoryError):
+        raise InputError(f"{path}: nested too deeply for a list of tests") from None
+    return read_lines(text)
+
+
+def entries_of(tests: Sequence[FoundTest], reason: str | None, source: str) -> list[dict[str, Any]]:
+    """One entry for the tests that share a reason, an issue and a condition, in their first order."""
+    entries: dict[tuple[str, str, str], dict[str, Any]] = {}
+    for test in tests:
+        when = _any_of(test.when)
+        why = ": ".join(filter(None, (reason, test.reason))) or f"Imported from {source}"
+        entry = entries.setdefault(
+            (why, test.issue, repr(when)), {"reason": why, "issue": test.issue, "when": when, "comments": {}}
+        )
+        entry["comments"].setdefault(test.pattern, test.comment)
+    return [{**entry, "tests": list(entry["comments"])} for entry in entries.values()]
+
+
+def _any_of(alternatives: Sequence[When]) -> When | list[When] | None:
+    distinct = list({repr(when): dict(when) for when in alternatives}.values())
+    return distinct[0] if len(distinct) == 1 else [*distinct] or None
+
+
+def _parse(text: str) -> ast.Module:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Such as an invalid escape in a file that we only read.
+        return ast.parse(text)
+
+
+def _python_word(found: re.Match[str]) -> str:
+    if found[1]:
+        return repr(json.loads(found[1]))
+    return {"null": "None", "true": "True", "false": "False"}[found[0]]

@@ -1,0 +1,1 @@
+"""Processes, signals, cgroups and folders."""

@@ -1,0 +1,1 @@
+"""Which skips can go."""

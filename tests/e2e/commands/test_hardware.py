@@ -1,0 +1,369 @@
+"""Detection and masks. The GPU cases run on recorded or written facts, not on GPUs."""
+
+import csv
+import errno
+import os
+import re
+from dataclasses import replace
+
+import pytest
+import yaml
+
+from disttest.app.project import find_project
+from disttest.hardware.cards import find_cards
+from disttest.hardware.detect import installed, machine_from_probe, why_no_gpu
+from disttest.hardware.masks import CUDA, HIP, ROCR, ZE, inherited_devices, mask_env
+from disttest.model.errors import CannotRun
+from disttest.model.machine import FACTS, Machine
+
+BUILDS = {
+    "cpu": {"backends": ["gloo"]},
+    "cuda": {"cuda": "12.8", "backends": ["gloo", "nccl"]},
+    "rocm": {"hip": "6.4.43482-0f2d60242", "backends": ["gloo", "nccl"]},
+    "xpu": {"xpu": "20250101", "backends": ["gloo", "xccl"]},
+}
+NO_DRIVER = "Found no NVIDIA driver on your system. Please check that you have an NVIDIA GPU"
+NO_CUDA_GPU, NO_HIP_GPU = "No CUDA GPUs are available", "No HIP GPUs are available"
+MISMATCH = "Error 803: system has unsupported display driver / cuda driver combination"
+
+
+def probed(build, *devices, **changes):
+    empty = {"torch": "2.13.0", "masks": {}, "error": None, "cards": []}
+    return {**empty, **BUILDS[build], "count": len(devices), "devices": list(devices), **changes}
+
+
+def nvidia(sm, gib=16, name="GPU"):
+    # On a CUDA build, gcnArchName exists and holds the product's name.
+    return {
+        "name": name,
+        "gcnArchName": name,
+        "major": sm // 10,
+        "minor": sm % 10,
+        "total_memory": gib * 2**30,
+    }
+
+
+def amd(arch, gib=64, name="GPU"):
+    return {"name": name, "gcnArchName": arch, "major": 9, "minor": 0, "total_memory": gib * 2**30}
+
+
+def cards(platform, *states):
+    return [{"platform": platform, "place": f"card{i}", "state": state} for i, state in enumerate(states)]
+
+
+@pytest.mark.parametrize(
+    ("sm", "bf16", "fp8"),
+    [
+        (70, False, False),
+        (75, False, False),
+        (80, True, False),
+        (86, True, False),
+        (89, True, True),
+        (120, True, True),
+    ],
+)
+def test_nvidia_features(sm, bf16, fp8):
+    machine = machine_from_probe(probed("cuda", nvidia(sm), nvidia(sm)))
+    assert (machine.platform, machine.gpus, machine.cuda, machine.rocm) == ("cuda", 2, "12.8", None)
+    assert (machine.sm, machine.arch, machine.bf16, machine.fp8) == (sm, f"sm_{sm}", bf16, fp8)
+
+
+@pytest.mark.parametrize(
+    ("name", "hip", "arch", "bf16", "fp8"),
+    [
+        ("gfx906:sramecc+:xnack-", "6.4.1", "gfx906", False, False),
+        ("gfx908:sramecc+:xnack-", "6.4.1", "gfx908", True, False),
+        ("gfx90a:sramecc+:xnack-", "6.4.1", "gfx90a", True, False),
+        ("gfx942:sramecc+:xnack-", "6.1.0", "gfx942", True, True),
+        ("gfx950", "6.4.1", "gfx950", True, False),
+        ("gfx950", "6.10.0", "gfx950", True, True),
+        ("gfx1030", "6.4.1", "gfx1030", False, False),
+        ("gfx1201", "6.2.0", "gfx1201", True, False),
+        ("gfx1201", "6.3.0", "gfx1201", True, True),
+    ],
+)
+def test_amd_features_and_no_sm_level(name, hip, arch, bf16, fp8):
+    machine = machine_from_probe(probed("rocm", amd(name), hip=hip))
+    assert (machine.platform, machine.sm, machine.cuda, machine.rocm) == ("rocm", None, None, hip[:-2])
+    assert (machine.arch, machine.bf16, machine.fp8) == (arch, bf16, fp8)
+
+
+def test_xpu():
+    tile = {"name": "Data Center GPU Max 1550", "total_memory": 64 * 2**30, "has_bfloat16_conversions": True}
+    machine = machine_from_probe(probed("xpu", tile, tile))
+    assert (machine.platform, machine.gpus, machine.bf16, machine.sm) == ("xpu", 2, True, None)
+    assert machine.backends == ("gloo", "xccl")
+
+
+def test_the_weakest_gpu_counts_for_each_fact():
+    machine = machine_from_probe(probed("cuda", nvidia(89, 8, "RTX 4060"), nvidia(70, 32, "V100")))
+    assert (machine.gpu_name, machine.sm, machine.gpu_memory_gb) == ("V100", 70, 8)
+    assert not machine.bf16
+    machine = machine_from_probe(probed("rocm", amd("gfx942", 192), amd("gfx90a", 64)))
+    assert (machine.arch, machine.fp8) == ("gfx90a", False)
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        pytest.param(probed("cuda", error=NO_DRIVER), id="CUDA wheel on a laptop"),
+        pytest.param(probed("cuda", error="CUDA driver is a stub library"), id="toolkit on a login node"),
+        pytest.param(probed("rocm", error=NO_HIP_GPU), id="ROCm wheel on a laptop"),
+        pytest.param(probed("xpu"), id="XPU wheel on a laptop"),
+        pytest.param(
+            probed("cuda", error=NO_DRIVER, cards=cards("rocm", "usable")), id="another vendor's GPU"
+        ),
+        pytest.param(
+            probed("cuda", error=NO_CUDA_GPU, cards=cards("cuda", "withheld")), id="job without GPUs"
+        ),
+        *(
+            pytest.param(
+                probed(build, error=NO_CUDA_GPU, masks=masks, cards=cards(build, *["usable"] * 8)),
+                id=str(masks),
+            )
+            for build, masks in [
+                ("cuda", {CUDA: ""}),
+                ("cuda", {CUDA: "-1"}),
+                ("cuda", {CUDA: "8,0"}),
+                ("cuda", {CUDA: "NoDevFiles"}),
+                ("rocm", {ROCR: ""}),
+                ("rocm", {CUDA: "-1"}),
+                ("rocm", {ROCR: "4,5", HIP: "4,5"}),
+                ("xpu", {ZE: "9999"}),
+            ]
+        ),
+    ],
+)
+def test_no_gpu_for_us_is_cpu(raw):
+    machine = machine_from_probe(raw)
+    assert (machine.platform, machine.gpus, machine.backends, machine.bf16) == ("cpu", 0, ("gloo",), False)
+
+
+@pytest.mark.parametrize(
+    ("raw", "cause"),
+    [
+        (probed("cuda", error=MISMATCH, cards=cards("cuda", "usable")), "Error 803"),
+        (probed("cuda", error=MISMATCH, cards=cards("cuda", "withheld")), "Error 803"),
+        (probed("cuda", error=NO_DRIVER, cards=cards("cuda", "usable")), "card0 exists, but torch finds no"),
+        (
+            probed("cuda", error=NO_CUDA_GPU, cards=cards("cuda", "no driver"), masks={CUDA: "0"}),
+            "kernel driver",
+        ),
+        (probed("cuda", error="uncorrectable ECC error", count=8), "counts 8 GPUs.*ECC"),
+        (probed("rocm", error=NO_HIP_GPU, cards=cards("rocm", "forbidden")), "render groups"),
+        (probed("rocm", error=NO_HIP_GPU, cards=cards("rocm", "usable"), masks={HIP: "0", CUDA: ""}), HIP),
+        (probed("xpu", cards=cards("xpu", "usable"), masks={ZE: ""}), "finds no device"),
+    ],
+)
+def test_a_broken_driver_is_an_error(raw, cause):
+    with pytest.raises(CannotRun, match=f"driver is broken.*{cause}"):
+        machine_from_probe(raw)
+
+
+@pytest.mark.parametrize("build", ["cuda", "rocm", "xpu"])
+def test_the_way_out_that_the_error_offers_works(build):
+    raw = probed(build, error=MISMATCH, cards=cards(build, "usable"))
+    with pytest.raises(CannotRun) as caught:
+        machine_from_probe(raw)
+    masks = dict(re.findall(r"(\w+)=(\S+)", str(caught.value)))
+    assert machine_from_probe({**raw, "masks": masks}).platform == "cpu"
+
+
+def test_unused_gpus_are_explained():
+    assert "not built for" in why_no_gpu(probed("cpu", cards=cards("cuda", "usable")))
+    assert f"{CUDA}='-1'" in why_no_gpu(probed("cuda", cards=cards("cuda", "usable"), masks={CUDA: "-1"}))
+    assert why_no_gpu(probed("cuda")) == ""
+
+
+def test_cards_in_a_recorded_kfd_topology(corpus, project):
+    for node, name in enumerate(["cpu-node", "mi210", "mi300-cpx-partition"]):
+        text = (corpus / "hardware" / f"kfd-{name}.properties").read_text()
+        project.write(f"sys/class/kfd/kfd/topology/nodes/{node}/properties", text)
+    assert [card["state"] for card in find_cards(project.path)] == ["withheld", "withheld"]
+    project.write("dev/kfd", "")
+    project.write("dev/dri/renderD128", "")
+    assert find_cards(project.path) == [
+        {"platform": "rocm", "place": "/dev/dri/renderD128", "state": "usable"},
+        {"platform": "rocm", "place": "/dev/dri/renderD161", "state": "withheld"},
+    ]
+
+
+def test_cards_on_the_pci_bus(project):
+    for address, vendor, kind, driver in [
+        ("0000:00:02.0", "0x8086", "0x030000", "i915"),  # Integrated graphics.
+        ("0000:01:00.0", "0x10de", "0x030200", None),
+        ("0000:01:00.1", "0x10de", "0x040300", None),  # The card's audio.
+        ("0000:02:00.0", "0x10de", "0x030200", "nvidia"),  # A host's card, seen from a container.
+        ("0000:03:00.0", "0x1002", "0x120000", None),
+        ("0000:04:00.0", "0x8086", "0x038000", "i915"),
+    ]:
+        device = project.write(f"sys/bus/pci/devices/{address}/vendor", vendor + "\n").parent
+        (device / "class").write_text(kind + "\n")
+        (device / "drm/renderD129").mkdir(parents=True)
+        if driver:
+            (device / "driver").symlink_to(f"../../drivers/{driver}")
+    project.write("dev/dri/renderD129", "")
+    assert [tuple(card.values()) for card in find_cards(project.path)] == [
+        ("cuda", "PCI device 0000:01:00.0", "no driver"),
+        ("rocm", "PCI device 0000:03:00.0", "no driver"),
+        ("xpu", "/dev/dri/renderD129", "usable"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("code", "state"), [(errno.EPERM, "withheld"), (errno.EACCES, "forbidden"), (errno.ENXIO, "no driver")]
+)
+def test_why_a_device_node_cannot_be_opened(project, monkeypatch, code, state):
+    def refuse(path, flags):
+        raise OSError(code, os.strerror(code))
+
+    project.write("dev/nvidia0", "")
+    project.write("dev/nvidiactl", "")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "open", refuse)
+        found = find_cards(project.path)
+    assert found == [{"platform": "cuda", "place": "/dev/nvidia0", "state": state}]
+
+
+def test_a_recorded_h100_and_its_mig_slices(corpus):
+    with (corpus / "hardware" / "nvidia-smi-query-gpu-h100-mig.csv").open() as file:
+        (row,) = csv.DictReader(file, skipinitialspace=True)
+    card = nvidia(int(row["compute_cap"].replace(".", "")), int(row["memory.total [MiB]"].split()[0]) / 1024)
+    machine = machine_from_probe(probed("cuda", {**card, "name": row["name"]}))
+    assert (machine.arch, machine.gpu_memory_gb, machine.fp8) == ("sm_90", 79.6, True)
+
+    slices = re.findall(r"MIG-[\w-]+", (corpus / "hardware" / "nvidia-smi-list-h100-mig.txt").read_text())
+    assert inherited_devices(machine, {CUDA: ",".join(slices[1:])}) == (slices[1],)
+
+
+def test_a_recorded_radeon(corpus):
+    text = (corpus / "hardware" / "rocminfo-rx7800xt.txt").read_text()
+    arch, uuid, name = re.search(r"Name: +(gfx\w+)\s+Uuid: +(\S+)\s+Marketing Name: +(.*\S)", text).groups()
+    machine = machine_from_probe(probed("rocm", amd(arch, 16, name)))
+    assert (machine.describe(), machine.fp8) == (
+        "rocm, 1 x AMD Radeon RX 7800 XT (gfx1101), torch 2.13.0",
+        False,
+    )
+    assert inherited_devices(machine, {HIP: uuid}) == (uuid,)
+
+
+@pytest.mark.parametrize(
+    ("platform", "gpus", "environ", "devices"),
+    [
+        ("cpu", 0, {CUDA: "0,1"}, ""),
+        ("cuda", 3, {}, "0 1 2"),
+        ("cuda", 2, {CUDA: "5, 3"}, "5 3"),
+        ("cuda", 2, {CUDA: "0,2,-1,1"}, "0 2"),
+        ("cuda", 1, {CUDA: "1,99,0"}, "1"),
+        ("cuda", 2, {CUDA: "GPU-b1,GPU-a0"}, "GPU-b1 GPU-a0"),
+        ("cuda", 2, {HIP: "6,7"}, "0 1"),
+        ("cuda", 8, {CUDA: "3"}, "3"),  # An assumed machine never gets what the mask withholds.
+        ("rocm", 2, {ROCR: "4,5"}, "0 1"),
+        ("rocm", 1, {ROCR: "4,5", HIP: "1"}, "1"),
+        ("rocm", 2, {CUDA: "6,7"}, "6 7"),
+        ("rocm", 2, {HIP: "3,3,1", CUDA: "0"}, "3 1"),
+        ("xpu", 2, {ZE: ""}, "0 1"),
+        ("xpu", 2, {ZE: "99,10,2,2"}, "2 10"),
+        ("xpu", 2, {ZE: "1.1,1.0"}, "1.0 1.1"),
+    ],
+)
+def test_inherited_devices(platform, gpus, environ, devices):
+    assert inherited_devices(Machine(platform, gpus), environ) == tuple(devices.split())
+
+
+@pytest.mark.parametrize(
+    ("platform", "devices", "changes"),
+    [
+        ("cpu", [], {}),
+        ("cuda", ["GPU-b1", "3"], {CUDA: "GPU-b1,3"}),
+        ("cuda", [], {CUDA: "-1"}),
+        ("rocm", ["1"], {HIP: "1", CUDA: "1", "GPU_DEVICE_ORDINAL": None}),
+        ("rocm", [], {HIP: "-1", CUDA: "-1", "GPU_DEVICE_ORDINAL": None}),
+        ("xpu", ["2", "3"], {ZE: "2,3"}),
+        ("xpu", [], {ZE: "9999"}),
+    ],
+)
+def test_masks(platform, devices, changes):
+    assert mask_env(platform, devices, {ROCR: "4,5", "GPU_DEVICE_ORDINAL": "0,1"}) == changes
+
+
+@pytest.mark.parametrize(
+    ("name", "raw"),
+    [
+        ("cpu", probed("cpu")),
+        ("t4x4", probed("cuda", *[nvidia(75, 14.6, "Tesla T4")] * 4)),
+        ("a10gx4", probed("cuda", *[nvidia(86, 22, "NVIDIA A10G")] * 4)),
+        ("h100x8", probed("cuda", *[nvidia(90, 79.2, "NVIDIA H100 80GB HBM3")] * 8)),
+        ("mi210x2", probed("rocm", *[amd("gfx90a", 64, "AMD Instinct MI210")] * 2)),
+        ("mi300x8", probed("rocm", *[amd("gfx942", 192, "AMD Instinct MI300X")] * 8)),
+    ],
+)
+def test_shipped_machines_agree_with_detection(tmp_path, name, raw):
+    detected = machine_from_probe(raw)
+    software = replace(installed(), torch=detected.torch, cuda=detected.cuda, rocm=detected.rocm)
+    assert find_project(tmp_path).machine(name, software).facts() == detected.facts()
+
+
+FAKE_TORCH = """
+    import os, signal, sys
+    from types import SimpleNamespace as Names
+
+    __version__ = "2.10"
+    version = Names(cuda="12.10", hip=None)
+    distributed = sys.modules["torch.distributed"] = Names(is_gloo_available=lambda: True)
+
+    def init():
+        print("a banner from the driver", end="")
+        if os.environ.get("FAULT") == "crash":
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def properties(index):
+        if os.environ.get("FAULT"):
+            raise RuntimeError("GPU has fallen off the bus")
+        return Names(name="Tesla T4: #1 [red]", major=7, minor=5, total_memory=15 * 2**30)
+
+    cuda = Names(init=init, device_count=lambda: 4, get_device_properties=properties)
+"""
+
+
+@pytest.fixture
+def four_t4(project):
+    """An environment in which `import torch` finds a stand-in."""
+    project.write("site/torch/__init__.py", FAKE_TORCH)
+    return {"PYTHONPATH": str(project.path / "site")}
+
+
+def test_detect_agrees_with_the_real_torch(project):
+    import torch
+
+    facts = project.json("detect", env=mask_env("rocm", (), {}) | mask_env("xpu", (), {}))
+    assert tuple(facts) == FACTS
+    assert (facts["platform"], facts["gpus"], facts["torch"]) == ("cpu", 0, torch.__version__)
+    assert "gloo" in facts["backends"]
+    assert (installed().torch, installed().cuda, installed().python) == (
+        facts["torch"],
+        facts["cuda"],
+        facts["python"],
+    )
+
+
+def test_detect_writes_a_machine_file_that_reads_back(project, four_t4):
+    text = project.disttest("detect", "--format", "yaml", env=four_t4).stdout
+    assert yaml.safe_load(text)["torch"] == "2.10"
+    machine = find_project(project.path).machine(str(project.write("here.yaml", text)))
+    assert machine.facts() == project.json("detect", env=four_t4)
+    assert re.search(r"gpu_name +Tesla T4: #1 \[red\]", project.disttest("detect", env=four_t4).stdout)
+
+
+def test_detect_expect(project, four_t4):
+    project.disttest("detect", "--expect", "gpus>=4", "--expect", "platform=cuda", env=four_t4)
+    unmet = project.disttest("detect", "--expect", "sm>=80", env=four_t4, code=3)
+    assert "80" in unmet.stderr and "75" in unmet.stderr
+    assert "gpus" in project.disttest("detect", "--expect", "gpu>=4", env=four_t4, code=2).stderr
+
+
+@pytest.mark.parametrize(("fault", "cause"), [("raise", "fallen off the bus"), ("crash", "signal 9")])
+def test_detect_reports_a_broken_driver(project, four_t4, fault, cause):
+    done = project.disttest("detect", env={**four_t4, "FAULT": fault}, code=3)
+    assert cause in done.stderr
+    assert done.stdout == ""

@@ -1,0 +1,58 @@
+"""`disttest skip add`."""
+
+import pytest
+
+from support.reports import failed, write_run
+
+OLD = "# Ours\r\nwhen: {platform: rocm}\r\nentries:\r\n- reason: 'Old'  # note\r\n  tests: [a.py]"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_the_rest_of_the_file_stays_byte_for_byte(project, encoding):
+    path = project.write("skiplists/rocm.yaml", "")
+    path.write_bytes(f"\ufeff{OLD}".encode(encoding))
+    path.chmod(0o640)
+    details = ("--reason", "Né: new", "--action", "xfail", "--expires", "30 June 2099")
+    project.disttest("skip", "add", "b.py::t[1]", "--skiplist", "rocm", *details)
+    new = "\n- reason: 'Né: new'\n  action: xfail\n  expires: 2099-06-30\n  tests:\n    - b.py::t[1]\n"
+    assert path.read_bytes() == ("\ufeff" + OLD + new.replace("\n", "\r\n")).encode(encoding)
+    assert path.stat().st_mode & 0o777 == 0o640
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "message"),
+    [
+        (["b.py"], 2, "--reason"),
+        (["b.py", "--reason", " "], 2, "--reason is empty"),
+        (["--reason", "r"], 2, "--last-failed"),
+        (["--reason", "r", "--last-failed"], 2, "there is no run"),
+        (["/b.py", "--reason", "r"], 2, "leaves the suite's root"),
+        (["b.py", "--reason", "r", "--expires", "01/02/2099"], 2, "day or the month first"),
+        (["b.py", "--reason", "r", "--when", "platform=cuda"], 2, "would never apply"),
+        (["a.py", "--reason", "r"], 0, "rocm.yaml:5 lists a.py already"),
+    ],
+)
+def test_nothing_is_added(project, arguments, code, message):
+    path = project.write("skiplists/rocm.yaml", "")
+    path.write_bytes(OLD.encode())
+    assert message in project.disttest("skip", "add", "--skiplist", "rocm", *arguments, code=code).stderr
+    assert path.read_bytes() == OLD.encode()
+
+
+def test_an_id_from_above_the_suites_root_is_pointed_out(project):
+    project.write("tests/test_a.py", "def test_x(): ...")
+    project.write("suites/all.yaml", "root: ../tests")
+    assert "warning" not in project.disttest("skip", "add", "test_a.py::test_x", "--reason", "r").stderr
+    assert project.json("check", "--no-collect")["warnings"] == []
+
+    added = project.disttest("skip", "add", "tests/test_a.py::test_x", "--reason", "r")
+    assert "in suite all it is test_a.py::test_x" in added.stderr
+    (warning,) = project.json("check", "--no-collect")["warnings"]
+    assert warning.startswith("skiplists/known-failures.yaml:7: tests/test_a.py::test_x applies to no suite")
+
+
+def test_a_star_in_a_failed_tests_name_is_not_widened_silently(project):
+    write_run(project.path / ".disttest/runs/1", [failed("test_a.py::test_op[*]")])
+    added = project.disttest("skip", "add", "--last-failed", "--reason", "r")
+    assert "the * in test_a.py::test_op[*] is a wildcard" in added.stderr

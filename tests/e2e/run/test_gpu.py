@@ -1,0 +1,64 @@
+"""What only a real GPU can show. These skip elsewhere."""
+
+import shutil
+import subprocess
+
+import pytest
+
+from support.runs import Finished
+
+pytestmark = pytest.mark.skipif(shutil.which("nvidia-smi") is None, reason="needs an NVIDIA GPU")
+
+
+def memory_in_use():
+    query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    return sum(map(int, subprocess.check_output(query, text=True).split()))
+
+
+def test_killed_and_hung_tests_leave_no_gpu_memory_and_a_poisoned_template_is_passed_over(project):
+    project.write(
+        "test_memory.py",
+        """
+        import os, signal, time, pytest, torch, torch.distributed as dist, torch.multiprocessing as mp
+
+        def hold(rank, fate):
+            block = torch.ones(1 << 29, device="cuda")
+            torch.cuda.synchronize()
+            time.sleep(600) if fate == "hung" else os.kill(os.getpid(), signal.SIGKILL)
+
+        @pytest.mark.disttest(world_size=1, timeout=10)
+        @pytest.mark.parametrize("fate", ["killed", "hung"])
+        def test_launched(fate, device, process_group):
+            dist.all_reduce(torch.ones(1, device=device))
+            hold(0, fate)
+
+        @pytest.mark.disttest(launch="self", timeout=10)
+        @pytest.mark.parametrize("fate", ["killed", "hung"])
+        def test_own(fate):
+            mp.spawn(hold, (fate,), nprocs=2)
+
+        @pytest.mark.disttest(world_size=1, strict_devices=True)
+        def test_context(device, backend):
+            assert backend == "nccl"
+            assert torch.ones(1, device=device).is_cuda
+        """,
+    )
+    project.write(
+        "test_poison.py",
+        """
+        import torch
+
+        ON_GPU = torch.ones(1, device="cuda")
+
+        def test_poisoned():
+            assert (ON_GPU + 1).item() == 2
+        """,
+    )
+    before = memory_in_use()
+    run = Finished(project, ".", "-j", 4, "--no-confirm", code=1)
+    assert memory_in_use() <= before
+    for test in ("test_launched", "test_own"):
+        assert [run[f"{test}[{fate}]"].failure.kind for fate in ("killed", "hung")] == ["crash", "timeout"]
+    assert "nccl:all_reduce" in run["test_launched[hung]"].failure.details
+    assert (run["test_context"].outcome, run["test_context"].attempts[0].ranks[0].devices) == ("passed", (0,))
+    assert (run["test_poisoned"].outcome, run["test_poisoned"].attempts[0].start) == ("passed", "libraries")

@@ -1,0 +1,79 @@
+"""What real projects bring: slow imports, packages that read the rank, and ranks that end with no barrier."""
+
+import pytest
+
+from disttest.runner.collection import preload_advice
+from disttest.runner.slots import SlotKey
+from support.runs import Finished
+
+USES_PACKAGE = """
+    import os
+    import {package}
+
+    def test_{package}():
+        assert {package}.SEEN == os.environ["{variable}"]
+    """
+
+
+def test_packages_that_read_the_environment_at_import(project):
+    project.write("user/site-packages/copier.py", "import os\nSEEN = dict(os.environ)['WORLD_SIZE']")
+    project.write("wired.py", "import os\nSEEN = os.environ.get('GLOO_SOCKET_IFNAME')")
+    project.write("ranked.py", "import os\nSEEN = os.environ.get('RANK')")
+    for package, variable, preload in (
+        ("copier", "WORLD_SIZE", ""),
+        ("wired", "GLOO_SOCKET_IFNAME", "wired"),
+        ("ranked", "RANK", "ranked"),
+    ):
+        project.write(f"test_{package}.py", USES_PACKAGE.format(package=package, variable=variable))
+        project.write(
+            f"{package}.yaml", f"{{tests: [test_{package}.py], launch: ranks, preload: [{preload}]}}"
+        )
+    suites = (f"--suite={name}.yaml" for name in ("copier", "wired", "ranked"))
+    run = Finished(project, *suites, env={"PYTHONPATH": str(project.path / "user/site-packages")})
+    assert {name: [each.start for each in result.attempts] for name, result in run.items()} == {
+        "test_copier": ["module"],
+        "test_wired": ["module"],
+        "test_ranked": ["cold"],
+    }
+    assert "a module under `preload` reads RANK" in run.stdout
+
+
+def test_the_store_of_a_finished_rank_still_answers_a_late_peer(project):
+    project.write(
+        "test_late.py",
+        """
+        import socket, time
+        import torch.distributed as dist, torch.multiprocessing as mp
+
+        def work(rank, listener):
+            global store
+            port, fd = listener.getsockname()[1], None if rank else listener.detach()
+            store = dist.TCPStore("127.0.0.1", port, 2, is_master=rank == 0, master_listen_fd=fd)
+            if rank:
+                time.sleep(0.1)
+                assert store.add("late", 1) == 1
+
+        def test_no_barrier():
+            mp.spawn(work, (socket.create_server(("127.0.0.1", 0)),), nprocs=2)
+        """,
+    )
+    (attempt,) = Finished(project, "test_late.py")["test_no_barrier"].attempts
+    assert (attempt.outcome, attempt.start) == ("passed", "module")
+
+
+@pytest.mark.parametrize(
+    ("seconds", "preload", "named"),
+    [(60, (), "import models, scipy;"), (60, ("models",), "import scipy;"), (5, (), "")],
+)
+def test_slow_collection_names_what_to_preload(project, seconds, preload, named):
+    project.write("conftest.py", "import pytest, torch\nfrom models.layers import Linear")
+    texts = ("import scipy, rare", "import os\nimport scipy.special", "from . import helpers")
+    files = [project.write(f"test_{number}.py", text) for number, text in enumerate(texts)]
+    keys = [SlotKey(file, False, project.path, (), preload, (), None, False) for file in files]
+    advice = preload_advice(keys, seconds)
+    assert named in advice if named else advice == ""
+
+
+def test_a_torchrun_test_without_ranks_is_told_how_to_get_them(project):
+    project.write("test_x.py", "import os\ndef test_x(): os.environ['RANK']\ndef test_y(): {}['other']")
+    assert Finished(project, "test_x.py", "--no-confirm", code=1).stdout.count("add --world-size N") == 1

@@ -1,0 +1,187 @@
+"""Nothing lost and nothing left behind, however a run or its templates end."""
+
+import os
+import signal
+import uuid
+
+import pytest
+from junitparser import Error, JUnitXml
+
+from support.runs import TAG, Finished, results_in, survivors, wait_until
+
+STUCK = """
+    import os, pathlib, subprocess, tempfile, time, pytest
+
+    @pytest.mark.parametrize("name", ["first", "stuck", "last"])
+    def test_step(name):
+        with open("ran", "a") as file:
+            print(name, file=file)
+        if name == "stuck" and not os.path.exists("go-on"):
+            subprocess.run("setsid sleep 600 >&- 2>&- &", shell=True)
+            tempfile.mkstemp()
+            pathlib.Path("stuck").touch()
+            time.sleep(600)
+    """
+
+
+def cases(path):
+    return {case.name: case.result for suite in JUnitXml.fromfile(str(path)) for case in suite}
+
+
+@pytest.fixture
+def stuck(project, tmp_path_factory):
+    """Starts a run, and returns once it is stuck in its second test."""
+    tag, temporary = uuid.uuid4().hex, tmp_path_factory.mktemp("t")
+    started = []
+
+    def start(*flags):
+        project.write("test_stuck.py", STUCK)
+        env = {TAG: tag, "TMPDIR": str(temporary)}
+        arguments = ("run", "test_stuck.py", "--out", "out", "--junit", "report.xml", *flags)
+        started.append(project.start(*arguments, env=env, start_new_session=True))
+        wait_until((project.path / "stuck").exists)
+        return started[0]
+
+    yield start
+    started[0].kill()
+    started[0].communicate()
+    wait_until(lambda: not survivors(tag), 30)
+    assert os.listdir(temporary) == []
+
+
+@pytest.mark.parametrize(("number", "flags"), [(signal.SIGINT, ()), (signal.SIGTERM, ("--cold",))])
+def test_an_interrupted_run_writes_a_whole_report(project, stuck, number, flags):
+    run = stuck(*flags)
+    os.killpg(run.pid, number)
+    stdout, stderr = run.communicate(timeout=60)
+    assert run.returncode == 130, stderr
+    assert "1 passed, 2 not run" in stdout
+    assert "disttest run --resume out" in stderr
+    results = cases(project.path / "report.xml")
+    assert [[type(each) for each in result] for result in results.values()] == [[], [Error], [Error]]
+
+
+@pytest.mark.parametrize("flags", [(), ("--cold",), ("--world-size", 2)], ids=["warm", "cold", "ranks"])
+def test_a_killed_run_is_reported_from_its_journal_and_resumed(project, stuck, flags):
+    project.write("report.xml", "<testsuite/>")
+    run = stuck(*flags)
+    os.killpg(run.pid, signal.SIGKILL)
+    run.wait()
+    assert not (project.path / "report.xml").exists()
+    with (project.path / "out/journal.jsonl").open("a") as journal:
+        journal.write('{"result":{"id":"test_stuck.py::test_step[stuck]","outcome":"pas')
+    project.disttest("report", "out", "--junit", "built.xml", code=1)
+    assert [bool(result) for result in cases(project.path / "built.xml").values()] == [False, True, True]
+
+    (project.path / "go-on").touch()
+    (project.path / "ran").unlink()
+    project.disttest("run", "--resume", "out")
+    assert set((project.path / "ran").read_text().split()) == {"stuck", "last"}
+    assert list(cases(project.path / "report.xml").values()) == [[], [], []]
+
+    journal = (project.path / "out/journal.jsonl").read_bytes()
+    assert "leave out" in project.disttest("run", "--resume", "out", "-k", "other", code=2).stderr
+    assert (project.path / "out/journal.jsonl").read_bytes() == journal
+
+
+def test_two_runs_do_not_disturb_each_other(project, stuck):
+    first = stuck()
+    refused = project.disttest("run", "test_stuck.py", "--out", "out", code=3)
+    assert "another run is writing to out" in refused.stderr
+    project.disttest("run", "test_stuck.py", "-k", "last")
+    assert first.poll() is None
+    assert results_in(project.path / "out")["test_step[first]"].outcome == "passed"
+
+
+def test_a_run_interrupted_while_it_collects_names_its_files(project):
+    project.write("test_slow.py", "import pathlib, time\npathlib.Path('importing').touch()\ntime.sleep(600)")
+    run = project.start("run", "test_slow.py", "--junit", "report.xml")
+    wait_until((project.path / "importing").exists)
+    run.terminate()
+    run.communicate(timeout=60)
+    assert run.returncode == 130
+    assert [[type(each) for each in result] for result in cases(project.path / "report.xml").values()] == [
+        [Error]
+    ]
+
+
+def test_templates_that_die_or_stop_are_replaced(project):
+    project.write(
+        "test_above.py",
+        """
+        import multiprocessing, os, pathlib, signal, subprocess, pytest
+
+        def strike(generations, name):
+            once = pathlib.Path(f"struck-{generations}-{name}-{multiprocessing.current_process().name}")
+            if not once.exists():
+                once.touch()
+                subprocess.run("setsid sleep 600 >&- 2>&- &", shell=True)
+                pid = os.getpid()
+                for _ in range(generations):
+                    pid = int(pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+                os.kill(pid, signal.Signals[name])
+
+        # In this order, since each death shortens the line of ancestors.
+        @pytest.mark.parametrize("generations", [4, 1, 2, 3], ids=["keeper", "module", "slot", "libraries"])
+        @pytest.mark.parametrize("name", ["SIGSTOP", "SIGKILL"])
+        def test_above(generations, name):
+            strike(generations, name)
+
+        @pytest.mark.parametrize("name", ["SIGKILL", "SIGSTOP"])
+        def test_above_a_rank(name):
+            rank = multiprocessing.get_context("spawn").Process(target=strike, args=(1, name))
+            rank.start()
+            rank.join()
+            assert rank.exitcode == 0
+
+        def test_always_kills_its_parent():
+            os.kill(os.getppid(), signal.SIGKILL)
+        """,
+    )
+    run = Finished(project, "test_above.py", "--timeout", 60, code=1)
+    assert "does it kill its parent?" in run.pop("test_always_kills_its_parent").failure.message
+    assert [(result.outcome, len(result.attempts)) for result in run.values()] == [("passed", 1)] * 10
+    assert "started over" in run["test_above[SIGKILL-module]"].warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("flag", "path", "cause"),
+    [
+        ("--junit", "test_a.py/report.xml", "test_a.py/report.xml"),
+        ("--junit", "/dev/full", "No space left on device"),
+        ("--out", "test_a.py/run", "test_a.py/run"),
+        ("--out", "full", "No space left on device"),
+    ],
+)
+def test_unwritable_output_is_found_before_any_test(project, flag, path, cause):
+    project.write("test_a.py", "def test_a(): open('ran', 'w')")
+    (project.path / "full").mkdir()
+    (project.path / "full/journal.jsonl").symlink_to("/dev/full")
+    stderr = project.disttest("run", "test_a.py", flag, path, code=3).stderr
+    assert stderr.startswith("error: cannot write")
+    assert cause in stderr
+    assert not (project.path / "ran").exists()
+
+
+def test_a_disk_that_fills_in_mid_run_ends_it_plainly(project):
+    project.write(
+        "test_a.py",
+        """
+        import psutil, resource
+
+        def test_first(): pass
+
+        def test_fills():
+            runner = [each for each in psutil.Process().parents() if "--out" in each.cmdline()][0]
+            runner.rlimit(resource.RLIMIT_FSIZE, (1, 1))
+        """,
+    )
+    stderr = project.disttest("run", "test_a.py", "--out", "out", code=3).stderr
+    assert "error: cannot write out/journal.jsonl" in stderr
+    outcomes = {name: result.outcome for name, result in results_in(project.path / "out").items()}
+    assert outcomes == {"test_first": "passed", "test_fills": "not_run"}
+
+
+def test_a_journal_of_a_later_format_is_refused(project):
+    project.write("out/journal.jsonl", '{"journal": 99, "run": {}}\n')
+    assert "upgrade disttest" in project.disttest("run", "--resume", "out", code=2).stderr

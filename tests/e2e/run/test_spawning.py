@@ -1,0 +1,72 @@
+"""Tests that start processes themselves: warm ranks act as spawned ones, and nothing is left behind."""
+
+import resource
+
+import pytest
+from junitparser import JUnitXml
+
+from support.runs import Finished, add_sample
+
+
+@pytest.fixture(scope="module", params=[(), ("--cold",)], ids=["warm", "cold"])
+def run(request, module_project):
+    module_project.write("conftest.py", "import time\ntime.patched_by_conftest = True\n")
+    sample = add_sample(module_project, "spawning")
+    return Finished(module_project, sample, "--no-confirm", *request.param, code=1)
+
+
+def test_only_the_unnoticed_deaths_and_the_flood_fail(run):
+    failed = {name: result.failure.message for name, result in run.items() if result.outcome != "passed"}
+    unnoticed = "; the test did not notice (`check_rank_exits: false` allows that)"
+    assert failed.pop("test_floods").startswith("rank 0: ValueError")
+    assert failed == {
+        "test_unnoticed_exception_in_a_process_that_lingers": "rank 0: ValueError: nobody joined" + unnoticed,
+        "test_unnoticed_death[spawn]": "rank 0 was killed by SIGKILL" + unnoticed,
+        "test_unnoticed_death[fork]": "rank 0 was killed by SIGKILL" + unnoticed,
+        "test_unnoticed_exception": "rank 0: ValueError: invalid literal for int() with base 10: 'no number'"
+        + unnoticed,
+    }
+    assert len(run) == 21
+
+
+def test_the_test_that_leaked_is_named(run):
+    leaky = [name for name, result in run.items() if result.warnings]
+    assert leaky == ["test_unnoticed_exception_in_a_process_that_lingers", "test_leaks"]
+    assert "leaked 1 process, now ended" in run["test_leaks"].warnings[0]
+    assert "(sleep 600)" in run.stdout
+
+
+def test_many_processes_in_turn_need_few_open_files(project):
+    project.write(
+        "test_many.py",
+        """
+        import multiprocessing
+
+        def test_many():
+            for _ in range(300):
+                process = multiprocessing.get_context("fork").Process()
+                process.start()
+                process.join()
+                process.close()
+        """,
+    )
+    process = project.start(
+        "run", ".", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))
+    )
+    assert "1 passed" in process.communicate()[0]
+
+
+def test_a_failed_test_that_leaks_is_named_too(project):
+    project.write(
+        "test_x.py", "import subprocess\ndef test_x(): assert not subprocess.Popen(['sleep', '600'])"
+    )
+    assert "leaked 1 process" in Finished(project, ".", "--no-confirm", code=1)["test_x"].warnings[0]
+
+
+def test_a_flood_keeps_its_ends_and_breaks_no_report(run):
+    log = (run.folder / run["test_floods"].failure.ranks[1].log).read_text()
+    assert log.startswith("first words")
+    assert "last words" in log
+    assert len(log) < 600_000
+    assert sum(1 for suite in JUnitXml.fromfile(str(run.folder / "junit.xml")) for _ in suite) == len(run)
+    assert "\x1b" not in run.stdout

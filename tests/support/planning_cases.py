@@ -1,0 +1,27 @@
+"""Plans for made-up test files, without collection."""
+
+from disttest.app.project import find_project
+from disttest.config.suites import load_suite
+from disttest.model.machine import Machine
+from disttest.model.plan import CollectedFile, CollectedTest
+from disttest.planning.decisions import plan_tests, sources_of
+
+
+def machine(name):
+    return find_project(None).machine(name, Machine("cpu", torch="2.13.0", backends=("gloo",)))
+
+
+def collect(project, manifest, tests, on, *, name="s", ids=(), problem=None):
+    suite = load_suite(project.write(f"suites/{name}.yaml", manifest))
+    tests = [CollectedTest(test) if isinstance(test, str) else test for test in tests]
+    files = {test.node.partition("::")[0]: [] for test in tests}
+    for test in tests:
+        files[test.node.partition("::")[0]] += [test] if "::" in test.node else []
+    sources = sources_of(suite, [(suite.root / file, True) for file in files], machine(on), ids)
+    return [CollectedFile(source, tuple(files[source.file]), problem) for source in sources]
+
+
+def plan(project, manifest, tests, on="cpu", skiplist="", *, problem=None, **options):
+    skiplists = find_project(project.path).skiplists([project.write("skiplists/l.yaml", skiplist)], [])
+    files = collect(project, manifest, tests, on, ids=options.get("ids", ()), problem=problem)
+    return plan_tests(files, machine(on), skiplists, **options)

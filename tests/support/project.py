@@ -1,0 +1,49 @@
+"""A throwaway project, and the real command run in it."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+# What a surrounding CI job or pytest sets, and would change what disttest does.
+FOREIGN = ("GITHUB_", "SLURM_", "PYTEST_")
+
+
+class Project:
+    def __init__(self, path):
+        self.path = path
+
+    def write(self, name, text):
+        file = self.path / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
+        return file
+
+    def start(self, *args, env=None, **popen):
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(FOREIGN)}
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(
+            [sys.executable, "-m", "disttest", *map(str, args)],
+            cwd=self.path,
+            env={**inherited, "COLUMNS": "200", **(env or {})},
+            encoding="utf-8",
+            **{**streams, **popen},
+        )
+
+    def disttest(self, *args, code=0, env=None, input=None, timeout=600):
+        """Run the command, and check its exit code and that disttest itself did not crash."""
+        process = self.start(*args, env=env, stdin=subprocess.DEVNULL if input is None else subprocess.PIPE)
+        try:
+            stdout, stderr = process.communicate(input, timeout=timeout)
+        finally:
+            process.kill()
+        shown = f"exit code {process.returncode}\n{stdout}\n{stderr}"
+        assert "disttest/cli/main.py" not in stderr, shown
+        assert process.returncode == code, shown
+        return subprocess.CompletedProcess(args, process.returncode, stdout, stderr)
+
+    def json(self, *args, **options):
+        return json.loads(self.disttest(*args, "--format", "json", **options).stdout)

@@ -1,0 +1,266 @@
+"""Reading other producers' JUnit: dialects, reruns, containers, damage and limits."""
+
+import csv
+import gzip
+import io
+import tarfile
+import zipfile
+from collections import Counter
+
+import pytest
+from junitparser import JUnitXml
+
+from disttest.model.errors import InputError
+from disttest.results import sources
+from disttest.results.junit import reader as junit_reader
+from disttest.results.load import load_run, read_report
+from support.reports import END, case, failed, junit, passed, write_run
+
+ELEMENT = {"passed": "passed", "flaky": "passed", "skipped": "skipped", "xfailed": "skipped"}
+# Where several elements are one test, by the notes in expected.tsv.
+MERGED = {
+    "made-pytest-teardown-duplicates.xml": Counter(failed=1),
+    "duplicates-pass-then-fail.xml": Counter(passed=1, failed=1),
+}
+
+
+def outcomes(path):
+    return {result.id: result.outcome for result in load_run(path).results}
+
+
+def zipped(members):
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return data.getvalue()
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(content, name="report.xml"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return save
+
+
+def test_every_dialect_in_the_corpus(corpus):
+    rows = list(csv.DictReader((corpus / "junit/expected.tsv").read_text().splitlines(), delimiter="\t"))
+    assert len(rows) > 20
+    for row in rows:
+        expected = Counter({kind: int(row[kind]) for kind in ("passed", "failed", "skipped")})
+        found = Counter(ELEMENT.get(o, "failed") for o in outcomes(corpus / "junit" / row["file"]).values())
+        assert found + MERGED.get(row["file"], Counter()) == expected, row["file"]
+
+
+def test_real_runs_agree_with_junitparser(corpus):
+    paths = [*corpus.glob("runs/*.xml"), *corpus.glob("junit/*horovod*.xml")]
+    assert paths
+    for path in paths:
+        cases = [case for suite in JUnitXml.fromfile(str(path)) for case in suite]
+        theirs = [(f"{c.classname}.{c.name}", c.is_passed, c.time) for c in cases]
+        ours = [
+            (
+                r.id.replace(".py::", ".").replace("::", ".").replace("/", "."),
+                r.outcome == "passed",
+                r.duration,
+            )
+            for r in load_run(path).results
+        ]
+        assert sorted(ours) == sorted(theirs)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "place", "expected"),
+    [
+        ({"classname": "C", "file": "distributed/test_x.py"}, "", "distributed/test_x.py::C::t"),
+        ({"classname": "test.distributed.test_x.C.D"}, "", "test/distributed/test_x.py::C::D::t"),
+        ({"classname": "pkg.test_x"}, "", "pkg/test_x.py::t"),
+        ({"classname": "__main__.C"}, "", "C::t"),
+        ({"classname": "test.test_x.lower", "file": "test\\test_x.py"}, "", "test/test_x.py::lower::t"),
+        ({"classname": "test_x.C", "file": "torch/testing/base.py"}, "", "test_x.py::C::t"),
+        (
+            {"classname": "__main__.C"},
+            "dist-gloo-init-env/a.test_x",
+            "a/test_x.py::C::t@backend=gloo,init=env",
+        ),
+        ({"classname": "test.a.test_x.C"}, "dist-nccl/a.test_x", "a/test_x.py::C::t@backend=nccl"),
+        ({"classname": "C", "file": "torch/_internal/b.py"}, "python-unittest/test_x", "test_x.py::C::t"),
+        ({"classname": "C"}, "dist-packages/test_x", "C::t"),
+    ],
+)
+def test_ids(save, attributes, place, expected):
+    assert list(outcomes(save(junit(case("t", **attributes)), f"{place or '.'}/r.xml"))) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("sequence", "expected"),
+    [
+        ("failed passed", "flaky"),
+        ("failed passed skipped", "flaky"),
+        ("failed skipped", "failed"),
+        ("failed xfailed", "failed"),
+        ("passed error", "failed"),
+        ("failed passed failed", "failed"),
+        ("skipped passed", "passed"),
+        ("passed skipped", "passed"),
+    ],
+)
+def test_reruns_become_one_result(save, sequence, expected):
+    cases = [case("t", outcome) for outcome in sequence.split()]
+    assert list(outcomes(save(junit(*cases))).values()) == [expected]
+    # As files whose names sort against their times, as PyTorch's random names may.
+    for minute, text in enumerate(cases):
+        path = save(junit(text, timestamp=f"2026-01-05T10:0{minute}:00"), f"tree/{9 - minute}.xml")
+    assert list(outcomes(path.parent).values()) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("children", "expected"),
+    [
+        ("<rerun/>", "flaky"),
+        ("<flakyError/>", "flaky"),
+        ("<rerun/><skipped/>", "failed"),
+        ("<skipped/><error/>", "failed"),
+        ('<failure message="[XPASS(strict)] why"/>', "xpassed"),
+        ("<system-out><![CDATA[<failure/>]]></system-out>", "passed"),
+    ],
+)
+def test_children_of_one_testcase(save, children, expected):
+    assert outcomes(save(junit(f'<testcase name="t">{children}</testcase>'))) == {"t": expected}
+
+
+def test_equal_names_in_different_suites_are_different_tests(save):
+    save(junit(case("t", "failed"), suite="gloo"), "tree/1.xml")
+    assert outcomes(save(junit(case("t"), suite="nccl"), "tree/2.xml").parent) == {
+        "test_a.py::TestA::t@testsuite=gloo": "failed",
+        "test_a.py::TestA::t@testsuite=nccl": "passed",
+    }
+
+
+def test_reruns_that_name_no_file_are_doubted(save):
+    for name in ("1", "2"):
+        path = save(junit(case("t", classname="__main__.C")), f"tree/{name}.xml")
+    assert "taken for reruns" in read_report([path.parent]).warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("1,234.56", 1234.56), ("6,435", 6.435), ("1.234,5", 1234.5), ("2s", 2), ("nan", 0), ("-1", 0), ("", 0)],
+)
+def test_times(save, text, seconds):
+    run = load_run(save(junit(case("a", time=text), case("b", time=text))))
+    assert [result.duration for result in run.results] == [seconds, seconds]
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: text.encode("utf-16-be"),
+        lambda text: text.encode("cp1252"),
+        lambda text: text.replace("utf-8", "ISO-8859-1").encode("latin-1"),
+        lambda text: text.replace("utf-8", "UTF-16 LE"),
+        lambda text: "\n  " + text.replace("\n", "\r\n"),
+        lambda text: text.replace("<testcase", "<j:testcase").replace("</testcase", "</j:testcase"),
+        lambda text: text.replace("why", "\x1b[31mw\0h&#x1B;&#0;y"),
+        lambda text: gzip.compress(text.encode()),
+        lambda text: zipped({"a/outer.zip": zipped({"r.xml.gz": gzip.compress(text.encode())})}),
+        lambda text: zipped({"R.XML": text, "__MACOSX/._R.XML": b"\0\5", "log.txt": "x"}),
+    ],
+)
+def test_files_as_they_are_saved_and_packed(save, resave):
+    text = junit(case("größe"), case("b", "skipped", "why"))
+    assert load_run(save(resave(text), "other")) == load_run(save(text))
+
+
+def test_a_reference_across_two_chunks(save, monkeypatch):
+    text = junit(*(case(f"größe{number}", "skipped", "a&b") for number in range(50))).replace('b"', '&#27;b"')
+    whole = load_run(save(text))
+    monkeypatch.setattr(sources, "_CHUNK", 61)
+    assert load_run(save(text)) == whole
+    assert {result.reason for result in whole.results} == {"a&b"}
+
+
+def test_a_run_in_a_tree_or_a_zip_is_read_once(save, tmp_path):
+    run = write_run(tmp_path / "tree/run", [passed("a.py::a"), failed("a.py::b")])
+    stale = save(junit(case("stale")), "tree/run/junit.xml")
+    archive = save(zipped({f"run/{path.name}": path.read_bytes() for path in run.iterdir()}), "artifact.zip")
+    assert outcomes(stale.parent.parent) == outcomes(archive) == {"a.py::a": "passed", "a.py::b": "failed"}
+
+
+def test_a_cut_anywhere_never_makes_a_pass(save):
+    text = junit(case("good"), case("bad", "failed"), case("off", "skipped"))
+    whole = outcomes(save(text))
+    for length in range(text.index("<testsuite "), len(text) - 1):
+        run = load_run(save(text[:length]))
+        assert not run.finished
+        assert {result.id: result.outcome for result in run.results}.items() <= whole.items()
+    assert outcomes(save(text.removesuffix(END))) == whole
+
+
+def test_a_truncated_gz_gives_what_it_holds(save):
+    run = load_run(save(gzip.compress(junit(*(case(number) for number in range(2000))).encode())[:-500]))
+    assert not run.finished and 1000 < len(run.results) < 2000
+
+
+def tarred():
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w:gz") as archive:
+        archive.addfile(tarfile.TarInfo("report.xml"))
+    return data.getvalue()
+
+
+def nested(depth):
+    return zipped({"inner.zip": nested(depth - 1)}) if depth else junit()
+
+
+BAD = {
+    "not JUnit XML: it starts with <coverage>": "<coverage/>",
+    "report.xml:1: not JUnit XML": '{"tests": []}',
+    "the file is empty": "",
+    "report.xml:3: damaged JUnit XML: mismatched tag": junit("<testcase></failure>"),
+    "entity declarations are refused": '<!DOCTYPE t [<!ENTITY a "b">]><testsuite>&a;</testsuite>',
+    "deeper than the limit of 100": "<testsuite>" * 101,
+    "unknown encoding 'rot13'": '<?xml version="1.0" encoding="rot13"?><testsuite/>',
+    "cannot read the zip file": zipped({"r.xml": junit()})[:-30],
+    "found no JUnit report": zipped({"log.txt": "x"}),
+    "nested deeper than the limit of 4": nested(6),
+    "tar archive": tarred(),
+    "damaged gzip": b"\x1f\x8bnonsense!!!",
+    "damaged property": junit('<property name="disttest.run" value="[]"/>'),
+    "upgrade disttest": junit('<property name="disttest.format" value="2"/>'),
+}
+
+
+@pytest.mark.parametrize("cause", BAD)
+def test_bad_input_names_the_file_and_the_cause(save, cause):
+    with pytest.raises(InputError, match=r"report\.xml") as error:
+        load_run(save(BAD[cause]))
+    assert cause in str(error.value)
+
+
+def test_other_xml_in_a_tree_is_passed_over_aloud(save):
+    save("<coverage/>", "tree/coverage.xml")
+    report = read_report([save(junit(case("t")), "tree/r.xml").parent])
+    assert len(report) == 1 and "coverage.xml" in report.warnings[0]
+
+
+def test_limits(save, monkeypatch):
+    path = save("")
+    with path.open("wb") as file:
+        file.truncate(sources.SIZE_LIMIT + 1)
+    with pytest.raises(InputError, match="limit of 8 GiB"):
+        load_run(path)
+    monkeypatch.setattr(sources, "EXPANSION_FLOOR", 2**20)
+    padded = junit(" " * 2**22)
+    for packed in (gzip.compress(padded.encode()), zipped({"r.xml": padded})):
+        with pytest.raises(InputError, match="200 times its size"):
+            load_run(save(packed))
+    monkeypatch.setattr(junit_reader, "TAG_LIMIT", 2**20)
+    with pytest.raises(InputError, match="one tag is longer"):
+        load_run(save(junit(case("x" * 2**22))))

@@ -1,0 +1,143 @@
+"""Edits change the lines that they must, and no others."""
+
+import random
+from datetime import date
+from pathlib import Path
+
+import pytest
+import yaml
+
+from disttest.model.errors import InputError
+from disttest.skiplists.edit import append_entries, format_skiplist, remove_tests
+from disttest.skiplists.load import parse_skiplist
+
+PATH = Path("list.yaml")
+LIST = """\
+# Kept by the porting team.
+when:   {platform: rocm}
+entries:
+# Networking
+-   reason: >
+        Hangs in
+        naïve 🧪 RCCL
+
+    tests:
+    - "a.py::one"   # since March
+    # two is worse
+    - 'a.py::two'
+
+-   tests: [b.py::one, b.py::two,  b.py::three]  # all slow
+    reason: |
+        Slow
+
+# The end.
+"""
+NEW = {"reason": "New", "tests": ["c.py"]}
+
+
+def without(text, *tests):
+    return remove_tests(text, PATH, set(tests))
+
+
+def patterns(text):
+    return [[test.pattern for test in entry.tests] for entry in parse_skiplist(text, PATH).entries]
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("tests", "cut"),
+    [
+        ([(0, "a.py::one")], '    - "a.py::one"   # since March\n'),
+        ([(0, "a.py::two")], "    - 'a.py::two'\n"),
+        ([(1, "b.py::one")], "b.py::one, "),
+        ([(1, "b.py::two")], "b.py::two,  "),
+        ([(1, "b.py::three")], ",  b.py::three"),
+        ([(1, "b.py::two"), (1, "b.py::three")], ", b.py::two,  b.py::three"),
+        ([(0, "a.py::one"), (0, "a.py::two")], LIST[LIST.index("-   reason") : LIST.index("-   tests")]),
+    ],
+)
+def test_removal_cuts_only_the_test(tests, cut, newline):
+    assert without(LIST.replace("\n", newline), *tests) == LIST.replace(cut, "").replace("\n", newline)
+
+
+def test_an_emptied_list_keeps_its_comments_and_takes_new_entries():
+    tests = [(index, test) for index, listed in enumerate(patterns(LIST)) for test in listed]
+    emptied = without(LIST, *tests)
+    head = "# Kept by the porting team.\nwhen:   {platform: rocm}\n"
+    assert emptied == head + "entries: []\n# Networking\n\n# The end.\n"
+    assert append_entries(emptied, PATH, [NEW]) == (
+        head + "entries:\n  - reason: New\n    tests:\n      - c.py\n# Networking\n\n# The end.\n"
+    )
+
+
+def test_a_new_entry_is_indented_like_the_last():
+    text = "entries:\r\n-   reason: Old\r\n    tests:\r\n    - a.py\r\n    # - b.py\r\n# The end."
+    new = "-   reason: New\r\n    tests:\r\n    - c.py\r\n"
+    assert append_entries(text, PATH, [NEW]) == text.replace("# The end", new + "# The end")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "# Nothing yet",
+        "entries:",
+        "entries:  # none\nwhen: {gpus: 2}",
+        "when: {gpus: 2}",
+        '{"entries": []}',
+    ],
+)
+def test_the_first_entry(text):
+    edited = append_entries(text, PATH, [NEW])
+    assert patterns(edited) == [["c.py"]]
+    assert edited.count("#") == text.count("#")
+
+
+def test_tests_shared_through_an_anchor_are_not_taken_from_the_other_entry():
+    text = "entries:\n- {reason: A, tests: &both [a.py, b.py]}\n- {reason: B, tests: *both}\n"
+    with pytest.raises(InputError, match="YAML anchors"):
+        without(text, (0, "a.py"))
+    assert patterns(without(text, (0, "a.py"), (1, "a.py"))) == [["b.py"], ["b.py"]]
+
+
+@pytest.mark.parametrize(
+    "text", ["yes", "2.10", "*x", "a: b # c", "- [", "a\nb", "é\u2028\x1b[0m", "x...", "~"]
+)
+def test_any_text_is_read_back(text):
+    entry = {
+        "reason": text,
+        "tests": ["*::t[a, 'b' #]"],
+        "expires": date(2030, 1, 2),
+        "when": {"torch": "2.10"},
+    }
+    (read,) = parse_skiplist(
+        format_skiplist([{**entry, "comments": {entry["tests"][0]: text}}]), PATH
+    ).entries
+    assert (read.reason, read.tests[0].pattern, read.expires) == (text, entry["tests"][0], entry["expires"])
+    assert read.when[0].holds({"torch": "2.10.0"})
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_edits_in_any_layout(seed):
+    chance = random.Random(seed)
+    names = ["a.py::t", "*x*", "a.py::t[1, 2]", "é.py", "b.py::T::t@k=v", "dir/"]
+    listed = [chance.sample(names, chance.randint(1, 5)) for _ in range(chance.randint(1, 4))]
+    text = yaml.safe_dump(
+        {"entries": [{"reason": "why " * chance.randint(1, 20), "tests": tests} for tests in listed]},
+        default_flow_style=chance.choice([True, False, None]),
+        indent=chance.randint(2, 6),
+        width=chance.choice([20, 80]),
+        canonical=chance.random() < 0.1,
+        explicit_end=chance.random() < 0.2,
+        line_break=chance.choice(["\n", "\r\n"]),
+        allow_unicode=True,
+        sort_keys=False,
+    )
+    text = text.rstrip() if chance.random() < 0.3 else text
+    gone = {(index, test) for index, tests in enumerate(listed) for test in tests if chance.random() < 0.6}
+    left = [[test for test in tests if (index, test) not in gone] for index, tests in enumerate(listed)]
+    left = [tests for tests in left if tests]
+
+    edited = remove_tests(text, PATH, gone)
+    assert patterns(edited) == left
+    assert patterns(append_entries(edited, PATH, [NEW])) == [*left, ["c.py"]]
