@@ -10,6 +10,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from disttest.app import run_report
+from disttest.app.origin import find_origin
 from disttest.app.project import Project
 from disttest.app.run_request import RunRequest
 from disttest.cli.options import chosen_suites
@@ -95,6 +96,7 @@ class LocalRun:
         timings = request.timings or project.defaults.existing_timings
         self._timings = read_timings(timings) if timings else {}
         self._last_run = latest_run(project.root)
+        self._origin = find_origin(project.root, self._suites)
 
     def execute(
         self, folder: Path, run_id: str, earlier: JournalReader | None, *, keep_if_empty: bool
@@ -108,6 +110,7 @@ class LocalRun:
             only_listed=request.only_listed,
             arguments=tuple(request.arguments()),
             directory=os.getcwd(),
+            origin=self._origin,
         )
         if earlier and earlier.info:
             self._info = replace(self._info, id=earlier.info.id, started=earlier.info.started)

@@ -90,6 +90,22 @@ class Shard:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """What was tested, and where. None is unknown."""
+
+    commit: str | None = None
+    """Of the repository that holds the tests; for shipped suites, of the project."""
+    branch: str | None = None
+    dirty: bool | None = None
+    """Tracked files differed from the commit."""
+    torch_commit: str | None = None
+    """`torch.version.git_version`."""
+    host: str | None = None
+    job_url: str | None = None
+    """The address of the CI job."""
+
+
+@dataclass(frozen=True)
 class RunInfo:
     id: str
     started: str
@@ -104,6 +120,7 @@ class RunInfo:
     """The arguments of `disttest run` that select and configure the tests, for `--resume`."""
     directory: str = ""
     """Where the command was started."""
+    origin: Origin = Origin()
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from typing import Any
 
 from disttest.model.errors import CannotRun, InputError
 from disttest.model.machine import Machine
-from disttest.model.result import Attempt, RankReport, Result, Run, RunInfo, Shard
+from disttest.model.result import Attempt, Origin, RankReport, Result, Run, RunInfo, Shard
 
 JOURNAL_NAME = "journal.jsonl"
 FORMAT_VERSION = 1
@@ -183,4 +183,5 @@ def _attempt(data: Mapping[str, Any]) -> Attempt:
 def run_info_from_json(data: Mapping[str, Any]) -> RunInfo:
     machine = Machine.from_json(data["machine"]) if data.get("machine") else None
     shard = Shard(**_known(Shard, data["shard"])) if data.get("shard") else None
-    return RunInfo(**{**_known(RunInfo, data), "machine": machine, "shard": shard})
+    origin = Origin(**_known(Origin, data.get("origin") or {}))
+    return RunInfo(**{**_known(RunInfo, data), "machine": machine, "shard": shard, "origin": origin})
