@@ -32,6 +32,10 @@ class CollectedFile:
     tests: tuple[CollectedTest, ...] = ()
     problem: Attempt | None = None
     """The file failed to import or skipped itself. The file's own id then stands for what is missing."""
+    deselected: tuple[str, ...] = ()
+    """The nodes that pytest found, and that an option or a hook then took out."""
+    ignored: bool = False
+    """pytest's configuration leaves the whole file out, so nothing is known of its tests."""
 
 
 @dataclass(frozen=True, slots=True)

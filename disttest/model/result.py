@@ -9,6 +9,7 @@ Outcome = Literal["passed", "flaky", "failed", "skipped", "xfailed", "xpassed", 
 FailureKind = Literal["assertion", "error", "crash", "timeout"]
 SkipSource = Literal["skiplist", "requirement", "test"]
 Start = Literal["module", "libraries", "cold"]
+Purpose = Literal["confirmation", "verification"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +45,10 @@ class Attempt:
     ranks: tuple[RankReport, ...] = ()
     devices: tuple[str, ...] = ()
     """The device mask that it was given; empty where it saw all."""
+    started: str = ""
+    """ISO 8601, in UTC; empty where it is not known."""
+    purpose: Purpose | None = None
+    """Set on the extra cold attempt that follows a failure (confirmation) or a warm pass (verification)."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,6 +25,8 @@ class Policy:
     fail_fast: bool = False
     prove: bool = False
     """Gather the evidence that `unskip` needs: several attempts at each test, the last one cold."""
+    verify_cold: float = 0.0
+    """The percentage of warm passes to run again cold."""
 
 
 @dataclass(eq=False)
