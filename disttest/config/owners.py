@@ -1,0 +1,108 @@
+"""Who owns a test: its skiplist entry says, else its file's `# Owner(s):` header, else CODEOWNERS."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import Literal, NamedTuple
+
+from codeowners import CodeOwners
+
+from disttest.model.errors import InputError
+from disttest.support.textfile import read_text, shown
+
+# Where GitHub and GitLab look, in their order.
+_CODEOWNERS = (".github/CODEOWNERS", "CODEOWNERS", "docs/CODEOWNERS", ".gitlab/CODEOWNERS")
+_HEADER = re.compile(r"^#\s*Owner\(s\):\s*(\[[^\]]*\]|.*)", re.MULTILINE)
+_COMMENT = re.compile(r"\s#.*")
+_NOBODY = "module: unknown"
+"""What PyTorch writes where a file has no owner."""
+
+
+class Owner(NamedTuple):
+    names: tuple[str, ...]
+    source: Literal["entry", "header", "codeowners"]
+
+    def __str__(self) -> str:
+        return ", ".join(self.names)
+
+
+class Owners:
+    """Looks owners up in a checkout, and remembers them. Each file is read once at most.
+
+    A file that cannot be read names no owner, and adds to `warnings`.
+    """
+
+    def __init__(self, project: Path, roots: Iterable[Path] = ()) -> None:
+        """`roots` are the other folders that ids may start from, such as each suite's root."""
+        self._project = Path(os.path.abspath(project))
+        # PyTorch's ids start below `test/`.
+        folders = (*roots, self._project, self._project / "test", self._project / "tests")
+        self._roots = list(dict.fromkeys(Path(os.path.abspath(folder)) for folder in folders))
+        self._files: dict[str, Owner | None] = {}
+        self._rules: dict[Path, tuple[Path, CodeOwners] | None] = {}
+        self.warnings: list[str] = []
+
+    def of(self, file: str | Path, entry_owner: str | None = None) -> Owner | None:
+        """`file` is a path on this machine, or the file of an id. It need not exist."""
+        if entry_owner:
+            return Owner((entry_owner,), "entry")
+        key = str(file)
+        if key not in self._files:
+            self._files[key] = self._look_up(key) if key and "\0" not in key else None
+        return self._files[key]
+
+    def _look_up(self, file: str) -> Owner | None:
+        path = next(filter(os.path.isfile, self._places(file)), None)
+        if path and path.suffix == ".py" and (names := self._header(path)):
+            return Owner(names, "header")
+        path = Path(os.path.abspath(path or self._project / file))
+        if found := self._rules_for(path.parent):
+            top, rules = found
+            if names := tuple(name for _, name in rules.of(path.relative_to(top).as_posix())):
+                return Owner(names, "codeowners")
+        return None
+
+    def _places(self, file: str) -> Iterator[Path]:
+        parts = PurePosixPath(file).parts
+        yield from (root / file for root in self._roots)
+        # An absolute path may be another machine's, and a report may start one folder higher.
+        for cut in range(1, len(parts) if parts[:1] == ("/",) else 1 + (parts[:1] == ("test",))):
+            yield from (root.joinpath(*parts[cut:]) for root in self._roots)
+
+    def _header(self, path: Path) -> tuple[str, ...]:
+        header = _HEADER.search(self._read(path))
+        names = (name.strip(" \t\n#[]\"'") for name in header[1].split(",")) if header else ()
+        return tuple(name for name in names if name and name != _NOBODY)
+
+    def _rules_for(self, folder: Path) -> tuple[Path, CodeOwners] | None:
+        """The top of the folder's repository, and its rules."""
+        if folder not in self._rules:
+            ancestors = (folder, *folder.parents)
+            top = next((up for up in ancestors if os.path.exists(up / ".git")), None)
+            top = top or (self._project if self._project in ancestors else None)
+            if top and top not in self._rules:
+                path = next(filter(os.path.isfile, (top / name for name in _CODEOWNERS)), None)
+                self._rules[top] = (top, self._parse(path)) if path else None
+            self._rules[folder] = self._rules[top] if top else None
+        return self._rules[folder]
+
+    def _parse(self, path: Path) -> CodeOwners:
+        """As on GitHub, a line that is wrong is left out and the others hold."""
+        lines = []
+        for number, line in enumerate(self._read(path).splitlines(), 1):
+            rule = _COMMENT.sub("", line)
+            try:
+                CodeOwners(rule)
+            except (ValueError, re.error) as error:
+                self.warnings.append(f"{shown(path)}:{number}: left out this rule: {error}")
+            else:
+                lines.append(rule)
+        return CodeOwners("\n".join(lines))
+
+    def _read(self, path: Path) -> str:
+        try:
+            return read_text(path)
+        except InputError as error:
+            self.warnings.append(f"{error}; its owners are unknown")
+            return ""
