@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from disttest.config.nodes import Node, node_from_data
+from disttest.hardware.accelerators import backends, platforms
 from disttest.model.errors import InputError
-from disttest.model.machine import FACTS, PLATFORMS
+from disttest.model.machine import FACTS
 from disttest.model.wildcards import fits
 from disttest.support.spelling import nearest, suggest
 
@@ -203,8 +204,8 @@ def _comparison(key: str, text: str, node: Node) -> _Comparison:
         return _Comparison(symbol, float(wanted))
     if ordered or not wanted or wanted[0] in "<>=!~":
         raise node.expected('a name, or "!=" and a name, since names have no order')
-    if key == "platform" and wanted not in PLATFORMS:
-        raise node.error(f"unknown platform {match[2]!r}{suggest(wanted, PLATFORMS)}")
+    if key == "platform" and wanted not in platforms():
+        raise node.error(f"unknown platform {match[2]!r}{suggest(wanted, platforms())}")
     if key in ("backend", "backends"):
         check_backend(wanted, node)
     return _Comparison(symbol, wanted)
@@ -212,7 +213,7 @@ def _comparison(key: str, text: str, node: Node) -> _Comparison:
 
 def check_backend(name: str, node: Node) -> None:
     """Refuse a near miss of torch's own backends. Any other name may be a plugin's."""
-    close = "nccl" if name.lower() == "rccl" else nearest(name, BACKENDS, cutoff=0.85)
+    close = "nccl" if name.lower() == "rccl" else nearest(name, backends(), cutoff=0.85)
     if close and close != name.lower() and "*" not in name:
         raise node.error(f"unknown backend {name!r}; did you mean {close!r}?")
 

@@ -9,9 +9,15 @@ from typing import Any
 from disttest.config.conditions import check_backend, release
 from disttest.config.nodes import Node
 from disttest.config.yamlfile import load_yaml
-from disttest.model.machine import PLATFORMS, Machine
-
-GPU_BACKENDS = {"cuda": "nccl", "rocm": "nccl", "xpu": "xccl"}
+from disttest.hardware.accelerators import (
+    CPU,
+    CPU_BACKEND,
+    accelerators,
+    backend_device_type,
+    backend_of,
+    platforms,
+)
+from disttest.model.machine import FACTS, Machine
 
 
 def _version(node: Node) -> str:
@@ -28,7 +34,7 @@ def _backends(node: Node) -> tuple[str, ...]:
 
 
 _READERS: dict[str, Callable[[Node], Any]] = {
-    "platform": lambda node: node.choice(PLATFORMS),
+    "platform": lambda node: node.choice(platforms()),
     "gpus": lambda node: node.integer(0),
     "sm": lambda node: node.integer(20),
     "arch": lambda node: node.text().lower().partition(":")[0],
@@ -54,34 +60,25 @@ def load_machine(path: Path, installed: Machine) -> Machine:
     given = document.document(MACHINE_KEYS, required=["platform"])
     facts = {key: _READERS[key](node) for key, node in given.items() if key in _READERS}
     platform = facts["platform"]
-    if platform == "cpu" and facts.get("gpus"):
+    if platform == CPU and facts.get("gpus"):
         raise given["gpus"].error("platform cpu has no GPUs; name the GPUs' platform")
-    if platform != "cpu" and "gpus" not in facts:
+    if platform != CPU and "gpus" not in facts:
         raise given["platform"].error(f"a {platform} machine needs `gpus`, the number of its GPUs")
-    if platform != "cuda" and "sm" in facts:
-        raise given["sm"].error("only NVIDIA GPUs have an SM level; give `arch`")
     machine = Machine(**{"name": path.stem, **_software(platform, installed), **facts})
-    return _with_implied(machine, stated=set(facts))
+    # Filled in, so that a short file does not lose the bf16 tests.
+    implied = {} if platform == CPU else accelerators()[platform].implied_facts(machine)
+    if "sm" in facts and "sm" not in implied:
+        raise given["sm"].error("only NVIDIA GPUs have an SM level; give `arch`")
+    return replace(machine, **{key: value for key, value in implied.items() if key not in facts})
 
 
 def _software(platform: str, installed: Machine) -> dict[str, Any]:
     # A laptop's CPU build says nothing about the GPU backend of the machine that it plans for.
-    backends = [name for name in installed.backends if name not in GPU_BACKENDS.values()] or ["gloo"]
+    portable = [name for name in installed.backends if not backend_device_type(name)] or [CPU_BACKEND]
+    # The version of a platform's toolkit is the fact with the platform's name.
+    names = ("torch", "python", "os", *([platform] if platform in FACTS else []))
+    on_gpu = [] if platform == CPU else [backend_of(platform)]
     return {
-        "torch": installed.torch,
-        "python": installed.python,
-        "os": installed.os,
-        "cuda": installed.cuda if platform == "cuda" else None,
-        "rocm": installed.rocm if platform == "rocm" else None,
-        "backends": (*backends, GPU_BACKENDS[platform]) if platform in GPU_BACKENDS else tuple(backends),
+        **{name: getattr(installed, name) for name in names},
+        "backends": tuple(dict.fromkeys((*portable, *on_gpu))),
     }
-
-
-def _with_implied(machine: Machine, stated: set[str]) -> Machine:
-    """Fill in what follows from the architecture, so that a short file does not lose the bf16 tests."""
-    implied: dict[str, Any] = {}
-    match = re.fullmatch(r"sm_(\d{2,3})[a-z]?", machine.arch or "")
-    sm = machine.sm or (int(match[1]) if match else None)
-    if machine.platform == "cuda" and sm:
-        implied = {"sm": sm, "arch": f"sm_{sm}", "bf16": sm >= 80, "fp8": sm >= 89}
-    return replace(machine, **{key: value for key, value in implied.items() if key not in stated})

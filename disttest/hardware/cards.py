@@ -6,7 +6,7 @@ nothing: its state says whether this process was meant to have it.
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal, TypedDict
 
@@ -20,52 +20,31 @@ class Card(TypedDict):
     """`forbidden`: by file permissions. `withheld`: by a container or a cgroup, on purpose."""
 
 
-_VENDORS = {"0x10de": "cuda", "0x1002": "rocm", "0x8086": "xpu"}
-_COMPUTE_DRIVERS = {"nvidia", "amdgpu", "i915", "xe", "vfio-pci", "pci-stub"}
+_PASSED_TO_A_GUEST = ("vfio-pci", "pci-stub")
 _DISPLAY, _ACCELERATOR = "0x03", "0x12"
 
 
-def find_cards(root: Path = Path("/")) -> list[Card]:
-    return [*_nvidia_cards(root), *_amd_cards(root), *_pci_cards(root)]
+def pci_gpus(root: Path, vendor: str) -> list[Path]:
+    """The folders in sysfs of a vendor's GPUs. `vendor` is written as there, such as `0x10de`."""
+    return [
+        device
+        for device in sorted((root / "sys/bus/pci/devices").glob("*"))
+        if read_value(device / "vendor") == vendor
+        and read_value(device / "class").startswith((_DISPLAY, _ACCELERATOR))
+    ]
 
 
-def _nvidia_cards(root: Path) -> Iterator[Card]:
-    for node in sorted((root / "dev").glob("nvidia[0-9]*")):
-        yield Card(platform="cuda", place=f"/dev/{node.name}", state=_access(node))
-    if (root / "dev/dxg").exists():  # WSL has this one node, whatever the vendor.
-        yield Card(platform="cuda", place="/dev/dxg", state="withheld")
+def driver_of(device: Path) -> str:
+    return (device / "driver").resolve().name
 
 
-def _amd_cards(root: Path) -> Iterator[Card]:
-    for node in sorted((root / "sys/class/kfd/kfd/topology/nodes").glob("*")):
-        pairs = (line.partition(" ") for line in _read(node / "properties").splitlines())
-        properties = {name: value for name, _, value in pairs}
-        if properties.get("simd_count", "0") == "0":  # A CPU, or a node that a cgroup hides.
-            continue
-        for place in ("dev/kfd", f"dev/dri/renderD{properties.get('drm_render_minor')}"):
-            if (state := _access(root / place)) != "usable":
-                break
-        yield Card(platform="rocm", place=f"/{place}", state=state)
-
-
-def _pci_cards(root: Path) -> Iterator[Card]:
-    """Cards without their driver; and Intel's, which have no listing of their own."""
-    for device in sorted((root / "sys/bus/pci/devices").glob("*")):
-        platform = _VENDORS.get(_read(device / "vendor"))
-        if platform is None or not _read(device / "class").startswith((_DISPLAY, _ACCELERATOR)):
-            continue
-        # Bus 0 holds Intel's integrated graphics and NPU, most of which torch does not support.
-        if platform == "xpu" and ":00:" in device.name:
-            continue
-        if (device / "driver").resolve().name not in _COMPUTE_DRIVERS:
+def cards_without_driver(platform: str, devices: Iterable[Path], drivers: Iterable[str]) -> Iterator[Card]:
+    for device in devices:
+        if driver_of(device) not in (*drivers, *_PASSED_TO_A_GUEST):
             yield Card(platform=platform, place=f"PCI device {device.name}", state="no driver")
-        elif platform == "xpu":
-            for node in device.glob("drm/renderD*"):
-                place = f"dev/dri/{node.name}"
-                yield Card(platform=platform, place=f"/{place}", state=_access(root / place))
 
 
-def _access(node: Path) -> State:
+def access(node: Path) -> State:
     try:
         os.close(os.open(node, os.O_RDWR | os.O_NONBLOCK))
     except OSError as error:
@@ -75,7 +54,7 @@ def _access(node: Path) -> State:
     return "usable"
 
 
-def _read(path: Path) -> str:
+def read_value(path: Path) -> str:
     try:
         return path.read_text(errors="replace").strip()
     except OSError:

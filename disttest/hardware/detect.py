@@ -11,18 +11,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from disttest.hardware.masks import hides_all, mask_env
+from disttest.hardware.accelerators import CPU, CPU_BACKEND, accelerator_of, accelerators, backend_device_type
+from disttest.hardware.accelerators.base import Accelerator
+from disttest.hardware.cards import Card
 from disttest.model.errors import CannotRun
 from disttest.model.machine import Machine
 
 PROBE_TIMEOUT = 300
 """Seconds. A first import of torch from a network file system can take minutes."""
-
-_GPU_BACKENDS = ("nccl", "xccl")
-_NO_GPU = re.compile(r"Found no NVIDIA driver|No (CUDA|HIP) GPUs are available")
-_GFX_WITHOUT_BF16 = re.compile(r"gfx([678]..|90[0-79c]|10..)")
-# The start of an architecture's name, and the first ROCm with fp8 on it.
-_GFX_WITH_FP8 = {"gfx94": (0, 0), "gfx120": (6, 3), "gfx95": (6, 5)}
 
 
 def detect() -> Machine:
@@ -55,18 +51,19 @@ def run_probe() -> dict[str, Any]:
 
 def machine_from_probe(raw: Mapping[str, Any]) -> Machine:
     """Raises CannotRun where the machine has a GPU for this torch, and torch cannot use it."""
-    software = _software(raw)
-    platform = _build_platform(raw)
-    if not raw["devices"]:
-        if fault := _driver_fault(platform, raw):
-            hide = " ".join(f"{name}={value}" for name, value in mask_env(platform, (), {}).items())
+    software, accelerator = _software(raw), accelerator_of(raw)
+    if accelerator and (fault := accelerator.mask_fault(raw["masks"])):
+        raise CannotRun(fault)
+    if not (accelerator and raw["devices"]):
+        if accelerator and (fault := _driver_fault(accelerator, raw)):
+            hide = " ".join(f"{name}={value}" for name, value in accelerator.mask((), {}).items())
             raise CannotRun(
                 f"the GPU driver is broken or unusable: {fault}\n"
                 f"Mend it, or set {hide} to run on the CPU on purpose."
             )
-        return replace(software, backends=tuple(b for b in software.backends if b not in _GPU_BACKENDS))
+        return replace(software, backends=tuple(b for b in software.backends if not backend_device_type(b)))
 
-    gpus = [_gpu(platform, device, software) for device in raw["devices"]]
+    gpus = [_gpu(accelerator, device, software) for device in raw["devices"]]
     # gfx names have no useful order, so features and then memory decide there.
     weakest = min(gpus, key=lambda gpu: (gpu.sm or 0, gpu.bf16, gpu.fp8, gpu.gpu_memory_gb))
     return replace(
@@ -83,72 +80,73 @@ def why_no_gpu(raw: Mapping[str, Any]) -> str:
     cards = [card for card in raw["cards"] if card["state"] == "usable"]
     if not cards:
         return ""
-    if any(card["platform"] == _build_platform(raw) for card in cards):
+    accelerator = accelerator_of(raw)
+    if accelerator and any(card["platform"] == accelerator.platform for card in cards):
         return f"the GPUs are hidden by {_masks(raw)}"
     return f"{cards[0]['place']} is a {cards[0]['platform']} GPU, which torch {raw['torch']} is not built for"
 
 
-def installed() -> Machine:
-    """The software facts of this installation, read without the seconds that importing torch takes."""
+def find_cards(root: Path = Path("/")) -> list[Card]:
+    return [card for accelerator in accelerators().values() for card in accelerator.cards(root)]
+
+
+def torch_libraries(package: Path) -> list[str]:
+    return sorted(file.name for file in package.glob("lib/*.so"))
+
+
+def installed_build() -> dict[str, Any]:
+    """What the probe would say of the build, read without the seconds that importing torch takes."""
     values: dict[str, Any] = {}
     spec = find_spec("torch")
     version_file = Path(spec.origin).with_name("version.py") if spec and spec.origin else None
     if version_file and version_file.is_file():
+        values["libraries"] = torch_libraries(version_file.parent)
         for statement in ast.parse(version_file.read_bytes()).body:
             match statement:
                 case ast.Assign([ast.Name(name)], ast.Constant(value)):
                     values[name] = value
                 case ast.AnnAssign(ast.Name(name), _, ast.Constant(value)):
                     values[name] = value
+    return {**values, "torch": values.get("__version__")}
+
+
+def installed() -> Machine:
+    """The software facts of this installation."""
+    build = installed_build()
     # What the published wheels have; only an import could tell for a source build.
-    on_gpu = {"cuda": ["nccl"], "rocm": ["nccl"], "xpu": ["xccl"]}.get(_build_platform(values), [])
-    return _software({**values, "torch": values.get("__version__"), "backends": ["gloo", *on_gpu]})
-
-
-def _build_platform(raw: Mapping[str, Any]) -> str:
-    # A ROCm build answers through torch.cuda, so it is asked for first.
-    builds = (("hip", "rocm"), ("cuda", "cuda"), ("xpu", "xpu"))
-    return next((platform for key, platform in builds if raw.get(key)), "cpu")
+    on_gpu = [accelerator.backend] if (accelerator := accelerator_of(build)) else []
+    return _software({**build, "backends": dict.fromkeys([CPU_BACKEND, *on_gpu])})
 
 
 def _software(raw: Mapping[str, Any]) -> Machine:
-    hip = raw.get("hip")
+    accelerator = accelerator_of(raw)
     return Machine(
-        "cpu",
+        CPU,
         torch=raw["torch"],
-        cuda=None if hip else raw.get("cuda"),
-        # The third part of HIP's version is a build number, not ROCm's patch level.
-        rocm=(raw.get("rocm") or ".".join(hip.split(".")[:2])) if hip else None,
         python=".".join(map(str, sys.version_info[:3])),
         os=sys.platform,
         backends=tuple(raw["backends"]),
+        **(accelerator.software_facts(raw) if accelerator else {}),
     )
 
 
-def _gpu(platform: str, device: Mapping[str, Any], software: Machine) -> Machine:
-    memory = round(device["total_memory"] / 2**30, 1)
-    gpu = replace(software, platform=platform, gpu_name=device["name"] or None, gpu_memory_gb=memory)
-    if platform == "cuda":
-        sm = device["major"] * 10 + device["minor"]
-        return replace(gpu, sm=sm, arch=f"sm_{sm}", bf16=sm >= 80, fp8=sm >= 89)
-    if platform == "rocm":
-        # Its major and minor look like an SM level (gfx90a gives 9.0), but are none.
-        arch = device["gcnArchName"].partition(":")[0]
-        rocm = tuple(int(part) for part in re.findall(r"\d+", software.rocm or "")[:2])
-        fp8 = any(arch.startswith(family) and rocm >= since for family, since in _GFX_WITH_FP8.items())
-        return replace(gpu, arch=arch, bf16=not _GFX_WITHOUT_BF16.fullmatch(arch), fp8=fp8)
-    return replace(gpu, bf16=bool(device.get("has_bfloat16_conversions")))
+def _gpu(accelerator: Accelerator, device: Mapping[str, Any], software: Machine) -> Machine:
+    facts = {
+        "platform": accelerator.platform,
+        "gpu_name": device.get("name") or None,
+        "gpu_memory_gb": round(device.get("total_memory", 0) / 2**30, 1),
+        **accelerator.device_facts(device, software),
+    }
+    return replace(software, **facts)
 
 
-def _driver_fault(platform: str, raw: Mapping[str, Any]) -> str:
+def _driver_fault(accelerator: Accelerator, raw: Mapping[str, Any]) -> str:
     """Why torch has no device although it should, or an empty string where it should have none."""
     error = raw["error"] or ""
     if raw["count"]:
         return f"torch counts {raw['count']} GPUs but cannot query them: {error}"
-    cards = [card for card in raw["cards"] if card["platform"] == platform]
-    # An XPU card can be two tiles, each of which a mask counts.
-    present = sum(card["state"] == "usable" for card in cards) * (2 if platform == "xpu" else 1)
-    if not cards or hides_all(platform, raw["masks"], present):
+    cards = [card for card in raw["cards"] if card["platform"] == accelerator.platform]
+    if not cards or accelerator.hides_all(raw["masks"], sum(card["state"] == "usable" for card in cards)):
         return ""
     problems = {
         "forbidden": "this user may not open {} (is it in the video and render groups?)",
@@ -159,7 +157,7 @@ def _driver_fault(platform: str, raw: Mapping[str, Any]) -> str:
     for state, problem in problems.items():
         if card := next((card for card in cards if card["state"] == state), None):
             return problem.format(card["place"]) + (f", with {_masks(raw)}" if raw["masks"] else "") + said
-    return "" if _NO_GPU.search(error) else error
+    return "" if accelerator.no_device and re.search(accelerator.no_device, error) else error
 
 
 def _masks(raw: Mapping[str, Any]) -> str:

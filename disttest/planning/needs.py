@@ -6,9 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from disttest.config.conditions import BACKENDS
-from disttest.config.machines import GPU_BACKENDS
 from disttest.config.settings import fill_placeholders
+from disttest.hardware.accelerators import CPU_BACKEND, backend_device_type, backend_of, backends
 from disttest.model.ids import Variant
 from disttest.model.machine import Machine
 from disttest.model.suite import PerGpu, Settings
@@ -31,7 +30,7 @@ def facts_for(
 
 
 def needs_gpus(backend: str | None) -> bool:
-    return any(name in GPU_BACKENDS.values() for name in _backend_names(backend))
+    return any(map(backend_device_type, _backend_names(backend)))
 
 
 def resolve(
@@ -41,7 +40,7 @@ def resolve(
     own_ranks = settings.launch == "ranks"
     backend = settings.backend
     if backend is None and own_ranks and takes_device:
-        backend = GPU_BACKENDS.get(machine.platform, "gloo") if machine.gpus else "gloo"
+        backend = backend_of(machine.platform) if machine.gpus else CPU_BACKEND
     world_size, gpus_for_size = _world_size(settings, machine)
     gpus_for_backend = (world_size or 1) if needs_gpus(backend) else 0
     gpus = max(settings.gpus or 0, gpus_for_backend) if own_ranks and gpus_for_backend else settings.gpus
@@ -91,7 +90,7 @@ def _backend_names(backend: str | None) -> list[str]:
 
 def _missing_backend(backend: str | None, machine: Machine) -> str:
     for name in _backend_names(backend):
-        if name in BACKENDS and name not in machine.backends:
+        if name in backends() and name not in machine.backends:
             return f"needs backend {name}; this torch has {', '.join(machine.backends) or 'none'}"
     return ""
 

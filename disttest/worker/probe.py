@@ -7,51 +7,45 @@ process that is then thrown away. It creates no context. `hardware.detect` inter
 import json
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed
 
-from disttest.hardware.cards import find_cards
-from disttest.hardware.masks import MASK_VARIABLES
-
-BACKENDS = ("gloo", "nccl", "xccl", "mpi", "ucc")
+from disttest.hardware.accelerators import accelerator_of, backends, mask_variables
+from disttest.hardware.detect import find_cards, torch_libraries
 
 
 def probe() -> dict[str, Any]:
     """Raw facts, ready for JSON. What the driver raises is returned under `error`."""
+    versions = {name: getattr(torch.version, name) for name in dir(torch.version) if not name.startswith("_")}
     raw: dict[str, Any] = {
         "torch": str(torch.__version__),
-        **{name: getattr(torch.version, name, None) for name in ("cuda", "hip", "rocm", "xpu")},
-        "backends": [name for name in BACKENDS if _has_backend(name)],
-        "masks": {name: os.environ[name] for name in MASK_VARIABLES if name in os.environ},
+        **{name: value for name, value in versions.items() if isinstance(value, str)},
+        "libraries": torch_libraries(Path(torch.__file__).parent),
+        "masks": {name: os.environ[name] for name in mask_variables() if name in os.environ},
         "count": 0,
         "devices": [],
         "error": None,
     }
     try:
-        if raw["cuda"] or raw["hip"]:
-            # Until `init`, torch counts by NVML, and reports a broken driver as no devices.
-            torch.cuda.init()
-            raw["count"] = torch.cuda.device_count()
-            raw["devices"] = [_device(torch.cuda.get_device_properties(i)) for i in range(raw["count"])]
-        elif raw["xpu"]:
-            raw["count"] = torch.xpu.device_count()
-            raw["devices"] = [_device(torch.xpu.get_device_properties(i)) for i in range(raw["count"])]
+        if accelerator := accelerator_of(raw):
+            raw["count"] = accelerator.count(torch)
+            raw["devices"] = [accelerator.properties(torch, index) for index in range(raw["count"])]
     except Exception as error:
         raw["error"] = str(error).strip() or type(error).__name__
     raw["cards"] = [] if raw["devices"] else find_cards()
+    # Last, since a plugin's `count` may import the package that registers its backend.
+    raw["backends"] = [name for name in backends() if _has_backend(name)]
     return raw
 
 
 def _has_backend(name: str) -> bool:
-    check = getattr(torch.distributed, f"is_{name}_available", None)
-    return bool(check and check())
-
-
-def _device(properties: Any) -> dict[str, Any]:
-    names = ("name", "total_memory", "major", "minor", "gcnArchName", "has_bfloat16_conversions")
-    return {name: getattr(properties, name) for name in names if hasattr(properties, name)}
+    if check := getattr(torch.distributed, f"is_{name}_available", None):
+        return bool(check())
+    check = getattr(torch.distributed, "is_backend_available", None)
+    return bool(check and check(name))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from disttest.hardware.masks import MASK_VARIABLES
+from disttest.hardware.accelerators import mask_variables
 from disttest.model.errors import CannotRun
 
 COMMAND_TIMEOUT = 120
@@ -133,7 +133,7 @@ def cancel(tasks: Iterable[Task]) -> None:
 
 def _call(*command: str) -> str:
     # A user's default filters would hide our jobs, and the login node's masks mean nothing elsewhere.
-    dropped = ("SQUEUE_", "SCANCEL_", "SBATCH_WAIT", "GITHUB_STEP_SUMMARY", *MASK_VARIABLES)
+    dropped = ("SQUEUE_", "SCANCEL_", "SBATCH_WAIT", "GITHUB_STEP_SUMMARY", *mask_variables())
     try:
         done = subprocess.run(
             command,

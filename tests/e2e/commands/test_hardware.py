@@ -10,9 +10,10 @@ import pytest
 import yaml
 
 from disttest.app.project import find_project
-from disttest.hardware.cards import find_cards
-from disttest.hardware.detect import installed, machine_from_probe, why_no_gpu
-from disttest.hardware.masks import CUDA, HIP, ROCR, ZE, inherited_devices, mask_env
+from disttest.hardware.accelerators.rocm import CUDA, HIP, ROCR
+from disttest.hardware.accelerators.xpu import SELECTOR, ZE
+from disttest.hardware.detect import find_cards, installed, machine_from_probe, why_no_gpu
+from disttest.hardware.masks import inherited_devices, mask_env, visible_device_type
 from disttest.model.errors import CannotRun
 from disttest.model.machine import FACTS, Machine
 
@@ -80,6 +81,8 @@ def test_nvidia_features(sm, bf16, fp8):
         ("gfx1030", "6.4.1", "gfx1030", False, False),
         ("gfx1201", "6.2.0", "gfx1201", True, False),
         ("gfx1201", "6.3.0", "gfx1201", True, True),
+        ("gfx1250", "7.2.0", "gfx1250", True, False),
+        ("gfx1250", "7.14.0", "gfx1250", True, True),
     ],
 )
 def test_amd_features_and_no_sm_level(name, hip, arch, bf16, fp8):
@@ -93,6 +96,26 @@ def test_xpu():
     machine = machine_from_probe(probed("xpu", tile, tile))
     assert (machine.platform, machine.gpus, machine.bf16, machine.sm) == ("xpu", 2, True, None)
     assert machine.backends == ("gloo", "xccl")
+
+
+def test_an_xpu_build_of_torch_2_4_is_known_by_its_library():
+    tile = {"name": "Max 1100", "total_memory": 48 * 2**30}
+    assert machine_from_probe(probed("cpu", tile, libraries=["libtorch_xpu.so"])).platform == "xpu"
+
+
+@pytest.mark.parametrize(("mask", "devices"), [("4,5", []), ("1,2", [amd("gfx942")])])
+@pytest.mark.parametrize("second", [CUDA, HIP])
+def test_rocm_masks_that_slurm_set_alike_are_an_error(mask, devices, second):
+    raw = probed("rocm", *devices, masks={ROCR: mask, second: mask}, cards=cards("rocm", *["usable"] * 8))
+    with pytest.raises(CannotRun, match=f"{second} are both '{mask}'.*Unset {ROCR}"):
+        machine_from_probe(raw)
+
+
+def test_masks_set_alike_are_fine_where_they_lose_nothing():
+    assert (
+        machine_from_probe(probed("rocm", *[amd("gfx942")] * 2, masks={ROCR: "0,1", CUDA: "0,1"})).gpus == 2
+    )
+    assert machine_from_probe(probed("cuda", *[nvidia(90)] * 2, masks={ROCR: "4,5", CUDA: "4,5"})).gpus == 2
 
 
 def test_the_weakest_gpu_counts_for_each_fact():
@@ -128,7 +151,9 @@ def test_the_weakest_gpu_counts_for_each_fact():
                 ("cuda", {CUDA: "NoDevFiles"}),
                 ("rocm", {ROCR: ""}),
                 ("rocm", {CUDA: "-1"}),
-                ("rocm", {ROCR: "4,5", HIP: "4,5"}),
+                ("rocm", {ROCR: "4,5", HIP: "2"}),
+                ("xpu", {SELECTOR: "opencl:cpu"}),
+                ("xpu", {SELECTOR: "!level_zero:*"}),
                 ("xpu", {ZE: "9999"}),
             ]
         ),
@@ -265,6 +290,11 @@ def test_a_recorded_radeon(corpus):
         ("xpu", 2, {ZE: ""}, "0 1"),
         ("xpu", 2, {ZE: "99,10,2,2"}, "2 10"),
         ("xpu", 2, {ZE: "1.1,1.0"}, "1.0 1.1"),
+        ("xpu", 2, {SELECTOR: "level_zero:3,2"}, "2 3"),
+        ("xpu", 2, {SELECTOR: "level_zero:gpu", ZE: "4,5"}, "4 5"),
+        ("xpu", 1, {SELECTOR: "opencl:0;level_zero:1", ZE: "4,5"}, "1"),
+        ("xpu", 3, {SELECTOR: "!level_zero:1"}, "0 2 3"),
+        ("xpu", 2, {SELECTOR: "*:1.*"}, "1.0 1.1"),
     ],
 )
 def test_inherited_devices(platform, gpus, environ, devices):
@@ -285,6 +315,20 @@ def test_inherited_devices(platform, gpus, environ, devices):
 )
 def test_masks(platform, devices, changes):
     assert mask_env(platform, devices, {ROCR: "4,5", "GPU_DEVICE_ORDINAL": "0,1"}) == changes
+
+
+def test_a_selector_that_names_indices_is_narrowed_in_place_of_the_mask():
+    environ = {SELECTOR: "level_zero:2,3;opencl:cpu"}
+    assert mask_env("xpu", ["3"], environ) == {SELECTOR: "level_zero:3;opencl:cpu"}
+    assert mask_env("xpu", ["3"], {SELECTOR: "level_zero:gpu"}) == {ZE: "3"}
+
+
+@pytest.mark.parametrize(("platform", "kind"), [("cuda", "cuda"), ("rocm", "cuda"), ("xpu", "xpu")])
+def test_a_test_without_gpus_sees_no_device_type(platform, kind):
+    machine = Machine(platform, 2)
+    assert visible_device_type(machine, {}) == kind
+    assert visible_device_type(machine, mask_env(platform, ["1"], {})) == kind
+    assert visible_device_type(machine, mask_env(platform, [], {})) is None
 
 
 @pytest.mark.parametrize(

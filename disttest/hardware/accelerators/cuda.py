@@ -1,0 +1,52 @@
+"""NVIDIA's GPUs."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from disttest.hardware.accelerators.base import Accelerator, Build
+from disttest.hardware.cards import Card, access, cards_without_driver, pci_gpus
+from disttest.model.machine import Machine
+
+CUDA = "CUDA_VISIBLE_DEVICES"
+
+
+class Cuda(Accelerator):
+    platform = "cuda"
+    device_type = "cuda"
+    backend = "nccl"
+    mask_variables = (CUDA,)
+    read_at_load = ("PYTORCH_CUDA_ALLOC_CONF",)
+    out_of_memory = r"CUDA( error:)? out of memory"
+    no_device = r"Found no NVIDIA driver|No CUDA GPUs are available"
+
+    def fits(self, build: Build) -> bool:
+        return bool(build.get("cuda")) and not build.get("hip")
+
+    def software_facts(self, build: Build) -> dict[str, Any]:
+        return {"cuda": build["cuda"]}
+
+    def count(self, torch: Any) -> int:
+        # Until `init`, torch counts by NVML, and reports a broken driver as no devices.
+        torch.cuda.init()
+        return super().count(torch)
+
+    def device_facts(self, device: Mapping[str, Any], software: Machine) -> dict[str, Any]:
+        return _facts_of(device["major"] * 10 + device["minor"])
+
+    def implied_facts(self, machine: Machine) -> dict[str, Any]:
+        match = re.fullmatch(r"sm_(\d{2,3})[a-z]?", machine.arch or "")
+        sm = machine.sm or (int(match[1]) if match else None)
+        return _facts_of(sm) if sm else {}
+
+    def cards(self, root: Path) -> Iterator[Card]:
+        for node in sorted((root / "dev").glob("nvidia[0-9]*")):
+            yield Card(platform=self.platform, place=f"/dev/{node.name}", state=access(node))
+        if (root / "dev/dxg").exists():  # WSL has this one node, whatever the vendor.
+            yield Card(platform=self.platform, place="/dev/dxg", state="withheld")
+        yield from cards_without_driver(self.platform, pci_gpus(root, "0x10de"), ["nvidia"])
+
+
+def _facts_of(sm: int) -> dict[str, Any]:
+    return {"sm": sm, "arch": f"sm_{sm}", "bf16": sm >= 80, "fp8": sm >= 89}

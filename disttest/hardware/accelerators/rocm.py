@@ -1,0 +1,103 @@
+"""AMD's GPUs. A ROCm build of torch answers through `torch.cuda`, and calls RCCL `nccl`.
+
+ROCm filters twice: ROCR_VISIBLE_DEVICES first, then HIP_VISIBLE_DEVICES, which numbers the survivors
+from 0, and for which CUDA_VISIBLE_DEVICES stands in when it is unset. We narrow only the second.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from disttest.hardware.accelerators.base import (
+    Accelerator,
+    Build,
+    Environ,
+    entries,
+    listed_devices,
+    names_no_card,
+)
+from disttest.hardware.accelerators.cuda import CUDA
+from disttest.hardware.cards import Card, access, cards_without_driver, pci_gpus, read_value
+from disttest.model.machine import Machine
+
+HIP, ROCR = "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
+
+_WITHOUT_BF16 = re.compile(r"gfx([678]..|90[0-79c]|10..)")
+# The start of an architecture's name, and the first ROCm with fp8 on it.
+_WITH_FP8 = {"gfx94": (0, 0), "gfx120": (6, 3), "gfx95": (6, 5), "gfx1250": (7, 14)}
+
+
+class Rocm(Accelerator):
+    platform = "rocm"
+    device_type = "cuda"
+    backend = "nccl"
+    mask_variables = (HIP, CUDA, ROCR)
+    read_at_load = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF")
+    out_of_memory = r"HIP( error:)? out of memory"
+    no_device = r"No HIP GPUs are available"
+    # By default Slurm puts the job's GPUs into both. The second alone means the same to either vendor.
+    slurm_setup = f'[ "${{{ROCR}-a}}" != "${{{CUDA}-b}}" ] || unset {ROCR}'
+
+    def fits(self, build: Build) -> bool:
+        return bool(build.get("hip"))
+
+    def software_facts(self, build: Build) -> dict[str, Any]:
+        # The third part of HIP's version is a build number, not ROCm's patch level.
+        return {"rocm": build.get("rocm") or ".".join(build["hip"].split(".")[:2])}
+
+    def count(self, torch: Any) -> int:
+        # Until `init`, torch counts by amdsmi, and reports a broken driver as no devices.
+        torch.cuda.init()
+        return super().count(torch)
+
+    def device_facts(self, device: Mapping[str, Any], software: Machine) -> dict[str, Any]:
+        # Its major and minor look like an SM level (gfx90a gives 9.0), but are none.
+        arch = device["gcnArchName"].partition(":")[0]
+        rocm = tuple(int(part) for part in re.findall(r"\d+", software.rocm or "")[:2])
+        fp8 = any(arch.startswith(family) and rocm >= since for family, since in _WITH_FP8.items())
+        return {"arch": arch, "bf16": not _WITHOUT_BF16.fullmatch(arch), "fp8": fp8}
+
+    def cards(self, root: Path) -> Iterator[Card]:
+        for node in sorted((root / "sys/class/kfd/kfd/topology/nodes").glob("*")):
+            pairs = (line.partition(" ") for line in read_value(node / "properties").splitlines())
+            properties = {name: value for name, _, value in pairs}
+            if properties.get("simd_count", "0") == "0":  # A CPU, or a node that a cgroup hides.
+                continue
+            for place in ("dev/kfd", f"dev/dri/renderD{properties.get('drm_render_minor')}"):
+                if (state := access(root / place)) != "usable":
+                    break
+            yield Card(platform=self.platform, place=f"/{place}", state=state)
+        yield from cards_without_driver(self.platform, pci_gpus(root, "0x1002"), ["amdgpu"])
+
+    def inherited(self, environ: Environ, count: int) -> Sequence[str]:
+        return listed_devices(environ.get(_second_filter(environ)), count)
+
+    def mask(self, devices: Sequence[str], environ: Environ) -> dict[str, str | None]:
+        # Some builds abort when these three disagree.
+        unset: dict[str, str | None] = {"GPU_DEVICE_ORDINAL": None} if "GPU_DEVICE_ORDINAL" in environ else {}
+        return {**dict.fromkeys((HIP, CUDA), ",".join(devices) or "-1"), **unset}
+
+    def hides_all(self, environ: Environ, cards: int) -> bool:
+        for name in (ROCR, _second_filter(environ)):
+            if name in environ:
+                listed = entries(environ[name])
+                if names_no_card(listed, cards):
+                    return True
+                cards = min(cards, len(listed))
+        return False
+
+    def mask_fault(self, environ: Environ) -> str:
+        second = _second_filter(environ)
+        listed = entries(environ.get(ROCR, ""))
+        out_of_range = any(entry.isdecimal() and int(entry) >= len(listed) for entry in listed)
+        if not out_of_range or entries(environ.get(second, "")) != listed:
+            return ""
+        return (
+            f"{ROCR} and {second} are both {environ[ROCR]!r}, as Slurm sets them by default. ROCm applies "
+            f"the second to what the first leaves, and so loses GPUs. Unset {ROCR}."
+        )
+
+
+def _second_filter(environ: Environ) -> str:
+    return HIP if HIP in environ else CUDA
