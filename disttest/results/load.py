@@ -104,6 +104,7 @@ def read_report(paths: Sequence[Path], *, details: bool = True) -> Report:
     for document in documents:
         report.guessed |= document.guessed
         report.runs += document.runs
+        report.warnings += (f"{document.name}: {warning}" for warning in document.warnings)
         if any(run.info.shard for run in document.runs):
             # A report on one shard says that the others are absent. They may be here now.
             document.tables.get("", {}).get(_STAND_INS, {}).pop("shards[1]", None)

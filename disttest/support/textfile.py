@@ -1,20 +1,11 @@
 """Text files as people save them: any byte order mark, UTF-16, any line ending."""
 
-import codecs
+import json
 from pathlib import Path
 
 from disttest.model.errors import InputError
 
 MAX_BYTES = 64 * 2**20
-
-# UTF-32 comes first, since its little-endian mark starts with that of UTF-16.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 
 
 def read_text(path: Path) -> str:
@@ -30,13 +21,8 @@ def read_text(path: Path) -> str:
 
 
 def encoding_of(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows in the zero half of an ASCII character.
-    if len(data) >= 2 and (data[0] == 0) != (data[1] == 0):
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return "utf-8"
+    """YAML and JSON allow the same encodings, and tell them apart by the same rule."""
+    return json.detect_encoding(data)
 
 
 def decode(data: bytes, place: str) -> str:

@@ -45,6 +45,7 @@ class Document:
     """The disttest runs that it comes from, without their results."""
     timestamp: str = ""
     truncated: bool = False
+    warnings: list[str] = field(default_factory=list)
 
 
 def read_junit(chunks: Iterator[bytes], name: str, folder: Folder, *, details: bool) -> Document:
@@ -136,7 +137,7 @@ class _Reader:
         name = self.document.name
         size = 0
         try:
-            for chunk in clean_utf8(chunks, name):
+            for chunk in clean_utf8(chunks, self.document.warnings.append):
                 self.parser.Parse(chunk)
                 size += len(chunk)
                 if size - self.parser.CurrentByteIndex > TAG_LIMIT:

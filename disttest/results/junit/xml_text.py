@@ -2,21 +2,17 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from disttest.model.errors import InputError
+import chardet
 
-# UTF-32 first: its little-endian mark starts with that of UTF-16.
-_OPENINGS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (b"<\0", "utf-16-le"),
-    (b"\0<", "utf-16-be"),
+# Each further Latin alphabet would be mistaken for Windows' own, in a file that declares none.
+_ENCODINGS = (
+    "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252 iso8859-1 cp1250 iso8859-2 cp1251 koi8-r "
+    "cp932 shift_jis_2004 euc_jis_2004 cp949 euc_kr gb18030 big5hkscs"
 )
-_DECLARED = re.compile(rb"""\s*<\?xml[^>]*?encoding\s*=\s*["']([^"']+)""")
+_SURE = 0.8
+"""The confidence that chardet gives a mark, a declaration or valid UTF-8, and not a guess."""
 _DECLARATION = re.compile(rb"\A<\?xml\s[^>]*\?>")
 # XML forbids these, but many producers copy them from a test's output.
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
@@ -26,21 +22,13 @@ _CONTROL_REFERENCE = re.compile(
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 
 
-def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error("disttest.cp1252", _as_windows_text)
-
-
-def clean_utf8(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
+def clean_utf8(chunks: Iterator[bytes], warn: Callable[[str], None]) -> Iterator[bytes]:
     """The first chunk must hold the XML declaration, if there is one."""
     decoder = None
     held = b""
     started = False
     for chunk in chunks:
-        decoder = decoder or _decoder(chunk, name)
+        decoder = decoder or _decoder(chunk, warn)
         text = decoder.decode(chunk)
         if not text.isascii():
             text = text.replace("\ufffe", "").replace("\uffff", "")
@@ -63,25 +51,10 @@ def _without_controls(data: bytes) -> bytes:
     return _CONTROL_REFERENCE.sub(b"", data.translate(None, _CONTROLS))
 
 
-def _decoder(start: bytes, name: str) -> codecs.IncrementalDecoder:
-    encoding = next((encoding for opening, encoding in _OPENINGS if start.startswith(opening)), None)
-    if encoding is None:
-        declared = _DECLARED.match(start)
-        encoding = declared[1].decode("latin-1").lower() if declared else "utf-8"
-        # An editor that saves as UTF-8 leaves the declaration alone.
-        if encoding.startswith(("utf", "unicode")) or (not start.isascii() and _is_utf8(start)):
-            encoding = "utf-8"
-    try:
-        b"<".decode(encoding, "replace")  # Unlike a look-up, this refuses codecs that are not for text.
-    except (LookupError, ValueError):
-        raise InputError(f"{name}: unknown encoding {encoding!r}; save the file as UTF-8") from None
-    errors = "disttest.cp1252" if encoding.startswith("utf-8") else "replace"
-    return codecs.getincrementaldecoder(encoding)(errors)
-
-
-def _is_utf8(start: bytes) -> bool:
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(start)
-    except UnicodeDecodeError:
-        return False
-    return True
+def _decoder(start: bytes, warn: Callable[[str], None]) -> codecs.IncrementalDecoder:
+    found = chardet.detect(start, max_bytes=len(start) + 1, include_encodings=_ENCODINGS.split())
+    # What starts as ASCII, or holds a test's binary output, goes on as XML's default.
+    encoding = "utf-8" if found["encoding"] in (None, "ascii") else str(found["encoding"])
+    if found["confidence"] < _SURE and not encoding.lower().startswith("utf"):
+        warn(f"its encoding is unclear, and was taken for {encoding}; save the file as UTF-8")
+    return codecs.getincrementaldecoder(encoding)("backslashreplace")

@@ -178,6 +178,38 @@ def test_files_as_they_are_saved_and_packed(save, resave):
     assert load_run(save(resave(text), "other")) == load_run(save(text))
 
 
+@pytest.mark.parametrize(
+    ("encoding", "name"),
+    [
+        ("ISO-8859-1", "señor"),
+        ("windows-1252", "5€"),
+        ("ISO-8859-2", "żółć"),
+        ("windows-1251", "тест"),
+        ("Shift_JIS", "テスト"),
+        ("GBK", "测试"),
+        ("UTF-32", "😀"),
+    ],
+)
+def test_a_declared_encoding_holds_until_an_editor_saves_as_utf8(save, encoding, name):
+    text = junit(case(name, classname="")).replace("utf-8", encoding)
+    for data in (text.encode(encoding), text.encode()):
+        report = read_report([save(data)])
+        assert ([result.id for result in report.run().results], report.warnings) == ([name], [])
+
+
+def test_a_guessed_encoding_is_named(save):
+    report = read_report([save(junit(case("größe", classname="")).encode("cp1252"))])
+    assert report.run().results[0].id == "größe"
+    assert "report.xml: its encoding is unclear" in report.warnings[0]
+
+
+def test_bytes_that_fit_no_encoding_keep_two_tests_apart(save, monkeypatch):
+    monkeypatch.setattr(sources, "_CHUNK", 61)
+    text = junit(*(case(name, classname="") for name in ("first", "é", "aX", "aY")))
+    data = text.encode().replace(b"aX", b"a\xfe").replace(b"aY", b"a\xff")
+    assert list(outcomes(save(data))) == ["first", "é", "a\\xfe", "a\\xff"]
+
+
 def test_a_reference_across_two_chunks(save, monkeypatch):
     text = junit(*(case(f"größe{number}", "skipped", "a&b") for number in range(50))).replace('b"', '&#27;b"')
     whole = load_run(save(text))
@@ -226,7 +258,6 @@ BAD = {
     "report.xml:3: damaged JUnit XML: mismatched tag": junit("<testcase></failure>"),
     "entity declarations are refused": '<!DOCTYPE t [<!ENTITY a "b">]><testsuite>&a;</testsuite>',
     "deeper than the limit of 100": "<testsuite>" * 101,
-    "unknown encoding 'rot13'": '<?xml version="1.0" encoding="rot13"?><testsuite/>',
     "cannot read the zip file": zipped({"r.xml": junit()})[:-30],
     "found no JUnit report": zipped({"log.txt": "x"}),
     "nested deeper than the limit of 4": nested(6),
