@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from disttest.config.conditions import BACKENDS
 from disttest.model.machine import Machine
-from disttest.parity.join import join
 from disttest.planning.fleet.revealed import Observation
 from disttest.results.cases import Case, Scope, Table, as_case, locate
+from disttest.results.join import join
 from disttest.results.load import Report
 from disttest.support.text import counted
 

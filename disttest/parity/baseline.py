@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from disttest.model.result import Result, Run
-from disttest.parity.join import Test, join
-from disttest.parity.messages import headline, signature
 from disttest.results.cases import NOT_EXECUTED, Case, as_case, locate, table_of
+from disttest.results.join import Test, join
 from disttest.results.load import Report
+from disttest.results.messages import headline, signature
 
 
 @dataclass

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
 from disttest.model.skiplist import Entry
-from disttest.parity.messages import headline
 from disttest.results.cases import Case, Scope
+from disttest.results.messages import headline
 
 Cause = Literal["unexplained", "hardware", "explained"]
 CAUSES: tuple[Cause, ...] = ("unexplained", "hardware", "explained")

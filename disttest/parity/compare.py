@@ -8,10 +8,10 @@ from typing import Any, Literal, NamedTuple
 
 from disttest.model.machine import Machine
 from disttest.parity.causes import CAUSES, FindEntry, Why, from_report, from_skiplists
-from disttest.parity.join import Join, Test, join
-from disttest.parity.messages import signature
 from disttest.results.cases import NOT_EXECUTED, PASSING, Case, Record, Scope, Table, as_case
+from disttest.results.join import Join, Test, join
 from disttest.results.load import Report
+from disttest.results.messages import signature
 from disttest.results.naming import steps
 
 Status = Literal["match", "failed", "skipped", "missing", "ahead", "neither"]

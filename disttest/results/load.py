@@ -93,14 +93,26 @@ def load_run(path: Path) -> Run:
 
 def read_report(paths: Sequence[Path], *, details: bool = True) -> Report:
     """Without `details` there are no tracebacks and no output, and a passed test is only its duration."""
+    return report_of(*read_documents(paths, details=details))
+
+
+def read_documents(paths: Sequence[Path], *, details: bool) -> tuple[list[Document], list[Path], list[str]]:
+    """Each report by itself, the files that they came from, and warnings about what was passed over."""
     finder = Finder(details)
     with collector_paused():
         documents = [document for path in paths for document in finder.documents(path)]
+    return documents, finder.files, finder.warnings
+
+
+def report_of(
+    documents: Sequence[Document], files: Sequence[Path] = (), warnings: Sequence[str] = ()
+) -> Report:
+    """Uses up the tables of the documents."""
     # Whether a test failed and then passed, or the reverse, depends on it; CI names files at random.
     times = {id(document): _time(document.timestamp) for document in documents}
     if None not in times.values():
-        documents.sort(key=lambda document: times[id(document)] or 0.0)
-    report = Report(files=finder.files, warnings=finder.warnings)
+        documents = sorted(documents, key=lambda document: times[id(document)] or 0.0)
+    report = Report(files=list(files), warnings=list(warnings))
     for document in documents:
         report.guessed |= document.guessed
         report.runs += document.runs

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from disttest.parity.join import join
 from disttest.results.cases import locate
+from disttest.results.join import join
 
 
 def joined(ours, theirs, ignored=()):
