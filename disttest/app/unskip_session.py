@@ -16,6 +16,7 @@ from disttest.model.machine import Machine
 from disttest.model.pattern_index import PatternIndex
 from disttest.model.patterns import Pattern
 from disttest.model.plan import PlannedTest
+from disttest.model.proof import Execution
 from disttest.model.result import Result
 from disttest.model.skiplist import Skiplist
 from disttest.model.suite import Suite
@@ -23,7 +24,7 @@ from disttest.planning.decisions import plan_tests, sources_of
 from disttest.runner.policy import Policy
 from disttest.runner.session import Session
 from disttest.support.text import counted
-from disttest.unskip.evidence import Execution, executions_of
+from disttest.unskip.evidence import executions_of
 from disttest.unskip.survey import Inventory, Listing, listed_files
 from disttest.unskip.verdicts import TestKey, key_of, next_round
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from disttest.model.proof import Bar
 from disttest.model.result import Attempt, SkipSource
 from disttest.model.skiplist import Entry, ListedTest
 from disttest.model.suite import Settings, Source
@@ -55,6 +56,11 @@ class PlannedTest:
     listed: ListedTest | None = None
     problem: Attempt | None = None
     """Set where this stands for a file that failed to import or skipped itself: there is nothing to start."""
+
+    @property
+    def bar(self) -> Bar | None:
+        """What it takes to call the test fixed; None where nothing keeps it off."""
+        return Bar.of(flaky=self.entry.action == "flaky") if self.entry else None
 
     @property
     def import_error(self) -> str | None:

@@ -12,22 +12,13 @@ from disttest.model.ids import split_variant, with_variant
 from disttest.model.machine import FACTS, Machine
 from disttest.model.pattern_index import PatternIndex
 from disttest.model.plan import PlannedTest
+from disttest.model.proof import Bar, Execution
 from disttest.model.result import Run
 from disttest.model.skiplist import Entry, ListedTest, Skiplist
 from disttest.planning.decisions import facts_of
 from disttest.planning.needs import facts_for
 from disttest.skiplists.match import applies
-from disttest.unskip.evidence import (
-    VERDICTS,
-    Bar,
-    Execution,
-    Verdict,
-    bar_for,
-    executions_of,
-    is_settled,
-    judge_test,
-    next_is_cold,
-)
+from disttest.unskip.evidence import VERDICTS, Verdict, executions_of, judge_test
 from disttest.unskip.survey import (
     Inventory,
     Listing,
@@ -112,15 +103,15 @@ def next_round(
     """The tests whose next execution could still change a verdict, each with whether it should be cold."""
     due: dict[TestKey, tuple[PlannedTest, bool]] = {}
     for listing in listings:
-        bar = bar_for(listing.entry, repeat)
+        bar = Bar.of(flaky=listing.entry.action == "flaky", repeat=repeat)
         covered = _applying(listing.entry, listing.tests, machine)
         tests = [(test, executions.get(key_of(test), ())) for test in covered if test.decision == "run"]
         outcomes = {each.outcome for _, seen in tests for each in seen}
         can_go = len(tests) == len(covered) and outcomes <= {"passed"} and not _unreached(listing, machine)
         for test, seen in tests:
             worth_it = can_go or not seen or seen[-1].outcome == "failed"
-            if worth_it and not is_settled(seen, bar):
-                cold = next_is_cold(seen, bar) or due.get(key_of(test), (test, False))[1]
+            if worth_it and (start := bar.next_start(seen)):
+                cold = start == "cold" or due.get(key_of(test), (test, False))[1]
                 due[key_of(test)] = replace(test, settings=replace(test.settings, isolation="test")), cold
     return list(due.values())
 
@@ -161,7 +152,11 @@ class Judge:
         for run in runs:
             for result in run.results:
                 # A result for a whole file says that it did not import, and nothing about its tests.
-                seen = executions_of(result, run.info.machine) if "::" in result.id else []
+                seen = (
+                    executions_of(result, run.info.machine, foreign=not run.info.id)
+                    if "::" in result.id
+                    else []
+                )
                 for at in index.find(result.id) if seen else ():
                     reported[at].setdefault(result.id, []).extend(seen)
         machines = list(dict.fromkeys(run.info.machine for run in runs))
@@ -219,7 +214,9 @@ class Judge:
         entry = listing.entry
         unchecked = Finding(listing.skiplist, entry, listing.listed, "unchecked", "")
         if tests:
-            verdict, detail = _combine(tests, unreached, bar_for(entry, self.repeat))
+            verdict, detail = _combine(
+                tests, unreached, Bar.of(flaky=entry.action == "flaky", repeat=self.repeat)
+            )
             if verdict != "fixed":
                 return replace(unchecked, verdict=verdict, detail=detail)
             machines = set.intersection(*({each.machine for each in seen} for _, seen, _ in tests))

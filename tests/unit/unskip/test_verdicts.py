@@ -10,12 +10,12 @@ import pytest
 
 from disttest.model.machine import Machine
 from disttest.model.plan import CollectedFile, CollectedTest
+from disttest.model.proof import Execution
 from disttest.model.result import Attempt, Result, Run, RunInfo
 from disttest.model.suite import Suite
 from disttest.planning.decisions import plan_tests, sources_of
 from disttest.skiplists.edit import format_skiplist
 from disttest.skiplists.load import parse_skiplist
-from disttest.unskip.evidence import Execution
 from disttest.unskip.report import as_markdown, print_audit
 from disttest.unskip.survey import Inventory, survey
 from disttest.unskip.verdicts import Audit, Judge, key_of, next_round, witness
