@@ -7,47 +7,34 @@ while a core is seen to idle and memory is to spare: no test is slowed enough to
 import math
 import os
 import time
-from pathlib import Path
 
 import psutil
 
-_CGROUP = Path("/sys/fs/cgroup")
+from disttest.system.cgroups import Cgroups
+
 _MEMORY_A_TEST = 2 << 30
 # Contexts are created one at a time under a driver lock, and each takes about half a GB of the GPU.
 _TESTS_A_GPU = 6
 _IDLE_CORES = 0.4
 
 
-def _cgroup(name: str) -> list[str]:
-    try:
-        return (_CGROUP / name).read_text().split()
-    except OSError:
-        return []
-
-
 def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0))
-    quota, period, *_ = [*_cgroup("cpu.max"), "max", ""]
-    return min(cores, math.ceil(int(quota) / int(period))) if quota.isdecimal() else cores
-
-
-def _free_memory() -> int:
-    free = psutil.virtual_memory().available
-    limit, stat = _cgroup("memory.max"), _cgroup("memory.stat")
-    if limit and limit[0].isdecimal() and "anon" in stat:
-        free = min(free, int(limit[0]) - int(stat[stat.index("anon") + 1]))
-    return free
+    return min(cores, math.ceil(Cgroups().cores() or cores))
 
 
 class Pace:
+    """Owns the last sample of the load. `most` is never exceeded, and one test may always run."""
+
     interval = 0.15
     """Seconds between looks at the load."""
 
     def __init__(self, jobs: int | None) -> None:
         cores = usable_cores()
+        self._cgroups = Cgroups()
         self._chosen = jobs is not None
         self._cores = os.sched_getaffinity(0)
-        self._floor = jobs or max(1, min(cores // 2 + 4, 3 * cores, _free_memory() // _MEMORY_A_TEST))
+        self._floor = jobs or max(1, min(cores // 2 + 4, 3 * cores, self._free_memory() // _MEMORY_A_TEST))
         # Under a CPU quota, idle cores are not ours to use.
         self.most = (
             self._floor if jobs or cores < len(self._cores) else max(self._floor, min(4 * cores, cores + 16))
@@ -68,7 +55,11 @@ class Pace:
             return False
         self._sample = now, self._idle_seconds()
         idle_cores = (self._sample[1] - idle_then) / (now - then)
-        return now - then < 1 and idle_cores > _IDLE_CORES and _free_memory() > 2 * _MEMORY_A_TEST
+        return now - then < 1 and idle_cores > _IDLE_CORES and self._free_memory() > 2 * _MEMORY_A_TEST
+
+    def _free_memory(self) -> int:
+        available, limited = psutil.virtual_memory().available, self._cgroups.free_memory()
+        return available if limited is None else min(available, limited)
 
     def _idle_seconds(self) -> float:
         return sum(
