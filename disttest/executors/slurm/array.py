@@ -20,6 +20,8 @@ CANCEL_WAIT = 10.0
 
 
 class JobArray:
+    """Owns the Slurm jobs of a run. A shard has at most one at a time, and `stop` cancels all."""
+
     def __init__(
         self,
         folder: RunFolder,
@@ -43,7 +45,7 @@ class JobArray:
         self._merged.update(self._jobs)
         if resume:
             # Jobs outlive a login process that was killed.
-            for task in slurm.queue(self._name):
+            for task in slurm.queue(self._name, self._folder.clusters()):
                 if not task.ended and 1 <= task.index <= len(self._jobs):
                     self._jobs[task.index - 1].follow(task)
                     self._say(f"following job {task.id}, which is still in the queue")
@@ -78,22 +80,25 @@ class JobArray:
             time.sleep(0.1)
 
     def _submit(self, jobs: Sequence[ShardJob]) -> None:
-        if not jobs:
-            return
-        for job in jobs:
-            job.prepare()
-        folder = self._folder
-        array = slurm.submit(
-            folder.script, self._name, (job.index for job in jobs), folder.slurm_output, self._options
-        )
-        for job in jobs:
-            job.follow(Task(array, job.index))
-        self._last_event = self._polled = time.monotonic()
-        self._say(f"submitted {jobs[0].name if len(jobs) == 1 else f'{len(jobs)} shards'} as job {array}")
+        folder, by_index = self._folder, {job.index: job for job in jobs}
+        for indices in slurm.arrays(by_index):
+            for index in indices:
+                by_index[index].prepare()
+            tasks = slurm.submit(folder.script, self._name, indices, folder.slurm_output, self._options)
+            for task in tasks:
+                by_index[task.index].follow(task)
+            folder.add_cluster(tasks[0].cluster)
+            self._last_event = self._polled = time.monotonic()
+            what = by_index[indices[0]].name if len(indices) == 1 else f"{len(indices)} shards"
+            where = f" on {tasks[0].cluster}" if tasks[0].cluster else ""
+            self._say(f"submitted {what} as job {tasks[0].array}{where}")
 
     def _poll(self) -> None:
         try:
-            tasks = {task.id: task for task in slurm.queue(self._name)}
+            tasks = {
+                (task.cluster, task.id): task
+                for task in slurm.queue(self._name, self._clusters_of(self.active))
+            }
         except CannotRun as error:
             # The jobs carry on while the controller is away, and so do we.
             self._say_of_queue(f"still following the jobs, although {error}")
@@ -103,8 +108,9 @@ class JobArray:
         again, stuck = [], []
         for job in self.active:
             assert job.task
-            task = tasks.get(job.task.id) or replace(job.task, state="gone from the queue")
-            if task.ended or task.id not in tasks:
+            listed = tasks.get((job.task.cluster, job.task.id))
+            task = listed or replace(job.task, state="gone from the queue")
+            if task.ended or not listed:
                 if self._wind_up(job, task):
                     again.append(job)
                 continue
@@ -118,9 +124,10 @@ class JobArray:
         try:
             self._submit(again)
         except CannotRun as error:
-            for job in again:
+            for job in (job for job in again if not job.task):
                 self._give_up(job, f"its job was cut short, and then {error}")
-        reasons = Counter(job.task.reason for job in self.active if job.task and job.task.waiting)
+        waits = (job.task for job in self.active if job.task and job.task.waiting)
+        reasons = Counter(task.reason if task.state == "PENDING" else task.describe() for task in waits)
         if waiting := ", ".join(
             f"{count} for {reason}" for reason, count in sorted(reasons.items()) if reason
         ):
@@ -163,9 +170,14 @@ class JobArray:
 
     def _cancel(self, jobs: Sequence[ShardJob]) -> None:
         try:
-            slurm.cancel(job.task for job in jobs if job.task)
+            slurm.cancel([job.task for job in jobs if job.task])
         except CannotRun as error:
-            self._say(f"{error}; cancel the jobs yourself: scancel --name={self._name}")
+            command = slurm.cancel_command(self._name, self._clusters_of(jobs))
+            self._say(f"{error}; cancel the jobs yourself: {command}")
+
+    @staticmethod
+    def _clusters_of(jobs: Sequence[ShardJob]) -> list[str]:
+        return sorted({job.task.cluster for job in jobs if job.task})
 
     def _give_up(self, job: ShardJob, why: str) -> None:
         job.task, job.stopped = None, why

@@ -2,16 +2,20 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 from disttest.hardware.accelerators import mask_variables
 from disttest.model.errors import CannotRun
 
 COMMAND_TIMEOUT = 120
+MAX_ARRAY_EXPRESSION = 4000
+"""Characters. Slurm takes 4,096."""
 
 _ENDED = frozenset(
     (
@@ -26,11 +30,15 @@ _ENDED = frozenset(
         "TIMEOUT",
     )
 )
+# Any other state is a wait: there are many (CONFIGURING, REQUEUE_HOLD, SUSPENDED), and versions add more.
+_AT_WORK = frozenset(("RUNNING", "COMPLETING", "RESIZING", "SIGNALING", "STAGE_OUT", "REVOKED"))
 # Reasons for waiting that only a change to the request ends. PartitionNodeLimit is not one: Slurm
 # also gives it while nodes are down.
 _HOPELESS = re.compile(
     r"PartitionTimeLimit|PartitionConfig|BadConstraints|InvalidAccount|InvalidQOS|AccountNotAllowed"
     r"|QOSNotAllowed|DependencyNeverSatisfied|(QOS|Assoc)Max\w+Per(Job|Node)\w*|QOSMin\w+|launch failed.*"
+    # Slurm gives some reasons as free text, in place of their names.
+    r"|Job's.(account|QOS).not.permitted.*|.*requeued.held"
 )
 
 
@@ -58,6 +66,15 @@ class SlurmOptions:
         }
         return [*(flag + value for flag, value in flags.items() if value), *self.sbatch_args]
 
+    @property
+    def promised_gpus(self) -> int:
+        """How many GPUs torch must find in a job."""
+        if not self.gpus:
+            return 0
+        count = self.gpus.partition(",")[0].rpartition(":")[2]
+        # A process sees one MIG slice, such as `1g.10gb`, however many its job has.
+        return int(count) if count.isdecimal() and not re.search(r"\dg\.\d+gb", self.gpus) else 1
+
 
 @dataclass(frozen=True)
 class Task:
@@ -67,6 +84,8 @@ class Task:
     index: int
     state: str = "PENDING"
     reason: str = ""
+    cluster: str = ""
+    """Empty for the local one."""
 
     @property
     def id(self) -> str:
@@ -78,7 +97,7 @@ class Task:
 
     @property
     def waiting(self) -> bool:
-        return self.state == "PENDING"
+        return not self.ended and self.state not in _AT_WORK
 
     @property
     def hopeless(self) -> bool:
@@ -94,41 +113,77 @@ def require_slurm() -> None:
             raise CannotRun(f"--executor slurm needs Slurm's {name} on the PATH; start it on a login node")
 
 
-def submit(script: Path, name: str, indices: Iterable[int], output: str, options: SlurmOptions) -> int:
-    """Submit an array, and return its id."""
+def arrays(indices: Iterable[int]) -> Iterator[list[int]]:
+    """The indices, in as few arrays as Slurm's limit on the length of their expression allows."""
+    batch: list[int] = []
+    length = 0
+    for text, span in _spans(indices):
+        if length + len(text) > MAX_ARRAY_EXPRESSION:
+            yield batch
+            batch, length = [], 0
+        batch += span
+        length += len(text) + 1
+    if batch:
+        yield batch
+
+
+def _spans(indices: Iterable[int]) -> Iterator[tuple[str, list[int]]]:
+    for _, pairs in groupby(enumerate(sorted(indices)), lambda pair: pair[1] - pair[0]):
+        span = [index for _, index in pairs]
+        yield f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]), span
+
+
+def submit(script: Path, name: str, indices: Sequence[int], output: str, options: SlurmOptions) -> list[Task]:
+    """Submit one of `arrays`."""
     answer = _call(
         "sbatch",
         "--nodes=1",
         "--ntasks=1",
+        "--export=ALL",  # A site may have made NONE the default.
         *options.for_sbatch(),
         # These come last, so that they win: following the jobs depends on them.
         "--parsable",
         f"--job-name={name}",
-        f"--array={','.join(map(str, indices))}",
+        f"--array={','.join(text for text, _ in _spans(indices))}",
         f"--output={output}",
         "--open-mode=append",
         str(script),
+        str(options.promised_gpus),
     )
     # A site's wrapper may print more than the id.
-    ids = re.findall(r"^(\d+)(?:;.*)?$", answer, re.MULTILINE)
+    ids = re.findall(r"^(\d+)(?:;(.*))?$", answer, re.MULTILINE)
     if not ids:
         raise CannotRun(f"sbatch gave no job id: {answer.strip() or 'it printed nothing'}")
-    return int(ids[-1])
+    array, cluster = ids[-1]
+    return [Task(int(array), index, cluster=cluster.strip()) for index in indices]
 
 
-def queue(name: str) -> list[Task]:
+def queue(name: str, clusters: Iterable[str]) -> list[Task]:
     """Our jobs. Slurm shows ended ones for some minutes, but not those cancelled while they waited."""
-    ours = (f"--user={os.getuid()}", f"--name={name}")
-    answer = _call("squeue", "--noheader", "--all", "--array", "--states=all", *ours, "--format=%F|%K|%T|%r")
-    rows = re.findall(r"^(\d+)\|(\d+)\|(\w+)\|(.*)$", answer, re.MULTILINE)
-    return [
-        Task(int(array), int(index), state, "" if why == "None" else why) for array, index, state, why in rows
-    ]
+    tasks = []
+    for cluster in clusters:
+        ours = (f"--user={os.getuid()}", f"--name={name}", *_cluster_flags(cluster))
+        answer = _call(
+            "squeue", "--noheader", "--all", "--array", "--states=all", *ours, "--format=%F|%K|%T|%r"
+        )
+        for array, index, state, why in re.findall(r"^(\d+)\|(\d+)\|([^|\n]+)\|(.*)$", answer, re.MULTILINE):
+            tasks.append(Task(int(array), int(index), state, "" if why == "None" else why, cluster))
+    return tasks
 
 
-def cancel(tasks: Iterable[Task]) -> None:
-    if ids := [task.id for task in tasks]:
-        _call("scancel", "--quiet", *ids)
+def cancel(tasks: Sequence[Task]) -> None:
+    for cluster in dict.fromkeys(task.cluster for task in tasks):
+        ids = (task.id for task in tasks if task.cluster == cluster)
+        _call("scancel", "--quiet", *_cluster_flags(cluster), *ids)
+
+
+def cancel_command(name: str, clusters: Iterable[str]) -> str:
+    """For the user to run."""
+    return "; ".join(shlex.join(["scancel", *_cluster_flags(each), f"--name={name}"]) for each in clusters)
+
+
+def _cluster_flags(cluster: str) -> list[str]:
+    return [f"--clusters={cluster}"] if cluster else []
 
 
 def _call(*command: str) -> str:

@@ -102,10 +102,12 @@ def _reopen(folder: RunFolder, flags: Mapping[str, Any]) -> tuple[str, SlurmOpti
 def _refuse_if_in_use(folder: RunFolder) -> None:
     if folder.used:
         name = folder.load()[0]
-        if any(not task.ended and task.state != "COMPLETING" for task in slurm.queue(name)):
+        if any(
+            not task.ended and task.state != "COMPLETING" for task in slurm.queue(name, folder.clusters())
+        ):
             raise CannotRun(
                 f"jobs of an earlier run still write to {folder.path}; follow them with --resume, "
-                f"or cancel them: scancel --name={name}"
+                f"or cancel them: {slurm.cancel_command(name, folder.clusters())}"
             )
 
 

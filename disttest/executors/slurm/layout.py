@@ -3,6 +3,7 @@
 journal.jsonl       the merged journal
 slurm/run.json      the job name and options, for `--resume`
 slurm/job.sh        what each job runs
+slurm/clusters      those that jobs went to, one a line; an empty line is the local one
 slurm/split.json    every test with its shard
 shards/N/           an ordinary run folder, plus the job's slurm.log and exit-code
 """
@@ -18,6 +19,7 @@ from pathlib import Path
 
 from disttest.executors.slurm.commands import SlurmOptions
 from disttest.executors.slurm.split import SPLIT_VARIABLE
+from disttest.hardware.accelerators import accelerators
 from disttest.model.errors import InputError
 from disttest.results.journal import JOURNAL_NAME
 from disttest.support.files import write_atomically
@@ -29,6 +31,8 @@ START_MARK = "disttest: job"
 _SCRIPT = """\
 #!/bin/sh
 # One shard of a disttest run. Started again, it carries on where it stopped.
+# Its argument is the number of GPUs that the job was promised.
+gpus=${{1:-0}}
 out={shards}/$SLURM_ARRAY_TASK_ID
 exec >>"$out/{log}" 2>&1
 echo "{mark} ${{SLURM_ARRAY_JOB_ID}}_$SLURM_ARRAY_TASK_ID started on $SLURMD_NODENAME"
@@ -41,7 +45,10 @@ else
     set -- --shard "$SLURM_ARRAY_TASK_ID/{count}" --out "$out" {arguments}
 fi
 export {variable}={split}
-cd {directory} && {python} -m disttest run --executor local --junit "$out/junit.xml" "$@"
+{setup}
+cd {directory} &&
+    {{ [ "$gpus" = 0 ] || {python} -m disttest detect --expect "gpus>=$gpus"; }} &&
+    {python} -m disttest run --executor local --junit "$out/junit.xml" "$@"
 code=$?
 echo $code >"$out/{exit}"
 exit $code
@@ -54,6 +61,7 @@ class RunFolder:
         self.script = self.path / "slurm" / "job.sh"
         self.split = self.path / "slurm" / "split.json"
         self._record = self.path / "slurm" / "run.json"
+        self._clusters = self.path / "slurm" / "clusters"
 
     def shard(self, index: int) -> Path:
         return self.path / "shards" / str(index)
@@ -74,6 +82,7 @@ class RunFolder:
             for index in range(1, self.load()[1].shards + 1):
                 shutil.rmtree(self.shard(index), ignore_errors=True)
         self.split.unlink(missing_ok=True)
+        self._clusters.unlink(missing_ok=True)
         for index in range(1, options.shards + 1):
             self.shard(index).mkdir(parents=True, exist_ok=True)
             # NFS can go on denying a file for a minute after it was first looked for.
@@ -86,6 +95,7 @@ class RunFolder:
             directory=shlex.quote(os.getcwd()),
             python=shlex.quote(sys.executable),
             arguments=shlex.join(arguments),
+            setup="\n".join(each.slurm_setup for each in accelerators().values() if each.slurm_setup),
             count=options.shards,
             variable=SPLIT_VARIABLE,
             journal=JOURNAL_NAME,
@@ -94,6 +104,14 @@ class RunFolder:
             mark=START_MARK,
         )
         self.script.write_bytes(os.fsencode(script))
+
+    def clusters(self) -> list[str]:
+        return self._clusters.read_text().splitlines() if self._clusters.exists() else [""]
+
+    def add_cluster(self, cluster: str) -> None:
+        known = self.clusters() if self._clusters.exists() else []
+        if cluster not in known:
+            write_atomically(self._clusters, "".join(f"{name}\n" for name in (*known, cluster)))
 
     def save(self, name: str, options: SlurmOptions) -> None:
         record = {"slurm_run": FORMAT_VERSION, "job_name": name, "options": asdict(options)}

@@ -56,9 +56,9 @@ def gated(project, env):
     """Start two shards on one node, and return the process and the job once that is held in a test."""
     processes = []
 
-    def start():
+    def start(*more):
         project.write("hold", "")
-        flags = ("--shards", 2, "--partition", "one", "--junit", "all.xml")
+        flags = ("--shards", 2, "--partition", "one", "--junit", "all.xml", *more)
         process = project.start(*RUN, *flags, "test_gated.py", env=env)
         processes.append(process)
         held = project.path / "held"
@@ -205,6 +205,13 @@ def test_where_no_job_starts_the_shards_stand_for_their_tests(project, cluster, 
     assert cluster.jobs() == []
 
 
+def test_a_job_that_is_requeued_and_held_is_given_up_in_time(project, cluster, gated):
+    process, job = gated("--shards", 1, "--queue-timeout", 6)
+    cluster.call("scontrol", "requeuehold", "State=SpecialExit", job)
+    assert "within 6 s: SPECIAL_EXIT" in finish(process, 1)
+    assert sorted(outcomes(project).values()) == ["not_run"] * 6 + ["passed"] * 2
+
+
 def test_shards_that_collect_different_tests_fail_the_run(project, env):
     project.write(
         "test_varies.py",
@@ -219,8 +226,10 @@ def test_shards_that_collect_different_tests_fail_the_run(project, env):
     assert "different plans" in results(project)["shards"].reason
 
 
-def test_more_shards_than_tests(project, env):
-    project.disttest(*RUN, "--shards", 2, GATED_IDS[0], env=env)
+def test_more_shards_than_tests_at_a_site_that_exports_nothing(project, env):
+    # The stand-in for torch comes by a variable, which a site's default must not keep from the jobs.
+    project.disttest(*RUN, "--shards", 2, GATED_IDS[0], env={**env, "SBATCH_EXPORT": "NONE"})
+    assert read_journal(project.path / "out").info.machine.torch == "2.13.0"
     assert outcomes(project) == {GATED_IDS[0]: "passed"}
 
 
