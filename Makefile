@@ -15,6 +15,7 @@ quick: setup
 
 reference: setup
 	PYTHONPATH=tests $(BIN)/python tests/docs/test_manual.py
+	PYTHONPATH=tests $(BIN)/python tests/docs/test_schemas.py
 
 lint: setup
 	$(BIN)/ruff check .

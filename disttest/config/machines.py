@@ -1,12 +1,12 @@
 """Machine files."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from disttest.config.conditions import check_backend, release
+from disttest.config.kinds import BOOLEAN, NUMBER, TEXT, TEXTS, Kind, integer, kind
 from disttest.config.nodes import Node
 from disttest.config.yamlfile import load_yaml
 from disttest.hardware.accelerators import (
@@ -33,32 +33,39 @@ def _backends(node: Node) -> tuple[str, ...]:
     return names
 
 
-_READERS: dict[str, Callable[[Node], Any]] = {
-    "platform": lambda node: node.choice(platforms()),
-    "gpus": lambda node: node.integer(0),
-    "sm": lambda node: node.integer(20),
-    "arch": lambda node: node.text().lower().partition(":")[0],
-    "gpu_name": lambda node: " ".join(node.text().split()),
-    "gpu_memory_gb": Node.number,
-    "bf16": Node.boolean,
-    "fp8": Node.boolean,
-    "torch": _version,
-    "cuda": _version,
-    "rocm": _version,
-    "python": _version,
-    "os": lambda node: node.text().lower(),
-    "backends": _backends,
-    "name": Node.text,
-    "cost_per_hour": Node.number,
+_VERSION = kind({"type": ["string", "number"]}, _version)
+MACHINE_FIELDS: dict[str, tuple[Kind, str]] = {
+    "platform": (kind(TEXT.schema, lambda node: node.choice(platforms())), "The kind of GPU, or cpu."),
+    "gpus": (integer(0), "The number of GPUs."),
+    "sm": (integer(20), "The SM level of an NVIDIA GPU, such as 90."),
+    "arch": (
+        kind(TEXT.schema, lambda node: node.text().lower().partition(":")[0]),
+        "Such as sm_90 or gfx942.",
+    ),
+    "gpu_name": (kind(TEXT.schema, lambda node: " ".join(node.text().split())), "The product's name."),
+    "gpu_memory_gb": (NUMBER, "The memory of one GPU."),
+    "bf16": (BOOLEAN, "Native bfloat16."),
+    "fp8": (BOOLEAN, "Native float8."),
+    "torch": (_VERSION, "The version of torch."),
+    "cuda": (_VERSION, "The version of CUDA."),
+    "rocm": (_VERSION, "The version of ROCm."),
+    "python": (_VERSION, "The version of Python."),
+    "os": (kind(TEXT.schema, lambda node: node.text().lower()), "Such as linux."),
+    "backends": (kind(TEXTS.schema, _backends), "The torch.distributed backends that are available."),
+    "name": (TEXT, "By default the file's name."),
+    "cost_per_hour": (NUMBER, "The whole machine's price, in any one currency."),
 }
-MACHINE_KEYS = (*_READERS, "description")
+"""Each field of `Machine`, with its kind and its meaning."""
+MACHINE_KEYS = (*MACHINE_FIELDS, "description")
 
 
 def load_machine(path: Path, installed: Machine) -> Machine:
     """Software facts that the file omits come from `installed`."""
     document = load_yaml(path)
     given = document.document(MACHINE_KEYS, required=["platform"])
-    facts = {key: _READERS[key](node) for key, node in given.items() if key in _READERS}
+    facts = {
+        key: MACHINE_FIELDS[key][0].read(node, ()) for key, node in given.items() if key in MACHINE_FIELDS
+    }
     platform = facts["platform"]
     if platform == CPU and facts.get("gpus"):
         raise given["gpus"].error("platform cpu has no GPUs; name the GPUs' platform")

@@ -1,19 +1,24 @@
-"""The settings that a manifest, an override or a mark gives its tests."""
+"""The settings that a manifest, an override or a mark gives its tests.
+
+To add one, give `Settings` a field and `SETTINGS` a row. `make reference` then writes it into the schema and
+the manual.
+"""
 
 import os
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from disttest.config.conditions import TEST_FACTS, check_backend, parse_condition
+from disttest.config.conditions import TEST_FACTS, Condition, check_backend, parse_condition
+from disttest.config.kinds import BOOLEAN, SCALAR, TEXT, TEXTS, Kind, choice, integer, kind
 from disttest.config.nodes import Node, node_from_data
 from disttest.model.suite import PerGpu, Settings
 from disttest.support.spelling import suggest
 
 MAX_WORLD_SIZE = 1024
 PER_GPU_KEYS = ("per_gpu", "min", "max", "cpu")
-CHOICES = {"launch": ("self", "ranks"), "start": ("warm", "cold"), "isolation": ("test", "class", "file")}
+RANKS = integer(1, MAX_WORLD_SIZE)
 
 _PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_][\w.-]*\})\}|\{([A-Za-z_][\w.-]*)\}")
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
@@ -76,48 +81,117 @@ def _modules(node: Node) -> tuple[str, ...]:
     return node.texts()
 
 
-_READERS: dict[str, Callable[[Node], Any]] = {
-    "launch": lambda node: node.choice(CHOICES["launch"]),
-    "world_size": _world_size,
-    "backend": _backend,
-    "timeout": _seconds,
-    "import_timeout": _seconds,
-    "retries": lambda node: node.integer(0),
-    "start": lambda node: node.choice(CHOICES["start"]),
-    "isolation": lambda node: node.choice(CHOICES["isolation"]),
-    "parallel": Node.boolean,
-    "lock": Node.texts,
-    "gpus": lambda node: node.integer(0),
-    "gpu_share": lambda node: node.integer(1),
-    "strict_devices": Node.boolean,
-    "check_rank_exits": Node.boolean,
-    "preload": _modules,
-    "ignore_env": Node.texts,
+def _requires(node: Node, matrix_keys: Collection[str]) -> tuple[Condition, ...]:
+    return (parse_condition(node, extra_keys=matrix_keys),)
+
+
+_SECONDS = kind(
+    {
+        "anyOf": [
+            {"type": "number", "exclusiveMinimum": 0},
+            {"type": "string", "pattern": r"^[0-9.]+\s*[smh]"},
+        ]
+    },
+    _seconds,
+)
+_PER_GPU = {
+    "type": "object",
+    "properties": {"per_gpu": {"const": True}, **dict.fromkeys(PER_GPU_KEYS[1:], RANKS.schema)},
+    "required": ["per_gpu"],
+    "additionalProperties": False,
 }
-SETTING_KEYS = (*_READERS, "env", "requires")
-_ADDED_UP = ("requires", "lock", "preload", "ignore_env")
+_WORLD_SIZE = {"anyOf": [RANKS.schema, _PER_GPU]}
+
+
+class Setting(NamedTuple):
+    kind: Kind
+    meaning: str
+    """In Markdown, for the manual and the schema."""
+    unset: str = ""
+    """What the manual gives as the default, where that of `Settings` is None."""
+    adds_up: bool = False
+    """A later value extends the earlier ones."""
+
+
+SETTINGS = {
+    "launch": Setting(
+        choice("self", "ranks"),
+        "`self`: a test starts its own ranks, if any. `ranks`: disttest starts them, and each runs the test.",
+    ),
+    "world_size": Setting(
+        kind(_WORLD_SIZE, _world_size),
+        "A number, or `{per_gpu: true, min: 2, max: 8, cpu: 3}`: one rank a GPU. With fewer GPUs than `min` "
+        "the test skips; with none it takes the size `cpu`, if given.",
+        unset="2 under `launch: ranks`",
+    ),
+    "backend": Setting(
+        kind(TEXT.schema, _backend),
+        "A backend that this torch lacks is a skip, and so are fewer GPUs than nccl or xccl ranks.",
+    ),
+    "env": Setting(
+        Kind({"type": "object", "additionalProperties": SCALAR}, _env),
+        "Variables, set before the file is imported. `{backend}`, `{world_size}`, `{root}` and matrix keys "
+        "are filled in, and `${VAR}` expands. `{{name}}` gives `{name}`.",
+    ),
+    "requires": Setting(
+        Kind({"$ref": "#/definitions/condition"}, _requires),
+        "A [condition](#conditions). Where it fails, the test skips and says what was needed and found.",
+        adds_up=True,
+    ),
+    "timeout": Setting(_SECONDS, "Seconds for one test; `90s`, `5m` and `1h` work too."),
+    "import_timeout": Setting(
+        _SECONDS, "Seconds for importing and collecting a file.", unset="`timeout`, 30 at least"
+    ),
+    "retries": Setting(integer(0), "Further attempts after a failure, in fresh ranks."),
+    "start": Setting(choice("warm", "cold"), "`cold` starts a new interpreter for every process."),
+    "isolation": Setting(
+        choice("test", "class", "file"),
+        "`class` or `file` keeps processes and fixtures that long, and restarts them after a failure. A "
+        "`MultiProcContinuousTest` defaults to `class`.",
+        unset="`test`",
+    ),
+    "parallel": Setting(
+        BOOLEAN,
+        "`false` runs the tests of one file one at a time. That is the default with neither a manifest nor "
+        "`-j`.",
+    ),
+    "lock": Setting(TEXTS, "Names. Tests that share one never run at once.", adds_up=True),
+    "gpus": Setting(
+        integer(0),
+        "The test gets this many GPUs to itself, and skips where there are fewer. With `launch: ranks` and "
+        "a GPU backend it is the world size at least.",
+        unset="all",
+    ),
+    "gpu_share": Setting(integer(1), "How many such tests may use the same GPUs at once."),
+    "strict_devices": Setting(BOOLEAN, "Fail a rank that opens a context on another rank's GPU."),
+    "check_rank_exits": Setting(BOOLEAN, "`false`: a rank that dies does not by itself fail the test."),
+    "preload": Setting(
+        kind(TEXTS.schema, _modules),
+        "Modules to import once, for all files, before any `conftest.py`. One that starts the GPU driver, "
+        "as torch 2.11's `common_device_type` does, makes every test start cold.",
+        adds_up=True,
+    ),
+    "ignore_env": Setting(
+        TEXTS, "Variables that a test may change without its ranks importing the file again.", adds_up=True
+    ),
+}
 
 
 def read_settings(given: Mapping[str, Node], matrix_keys: Collection[str]) -> dict[str, Any]:
     """The settings among a mapping's fields, by the field names of `Settings`."""
-    changes = {key: _READERS[key](node) for key, node in given.items() if key in _READERS}
-    if "env" in given:
-        changes["env"] = _env(given["env"], matrix_keys)
-    if "requires" in given:
-        changes["requires"] = (parse_condition(given["requires"], extra_keys=matrix_keys),)
-    return changes
+    return {key: SETTINGS[key].kind.read(node, matrix_keys) for key, node in given.items() if key in SETTINGS}
 
 
 def read_mark(keywords: Mapping[str, Any], place: str, matrix_keys: Collection[str]) -> dict[str, Any]:
-    given = node_from_data(keywords, place).fields(SETTING_KEYS)
+    given = node_from_data(keywords, place).fields(SETTINGS)
     return {"launch": "ranks", **read_settings(given, matrix_keys)}
 
 
 def apply_changes(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     """Lists add up and `env` merges; any other setting replaces the earlier one."""
     merged = dict(changes)
-    for key in _ADDED_UP:
-        if key in changes:
+    for key in changes:
+        if SETTINGS[key].adds_up:
             merged[key] = tuple(dict.fromkeys((*getattr(settings, key), *changes[key])))
     if "env" in changes:
         merged["env"] = tuple(sorted(dict((*settings.env, *changes["env"])).items()))

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from disttest.config.conditions import check_backend
+from disttest.config.conditions import TEST_FACTS, check_backend
 from disttest.config.nodes import Node
 from disttest.config.settings import (
-    MAX_WORLD_SIZE,
-    SETTING_KEYS,
+    RANKS,
+    SETTINGS,
     apply_changes,
     expand_variables,
     read_settings,
@@ -24,8 +24,9 @@ from disttest.model.patterns import EVERYTHING, Pattern
 from disttest.model.suite import Override, Settings, Suite
 from disttest.support.spelling import nearest
 
-SUITE_KEYS = ("description", "root", "tests", "exclude", "matrix", "overrides", *SETTING_KEYS)
+SUITE_KEYS = ("description", "root", "tests", "exclude", "matrix", "overrides", *SETTINGS)
 MAX_VARIANTS = 10_000
+NUMBERS_IN_A_MATRIX = {"world_size": RANKS}
 
 
 def load_suite(path: Path, *, shipped: bool = False) -> Suite:
@@ -34,7 +35,7 @@ def load_suite(path: Path, *, shipped: bool = False) -> Suite:
         raise document.error("the manifest is empty; `disttest init FOLDER` writes a first one")
     given = document.document(SUITE_KEYS)
     matrix = _matrix(given["matrix"]) if "matrix" in given else {}
-    for key in ("backend", "world_size"):
+    for key in TEST_FACTS:
         if key in given and key in matrix:
             raise given[key].error("it is in the matrix too; keep one of the two")
     root = os.path.expanduser(expand_variables(given["root"])) if "root" in given else "."
@@ -62,7 +63,7 @@ def _override(node: Node, matrix: dict[str, tuple[str, ...]]) -> Override:
         raise node.mapping()["matrix"].key_error(
             "an override cannot change the matrix; exclude variants instead, as in test_x.py@backend=nccl"
         )
-    given = node.fields(("tests", *SETTING_KEYS), required=["tests"])
+    given = node.fields(("tests", *SETTINGS), required=["tests"])
     return Override(_patterns(given["tests"], matrix), read_settings(given, matrix))
 
 
@@ -109,8 +110,8 @@ def _matrix(node: Node) -> dict[str, tuple[str, ...]]:
 
 
 def _matrix_value(key: str, node: Node) -> str:
-    if key == "world_size":
-        return str(node.integer(1, MAX_WORLD_SIZE))
+    if key in NUMBERS_IN_A_MATRIX:
+        return str(NUMBERS_IN_A_MATRIX[key].read(node, ()))
     text = node.text()
     if re.search(r"[,@\[\]:/*\n]", text):
         raise node.error(f"matrix value {text!r} enters test ids, so it cannot hold any of , @ [ ] : / *")

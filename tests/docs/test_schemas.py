@@ -1,4 +1,7 @@
-"""The published JSON Schemas, and the manual's tables, agree with the loaders."""
+"""The published JSON Schemas, and the manual's tables, agree with the loaders.
+
+To rewrite the schemas and the table of settings: `make reference`.
+"""
 
 import json
 import re
@@ -10,7 +13,8 @@ from jsonschema import Draft7Validator
 
 from disttest.config.conditions import TEST_FACTS
 from disttest.config.machines import MACHINE_KEYS, load_machine
-from disttest.config.settings import CHOICES, SETTING_KEYS
+from disttest.config.schema import schema_text
+from disttest.config.settings import SETTINGS
 from disttest.config.suites import SUITE_KEYS, load_suite
 from disttest.model.errors import InputError
 from disttest.model.machine import FACTS, Machine
@@ -24,19 +28,38 @@ LOADERS = {
     "skiplist": load_skiplist,
     "machine": lambda path: load_machine(path, Machine("cpu")),
 }
-SCHEMAS = {kind: json.loads((REPOSITORY / f"schemas/{kind}.schema.json").read_text()) for kind in LOADERS}
+SCHEMAS = {kind: json.loads(schema_text(kind)) for kind in LOADERS}
+
+
+def settings_row(key, setting):
+    value = getattr(Settings(), key)
+    spelled = f"{value:g}" if isinstance(value, float) else str(value).lower()
+    default = setting.unset if value in (None, ()) else f"`{spelled}`"
+    return f"| `{key}` | {default} | {setting.meaning} |\n".replace("|  |", "| |")
+
+
+def generated():
+    files = {f"schemas/{kind}.schema.json": schema_text(kind) for kind in LOADERS}
+    before, head, rest = page_text("suites.md").partition("| Setting | Default | Meaning |\n|---|---|---|\n")
+    assert head
+    rows = "".join(settings_row(key, setting) for key, setting in SETTINGS.items())
+    return {**files, "docs/suites.md": before + head + rows + rest[rest.index("\n\n") + 1 :]}
+
+
+def test_the_schemas_and_the_table_of_settings_are_up_to_date():
+    for name, text in generated().items():
+        assert (REPOSITORY / name).read_text(encoding="utf-8") == text, f"{name}: run `make reference`"
 
 
 def test_schemas_have_the_keys_of_the_loaders():
     suite, skiplist, machine = (schema["properties"] for schema in SCHEMAS.values())
     entry = skiplist["entries"]["items"]["properties"]
-    assert set(SETTING_KEYS) == {field.name for field in fields(Settings)}
+    assert set(SETTINGS) == {field.name for field in fields(Settings)}
     assert set(suite) == {*SUITE_KEYS, "version"}
-    assert set(suite["overrides"]["items"]["properties"]) == {*SETTING_KEYS, "tests"}
+    assert set(suite["overrides"]["items"]["properties"]) == {*SETTINGS, "tests"}
     assert (set(skiplist), set(entry)) == ({*SKIPLIST_KEYS, "version"}, set(ENTRY_KEYS))
     assert set(machine) == {*MACHINE_KEYS, "version"} >= set(FACTS)
     assert tuple(entry["action"]["enum"]) == ACTIONS
-    assert {key: tuple(SCHEMAS["suite"]["definitions"][key]["enum"]) for key in CHOICES} == CHOICES
     for kind in ("suite", "skiplist"):
         assert set(SCHEMAS[kind]["definitions"]["facts"]["properties"]) == {*FACTS, *TEST_FACTS}
 
@@ -100,3 +123,8 @@ def test_schema_and_loader_agree(project, kind, text, valid):
 
 def test_the_command_prints_a_schema(project):
     assert json.loads(project.disttest("check", "--schema", "skiplist").stdout) == SCHEMAS["skiplist"]
+
+
+if __name__ == "__main__":
+    for name, text in generated().items():
+        (REPOSITORY / name).write_text(text, encoding="utf-8")

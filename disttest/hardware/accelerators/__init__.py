@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from disttest.hardware.accelerators.base import Accelerator, Build
+from disttest.hardware.accelerators.base import Accelerator as Accelerator
+from disttest.hardware.accelerators.base import Build
 from disttest.hardware.accelerators.cuda import Cuda
 from disttest.hardware.accelerators.rocm import Rocm
 from disttest.hardware.accelerators.xpu import Xpu
