@@ -8,6 +8,7 @@ import click
 
 from disttest import __version__
 from disttest.model.errors import DisttestError, ExitCode
+from disttest.render.streams import guard_streams
 
 # name: (module with a `command`, summary)
 COMMANDS = {
@@ -60,10 +61,7 @@ def cli(directory: str | None) -> None:
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        # Test names and output can hold characters that the terminal's encoding lacks.
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
+    guard_streams()
     try:
         code = cli.main(prog_name="disttest", standalone_mode=False)
         sys.stdout.flush()

@@ -10,6 +10,7 @@ from typing import get_args
 
 from disttest.model.ids import split_id
 from disttest.model.result import Outcome, Result, Run
+from disttest.render.streams import send_command
 from disttest.support.text import counted, markdown_block, markdown_code, markdown_text, one_line, printable
 
 MAX_ANNOTATIONS = 10
@@ -27,9 +28,8 @@ def publish(run: Run) -> None:
     if os.environ.get("GITHUB_ACTIONS") != "true":
         return
     workspace = Path(os.environ.get("GITHUB_WORKSPACE") or os.getcwd())
-    # The runner reads commands from both streams, and stdout may hold JSON.
     for line in annotations(run, workspace):
-        print(line, file=sys.stderr)
+        send_command(line)
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
         try:
             with open(path, "ab") as file:

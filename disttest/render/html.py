@@ -20,7 +20,8 @@ from disttest.parity.changes import Changes
 from disttest.parity.compare import STATUSES, Candidate, Comparison, by_reason, file_of, passes, status_of
 from disttest.parity.outline import GROUPS, fraction, group_of, percentage, where
 from disttest.results.cases import Record, as_case, locate, record_of
-from disttest.results.junit.writer import TEXT_LIMIT, clip, describe_attempt, reported_results
+from disttest.results.junit.size import TEXT_LIMIT, clip
+from disttest.results.junit.writer import describe_attempt, reported_results
 from disttest.support.files import write_atomically
 from disttest.support.text import counted, one_line, printable
 

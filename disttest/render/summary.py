@@ -4,6 +4,7 @@ import re
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 from typing import get_args
 
 import click
@@ -16,6 +17,7 @@ _NO_RANK = re.compile(r"variable (RANK|WORLD_SIZE) expected|KeyError: '((LOCAL_)
 _DETAIL_LINES = 200
 _OUTPUT_LINES = 12
 _GROUPS = 15
+_ATTEMPTS = 12
 
 
 def summary_lines(run: Run, rerun: Callable[[Result], str], repeated: bool = False) -> Iterator[str]:
@@ -59,9 +61,19 @@ def _trouble(result: Result, command: str, *, in_full: bool) -> Iterator[str]:
         if _NO_RANK.search(failure.message) and [rank.name for rank in failure.ranks] in ([], ["main"]):
             yield "  If it is written for torchrun, add --world-size N, or `launch: ranks` to its manifest."
     if len(result.attempts) > 1:
-        yield "  attempts: " + ", ".join(_attempt(attempt) for attempt in result.attempts[:10])
+        yield "  attempts: " + _attempts(result.attempts)
     if command:
         yield f"  rerun: {printable(command)}"
+
+
+def _attempts(attempts: Sequence[Attempt]) -> str:
+    words = []
+    for word, alike in groupby(attempts, _attempt):
+        count = len(list(alike))
+        words += [word] * count if count <= 3 else [f"{word} {count:,} times"]
+    if len(words) > _ATTEMPTS:
+        words[_ATTEMPTS - 4 : -3] = ["[... the report has the rest ...]"]
+    return ", ".join(words)
 
 
 def _attempt(attempt: Attempt) -> str:

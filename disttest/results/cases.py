@@ -93,7 +93,11 @@ def results_of(table: Table) -> Iterator[Result]:
 
 def add(tests: dict[str, Record], name: str, record: Record) -> None:
     earlier = tests.get(name)
-    tests[name] = record if earlier is None else _combine(as_case(earlier), as_case(record))
+    tests[name] = record if earlier is None else retried(earlier, record)
+
+
+def retried(earlier: Record, later: Record) -> Record:
+    return _combine(as_case(earlier), as_case(later))
 
 
 def _combine(earlier: Case, later: Case) -> Case:

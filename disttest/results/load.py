@@ -4,20 +4,25 @@ import gc
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from datetime import datetime, timezone
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from disttest.model.machine import Machine
-from disttest.model.result import Run, RunInfo
+from disttest.model.result import Origin, Run, RunInfo
 from disttest.planning.shards import check_shards
 from disttest.results.cases import Record, Scope, Table, add, as_case, locate, results_of
 from disttest.results.journal import is_run_folder
 from disttest.results.junit.reader import Document
 from disttest.results.junit.writer import stand_in
+from disttest.results.repeats import Writer, epoch_seconds, one_result
 from disttest.results.sources import Finder, read_run
 
 _STAND_INS, _ = locate(stand_in("any", "").id)
+_NO_FILE = "tests that name no file occur in several reports, and were taken for reruns ({})"
+_NO_TIME = (
+    "tests that failed in one report and passed in another were taken for flaky ({}); "
+    "if the reports are of different ranks, put rank0, rank1 and so on in their paths"
+)
 
 
 @dataclass
@@ -32,6 +37,8 @@ class Report:
     files: list[Path] = field(default_factory=list)
     truncated: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    timestamp: str = ""
+    """Of the first report that has one, as it was written."""
 
     def __len__(self) -> int:
         return sum(map(len, self.table.values()))
@@ -61,7 +68,7 @@ class Report:
     def run(self) -> Run:
         finished = not self.truncated and all(run.finished for run in self.runs)
         duration = max((run.duration for run in self.runs), default=0.0)
-        return Run(self._info(), tuple(results_of(self.table)), duration, finished)
+        return Run(self.info(), tuple(results_of(self.table)), duration, finished)
 
     def whole_run(self) -> Run:
         """The run with an error for each hole, so that its exit code and its JUnit both show them."""
@@ -73,16 +80,20 @@ class Report:
         )
         return replace(run, results=(*run.results, *errors))
 
-    def _info(self) -> RunInfo:
+    def info(self) -> RunInfo:
+        """What all its runs have in common."""
         infos = [run.info for run in self.runs]
         if len(infos) <= 1:
-            return infos[0] if infos else RunInfo("", "")
+            return infos[0] if infos else RunInfo("", self.timestamp)
+        origins = [asdict(info.origin) for info in infos]
+        agreed = {key: value for key, value in origins[0].items() if all(o[key] == value for o in origins)}
         return RunInfo(
             id=infos[0].id,
             started=min(info.started for info in infos),
             machine=self.machine,
             suites=tuple(dict.fromkeys(suite for info in infos for suite in info.suites)),
             only_listed=all(info.only_listed for info in infos),
+            origin=Origin(**agreed),
         )
 
 
@@ -109,13 +120,15 @@ def report_of(
 ) -> Report:
     """Uses up the tables of the documents."""
     # Whether a test failed and then passed, or the reverse, depends on it; CI names files at random.
-    times = {id(document): _time(document.timestamp) for document in documents}
+    times = {id(document): epoch_seconds(document.timestamp) for document in documents}
     if None not in times.values():
         documents = sorted(documents, key=lambda document: times[id(document)] or 0.0)
     report = Report(files=list(files), warnings=list(warnings))
     for document in documents:
         report.guessed |= document.guessed
         report.runs += document.runs
+        if not report.timestamp and times[id(document)] is not None:
+            report.timestamp = document.timestamp
         report.warnings += (f"{document.name}: {warning}" for warning in document.warnings)
         if any(run.info.shard for run in document.runs):
             # A report on one shard says that the others are absent. They may be here now.
@@ -142,25 +155,41 @@ def collector_paused() -> Iterator[None]:
 
 
 def _merge(documents: Sequence[Document], report: Report) -> None:
-    scopes: dict[Scope, dict[str, dict[str, Record]]] = {}
-    doubtful = []
+    scopes: dict[Scope, dict[str, list[tuple[Writer, dict[str, Record]]]]] = {}
     for document in documents:
+        writer = Writer.of(document)
         for suite, table in document.tables.items():
             for scope, tests in table.items():
-                known = scopes.setdefault(scope, {}).setdefault(suite, tests)
-                if known is tests:
-                    continue
-                for name, record in tests.items():
-                    if not scope.file and name in known and "." not in "".join(scope.classes):
-                        doubtful.append(scope.id(name))
-                    add(known, name, record)
+                scopes.setdefault(scope, {}).setdefault(suite, []).append((writer, tests))
+    doubts: dict[str, list[str]] = {_NO_FILE: [], _NO_TIME: []}
     for scope, suites in scopes.items():
-        _keep_suites_apart(scope, suites, report.table)
-    if doubtful:
-        report.warnings.append(
-            f"tests that name no file occur in several reports, and were taken for reruns "
-            f"({len(doubtful):,}, such as {doubtful[0]})"
-        )
+        merged = {suite: _merge_tests(scope, parts, doubts) for suite, parts in suites.items()}
+        _keep_suites_apart(scope, merged, report.table)
+    report.warnings += (text.format(f"{len(ids):,}, such as {ids[0]}") for text, ids in doubts.items() if ids)
+
+
+def _merge_tests(
+    scope: Scope, parts: Sequence[tuple[Writer, dict[str, Record]]], doubts: dict[str, list[str]]
+) -> dict[str, Record]:
+    if len(parts) == 1:
+        return parts[0][1]
+    seen: dict[str, list[tuple[Writer, Record]]] = {}
+    for writer, tests in parts:
+        for name, record in tests.items():
+            seen.setdefault(name, []).append((writer, record))
+    merged = {}
+    for name, records in seen.items():
+        if len(records) == 1:
+            merged[name] = records[0][1]
+            continue
+        merged[name] = record = one_result(records)
+        if not scope.file and "." not in "".join(scope.classes):
+            doubts[_NO_FILE].append(scope.id(name))
+        if as_case(record).outcome == "flaky" and any(
+            not writer.is_known and as_case(each).outcome == "failed" for writer, each in records
+        ):
+            doubts[_NO_TIME].append(scope.id(name))
+    return merged
 
 
 def _keep_suites_apart(scope: Scope, suites: dict[str, dict[str, Record]], table: Table) -> None:
@@ -179,11 +208,3 @@ def _keep_suites_apart(scope: Scope, suites: dict[str, dict[str, Record]], table
         known = table.setdefault(scope._replace(variant=variant), {})
         for name, record in tests.items():
             add(known, name, record)
-
-
-def _time(timestamp: str) -> float | None:
-    try:
-        moment = datetime.fromisoformat(timestamp.replace("Z", "+00:00"))
-        return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
-    except (ValueError, OverflowError):
-        return None

@@ -9,6 +9,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from disttest.hardware.accelerators import backends
 from disttest.model.ids import Variant, make_variant
 from disttest.results.cases import Scope
 
@@ -32,7 +33,7 @@ def read_folder(folders: Sequence[str]) -> Folder:
         name = folders[-distance] if len(folders) >= distance else ""
         backend = _BACKEND_FOLDER.fullmatch(name)
         # `dist-packages` and `dist-reports` name no backend.
-        if backend and not backend[2] and backend[1] not in ("gloo", "nccl", "mpi", "ucc", "xccl"):
+        if backend and not backend[2] and backend[1] not in backends():
             continue
         if backend or name in _RUNNER_FOLDERS:
             values = {"backend": backend[1], "init": backend[2]} if backend else {}

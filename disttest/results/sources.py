@@ -104,7 +104,9 @@ class Finder:
         else:
             chunks = self._chunks(file, name, unpacked=nesting > 0)
             try:
-                yield read_junit(chunks, name, read_folder(place[:-1]), details=self.details)
+                yield from read_junit(
+                    chunks, name, read_folder(place[:-1]), details=self.details, named=named
+                )
             except OtherXml as error:
                 if named:
                     raise
@@ -158,7 +160,10 @@ class Finder:
                 if nesting or not file.seekable():
                     file = self._copy(file, name, Path(scratch, "archive")).open("rb")
                 with file, zipfile.ZipFile(file) as archive:
-                    members = [archive.getinfo(member) for member in _wanted(archive.namelist())]
+                    # Not by name, which two members can share.
+                    order = {member: at for at, member in enumerate(_wanted(archive.namelist()))}
+                    members = [member for member in archive.infolist() if member.filename in order]
+                    members.sort(key=lambda member: order[member.filename])
                     self._check_expansion(sum(member.file_size for member in members), name)
                     for member in members:
                         inside = f"{name}!{member.filename}"
@@ -171,8 +176,11 @@ class Finder:
                             else:
                                 where = (*place[:-1], PurePosixPath(place[-1]).stem, *parts)
                                 yield from self._stream(stream, inside, where, nesting + 1, named=False)
-        # zipfile raises RuntimeError for a password, and its subclass for an unknown compression.
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        except InputError:
+            raise
+        except (
+            Exception
+        ) as error:  # Each method of compression has errors of its own, and Python adds methods.
             raise InputError(f"{name}: cannot read the zip file: {error}") from None
 
     def _copy(self, stream: IO[bytes], name: str, target: Path) -> Path:

@@ -1,6 +1,7 @@
 # Copy to .github/workflows/distributed.yml. It expects:
 # - self-hosted runners whose Python has torch and disttest, with the labels that the repository
 #   variables CUDA_RUNNER and ROCM_RUNNER name;
+# - version 2.327.1 or later of GitHub's runner on them, for actions that use Node 24;
 # - disttest in requirements-ci.txt, by git URL or path;
 # - `suites`, and optionally `timings`, in configs/disttest.yaml.
 name: Distributed tests
@@ -33,9 +34,9 @@ jobs:
       PLATFORM: ${{ matrix.platform }}
       SHARD: ${{ matrix.shard }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - run: disttest run --shard "$SHARD/4" --expect "platform=$PLATFORM" --out "runs/$PLATFORM/$SHARD"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: run-${{ matrix.platform }}-${{ matrix.shard }}
@@ -48,12 +49,12 @@ jobs:
     if: ${{ !cancelled() && github.event_name != 'schedule' }}
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - run: pip install -r requirements-ci.txt
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: run-*
           path: runs
@@ -63,7 +64,7 @@ jobs:
         if: ${{ !cancelled() }}
       - run: disttest parity out/rocm.xml out/cuda.xml --check --format markdown >> "$GITHUB_STEP_SUMMARY"
         if: ${{ !cancelled() }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: reports
@@ -79,5 +80,5 @@ jobs:
     runs-on: ${{ matrix.platform == 'cuda' && vars.CUDA_RUNNER || vars.ROCM_RUNNER }}
     timeout-minutes: 180
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - run: disttest unskip --check --format markdown >> "$GITHUB_STEP_SUMMARY"

@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 from pyexpat import ExpatError, ParserCreate, errors
 
 from disttest.model.errors import InputError
-from disttest.model.result import Attempt, FailureKind, Outcome, RankReport, Result, Run
-from disttest.results.cases import Case, Record, Scope, Table, add, locate, record_of
+from disttest.model.result import Attempt, Outcome, RankReport, Result, Run
+from disttest.results.cases import Case, Record, Scope, Table, add, as_case, locate, record_of
 from disttest.results.journal import result_from_json, run_info_from_json
 from disttest.results.junit import writer as ours
+from disttest.results.junit.children import COLLECTION, Child
 from disttest.results.junit.xml_text import clean_utf8
 from disttest.results.naming import Folder, find_scope, module_file, suite_name
+from disttest.support.text import counted
 
 DEPTH_LIMIT = 100
 TAG_LIMIT = 64 * 2**20
@@ -24,10 +26,7 @@ _CHILDREN = frozenset((*_VERDICTS, *_RERUNS, *_OUTPUT))
 _SKIPPED = ("notrun", "disabled", "skipped", "suppressed", "ignored", "pending")
 _FAILED = ("fail", "failed", "failure", "error")
 _UNEXPECTED_PASS = re.compile(r"\[XPASS\(strict\)\]|(Failed: )?Unexpected success", re.IGNORECASE)
-# pytest gives every file that did not import one of these messages, and the cause only in the text.
-_COLLECTION = ("collection failure", "collection skipped")
-_SKIP_TUPLE = re.compile(r""", \d+, ['"](?:Skipped: )?""")
-_EXCEPTION = re.compile(r"[\w.]+(?:Error|Exception)\b")
+_RERUN_MESSAGE = "failed and was rerun; pytest-rerunfailures does not record the error"
 
 
 class OtherXml(InputError):
@@ -36,6 +35,8 @@ class OtherXml(InputError):
 
 @dataclass
 class Document:
+    """What one process reported: a file, or one session of pytest in a file that holds several."""
+
     name: str
     tables: dict[str, Table] = field(default_factory=dict)
     """By the name of the testsuite, where that may be all that tells two tests apart."""
@@ -44,54 +45,20 @@ class Document:
     runs: list[Run] = field(default_factory=list)
     """The disttest runs that it comes from, without their results."""
     timestamp: str = ""
+    seconds: float = 0.0
+    """How long it ran from `timestamp`. Only pytest is known to write both that way."""
     truncated: bool = False
     warnings: list[str] = field(default_factory=list)
 
 
-def read_junit(chunks: Iterator[bytes], name: str, folder: Folder, *, details: bool) -> Document:
-    """Without `details`, tracebacks and output are dropped as they stream by."""
-    return _Reader(name, folder, details).read(chunks)
+def read_junit(
+    chunks: Iterator[bytes], name: str, folder: Folder, *, details: bool, named: bool = True
+) -> list[Document]:
+    """Without `details`, tracebacks and output are dropped as they stream by.
 
-
-class _Child:
-    """An element of a testcase."""
-
-    __slots__ = ("attributes", "size", "tag", "text")
-
-    def __init__(self, tag: str, attributes: dict[str, str]) -> None:
-        self.tag = tag
-        self.attributes = attributes
-        self.text: list[str] = []
-        self.size = 0
-
-    def append(self, text: str) -> None:
-        self.text.append(text)
-        self.size += len(text)
-        if self.size > 4 * ours.TEXT_LIMIT:
-            whole = "".join(self.text)
-            self.text = [whole[: ours.TEXT_LIMIT // 2], "\n[...]\n", whole[-ours.TEXT_LIMIT // 2 :]]
-            self.size = ours.TEXT_LIMIT
-
-    def message(self) -> str:
-        if message := self.attributes.get("message"):
-            if message in _COLLECTION and (cause := self.collection_cause()):
-                message = f"{message}: {cause}"
-            return ours.clip(message, ours.MESSAGE_LIMIT)
-        lines = "".join(self.text).strip().splitlines() or [""]
-        # Python names the error below its traceback, and other languages above.
-        return lines[-1 if lines[0].startswith("Traceback") else 0].strip()[: ours.MESSAGE_LIMIT]
-
-    def collection_cause(self) -> str:
-        text = "".join(self.text).strip()
-        if self.tag == "skipped":
-            start = _SKIP_TUPLE.search(text)  # ('test_x.py', 2, 'Skipped: why')
-            return text[start.end() : -2] if start else ""
-        raised = [line[1:].strip() for line in text.splitlines() if line.startswith("E  ")]
-        return next((line for line in reversed(raised) if _EXCEPTION.match(line)), "".join(raised[:1]))
-
-    def attempt(self, duration: float, ranks: tuple[RankReport, ...] = ()) -> Attempt:
-        kind: FailureKind = "error" if self.tag.endswith("rror") else "assertion"
-        return Attempt("failed", duration, kind, self.message(), "".join(self.text).strip(), ranks=ranks)
+    A file that ends before its first element is truncated, unless the user `named` it as a report.
+    """
+    return _Reader(name, folder, details).read(chunks, named)
 
 
 class _Durations(dict[str, float]):
@@ -111,6 +78,11 @@ class _Durations(dict[str, float]):
 class _Reader:
     def __init__(self, name: str, folder: Folder, details: bool) -> None:
         self.document = Document(name)
+        self.documents = [self.document]
+        self.root_name = ""
+        self.by_pytest = False
+        self.repeated: list[str] = []
+        """Tests that one session of pytest reported as passed, and then again."""
         self.folder = folder
         self.details = details
         self.parser = ParserCreate("utf-8")
@@ -125,7 +97,7 @@ class _Reader:
         """The tests of the open suite, by `classname` and `file`."""
         self.case: dict[str, str] | None = None
         self.case_depth = 0
-        self.children: list[_Child] = []
+        self.children: list[Child] = []
         self.unnamed = 0
         self.messages: dict[str, str] = {}
         self.durations = _Durations()
@@ -133,7 +105,7 @@ class _Reader:
         """Results that disttest's own properties hold, until their testcases come."""
         self.headers: set[str] = set()
 
-    def read(self, chunks: Iterator[bytes]) -> Document:
+    def read(self, chunks: Iterator[bytes], named: bool) -> list[Document]:
         name = self.document.name
         size = 0
         try:
@@ -149,13 +121,19 @@ class _Reader:
         try:
             self.parser.Parse(b"", True)
         except ExpatError:
-            if size and not self.has_root:
+            if named and size and not self.has_root:
                 raise InputError(f"{name}: not JUnit XML: it has no <testsuite>") from None
             self.document.truncated = True
             # A test that was cut off before its verdict must not count as passed.
             if self.case is not None and any(child.tag in _VERDICTS for child in self.children):
                 self.end("testcase")
-        return self.document
+        if self.repeated:
+            self.document.warnings.append(
+                f"pytest reported {counted(len(set(self.repeated)), 'test')} more than once, such as "
+                f"{self.repeated[0]}; the earlier, empty cases were taken for failed attempts, which is how "
+                "pytest-rerunfailures writes them"
+            )
+        return self.documents
 
     def error(self, cause: str) -> InputError:
         return InputError(f"{self.document.name}:{self.parser.CurrentLineNumber}: {cause}")
@@ -167,6 +145,7 @@ class _Reader:
         if tag.rpartition(":")[2] not in ("testsuites", "testsuite"):
             raise OtherXml(f"{self.document.name}: not JUnit XML: it starts with <{tag[:80]}>")
         self.has_root = True
+        self.root_name = attributes.get("name", "")
         self.parser.StartElementHandler = self.start
         self.start(tag, attributes)
 
@@ -186,21 +165,30 @@ class _Reader:
         if tag == "testcase":
             raise self.error("damaged JUnit XML: a <testcase> inside another")
         if self.case_depth == 1 and tag in _CHILDREN and (self.details or tag not in _OUTPUT):
-            child = _Child(tag, attributes)
+            child = Child(tag, attributes)
             self.children.append(child)
-            if self.details or attributes.get("message", "") in ("", *_COLLECTION):
+            if self.details or attributes.get("message", "") in ("", *COLLECTION):
                 self.parser.CharacterDataHandler = child.append
 
     def start_outside_case(self, tag: str, attributes: dict[str, str]) -> None:
         if tag == "testsuite":
-            self.suites.append(attributes)
-            self.groups = {}
-            self.document.timestamp = self.document.timestamp or attributes.get("timestamp", "")
+            self.start_suite(attributes)
         elif tag == "property" and attributes.get("name", "").startswith("disttest."):
             try:
                 self.read_property(attributes["name"], attributes["value"])
             except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
                 raise self.error(f"damaged property {attributes['name'][:200]!r}: {error!r}") from None
+
+    def start_suite(self, attributes: dict[str, str]) -> None:
+        self.suites.append(attributes)
+        self.groups = {}
+        self.by_pytest = attributes.get("name") == "pytest" or self.root_name == "pytest tests"
+        if self.by_pytest:
+            if self.document.tables:
+                self.document = Document(self.document.name)
+                self.documents.append(self.document)
+            self.document.seconds = self.seconds(attributes.get("time", ""))
+        self.document.timestamp = self.document.timestamp or attributes.get("timestamp", "")
 
     def read_property(self, name: str, value: str) -> None:
         if name.startswith(ours.RESULT_PROPERTY):
@@ -258,6 +246,12 @@ class _Reader:
             self.document.guessed.add(file or module_file(name))
             add(self.tests_of(Scope(file or module_file(name), (), self.folder.variant)), "", record)
             return
+        if not (name or classname or self.children) and (self.by_pytest or case.keys() == {"time"}):
+            # pytest names a case when its first phase ends, which a signal can prevent.
+            cut = ours.stand_in("interrupted", f"pytest was interrupted in a test of {self.document.name}")
+            scope, name = locate(cut.id)
+            add(self.tests_of(scope), name, record_of(cut))
+            return
         if not name:
             self.unnamed += 1
             name = f"(unnamed {self.unnamed})"
@@ -267,11 +261,24 @@ class _Reader:
         if outer and name[len(outer) + len(colons) :]:
             # Divided as its id will be, or the test would not be found again by that id.
             inner = self.open_group(classname or "", file or "", tuple(outer.split("::")))
-            add(inner, name[len(outer) + len(colons) :], record)
+            self.add_attempt(inner, name[len(outer) + len(colons) :], record)
             return
         tests = self.groups.get((classname, file))
         if tests is None:
             tests = self.groups[classname, file] = self.open_group(classname or "", file or "")
+        self.add_attempt(tests, name, record)
+
+    def add_attempt(self, tests: dict[str, Record], name: str, record: Record) -> None:
+        if self.by_pytest and name in tests:
+            earlier, later = as_case(tests[name]), as_case(record)
+            was_rerun = earlier.outcome == "flaky" and earlier.message == _RERUN_MESSAGE
+            if later.outcome == "failed" and was_rerun:
+                del tests[name]  # Only the last attempt says what the error was.
+            elif later.outcome != "failed" and (was_rerun or earlier.outcome == "passed"):
+                self.repeated.append(name)
+                hidden = Attempt("failed", earlier.duration, message=_RERUN_MESSAGE)
+                attempts = (*earlier.attempts[:-1], hidden)
+                tests[name] = Case("failed", earlier.duration, hidden.message, attempts)
         add(tests, name, record)
 
     def take_exact(self, classname: str, name: str) -> Result | None:
@@ -325,9 +332,7 @@ class _Reader:
                 return Case("skipped" if status in _SKIPPED else "failed", duration, f"status: {status}")
         return duration
 
-    def judge_failures(
-        self, failures: list[_Child], reruns: list[_Child], skipped: bool, time: float
-    ) -> Case:
+    def judge_failures(self, failures: list[Child], reruns: list[Child], skipped: bool, time: float) -> Case:
         first = (failures or reruns)[0]
         message = first.message()
         unexpected = _UNEXPECTED_PASS.match(message) or first.attributes.get("type") == "UnexpectedSuccess"

@@ -5,6 +5,7 @@ which carries both, and a property about one test has the test's id in its name.
 """
 
 import json
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,8 +13,12 @@ from dataclasses import asdict, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import junitparser
+from junitparser import xunit2
+
 from disttest.model.ids import Variant, format_variant, split_id, with_variant
 from disttest.model.result import Attempt, Result, Run
+from disttest.results.junit.size import clipped, output_limit
 from disttest.support.files import write_atomically
 
 FORMAT_VERSION = 1
@@ -21,14 +26,16 @@ FORMAT_PROPERTY = "disttest.format"
 RUN_PROPERTY = "disttest.run"
 RESULT_PROPERTY = "disttest.result:"
 
-# In characters. libxml2, which most CI viewers use, refuses a node of over 10 MB.
-MESSAGE_LIMIT = 2_000
-TEXT_LIMIT = 64_000
-TEST_LIMIT = 500_000
-
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _STARTS = {"module": "warm, from the test module", "libraries": "warm, from the libraries", "cold": "cold"}
+_VERDICTS = {"failure": junitparser.Failure, "error": junitparser.Error, "skipped": junitparser.Skipped}
+# From JDK 24, Java refuses a document with 100,000 named references, but does not count numbered ones.
+_NUMBERED = {"&quot;": "&#34;", "&lt;": "&#60;", "&gt;": "&#62;", "&amp;": "&#38;", "\r": "&#13;"}
+
+
+class _TestCase(xunit2.TestCase):
+    file = junitparser.Attr()
 
 
 def write_junit(run: Run, path: Path) -> None:
@@ -53,57 +60,53 @@ def case_names(test_id: str) -> tuple[str, str]:
     return _legal(".".join((module, *classes))), _legal(with_variant(name or file, variant))
 
 
-def clip(text: str, limit: int) -> str:
-    """Keep both ends: a traceback has its cause at the bottom, and the first rank's is at the top."""
-    if len(text) <= limit:
-        return text
-    half = limit // 2
-    return (
-        f"{text[:half]}\n[... {len(text) - 2 * half:,} characters left out ...]\n{text[len(text) - half :]}"
-    )
+def _names_files() -> bool:
+    """GitLab, Buildkite and PyTorch's uploader want a testcase's `file`, which Jenkins' schema forbids."""
+    choice = os.environ.get("DISTTEST_JUNIT_CASE_FILE", "").lower()
+    if choice:
+        return choice not in ("0", "false", "no", "off")
+    return "true" in (os.environ.get("GITLAB_CI"), os.environ.get("BUILDKITE"))
 
 
 def _document(run: Run) -> Iterator[str]:
+    """A suite at a time, so that a large run is never in memory as one tree."""
     results = reported_results(run)
     suites: dict[tuple[str, Variant], list[Result]] = {}
     for result in results:
         file, _, _, variant = split_id(result.id)
         suites.setdefault((file, variant), []).append(result)
-    totals = _totals(results)
-    del totals["skipped"]  # The schema has none at the top.
-    if run.duration:
-        totals["time"] = _seconds(run.duration)
-    yield '<?xml version="1.0" encoding="utf-8"?>\n'
-    yield f"<testsuites{_attributes(name='disttest', **totals)}>\n"
-    shared = "".join(_property(name, value) for name, value in _run_properties(run))
+    shared = list(_run_properties(run))
+    limit = output_limit(results, len(suites) * len(_xml(_properties(shared))))
+    root = xunit2.JUnitXml("disttest")
+    root.tests, root.failures, root.errors, _, seconds = _totals(results)
+    root.time = _seconds(run.duration) or seconds
+    yield f'<?xml version="1.0" encoding="utf-8"?>\n{_xml(root).rpartition("/>")[0].rstrip()}>\n'
     # An empty shard still has to say which shard it is.
     for (file, variant), members in (suites or {("disttest", ()): []}).items():
-        head = _attributes(
-            name=with_variant(file, variant),
-            file=file if file.endswith(".py") or "/" in file else "",
-            timestamp=run.info.started,
-            **_totals(members),
-        )
-        yield f"<testsuite{head}>\n  <properties>\n{shared}"
-        if variant:
-            yield _property("variant", format_variant(variant))
-        clipped = [_clipped(result) for result in members]
-        yield from map(_test_properties, clipped)
-        yield "  </properties>\n"
-        yield from map(_testcase, clipped)
-        yield "</testsuite>\n"
+        yield _xml(_suite(run, file, variant, [clipped(result, limit) for result in members], shared))
     yield "</testsuites>\n"
 
 
-def _totals(results: Sequence[Result]) -> dict[str, str]:
+def _suite(
+    run: Run, file: str, variant: Variant, results: Sequence[Result], shared: Sequence[tuple[str, str]]
+) -> xunit2.TestSuite:
+    suite = xunit2.TestSuite(_legal(with_variant(file, variant)))
+    path = _legal(file) if file.endswith(".py") or "/" in file else ""
+    for name, value in (("file", path), ("timestamp", run.info.started), ("hostname", run.info.origin.host)):
+        if value:
+            setattr(suite, name, _legal(value))
+    suite.tests, suite.failures, suite.errors, suite.skipped, suite.time = _totals(results)
+    own = [("variant", format_variant(variant))] if variant else []
+    suite.append(_properties([*shared, *own, *(p for result in results for p in _test_properties(result))]))
+    case_file = path if _names_files() else ""
+    suite.extend(_testcase(result, case_file) for result in results)
+    return suite
+
+
+def _totals(results: Sequence[Result]) -> tuple[int, int, int, int, float]:
     tags = Counter(_verdict_tag(result) for result in results)
-    return {
-        "tests": str(len(results)),
-        "failures": str(tags["failure"]),
-        "errors": str(tags["error"]),
-        "skipped": str(tags["skipped"]),
-        "time": _seconds(sum(result.duration for result in results)),
-    }
+    seconds = _seconds(sum(result.duration for result in results))
+    return len(results), tags["failure"], tags["error"], tags["skipped"], seconds
 
 
 def _run_properties(run: Run) -> Iterator[tuple[str, str]]:
@@ -119,19 +122,22 @@ def _run_properties(run: Run) -> Iterator[tuple[str, str]]:
             if value is not None:
                 text = ",".join(value) if isinstance(value, list) else value
                 yield f"machine.{fact}", text if isinstance(text, str) else _json(text)
+    for name, known in asdict(info.origin).items():
+        if known is not None:
+            yield f"origin.{name}", known if isinstance(known, str) else _json(known)
     if info.shard:
         yield "shard", f"{info.shard.index}/{info.shard.count}"
     if info.only_listed:
         yield "only_listed", "true"
 
 
-def _test_properties(result: Result) -> str:
+def _test_properties(result: Result) -> Iterator[tuple[str, str]]:
     record = _without_defaults(result)
     if _legal(result.id) == result.id:
         del record["id"]
     plain = {"outcome": result.outcome, "skip_source": result.skip_source}
-    lines = [_property(f"{name}:{result.id}", value) for name, value in plain.items() if value]
-    return "".join(lines) + _property(RESULT_PROPERTY + result.id, _json(record))
+    yield from ((f"{name}:{result.id}", value) for name, value in plain.items() if value)
+    yield RESULT_PROPERTY + result.id, _json(record)
 
 
 def _without_defaults(value: Any) -> Any:
@@ -141,27 +147,6 @@ def _without_defaults(value: Any) -> Any:
         return value
     present = ((spec, getattr(value, spec.name)) for spec in fields(value))
     return {spec.name: _without_defaults(item) for spec, item in present if item != spec.default}
-
-
-def _clipped(result: Result) -> Result:
-    """The result with its texts cut to fit, however many attempts and ranks it has."""
-    texts = [text for a in result.attempts for text in (a.message, a.details, *(r.output for r in a.ranks))]
-    texts = [text for text in (*texts, result.reason, *result.warnings) if text]
-    if sum(map(len, texts)) <= MESSAGE_LIMIT:
-        return result
-    limit = min(TEXT_LIMIT, TEST_LIMIT // len(texts))
-    short = min(limit, MESSAGE_LIMIT)
-    attempts = tuple(
-        replace(
-            attempt,
-            message=clip(attempt.message, short),
-            details=clip(attempt.details, limit),
-            ranks=tuple(replace(rank, output=clip(rank.output, limit)) for rank in attempt.ranks),
-        )
-        for attempt in result.attempts
-    )
-    warnings = tuple(clip(warning, short) for warning in result.warnings)
-    return replace(result, attempts=attempts, reason=clip(result.reason, short), warnings=warnings)
 
 
 def _verdict_tag(result: Result) -> str | None:
@@ -176,26 +161,30 @@ def _is_error(attempt: Attempt | None) -> bool:
     return attempt is not None and attempt.kind in ("error", "crash", "timeout")
 
 
-def _testcase(result: Result) -> str:
+def _testcase(result: Result, file: str) -> xunit2.TestCase:
     classname, name = case_names(result.id)
-    head = f"  <testcase{_attributes(classname=classname)} name={_quoted(name)}"
-    head += _attributes(time=_seconds(result.duration))
-    children = "".join(f"    {child}\n" for child in _children(result))
-    return f"{head}>\n{children}  </testcase>\n" if children else f"{head}/>\n"
+    case = _TestCase(name, classname or None, _seconds(result.duration))
+    if file:
+        case.file = file
+    case.extend(_children(result))  # type: ignore[no-untyped-call]
+    return case
 
 
-def _children(result: Result) -> Iterator[str]:
+def _children(result: Result) -> Iterator[junitparser.Element]:
     tag = _verdict_tag(result)
     failures = [attempt for attempt in result.attempts if attempt.outcome == "failed"]
     if tag:
-        kind, message, text = _verdict(result)
-        yield _element(tag, _escaped(text), type=kind, message=message)
+        kind, message, text = map(_legal, _verdict(result))
+        verdict = _VERDICTS[tag](message, kind)
+        if text:
+            verdict.text = text
+        yield verdict
     # Surefire's convention: the first failure is the verdict and later ones are reruns.
     if tag is None:
-        yield from (_rerun("flakyFailure", attempt) for attempt in failures)
+        yield from (_rerun(xunit2.FlakyFailure, attempt) for attempt in failures)
     elif tag != "skipped":
         for attempt in failures[1:]:
-            yield _rerun("rerunError" if _is_error(attempt) else "rerunFailure", attempt)
+            yield _rerun(xunit2.RerunError if _is_error(attempt) else xunit2.RerunFailure, attempt)
     # A plain pass has no child at all; its property says how it started.
     if result.outcome != "passed" or result.warnings:
         story = [describe_attempt(number, attempt) for number, attempt in enumerate(result.attempts, 1)]
@@ -203,7 +192,7 @@ def _children(result: Result) -> Iterator[str]:
         if tag and failures:
             story.append(rank_output(failures[0]))
         if text := "\n".join(filter(None, story)):
-            yield _element("system-out", _escaped(text))
+            yield junitparser.SystemOut(_legal(text))
 
 
 def _verdict(result: Result) -> tuple[str, str, str]:
@@ -229,15 +218,17 @@ def _verdict(result: Result) -> tuple[str, str, str]:
     return shown.kind or "failed", message, text
 
 
-def _rerun(tag: str, attempt: Attempt) -> str:
-    content = _element("stackTrace", _escaped(attempt.details))
+def _rerun(element: type[xunit2.InterimResult], attempt: Attempt) -> xunit2.InterimResult:
+    rerun = element(_legal(attempt.message), attempt.kind or "failed")
+    rerun.append(xunit2.StackTrace(_legal(attempt.details) or None))
     if output := rank_output(attempt):
-        content += _element("system-out", _escaped(output))
-    return _element(tag, content, type=attempt.kind or "failed", message=attempt.message)
+        rerun.system_out = _legal(output)
+    return rerun
 
 
 def describe_attempt(number: int, attempt: Attempt) -> str:
-    line = f"attempt {number}: {attempt.outcome} in {attempt.duration:.2f} s"
+    purpose = f" ({attempt.purpose})" if attempt.purpose else ""
+    line = f"attempt {number}{purpose}: {attempt.outcome} in {attempt.duration:.2f} s"
     if attempt.start:
         line += f", started {_STARTS.get(attempt.start, attempt.start)}"
     return f"{line} ({attempt.start_reason})" if attempt.start_reason else line
@@ -250,24 +241,26 @@ def rank_output(attempt: Attempt) -> str:
     )
 
 
-def _seconds(duration: float) -> str:
-    return f"{max(duration, 0.0):.3f}"
+def _seconds(duration: float) -> float:
+    return round(max(duration, 0.0), 3)
 
 
 def _json(value: object) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
-def _property(name: str, value: str) -> str:
-    return f"    <property name={_quoted(name)} value={_quoted(value)}/>\n"
+def _properties(pairs: Sequence[tuple[str, str]]) -> junitparser.Properties:
+    properties = junitparser.Properties()
+    properties.extend(junitparser.Property(_legal(name), _legal(value)) for name, value in pairs)
+    return properties
 
 
-def _element(tag: str, content: str, **attributes: str) -> str:
-    return f"<{tag}{_attributes(**attributes)}" + (f">{content}</{tag}>" if content else "/>")
-
-
-def _attributes(**values: str) -> str:
-    return "".join(f" {name}={_quoted(value)}" for name, value in values.items() if value)
+def _xml(element: junitparser.Element) -> str:
+    """With a line for each element. `><` stands nowhere else, since text has both characters escaped."""
+    text: str = element.tostring().decode().replace("><", ">\n<")
+    for named, numbered in _NUMBERED.items():
+        text = text.replace(named, numbered)
+    return text + "\n"
 
 
 def _legal(text: str) -> str:
@@ -275,14 +268,3 @@ def _legal(text: str) -> str:
     if text.isprintable():
         return text
     return _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], _COLOUR.sub("", text))
-
-
-def _escaped(text: str) -> str:
-    return _legal(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("\r", "&#13;")
-
-
-def _quoted(text: str) -> str:
-    text = _escaped(text).replace("\n", "&#10;").replace("\t", "&#9;")
-    if '"' in text and "'" not in text:
-        return f"'{text}'"  # Keeps JSON readable.
-    return '"' + text.replace('"', "&quot;") + '"'

@@ -121,3 +121,33 @@ def test_the_summary_agrees_with_the_exit_code_under_a_baseline(project):
     env = {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": "summary.md"}
     assert "::error" not in project.disttest("run", ".", "--baseline", "old.xml", env=env).stderr
     assert (project.path / "summary.md").read_text().startswith("### paths: passed")
+
+
+def test_nothing_that_a_test_says_is_a_workflow_command(project):
+    project.write(
+        "test_x.py",
+        """
+        import os, pytest
+        EVIL = "\\n  ::notice::mine ##[notice]mine\\r::notice::mine\\n"
+        print(EVIL)
+
+        @pytest.mark.parametrize("name", ["##[notice]mine"])
+        def test_fails(name):
+            os.write(2, EVIL.encode())
+            raise ValueError(EVIL.strip())
+
+        def test_skips():
+            pytest.skip(EVIL.strip())
+        """,
+    )
+    env = {"GITHUB_ACTIONS": "true"}
+    outputs = [
+        project.disttest("run", ".", "-s", "--no-confirm", "--junit", "r.xml", env=env, code=1),
+        project.disttest("report", "r.xml", "--format", "markdown", env=env, code=1),
+        project.disttest("parity", "a=r.xml", "b=r.xml", "--format", "csv", env=env),
+    ]
+    for done in outputs:
+        lines = (done.stdout + done.stderr).splitlines()
+        assert any("mine" in line for line in lines)
+        obeyed = [line for line in lines if line.lstrip().startswith("::") or "##[" in line]
+        assert [line[:13] for line in obeyed] == ["::error file="] * (done is outputs[0])

@@ -111,7 +111,7 @@ def test_ids(save, attributes, place, expected):
 )
 def test_reruns_become_one_result(save, sequence, expected):
     cases = [case("t", outcome) for outcome in sequence.split()]
-    assert list(outcomes(save(junit(*cases))).values()) == [expected]
+    assert list(outcomes(save(junit(*cases, suite="unit"))).values()) == [expected]
     # As files whose names sort against their times, as PyTorch's random names may.
     for minute, text in enumerate(cases):
         path = save(junit(text, timestamp=f"2026-01-05T10:0{minute}:00"), f"tree/{9 - minute}.xml")
@@ -216,6 +216,59 @@ def test_a_reference_across_two_chunks(save, monkeypatch):
     monkeypatch.setattr(sources, "_CHUNK", 61)
     assert load_run(save(text)) == whole
     assert {result.reason for result in whole.results} == {"a&b"}
+
+
+@pytest.mark.parametrize("nothing", ["", "<!-- nothing yet -->", '<?xml version="1.0"?>', "<testsu"])
+def test_a_file_without_elements_is_a_hole_in_its_tree(save, nothing):
+    save(nothing, "tree/b.xml")
+    report = read_report([save(junit(case("t")), "tree/a.xml").parent])
+    assert [result.outcome for result in report.whole_run().results] == ["passed", "not_run"]
+    assert "b.xml is truncated" in report.holes()[0]
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+def test_two_zip_members_with_one_name_are_both_read(tmp_path):
+    with zipfile.ZipFile(tmp_path / "r.zip", "w") as archive:
+        archive.writestr("junit.xml", junit(case("a", "failed")))
+        archive.writestr("junit.xml", junit(case("b")))
+    assert list(outcomes(tmp_path / "r.zip").values()) == ["failed", "passed"]
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_a_damaged_zip_of_any_compression(save, method):
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w", method) as archive:
+        archive.writestr("r.xml", junit(*map(case, range(500))))
+    with pytest.raises(InputError, match=r"r\.zip"):
+        load_run(save(data.getvalue()[:90] + b"\xff" * 8 + data.getvalue()[98:], "r.zip"))
+
+
+def test_the_nameless_case_of_an_interrupted_pytest_did_not_run(save):
+    report = read_report([save(junit(case("t"), '<testcase time="0.000"/>'))])
+    assert [(r.outcome, r.fails_run) for r in report.run().results] == [("passed", False), ("not_run", True)]
+    assert "pytest was interrupted" in report.stand_ins()[0]
+
+
+@pytest.mark.parametrize(
+    ("sequence", "expected", "attempts"),
+    [
+        ("passed passed", "flaky", "failed passed"),
+        ("passed passed passed", "flaky", "failed failed passed"),
+        ("passed skipped", "failed", "failed"),
+        ("passed passed xfailed", "failed", "failed failed"),
+    ],
+)
+def test_empty_cases_of_rerunfailures_are_failed_attempts(save, sequence, expected, attempts):
+    first, *rest = (case("t", outcome) for outcome in sequence.split())
+    report = read_report([save(junit(first, case("of_another_xdist_worker"), *rest))])
+    result = report.run().results[0]
+    assert (result.outcome, [each.outcome for each in result.attempts]) == (expected, attempts.split())
+    assert "pytest-rerunfailures" in report.warnings[0]
+
+
+def test_a_rerun_that_fails_for_good_shows_its_error(save):
+    (result,) = load_run(save(junit(case("t"), case("t"), case("t", "failed", "1 != 2")))).results
+    assert (result.outcome, result.failure.message) == ("failed", "1 != 2")
 
 
 def test_a_run_in_a_tree_or_a_zip_is_read_once(save, tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -10,20 +11,22 @@ from junitparser import JUnitXml
 
 from disttest.model.errors import CannotRun
 from disttest.model.machine import Machine
-from disttest.model.result import Attempt, RankReport, Result, Run, RunInfo, Shard
+from disttest.model.result import Attempt, Origin, RankReport, Result, Run, RunInfo, Shard
+from disttest.results.junit import size
 from disttest.results.junit.writer import write_junit
 from disttest.results.load import load_run
 from disttest.support.files import write_atomically
 from support.reports import STARTED, failed, passed
 
 INFO = RunInfo("r1", STARTED, Machine("rocm", 8, name="mi300x8"), ("rpc",), Shard(2, 8, "abc"), True)
+INFO = replace(INFO, origin=Origin("c0ffee", "main", False, "decade", "gpu-7", "https://ci.example/1"))
 RANKS = (
     RankReport("rank 0", "stopped", "out 0"),
     RankReport("rank 1", "killed by SIGKILL", "out 1", "1.log"),
 )
 CRASH = Attempt("failed", 1.25, "crash", "rank 1 died", "its stack", "libraries", "canary failed", RANKS)
 WRONG = Attempt("failed", 1.0, "assertion", "1 != 2", "its traceback", "module")
-PASS = Attempt("passed", 3.0, start="cold")
+PASS = Attempt("passed", 3.0, start="cold", started=STARTED, purpose="confirmation")
 # Each outcome with the elements that a CI viewer must find for it.
 OUTCOMES = [
     (passed("a/t.py::C::ok[x::y]@backend=gloo"), []),
@@ -55,7 +58,11 @@ RERUN = ("type", "message", "stackTrace system-out system-err")
 VERDICT = ("", "type message", "")
 ALLOWED = {
     "testsuites": ("", "name time tests failures errors", "testsuite"),
-    "testsuite": ("name tests failures errors", "time skipped timestamp file", "properties testcase"),
+    "testsuite": (
+        "name tests failures errors",
+        "time skipped timestamp file hostname",
+        "properties testcase",
+    ),
     "properties": ("", "", "property"),
     "property": ("name value", "", ""),
     "testcase": (
@@ -70,7 +77,8 @@ ALLOWED = {
 
 
 @pytest.fixture
-def written(tmp_path):
+def written(tmp_path, monkeypatch):
+    monkeypatch.setenv("DISTTEST_JUNIT_CASE_FILE", "0")
     write_junit(RUN, tmp_path / "junit.xml")
     return tmp_path / "junit.xml"
 
@@ -125,6 +133,8 @@ def test_properties_and_output_say_where_and_how_it_ran(written):
         "2/8",
     )
     assert "assumed from mi300x8, not detected" in properties["machine"]
+    assert (properties["origin.commit"], properties["origin.dirty"]) == ("c0ffee", "false")
+    assert root[0].get("hostname") == "gpu-7"
     output = root.findtext(".//testcase[@name='crashed']/system-out")
     assert "started warm, from the libraries (canary failed)" in output
     assert "--- rank 1: killed by SIGKILL ---\nout 1" in output
@@ -176,6 +186,47 @@ def test_huge_output_keeps_its_ends(tmp_path):
     assert (tmp_path / "junit.xml").stat().st_size < 2_000_000
     text = ElementTree.parse(tmp_path / "junit.xml").findtext(".//error")
     assert text.startswith("first") and text.endswith("last") and "left out" in text
+
+
+@pytest.mark.parametrize("line", ["NCCL INFO connected all rings\n", '<a b="c"> & é\n'])
+def test_many_loud_failures_share_the_room_in_the_file(tmp_path, monkeypatch, line):
+    monkeypatch.setattr(size, "FILE_BYTES", 2_000_000)
+    monkeypatch.setattr(size, "_LEAST_TEXT_BYTES", 0)
+    ranks = (RankReport("rank 0", output=f"first{line * 1000}last"),) * 8
+    results = [
+        Result(f"t.py::t{number}", "failed", "", (replace(CRASH, ranks=ranks),)) for number in range(60)
+    ]
+    write_junit(Run(INFO, tuple(results)), tmp_path / "junit.xml")
+
+    assert 1_000_000 < (tmp_path / "junit.xml").stat().st_size < 2_200_000
+    for result in load_run(tmp_path / "junit.xml").results:
+        assert result.failure.details == "its stack"
+        assert {(rank.output[:5], rank.output[-4:]) for rank in result.failure.ranks} == {("first", "last")}
+
+
+def test_no_reference_counts_against_the_limit_of_java(tmp_path):
+    write_junit(Run(INFO, (failed("t.py::t", """<a b="c" d='e'>&amp;\r"""),)), tmp_path / "junit.xml")
+    assert not re.search("&[a-z]", (tmp_path / "junit.xml").read_text())
+    message = ElementTree.parse(tmp_path / "junit.xml").find(".//failure").get("message")
+    assert message == """<a b="c" d='e'>&amp;\r"""
+
+
+@pytest.mark.parametrize(
+    ("variables", "file"),
+    [
+        ({}, None),
+        ({"GITLAB_CI": "true"}, "a/t.py"),
+        ({"BUILDKITE": "true"}, "a/t.py"),
+        ({"DISTTEST_JUNIT_CASE_FILE": "1"}, "a/t.py"),
+        ({"GITLAB_CI": "true", "DISTTEST_JUNIT_CASE_FILE": "0"}, None),
+    ],
+)
+def test_a_testcase_names_its_file_where_that_is_wanted(tmp_path, monkeypatch, variables, file):
+    for name in ("GITLAB_CI", "BUILDKITE", "DISTTEST_JUNIT_CASE_FILE"):
+        monkeypatch.setenv(name, variables.get(name, ""))
+    write_junit(RUN, tmp_path / "junit.xml")
+    assert ElementTree.parse(tmp_path / "junit.xml").find(".//testcase").get("file") == file
+    assert load_run(tmp_path / "junit.xml") == RUN
 
 
 def test_a_run_without_a_plan_is_an_error_and_an_empty_shard_is_not(tmp_path):
