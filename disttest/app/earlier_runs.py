@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from disttest.config.conditions import BACKENDS
+from disttest.hardware.accelerators import backends
 from disttest.model.machine import Machine
 from disttest.planning.fleet.revealed import Observation
 from disttest.results.cases import Case, Scope, Table, as_case, locate
@@ -71,7 +71,7 @@ def history_of(runs: Sequence[EarlierRun], ids: Collection[str]) -> History:
 
 def _has_backend(machine: Machine | None, scope: Scope) -> bool:
     backend = dict(scope.variant).get("backend")
-    return machine is None or backend not in BACKENDS or backend in machine.backends
+    return machine is None or backend not in backends() or backend in machine.backends
 
 
 def _observation(case: Case, machine: Machine | None) -> Observation | None:

@@ -2,14 +2,13 @@
 
 import os
 import re
-import runpy
 import socket
 import subprocess
 from collections.abc import Mapping, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+from disttest.hardware.detect import installed_build
 from disttest.model.result import Origin
 from disttest.model.suite import Suite
 
@@ -93,8 +92,5 @@ def _checkout(folder: Path) -> Checkout | None:
 
 
 def _torch_commit() -> str | None:
-    """From torch's file of constants, which spares the import of torch."""
-    spec = find_spec("torch")
-    file = Path(spec.origin).with_name("version.py") if spec and spec.origin else None
-    commit = runpy.run_path(str(file)).get("git_version") if file and file.is_file() else None
+    commit = installed_build().get("git_version")
     return commit if isinstance(commit, str) and commit != "Unknown" else None

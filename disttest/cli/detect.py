@@ -1,16 +1,11 @@
 """`disttest detect`."""
 
-import json
-import sys
 from collections.abc import Sequence
 
 import click
 
+from disttest.app.detect import show_machine
 from disttest.cli.options import directory_option, format_option
-from disttest.config.conditions import parse_expression
-from disttest.hardware.detect import machine_from_probe, run_probe, why_no_gpu
-from disttest.model.errors import CannotRun
-from disttest.model.machine import Machine
 
 
 @click.command("detect")
@@ -31,24 +26,4 @@ def command(expectations: Sequence[str], output_format: str) -> None:
       disttest detect --expect 'gpus>=4'
       disttest detect --format yaml > configs/machines/ci.yaml
     """
-    conditions = [parse_expression(text, "--expect") for text in expectations]
-    raw = run_probe()
-    machine = machine_from_probe(raw)
-    if note := why_no_gpu(raw):
-        print(f"note: {note}", file=sys.stderr)
-    print(_format(machine, output_format))
-    if unmet := [text for condition in conditions if (text := condition.unmet(machine.facts()))]:
-        raise CannotRun(f"this is not the expected machine: {'; '.join(unmet)}")
-
-
-def _format(machine: Machine, output_format: str) -> str:
-    if output_format == "json":
-        return json.dumps(machine.facts(), indent=2)
-    facts = {name: value for name, value in machine.facts().items() if value is not None}
-    if output_format == "yaml":
-        import yaml
-
-        return yaml.safe_dump(facts, sort_keys=False, default_flow_style=None).rstrip()
-    facts.update(bf16=str(machine.bf16).lower(), fp8=str(machine.fp8).lower())
-    facts["backends"] = ", ".join(machine.backends) or "none"
-    return "\n".join(f"{name:<15}{value}" for name, value in facts.items())
+    show_machine(expectations, output_format)

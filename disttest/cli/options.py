@@ -1,21 +1,20 @@
 """The options that several commands share."""
 
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from disttest.app.project import Project, find_project
-from disttest.config.discovery import suite_files
-from disttest.config.suites import split_path, suite_from_paths
-from disttest.model.errors import InputError
-from disttest.model.suite import Suite
-from disttest.support.spelling import nearest
+from disttest.app.spec import RunSpec
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _DIRECTORY = "disttest.directory"
+_SPEC_FIELDS = {"suite_names": "suites", "skiplist_names": "skiplists", "machine_name": "machine"}
+
+PATH = click.Path(path_type=Path)
 
 
 def _project_of(context: click.Context | None) -> Project:
@@ -72,6 +71,17 @@ machine_option = click.option(
     shell_complete=complete_names("machine"),
     help="Assume this machine instead of detecting the hardware.",
 )
+ids_argument = click.argument("ids", nargs=-1, metavar="[ID]...")
+keyword_option = click.option(
+    "-k", "keyword", metavar="EXPR", help="Only tests whose id or marks match, as in pytest."
+)
+only_listed_option = click.option(
+    "--only-listed", is_flag=True, help="Only tests that a skiplist names, with their entries lifted."
+)
+shard_option = click.option("--shard", metavar="I/N", help="Only the tests of shard I of N.")
+timings_option = click.option(
+    "--timings", type=PATH, metavar="FILE", help="Durations that balance the shards."
+)
 
 
 def format_option(*choices: str) -> Callable[[_Command], _Command]:
@@ -80,45 +90,10 @@ def format_option(*choices: str) -> Callable[[_Command], _Command]:
     return click.option("--format", "output_format", type=kind, default=choices[0], show_default=True)
 
 
-def split_label(side: str) -> tuple[str, str]:
-    """`LABEL=PATH`, or a path alone, which may hold a `=` itself."""
-    label, equals, path = side.partition("=")
-    if not equals or os.path.exists(side) or (os.sep in label and not os.path.exists(path)):
-        label, path = "", side
-    if not path:
-        raise InputError(f"{side!r} names no path")
-    # Shells leave a `~` after `=` alone.
-    return label, os.path.expanduser(path)
-
-
-def chosen_suites(
-    project: Project, suite_names: Sequence[str], ids: Sequence[str], jobs: int | None
-) -> tuple[list[Suite], list[str]]:
-    """The named suites, else the paths given, else the project's defaults; and the ids from their roots."""
-    if ids and not suite_names:
-        suite, relative = suite_from_paths(ids, parallel=jobs is not None)
-        return [suite], relative
-    names = suite_names or project.defaults.suites
-    if not names:
-        raise InputError(f"give test paths, or --suite with one of: {', '.join(project.suite_names())}")
-    suites = list({suite.manifest: suite for suite in map(project.suite, names)}.values())
-    split = [split_path(test_id) for test_id in ids]
-    paths = {path: _from_root(path, suites) for path in dict.fromkeys(path for path, _ in split)}
-    return suites, [paths[path] + rest for path, rest in split]
-
-
-def _from_root(path: str, suites: Sequence[Suite]) -> str:
-    """Shells complete paths from the current folder, while ids start at a suite's root."""
-    if "*" in path:
-        return path
-    for base in (None, Path.cwd()):
-        for suite in suites:
-            full = Path(os.path.normpath((base or suite.root) / path))
-            if os.path.exists(full) and full.is_relative_to(suite.root):
-                return full.relative_to(suite.root).as_posix()
-    files = (file.relative_to(suite.root).as_posix() for suite in suites for file, _ in suite_files(suite))
-    close = nearest(path, files)
-    raise InputError(
-        f"{path}: no such file or folder in {' or '.join(suite.name for suite in suites)}"
-        + (f"; did you mean {close!r}?" if close else "; to select tests by name, use -k")
-    )
+def take_spec(given: dict[str, Any]) -> RunSpec:
+    """Take from a command's parameters those that are fields of a RunSpec."""
+    names = {name: _SPEC_FIELDS.get(name, name) for name in given}
+    known = {field.name for field in fields(RunSpec)}
+    values = {field: given.pop(name) for name, field in names.items() if field in known}
+    project = current_project()
+    return RunSpec(project=None if project == find_project(None) else str(project.root), **values)

@@ -1,14 +1,10 @@
 """The flags of `run --executor slurm`."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
-from disttest.config.defaults import Defaults
-from disttest.model.result import Run
 from disttest.planning.shards import MAX_SHARDS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -55,43 +51,9 @@ def slurm_options(command: Command) -> Command:
     return command
 
 
-def run_on_slurm(
-    arguments: Sequence[str],
-    reports: Sequence[str],
-    folder: Path,
-    slurm: Mapping[str, Any],
-    defaults: Defaults,
-    *,
-    resume: bool,
-) -> Run:
-    """`slurm` holds the flags, which outrank the project's `defaults`, and on resuming the earlier flags."""
-    from disttest.executors.slurm.commands import SlurmOptions
-    from disttest.executors.slurm.executor import run_shards
-    from disttest.render.progress import Progress
-
-    configured = {field.name: getattr(defaults.slurm, field.name, None) for field in fields(SlurmOptions)}
-    flags = {name.removeprefix("slurm_"): value for name, value in slurm.items()}
-    with Progress(0) as progress:
-
-        def say(message: str) -> None:
-            progress.say(f"slurm: {message}")
-
-        return run_shards(
-            arguments,
-            reports,
-            folder,
-            _given(flags),
-            SlurmOptions(**_given(configured)),
-            progress,
-            say,
-            resume=resume,
-        )
-
-
-def _given(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that are set; Slurm's own quantities as text."""
-    return {
-        name: str(value) if name in ("gpus", "cpus", "memory", "time") else value
-        for name, value in values.items()
-        if value not in (None, ())
+def take_slurm_flags(given: dict[str, Any]) -> dict[str, Any]:
+    """Take them from a command's parameters, and return those that are set, as SlurmOptions names them."""
+    flags = {
+        name.removeprefix("slurm_"): given.pop(name) for name in list(given) if name.startswith("slurm_")
     }
+    return {name: value for name, value in flags.items() if value not in (None, ())}

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import click
 
+from disttest.app.inputs import chosen_suites
 from disttest.app.unskip_session import rerun, take_inventory
 from disttest.cli.options import (
-    chosen_suites,
     current_project,
     directory_option,
     format_option,

@@ -55,6 +55,7 @@ def load_suite(path: Path, *, shipped: bool = False) -> Suite:
         description=given["description"].text(empty=True).strip() if "description" in given else "",
         manifest=path,
         shipped=shipped,
+        places={item.text(): item.place for item in reversed(tests.items())} if tests else {},
     )
 
 

@@ -1,11 +1,12 @@
 """What collection finds, and what the planner decides about it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from disttest.model.machine import Machine
 from disttest.model.proof import Bar
-from disttest.model.result import Attempt, SkipSource
+from disttest.model.result import Attempt, Shard, SkipSource
 from disttest.model.skiplist import Entry, ListedTest
 from disttest.model.suite import Settings, Source
 
@@ -65,3 +66,15 @@ class PlannedTest:
     @property
     def import_error(self) -> str | None:
         return self.problem.message if self.problem and self.problem.outcome != "skipped" else None
+
+
+@dataclass(frozen=True)
+class Plan:
+    machine: Machine
+    tests: Sequence[PlannedTest]
+    unsharded: Sequence[PlannedTest]
+    """The tests of all shards."""
+    shard: Shard | None
+    timings: Mapping[str, float]
+    """What the timings file says of these tests, by their ids."""
+    warnings: tuple[str, ...]

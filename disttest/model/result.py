@@ -111,6 +111,17 @@ class Origin:
 
 
 @dataclass(frozen=True)
+class Rerun:
+    """How to run one test of a suite again."""
+
+    suite: str
+    arguments: tuple[str, ...] = ()
+    """Those of `disttest run` that come before the id."""
+    root: str = ""
+    """The folder to put before the id."""
+
+
+@dataclass(frozen=True)
 class RunInfo:
     id: str
     started: str
@@ -122,10 +133,15 @@ class RunInfo:
     only_listed: bool = False
     """Skiplist entries were lifted, and only their tests ran."""
     arguments: tuple[str, ...] = ()
-    """The arguments of `disttest run` that select and configure the tests, for `--resume`."""
+    """The run's RunSpec, as arguments of `disttest run`."""
     directory: str = ""
     """Where the command was started."""
     origin: Origin = Origin()
+    selection: str = ""
+    """A digest of the ids and flags that narrowed the suites; empty where they ran whole."""
+    reruns: tuple[Rerun, ...] = ()
+    warnings: tuple[str, ...] = ()
+    """About the run as a whole, such as a suite without tests."""
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,8 @@ class Suite:
     manifest: Path | None = None
     """None for paths given on the command line."""
     shipped: bool = False
+    places: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """The `file:line` of each pattern in `tests`."""
 
 
 @dataclass(frozen=True)

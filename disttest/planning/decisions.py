@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from disttest.config.discovery import manifest_place
 from disttest.config.settings import apply_changes, read_mark
 from disttest.model.errors import InputError
 from disttest.model.ids import Variant, make_variant, with_variant
@@ -56,17 +55,27 @@ def sources_of(
     return sources
 
 
-def plan_tests(
+class Decisions(NamedTuple):
+    tests: list[PlannedTest]
+    warnings: list[str]
+    """The suites and paths that were asked for, and have no tests."""
+
+
+def decide(
     files: Sequence[CollectedFile],
     machine: Machine,
     skiplists: Sequence[Skiplist],
     *,
+    suites: Sequence[Suite] = (),
     ids: Sequence[str] = (),
     keyword: str | None = None,
     timeout: float | None = None,
     only_listed: bool = False,
-) -> list[PlannedTest]:
-    """The selected tests, in the order of collection. `only_listed` keeps listed tests, entries lifted."""
+) -> Decisions:
+    """The selected tests, in the order of collection. `only_listed` keeps listed tests, entries lifted.
+
+    `suites` are those that were collected whole, some of which may have no file.
+    """
     planner = _Planner(files, machine, skiplists, ids, keyword, timeout, only_listed)
     planned: dict[str, PlannedTest] = {}
     for file in files:
@@ -75,7 +84,14 @@ def plan_tests(
             if first is not test:
                 _check_same(first, test)
     planner.check_selection()
-    return list(planned.values())
+    return Decisions(list(planned.values()), list(planner.empty_choices(suites)))
+
+
+def plan_tests(
+    files: Sequence[CollectedFile], machine: Machine, skiplists: Sequence[Skiplist], **selection: Any
+) -> list[PlannedTest]:
+    """Just the tests of `decide`."""
+    return decide(files, machine, skiplists, **selection).tests
 
 
 class _SuiteRules:
@@ -90,6 +106,7 @@ class _SuiteRules:
         self._overrides = PatternIndex(text for override in suite.overrides for text in override.tests)
         self._owners = [number for number, override in enumerate(suite.overrides) for _ in override.tests]
         self._resolved: dict[tuple[Any, ...], Resolved] = {}
+        self.has_tests = False
 
     def selects(self, test_id: str) -> bool:
         included = self.suite.tests == (EVERYTHING,) or self.tests.selects(test_id)
@@ -151,6 +168,7 @@ class _Planner:
         if file.problem or whole.unmet:
             rules.tests.excuse(source.file, source.variant)
         if file.problem:
+            rules.has_tests = True
             if self._wanted:
                 self._wanted.excuse(source.file, source.variant)
             if not self._only_listed or skips.may_list_file(source.file, whole.facts):
@@ -159,6 +177,7 @@ class _Planner:
             test_id = with_variant(test.node, source.variant)
             if not rules.selects(test_id):
                 continue
+            rules.has_tests = True
             if self._wanted and not self._wanted.selects(test_id):
                 continue
             if self._keyword and not self._keyword.holds(test_id, test.marks):
@@ -210,7 +229,28 @@ class _Planner:
                 pattern = Pattern.parse(text)
                 collected = any(pattern.may_cover_file(file.source.file) for file in files)
                 if collected and ("::" in pattern.node or pattern.file is None) and pattern.node != "*":
-                    raise InputError(manifest_place(rules.suite, "tests", text) + no_such_test(text, files))
+                    raise InputError(_place(rules.suite, text) + no_such_test(text, files))
+
+    def empty_choices(self, suites: Sequence[Suite]) -> Iterator[str]:
+        """pytest lets a file without tests pass, so these only warn. `-k` leaves tests out on purpose."""
+        if self._wanted:
+            if unused := self._wanted.unused():
+                yield f"found no test in {_some(unused)}"
+            return
+        for suite in suites:
+            rules = self._rules.get(_suite_key(suite))
+            if rules is None or not rules.has_tests:
+                yield f"found no test in the suite {suite.name}, whose root is {shown(suite.root)}"
+            elif suite.tests != (EVERYTHING,) and (unused := rules.tests.unused()):
+                yield f"{_place(suite, unused[0])}found no test in {_some(unused)}"
+
+
+def _place(suite: Suite, pattern: str) -> str:
+    return f"{suite.places[pattern]}: " if pattern in suite.places else ""
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:10]) + (f" and {len(names) - 10:,} more" if len(names) > 10 else "")
 
 
 def _suite_key(suite: Suite) -> tuple[str, Path | None]:

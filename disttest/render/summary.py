@@ -3,13 +3,14 @@
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import get_args
 
 import click
 
 from disttest.model.result import Attempt, Outcome, Result, Run
+from disttest.render.rerun import rerun_command
 from disttest.support.text import counted, one_line, printable
 
 _FULL_FAILURES = 20
@@ -20,16 +21,16 @@ _GROUPS = 15
 _ATTEMPTS = 12
 
 
-def summary_lines(run: Run, rerun: Callable[[Result], str], repeated: bool = False) -> Iterator[str]:
-    """`rerun` gives the command that runs just one test."""
+def summary_lines(run: Run, repeated: bool = False) -> Iterator[str]:
     troubled = [result for result in run.results if result.outcome in ("failed", "flaky", "xpassed")]
     troubled.sort(key=lambda result: not result.fails_run)
     for number, result in enumerate(troubled):
-        yield from _trouble(result, rerun(result), in_full=number < _FULL_FAILURES and result.fails_run)
+        command = rerun_command(run.info, result)
+        yield from _trouble(result, command, in_full=number < _FULL_FAILURES and result.fails_run)
     if repeated:
         yield from _rates(run.results)
     warnings = [f"{one_line(each.id)}: {one_line(text)}" for each in run.results for text in each.warnings]
-    yield from _section("Warnings", warnings)
+    yield from _section("Warnings", [*map(one_line, run.info.warnings), *warnings])
     attempts = (attempt for result in run.results for attempt in result.attempts)
     slow_starts = Counter(f"{each.start}: {each.start_reason}" for each in attempts if each.start_reason)
     yield from _grouped("Attempts that could not start from the test module's template", slow_starts)

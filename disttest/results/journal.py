@@ -1,11 +1,11 @@
 """The journal: a run's record, one JSON object a line, appended as things happen.
 
-    {"journal": 1, "run": {...}}            opens the run, and again each `--resume`
-    {"plan": [[id, suite], ...], "run": {...}}
-    {"result": {...}, "final": true}        not final: a retry or confirmation is still due
-    {"end": "finished", "duration": 1.5}    or "interrupted"
+    {"journal": 1, "run": {...}, "spec": {...}}    opens the run, and again each `--resume`
+    {"plan": [[id, suite], ...], "run": {...}, "files": {suite: {path: digest}}}
+    {"result": {...}, "final": true}               not final: a retry or confirmation is still due
+    {"end": "finished", "duration": 1.5}           or "interrupted"
 
-A later line about the same thing replaces an earlier one.
+A later line about the same thing replaces an earlier one. Version 0.1.0 wrote no `spec` and no `files`.
 """
 
 import fcntl
@@ -18,10 +18,13 @@ from typing import Any
 
 from disttest.model.errors import CannotRun, InputError
 from disttest.model.machine import Machine
-from disttest.model.result import Attempt, Origin, RankReport, Result, Run, RunInfo, Shard
+from disttest.model.result import Attempt, Origin, RankReport, Rerun, Result, Run, RunInfo, Shard
 
 JOURNAL_NAME = "journal.jsonl"
 FORMAT_VERSION = 1
+
+Digests = dict[str, dict[str, str]]
+"""For each suite, a digest of each file that defines its tests, by the path from its root."""
 
 
 def is_run_folder(path: Path) -> bool:
@@ -46,17 +49,17 @@ class JournalWriter:
         except OSError:
             pass  # Some cluster file systems have no locks.
 
-    def begin(self, info: RunInfo, *, resume: bool = False) -> None:
+    def begin(self, info: RunInfo, spec: Mapping[str, Any] | None = None, *, resume: bool = False) -> None:
         size = os.fstat(self._fd).st_size
         if size and not resume:
             os.ftruncate(self._fd, 0)
         elif size and os.pread(self._fd, 1, size - 1) != b"\n":
             self._write(b"\n")  # Close the line that a kill tore.
-        self._append({"journal": FORMAT_VERSION, "run": asdict(info)})
+        self._append({"journal": FORMAT_VERSION, "run": asdict(info), "spec": spec})
 
-    def plan(self, info: RunInfo, tests: Iterable[tuple[str, str]]) -> None:
+    def plan(self, info: RunInfo, tests: Iterable[tuple[str, str]], digests: Digests | None = None) -> None:
         """Record the ids, each with its suite, that must end with a result."""
-        self._append({"plan": list(tests), "run": asdict(info)})
+        self._append({"plan": list(tests), "run": asdict(info), "files": digests or {}})
 
     def result(self, result: Result, *, final: bool = True) -> None:
         self._append({"result": asdict(result), "final": final})
@@ -84,6 +87,9 @@ class JournalReader:
 
     path: Path
     info: RunInfo | None = None
+    spec: Mapping[str, Any] | None = None
+    """The RunSpec, as it was last given."""
+    digests: Digests = field(default_factory=dict)
     planned: dict[str, str] = field(default_factory=dict)
     """Each planned id with its suite."""
     results: dict[str, Result] = field(default_factory=dict)
@@ -122,11 +128,12 @@ class JournalReader:
                     f"{self.path} has journal format {record['journal']}, and this disttest reads up to "
                     f"{FORMAT_VERSION}; upgrade disttest"
                 )
-            self.ended = None
+            self.ended, self.spec = None, record.get("spec")
             self.info = self.info or run_info_from_json(record["run"])
         elif "plan" in record:
             self.info = run_info_from_json(record["run"])
             self.planned = dict(record["plan"])
+            self.digests = {suite: dict(files) for suite, files in record.get("files", {}).items()}
         elif "end" in record:
             self.ended = record["end"]
             self.duration += record["duration"]
@@ -184,4 +191,6 @@ def run_info_from_json(data: Mapping[str, Any]) -> RunInfo:
     machine = Machine.from_json(data["machine"]) if data.get("machine") else None
     shard = Shard(**_known(Shard, data["shard"])) if data.get("shard") else None
     origin = Origin(**_known(Origin, data.get("origin") or {}))
-    return RunInfo(**{**_known(RunInfo, data), "machine": machine, "shard": shard, "origin": origin})
+    reruns = tuple(Rerun(**_known(Rerun, rerun)) for rerun in data.get("reruns", ()))
+    nested = {"machine": machine, "shard": shard, "origin": origin, "reruns": reruns}
+    return RunInfo(**{**_known(RunInfo, data), **nested})

@@ -94,6 +94,9 @@ class Report:
             suites=tuple(dict.fromkeys(suite for info in infos for suite in info.suites)),
             only_listed=all(info.only_listed for info in infos),
             origin=Origin(**agreed),
+            selection="+".join(sorted({info.selection for info in infos} - {""})),
+            reruns=tuple(dict.fromkeys(rerun for info in infos for rerun in info.reruns)),
+            warnings=tuple(dict.fromkeys(warning for info in infos for warning in info.warnings)),
         )
 
 

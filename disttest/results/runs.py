@@ -1,11 +1,18 @@
-"""Where a project keeps its runs."""
+"""Where a project keeps its runs, and which files in a run's folder are ours."""
 
+import json
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
 
-from disttest.results.journal import is_run_folder
+from disttest.results.journal import JOURNAL_NAME, is_run_folder
+
+JUNIT_NAME = "junit.xml"
+LOGS_NAME = "output"
+
+_OPENING = b'{"journal"'
 
 
 def _runs(project_root: Path) -> Path:
@@ -37,3 +44,58 @@ def latest_run(project_root: Path) -> Path | None:
     except OSError:
         return None
     return next((folder for folder in folders if is_run_folder(folder)), None)
+
+
+def is_foreign_journal(path: Path) -> bool:
+    # A full disk may have cut ours short at any byte.
+    return not _OPENING.startswith(_head(path, len(_OPENING)))
+
+
+def is_foreign_junit(path: Path) -> bool:
+    head = _head(path, 2**16)
+    return bool(head) and b"disttest.format" not in head
+
+
+def _head(path: Path, size: int) -> bytes:
+    if not os.path.isfile(path):
+        return b""
+    with path.open("rb") as file:
+        return file.read(size)
+
+
+def remove_run(folder: Path) -> None:
+    """Remove what a run wrote, and the folder too unless it holds other files."""
+    journal, junit = folder / JOURNAL_NAME, folder / JUNIT_NAME
+    if is_foreign_journal(journal):
+        return
+    remove_logs(folder)
+    if not is_foreign_junit(junit):
+        junit.unlink(missing_ok=True)
+    journal.unlink(missing_ok=True)
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def remove_logs(folder: Path) -> None:
+    """Only those that the journal names: a user may keep files of their own in `output/`."""
+    logs = {folder / log for log in _logs_named(folder / JOURNAL_NAME)}
+    for log in logs:
+        with suppress(OSError):
+            log.unlink()
+    tests = {log.parent for log in logs}
+    for emptied in (*tests, *{test.parent for test in tests}):
+        with suppress(OSError):
+            emptied.rmdir()
+
+
+def _logs_named(journal: Path) -> Iterator[Path]:
+    """In every line, also in a result that a later one replaced."""
+    if not os.path.isfile(journal):
+        return
+    with journal.open("rb") as lines:
+        for line in lines:
+            with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
+                ranks = [rank for each in json.loads(line)["result"]["attempts"] for rank in each["ranks"]]
+                for log in (Path(rank["log"]) for rank in ranks if rank.get("log")):
+                    if log.parts[:1] == (LOGS_NAME,) and log.suffix == ".log" and ".." not in log.parts:
+                        yield log

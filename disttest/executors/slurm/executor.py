@@ -6,8 +6,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from datetime import datetime, timezone
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +22,8 @@ from disttest.results.journal import JournalWriter, read_journal
 
 def run_shards(
     arguments: Sequence[str],
-    reports: Sequence[str],
+    info: RunInfo,
+    spec: Mapping[str, Any],
     path: Path,
     flags: Mapping[str, Any],
     defaults: SlurmOptions,
@@ -35,8 +34,7 @@ def run_shards(
 ) -> Run:
     """Run `disttest run ARGUMENTS` as a job array.
 
-    `reports` are the arguments that concern only the merged report, kept for `--resume`. `flags` are
-    changes to the fields of SlurmOptions.
+    `info` and `spec` open the merged journal. `flags` are changes to the fields of SlurmOptions.
     """
     slurm.require_slurm()
     folder = RunFolder(path)
@@ -49,15 +47,15 @@ def run_shards(
             name, options = f"disttest-{os.urandom(5).hex()}", replace(defaults, **flags)
             _refuse_if_in_use(folder)
             folder.create(name, options, arguments)
-            info, settled = _new_info(folder, [*reports, *arguments]), []
-        writer.begin(info, resume=resume)
+            settled = []
+        writer.begin(info, spec, resume=resume)
         (path / "junit.xml").unlink(missing_ok=True)  # If we are killed, it must not pass for ours.
         jobs = [
             ShardJob(index, options.shards, folder.shard(index)) for index in range(1, options.shards + 1)
         ]
         merged = MergedJournal(folder, writer, info, jobs, settled, progress)
         array = JobArray(folder, name, options, jobs, merged, say)
-        fail_fast = "--fail-fast" in takewhile("--".__ne__, info.arguments)
+        fail_fast = spec.get("fail_fast", False)
 
         began, interrupted, why = time.monotonic(), True, "the run was interrupted"
         try:
@@ -79,13 +77,6 @@ def run_shards(
     if len(machines) > 1:
         say(f"warning: the shards ran on different machines, and the report names one: {'; '.join(machines)}")
     return read_journal(path).run()
-
-
-def _new_info(folder: RunFolder, arguments: Sequence[str]) -> RunInfo:
-    started = datetime.now(timezone.utc).isoformat(timespec="seconds")
-    return RunInfo(
-        folder.path.name, started, arguments=("--executor", "slurm", *arguments), directory=os.getcwd()
-    )
 
 
 def _reopen(folder: RunFolder, flags: Mapping[str, Any]) -> tuple[str, SlurmOptions]:

@@ -11,7 +11,6 @@ shards/N/           an ordinary run folder, plus the job's slurm.log and exit-co
 import json
 import os
 import shlex
-import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -22,6 +21,7 @@ from disttest.executors.slurm.split import SPLIT_VARIABLE
 from disttest.hardware.accelerators import accelerators
 from disttest.model.errors import InputError
 from disttest.results.journal import JOURNAL_NAME
+from disttest.results.runs import JUNIT_NAME, remove_run
 from disttest.support.files import write_atomically
 
 FORMAT_VERSION = 1
@@ -78,17 +78,22 @@ class RunFolder:
         return self._record.is_file()
 
     def create(self, name: str, options: SlurmOptions, arguments: Sequence[str]) -> None:
-        if self.used:
-            for index in range(1, self.load()[1].shards + 1):
-                shutil.rmtree(self.shard(index), ignore_errors=True)
+        earlier = self.load()[1].shards if self.used else 0
+        self._refuse_foreign_files(range(earlier + 1, options.shards + 1))
+        for index in range(1, earlier + 1):
+            for file in (LOG_NAME, EXIT_NAME):
+                (self.shard(index) / file).unlink(missing_ok=True)
+            remove_run(self.shard(index))
         self.split.unlink(missing_ok=True)
         self._clusters.unlink(missing_ok=True)
+
+        # First, since the record says which files are ours.
+        self.save(name, options)
         for index in range(1, options.shards + 1):
             self.shard(index).mkdir(parents=True, exist_ok=True)
             # NFS can go on denying a file for a minute after it was first looked for.
             for file in (JOURNAL_NAME, LOG_NAME, EXIT_NAME):
                 (self.shard(index) / file).write_bytes(b"")
-        self.save(name, options)
         script = _SCRIPT.format(
             shards=shlex.quote(str(self.path / "shards")),
             split=shlex.quote(str(self.split)),
@@ -112,6 +117,13 @@ class RunFolder:
         known = self.clusters() if self._clusters.exists() else []
         if cluster not in known:
             write_atomically(self._clusters, "".join(f"{name}\n" for name in (*known, cluster)))
+
+    def _refuse_foreign_files(self, new_shards: range) -> None:
+        names = (JOURNAL_NAME, JUNIT_NAME, LOG_NAME, EXIT_NAME)
+        files = [] if self.used else [self.script, self.split, self._clusters]
+        files += [self.shard(index) / name for index in new_shards for name in names]
+        if taken := next(filter(os.path.lexists, files), None):
+            raise InputError(f"{taken} is not from an earlier Slurm run; move it, or give another --out")
 
     def save(self, name: str, options: SlurmOptions) -> None:
         record = {"slurm_run": FORMAT_VERSION, "job_name": name, "options": asdict(options)}

@@ -78,7 +78,11 @@ class MergedJournal:
         for job in newly_planned:
             if not self._seen and (info := job.journal.info):
                 self._info = replace(
-                    self._info, machine=info.machine, suites=info.suites, only_listed=info.only_listed
+                    self._info,
+                    machine=info.machine,
+                    suites=info.suites,
+                    only_listed=info.only_listed,
+                    warnings=info.warnings,
                 )
                 self._written = None
             self._seen.add(job.index)

@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 from junitparser import JUnitXml
 
-from disttest.cli.report import judge_against_baseline
 from disttest.model.machine import Machine
 from disttest.model.result import Result, RunInfo, Shard
 from disttest.results.journal import JournalWriter
@@ -139,7 +138,7 @@ def test_the_default_is_the_latest_run(project):
     assert "said by the test" in (project.path / "run.html").read_text()
 
 
-def test_baseline(project, capsys):
+def test_baseline(project):
     old = [case(name, "failed") for name in ("old", "shaky", "mended")]
     project.write("main.xml", junit(*old, *map(case, ("shaky", "new", "new_too", "gone", "off"))))
     forgiven = [failed(A + "old"), failed(A + "shaky"), passed(A + "mended"), Result(A + "off", "skipped")]
@@ -165,8 +164,6 @@ def test_baseline(project, capsys):
         in project.disttest("report", "same", "--baseline", "main.xml").stdout
     )
     project.json("report", "killed", "--baseline", "main.xml", code=1)
-    assert judge_against_baseline(load_run(project.path / "worse"), project.path / "main.xml") == 1
-    assert "3 new failures" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

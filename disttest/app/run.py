@@ -1,0 +1,233 @@
+"""A run, from its RunSpec to its exit code."""
+
+import hashlib
+import json
+import os
+import shlex
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+from disttest.app import resume as resuming
+from disttest.app.file_digests import digests_of
+from disttest.app.inputs import Inputs, project_of, read_inputs
+from disttest.app.origin import find_origin
+from disttest.app.output import warn
+from disttest.app.plan import make_plan, open_session
+from disttest.app.report import exit_code_of, show_run
+from disttest.app.run_outputs import check_outputs, remove_stale_reports, write_reports
+from disttest.app.spec import REPRODUCING, RunSpec
+from disttest.executors.local import LocalRun, Work
+from disttest.executors.slurm.split import share_split
+from disttest.model.errors import DisttestError, ExitCode, InputError
+from disttest.model.result import Rerun, Result, Run, RunInfo
+from disttest.model.suite import Suite
+from disttest.parity.baseline import triage
+from disttest.results.journal import JournalReader, read_journal
+from disttest.results.load import Report, read_report
+from disttest.results.runs import (
+    JUNIT_NAME,
+    is_foreign_junit,
+    latest_run,
+    new_run_id,
+    remember_run,
+    run_folder,
+)
+from disttest.results.timings import timings_of
+from disttest.runner.policy import Policy
+from disttest.support.textfile import shown
+
+
+class Invocation(NamedTuple):
+    """What concerns only this call, and so is neither stored nor resumed."""
+
+    out: Path | None = None
+    resume: Path | None = None
+    last_failed: bool = False
+    ids_from: Path | None = None
+    """Its ids are in the spec already."""
+    stream: bool = False
+    pdb: bool = False
+    slurm: Mapping[str, Any] = {}
+    """Changes to the fields of SlurmOptions, which a Slurm run keeps in a record of its own."""
+
+
+class Finished(NamedTuple):
+    run: Run
+    folder: Path
+    exit_code: ExitCode
+
+
+def run_tests(spec: RunSpec, call: Invocation) -> Finished:
+    """Takes over this process's signals and limits; to continue a run, it moves to that run's directory."""
+    out, earlier = call.out, None
+    if call.resume:
+        if out and out.resolve() != call.resume.resolve():
+            raise InputError("--resume goes on in the run's own folder; leave out --out")
+        out = call.resume.absolute()
+        spec, earlier = resuming.resumed(spec, out)
+    elif call.last_failed:
+        out = out and out.absolute()
+        spec = resuming.last_failed(spec, out)
+    # A shard of a Slurm run is no run of the user's own.
+    in_slurm_job = bool(spec.shard and "SLURM_ARRAY_TASK_ID" in os.environ)
+    spec = _with_defaults(spec, in_slurm_job)
+    _check_executor(spec, call)
+    inputs = read_inputs(spec)
+    baseline = _read_baseline(spec.baseline) if spec.baseline else None
+    info = _new_info(inputs)
+    folder = out or run_folder(inputs.project.root, info.id)
+    read = [*inputs.paths(), *(baseline.files if baseline is not None else ()), call.ids_from]
+    check_outputs(spec, folder, filter(None, read))
+
+    if spec.executor == "slurm":
+        from disttest.app.slurm import run_on_slurm
+
+        run = run_on_slurm(inputs, info, folder, call.slurm, resume=bool(earlier))
+    else:
+        run = _run_here(inputs, info, folder, call, earlier)
+    if call.out and not in_slurm_job:
+        remember_run(inputs.project.root, info.id, folder)
+    return Finished(run, folder, _conclude(run, spec, folder, baseline))
+
+
+def _with_defaults(spec: RunSpec, in_slurm_job: bool) -> RunSpec:
+    defaults = project_of(spec).defaults
+    spec = replace(spec, jobs=spec.jobs or defaults.jobs)
+    if in_slurm_job:
+        return spec
+    return replace(spec, junit=spec.junit or defaults.junit, executor=spec.executor or defaults.executor)
+
+
+def _check_executor(spec: RunSpec, call: Invocation) -> None:
+    if spec.executor == "slurm" and (spec.shard or call.stream or call.pdb):
+        raise InputError("--shard, -s and --pdb are for local runs; with Slurm, --shards N splits the run")
+    if spec.executor != "slurm" and call.slurm:
+        flag = next(iter(call.slurm)).replace("sbatch_args", "sbatch_arg").replace("_", "-")
+        raise InputError(f"--{flag} needs --executor slurm")
+
+
+def _read_baseline(path: Path) -> Report:
+    if not path.exists():
+        raise InputError(f"--baseline: {path} does not exist")
+    return read_report([path], details=False)
+
+
+def _new_info(inputs: Inputs) -> RunInfo:
+    return RunInfo(
+        new_run_id(),
+        datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        suites=tuple(suite.name for suite in inputs.suites),
+        only_listed=inputs.spec.only_listed,
+        arguments=tuple(inputs.spec.arguments()),
+        directory=os.getcwd(),
+        origin=find_origin(inputs.project.root, inputs.suites),
+        selection=_selection(inputs),
+        reruns=tuple(_rerun(inputs, suite) for suite in inputs.suites),
+    )
+
+
+def _selection(inputs: Inputs) -> str:
+    """A digest, since there may be thousands of ids, and JUnit repeats it for each file."""
+    spec = inputs.spec
+    narrowing = [sorted(inputs.ids), sorted(spec.only), spec.keyword or "", spec.only_listed]
+    return hashlib.sha256(json.dumps(narrowing).encode()).hexdigest()[:16] if any(narrowing) else ""
+
+
+def _rerun(inputs: Inputs, suite: Suite) -> Rerun:
+    spec, project = inputs.spec.part(*REPRODUCING), inputs.project
+    if suite.manifest is None:
+        return Rerun(suite.name, tuple(spec.arguments()), "" if suite.root == Path.cwd() else str(suite.root))
+    names = inputs.spec.suites or project.defaults.suites
+    name = next(name for name in names if project.locate("suite", name) == suite.manifest)
+    return Rerun(suite.name, tuple(replace(spec, suites=(name,)).arguments()))
+
+
+def _run_here(
+    inputs: Inputs, info: RunInfo, folder: Path, call: Invocation, earlier: JournalReader | None
+) -> Run:
+    spec = inputs.spec
+    # Before the import, so that an edit during it counts as a change.
+    digests = digests_of(inputs)
+    last_times = {} if inputs.timings else _last_times(inputs.project.root)
+    with LocalRun(folder, stream=call.stream, pdb=call.pdb) as local:
+        if earlier:
+            earlier.refresh()  # Now that the folder is locked.
+            resuming.refuse_changed_shard(inputs, earlier, digests)
+            info = resuming.continued_info(info, earlier)
+        local.begin(info, spec.to_json(), resume=bool(earlier))
+        if spec.junit and not is_foreign_junit(spec.junit):
+            remove_stale_reports(spec.part("junit"))
+        planned, interrupted = bool(earlier and earlier.planned), False
+        one_at_a_time = replace(inputs, spec=replace(spec, jobs=1))
+        with open_session(one_at_a_time if call.pdb else inputs, local) as session:
+            try:
+                plan = make_plan(inputs, session)
+                if earlier and earlier.planned:
+                    work = resuming.work_left(inputs, plan, earlier, digests)
+                else:
+                    if plan.shard:
+                        share_split(plan.unsharded, plan.shard.count, plan.timings)
+                    work = Work.whole(plan)
+                local.record(work, digests)
+                planned = True
+                remove_stale_reports(spec)
+                local.execute(session, work, _policy(spec, call), plan.timings or last_times)
+            except KeyboardInterrupt:
+                interrupted = True
+            except Exception:
+                if planned:
+                    with suppress(DisttestError):
+                        write_reports(read_journal(folder).run(), spec, folder)
+                elif not (call.out or earlier):
+                    local.discard()
+                raise
+            # Still inside the session, where a second Ctrl-C cannot tear the report.
+            run = local.end(interrupted=interrupted)
+            if not planned:
+                run = replace(run, results=_files_not_run(inputs))
+            write_reports(run, spec, folder)
+    return run
+
+
+def _policy(spec: RunSpec, call: Invocation) -> Policy:
+    return Policy(
+        retries=spec.retries,
+        repeat=spec.repeat or 1,
+        cold=spec.cold,
+        confirm=not (spec.no_confirm or spec.repeat or call.pdb),
+        fail_fast=spec.fail_fast,
+        prove=spec.only_listed and not spec.repeat,
+    )
+
+
+def _last_times(project_root: Path) -> dict[str, float]:
+    """Durations that order the tests. Unlike shards, the order may depend on this machine's past."""
+    with suppress(InputError):
+        if folder := latest_run(project_root):
+            return timings_of(read_journal(folder).results.values())
+    return {}
+
+
+def _files_not_run(inputs: Inputs) -> tuple[Result, ...]:
+    reason = "the run was interrupted before its tests were collected"
+    return tuple(
+        Result(path.relative_to(suite.root).as_posix(), "not_run", suite.name, reason=reason)
+        for suite, files in inputs.files
+        for path, _ in files
+    )
+
+
+def _conclude(run: Run, spec: RunSpec, folder: Path, baseline: Report | None) -> ExitCode:
+    click.echo(f"Report: {shown(folder / JUNIT_NAME)}", err=True)
+    if not run.finished:
+        click.echo(f"To go on: disttest run --resume {shlex.quote(shown(folder))}", err=True)
+    found = triage(run, baseline) if baseline is not None and run.finished else None
+    warn(found.warnings if found else ())
+    show_run(run, found, repeated=bool(spec.repeat))
+    return exit_code_of(run, found) if run.finished else ExitCode.INTERRUPTED

@@ -1,0 +1,130 @@
+"""What a run was asked to do: as flags or the API give it, and as its journal stores it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from disttest.config.defaults import EXECUTORS
+from disttest.model.errors import InputError
+from disttest.planning.keywords import Keyword
+from disttest.planning.shards import parse_shard
+
+MAX_JOBS = 1024
+
+SELECTING = ("ids", "only", "suites", "keyword", "machine", "world_size", "only_listed", "shard")
+"""The fields that decide which tests a run has, and which `--resume` therefore cannot change."""
+REPRODUCING = ("project", "skiplists", "machine", "world_size", "only_listed", "timeout", "cold")
+"""The fields that a command needs, beside the suite, to run one test again as it ran."""
+
+_FLAGS = {"suites": "--suite", "skiplists": "--skiplist", "keyword": "-k", "jobs": "-j", "project": "-C"}
+_WITHOUT_FLAG = ("ids", "only")
+_LEAST = {"world_size": 1, "jobs": 1, "retries": 0, "repeat": 1}
+_PATHS = ("timings", "junit", "html", "baseline")
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """Each field is the flag of its name, unless `_FLAGS` has another. Journals store these names.
+
+    A RunSpec that exists has sound values. The files that it names are checked by `read_inputs`.
+    """
+
+    ids: tuple[str, ...] = ()
+    only: tuple[str, ...] = ()
+    """Exact ids to which the selection is narrowed, as by `--last-failed`. They need not exist."""
+    project: str | None = None
+    """None: the project around the current folder."""
+    suites: tuple[str, ...] = ()
+    skiplists: tuple[str, ...] = ()
+    machine: str | None = None
+    keyword: str | None = None
+    world_size: int | None = None
+    only_listed: bool = False
+    expect: tuple[str, ...] = ()
+    jobs: int | None = None
+    timeout: float | None = None
+    retries: int | None = None
+    repeat: int | None = None
+    cold: bool = False
+    no_confirm: bool = False
+    fail_fast: bool = False
+    timings: Path | None = None
+    shard: str | None = None
+    junit: Path | None = None
+    html: Path | None = None
+    baseline: Path | None = None
+    executor: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, least in _LEAST.items():
+            if (value := getattr(self, name)) is not None and (type(value) is not int or value < least):
+                raise InputError(f"{_flag(name)} takes a whole number of at least {least}, not {value!r}")
+        if self.jobs and self.jobs > MAX_JOBS:
+            raise InputError(f"-j takes at most {MAX_JOBS}")
+        if self.timeout is not None and not (
+            isinstance(self.timeout, int | float) and 0 < self.timeout < math.inf
+        ):
+            raise InputError("--timeout takes a number of seconds")
+        if self.executor not in (None, *EXECUTORS):
+            raise InputError(f"--executor is {' or '.join(EXECUTORS)}, not {self.executor!r}")
+        if self.shard:
+            parse_shard(self.shard)
+        Keyword(self.keyword or "")
+
+    def given(self) -> dict[str, Any]:
+        """The fields that are set."""
+        values = ((field, getattr(self, field.name)) for field in fields(self))
+        return {field.name: value for field, value in values if value != field.default}
+
+    def part(self, *names: str) -> "RunSpec":
+        return RunSpec(**{name: getattr(self, name) for name in names})
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: str(value) if name in _PATHS else value for name, value in self.given().items()}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "RunSpec":
+        if unknown := data.keys() - {field.name for field in fields(cls)}:
+            raise InputError(f"it uses {_flag(min(unknown))}, which this disttest lacks; upgrade disttest")
+        values: dict[str, Any] = {
+            name: Path(value) if name in _PATHS else tuple(value) if isinstance(value, list) else value
+            for name, value in data.items()
+        }
+        return cls(**values)
+
+    def arguments(self) -> list[str]:
+        """The same for `disttest run`."""
+        words: list[str] = []
+        for name, value in self.given().items():
+            if value is True:
+                words.append(_flag(name))
+            elif name not in _WITHOUT_FLAG:
+                for each in value if isinstance(value, tuple) else (value,):
+                    words += [_flag(name), f"{each:.15g}" if isinstance(each, float) else str(each)]
+        # After `--`, no id can be taken for a flag.
+        return [*words, "--", *self.ids] if self.ids else words
+
+    @classmethod
+    def from_arguments(cls, arguments: Sequence[str]) -> "RunSpec":
+        """Reads what `arguments` writes, which is all that the journals of version 0.1.0 hold."""
+        by_flag = {_flag(field.name): field for field in fields(cls)}
+        data: dict[str, Any] = {}
+        words = iter(arguments)
+        for word in words:
+            field = by_flag["--ids" if word == "--" else word]
+            if word == "--":
+                data["ids"] = list(words)
+            elif field.default is False:
+                data[field.name] = True
+            elif field.default == ():
+                data.setdefault(field.name, []).append(next(words))
+            else:
+                kind = int if field.name in _LEAST else float if field.name == "timeout" else str
+                data[field.name] = kind(next(words))
+        return cls.from_json(data)
+
+
+def _flag(name: str) -> str:
+    return _FLAGS.get(name, "--" + name.replace("_", "-"))
