@@ -4,12 +4,10 @@ import hashlib
 import json
 import os
 import shlex
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import click
 
@@ -21,7 +19,7 @@ from disttest.app.output import warn
 from disttest.app.plan import make_plan, open_session
 from disttest.app.report import exit_code_of, show_run
 from disttest.app.run_outputs import check_outputs, remove_stale_reports, write_reports
-from disttest.app.spec import REPRODUCING, RunSpec
+from disttest.app.spec import REPRODUCING, Finished, Invocation, RunSpec
 from disttest.executors.local import LocalRun, Work
 from disttest.executors.slurm.split import share_split
 from disttest.model.errors import DisttestError, ExitCode, InputError
@@ -41,26 +39,6 @@ from disttest.results.runs import (
 from disttest.results.timings import timings_of
 from disttest.runner.policy import Policy
 from disttest.support.textfile import shown
-
-
-class Invocation(NamedTuple):
-    """What concerns only this call, and so is neither stored nor resumed."""
-
-    out: Path | None = None
-    resume: Path | None = None
-    last_failed: bool = False
-    ids_from: Path | None = None
-    """Its ids are in the spec already."""
-    stream: bool = False
-    pdb: bool = False
-    slurm: Mapping[str, Any] = {}
-    """Changes to the fields of SlurmOptions, which a Slurm run keeps in a record of its own."""
-
-
-class Finished(NamedTuple):
-    run: Run
-    folder: Path
-    exit_code: ExitCode
 
 
 def run_tests(spec: RunSpec, call: Invocation) -> Finished:

@@ -4,10 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from disttest.config.defaults import EXECUTORS
-from disttest.model.errors import InputError
+from disttest.model.errors import ExitCode, InputError
+from disttest.model.result import Run
 from disttest.planning.keywords import Keyword
 from disttest.planning.shards import parse_shard
 
@@ -124,6 +125,26 @@ class RunSpec:
                 kind = int if field.name in _LEAST else float if field.name == "timeout" else str
                 data[field.name] = kind(next(words))
         return cls.from_json(data)
+
+
+class Invocation(NamedTuple):
+    """What concerns only this call, and so is neither stored nor resumed."""
+
+    out: Path | None = None
+    resume: Path | None = None
+    last_failed: bool = False
+    ids_from: Path | None = None
+    """Its ids are in the spec already."""
+    stream: bool = False
+    pdb: bool = False
+    slurm: Mapping[str, Any] = {}
+    """Changes to the fields of SlurmOptions, which a Slurm run keeps in a record of its own."""
+
+
+class Finished(NamedTuple):
+    run: Run
+    folder: Path
+    exit_code: ExitCode
 
 
 def _flag(name: str) -> str:

@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from disttest.app.inputs import read_ids
-from disttest.app.run import Invocation, run_tests
-from disttest.app.spec import MAX_JOBS
+from disttest.app.run import run_tests
+from disttest.app.spec import MAX_JOBS, Invocation
 from disttest.cli import options
 from disttest.cli.options import PATH
 from disttest.cli.slurm import slurm_options, take_slurm_flags

@@ -8,7 +8,7 @@ import pytest
 from disttest.model.errors import InputError
 from disttest.model.plan import CollectedTest
 from disttest.model.result import Attempt
-from disttest.planning.decisions import plan_tests
+from disttest.planning.decisions import decide, plan_tests
 from disttest.skiplists.load import load_skiplist
 from support.planning_cases import collect, machine, plan
 
@@ -207,3 +207,21 @@ def test_two_suites_share_a_test_only_if_they_agree(project):
         both("timeout: 6")
     with pytest.raises(InputError, match="in one and"):
         both("timeout: 5\nroot: ..")
+
+
+@pytest.mark.parametrize(
+    ("manifest", "options", "expected"),
+    [
+        ("tests: [a.py, b.py]", {}, "s.yaml:1: found no test in b.py"),
+        ("root: .", {"ids": ["a.py", "b.py"]}, "found no test in b.py"),
+        ("exclude: ['a.py::test']", {}, "found no test in the suite s"),
+        ("tests: [a.py, b.py]", {"ids": ["a.py"]}, None),
+        ("tests: [a.py]", {"keyword": "other"}, None),
+        ("root: .", {}, None),
+    ],
+)
+def test_what_was_asked_for_and_has_no_test_is_named(project, manifest, options, expected):
+    files = collect(project, manifest, ["a.py::test", "b.py"], "cpu", ids=options.get("ids", ()))
+    (project.path / "suites/s.yaml").unlink()  # Planning reads no file.
+    warnings = decide(files, machine("cpu"), [], suites=[files[0].source.suite], **options).warnings
+    assert [expected in warning for warning in warnings] == ([True] if expected else [])

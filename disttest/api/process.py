@@ -1,0 +1,66 @@
+"""A run in an interpreter of its own.
+
+A run takes over signals, limits, the current folder and an event loop, and waits for any child. None of
+that may happen to the caller, who may also be in a thread or in a running loop.
+
+One socket carries the request and the answer. When the caller closes it or dies, the run is interrupted.
+"""
+
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from disttest.app.spec import Finished, Invocation, RunSpec
+from disttest.model.errors import CannotRun
+
+
+class Request(NamedTuple):
+    spec: RunSpec
+    call: Invocation
+
+
+def run_in_child(request: Request, cwd: Path, *, quiet: bool) -> Finished:
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.flush()
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs:
+            # Whatever `socket.setdefaulttimeout` says.
+            ours.settimeout(None)
+            output = subprocess.DEVNULL if quiet else None
+            child = subprocess.Popen(
+                [sys.executable, "-m", "disttest.api.child", str(theirs.fileno())],
+                cwd=cwd,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[theirs.fileno()],
+            )
+        try:
+            answer = _ask(ours, request)
+        finally:
+            # After an exception in the caller, this lets the run end its tests and write its report.
+            with suppress(OSError):
+                ours.shutdown(socket.SHUT_RDWR)
+            code = child.wait()
+    if isinstance(answer, BaseException):
+        raise answer
+    if answer is None:
+        how = f"was killed ({signal.strsignal(-code)})" if code < 0 else f"exited with {code}"
+        raise CannotRun(f"the process of the run {how} before the run had ended")
+    return answer
+
+
+def _ask(channel: socket.socket, request: Request) -> Finished | BaseException | None:
+    try:
+        channel.sendall(pickle.dumps(request), socket.MSG_NOSIGNAL)
+        with channel.makefile("rb") as file:
+            answer: Finished | BaseException = pickle.load(file)
+    except (ConnectionError, EOFError, pickle.UnpicklingError):
+        return None
+    return answer

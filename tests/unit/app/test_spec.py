@@ -1,0 +1,61 @@
+"""A RunSpec as data, as arguments and as flags."""
+
+import json
+from dataclasses import fields, replace
+from pathlib import Path
+
+import pytest
+
+from disttest.app.spec import RunSpec
+from disttest.cli.options import take_spec
+from disttest.cli.run import command
+from disttest.model.errors import InputError
+
+FULL = RunSpec(
+    ids=("-odd.py::test[--cold]", "--"),
+    only=("a.py::test",),
+    project="/",
+    suites=("a", "--cold"),
+    skiplists=("rocm",),
+    machine="t4x4",
+    keyword="not slow",
+    world_size=2,
+    only_listed=True,
+    expect=("gpus>=4",),
+    jobs=3,
+    timeout=0.1,
+    retries=0,
+    repeat=2,
+    cold=True,
+    no_confirm=True,
+    fail_fast=True,
+    timings=Path("t.json"),
+    shard="1/2",
+    junit=Path("a b.xml"),
+    html=Path("/r.html"),
+    baseline=Path("main"),
+    executor="slurm",
+)
+
+
+def test_a_spec_survives_its_journal():
+    assert RunSpec.from_json(json.loads(json.dumps(FULL.to_json()))) == FULL
+
+
+def test_its_arguments_mean_the_same_to_the_command_and_to_a_journal():
+    with command.make_context("run", FULL.arguments()) as context:
+        assert take_spec(context.params) == RunSpec.from_arguments(FULL.arguments()) == replace(FULL, only=())
+
+
+def test_each_field_has_a_flag():
+    flags = {flag for parameter in command.params for flag in parameter.opts}
+    names = {"suites": "--suite", "skiplists": "--skiplist", "keyword": "-k", "project": "-C", "ids": "ids"}
+    missing = [
+        f.name for f in fields(RunSpec) if names.get(f.name, "--" + f.name.replace("_", "-")) not in flags
+    ]
+    assert missing == ["only"]
+
+
+def test_an_option_of_a_later_version_is_not_dropped():
+    with pytest.raises(InputError, match=r"--warp-speed.*upgrade"):
+        RunSpec.from_json({"cold": True, "warp_speed": 9})
