@@ -77,9 +77,10 @@ def run_tests(spec: RunSpec, call: Invocation) -> Finished:
 def _with_defaults(spec: RunSpec, in_slurm_job: bool) -> RunSpec:
     defaults = project_of(spec).defaults
     spec = replace(spec, jobs=spec.jobs or defaults.jobs)
-    if in_slurm_job:
-        return spec
-    return replace(spec, junit=spec.junit or defaults.junit, executor=spec.executor or defaults.executor)
+    if not in_slurm_job:
+        spec = replace(spec, junit=spec.junit or defaults.junit, executor=spec.executor or defaults.executor)
+    # From here on, and in the journal, no executor is the local one.
+    return replace(spec, executor=None) if spec.executor == "local" else spec
 
 
 def _check_executor(spec: RunSpec, call: Invocation) -> None:
