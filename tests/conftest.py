@@ -7,6 +7,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+from support.browser import browser  # noqa: E402, F401
 from support.project import REPOSITORY, Project  # noqa: E402
 
 

@@ -16,9 +16,10 @@ from disttest.hardware.accelerators import platforms
 from disttest.model.errors import ExitCode, InputError
 from disttest.model.skiplist import Entry
 from disttest.parity.causes import FindEntry
-from disttest.parity.changes import Changes, changes_since, parse_previous
+from disttest.parity.changes import PREVIOUS_BYTES, Changes, changes_since, parse_previous
 from disttest.parity.compare import Comparison, Side, compare
 from disttest.parity.outline import outline as parity_outline
+from disttest.parity.ownership import add_ownership
 from disttest.render import outline
 from disttest.results.load import collector_paused, read_report
 from disttest.support.files import write_atomically
@@ -34,15 +35,22 @@ def compare_reports(
     machines: Sequence[str] = (),
     variant: Sequence[str] = (),
     ignore_variant: Sequence[str] = (),
+    gaps: Path | None = None,
+    details: bool = False,
 ) -> Comparison:
-    """`named` has each side's label, which may be empty, and its path; the reference comes last."""
+    """`named` has each side's label, which may be empty, and its path; the reference comes last.
+
+    `details` keeps the candidates' tracebacks and output.
+    """
+    notes = project.gap_notes(gaps)
     find_entry = _entry_finder(project, skiplist_names)
     ignored = [key.strip() for keys in ignore_variant for key in keys.split(",")]
     with collector_paused():
-        *candidates, reference = everything = _read_sides(named)
+        *candidates, reference = everything = _read_sides(named, details)
         warnings = _choose_variants(everything, variant, ignored)
         _assume_machines(project, candidates, machines)
         comparison = compare(candidates, reference, ignored, find_entry)
+        add_ownership(comparison, project.owners(), notes, find_entry)
     comparison.warnings[:0] = warnings
     return comparison
 
@@ -57,6 +65,7 @@ def show_parity(
     fail_under: float | None,
     previous: Path | None,
     top: int,
+    gaps: Path | None = None,
     **choices: Sequence[str],
 ) -> ExitCode:
     """`choices` are those of `compare_reports`."""
@@ -65,13 +74,13 @@ def show_parity(
     if fail_under is not None and math.isnan(fail_under):
         raise InputError("--fail-under needs a number from 0 to 100")
     named = [split_label(side) for side in sides]
-    earlier = parse_previous(read_text(previous), previous) if previous else None
+    earlier = parse_previous(read_text(previous, PREVIOUS_BYTES), previous) if previous else None
 
     with collector_paused():
-        comparison = compare_reports(project, named, **choices)
+        comparison = compare_reports(project, named, gaps=gaps, details=output_format == "html", **choices)
         candidates = [candidate.side for candidate in comparison.candidates]
         read = (file for side in (*candidates, comparison.reference) for file in side.report.files)
-        refuse_overwriting([output], read)
+        refuse_overwriting([output], (*read, *filter(None, [gaps])))
         changes = changes_since(earlier, comparison) if earlier is not None else {}
         if earlier is not None:
             unknown = [side.label for side in candidates if side.label not in changes]
@@ -89,13 +98,13 @@ def show_parity(
     return ExitCode.FAILED if objections else ExitCode.OK
 
 
-def _read_sides(named: Sequence[tuple[str, str]]) -> list[Side]:
+def _read_sides(named: Sequence[tuple[str, str]], details: bool) -> list[Side]:
     for _, path in named:
         if not os.path.exists(path):
             raise InputError(f"{path}: no such file or folder")
     sides, choices = [], []
     for position, (label, path) in enumerate(named, 1):
-        report = read_report([Path(path)], details=False)
+        report = read_report([Path(path)], details=details and position < len(named))
         machine = report.machine
         stem = Path(os.path.abspath(path)).name
         for suffix in (".gz", ".xml", ".zip"):
@@ -180,7 +189,7 @@ def _render(
         notes = [f"Warning: {text}" for text in (*comparison.holes, *comparison.warnings)[:top]]
         return outline.markdown([*notes, *parity_outline(comparison, changes, top)])
     if output_format == "html":
-        from disttest.render.html import parity_html
+        from disttest.parity.page import parity_html
 
         return parity_html(comparison, changes)
     from disttest.parity import data as parity_data
@@ -191,7 +200,11 @@ def _render(
         return [text]
     if output_format == "json":
         return parity_data.as_json(comparison, changes)
-    return parity_data.as_csv(comparison) if output_format == "csv" else parity_data.as_audit(comparison)
+    return (
+        parity_data.as_csv(comparison, changes)
+        if output_format == "csv"
+        else parity_data.as_audit(comparison)
+    )
 
 
 def _objections(comparison: Comparison, check: bool, fail_under: float | None) -> Iterator[str]:

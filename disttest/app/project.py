@@ -2,17 +2,20 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from disttest.config.defaults import Defaults, load_defaults
 from disttest.config.machines import load_machine
+from disttest.config.owners import Owners
 from disttest.config.suites import load_suite, matrix_keys_in, yaml_files
 from disttest.model.errors import InputError
 from disttest.model.machine import Machine
 from disttest.model.skiplist import Skiplist
 from disttest.model.suite import Suite
+from disttest.skiplists.gap_notes import GapNotes, gap_notes_file, load_gap_notes
 from disttest.skiplists.load import load_skiplist
 from disttest.support.spelling import suggest
 from disttest.support.textfile import shown
@@ -73,6 +76,19 @@ class Project:
             skiplist = load_skiplist(path, keys)
             lists.append(replace(skiplist, shipped=shipped, shipped_suites_only=shipped and not names))
         return lists
+
+    def gap_notes(self, file: Path | None = None) -> GapNotes:
+        """Those in `file`, else the project's own."""
+        file = file or gap_notes_file(self.root)
+        return load_gap_notes(file, matrix_keys_in(self.root / "suites") if file else ())
+
+    def owners(self) -> Owners:
+        roots = []
+        for path in self.own_files("suite"):
+            # Reports are often read on a machine that lacks what a suite needs.
+            with suppress(InputError):
+                roots.append(self.suite(path).root)
+        return Owners(self.root, roots)
 
     def machine(self, name_or_file: str | Path, installed: Machine | None = None) -> Machine:
         path = self.locate("machine", name_or_file)

@@ -10,7 +10,7 @@ from disttest.app.project import Project
 from disttest.model.errors import CannotRun, ExitCode, InputError
 from disttest.model.result import Run
 from disttest.parity.baseline import Triage, triage
-from disttest.parity.baseline_outline import baseline_json, baseline_outline
+from disttest.parity.baseline_outline import baseline_json, baseline_marks, baseline_outline
 from disttest.render import github, outline
 from disttest.render.json_lines import stream_json
 from disttest.render.run_json import run_json
@@ -47,9 +47,9 @@ def report_on(
     elif len(paths) == 1 and is_run_folder(paths[0]):
         _rebuild_junit(paths[0], report.run())
     if html:
-        from disttest.render.html import write_run_html
+        from disttest.render.run_page import write_run_html
 
-        write_run_html(run, html, found)
+        write_run_html(run, html, baseline_marks(found) if found else None, warnings)
     if timings:
         from disttest.results.timings import renew_timings
 

@@ -50,6 +50,6 @@ def write_reports(run: Run, spec: RunSpec, folder: Path) -> None:
         write_junit(run, spec.junit)
     write_junit(run, folder / JUNIT_NAME)
     if spec.html:
-        from disttest.render.html import write_run_html
+        from disttest.render.run_page import write_run_html
 
         write_run_html(run, spec.html)

@@ -29,7 +29,7 @@ from disttest.support.textfile import shown
 @click.option("--no-collect", is_flag=True, help="Import no test file: quick, for a pre-commit hook.")
 @click.option(
     "--schema",
-    type=click.Choice(["suite", "skiplist", "machine"]),
+    type=click.Choice(["suite", "skiplist", "machine", "gaps"]),
     help="Check nothing, and print the JSON Schema of this kind of file.",
 )
 @format_option("terminal", "json")

@@ -26,13 +26,18 @@ from disttest.cli.options import (
 @click.option(
     "--previous",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="An earlier JSON output; show the gaps opened and closed since.",
+    help="An earlier JSON output; show what regressed, changed and closed since.",
 )
 @click.option("--ignore-variant", multiple=True, metavar="KEY", help="Join tests that differ in this key.")
 @click.option(
     "--variant", multiple=True, metavar="KEY=VALUE", help="Leave out tests with another value of KEY."
 )
 @skiplist_option
+@click.option(
+    "--gaps",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Notes on gaps.  [default: configs/gaps.yaml]",
+)
 @click.option(
     "--machine",
     "machines",

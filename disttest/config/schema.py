@@ -1,4 +1,4 @@
-"""The JSON Schemas of manifests, skiplists and machine files, made from the declarations of their keys."""
+"""The JSON Schemas of the YAML files that users write, made from the declarations of their keys."""
 
 import json
 import re
@@ -18,8 +18,8 @@ _PATTERNS = "Folders, files, classes or test ids; * is the only wildcard."
 
 
 def schema_text(name: str) -> str:
-    """`name` is suite, skiplist or machine. The platforms are those of this installation's plugins too."""
-    schema = {"suite": _suite, "skiplist": _skiplist, "machine": _machine}[name]()
+    """`name` is suite, skiplist, machine or gaps. The platforms include those of installed plugins."""
+    schema = {"suite": _suite, "skiplist": _skiplist, "machine": _machine, "gaps": _gaps}[name]()
     schema["properties"] = {
         "version": _described("The format of this file.", {"const": FORMAT_VERSION}),
         "description": _described("Free text.", {"type": "string"}),
@@ -66,6 +66,28 @@ def _skiplist() -> Schema:
     properties = {
         "when": _described("Where the file's entries apply.", _reference("condition")),
         "entries": {"type": ["array", "null"], "items": _mapping(entry, "reason", "tests")},
+    }
+    return {**_mapping(properties), "definitions": _conditions()}
+
+
+def _gaps() -> Schema:
+    item = {
+        "tests": _described(_PATTERNS, one_or_more(TEXT.schema)),
+        "when": _described("Must hold as well as the file's.", _reference("condition")),
+        "note": _described("Shown beside the gap.", TEXT.schema),
+        "category": _described("Any word by which to group gaps.", TEXT.schema),
+        "assignee": _described("Who is working on it.", TEXT.schema),
+        "issue": _described("Where it is tracked.", {"type": ["string", "integer"]}),
+        "never_applies": _described("The tests make no sense on this platform.", BOOLEAN.schema),
+    }
+    rules = {
+        "anyOf": [{"required": [key]} for key in item if key not in ("tests", "when")],
+        "if": {"properties": {"never_applies": {"const": True}}, "required": ["never_applies"]},
+        "then": {"required": ["note"]},
+    }
+    properties = {
+        "when": _described("Where the file's notes apply.", _reference("condition")),
+        "gaps": {"type": ["array", "null"], "items": {**_mapping(item, "tests"), **rules}},
     }
     return {**_mapping(properties), "definitions": _conditions()}
 

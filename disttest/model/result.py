@@ -68,6 +68,10 @@ class Result:
     tolerated: bool = False
     """A `flaky` or `failed` that retries, a flaky entry or a non-strict policy keeps from failing the run."""
     warnings: tuple[str, ...] = ()
+    owner: str | None = None
+    """Of the skiplist entry."""
+    job_url: str | None = None
+    """Where it failed, in a report that merges several CI jobs."""
 
     @property
     def duration(self) -> float:

@@ -7,7 +7,7 @@ from disttest.model.result import Result, Run
 from disttest.results.cases import NOT_EXECUTED, Case, as_case, locate, table_of
 from disttest.results.join import Test, join
 from disttest.results.load import Report
-from disttest.results.messages import headline, signature
+from disttest.results.messages import error_of, signature
 
 
 @dataclass
@@ -77,14 +77,6 @@ def _sort(result: Result, old: Case | None, found: Triage) -> None:
     elif result.fails_run:
         # A test that did not run is never forgiven: nobody knows what it would have done.
         (found.broken if result.outcome == was == "xpassed" else found.new).append(result)
-
-
-def error_of(result: Result) -> str:
-    failure = result.failure
-    line = headline(failure.message if failure else result.reason)
-    if result.outcome in ("xpassed", "not_run"):
-        return f"{result.outcome.replace('_', ' ')}: {line}".removesuffix(": ")
-    return line or "failed, with no message"
 
 
 def by_error(results: Iterable[Result]) -> list[list[Result]]:

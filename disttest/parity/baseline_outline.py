@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from disttest.model.result import Result
-from disttest.parity.baseline import Triage, by_error, error_of
+from disttest.parity.baseline import Triage, by_error
 from disttest.render.outline import Block, Cell, Heading, Name, Section
+from disttest.results.messages import error_of
 from disttest.support.text import counted
 
 GROUP_LIMIT = 20
@@ -36,6 +37,13 @@ def _errors(title: str, results: Sequence[Result], colour: str) -> Section:
             rows.append(("", f"  and {len(group) - NAME_LIMIT:,} more"))
     title = f"{title}: {counted(len(results), 'test')}"
     return Section(title, ("tests", "error"), rows, max(0, len(groups) - GROUP_LIMIT), colour)
+
+
+def baseline_marks(triage: Triage) -> dict[str, list[str]]:
+    """For a run's page: the ids that get each mark."""
+    sorts = {"new": triage.new, "already broken": triage.broken, "known flaky": triage.flaky}
+    ids = {mark: [result.id for result in results] for mark, results in sorts.items()}
+    return {**ids, "fixed": triage.fixed, "ran only on the baseline": triage.lost}
 
 
 def baseline_json(triage: Triage) -> dict[str, Any]:

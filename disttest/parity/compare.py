@@ -1,18 +1,18 @@
 """What passes on the reference and not on a candidate."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, Literal, NamedTuple
 
+from disttest.config.owners import Owner
 from disttest.model.machine import Machine
 from disttest.parity.causes import CAUSES, FindEntry, Why, from_report, from_skiplists
 from disttest.results.cases import NOT_EXECUTED, PASSING, Case, Record, Scope, Table, as_case
 from disttest.results.join import Join, Test, join
 from disttest.results.load import Report
-from disttest.results.messages import signature
 from disttest.results.naming import steps
+from disttest.skiplists.gap_notes import Note
 
 Status = Literal["match", "failed", "skipped", "missing", "ahead", "neither"]
 STATUSES: tuple[Status, ...] = ("match", "failed", "skipped", "missing", "ahead", "neither")
@@ -37,6 +37,12 @@ class Gap(NamedTuple):
     name: str
     status: Status
     why: Why
+    owner: Owner | None = None
+    note: Note | None = None
+
+    @property
+    def never_applies(self) -> bool:
+        return self.note is not None and self.note.never_applies
 
     @property
     def id(self) -> str:
@@ -47,6 +53,15 @@ class Slower(NamedTuple):
     id: str
     seconds: float
     reference_seconds: float
+
+
+class Applicable(NamedTuple):
+    """Parity without the tests that are marked as never applying."""
+
+    parity: float | None
+    numerator: int
+    denominator: int
+    left_out: int
 
 
 @dataclass
@@ -61,6 +76,10 @@ class Candidate:
     ahead: list[Test] = field(default_factory=list)
     flaky: list[Test] = field(default_factory=list)
     slower: list[Slower] = field(default_factory=list)
+    file_failures: dict[Scope, Case] = field(default_factory=dict)
+    """For the reference's scopes that are missing because their file failed to import."""
+    inapplicable_matches: int = 0
+    """Tests that are marked as never applying, and pass on both sides all the same."""
 
     @property
     def denominator(self) -> int:
@@ -69,6 +88,15 @@ class Candidate:
     @property
     def parity(self) -> float | None:
         return 100 * self.counts["match"] / self.denominator if self.denominator else None
+
+    def applicable(self) -> Applicable:
+        gaps = sum(gap.never_applies for gap in self.gaps)
+        left_out = gaps + self.inapplicable_matches
+        matches, total = self.counts["match"] - self.inapplicable_matches, self.denominator - left_out
+        return Applicable(100 * matches / total if total else None, matches, total, left_out)
+
+    def record(self, gap: Gap) -> Record | None:
+        return self.joined.table.get(gap.scope, {}).get(gap.name)
 
     def causes(self) -> dict[str, int]:
         counts = Counter(gap.why.cause for gap in self.gaps)
@@ -222,6 +250,8 @@ class _Explainer:
             return Why("unexplained", "ambiguous: several tests could be this one")
         side = self.candidate.side
         case = self._file_case(scope) if record is None else as_case(record)
+        if case and record is None and case.outcome == "failed":
+            self.candidate.file_failures[scope] = case
         if case and case.result:
             why = from_report(case, side.facts.get("gpus"))
         else:
@@ -310,34 +340,3 @@ def _nowhere(comparison: Comparison) -> Iterator[tuple[Test, str]]:
                 records = (other.get(scope, {}).get(name) for other in others)
                 if all(each is None or as_case(each).outcome in NOT_EXECUTED for each in records):
                     yield (scope, name), record.message
-
-
-def by_reason(gaps: Iterable[Gap]) -> list[list[Gap]]:
-    """Groups with one cause, the largest first. Numbers tell skips apart, but not failures."""
-
-    @cache
-    def key(status: Status, why: Why) -> Hashable:
-        same = signature(why.reason) if status == "failed" and why.cause != "explained" else why.reason
-        return status, why.cause, why.in_source, why.issue, same
-
-    return _grouped(gaps, lambda gap: key(gap.status, gap.why))
-
-
-def by_file(gaps: Iterable[Gap]) -> list[list[Gap]]:
-    return _grouped(gaps, lambda gap: file_of(gap.scope))
-
-
-def by_class(gaps: Iterable[Gap]) -> list[list[Gap]]:
-    return _grouped(gaps, lambda gap: gap.scope[:2])
-
-
-def file_of(scope: Scope) -> str:
-    """Where a report names no files, its outermost classes stand in."""
-    return scope.file or (scope.classes[0] if scope.classes else "(no file)")
-
-
-def _grouped(gaps: Iterable[Gap], key: Callable[[Gap], Hashable]) -> list[list[Gap]]:
-    groups: dict[Hashable, list[Gap]] = {}
-    for gap in gaps:
-        groups.setdefault(key(gap), []).append(gap)
-    return sorted(groups.values(), key=len, reverse=True)

@@ -3,29 +3,23 @@
 import csv
 import io
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from disttest.model.ids import format_variant, without_addresses
-from disttest.parity.changes import JSON_VERSION, Changes
-from disttest.parity.compare import (
-    STATUSES,
-    Candidate,
-    Comparison,
-    Gap,
-    Side,
-    by_class,
-    by_file,
-    by_reason,
-    file_of,
-    status_of,
-)
+from disttest.parity.changes import JSON_VERSION, Changes, other_tests
+from disttest.parity.compare import STATUSES, Candidate, Comparison, Gap, Side, status_of
+from disttest.parity.groups import by_class, by_file, by_owner, by_reason, owner_of
 from disttest.render.json_lines import stream_json
-from disttest.results.cases import Record, as_case
+from disttest.results.cases import Record, as_case, file_of
+from disttest.skiplists.gap_notes import Note
 from disttest.support.text import csv_cell, one_line
 
+_NO_NOTE = Note()
 CSV_HEADER = (
     "candidate,id,file,class,name,variant,status,cause,in_source,reason,issue,"
-    "outcome,reference_outcome,seconds,reference_seconds\n"
+    "outcome,reference_outcome,seconds,reference_seconds,"
+    "owner,assignee,category,note,never_applies,change\n"
 )
 
 
@@ -35,7 +29,9 @@ def as_json(comparison: Comparison, changes: Mapping[str, Changes]) -> Iterator[
         {
             "version": JSON_VERSION,
             "reference": _side(reference, len(reference.report)),
-            "candidates": [_candidate(each, changes.get(each.side.label)) for each in comparison.candidates],
+            "candidates": [
+                _candidate(each, reference, changes.get(each.side.label)) for each in comparison.candidates
+            ],
             "nowhere": (scope.id(name) for (scope, name), _ in comparison.nowhere),
             "complete": not comparison.holes,
             "warnings": [*comparison.holes, *comparison.warnings],
@@ -44,20 +40,31 @@ def as_json(comparison: Comparison, changes: Mapping[str, Changes]) -> Iterator[
 
 
 def _side(side: Side, tests: int) -> dict[str, Any]:
+    info = side.report.info()
     return {
         "label": side.label,
         "path": side.path,
         "machine": side.machine and side.machine.to_json(),
+        "started": info.started or None,
+        "origin": asdict(info.origin),
         "tests": tests,
     }
 
 
-def _candidate(candidate: Candidate, changes: Changes | None) -> dict[str, Any]:
+def _candidate(candidate: Candidate, reference: Side, changes: Changes | None) -> dict[str, Any]:
     def gap_json(gap: Gap) -> dict[str, Any]:
         test_id = gap.id
         scope, name = own = candidate.own_test(gap)
         own_id = test_id if own == gap[:2] else scope.id(name)
-        return {"id": test_id, "candidate_id": own_id, "status": gap.status, **gap.why._asdict()}
+        return {
+            "id": test_id,
+            "candidate_id": own_id,
+            "status": gap.status,
+            **(gap.note or _NO_NOTE)._asdict(),
+            **gap.why._asdict(),
+            "owner": owner_of(gap) or None,
+            "owner_source": gap.owner and gap.owner.source,
+        }
 
     gaps = candidate.gaps
     return {
@@ -65,13 +72,15 @@ def _candidate(candidate: Candidate, changes: Changes | None) -> dict[str, Any]:
         "parity": candidate.parity,
         "numerator": candidate.counts["match"],
         "denominator": candidate.denominator,
+        "applicable": candidate.applicable()._asdict(),
         "joined": len(candidate.joined),
         "counts": {status: candidate.counts[status] for status in STATUSES},
         "causes": candidate.causes(),
-        "changes": changes and changes._asdict(),
+        "changes": changes and {**changes._asdict(), "changed": [each._asdict() for each in changes.changed]},
         "by_reason": (
             {"count": len(g), "status": g[0].status, **g[0].why._asdict()} for g in by_reason(gaps)
         ),
+        "by_owner": ({"count": len(g), "owner": owner_of(g[0]) or None} for g in by_owner(gaps)),
         "by_file": ({"count": len(g), "file": file_of(g[0].scope)} for g in by_file(gaps)),
         "by_class": (
             {"count": len(g), "file": g[0].scope.file, "class": "::".join(g[0].scope.classes)}
@@ -82,10 +91,11 @@ def _candidate(candidate: Candidate, changes: Changes | None) -> dict[str, Any]:
         "flaky": (scope.id(name) for scope, name in candidate.flaky),
         "slower": (test._asdict() for test in candidate.slower),
         "ambiguous": (doubt._asdict() for doubt in candidate.joined.ambiguities),
+        "others": (group._asdict() for group in other_tests(candidate, reference.report.table)),
     }
 
 
-def as_csv(comparison: Comparison) -> Iterator[str]:
+def as_csv(comparison: Comparison, changes: Mapping[str, Changes]) -> Iterator[str]:
     """A row for each candidate and test, so that the columns are the same for any number of candidates."""
     buffer = io.StringIO()
     writer = csv.writer(buffer, lineterminator="\n")
@@ -103,19 +113,26 @@ def as_csv(comparison: Comparison) -> Iterator[str]:
         return "" if record is None else as_case(record).outcome
 
     yield CSV_HEADER
-    whys = [{(gap.scope, gap.name): gap.why for gap in each.gaps} for each in comparison.candidates]
+    gaps = [{(gap.scope, gap.name): gap for gap in each.gaps} for each in comparison.candidates]
+    words = {label: change.words() for label, change in changes.items()}
     for scope, name, reference, records in comparison.rows():
         test = (scope.id(name), scope.file, "::".join(scope.classes), name, format_variant(scope.variant))
-        for candidate, known, record in zip(comparison.candidates, whys, records, strict=True):
+        for candidate, known, record in zip(comparison.candidates, gaps, records, strict=True):
             if record is None and reference is None:
                 continue
             cause: tuple[str, ...]
-            if why := known.get((scope, name)):
+            noted: tuple[str, ...] = ("",) * 5
+            if gap := known.get((scope, name)):
+                why, note = gap.why, gap.note or _NO_NOTE
+                texts = (owner_of(gap), note.assignee, note.category, note.note, note.never_applies and "yes")
+                noted = tuple(text or "" for text in texts)
                 cause = (why.cause, "yes" if why.in_source else "", why.reason, why.issue or "")
             else:
                 cause = ("", "", "" if record is None else as_case(record).message, "")
             outcomes = (outcome(record), outcome(reference), seconds(record), seconds(reference))
-            yield line((candidate.side.label, *test, status_of(record, reference), *cause, *outcomes))
+            label, status = candidate.side.label, status_of(record, reference)
+            change = words[label].get(test[0], "") if label in words else ""
+            yield line((label, *test, status, *cause, *outcomes, *noted, change))
 
 
 def as_audit(comparison: Comparison) -> Iterator[str]:
@@ -123,11 +140,15 @@ def as_audit(comparison: Comparison) -> Iterator[str]:
     for position, candidate in enumerate(comparison.candidates):
         if len(comparison.candidates) > 1:
             yield ("\n" if position else "") + f"# {one_line(candidate.side.label)}\n"
-        rows = set()
-        for scope, name in map(candidate.own_test, candidate.gaps):
-            cells = (scope.file.removesuffix(".py"), name, f"({'.'.join(('__main__', *scope.classes))})")
-            rows.add(" | ".join(one_line(cell).replace("|", r"\|") for cell in cells) + "\n")
-        yield from sorted(rows)
+        # Gaps without an owner come first, where no comment claims them.
+        for gaps in sorted(by_owner(candidate.gaps), key=lambda gaps: owner_of(gaps[0])):
+            if gaps[0].owner:
+                yield f"# owner: {one_line(owner_of(gaps[0]))}\n"
+            rows = set()
+            for scope, name in map(candidate.own_test, gaps):
+                cells = (scope.file.removesuffix(".py"), name, f"({'.'.join(('__main__', *scope.classes))})")
+                rows.add(" | ".join(one_line(cell).replace("|", r"\|") for cell in cells) + "\n")
+            yield from sorted(rows)
 
 
 def as_skiplist(comparison: Comparison) -> tuple[str, list[str]]:
@@ -146,7 +167,7 @@ def as_skiplist(comparison: Comparison) -> tuple[str, list[str]]:
         gpus = candidate.side.facts.get("gpus")
         left_out = 0
         widened: list[str] = []
-        for gaps in by_reason(candidate.gaps):
+        for gaps in (each for alike in by_reason(candidate.gaps) for each in by_owner(alike)):
             owned = [
                 candidate.own_test(gap)
                 for gap in gaps
@@ -165,6 +186,7 @@ def as_skiplist(comparison: Comparison) -> tuple[str, list[str]]:
                     {
                         "reason": one_line(why.reason, 300),
                         "issue": why.issue,
+                        "owner": one_line(owner_of(gaps[0])),
                         "when": {key: value for key, value in when.items() if value},
                         "tests": sorted(set(tests)),
                     }

@@ -5,17 +5,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from disttest.parity.changes import Changes
-from disttest.parity.compare import (
-    STATUSES,
-    Candidate,
-    Comparison,
-    Gap,
-    by_class,
-    by_file,
-    by_reason,
-    file_of,
-)
+from disttest.parity.compare import STATUSES, Candidate, Comparison, Gap
+from disttest.parity.groups import by_class, by_file, by_note, by_owner, by_reason, owner_of
+from disttest.render.origin import origin_line
 from disttest.render.outline import Block, Cell, Heading, Link, Name, Section
+from disttest.results.cases import file_of
+from disttest.skiplists.gap_notes import Note
 from disttest.support.text import counted
 
 _Item = TypeVar("_Item")
@@ -25,6 +20,7 @@ GROUPS = {
     "source": ("Skipped in the source, with no skiplist entry", "red"),
     "hardware": ("Due to hardware", "yellow"),
     "explained": ("Explained by a skiplist", "green"),
+    "never": ("Marked as never applying", None),
 }
 
 
@@ -39,8 +35,33 @@ def fraction(candidate: Candidate) -> str:
     return f"{candidate.counts['match']:,} of {candidate.denominator:,}"
 
 
+def applicable_line(candidate: Candidate) -> str:
+    """Empty where no test is marked."""
+    parity, numerator, denominator, left_out = candidate.applicable()
+    if not left_out:
+        return ""
+    passing = (
+        f" ({candidate.inapplicable_matches:,} of which passed)" if candidate.inapplicable_matches else ""
+    )
+    return (
+        f"Without the {counted(left_out, 'test')} that will never apply{passing}: "
+        f"{percentage(parity)} ({numerator:,} of {denominator:,})"
+    )
+
+
+def changes_line(changes: Changes) -> str:
+    sorts = {"regressed": changes.regressed, "new": changes.new, "newly counted": changes.newly_counted}
+    opened = ", ".join(f"{len(tests):,} {word}" for word, tests in sorts.items() if tests)
+    return (
+        f"Since the previous report ({percentage(changes.previous_parity)}): "
+        f"{counted(len(changes.opened), 'gap')} opened, {len(changes.closed):,} closed"
+        + (f", {len(changes.changed):,} changed" if changes.changed else "")
+        + (f"; of those opened, {opened}" if opened else "")
+    )
+
+
 def group_of(gap: Gap) -> str:
-    return "source" if gap.why.in_source else gap.why.cause
+    return "never" if gap.never_applies else "source" if gap.why.in_source else gap.why.cause
 
 
 def where(gaps: Sequence[Gap]) -> str:
@@ -67,8 +88,9 @@ def outline(comparison: Comparison, changes: Mapping[str, Changes], limit: int) 
     for candidate in candidates:
         yield from _summary(candidate, comparison)
         if change := changes.get(candidate.side.label):
-            yield from _changes(change, limit)
+            yield from _changes(candidate, change, limit)
         yield from _gaps(candidate, limit)
+        yield from _ownership(candidate, limit)
         yield from _notes(candidate, limit)
     reasons = Counter(reason for _, reason in comparison.nowhere).most_common()
     title = f"Ran on no side: {counted(len(comparison.nowhere), 'test')}"
@@ -84,6 +106,8 @@ def _summary(candidate: Candidate, comparison: Comparison) -> Iterator[Block]:
     yield Heading(
         f"{side.label} against {reference.label}: {score} ({fraction(candidate)} tests that pass there)"
     )
+    if applicable := applicable_line(candidate):
+        yield applicable
     yield ", ".join(f"{candidate.counts[status]:,} {status}" for status in STATUSES)
     if candidate.gaps:
         causes = candidate.causes()
@@ -96,6 +120,8 @@ def _summary(candidate: Candidate, comparison: Comparison) -> Iterator[Block]:
     for each in (side, reference):
         if each.machine:
             yield f"Machine of {each.label}: {each.machine.describe()}"
+        if origin := origin_line(each.report.info()):
+            yield f"Run of {each.label}: {origin}"
 
 
 def _matrix(candidates: Sequence[Candidate], limit: int) -> Section:
@@ -107,19 +133,32 @@ def _matrix(candidates: Sequence[Candidate], limit: int) -> Section:
     )
 
 
-def _changes(changes: Changes, limit: int) -> Iterator[Block]:
-    yield (
-        f"Since the previous report ({percentage(changes.previous_parity)}): "
-        f"{counted(len(changes.opened), 'gap')} opened, {len(changes.closed):,} closed"
-    )
-    yield _ids("Opened", changes.opened, str, limit, "red")
+def _changes(candidate: Candidate, changes: Changes, limit: int) -> Iterator[Block]:
+    gaps = {gap.id: gap for gap in candidate.gaps}
+    was = {change.id: change.was for change in changes.changed}
+
+    def row(test: str) -> Sequence[Cell]:
+        gap = gaps[test]
+        return was.get(test, ""), gap.status, Name(test), owner_of(gap), gap.why.reason
+
+    yield changes_line(changes)
+    for title, tests, colour in (
+        ("Regressed, after passing before", changes.regressed, "red"),
+        ("Changed, and still a gap", list(was), "red"),
+        ("New tests", changes.new, "yellow"),
+        ("Newly counted, since the reference now passes them", changes.newly_counted, "yellow"),
+        ("Opened; the previous report is too old to say if they passed", changes.unsorted, "red"),
+    ):
+        failures_first = sorted(tests, key=lambda test: gaps[test].status != "failed")
+        yield _section(title, ("was", "now", "test", "owner", "reason"), failures_first, row, limit, colour)
     yield _ids("Closed", changes.closed, str, limit, "green")
     yield _ids("Not closed, but no longer passing on the reference", changes.dropped, str, limit)
 
 
 def _gaps(candidate: Candidate, limit: int) -> Iterator[Block]:
     def reason_row(gaps: list[Gap]) -> Sequence[Cell]:
-        return len(gaps), gaps[0].status, gaps[0].why.reason, Link(gaps[0].why.issue or ""), where(gaps)
+        why = gaps[0].why
+        return len(gaps), gaps[0].status, why.reason, Link(why.issue or ""), _owners(gaps), where(gaps)
 
     def place_row(gaps: list[Gap], place: str) -> Sequence[Cell]:
         return len(gaps), sum(gap.why.cause == "unexplained" for gap in gaps), Name(place)
@@ -129,7 +168,12 @@ def _gaps(candidate: Candidate, limit: int) -> Iterator[Block]:
         members = [gaps for gaps in reasons if group_of(gaps[0]) == group]
         title = f"{title}: {counted(sum(map(len, members)), 'test')}"
         yield _section(
-            title, ("tests", "status", "reason", "issue", "where"), members, reason_row, limit, colour
+            title,
+            ("tests", "status", "reason", "issue", "owner", "where"),
+            members,
+            reason_row,
+            limit,
+            colour,
         )
     yield _section(
         "By file",
@@ -144,6 +188,30 @@ def _gaps(candidate: Candidate, limit: int) -> Iterator[Block]:
         by_class(gap for gap in candidate.gaps if gap.scope.classes),
         lambda gaps: place_row(gaps, gaps[0].scope._replace(variant=()).id("")),
         limit,
+    )
+
+
+def _owners(gaps: Sequence[Gap]) -> str:
+    names = [owner_of(group[0]) for group in by_owner(gaps) if group[0].owner]
+    return "; ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1:,} more"
+
+
+def _ownership(candidate: Candidate, limit: int) -> Iterator[Block]:
+    def owner_row(gaps: list[Gap]) -> Sequence[Cell]:
+        failed = sum(gap.status == "failed" for gap in gaps)
+        unexplained = sum(gap.why.cause == "unexplained" for gap in gaps)
+        return len(gaps), failed, unexplained, owner_of(gaps[0]) or "no owner", where(gaps)
+
+    def note_row(gaps: list[Gap]) -> Sequence[Cell]:
+        note, category, assignee, issue, _ = gaps[0].note or Note()
+        return len(gaps), category or "", assignee or "", note or "", Link(issue or ""), where(gaps)
+
+    if any(gap.owner for gap in candidate.gaps):
+        columns = ("gaps", "failed", "unexplained", "owner", "where")
+        yield _section("By owner", columns, by_owner(candidate.gaps), owner_row, limit)
+    noted = by_note(candidate.gaps)
+    yield _section(
+        "Notes", ("gaps", "category", "assignee", "note", "issue", "where"), noted, note_row, limit
     )
 
 

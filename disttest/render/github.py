@@ -72,6 +72,7 @@ def summary(run: Run, *, brief: bool = False) -> str:
         f"### {markdown_text(', '.join(info.suites) or 'disttest', 200)}{shard}: {verdict}",
         f"{', '.join(tally) or 'No tests'} in {run.duration:.0f} s{machine}",
     ]
+    blocks += (f"Warning: {markdown_text(warning, 500)}" for warning in info.warnings[:MAX_REASONS])
     if not brief:
         blocks += _failure_blocks("Failures", _failing(run), MAX_FAILURES)
         blocks += _failure_blocks("Tolerated failures", _tolerated(run), MAX_REASONS)

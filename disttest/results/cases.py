@@ -41,6 +41,11 @@ Table = dict[Scope, dict[str, Record]]
 """By scope and name. The name is empty where a whole file failed to import or was skipped."""
 
 
+def file_of(scope: Scope) -> str:
+    """Where a report names no files, its outermost classes stand in."""
+    return scope.file or (scope.classes[0] if scope.classes else "(no file)")
+
+
 def as_case(record: Record) -> Case:
     return record if isinstance(record, Case) else Case("passed", record)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from disttest.model.machine import Machine
 from disttest.model.result import Origin, Run, RunInfo
 from disttest.planning.shards import check_shards
-from disttest.results.cases import Record, Scope, Table, add, as_case, locate, results_of
+from disttest.results.cases import Case, Record, Scope, Table, add, as_case, locate, results_of
 from disttest.results.journal import is_run_folder
 from disttest.results.junit.reader import Document
 from disttest.results.junit.writer import stand_in
@@ -138,6 +138,9 @@ def report_of(
             document.tables.get("", {}).get(_STAND_INS, {}).pop("shards[1]", None)
         if document.truncated:
             report.truncated.append(document.name)
+    if len({run.info.origin.job_url for run in report.runs}) > 1:
+        for document in documents:
+            _note_job(document)
     _merge(documents, report)
     if len(report.machines) > 1:
         machines = "; ".join(machine.describe() for machine in report.machines)
@@ -155,6 +158,19 @@ def collector_paused() -> Iterator[None]:
     finally:
         if enabled:
             gc.enable()
+
+
+def _note_job(document: Document) -> None:
+    """The merged run has no one job, so each failure keeps its own."""
+    job = document.runs[0].info.origin.job_url if len(document.runs) == 1 else None
+    for tests in document.tables.get("", {}).values() if job else ():
+        for name, record in tests.items():
+            if (
+                isinstance(record, Case)
+                and record.result
+                and record.result.outcome not in ("passed", "skipped")
+            ):
+                tests[name] = record._replace(result=replace(record.result, job_url=job))
 
 
 def _merge(documents: Sequence[Document], report: Report) -> None:

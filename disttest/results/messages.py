@@ -2,6 +2,8 @@
 
 import re
 
+from disttest.model.result import Result
+
 # What differs each time one error occurs: addresses, temporary files, ranks, ports and measurements.
 _NOISE = re.compile(
     r"0x[0-9a-fA-F]+|/tmp/[^\s'\"]+|(?:(?<=[Rr]ank )|(?<=[Pp]rocess ))\d+|\d+\.\d+(?:e[+-]?\d+)?|\d{4,}"
@@ -15,6 +17,14 @@ def headline(message: str) -> str:
     causes = _EXCEPTION.findall(rest) if traceback else []
     line: str = causes[-1] if causes else message.strip().partition("\n")[0]
     return line.strip()
+
+
+def error_of(result: Result) -> str:
+    failure = result.failure
+    line = headline(failure.message if failure else result.reason)
+    if result.outcome in ("xpassed", "not_run"):
+        return f"{result.outcome.replace('_', ' ')}: {line}".removesuffix(": ")
+    return line or "failed, with no message"
 
 
 def signature(line: str) -> str:

@@ -99,6 +99,7 @@ class Course:
             action=applied.action if applied else None,
             entry=f"{shown(applied.path)}:{(test.listed or applied).line}" if applied else None,
             issue=applied.issue if applied else None,
+            owner=applied.owner if applied else None,
             tolerated=outcome in ("failed", "flaky") and forgiving,
             warnings=tuple(dict.fromkeys(warnings)),
         )

@@ -26,7 +26,7 @@ def parse_skiplist(text: str, path: Path, extra_keys: Collection[str] = ()) -> S
     document = parse_yaml(text, shown(path))
     given = document.document(SKIPLIST_KEYS)
     keys = sorted({*extra_keys, *matrix_keys_in(path.absolute().parent.parent / "suites")})
-    when = _when(document, keys)
+    when = read_when(document, keys)
     entries = given["entries"].items() if "entries" in given else []
     return Skiplist(path, tuple(_entry(node, path, when, keys) for node in entries))
 
@@ -44,14 +44,14 @@ def _entry(node: Node, path: Path, when: tuple[Condition, ...], keys: Collection
         path=path,
         line=node.line,
         action=given["action"].choice(ACTIONS) if "action" in given else "skip",
-        when=when + _when(node, keys),
+        when=when + read_when(node, keys),
         issue=given["issue"].text() if "issue" in given else None,
         owner=given["owner"].text() if "owner" in given else None,
         expires=_date(given["expires"]) if "expires" in given else None,
     )
 
 
-def _when(parent: Node, keys: Collection[str]) -> tuple[Condition, ...]:
+def read_when(parent: Node, keys: Collection[str]) -> tuple[Condition, ...]:
     node = parent.mapping().get("when")
     if node and node.value is None:
         raise node.error("has no value; give a condition, or remove it to apply everywhere")

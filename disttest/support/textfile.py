@@ -8,15 +8,16 @@ from disttest.model.errors import InputError
 MAX_BYTES = 64 * 2**20
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: int | None = None) -> str:
     """The file's text, without a byte order mark and with `\\n` for every line ending."""
+    limit = limit or MAX_BYTES
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            data = file.read(limit + 1)
     except OSError as error:
         raise InputError(f"cannot read {shown(path)}: {error.strerror}") from None
-    if len(data) > MAX_BYTES:
-        raise InputError(f"{shown(path)} is larger than the limit of {MAX_BYTES // 2**20} MB")
+    if len(data) > limit:
+        raise InputError(f"{shown(path)} is larger than the limit of {limit // 2**20} MB")
     return decode(data, shown(path))
 
 

@@ -19,6 +19,7 @@ from disttest.config.suites import SUITE_KEYS, load_suite
 from disttest.model.errors import InputError
 from disttest.model.machine import FACTS, Machine
 from disttest.model.suite import Settings
+from disttest.skiplists.gap_notes import GAP_KEYS, GAPS_KEYS, load_gap_notes
 from disttest.skiplists.load import ACTIONS, ENTRY_KEYS, SKIPLIST_KEYS, load_skiplist
 from support.documented import page_text
 from support.project import REPOSITORY
@@ -27,6 +28,7 @@ LOADERS = {
     "suite": load_suite,
     "skiplist": load_skiplist,
     "machine": lambda path: load_machine(path, Machine("cpu")),
+    "gaps": load_gap_notes,
 }
 SCHEMAS = {kind: json.loads(schema_text(kind)) for kind in LOADERS}
 
@@ -52,13 +54,14 @@ def test_the_schemas_and_the_table_of_settings_are_up_to_date():
 
 
 def test_schemas_have_the_keys_of_the_loaders():
-    suite, skiplist, machine = (schema["properties"] for schema in SCHEMAS.values())
+    suite, skiplist, machine, gaps = (schema["properties"] for schema in SCHEMAS.values())
     entry = skiplist["entries"]["items"]["properties"]
     assert set(SETTINGS) == {field.name for field in fields(Settings)}
     assert set(suite) == {*SUITE_KEYS, "version"}
     assert set(suite["overrides"]["items"]["properties"]) == {*SETTINGS, "tests"}
     assert (set(skiplist), set(entry)) == ({*SKIPLIST_KEYS, "version"}, set(ENTRY_KEYS))
     assert set(machine) == {*MACHINE_KEYS, "version"} >= set(FACTS)
+    assert (set(gaps), set(gaps["gaps"]["items"]["properties"])) == ({*GAPS_KEYS, "version"}, set(GAP_KEYS))
     assert tuple(entry["action"]["enum"]) == ACTIONS
     for kind in ("suite", "skiplist"):
         assert set(SCHEMAS[kind]["definitions"]["facts"]["properties"]) == {*FACTS, *TEST_FACTS}
@@ -106,6 +109,13 @@ def test_shipped_files_fit_their_schema(kind, folder):
         ("skiplist", "entries:", True),
         ("skiplist", "entries: [{tests: [a.py]}]", False),
         ("skiplist", "entries: [{reason: r, tests: []}]", False),
+        ("gaps", "{when: {platform: rocm}, gaps: [{tests: a.py, assignee: kim, issue: 12}]}", True),
+        ("gaps", "gaps: [{tests: [a.py], never_applies: true, note: NVLink only}]", True),
+        ("gaps", "gaps: [{tests: [a.py], never_applies: false}]", True),
+        ("gaps", "gaps: [{tests: [a.py], never_applies: true}]", False),
+        ("gaps", "gaps: [{tests: [a.py]}]", False),
+        ("gaps", "gaps: [{tests: [], note: n}]", False),
+        ("gaps", "gaps: [{tests: [a.py], asignee: kim}]", False),
         ("machine", "{platform: rocm, gpus: 8, sm: null, rocm: 6.2, cost_per_hour: 1.5}", True),
         ("machine", "{platform: cuda, gpus: 1, sm: 8.6}", False),
         ("machine", "{platform: cpu, cost_per_hour: -1}", False),

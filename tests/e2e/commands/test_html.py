@@ -1,121 +1,17 @@
-"""The HTML pages, in a real Chromium driven over its debugging pipe."""
+"""The HTML pages, in a real Chromium."""
 
-import base64
 import json
-import os
-import select
-import shutil
-import subprocess
-from pathlib import Path
+from typing import get_args
 
 import pytest
 
 from disttest.model.machine import Machine
-from disttest.model.result import Attempt, RankReport, Result
+from disttest.model.result import Attempt, Origin, Outcome, RankReport, Result, Run, RunInfo
+from disttest.parity.compare import STATUSES
+from disttest.render.run_page import write_run_html
 from support.reports import case, failed, junit, passed, write_run
 
 MARKUP = "</script><script>window.broken=1</script><img src=x onerror='window.broken=1'><!--"
-QUIET = (
-    "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
-)
-ROWS = "[...document.querySelectorAll('#table tbody tr')].map(row => [...row.cells].map(c => c.textContent))"
-
-
-class Browser:
-    def __init__(self, program, profile):
-        flags = ["--headless", "--remote-debugging-pipe", "--disable-sync", *QUIET.split()]
-        flags += ["--no-sandbox"] if os.geteuid() == 0 else []
-        # Chromium reads commands from descriptor 3 and answers on 4.
-        command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 >/dev/null 2>&1', "sh", program, *flags]
-        self.process = subprocess.Popen(
-            [*command, f"--user-data-dir={profile}"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
-        )
-        self.received, self.events, self.session = b"", [], {}
-        target = self.call("Target.createTarget", url="about:blank")
-        self.session = self.call("Target.attachToTarget", flatten=True, **target)
-        for domain in ("Page", "Network", "Runtime", "Log"):
-            self.call(f"{domain}.enable")
-        self.call(
-            "Emulation.setDeviceMetricsOverride", width=1300, height=1000, deviceScaleFactor=1, mobile=False
-        )
-
-    def read(self):
-        while b"\0" not in self.received:
-            assert select.select([self.process.stdout], [], [], 120)[0], "Chromium does not answer"
-            chunk = self.process.stdout.read(2**20)
-            assert chunk, "Chromium has ended"
-            self.received += chunk
-        message, _, self.received = self.received.partition(b"\0")
-        self.events.append(json.loads(message))
-        return self.events[-1]
-
-    def call(self, method, **params):
-        command = {"id": 1, "method": method, "params": params, **self.session}
-        self.process.stdin.write(json.dumps(command).encode() + b"\0")
-        while "id" not in (message := self.read()):
-            pass
-        assert "error" not in message, message
-        return message["result"]
-
-    def seen(self, method):
-        return [event["params"] for event in self.events if event.get("method") == method]
-
-    def open(self, path):
-        self.events.clear()
-        self.call("Page.navigate", url=path.as_uri())
-        while not self.seen("Page.loadEventFired"):
-            self.read()
-        if folder := os.environ.get("DISTTEST_SCREENSHOTS"):
-            self.screenshot(Path(folder, f"{path.stem}.png"))
-
-    def screenshot(self, path):
-        path.write_bytes(base64.b64decode(self.call("Page.captureScreenshot")["data"]))
-
-    def value(self, expression):
-        answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
-        assert "exceptionDetails" not in answer, answer
-        return answer["result"].get("value")
-
-    def text(self, selector):
-        return self.value(f"document.querySelector({selector!r}).innerText")
-
-    def click(self, selector):
-        self.value(f"document.querySelector({selector!r}).click()")
-
-    def search(self, text):
-        self.value("document.getElementById('search').focus(); document.getElementById('search').select()")
-        self.call("Input.insertText", text=text)
-
-    def choose(self, name, label):
-        self.value(
-            f"{{ const list = document.getElementById({name!r});"
-            f"list.value = [...list.options].find(option => option.text === {label!r}).value;"
-            "list.dispatchEvent(new Event('input', {bubbles: true})) }"
-        )
-
-    def ids(self):
-        return [row[0] for row in self.value(ROWS)]
-
-    def assert_clean(self):
-        """Nothing fetched, nothing thrown, and nothing that the page's own policy had to block."""
-        urls = [request["request"]["url"] for request in self.seen("Network.requestWillBeSent")]
-        assert len([url for url in urls if not url.startswith("data:")]) == 1
-        assert self.seen("Runtime.exceptionThrown") == self.seen("Log.entryAdded") == []
-        assert self.value("[window.broken, document.images.length, document.scripts.length]") == [None, 0, 2]
-
-    def close(self):
-        self.process.terminate()
-        self.process.communicate()
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if not program:
-        pytest.skip("Chromium is not installed")
-    browser = Browser(program, tmp_path_factory.mktemp("profile"))
-    yield browser
-    browser.close()
 
 
 def test_parity_page_summarises_searches_and_filters(project, browser):
@@ -139,8 +35,11 @@ def test_parity_page_summarises_searches_and_filters(project, browser):
     assert "33.3% 2 of 6" in browser.text(".summary")
     assert browser.text("#found") == "5 of 7 tests"
     browser.search("HIPERROR testa")
-    assert browser.value(ROWS) == [
-        ["test_a.py::TestA::broken", "failedunexplainedRuntimeError: hipErrorInvalidValue", "match", "passed"]
+    assert browser.ids() == ["test_a.py::TestA::broken"]
+    assert browser.texts("#table .status") == ["failed", "match", "passed"]
+    assert browser.texts("#table .message, #table .tag") == [
+        "RuntimeError: hipErrorInvalidValue",
+        "unexplained",
     ]
     browser.click("button[data-show=hardware]")
     assert browser.ids() == ["test_a.py::TestA::big"]
@@ -152,7 +51,9 @@ def test_parity_page_summarises_searches_and_filters(project, browser):
     ):
         browser.choose("show", label)
         assert browser.ids() == [f"test_a.py::TestA::{name}"]
-    browser.click("button[data-file='test_b.py']")
+    browser.choose("side", "any candidate")
+    browser.choose("show", "all gaps")
+    browser.click_on(".files button", "test_b.py")
     assert browser.ids() == ["test_b.py::TestB::other"]
     browser.choose("side", "rocm")
     assert browser.ids() == []
@@ -164,7 +65,11 @@ def test_text_from_tests_is_never_markup(project, browser):
     listed = Result(
         test_id, "skipped", reason=MARKUP, skip_source="skiplist", issue="javascript:window.broken=1"
     )
-    write_run(project.path / "here", [listed], machine=Machine("rocm", name=MARKUP), suites=(MARKUP,))
+    origin = Origin(MARKUP, MARKUP, True, MARKUP, MARKUP, "javascript:window.broken=1")
+    machine = Machine("rocm", name=MARKUP)
+    write_run(project.path / "here", [listed], machine=machine, suites=(MARKUP,), origin=origin)
+    noted = dict.fromkeys(("note", "category", "assignee"), MARKUP)
+    project.write("configs/gaps.yaml", json.dumps({"gaps": [{"tests": ["*"], **noted}]}))
     write_run(project.path / "there", [passed(test_id)])
     project.disttest("parity", "here", "<i>ref=there", "--format", "html", "-o", "markup-parity.html")
     project.disttest("report", "here", "--html", "markup-run.html", "--format", "json")
@@ -173,7 +78,9 @@ def test_text_from_tests_is_never_markup(project, browser):
         assert browser.ids() == [test_id]
         assert MARKUP in browser.text(".reasons")
         assert MARKUP in browser.text("#table .message")
-        assert browser.value("document.querySelectorAll('a, b').length") == 0
+        browser.click(".opener")
+        assert MARKUP in browser.text(".details")
+        assert browser.texts("a") == []
         browser.assert_clean()
 
 
@@ -187,7 +94,7 @@ def test_run_page_shows_each_rank_of_a_failure(project, browser):
     browser.open(project.path / "run.html")
 
     assert "2 failing of 3 tests" in browser.text(".summary")
-    assert "assumed from mi300x8" in browser.text(".summary")
+    assert "assumed from mi300x8" in browser.text("header")
     browser.choose("show", "new")
     assert browser.ids() == ["a.py::crash"]
     browser.click(".opener")
@@ -203,6 +110,61 @@ def test_run_page_shows_each_rank_of_a_failure(project, browser):
         assert text in shown
     browser.click(".opener")
     assert browser.ids() == ["a.py::crash"]
+    browser.assert_clean()
+
+
+def test_a_gap_opens_to_what_is_needed_to_debug_it(project, browser):
+    issue = "https://example.org/port/issues/7"
+    ranks = (RankReport("rank 0", "stopped", "waiting for rank 1"),)
+    crash = Attempt("failed", 1.0, "crash", "rank 1 crashed", "in ring_kernel", ranks=ranks)
+    shards = {
+        1: [
+            Result("a.py::off", "skipped", reason="hangs", skip_source="skiplist", issue=issue, owner="rccl")
+        ],
+        2: [passed("a.py::ok"), Result("a.py::crash", "failed", "ring", (crash,))],
+    }
+    for shard, results in shards.items():
+        origin = Origin("0123456789abcdef", "main", job_url=f"https://example.org/jobs/{shard}")
+        write_run(project.path / f"shards/{shard}", results, origin=origin)
+    write_run(project.path / "cuda", [passed(f"a.py::{name}") for name in ("absent", "off", "ok", "crash")])
+    project.write("a.py", '# Owner(s): ["module: ring"]')
+    project.json("report", "shards", "--junit", "rocm.xml", code=1)
+    project.disttest("parity", "rocm.xml", "cuda", "--format", "html", "-o", "gaps.html")
+    browser.open(project.path / "gaps.html")
+
+    assert browser.texts(".summary .facts dd") == ["2026-01-05 10:00 UTC", "0123456789", "main"]
+    assert browser.ids() == ["a.py::crash", "a.py::absent", "a.py::off"]
+    browser.click(".opener")
+    assert browser.texts(".details pre") == ["in ring_kernel", "waiting for rank 1"]
+    assert browser.text(".command code") == "disttest run --suite ring a.py::crash"
+    assert browser.value("document.querySelector('.details a').href") == "https://example.org/jobs/2"
+
+    browser.click_on(".owners button", "module: ring")
+    assert browser.ids() == ["a.py::crash", "a.py::absent"]
+    browser.click("#chosen button")
+    browser.click_on(".reasons button", "hangs")
+    assert browser.ids() == ["a.py::off"]
+    assert browser.value("[...document.links].map(a => [a.text, a.href])") == [["#7", issue]] * 2
+
+    browser.resize(380, 800)
+    assert browser.value("document.documentElement.scrollWidth") <= 380
+    browser.resize(1300, 1000)
+    browser.assert_clean()
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_each_colour_has_one_meaning(project, browser, scheme):
+    write_run_html(Run(RunInfo("", ""), ()), project.path / "empty.html")
+    browser.open(project.path / "empty.html")
+    browser.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
+    words = {word.replace("_", " ") for word in (*get_args(Outcome), *STATUSES)}
+    meanings = {}
+    for word in words:
+        swatch = f"document.body.appendChild(coloured({word!r}))"
+        meanings.setdefault(browser.value(f"getComputedStyle({swatch}).backgroundColor"), set()).add(word)
+    browser.call("Emulation.setEmulatedMedia", features=[])
+    shared = [{"passed", "match", "ahead"}, {"failed", "xpassed"}, {"missing", "not run"}]
+    assert sorted(map(sorted, shared)) == sorted(sorted(each) for each in meanings.values() if len(each) > 1)
     browser.assert_clean()
 
 

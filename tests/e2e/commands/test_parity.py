@@ -130,6 +130,10 @@ def test_previous(project):
     assert project.json(*arguments)["candidates"][0]["changes"] == {
         "previous_parity": 25,
         "opened": [A + "regressed"],
+        "regressed": [A + "regressed"],
+        "new": [],
+        "newly_counted": [],
+        "changed": [],
         "closed": [A + "fixed"],
         "dropped": [A + "retired"],
     }
