@@ -18,10 +18,12 @@ from disttest.model.machine import Machine
 from disttest.model.plan import CollectedFile, Plan, PlannedTest
 from disttest.model.suite import Source
 from disttest.planning.decisions import decide, sources_of
+from disttest.planning.selection import ids_in
 from disttest.planning.shards import parse_shard, select_shard
 from disttest.planning.timings import timings_for
 from disttest.runner.observer import Observer
 from disttest.runner.session import Session
+from disttest.support.text import counted
 from disttest.support.textfile import shown
 
 
@@ -85,6 +87,7 @@ def make_plan(inputs: Inputs, session: Session) -> Plan:
     )
     if spec.only:
         tests = _narrowed(tests, set(spec.only))
+        warnings += _gone(spec.only, files)
     if not tests:
         count = sum(len(file.tests) for file in files)
         raise NothingSelected("; ".join((f"no test is selected, of {count:,} collected", *warnings)))
@@ -111,3 +114,13 @@ def _narrowed(tests: Sequence[PlannedTest], only: set[str]) -> list[PlannedTest]
         for test in tests
         if test.problem or test.id in only or with_variant(test.source.file, test.source.variant) in only
     ]
+
+
+def _gone(only: Sequence[str], files: Sequence[CollectedFile]) -> list[str]:
+    """A failure that was renamed must not look mended."""
+    broken = {file.source.file for file in files if file.problem}
+    found = {*ids_in(files), *(with_variant(file.source.file, file.source.variant) for file in files)}
+    gone = [test_id for test_id in only if test_id not in found and split_id(test_id).file not in broken]
+    if not gone:
+        return []
+    return [f"did not find {counted(len(gone), 'failed test')} of the last run here, such as {gone[0]}"]

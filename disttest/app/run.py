@@ -45,6 +45,8 @@ def run_tests(spec: RunSpec, call: Invocation) -> Finished:
     """Takes over this process's signals and limits; to continue a run, it moves to that run's directory."""
     out, earlier = call.out, None
     if call.resume:
+        if call.last_failed:
+            raise InputError("--resume runs the tests that the run planned; leave out --last-failed")
         if out and out.resolve() != call.resume.resolve():
             raise InputError("--resume goes on in the run's own folder; leave out --out")
         out = call.resume.absolute()

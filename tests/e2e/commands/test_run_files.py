@@ -143,3 +143,10 @@ def test_a_shard_whose_files_changed_is_not_resumed(project, run, begun):
     journal = (project.path / "out/journal.jsonl").read_bytes()
     assert "b/test_b.py, c/conftest.py changed" in run("--resume", "out", code=2).stderr
     assert (project.path / "out/journal.jsonl").read_bytes() == journal
+
+
+def test_a_failure_that_was_renamed_is_missed_aloud(project, run):
+    project.write("test_a.py", "def test_a(): assert 0\ndef test_b(): assert 0")
+    run("test_a.py", code=1)
+    project.write("test_a.py", "def test_a(): pass\ndef test_c(): assert 0")
+    assert "1 failed test of the last run here, such as test_a.py::test_b" in run("--last-failed").stdout
