@@ -166,6 +166,7 @@ def compare(
     machine: StrPath | None = None,
     variants: str | Iterable[str] = (),
     ignore_variants: str | Iterable[str] = (),
+    gaps: StrPath | None = None,
     project: StrPath | None = None,
 ) -> Comparison:
     """Find what passes on the reference and not on the candidate, as `disttest parity` does."""
@@ -176,6 +177,7 @@ def compare(
         machines=_texts(machine or ()),
         variant=_texts(variants),
         ignore_variant=_texts(ignore_variants),
+        gaps=_path(gaps),
     )
     (ours,) = compared.candidates
     return Comparison(
