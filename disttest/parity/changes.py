@@ -79,20 +79,17 @@ class Changes(NamedTuple):
 
 def other_tests(candidate: Candidate, reference: Table) -> Iterator[Group]:
     """For a later comparison, which has to know what passed and what existed."""
-    tables = (
-        (reference, candidate.joined.table, True),
-        (candidate.joined.rest, candidate.joined.rest, False),
-    )
-    for table, own, is_reference in tables:
+    joined = candidate.joined
+    for table, own in ((reference, joined.table), (joined.rest, joined.rest)):
         for scope, tests in table.items():
             here = own.get(scope, {})
-            passed: list[str] = []
-            neither: list[str] = []
-            for name, expected in tests.items():
-                if passes(here.get(name)):
-                    passed.append(name)
-                elif not (is_reference and passes(expected)):
-                    neither.append(name)
+            # Most records are plain passes, which need no call.
+            passed = [name for name, record in here.items() if type(record) is float or passes(record)]
+            neither = [
+                name
+                for name, record in tests.items()
+                if type(record) is not float and not passes(record) and not passes(here.get(name))
+            ]
             prefix = scope._replace(variant=()).id("?").removesuffix("?")
             for names in filter(None, (passed, neither)):
                 yield Group(names is passed, prefix, with_variant("", scope.variant), names)

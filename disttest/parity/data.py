@@ -52,6 +52,8 @@ def _side(side: Side, tests: int) -> dict[str, Any]:
 
 
 def _candidate(candidate: Candidate, reference: Side, changes: Changes | None) -> dict[str, Any]:
+    no_note = _NO_NOTE._asdict()
+
     def gap_json(gap: Gap) -> dict[str, Any]:
         test_id = gap.id
         scope, name = own = candidate.own_test(gap)
@@ -60,9 +62,9 @@ def _candidate(candidate: Candidate, reference: Side, changes: Changes | None) -
             "id": test_id,
             "candidate_id": own_id,
             "status": gap.status,
-            **(gap.note or _NO_NOTE)._asdict(),
+            **(gap.note._asdict() if gap.note else no_note),
             **gap.why._asdict(),
-            "owner": owner_of(gap) or None,
+            "owner": gap.owner and str(gap.owner),
             "owner_source": gap.owner and gap.owner.source,
         }
 

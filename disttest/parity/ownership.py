@@ -6,7 +6,7 @@ from typing import Any
 from disttest.config.owners import Owners
 from disttest.parity.causes import FindEntry
 from disttest.parity.compare import Candidate, Comparison, Gap, passes
-from disttest.results.cases import Record, Scope, as_case
+from disttest.results.cases import Case, Scope
 from disttest.results.join import Test
 from disttest.skiplists.gap_notes import GapNotes, Note
 
@@ -55,8 +55,8 @@ class _Lookup:
     def described(self, gap: Gap) -> Gap:
         test = gap.scope, gap.name
         note = self.note(test)
-        owner = self._owners.of(self._candidate.own_test(gap)[0].file, self._entry_owner(gap))
-        owner = owner or self._owners.of(gap.scope.file)
+        owner = self._owners.of(gap.scope.file, self._entry_owner(gap))
+        owner = owner or self._owners.of(self._candidate.joined.origin(*test)[0].file)
         if not (owner or note):
             return gap
         why = gap.why._replace(issue=gap.why.issue or note.issue) if note else gap.why
@@ -71,10 +71,12 @@ class _Lookup:
         return next(filter(None, (self._notes.find(test_id, facts) for test_id in ids)), None)
 
     def _entry_owner(self, gap: Gap) -> str | None:
-        record: Record = self._candidate.record(gap) or 0.0
-        if (result := as_case(record).result) and result.owner:
-            return result.owner
-        if not self._find_entry or gap.why.cause != "explained":
+        if gap.why.cause != "explained":
+            return None
+        record = self._candidate.record(gap)
+        if isinstance(record, Case) and record.result and record.result.owner:
+            return record.result.owner
+        if not self._find_entry:
             return None
         ids, facts = self._ids((gap.scope, gap.name))
         entry = next(filter(None, (self._find_entry(test_id, facts) for test_id in ids)), None)
