@@ -3,12 +3,11 @@
 import codecs
 import re
 from collections.abc import Callable, Iterator
-
-import chardet
+from itertools import chain
 
 # Each further Latin alphabet would be mistaken for Windows' own, in a file that declares none.
 _ENCODINGS = (
-    "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252 iso8859-1 cp1250 iso8859-2 cp1251 koi8-r "
+    "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252 iso8859-1 cp1250 iso8859-2 cp1251 koi8-r "
     "cp932 shift_jis_2004 euc_jis_2004 cp949 euc_kr gb18030 big5hkscs"
 )
 _SURE = 0.8
@@ -24,12 +23,9 @@ _COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 
 def clean_utf8(chunks: Iterator[bytes], warn: Callable[[str], None]) -> Iterator[bytes]:
     """The first chunk must hold the XML declaration, if there is one."""
-    decoder = None
     held = b""
     started = False
-    for chunk in chunks:
-        decoder = decoder or _decoder(chunk, warn)
-        text = decoder.decode(chunk)
+    for text in _decoded(chunks, warn):
         if not text.isascii():
             text = text.replace("\ufffe", "").replace("\uffff", "")
         data = held + text.encode("utf-8", "replace")
@@ -51,10 +47,24 @@ def _without_controls(data: bytes) -> bytes:
     return _CONTROL_REFERENCE.sub(b"", data.translate(None, _CONTROLS))
 
 
-def _decoder(start: bytes, warn: Callable[[str], None]) -> codecs.IncrementalDecoder:
-    found = chardet.detect(start, max_bytes=len(start) + 1, include_encodings=_ENCODINGS.split())
-    # What starts as ASCII, or holds a test's binary output, goes on as XML's default.
-    encoding = "utf-8" if found["encoding"] in (None, "ascii") else str(found["encoding"])
+def _decoded(chunks: Iterator[bytes], warn: Callable[[str], None]) -> Iterator[str]:
+    head = b""
+    for chunk in chunks:
+        if not chunk.isascii() or b"\0" in chunk:
+            encoding = _encoding(head + chunk, warn)
+            yield from codecs.iterdecode(chain([chunk], chunks), encoding, "backslashreplace")
+            return
+        # Most reports are all ASCII, and loading chardet would cost them a tenth of a second.
+        head = head or chunk[: chunk.find(b">") + 1]
+        yield chunk.decode("ascii")
+
+
+def _encoding(sample: bytes, warn: Callable[[str], None]) -> str:
+    import chardet
+
+    found = chardet.detect(sample, max_bytes=len(sample), include_encodings=_ENCODINGS.split())
+    # chardet names none for a report that holds a test's binary output.
+    encoding = found["encoding"] or "utf-8"
     if found["confidence"] < _SURE and not encoding.lower().startswith("utf"):
         warn(f"its encoding is unclear, and was taken for {encoding}; save the file as UTF-8")
-    return codecs.getincrementaldecoder(encoding)("backslashreplace")
+    return encoding

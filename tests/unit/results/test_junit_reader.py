@@ -206,8 +206,20 @@ def test_a_guessed_encoding_is_named(save):
 def test_bytes_that_fit_no_encoding_keep_two_tests_apart(save, monkeypatch):
     monkeypatch.setattr(sources, "_CHUNK", 61)
     text = junit(*(case(name, classname="") for name in ("first", "é", "aX", "aY")))
+    text = text.replace('é"', 'é"' + " " * 100)
     data = text.encode().replace(b"aX", b"a\xfe").replace(b"aY", b"a\xff")
     assert list(outcomes(save(data))) == ["first", "é", "a\\xfe", "a\\xff"]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("utf-8", "é"), ("utf-8", "😀"), ("utf-8", "\0é"), ("koi8-r", "тест")]
+)
+def test_text_beyond_ascii_may_begin_anywhere_in_a_chunk(save, monkeypatch, encoding, name):
+    text = junit(*(case(each, classname="") for each in ("first", name, "я"))).replace("utf-8", encoding)
+    path = save(text.encode(encoding))
+    for size in range(40, 200):
+        monkeypatch.setattr(sources, "_CHUNK", size)
+        assert list(outcomes(path)) == ["first", name.strip("\0"), "я"], size
 
 
 def test_a_reference_across_two_chunks(save, monkeypatch):
