@@ -11,7 +11,7 @@ from disttest.render.origin import origin_line
 from disttest.render.outline import Block, Cell, Heading, Link, Name, Section
 from disttest.results.cases import file_of
 from disttest.skiplists.gap_notes import Note
-from disttest.support.text import counted
+from disttest.support.text import counted, percentage
 
 _Item = TypeVar("_Item")
 
@@ -22,13 +22,6 @@ GROUPS = {
     "explained": ("Explained by a skiplist", "green"),
     "never": ("Marked as never applying", None),
 }
-
-
-def percentage(parity: float | None) -> str:
-    """Never rounded up to 100, or down to 0."""
-    if parity is None:
-        return "no percentage"
-    return f"{min(max(parity, 0.1), 99.9) if 0 < parity < 100 else parity:.1f}%"
 
 
 def fraction(candidate: Candidate) -> str:

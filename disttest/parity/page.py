@@ -8,11 +8,12 @@ from disttest.model.result import Result
 from disttest.parity.changes import Changes
 from disttest.parity.compare import STATUSES, Candidate, Comparison, Gap, Row, passes, status_of
 from disttest.parity.groups import owner_of
-from disttest.parity.outline import applicable_line, fraction, group_of, percentage
+from disttest.parity.outline import applicable_line, fraction, group_of
 from disttest.render.origin import Fact
 from disttest.render.page.table import Cell, Panel, Table, run_facts, table_page
 from disttest.results.cases import Case, Record, as_case, file_of, result_of
 from disttest.skiplists.gap_notes import Note
+from disttest.support.text import percentage
 
 _CAUSES = {
     "unexplained": "unexplained",

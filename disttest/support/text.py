@@ -60,3 +60,10 @@ def csv_cell(text: str) -> str:
 def counted(count: int, noun: str) -> str:
     """`1 test`, `1,024 tests`."""
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def percentage(parity: float | None) -> str:
+    """Never rounded up to 100, or down to 0."""
+    if parity is None:
+        return "no percentage"
+    return f"{min(max(parity, 0.1), 99.9) if 0 < parity < 100 else parity:.1f}%"

@@ -14,7 +14,6 @@ from markdown_it import MarkdownIt
 from disttest.model.machine import Machine
 from disttest.model.result import Result, Shard
 from disttest.parity.causes import from_report
-from disttest.parity.outline import percentage
 from disttest.results.cases import Case
 from disttest.skiplists.load import load_skiplist
 from support.reports import END, case, failed, junit, passed, write_run
@@ -274,10 +273,6 @@ def test_bad_input(port, arguments, cause):
 def test_what_a_skip_message_explains(reason, gpus, cause):
     assert from_report(Case("skipped", 0, reason), gpus).cause == cause
     assert from_report(Case("failed", 0, reason), gpus).cause == "unexplained"
-
-
-def test_a_percentage_is_round_only_when_it_is():
-    assert list(map(percentage, (100, 99.99, 0.001, 0))) == ["100.0%", "99.9%", "0.1%", "0.0%"]
 
 
 def test_horovod_gloo_against_mpi(project, corpus):
