@@ -33,7 +33,9 @@ def write_run_html(
     facts = run_facts(run.info, run.info.machine)
     facts += [Fact("took", f"{run.duration:,.0f} s")] if run.duration else []
     notices = [*([] if run.finished else ["The run did not finish."]), *run.info.warnings, *warnings]
-    title = ", ".join(run.info.suites) or "Tests"
+    # Paths given on the command line form a suite of this name, which tells a reader nothing.
+    suites = ", ".join(name for name in run.info.suites if name != "paths")
+    title = f"Test report: {suites}".removesuffix(": ")
     title += f", shard {run.info.shard.index}/{run.info.shard.count}" if run.info.shard else ""
     write_atomically(path, table_page(title, facts, notices, [_panel(results, baseline or {})], table))
 

@@ -1,20 +1,21 @@
 // What a row opens to: for each side its message, people, rerun command, job, attempts and ranks.
-function drawDetails([, , own, details = []], cells) {
-  const sides = own.map((cell, column) => drawSide(data.columns[column], cells[cell], details[column]));
+// `shown` is the message that the row itself has in full.
+function drawDetails([, , own, details = []], cells, shown) {
+  const sides = own.map((cell, column) => drawSide(data.columns[column], cells[cell], details[column], shown));
   return element("tr", { className: "details" }, element("td", { colSpan: own.length + 1 }, ...sides));
 }
 
-function drawSide(name, cell, details) {
+function drawSide(name, cell, details, shown) {
   if (!cell.message && !details) return null;
   const facts = Object.entries({
     owner: cell.owner, assignee: cell.assignee, category: cell.category, "skiplist entry": cell.entry,
     issue: cell.issue && link(cell.issue), job: details?.job && link(details.job),
   }).filter(([, value]) => value);
   const attempts = details?.attempts ?? [];
-  const isInTraceback = attempts.some((attempt) => attempt.text.includes(cell.message));
+  const isRepeated = cell.message === shown || attempts.some((attempt) => attempt.text.includes(cell.message));
   return element("div", { className: "side" },
     data.columns.length > 1 && element("h3", {}, coloured(cell.status), `${name}: ${[cell.status, ...cell.tags].join(", ")}`),
-    cell.message && !isInTraceback && element("p", { className: "said" }, ...withLinks(cell.message)),
+    cell.message && !isRepeated && element("p", { className: "said" }, ...withLinks(cell.message)),
     cell.note && element("p", { className: "said" }, element("b", {}, "Note: "), ...withLinks(cell.note)),
     facts.length && element("dl", { className: "facts" }, ...facts.map(([label, value]) =>
       element("div", {}, element("dt", {}, label), element("dd", {}, value)))),

@@ -91,7 +91,7 @@ function drawRow({ row, fitting: [worst] }) {
   const toggle = () => {
     const opening = opener.ariaExpanded === "false";
     opener.ariaExpanded = String(opening);
-    if (opening) line.after(drawDetails(row, cells));
+    if (opening) line.after(drawDetails(row, cells, details && worst.message.length < 100 && ownWords(worst)));
     else line.nextSibling.remove();
   };
   const opens = details || own.some((cell) => cells[cell].message);

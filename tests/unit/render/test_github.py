@@ -1,6 +1,5 @@
 """Annotations and the job summary."""
 
-
 import pytest
 
 from disttest.model.machine import Machine
