@@ -4,9 +4,12 @@ import csv
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
+from functools import lru_cache
 from typing import Any
 
+from disttest.config.owners import Owner
 from disttest.model.ids import format_variant, without_addresses
+from disttest.parity.causes import Why
 from disttest.parity.changes import JSON_VERSION, Changes, other_tests
 from disttest.parity.compare import STATUSES, Candidate, Comparison, Gap, Side, status_of
 from disttest.parity.groups import by_class, by_file, by_owner, by_reason, owner_of
@@ -52,21 +55,22 @@ def _side(side: Side, tests: int) -> dict[str, Any]:
 
 
 def _candidate(candidate: Candidate, reference: Side, changes: Changes | None) -> dict[str, Any]:
-    no_note = _NO_NOTE._asdict()
+    @lru_cache(maxsize=1024)
+    def shared(status: str, why: Why, owner: Owner | None, note: Note | None) -> dict[str, Any]:
+        whose = {"owner": owner and str(owner), "owner_source": owner and owner.source}
+        return {
+            "status": status,
+            **why._asdict(),
+            **whose,
+            **(note or _NO_NOTE)._asdict(),
+            "issue": why.issue,
+        }
 
     def gap_json(gap: Gap) -> dict[str, Any]:
         test_id = gap.id
         scope, name = own = candidate.own_test(gap)
         own_id = test_id if own == gap[:2] else scope.id(name)
-        return {
-            "id": test_id,
-            "candidate_id": own_id,
-            "status": gap.status,
-            **(gap.note._asdict() if gap.note else no_note),
-            **gap.why._asdict(),
-            "owner": gap.owner and str(gap.owner),
-            "owner_source": gap.owner and gap.owner.source,
-        }
+        return {"id": test_id, "candidate_id": own_id, **shared(gap.status, gap.why, gap.owner, gap.note)}
 
     gaps = candidate.gaps
     return {

@@ -3,6 +3,8 @@
 import json
 from collections.abc import Iterator
 
+_encode = json.JSONEncoder(check_circular=False).encode
+
 
 def stream_json(value: object, indent: str = "") -> Iterator[str]:
     """Dicts and lists are laid out; each item of an iterator takes one line."""
@@ -15,8 +17,11 @@ def stream_json(value: object, indent: str = "") -> Iterator[str]:
     elif isinstance(value, list | Iterator):
         opening = "["
         for item in value:
-            yield f"{opening}\n{inner}"
-            yield from stream_json(item, inner) if isinstance(value, list) else (json.dumps(item),)
+            if isinstance(value, list):
+                yield f"{opening}\n{inner}"
+                yield from stream_json(item, inner)
+            else:
+                yield f"{opening}\n{inner}{_encode(item)}"
             opening = ","
         yield "[]" if opening == "[" else f"\n{indent}]"
     else:

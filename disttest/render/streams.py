@@ -12,7 +12,8 @@ from typing import Any, TextIO
 
 # Bytes beyond ASCII count as blank, which covers Unicode's spaces.
 _BLANKS = rb"[\x00-\x09\x0b\x0c\x0e-\x20\x7f-\xff]*"
-_COMMAND = re.compile(rb"([\r\n]" + _BLANKS + rb":):")
+# One pattern for each line end, since a search for a single byte is many times quicker.
+_COMMANDS = {end: re.compile(b"(" + end + _BLANKS + b":):") for end in (b"\n", b"\r")}
 _LINE_SO_FAR = re.compile(_BLANKS + rb"(:?)")
 
 
@@ -25,9 +26,13 @@ class _GuardedFile(io.FileIO):
     _before = b"\n"
 
     def write(self, data: Any) -> int:
-        text = self._before + bytes(data)
-        # In JSON this escape stands inside a string, and means the same.
-        safe = _COMMAND.sub(rb"\1\\:", text).replace(b"##[", rb"##\u005b")[len(self._before) :]
+        safe = text = self._before + bytes(data)
+        for end, command in _COMMANDS.items():
+            safe = command.sub(rb"\1\\:", safe) if end in safe else safe
+        if b"#" in safe:
+            # In JSON this escape stands inside a string, and means the same.
+            safe = safe.replace(b"##[", rb"##\u005b")
+        safe = safe[len(self._before) :]
         line = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
         blank = _LINE_SO_FAR.fullmatch(text, line) if line else None
         self._before = b"\n" + blank[1] if blank else text[-2:].lstrip(b"\r\n")
