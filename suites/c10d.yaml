@@ -8,3 +8,7 @@ timeout: 600  # Above the 500 s that PyTorch allows its slowest test.
 preload: [torch.testing._internal.distributed.distributed_test]
 # setUp changes it for every test. The import reads it only to see whether it names a file.
 ignore_env: [INIT_METHOD]
+overrides:
+  # It asserts that the trace names a group of two.
+  - tests: ["*::test_ddp_profiling_execution_trace@backend=nccl"]
+    world_size: {per_gpu: true, min: 2, max: 2, cpu: 3}

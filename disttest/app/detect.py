@@ -4,15 +4,17 @@ import json
 import sys
 from collections.abc import Sequence
 
-from disttest.config.conditions import parse_expression
+from disttest.config.conditions import FLAGS, parse_expression
 from disttest.hardware.detect import machine_from_probe, run_probe, why_no_gpu
+from disttest.hardware.virtual.switch import virtual_gpus
 from disttest.model.errors import CannotRun
 from disttest.model.machine import Machine
 
 
-def show_machine(expectations: Sequence[str], output_format: str) -> None:
+def show_machine(expectations: Sequence[str], virtual_count: int | None, output_format: str) -> None:
     conditions = [parse_expression(text, "--expect") for text in expectations]
-    raw = run_probe()
+    with virtual_gpus(virtual_count):
+        raw = run_probe()
     machine = machine_from_probe(raw)
     if note := why_no_gpu(raw):
         print(f"note: {note}", file=sys.stderr)
@@ -29,6 +31,6 @@ def _format(machine: Machine, output_format: str) -> str:
         import yaml
 
         return yaml.safe_dump(facts, sort_keys=False, default_flow_style=None).rstrip()
-    facts.update(bf16=str(machine.bf16).lower(), fp8=str(machine.fp8).lower())
+    facts.update({name: str(facts[name]).lower() for name in FLAGS})
     facts["backends"] = ", ".join(machine.backends) or "none"
     return "\n".join(f"{name:<15}{value}" for name, value in facts.items())

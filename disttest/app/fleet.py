@@ -19,6 +19,7 @@ from disttest.model.machine import Machine
 from disttest.model.plan import PlannedTest
 from disttest.planning.decisions import decide
 from disttest.planning.fleet.plan import plan_fleet
+from disttest.planning.fleet.virtual import virtual_gains, virtual_twins
 from disttest.planning.timings import timings_for
 from disttest.render.fleet import fleet_json, fleet_lines, github_matrix
 from disttest.results.load import read_report
@@ -44,11 +45,12 @@ def show_fleet_plan(
     machines = _machines(project, machine_names)
     earlier = [_earlier_run(project, argument) for argument in reports]
 
-    plans, warnings = _plan_each(inputs, machines)
+    plans, warnings = _plan_each(inputs, [*machines, *virtual_twins(machines).values()])
     tests = [test for planned in plans.values() for test in planned]
     history = history_of(earlier, {test.id: None for test in tests})
     seconds = timings_for(tests, inputs.timings)
-    plan = plan_fleet(plans, history.observations, seconds, jobs_at_once)
+    plan = plan_fleet({each: plans[each] for each in machines}, history.observations, seconds, jobs_at_once)
+    gains = virtual_gains(plan, plans, history.observations)
     if not plan.tests:
         raise NothingSelected("the suites have no tests")
 
@@ -56,9 +58,9 @@ def show_fleet_plan(
     warnings += [f"the tests of {file} are unknown: {why}" for file, why in plan.import_errors.items()]
     arguments: dict[Path | None, str] = {project.locate("suite", name): name for name in names}
     if output_format == "terminal":
-        click.echo("\n".join(fleet_lines(plan)))
+        click.echo("\n".join(fleet_lines(plan, gains)))
     elif output_format == "json":
-        click.echo(json.dumps(fleet_json(plan, arguments), indent=2))
+        click.echo(json.dumps(fleet_json(plan, gains, arguments), indent=2))
     else:
         matrix = github_matrix(plan, arguments)
         text = json.dumps(matrix, separators=(",", ":"))
@@ -77,6 +79,11 @@ def show_fleet_plan(
 
 def _machines(project: Project, names: Sequence[str]) -> list[Machine]:
     machines = list(dict.fromkeys(project.machine(name) for name in names))
+    for machine in machines:
+        if machine.virtual_gpus:
+            raise InputError(
+                f"{machine.name} has virtual GPUs, which are no coverage; describe its real ones"
+            )
     labels = [machine.name for machine in machines]
     for label in labels:
         if labels.count(label) > 1:

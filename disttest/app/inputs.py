@@ -13,6 +13,7 @@ from disttest.app.spec import RunSpec
 from disttest.config.conditions import parse_expression
 from disttest.config.discovery import suite_files
 from disttest.config.suites import split_path, suite_from_paths
+from disttest.hardware.virtual import with_virtual_gpus
 from disttest.model.errors import InputError, NothingSelected
 from disttest.model.machine import Machine
 from disttest.model.skiplist import Skiplist
@@ -71,9 +72,9 @@ def read_inputs(spec: RunSpec) -> Inputs:
         suites,
         project.skiplists(spec.skiplists, suites),
         ids,
-        project.machine(spec.machine) if spec.machine else None,
+        with_virtual_gpus(project.machine(spec.machine), spec.virtual_gpus) if spec.machine else None,
         [parse_expression(text, "--expect") for text in spec.expect],
-        read_timings(timings) if timings else {},
+        read_timings(timings, virtual=bool(spec.virtual_gpus)) if timings else {},
     )
     _ = inputs.files
     return inputs

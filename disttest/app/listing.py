@@ -8,12 +8,13 @@ from disttest.app.inputs import read_inputs
 from disttest.app.output import warn
 from disttest.app.plan import make_plan, open_session
 from disttest.app.spec import RunSpec
+from disttest.hardware.virtual.switch import virtual_gpus
 from disttest.render.listing import listing_json, listing_lines, listing_warnings
 
 
 def list_tests(spec: RunSpec, output_format: str) -> None:
     inputs = read_inputs(spec)
-    with open_session(inputs) as session:
+    with virtual_gpus(None if inputs.assumed else spec.virtual_gpus), open_session(inputs) as session:
         plan = make_plan(inputs, session)
     warn([*plan.warnings, *listing_warnings(plan.tests)])
     if output_format == "json":

@@ -37,6 +37,10 @@ def report_on(
     refuse_overwriting(
         [junit, html, timings], [*report.files, *(earlier.files if earlier is not None else ())]
     )
+    if timings and report.machine is None and report.has_virtual_gpus:
+        raise InputError(
+            "--timings: some of these runs had virtual GPUs; give the runs of one machine at a time"
+        )
     run = report.whole_run()
     found = triage(run, earlier, report.guessed) if earlier is not None else None
     warnings = [*report.holes(), *report.warnings, *(found.warnings if found else ())]

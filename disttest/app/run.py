@@ -22,6 +22,7 @@ from disttest.app.run_outputs import check_outputs, remove_stale_reports, write_
 from disttest.app.spec import REPRODUCING, Finished, Invocation, RunSpec
 from disttest.executors.local import LocalRun, Work
 from disttest.executors.slurm.split import share_split
+from disttest.hardware.virtual.switch import virtual_gpus
 from disttest.model.errors import DisttestError, ExitCode, InputError
 from disttest.model.result import Rerun, Result, Run, RunInfo
 from disttest.model.suite import Suite
@@ -70,7 +71,8 @@ def run_tests(spec: RunSpec, call: Invocation) -> Finished:
 
         run = run_on_slurm(inputs, info, folder, call.slurm, resume=bool(earlier))
     else:
-        run = _run_here(inputs, info, folder, call, earlier)
+        with virtual_gpus(spec.virtual_gpus):
+            run = _run_here(inputs, info, folder, call, earlier)
     if call.out and not in_slurm_job:
         remember_run(inputs.project.root, info.id, folder)
     return Finished(run, folder, _conclude(run, spec, folder, baseline))
@@ -135,7 +137,7 @@ def _run_here(
     spec = inputs.spec
     # Before the import, so that an edit during it counts as a change.
     digests = digests_of(inputs)
-    last_times = {} if inputs.timings else _last_times(inputs.project.root)
+    last_times = {} if inputs.timings else _last_times(inputs.project.root, bool(spec.virtual_gpus))
     with LocalRun(folder, stream=call.stream, pdb=call.pdb) as local:
         if earlier:
             earlier.refresh()  # Now that the folder is locked.
@@ -187,11 +189,13 @@ def _policy(spec: RunSpec, call: Invocation) -> Policy:
     )
 
 
-def _last_times(project_root: Path) -> dict[str, float]:
+def _last_times(project_root: Path, virtual: bool) -> dict[str, float]:
     """Durations that order the tests. Unlike shards, the order may depend on this machine's past."""
     with suppress(InputError):
         if folder := latest_run(project_root):
-            return timings_of(read_journal(folder).results.values())
+            journal = read_journal(folder)
+            if journal.info and journal.info.machine and journal.info.machine.virtual_gpus == virtual:
+                return timings_of(journal.results.values())
     return {}
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from disttest.config.defaults import EXECUTORS
+from disttest.hardware.virtual import MAX_VIRTUAL_GPUS
 from disttest.model.errors import ExitCode, InputError
 from disttest.model.result import Run
 from disttest.planning.keywords import Keyword
@@ -14,14 +15,33 @@ from disttest.planning.shards import parse_shard
 
 MAX_JOBS = 1024
 
-SELECTING = ("ids", "only", "suites", "keyword", "machine", "world_size", "only_listed", "shard")
+SELECTING = (
+    "ids",
+    "only",
+    "suites",
+    "keyword",
+    "machine",
+    "virtual_gpus",
+    "world_size",
+    "only_listed",
+    "shard",
+)
 """The fields that decide which tests a run has, and which `--resume` therefore cannot change."""
-REPRODUCING = ("project", "skiplists", "machine", "world_size", "only_listed", "timeout", "cold")
+REPRODUCING = (
+    "project",
+    "skiplists",
+    "machine",
+    "virtual_gpus",
+    "world_size",
+    "only_listed",
+    "timeout",
+    "cold",
+)
 """The fields that a command needs, beside the suite, to run one test again as it ran."""
 
 _FLAGS = {"suites": "--suite", "skiplists": "--skiplist", "keyword": "-k", "jobs": "-j", "project": "-C"}
 _WITHOUT_FLAG = ("ids", "only")
-_LEAST = {"world_size": 1, "jobs": 1, "retries": 0, "repeat": 1}
+_LEAST = {"virtual_gpus": 1, "world_size": 1, "jobs": 1, "retries": 0, "repeat": 1}
 _PATHS = ("timings", "junit", "html", "baseline")
 
 
@@ -40,6 +60,7 @@ class RunSpec:
     suites: tuple[str, ...] = ()
     skiplists: tuple[str, ...] = ()
     machine: str | None = None
+    virtual_gpus: int | None = None
     keyword: str | None = None
     world_size: int | None = None
     only_listed: bool = False
@@ -64,6 +85,8 @@ class RunSpec:
                 raise InputError(f"{_flag(name)} takes a whole number of at least {least}, not {value!r}")
         if self.jobs and self.jobs > MAX_JOBS:
             raise InputError(f"-j takes at most {MAX_JOBS}")
+        if self.virtual_gpus and self.virtual_gpus > MAX_VIRTUAL_GPUS:
+            raise InputError(f"--virtual-gpus takes at most {MAX_VIRTUAL_GPUS}")
         if self.timeout is not None and not (
             isinstance(self.timeout, int | float) and 0 < self.timeout < math.inf
         ):

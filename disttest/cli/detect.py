@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import click
 
 from disttest.app.detect import show_machine
-from disttest.cli.options import directory_option, format_option
+from disttest.cli.options import directory_option, format_option, virtual_gpus_option
 
 
 @click.command("detect")
@@ -16,9 +16,10 @@ from disttest.cli.options import directory_option, format_option
     metavar="CONDITION",
     help="Exit with 3 unless this holds, as in 'gpus>=4' or 'platform=rocm'. May be repeated.",
 )
+@virtual_gpus_option
 @format_option("text", "json", "yaml")
 @directory_option
-def command(expectations: Sequence[str], output_format: str) -> None:
+def command(expectations: Sequence[str], virtual_gpus: int | None, output_format: str) -> None:
     """Show this machine's facts, by the names that conditions use.
 
     \b
@@ -26,4 +27,4 @@ def command(expectations: Sequence[str], output_format: str) -> None:
       disttest detect --expect 'gpus>=4'
       disttest detect --format yaml > configs/machines/ci.yaml
     """
-    show_machine(expectations, output_format)
+    show_machine(expectations, virtual_gpus, output_format)

@@ -13,6 +13,7 @@ from disttest.cli import options
 @options.suite_option
 @options.skiplist_option
 @options.machine_option
+@options.virtual_gpus_option
 @options.keyword_option
 @options.shard_option
 @options.timings_option

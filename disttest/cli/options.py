@@ -9,6 +9,7 @@ import click
 
 from disttest.app.project import Project, find_project
 from disttest.app.spec import RunSpec
+from disttest.hardware.virtual import MAX_VIRTUAL_GPUS
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _DIRECTORY = "disttest.directory"
@@ -70,6 +71,12 @@ machine_option = click.option(
     metavar="NAME|FILE",
     shell_complete=complete_names("machine"),
     help="Assume this machine instead of detecting the hardware.",
+)
+virtual_gpus_option = click.option(
+    "--virtual-gpus",
+    type=click.IntRange(1, MAX_VIRTUAL_GPUS),
+    metavar="N",
+    help="Show tests N virtual GPUs, on the real NVIDIA GPUs that there are.",
 )
 ids_argument = click.argument("ids", nargs=-1, metavar="[ID]...")
 keyword_option = click.option(

@@ -17,6 +17,7 @@ from disttest.cli.slurm import slurm_options, take_slurm_flags
 @options.suite_option
 @options.skiplist_option
 @options.machine_option
+@options.virtual_gpus_option
 @options.keyword_option
 @click.option("--ids-from", type=PATH, metavar="FILE", help="Read ids from FILE, one a line; - is stdin.")
 @click.option(

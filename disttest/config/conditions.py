@@ -21,9 +21,7 @@ TEST_FACTS = ("backend", "world_size")
 """Known for every test, in a matrix or not."""
 NUMBERS = ("gpus", "sm", "gpu_memory_gb", "world_size")
 VERSIONS = ("torch", "cuda", "rocm", "python")
-FLAGS = ("bf16", "fp8")
-BACKENDS = ("gloo", "nccl", "xccl", "mpi", "ucc")
-"""Those built into torch. A plugin can register others, which detection does not see."""
+FLAGS = ("bf16", "fp8", "virtual_gpus")
 
 _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "==": operator.eq,

@@ -52,6 +52,7 @@ MACHINE_FIELDS: dict[str, tuple[Kind, str]] = {
     "python": (_VERSION, "The version of Python."),
     "os": (kind(TEXT.schema, lambda node: node.text().lower()), "Such as linux."),
     "backends": (kind(TEXTS.schema, _backends), "The torch.distributed backends that are available."),
+    "virtual_gpus": (BOOLEAN, "Whether the GPUs are virtual ones, as under --virtual-gpus."),
     "name": (TEXT, "By default the file's name."),
     "cost_per_hour": (NUMBER, "The whole machine's price, in any one currency."),
 }

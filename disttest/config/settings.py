@@ -120,8 +120,9 @@ SETTINGS = {
     ),
     "world_size": Setting(
         kind(_WORLD_SIZE, _world_size),
-        "A number, or `{per_gpu: true, min: 2, max: 8, cpu: 3}`: one rank a GPU. With fewer GPUs than `min` "
-        "the test skips; with none it takes the size `cpu`, if given.",
+        "A number, or `{per_gpu: true, min: 2, max: 8, cpu: 3}`: one rank a GPU. With no GPU the test takes "
+        "the size `cpu`, if given. With fewer than `min` it skips, unless its backend is one such as gloo: "
+        "then it takes the size `cpu` too, and sees no GPU.",
         unset="2 under `launch: ranks`",
     ),
     "backend": Setting(
@@ -138,7 +139,9 @@ SETTINGS = {
         "A [condition](#conditions). Where it fails, the test skips and says what was needed and found.",
         adds_up=True,
     ),
-    "timeout": Setting(_SECONDS, "Seconds for one test; `90s`, `5m` and `1h` work too."),
+    "timeout": Setting(
+        _SECONDS, "Seconds for one test; `90s`, `5m` and `1h` work too. On virtual GPUs the default is 900."
+    ),
     "import_timeout": Setting(
         _SECONDS, "Seconds for importing and collecting a file.", unset="`timeout`, 30 at least"
     ),

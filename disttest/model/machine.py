@@ -25,6 +25,8 @@ class Machine:
     python: str | None = None
     os: str | None = None
     backends: tuple[str, ...] = ()
+    virtual_gpus: bool = False
+    """`gpus` counts virtual devices, and the other facts are those of the real GPUs under them."""
 
     name: str | None = None
     """Set where the facts come from a machine file and not from detection."""
@@ -50,7 +52,12 @@ class Machine:
         """One line, such as `cuda, 8 x NVIDIA H100 (sm_90), torch 2.13.0`."""
         parts = [self.platform]
         if self.gpus:
-            parts.append(f"{self.gpus} x {self.gpu_name or 'GPU'}" + (f" ({self.arch})" if self.arch else ""))
+            count = (
+                f"{self.gpus} virtual GPU{'s' * (self.gpus > 1)} on"
+                if self.virtual_gpus
+                else f"{self.gpus} x"
+            )
+            parts.append(f"{count} {self.gpu_name or 'GPU'}" + (f" ({self.arch})" if self.arch else ""))
         if self.torch:
             parts.append(f"torch {self.torch}")
         text = ", ".join(parts)

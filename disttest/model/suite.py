@@ -25,7 +25,11 @@ class PerGpu:
     min: int = 1
     max: int | None = None
     cpu: int | None = None
-    """The world size on a machine without GPUs; None skips there."""
+    """The world size without GPUs; None skips there."""
+
+
+class DefaultTimeout(float):
+    """Seconds that nobody has stated, and that may therefore follow the machine."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Settings:
     backend: str | None = None
     env: tuple[tuple[str, str], ...] = ()
     requires: tuple[Condition, ...] = ()
-    timeout: float = 300.0
+    timeout: float = DefaultTimeout(300)
     import_timeout: float | None = None
     """For importing and collecting a file. None: `timeout`, but 30 seconds at least."""
     retries: int = 0

@@ -164,6 +164,10 @@ def compare(
         holes += (f"run {run} did not finish" for run in unfinished)
         comparison.holes += (f"{side.label}: {hole}" for hole in holes)
         comparison.warnings += (f"{side.label}: {warning}" for warning in side.report.warnings)
+        if side.report.has_virtual_gpus:
+            comparison.warnings.append(
+                f"{side.label} ran on virtual GPUs, which stand in for real ones only in part"
+            )
     guessed: set[str] = set()
     for side in sides:
         tests = len(side.report)

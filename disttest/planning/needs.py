@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from disttest.config.settings import fill_placeholders
-from disttest.hardware.accelerators import CPU_BACKEND, backend_device_type, backend_of, backends
+from disttest.hardware.accelerators import CPU, CPU_BACKEND, backend_device_type, backend_of, backends
 from disttest.model.ids import Variant
 from disttest.model.machine import Machine
-from disttest.model.suite import PerGpu, Settings
+from disttest.model.suite import DefaultTimeout, PerGpu, Settings
 
 DEFAULT_WORLD_SIZE = 2
+VIRTUAL_SLOWDOWN = 3
+"""How many times the default time limit a test gets whose ranks take turns on one GPU."""
 
 
 class Resolved(NamedTuple):
@@ -37,6 +39,10 @@ def resolve(
     settings: Settings, variant: Variant, machine: Machine, root: Path, takes_device: bool
 ) -> Resolved:
     settings, conflict = _with_variant(settings, dict(variant))
+    if machine.virtual_gpus and isinstance(settings.timeout, DefaultTimeout):
+        settings = replace(settings, timeout=settings.timeout * VIRTUAL_SLOWDOWN)
+    if _runs_without_gpus(settings, variant, machine):
+        settings = replace(settings, gpus=0)
     own_ranks = settings.launch == "ranks"
     backend = settings.backend
     if backend is None and own_ranks and takes_device:
@@ -69,6 +75,20 @@ def _with_variant(settings: Settings, variant: dict[str, str]) -> tuple[Settings
             changes: dict[str, Any] = {key: value}
             settings = replace(settings, **changes)
     return settings, conflict
+
+
+def _runs_without_gpus(settings: Settings, variant: Variant, machine: Machine) -> bool:
+    """Whether a test of a CPU backend has too few GPUs here, and would run on a machine with none.
+
+    Its GPUs are then hidden: PyTorch's harness skips a test that sees some, but fewer than its ranks.
+    """
+    size = settings.world_size
+    if not (isinstance(size, PerGpu) and size.cpu and 0 < machine.gpus < size.min):
+        return False
+    bare = Machine(CPU, torch=machine.torch, python=machine.python, os=machine.os, backends=machine.backends)
+    facts = facts_for(bare, variant, settings.backend, size.cpu)
+    wants_gpus = settings.gpus or not settings.backend or needs_gpus(settings.backend)
+    return not wants_gpus and all(condition.holds(facts) for condition in settings.requires)
 
 
 def _world_size(settings: Settings, machine: Machine) -> tuple[int | None, int]:

@@ -8,14 +8,15 @@ from typing import Any
 from disttest.model.machine import Machine
 from disttest.planning.fleet.plan import Estimate, FleetPlan, FleetTest, Placement
 from disttest.planning.fleet.routes import expectation, jobs_of
+from disttest.planning.fleet.virtual import Gain
 from disttest.support.text import counted, one_line
 
 _SHOWN = 10
 _ABSENT = "its file does not define it for this machine"
 
 
-def fleet_lines(plan: FleetPlan) -> Iterator[str]:
-    for line in _lines(plan):
+def fleet_lines(plan: FleetPlan, gains: Mapping[Machine, Gain]) -> Iterator[str]:
+    for line in (*_lines(plan), *_virtual_lines(gains)):
         yield " " * (len(line) - len(line.lstrip(" "))) + one_line(line.strip(), 400)
 
 
@@ -56,6 +57,17 @@ def _lines(plan: FleetPlan) -> Iterator[str]:
         yield from (f"    {test_id}" for test_id in ids[:_SHOWN])
         if len(ids) > _SHOWN:
             yield f"    and {len(ids) - _SHOWN:,} more (--format json has all)"
+
+
+def _virtual_lines(gains: Mapping[Machine, Gain]) -> Iterator[str]:
+    if gains:
+        yield ""
+        yield "On virtual GPUs, which are not counted above"
+    for machine, gain in gains.items():
+        yield (
+            f"  {machine.name} with --virtual-gpus {gain.gpus} runs {counted(len(gain.tests), 'more test')}, "
+            f"{gain.otherwise_nowhere:,} of them otherwise nowhere"
+        )
 
 
 def _machine_lines(plan: FleetPlan, machine: Machine) -> Iterator[str]:
@@ -107,13 +119,16 @@ def _world_sizes(placements: Sequence[Placement]) -> dict[int, int]:
     return dict(sorted(sizes.items()))
 
 
-def fleet_json(plan: FleetPlan, suite_arguments: Mapping[Path | None, str]) -> dict[str, Any]:
+def fleet_json(
+    plan: FleetPlan, gains: Mapping[Machine, Gain], suite_arguments: Mapping[Path | None, str]
+) -> dict[str, Any]:
     return {
         "machines": [
             {
                 **machine.to_json(),
                 "runs": plan.estimate(machine, plan.on(machine))._asdict(),
                 "routed": plan.estimate(machine, plan.routed_to(machine))._asdict(),
+                "with_virtual_gpus": gains[machine]._asdict() if machine in gains else None,
                 "only_here": _only_here(plan, machine),
                 "world_sizes": _world_sizes(plan.on(machine)),
                 "skips": [

@@ -10,6 +10,7 @@ from typing import get_args
 import click
 
 from disttest.model.result import Attempt, Outcome, Result, Run
+from disttest.planning.fleet.virtual import wanting_gpus
 from disttest.render.rerun import rerun_command
 from disttest.support.text import counted, one_line, printable
 
@@ -38,6 +39,7 @@ def summary_lines(run: Run, repeated: bool = False) -> Iterator[str]:
         yield from _grouped(
             title, Counter(_why(result) for result in run.results if result.outcome == outcome)
         )
+    yield from _want_of_gpus(run)
     yield ""
     yield from _verdict(run)
 
@@ -115,6 +117,16 @@ def _why(result: Result) -> str:
     if result.entry:
         return f"{reason} [skiplist {one_line(result.entry.rpartition(':')[0])}]"
     return f"{reason} [requirement]" if result.skip_source == "requirement" else reason
+
+
+def _want_of_gpus(run: Run) -> Iterator[str]:
+    reasons = (
+        each.reason for each in run.results if each.outcome == "skipped" and each.skip_source != "skiplist"
+    )
+    if run.info.machine and (needs := wanting_gpus(run.info.machine, reasons)):
+        yield ""
+        tests = counted(len(needs), "test")
+        yield f"{tests} skipped for want of GPUs. To run here: --virtual-gpus {max(needs)}"
 
 
 def _section(title: str, lines: Sequence[str]) -> Iterator[str]:

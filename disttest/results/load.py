@@ -24,6 +24,8 @@ _NO_TIME = (
     "if the reports are of different ranks, put rank0, rank1 and so on in their paths"
 )
 
+_SOME_VIRTUAL = "some of the merged runs had virtual GPUs"
+
 
 @dataclass
 class Report:
@@ -52,6 +54,11 @@ class Report:
         """None where it is unknown, or the runs come from different machines."""
         machines = self.machines
         return machines[0] if len(machines) == 1 else None
+
+    @property
+    def has_virtual_gpus(self) -> bool:
+        merged_earlier = any(_SOME_VIRTUAL in run.info.warnings for run in self.runs)
+        return merged_earlier or any(machine.virtual_gpus for machine in self.machines)
 
     def holes(self) -> list[str]:
         """Why tests may be absent without a trace: truncated files, and shards that do not add up."""
@@ -87,6 +94,9 @@ class Report:
             return infos[0] if infos else RunInfo("", self.timestamp)
         origins = [asdict(info.origin) for info in infos]
         agreed = {key: value for key, value in origins[0].items() if all(o[key] == value for o in origins)}
+        warnings = [warning for info in infos for warning in info.warnings]
+        if self.machine is None and self.has_virtual_gpus:
+            warnings.append(_SOME_VIRTUAL)
         return RunInfo(
             id=infos[0].id,
             started=min(info.started for info in infos),
@@ -96,7 +106,7 @@ class Report:
             origin=Origin(**agreed),
             selection="+".join(sorted({info.selection for info in infos} - {""})),
             reruns=tuple(dict.fromkeys(rerun for info in infos for rerun in info.reruns)),
-            warnings=tuple(dict.fromkeys(warning for info in infos for warning in info.warnings)),
+            warnings=tuple(dict.fromkeys(warnings)),
         )
 
 

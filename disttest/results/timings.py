@@ -2,7 +2,8 @@
 
     {"timings": 1, "seconds": {"test_x.py::test_a": 1.25}}
 
-A bare mapping of ids to seconds, as pytest-split writes, is read too.
+A bare mapping of ids to seconds, as pytest-split writes, is read too. Times on virtual GPUs stand apart,
+under `virtual_seconds`.
 """
 
 import json
@@ -20,7 +21,7 @@ MAX_SECONDS = 10**7
 _REMEDY = "write one with `disttest report RUN --timings FILE`"
 
 
-def read_timings(path: Path) -> dict[str, float]:
+def read_timings(path: Path, *, virtual: bool = False) -> dict[str, float]:
     try:
         data = json.loads(read_text(path))
     except json.JSONDecodeError as error:
@@ -34,7 +35,9 @@ def read_timings(path: Path) -> dict[str, float]:
                 f"{path} has timings format {json.dumps(data['timings'])[:40]}, and this disttest reads "
                 f"{FORMAT_VERSION}; {'upgrade disttest' if later else _REMEDY}"
             )
-        data = data.get("seconds")
+        data = data.get("virtual_seconds", {}) if virtual else data.get("seconds")
+    elif virtual and isinstance(data, dict):
+        data = {}
     if not isinstance(data, dict):
         raise InputError(f"{path}: not a timings file (it does not map test ids to seconds); {_REMEDY}")
     for test_id, seconds in data.items():
@@ -46,20 +49,30 @@ def read_timings(path: Path) -> dict[str, float]:
     return {test_id: float(seconds) for test_id, seconds in data.items()}
 
 
-def write_timings(path: Path, results: Iterable[Result], kept: Mapping[str, float] | None = None) -> None:
-    """One test a line, sorted, so that a committed file diffs well."""
-    seconds = dict(sorted({**(kept or {}), **timings_of(results)}.items()))
-    write_atomically(path, json.dumps({"timings": FORMAT_VERSION, "seconds": seconds}, indent=1) + "\n")
+def write_timings(path: Path, results: Iterable[Result]) -> None:
+    _write(path, timings_of(results), {})
 
 
 def renew_timings(path: Path, run: Run) -> None:
     """A lost shard or an interrupted run must not cost the times of the tests that it did not reach."""
-    kept = {}
-    is_whole = run.finished and run.results and all(each.outcome != "not_run" for each in run.results)
-    if not is_whole and path.is_file():
+    real: dict[str, float] = {}
+    virtual: dict[str, float] = {}
+    if path.is_file():
         with suppress(InputError):
-            kept = read_timings(path)
-    write_timings(path, run.results, kept)
+            real, virtual = read_timings(path), read_timings(path, virtual=True)
+    own = virtual if run.info.machine and run.info.machine.virtual_gpus else real
+    if run.finished and run.results and all(each.outcome != "not_run" for each in run.results):
+        own.clear()
+    own.update(timings_of(run.results))
+    _write(path, real, virtual)
+
+
+def _write(path: Path, real: Mapping[str, float], virtual: Mapping[str, float]) -> None:
+    """One test a line, sorted, so that a committed file diffs well."""
+    data = {"timings": FORMAT_VERSION, "seconds": dict(sorted(real.items()))}
+    if virtual:
+        data["virtual_seconds"] = dict(sorted(virtual.items()))
+    write_atomically(path, json.dumps(data, indent=1) + "\n")
 
 
 def timings_of(results: Iterable[Result]) -> dict[str, float]:

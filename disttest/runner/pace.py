@@ -10,11 +10,14 @@ import time
 
 import psutil
 
+from disttest.hardware import virtual
 from disttest.system.cgroups import Cgroups
 
 _MEMORY_A_TEST = 2 << 30
 # Contexts are created one at a time under a driver lock, and each takes about half a GB of the GPU.
 _TESTS_A_GPU = 6
+# All ranks of a test take turns on one GPU, and one that waits in a collective uses its whole turn.
+_TESTS_ON_VIRTUAL_GPUS = 3
 _IDLE_CORES = 0.4
 
 
@@ -44,7 +47,8 @@ class Pace:
     def share_gpus(self, gpus: int) -> None:
         if gpus and not self._chosen:
             # Tests that see all the GPUs all open a context on each, so more GPUs make little more room.
-            self.most = min(self.most, max(_TESTS_A_GPU, gpus))
+            room = _TESTS_ON_VIRTUAL_GPUS if virtual.COUNT in os.environ else max(_TESTS_A_GPU, gpus)
+            self.most = min(self.most, room)
             self._floor = min(self._floor, self.most)
 
     def admits(self, running: int) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 import torch.distributed
 
+from disttest.hardware import virtual
 from disttest.hardware.accelerators import accelerator_of, backends, mask_variables
 from disttest.hardware.detect import find_cards, torch_libraries
 
@@ -25,6 +26,7 @@ def probe() -> dict[str, Any]:
         **{name: value for name, value in versions.items() if isinstance(value, str)},
         "libraries": torch_libraries(Path(torch.__file__).parent),
         "masks": {name: os.environ[name] for name in mask_variables() if name in os.environ},
+        "virtual": virtual.COUNT in os.environ,
         "count": 0,
         "devices": [],
         "error": None,

@@ -10,6 +10,13 @@ from disttest.hardware.cards import Card, access, cards_without_driver, pci_gpus
 from disttest.model.machine import Machine
 
 CUDA = "CUDA_VISIBLE_DEVICES"
+NCCL_ON_LOOPBACK = {
+    "NCCL_NET": "Socket",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "NCCL_IB_DISABLE": "1",
+    "NCCL_MNNVL_ENABLE": "0",
+}
+"""For ranks that NCCL takes to be on different hosts, and that would else talk over the network."""
 
 
 class Cuda(Accelerator):

@@ -27,6 +27,7 @@ _LACKS = r"(?: is| are)? (?:not available|unavailable|not found)"
 # The first that fits counts. They follow the wording of PyTorch's own skip decorators.
 _PHRASES = (
     (rf"{_NEED}(\d{{1,4}})\+? (?:or more )?(?:{_GPUS}|devices\b)", "gpus>={}"),
+    (r"^needs gpus >= ?(\d{1,4});", "gpus>={}"),  # Our own, for `requires`.
     (r"\bexact world size of (\d{1,4})\b", "world_size={}"),
     (rf"{_NEED}(?:a )?world[ _]size (?:of |>= ?)(?:at least )?(\d{{1,4}})\b", "world_size>={}"),
     (
@@ -62,12 +63,13 @@ def revealed_need(skip_reason: str) -> Condition | None:
 def is_alike(one: Machine | None, other: Machine) -> bool:
     if one is None:
         return False
-    return (one.platform, one.gpus, one.arch) == (other.platform, other.gpus, other.arch)
+    facts = ("platform", "gpus", "arch", "virtual_gpus")
+    return all(getattr(one, fact) == getattr(other, fact) for fact in facts)
 
 
 def can_stand_in(machine: Machine, earlier: Machine | None) -> bool:
     """Whether `machine` has all that `earlier` had. A newer architecture is not a superset of an older."""
-    if earlier is None:
+    if earlier is None or (earlier.virtual_gpus and not machine.virtual_gpus):
         return False
     if earlier.platform == "cpu":
         return machine.platform in ("cpu", "cuda")  # Elsewhere even CPU tests carry skips, as skipIfRocm.
@@ -78,7 +80,12 @@ def can_stand_in(machine: Machine, earlier: Machine | None) -> bool:
 
 
 def seconds_on(machine: Machine, observations: Sequence[Observation]) -> float | None:
-    """The mean of the executions on a like machine, else of all."""
-    executed = [seen for seen in observations if seen.skip_reason is None]
+    """The mean of the executions on a like machine, else of all. Virtual and real GPUs never mix."""
+    executed = [
+        seen
+        for seen in observations
+        if seen.skip_reason is None
+        and bool(seen.machine and seen.machine.virtual_gpus) == machine.virtual_gpus
+    ]
     nearest = [seen for seen in executed if is_alike(seen.machine, machine)] or executed
     return sum(seen.seconds for seen in nearest) / len(nearest) if nearest else None

@@ -63,6 +63,15 @@ def test_a_plugin_goes_through_detection_masks_skiplists_and_parity(project):
         "test_listed": ("skipped", "No kernel yet"),
     }
 
+    # A report of another runner says nothing of its machine, so only its label can apply the skiplist.
+    case = '<testcase classname="test_x" file="test_x.py" name="{}"/>'.format
+    project.write("ours.xml", f"<testsuite>{case('test_one')}</testsuite>")
+    project.write("theirs.xml", f"<testsuite>{case('test_one')}{case('test_listed')}</testsuite>")
+    assert "No kernel yet" in project.disttest("parity", "npu=ours.xml", "cuda=theirs.xml", env=env).stdout
+    assert (
+        "No kernel yet" not in project.disttest("parity", "xpu=ours.xml", "cuda=theirs.xml", env=env).stdout
+    )
+
     assert "unknown platform 'npu'" in project.disttest("list", "--suite", "s", code=2).stderr
 
 

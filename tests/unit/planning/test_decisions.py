@@ -13,6 +13,7 @@ from disttest.skiplists.load import load_skiplist
 from support.planning_cases import collect, machine, plan
 
 PER_GPU = "world_size: {per_gpu: true, min: 2, max: 4, cpu: 3}"
+MANY = "world_size: {per_gpu: true, min: 4, cpu: 3}"
 BROKEN = Attempt("failed", message="ImportError: no apex")
 
 
@@ -27,6 +28,10 @@ BROKEN = Attempt("failed", message="ImportError: no apex")
         (PER_GPU + "\ngpus: 3", "h100x8", 3, 3, ""),
         ("world_size: {per_gpu: true}", "cpu", 1, None, "needs 1 GPU; found 0"),
         ("world_size: {per_gpu: true, min: 4, cpu: 2}", "mi210x2", 4, None, "needs 4 GPUs; found 2"),
+        ("backend: gloo\n" + MANY, "mi210x2", 3, 0, ""),
+        ("backend: gloo\n" + MANY, "t4x4", 4, None, ""),
+        ("backend: gloo\nrequires: {platform: rocm}\n" + MANY, "mi210x2", 4, None, "needs 4 GPUs; found 2"),
+        ("backend: nccl\n" + MANY, "mi210x2", 4, None, "needs 4 GPUs for nccl, one a rank; found 2"),
         ("launch: ranks\nbackend: nccl", "t4x4", 2, 2, ""),
         ("launch: ranks\nbackend: nccl\ngpus: 1", "t4x4", 2, 2, ""),
         ("launch: ranks\nbackend: cpu:gloo,cuda:nccl", "t4x4", 2, 2, ""),
@@ -42,6 +47,16 @@ def test_world_size_gpus_and_requirements(project, manifest, on, world_size, gpu
     (test,) = plan(project, manifest, ["a.py::t"], on)
     assert (test.world_size, test.settings.gpus, test.reason) == (world_size, gpus, reason)
     assert (test.decision, test.skip_source) == (("skip", "requirement") if reason else ("run", None))
+
+
+@pytest.mark.parametrize(
+    ("manifest", "virtual", "seconds"),
+    [("launch: self", "no", 300), ("launch: self", "yes", 900), ("timeout: 300", "yes", 300)],
+)
+def test_only_the_default_time_limit_grows_on_virtual_gpus(project, manifest, virtual, seconds):
+    on = project.write("here.yaml", f"{{platform: cuda, gpus: 4, virtual_gpus: {virtual}}}")
+    (test,) = plan(project, manifest, ["a.py::t"], str(on))
+    assert test.settings.timeout == seconds
 
 
 def test_only_matrix_keys_enter_ids_and_env_is_filled_in(project):

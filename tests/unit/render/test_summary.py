@@ -1,5 +1,8 @@
 """The end of a run on a terminal."""
 
+import pytest
+
+from disttest.model.machine import Machine
 from disttest.model.result import Attempt, Result, Run, RunInfo
 from disttest.render.summary import summary_lines
 
@@ -19,3 +22,27 @@ def test_a_cut_is_marked():
     line = attempts_line(["failed", "passed"] * 50)
     assert line.endswith("passed, [... the report has the rest ...], passed, failed, passed")
     assert line.count(",") == 11
+
+
+@pytest.mark.parametrize(
+    ("machine", "advice"),
+    [
+        (Machine("cuda", 1), "3 tests skipped for want of GPUs. To run here: --virtual-gpus 4"),
+        (Machine("cuda", 3), "1 test skipped for want of GPUs. To run here: --virtual-gpus 4"),
+        (Machine("cuda", 4), None),
+        (Machine("cuda", 2, virtual_gpus=True), None),
+        (Machine("rocm", 1), None),
+        (Machine("cpu"), None),
+    ],
+)
+def test_skips_for_want_of_nvidia_gpus_name_the_flag(machine, advice):
+    reasons = [
+        "Need at least 4 CUDA devices",
+        "needs 2 GPUs for nccl, one a rank; found 1",
+        "needs gpus >=3; found gpus 1",
+        "needs 64 GPUs; found 1",
+        "needs bf16",
+    ]
+    results = tuple(Result(f"a.py::t{n}", "skipped", reason=reason) for n, reason in enumerate(reasons))
+    lines = summary_lines(Run(RunInfo("", "", machine=machine), results))
+    assert next((line for line in lines if "--virtual-gpus" in line), None) == advice

@@ -1,0 +1,32 @@
+"""Virtual GPUs on a real one. These skip elsewhere."""
+
+import shutil
+
+import pytest
+
+from support.runs import Finished, add_sample
+
+pytestmark = pytest.mark.skipif(shutil.which("nvidia-smi") is None, reason="needs an NVIDIA GPU")
+
+PLANTED = {
+    "test_planted_mixed_devices": "cuda:1 and cuda:2",
+    "test_planted_missing_wait": "read before it was written",
+    "test_planted_skipped_collective": "rank 0: #2 nccl:all_reduce",
+    "test_planted_stray_context": "rank 1 opened a context on device 0",
+    "test_planted_context_before_set_device": "rank 1 opened a context on device 0",
+}
+
+
+@pytest.fixture(scope="module")
+def run(module_project):
+    sample = add_sample(module_project, "virtual")
+    return Finished(module_project, sample, "--virtual-gpus", 4, "-j", 4, "--no-confirm", code=1)
+
+
+def test_sound_tests_pass(run):
+    assert {name for name, outcome in run.outcomes().items() if outcome != "passed"} == set(PLANTED)
+
+
+@pytest.mark.parametrize("name", PLANTED)
+def test_a_planted_bug_fails_with_its_cause(run, name):
+    assert PLANTED[name] in run[name].failure.message + run[name].failure.details
