@@ -7,22 +7,21 @@ Each edit is parsed again and compared with the intended data before anyone gets
 
 import json
 import re
-from bisect import bisect_left
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from disttest.config.nodes import Node
+from disttest.config.yamlfile import parse_yaml
 from disttest.model.errors import InputError
+from disttest.skiplists.layout import Change, Layout, Part
+from disttest.support.textfile import shown
 
 _KEY_ORDER = ("reason", "issue", "owner", "action", "expires", "when")
-_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
 _PLAIN_ID = re.compile(r"[A-Za-z][\w/.-]*\.py(?:::\w+)*", re.ASCII)
-
-Change = tuple[int, int, str]
-"""Replace the text from here to there with this."""
 
 
 def format_skiplist(entries: Sequence[Mapping[str, Any]], when: Mapping[str, Any] | None = None) -> str:
@@ -57,58 +56,129 @@ def remove_tests(text: str, path: Path, tests: Collection[tuple[int, str]]) -> s
 
     Comments go only with the line or the entry that they stand in.
     """
-    document = _Document(text, path)
-    key, entries = document.field(document.root, "entries")
+    layout, data = Layout(text), _meaning(text)
+    found = layout.root and layout.root.get("entries")
+    entries = found[1] if found else Part("alias", 0, 0)
     changes: list[Change] = []
     emptied = set()
     for index in sorted({index for index, _ in tests}):
-        _, listed = document.field(entries.value[index], "tests")
-        items = listed.value if isinstance(listed, yaml.SequenceNode) else [listed]
-        gone = {place for place, item in enumerate(items) if (index, item.value.strip()) in tests}
-        if len(gone) == len(items):
+        patterns = data["entries"][index]["tests"]
+        gone = {place for place, pattern in enumerate(patterns) if (index, pattern) in tests}
+        data["entries"][index]["tests"] = [each for place, each in enumerate(patterns) if place not in gone]
+        listed = (entries.items[index] if entries.kind == "list" else entries).get("tests")
+        if len(gone) == len(patterns):
             emptied.add(index)
-        elif gone:
-            changes += document.cut(listed, gone)
-            data = document.data["entries"][index]
-            data["tests"] = [test for place, test in enumerate(data["tests"]) if place not in gone]
-    changes += document.cut(entries, emptied)
-    if len(emptied) == len(entries.value) and not entries.flow_style:
-        colon = text.index(":", document.end(key)) + 1
-        changes.append((colon, colon, " []"))
-    document.data["entries"] = [data for at, data in enumerate(document.data["entries"]) if at not in emptied]
-    return document.apply(changes)
+        # Tests that come through an alias go where its anchor stands, or the check below fails.
+        elif listed and listed[1].kind == "list":
+            changes += layout.cut(listed[1], gone)
+    if entries.kind == "list":
+        changes += layout.cut(entries, emptied)
+        if emptied and len(emptied) == len(entries.items) and not entries.flow:
+            changes.append((at := layout.before_block(entries), at, " []"))
+    elif found and len(emptied) == len(data["entries"]):
+        changes.append((entries.start, entries.end, "[]"))
+    data["entries"] = [entry for index, entry in enumerate(data["entries"]) if index not in emptied]
+    return _checked(layout, [*changes, *_moved_anchors(layout, changes)], data, path)
 
 
 def append_entries(text: str, path: Path, added: Sequence[Mapping[str, Any]]) -> str:
     """With these entries at the end, indented like the last one."""
-    document = _Document(text, path)
-    if "entries" not in (document.data or ()):
-        gap = document.newline if text and not text.endswith(("\n", "\r")) else ""
-        document.data = {**(document.data or {}), **yaml.load(format_skiplist(added), _LOADER)}
-        new = gap + format_skiplist(added).replace("\n", document.newline)
-        return document.apply([(len(text), len(text), new)])
-    key, entries = document.field(document.root, "entries")
-    new_data = yaml.load(format_skiplist(added), _LOADER)["entries"]
-    document.data["entries"] = [*(document.data["entries"] or ()), *new_data]
-
-    if document.root.flow_style or (entries.value and entries.flow_style):
-        # JSON is YAML too, and keeps a file that is JSON valid.
-        flow = ", ".join(json.dumps(entry, ensure_ascii=False) for entry in new_data)
-        at = document.end(entries.value[-1]) if entries.value else document.end(entries) - 1
-        return document.apply([(at, at, f", {flow}" if entries.value else flow)])
-
-    changes = []
-    if entries.value:
-        dash, step = document.indentation(entries.value[-1])
-        at = document.after_comments(document.end(entries), deeper_than=dash.index("-"))
+    layout, data = Layout(text), _meaning(text)
+    old, new = data["entries"], _meaning(format_skiplist(added))["entries"]
+    root = layout.root
+    if root is None or root.kind != "mapping":
+        start, end = (root.start, root.end) if root else (len(text), len(text))
+        changes = [(start, end, layout.insert_lines(start, format_skiplist(added).split("\n")[:-1])[2])]
+    elif found := root.get("entries"):
+        changes = _appended(layout, *found, added, old, new)
+    elif root.flow:
+        changes = [_flow_item(root, f'"entries": [{_flow([*old, *new])}]')]
     else:
-        dash, step = " " * key.start_mark.column + "  - ", "  "
-        changes.append((text.index(":", document.end(key)) + 1, document.end(entries), ""))
-        at = document.next_line(document.end(entries))
+        margin = " " * layout.column(root.items[0].start)
+        lines = [f"entries: [{_flow([*old, *new])}]"] if old else format_skiplist(added).split("\n")[:-1]
+        changes = [layout.insert_lines(layout.document_end, [margin + line for line in lines])]
+    return _checked(layout, changes, {**data, "entries": [*old, *new]}, path)
+
+
+def _appended(
+    layout: Layout,
+    key: Part,
+    entries: Part,
+    added: Sequence[Mapping[str, Any]],
+    old: Sequence[Any],
+    new: Sequence[Any],
+) -> list[Change]:
+    assert layout.root
+    start, end = entries.start, entries.end
+    if entries.kind == "list" and entries.flow and (old or layout.root.flow):
+        return [_flow_item(entries, _flow(new))]
+    if entries.kind == "mapping" and entries.flow:
+        return [(start, start, "["), (end, end, f", {_flow(new)}]")]
+    if entries.kind == "alias" or layout.root.flow:
+        return [(start, end, ("" if start < end else " ") + f"[{_flow([*old, *new])}]")]
+
+    changes: list[Change] = []
+    dash, step = " " * layout.column(key.start) + "  - ", "  "
+    at = layout.next_line(end)
+    if entries.kind == "mapping":
+        # One entry without a dash becomes the first of a list.
+        start = entries.items[0].start
+        dash = " " * layout.column(start) + "- "
+        changes.append((start, start, "- "))
+        while (start := layout.next_line(start)) < end:
+            changes.append((start, start, "  " if layout.text[start] not in "\r\n" else ""))
+    elif old:
+        dash, step = _indentation(layout, entries.items[-1])
+        at = layout.after_comments(end, deeper_than=dash.index("-"))
+    else:
+        changes.append((len(layout.text[:start].rstrip(" \t")), end, ""))
     lines = [line for entry in added for line in _entry_lines(entry, dash, step)]
-    if text[at - 1] not in "\r\n":
-        lines.insert(0, "")
-    return document.apply([*changes, (at, at, "".join(line + document.newline for line in lines))])
+    return [*changes, layout.insert_lines(at, lines)]
+
+
+def _indentation(layout: Layout, entry: Part) -> tuple[str, str]:
+    """What stands before this entry's first key, and how much deeper its tests' dashes are."""
+    column = layout.column(layout.dash(entry))
+    is_block = entry.kind == "mapping" and not entry.flow
+    keys = max(layout.column((entry.items[0] if is_block else entry).start), column + 2)
+    listed = entry.get("tests")
+    has_dashes = listed and listed[1].kind == "list" and not listed[1].flow
+    step = layout.column(layout.dash(listed[1].items[0])) - keys if listed and has_dashes else 2
+    return (" " * column + "-").ljust(keys), " " * step
+
+
+def _flow(values: Sequence[Any]) -> str:
+    """JSON is YAML too, and keeps a file that is JSON valid."""
+    text = ", ".join(json.dumps(value, ensure_ascii=False) for value in values)
+    return re.sub("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]", lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def _flow_item(collection: Part, text: str) -> Change:
+    if not collection.items:
+        return collection.end - 1, collection.end - 1, text
+    return collection.items[-1].end, collection.items[-1].end, f", {text}"
+
+
+def _moved_anchors(layout: Layout, cuts: Sequence[Change]) -> Iterator[Change]:
+    """Where an anchor goes with its entry, the first alias that stays takes its place."""
+
+    def is_cut(part: Part) -> bool:
+        return any(start <= part.start and part.end <= end for start, end, _ in cuts)
+
+    moved = set()
+    for alias in layout.aliases:
+        target = alias.target
+        if target and target not in moved and is_cut(target) and not is_cut(alias):
+            moved.add(target)
+            yield alias.start, alias.end, f"&{target.anchor} {inline([_written(target)])[1:-1]}"
+
+
+def _written(part: Part) -> Any:
+    part = part.target or part
+    values = [_written(item) for item in part.items]
+    if part.kind == "mapping":
+        return dict(zip(map(str, values[::2]), values[1::2], strict=True))
+    return values if part.kind == "list" else part.text
 
 
 def _entry_lines(entry: Mapping[str, Any], dash: str, step: str) -> list[str]:
@@ -120,124 +190,30 @@ def _entry_lines(entry: Mapping[str, Any], dash: str, step: str) -> list[str]:
     return [dash + fields[0], *(" " * len(dash) + field for field in fields[1:])]
 
 
-class _Document:
-    """A valid skiplist's text, with the positions of its parts. `data` is what an edit must come to."""
+def _meaning(text: str) -> dict[str, Any]:
+    """The data as the loader sees it, where a single value is a list of one, and no value is no key."""
 
-    def __init__(self, text: str, path: Path) -> None:
-        self.text, self.path = text, path
-        self.root: Any = yaml.compose(text, _LOADER)
-        # The trip through JSON separates what aliases share.
-        self.data = json.loads(json.dumps(yaml.load(text, _LOADER)))
-        breaks = list(_BREAK.finditer(text))
-        self.newline = next((found[0] for found in breaks if found[0][0] in "\r\n"), "\n")
-        self._lines = [0, *(found.end() for found in breaks), len(text)]
-        self._dashes, self._commas = [], []
-        for token in yaml.scan(text, _LOADER):
-            if isinstance(token, yaml.BlockEntryToken):
-                self._dashes.append(self._offset(token.start_mark))
-            elif isinstance(token, yaml.FlowEntryToken):
-                self._commas.append(self._offset(token.start_mark))
+    def plain(node: Node) -> Any:
+        if isinstance(node.value, dict):
+            return {key: plain(each) for key, each in node.value.items() if each.value is not None}
+        if isinstance(node.value, list):
+            return [plain(each) for each in node.value]
+        return node.value and node.value.strip()
 
-    def field(self, mapping: Any, name: str) -> tuple[Any, Any]:
-        for key, value in mapping.value:
-            if key.value == name:
-                return key, value
-        raise self._too_intricate()
+    def as_list(value: Any) -> list[Any]:
+        return value if isinstance(value, list) else [] if value is None else [value]
 
-    def start(self, node: Any) -> int:
-        return self._offset(node.start_mark)
+    data = plain(parse_yaml(text.replace("\r\n", "\n").replace("\r", "\n"), "")) or {}
+    entries = [{**entry, "tests": as_list(entry["tests"])} for entry in as_list(data.get("entries"))]
+    return {**data, "entries": entries}
 
-    def end(self, node: Any) -> int:
-        """After the node's last character. A block's own end mark is the start of whatever follows it."""
-        while not isinstance(node, yaml.ScalarNode) and not node.flow_style:
-            node = node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1]
-        end = self._offset(node.end_mark)
-        while self.text[end - 1].isspace():
-            end -= 1
-        return end
 
-    def line_start(self, offset: int) -> int:
-        return self._lines[bisect_left(self._lines, offset + 1) - 1]
-
-    def next_line(self, offset: int) -> int:
-        return self._lines[min(bisect_left(self._lines, offset + 1), len(self._lines) - 1)]
-
-    def after_comments(self, offset: int, deeper_than: int) -> int:
-        """The next line's start, past any comments indented so that they belong to what came before."""
-        at = self.next_line(offset)
-        while re.match(rf" {{{deeper_than + 1},}}#", self.text[at : self.next_line(at)]):
-            at = self.next_line(at)
-        return at
-
-    def indentation(self, entry: Any) -> tuple[str, str]:
-        """What stands before this entry's first key, and how much deeper its tests' dashes are."""
-        dash = self._dash(entry)
-        column = dash - self.line_start(dash)
-        keys = max(entry.start_mark.column, column + 2)
-        listed = next((value for key, value in entry.value if key.value == "tests"), None)
-        is_block = isinstance(listed, yaml.SequenceNode) and not listed.flow_style
-        step = listed.start_mark.column - keys if listed and is_block else 2
-        return (" " * column + "-").ljust(keys), " " * step
-
-    def cut(self, sequence: Any, gone: Collection[int]) -> Iterator[Change]:
-        items = sequence.value
-        last_kept = max((place for place in range(len(items)) if place not in gone), default=None)
-        for place in gone:
-            start, end = self.start(items[place]), self.end(items[place])
-            if not sequence.flow_style:
-                start = self.line_start(self._dash(items[place]))
-                end = self.next_line(end)
-                # The blank line that set the item apart goes with it, unless it is the only one left there.
-                first_or_spaced = place == 0 or not self.text[self.line_start(start - 1) : start].strip()
-                if (
-                    first_or_spaced
-                    and place + 1 < len(items)
-                    and not self.text[end : self.next_line(end)].strip()
-                ):
-                    end = self.next_line(end)
-                yield start, end, ""
-                continue
-            comma = self._comma(end, before=self.end(sequence))
-            if comma is not None:
-                end = comma + 1
-            elif last_kept is not None:
-                # The new last item takes over the lack of a trailing comma.
-                previous = self._commas[bisect_left(self._commas, self.end(items[last_kept]))]
-                yield previous, previous + 1, ""
-            before, after = self.text[self.line_start(start) : start], self.text[end : self.next_line(end)]
-            if not before.strip() and after.strip()[:1] in ("", "#"):
-                yield self.line_start(start), self.next_line(end), ""
-            elif place > (last_kept or 0) or after.strip()[:1] in ("", "#"):
-                yield start - (len(before) - len(before.rstrip()) if before.strip() else 0), end, ""
-            else:
-                yield start, end + len(after) - len(after.lstrip()), ""
-
-    def apply(self, changes: Sequence[Change]) -> str:
-        pieces, at = [], 0
-        for start, end, new in sorted(changes):
-            pieces += [self.text[at:start], new]
-            at = max(at, end)
-        edited = "".join(pieces) + self.text[at:]
-        try:
-            if yaml.load(edited, _LOADER) == self.data:
-                return edited
-        except yaml.YAMLError:
-            pass
-        raise self._too_intricate()
-
-    def _offset(self, mark: Any) -> int:
-        # libyaml and PyYAML count `index` differently, but agree on lines and columns.
-        return int(self._lines[mark.line] + mark.column)
-
-    def _dash(self, item: Any) -> int:
-        return self._dashes[bisect_left(self._dashes, self.start(item)) - 1]
-
-    def _comma(self, offset: int, before: int) -> int | None:
-        at = bisect_left(self._commas, offset)
-        return self._commas[at] if at < len(self._commas) and self._commas[at] < before else None
-
-    def _too_intricate(self) -> InputError:
-        return InputError(
-            f"{self.path}: cannot edit this file without changing other entries, most likely because they "
-            "share parts through YAML anchors; nothing was written, so make the change by hand"
-        )
+def _checked(layout: Layout, changes: Sequence[Change], intended: Mapping[str, Any], path: Path) -> str:
+    edited = layout.changed(changes)
+    with suppress(InputError, LookupError, TypeError, AttributeError):  # What was built may be no skiplist.
+        if _meaning(edited) == intended:
+            return edited
+    raise InputError(
+        f"{shown(path)}: cannot edit this file without changing other entries, most likely because they "
+        "share tests through YAML anchors; nothing was written, so make the change by hand"
+    )

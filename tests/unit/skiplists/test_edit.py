@@ -141,3 +141,44 @@ def test_edits_in_any_layout(seed):
     edited = remove_tests(text, PATH, gone)
     assert patterns(edited) == left
     assert patterns(append_entries(edited, PATH, [NEW])) == [*left, ["c.py"]]
+
+
+ONE = "reason: r, tests: [a.py]"
+SHAPES = [
+    *("entries: ~", "entries: null  # none\n", "entries: !!seq []", "entries:\n  ~\n", "entries : [ ]"),
+    *("~", "null\n", "{}", "---", "--- ~", "---\n...\n", "%YAML 1.1\n---\n# Empty\n", "--- {}\n..."),
+    *("{entries: ~}", "{entries: }", "{when: {gpus: 2},}", "when: {gpus: 2}\n...\n", "  when: {gpus: 2}"),
+    "when: {gpus: 2}\n---\n",
+    "description: |\n  Text",
+    "? entries\n: []\n",
+    f"---\n---\nentries: [{{{ONE}}}]\n---\n",
+    f"entries: {{{ONE}}}",
+    f"entries: [{{{ONE}}},  # one\n]",
+    "entries:\n  reason: |\n    r\n\n    s\n  tests: a.py\nwhen: {gpus: 2}",
+    "entries: &all\n- &one\n  tests: &list\n  - a.py\n  reason: r\n  issue:\n",
+    "entries:\n-\n    tests: a.py\n    reason: >\n      r",
+    "entries:\n- tests: a.py\n  reason: |+\n    r\n\n\n",
+    f"entries:\n- &one {{{ONE}}}\n- *one\n",
+    f"entries:\n- &one {{{ONE}}}\n- <<: *one\n  tests: b.py\n",
+    "entries:\n- {reason: r, when: &w {gpus: 2}, tests: a.py}\n- reason: s\n  tests: b.py\n  when: *w\n",
+    "entries:\n- reason: &why 'a, b'\n  tests: a.py\n- {tests: b.py, reason: *why}\n"
+    "- {tests: d.py, reason: *why}",
+    f"description: &all [{{{ONE}}}]\nentries: *all\n",
+]
+
+
+def meanings(text):
+    entries = parse_skiplist(text, PATH).entries
+    return [(each.reason, each.when, [test.pattern for test in each.tests]) for each in entries]
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("text", SHAPES)
+def test_every_shape_that_loads_can_be_edited(text, newline):
+    before, saved = meanings(text), text.replace("\n", newline)
+    longer = append_entries(saved, PATH, [NEW])
+    assert meanings(longer)[:-1] == before
+    assert patterns(longer)[-1] == ["c.py"]
+    assert longer.count("#") == text.count("#")
+    if before:
+        assert meanings(without(saved, (0, "a.py"))) == before[1:]

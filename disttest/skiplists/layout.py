@@ -1,0 +1,169 @@
+"""Where the parts of a YAML file stand in its text."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import yaml
+
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
+
+Change = tuple[int, int, str]
+"""Replace the text from here to there with this."""
+
+
+@dataclass(eq=False)
+class Part:
+    """A YAML node. Unlike PyYAML's own, an alias has its own place, not that of its anchor."""
+
+    kind: Literal["text", "alias", "list", "mapping"]
+    start: int
+    end: int
+    """After its last character."""
+    text: str = ""
+    items: list["Part"] = field(default_factory=list)
+    """Of a mapping: keys and values in turn."""
+    flow: bool = False
+    anchor: str | None = None
+    target: "Part | None" = None
+
+    def get(self, name: str) -> tuple["Part", "Part"] | None:
+        """A key that stands in this mapping itself, and its value."""
+        pairs = zip(self.items[::2], self.items[1::2], strict=True) if self.kind == "mapping" else ()
+        return next((pair for pair in pairs if (pair[0].target or pair[0]).text.strip() == name), None)
+
+
+class Layout:
+    """The parts of a text that is known to load. `root` is None where it has no document."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        breaks = list(_BREAK.finditer(text))
+        self.newline = next((found[0] for found in breaks if found[0][0] in "\r\n"), "\n")
+        self._lines = [0, *(found.end() for found in breaks), len(text)]
+        self._dashes, self._commas, self._openers = [], [], []
+        for token in yaml.scan(text, _LOADER):
+            if isinstance(token, yaml.BlockEntryToken):
+                self._dashes.append(self._offset(token.start_mark))
+            elif isinstance(token, yaml.FlowEntryToken):
+                self._commas.append(self._offset(token.start_mark))
+            elif isinstance(token, (yaml.ValueToken, yaml.AnchorToken, yaml.TagToken)):
+                self._openers.append(self._offset(token.end_mark))
+        self.aliases: list[Part] = []
+        self.root: Part | None = None
+        self.document_end = len(text)
+        self._compose()
+
+    def line_start(self, offset: int) -> int:
+        return self._lines[min(bisect_left(self._lines, offset + 1), len(self._lines) - 1) - 1]
+
+    def next_line(self, offset: int) -> int:
+        return self._lines[min(bisect_left(self._lines, offset + 1), len(self._lines) - 1)]
+
+    def column(self, offset: int) -> int:
+        return offset - self.line_start(offset)
+
+    def dash(self, item: Part) -> int:
+        return self._dashes[bisect_left(self._dashes, item.start) - 1]
+
+    def before_block(self, block: Part) -> int:
+        """After the colon, anchor or tag that a block list follows."""
+        return self._openers[bisect_left(self._openers, self.dash(block.items[0]) + 1) - 1]
+
+    def after_comments(self, offset: int, deeper_than: int) -> int:
+        """The next line's start, past any comments indented so that they belong to what came before."""
+        at = self.next_line(offset)
+        while re.match(rf" {{{deeper_than + 1},}}#", self.text[at : self.next_line(at)]):
+            at = self.next_line(at)
+        return at
+
+    def insert_lines(self, at: int, lines: Sequence[str]) -> Change:
+        gap = self.newline if at and self.text[at - 1] not in "\r\n" else ""
+        return at, at, gap + "".join(line + self.newline for line in lines)
+
+    def cut(self, sequence: Part, gone: Collection[int]) -> Iterator[Change]:
+        items = sequence.items
+        last_kept = max((place for place in range(len(items)) if place not in gone), default=None)
+        for place in gone:
+            start, end = items[place].start, items[place].end
+            if not sequence.flow:
+                start = self.line_start(self.dash(items[place]))
+                end = self.next_line(end)
+                # The blank line that set the item apart goes with it, unless it is the only one left there.
+                first_or_spaced = place == 0 or not self.text[self.line_start(start - 1) : start].strip()
+                if (
+                    first_or_spaced
+                    and place + 1 < len(items)
+                    and not self.text[end : self.next_line(end)].strip()
+                ):
+                    end = self.next_line(end)
+                yield start, end, ""
+                continue
+            comma = self._comma(end, before=sequence.end)
+            if comma is not None:
+                end = comma + 1
+            elif last_kept is not None:
+                # The new last item takes over the lack of a trailing comma.
+                previous = self._commas[bisect_left(self._commas, items[last_kept].end)]
+                yield previous, previous + 1, ""
+            before, after = self.text[self.line_start(start) : start], self.text[end : self.next_line(end)]
+            if not before.strip() and after.strip()[:1] in ("", "#"):
+                yield self.line_start(start), self.next_line(end), ""
+            elif place > (last_kept or 0) or after.strip()[:1] in ("", "#"):
+                yield start - (len(before) - len(before.rstrip()) if before.strip() else 0), end, ""
+            else:
+                yield start, end + len(after) - len(after.lstrip()), ""
+
+    def changed(self, changes: Sequence[Change]) -> str:
+        pieces, at = [], 0
+        for start, end, new in sorted(changes):
+            pieces += [self.text[at:start], new]
+            at = max(at, end)
+        return "".join(pieces) + self.text[at:]
+
+    def _compose(self) -> None:
+        anchors: dict[str, Part] = {}
+        open_parts = [Part("list", 0, 0)]
+        for event in yaml.parse(self.text, _LOADER):
+            if isinstance(event, yaml.DocumentEndEvent):
+                # Empty documents may stand before and after the real one.
+                if self.root is None or self.root.kind != "mapping":
+                    self.root, self.document_end = open_parts[0].items[-1], self._offset(event.start_mark)
+            elif isinstance(event, yaml.CollectionEndEvent):
+                part = open_parts.pop()
+                # A block's own end mark is the start of whatever follows it.
+                part.end = self._offset(event.end_mark) if part.flow else part.items[-1].end
+            elif isinstance(event, yaml.NodeEvent):
+                part = self._part(event)
+                open_parts[-1].items.append(part)
+                if part.kind == "alias":
+                    part.target = anchors[str(event.anchor)]
+                    self.aliases.append(part)
+                elif event.anchor:
+                    anchors[event.anchor] = part
+                if isinstance(event, yaml.CollectionStartEvent):
+                    open_parts.append(part)
+
+    def _part(self, event: Any) -> Part:
+        start, end = self._offset(event.start_mark), self._offset(event.end_mark)
+        if isinstance(event, yaml.CollectionStartEvent):
+            kind: Literal["list", "mapping"] = (
+                "list" if isinstance(event, yaml.SequenceStartEvent) else "mapping"
+            )
+            return Part(kind, start, end, flow=bool(event.flow_style), anchor=event.anchor)
+        if isinstance(event, yaml.AliasEvent):
+            return Part("alias", start, end)
+        return Part(
+            "text", start, start + len(self.text[start:end].rstrip()), event.value, anchor=event.anchor
+        )
+
+    def _offset(self, mark: Any) -> int:
+        # libyaml and PyYAML count `index` differently, but agree on lines and columns.
+        return int(self._lines[mark.line] + mark.column)
+
+    def _comma(self, offset: int, before: int) -> int | None:
+        at = bisect_left(self._commas, offset)
+        return self._commas[at] if at < len(self._commas) and self._commas[at] < before else None
