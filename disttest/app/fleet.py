@@ -13,6 +13,7 @@ from disttest.app.labels import split_label
 from disttest.app.output import warn
 from disttest.app.plan import collect_for, open_session, unused_timings
 from disttest.app.project import Project
+from disttest.app.source_skips import source_skips, with_source_skips
 from disttest.app.spec import RunSpec
 from disttest.model.errors import ExitCode, InputError, NothingSelected
 from disttest.model.machine import Machine
@@ -104,11 +105,12 @@ def _plan_each(
         collections = collect_for(inputs, session, machines)
     plans: dict[Machine, list[PlannedTest]] = {machine: [] for machine in machines}
     warnings = []
+    skips = source_skips(inputs.project, (suite.root for suite in inputs.suites))
     for machine, files, _ in collections:
         # Suite by suite, since two that could not share a run can each have a job.
         for suite in inputs.suites:
             own = [file for file in files if file.source.suite is suite]
             decided = decide(own, machine, inputs.skiplists, suites=[suite])
-            plans[machine] += decided.tests
+            plans[machine] += with_source_skips(decided.tests, own, machine, skips)
             warnings += decided.warnings
     return plans, list(dict.fromkeys(warnings))

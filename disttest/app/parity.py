@@ -12,16 +12,19 @@ import click
 from disttest.app.labels import split_label
 from disttest.app.output import emit, refuse_overwriting, show, warn
 from disttest.app.project import Project
+from disttest.app.source_skips import source_skips
 from disttest.hardware.accelerators import platforms
 from disttest.model.errors import ExitCode, InputError
 from disttest.model.skiplist import Entry
-from disttest.parity.causes import FindEntry
+from disttest.parity.causes import FindEntry, from_skiplists
 from disttest.parity.changes import PREVIOUS_BYTES, Changes, changes_since, parse_previous
-from disttest.parity.compare import Comparison, Side, compare
+from disttest.parity.compare import Candidate, Comparison, Side, compare
 from disttest.parity.outline import outline as parity_outline
 from disttest.parity.ownership import add_ownership
+from disttest.parity.source_skips import add_source_places
 from disttest.render import outline
 from disttest.results.load import collector_paused, read_report
+from disttest.skiplists.match import SkipIndex, applies, holds_on
 from disttest.support.files import write_atomically
 from disttest.support.text import counted, one_line
 from disttest.support.textfile import read_text
@@ -43,14 +46,23 @@ def compare_reports(
     `details` keeps the candidates' tracebacks and output.
     """
     notes = project.gap_notes(gaps)
-    find_entry = _entry_finder(project, skiplist_names)
+    has_lists = skiplist_names or project.own_files("skiplist")
+    index = SkipIndex(project.skiplists(skiplist_names, ())) if has_lists else None
+    # Whoever names a list vouches for the facts that the report leaves open.
+    find_entry = _entry_finder(index, lenient=bool(skiplist_names)) if index else None
     ignored = [key.strip() for keys in ignore_variant for key in keys.split(",")]
     with collector_paused():
         *candidates, reference = everything = _read_sides(named, details)
         warnings = _choose_variants(everything, variant, ignored)
         _assume_machines(project, candidates, machines)
         comparison = compare(candidates, reference, ignored, find_entry)
-        add_ownership(comparison, project.owners(), notes, find_entry)
+        owners = project.owners()
+        skips = source_skips(project, owners.roots)
+        for candidate in comparison.candidates:
+            add_source_places(candidate, skips, owners.roots)
+            if index and not (candidate.side.machine or skiplist_names):
+                comparison.warnings += _passed_over(candidate, _entry_finder(index, lenient=True))
+        add_ownership(comparison, owners, notes, find_entry)
     comparison.warnings[:0] = warnings
     return comparison
 
@@ -162,21 +174,31 @@ def _assume_machines(project: Project, candidates: Sequence[Side], machines: Seq
             side.machine, side.facts = machine, machine.facts()
 
 
-def _entry_finder(project: Project, names: Sequence[str]) -> FindEntry | None:
-    if not names and not project.own_files("skiplist"):
-        return None
-    from disttest.skiplists.match import SkipIndex
-
-    index = SkipIndex(project.skiplists(names, ()))
+def _entry_finder(index: SkipIndex, *, lenient: bool) -> FindEntry:
+    """A `lenient` one takes every fact that is not known to be as an entry needs it."""
 
     def find(test_id: str, facts: Mapping[str, Any]) -> Entry | None:
-        def applies(condition: Any) -> bool:
-            # Whoever names a list vouches for the facts that the report leaves open.
-            return bool(condition.holds_on(facts, facts) if names else condition.holds(facts))
-
-        return next((entry for entry, _ in index.all(test_id) if all(map(applies, entry.when))), None)
+        entries = (entry for entry, _ in index.all(test_id))
+        return next(
+            (e for e in entries if (holds_on(e, facts, facts) if lenient else applies(e, facts))), None
+        )
 
     return find
+
+
+def _passed_over(candidate: Candidate, find: FindEntry) -> Iterator[str]:
+    side, tests = (
+        candidate.side,
+        (candidate.own_test(gap) for gap in candidate.gaps if gap.why.cause != "explained"),
+    )
+    if found := [
+        *filter(None, (from_skiplists(find, *test, side.facts, root_known=False) for test in tests))
+    ]:
+        yield (
+            f"{side.label}: skiplist entries such as {found[0].entry} might explain "
+            f"{counted(len(found), 'gap')}, but too little is known of its machine; "
+            f"give --machine {side.label}=NAME"
+        )
 
 
 def _render(

@@ -95,7 +95,7 @@ def make_plan(inputs: Inputs, session: Session) -> Plan:
     if not timings and (spec.timings or spec.shard):
         warnings += unused_timings(inputs, tests)
     part, shard = select_shard(tests, *parse_shard(spec.shard), timings) if spec.shard else (tests, None)
-    return Plan(machine, part, tests, shard, timings, tuple(warnings))
+    return Plan(machine, part, tests, shard, timings, tuple(warnings), files)
 
 
 def unused_timings(inputs: Inputs, tests: Sequence[PlannedTest]) -> list[str]:

@@ -59,13 +59,14 @@ def _idle_patterns(suite: Suite, files: Sequence[CollectedFile]) -> Iterator[str
     overridden = [text for override in suite.overrides for text in override.tests]
     texts = [*overridden, *suite.exclude]
     index = PatternIndex(texts)
-    used = {position for test_id in ids_in(files) for position in index.find(test_id)}
+    deselected = (with_variant(node, file.source.variant) for file in files for node in file.deselected)
+    used = {position for test_id in (*ids_in(files), *deselected) for position in index.find(test_id)}
     for position, text in enumerate(texts):
         pattern = Pattern.parse(text)
         near = [file for file in files if pattern.may_cover_file(file.source.file)]
         is_override = position < len(overridden)
         # An exclusion without `::` may have kept whole files from being collected.
         known = is_override or ("::" in pattern.node and near)
-        if known and position not in used and not any(file.problem for file in near):
+        if known and position not in used and not any(file.problem or file.ignored for file in near):
             place = manifest_place(suite, "overrides" if is_override else "exclude", text)
             yield place + no_such_test(text, files)

@@ -9,7 +9,6 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from disttest.app.project import Project
 from disttest.config.conditions import Condition
 from disttest.config.discovery import find_test_files, suite_files
 from disttest.model import suite as model
@@ -60,31 +59,16 @@ class Findings:
             self.errors.append(message)
 
 
-def check_files(
-    project: Project,
-    named_suites: Sequence[Path],
-    named_skiplists: Sequence[Path],
-    named_machines: Sequence[Path],
-) -> tuple[Findings, list[Suite], list[Skiplist]]:
-    """Check the project's files and the named ones, and return those suites and skiplists that are sound."""
-    manifests = list(dict.fromkeys((*project.own_files("suite"), *named_suites)))
-    lists = list(named_skiplists or project.own_files("skiplist"))
-    machines = list(dict.fromkeys((*project.own_files("machine"), *named_machines)))
-    findings = Findings(checked=[*manifests, *lists, *machines])
-
-    loaded = (findings.attempt(project.suite, path) for path in manifests)
-    suites = [suite for suite in loaded if suite and findings.attempt(suite_files, suite) is not None]
-    skiplists = [each for path in lists for each in findings.attempt(project.skiplists, [path], suites) or ()]
-    for path in machines:
-        findings.attempt(project.machine, path, _ANY_MACHINE)
-    for kind in ("suite", "skiplist", "machine"):
-        for path in project.own_files(kind):
-            findings.attempt(project.locate, kind, path.stem)  # x.yaml beside x.yml
-    if project.defaults_file:
-        findings.checked.append(project.defaults_file)
-        findings.attempt(_check_defaults, project, project.defaults_file)
-
-    if len(suites) == len(manifests):
+def check_across_files(
+    findings: Findings,
+    root: Path,
+    suites: Sequence[Suite],
+    skiplists: Sequence[Skiplist],
+    *,
+    has_all_suites: bool,
+) -> None:
+    """For the suites and skiplists that are each sound. `root` is the project's folder."""
+    if has_all_suites:
         findings.orphans = (
             findings.attempt(find_orphans, [suite for suite in suites if not suite.shipped]) or []
         )
@@ -97,17 +81,24 @@ def check_files(
         for skiplist in skiplists
         for entry in skiplist.entries
         for listed in entry.tests
-        if (problem := wrong_root(listed.pattern, project.root, suites))
+        if (problem := wrong_root(listed.pattern, root, suites))
     )
-    return findings, suites, skiplists
 
 
-def _check_defaults(project: Project, path: Path) -> None:
-    for name in project.defaults.suites:
-        try:
-            project.locate("suite", name)
-        except InputError as error:
-            raise InputError(f"{shown(path)}: suites: {error}") from None
+def may_be_ignored(path: Path) -> bool:
+    """Whether any of pytest's files above a test file speaks of leaving files out."""
+    names = (
+        "conftest.py",
+        "pytest.ini",
+        ".pytest.ini",
+        "pytest.toml",
+        "pyproject.toml",
+        "tox.ini",
+        "setup.cfg",
+    )
+    files = (folder / name for folder in path.parents for name in names)
+    texts = (file.read_bytes() for file in files if os.path.isfile(file) and os.access(file, os.R_OK))
+    return any(word in text for text in texts for word in (b"collect_ignore", b"ignore_collect", b"--ignore"))
 
 
 def find_orphans(suites: Sequence[Suite]) -> list[Path]:

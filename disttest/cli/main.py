@@ -18,8 +18,8 @@ COMMANDS = {
     "plan": ("plan", "Show coverage and cost across a fleet."),
     "report": ("report", "Merge and show runs or any JUnit."),
     "parity": ("parity", "Show what passes on the reference and not here."),
-    "unskip": ("unskip", "Find the skiplist entries that can go."),
-    "skip": ("skip", "Import or add skiplist entries."),
+    "unskip": ("unskip", "Find the skiplist entries and source skips that can go."),
+    "skip": ("skip", "List skips in the source; import or add skiplist entries."),
     "check": ("check", "Validate the files, and find tests that no suite runs."),
     "init": ("init", "Write a first manifest for a test folder."),
 }

@@ -31,6 +31,8 @@ class Defaults:
     timings: Path | None = None
     executor: str | None = None
     slurm: SlurmDefaults = SlurmDefaults()
+    skip_decorators: Node | None = None
+    """Read by those who look for skips in the source."""
 
     @property
     def existing_timings(self) -> Path | None:
@@ -48,6 +50,7 @@ def load_defaults(path: Path, root: Path) -> Defaults:
         timings=root / given["timings"].text() if "timings" in given else None,
         executor=given["executor"].choice(EXECUTORS) if "executor" in given else None,
         slurm=_slurm(given["slurm"]) if "slurm" in given else SlurmDefaults(),
+        skip_decorators=given.get("skip_decorators"),
     )
 
 

@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from codeowners import CodeOwners
 
+from disttest.config.discovery import find_file
 from disttest.model.errors import InputError
 from disttest.support.textfile import read_text, shown
 
@@ -38,7 +39,7 @@ class Owners:
         self._project = Path(os.path.abspath(project))
         # PyTorch's ids start below `test/`.
         folders = (*roots, self._project, self._project / "test", self._project / "tests")
-        self._roots = list(dict.fromkeys(Path(os.path.abspath(folder)) for folder in folders))
+        self.roots = list(dict.fromkeys(Path(os.path.abspath(folder)) for folder in folders))
         self._files: dict[str, Owner | None] = {}
         self._rules: dict[Path, tuple[Path, CodeOwners] | None] = {}
         self.warnings: list[str] = []
@@ -53,7 +54,7 @@ class Owners:
         return self._files[key]
 
     def _look_up(self, file: str) -> Owner | None:
-        path = next(filter(os.path.isfile, self._places(file)), None)
+        path = find_file(file, self.roots)
         if path and path.suffix == ".py" and (names := self._header(path)):
             return Owner(names, "header")
         path = Path(os.path.abspath(path or self._project / file))
@@ -62,13 +63,6 @@ class Owners:
             if names := tuple(name for _, name in rules.of(path.relative_to(top).as_posix())):
                 return Owner(names, "codeowners")
         return None
-
-    def _places(self, file: str) -> Iterator[Path]:
-        parts = PurePosixPath(file).parts
-        yield from (root / file for root in self._roots)
-        # An absolute path may be another machine's, and a report may start one folder higher.
-        for cut in range(1, len(parts) if parts[:1] == ("/",) else 1 + (parts[:1] == ("test",))):
-            yield from (root.joinpath(*parts[cut:]) for root in self._roots)
 
     def _header(self, path: Path) -> tuple[str, ...]:
         header = _HEADER.search(self._read(path))

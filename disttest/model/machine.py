@@ -40,6 +40,14 @@ class Machine:
         """Every fact, ready for JSON."""
         return {**{fact: getattr(self, fact) for fact in FACTS}, "backends": list(self.backends)}
 
+    @classmethod
+    def of_platform(cls, platform: str) -> "Machine":
+        """One of which nothing else is known, as for a report called `rocm.xml`."""
+        return cls(platform, name=platform)
+
+    def known_facts(self) -> dict[str, Any]:
+        return {"platform": self.platform} if self == self.of_platform(self.platform) else self.facts()
+
     def to_json(self) -> dict[str, Any]:
         return {**self.facts(), "name": self.name, "cost_per_hour": self.cost_per_hour}
 

@@ -26,6 +26,8 @@ class CollectedTest:
     """It takes our `device` or `process_group` fixture, which pick a GPU where there is one."""
     shares_ranks: bool = False
     """It belongs to a MultiProcContinuousTest class."""
+    origins: tuple[str, ...] = ()
+    """Where its function and its classes, bases too, are written, each as `/real/path.py::Class.name`."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class PlannedTest:
     listed: ListedTest | None = None
     problem: Attempt | None = None
     """Set where this stands for a file that failed to import or skipped itself: there is nothing to start."""
+    place: str | None = None
+    """The `file:line` of the skip in its source, in a plan that is only shown."""
 
     @property
     def bar(self) -> Bar | None:
@@ -78,3 +82,4 @@ class Plan:
     timings: Mapping[str, float]
     """What the timings file says of these tests, by their ids."""
     warnings: tuple[str, ...]
+    files: Sequence[CollectedFile] = ()

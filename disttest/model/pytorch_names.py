@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from disttest.model.ids import split_id
 
-_NAME = re.compile(r"([^\s:*\[]+) \(__main__\.([^\s:*()]+)\)")
+# A generated method's name may hold any character but a space, and PyTorch compares it as it is.
+_NAME = re.compile(r"((?:(?!::)\S)+) \(__main__\.([^\s:*()]+)\)")
 # torch strips only these. `npu` is the usual name of its private-use device.
 _SUFFIX = re.compile(
     r"(_(cpu|cuda|npu|privateuse1))?_(uint8|int(8|16|32|64)|float(16|32|64)|bfloat16|bool|complex(64|128))$"
@@ -32,6 +33,6 @@ class PytorchName(NamedTuple):
 
     def covers(self, test_id: str) -> bool:
         _, classes, name, _ = split_id(test_id)
-        name = name.partition("[")[0]
+        name = name if "[" in self.test else name.partition("[")[0]
         in_class = bool(classes) and classes[-1].startswith(self.class_prefix)
         return in_class and self.test in (name, _SUFFIX.sub("", name))

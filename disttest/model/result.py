@@ -72,6 +72,8 @@ class Result:
     """Of the skiplist entry."""
     job_url: str | None = None
     """Where it failed, in a report that merges several CI jobs."""
+    lifted: tuple[str, ...] = ()
+    """The skips in its source without which it ran."""
 
     @property
     def duration(self) -> float:

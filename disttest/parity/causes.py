@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from disttest.model.skiplist import Entry
 from disttest.results.cases import Case, Scope
 from disttest.results.messages import headline
+from disttest.skiplists.reasons import Reading, read_reason
 
 Cause = Literal["unexplained", "hardware", "explained"]
 CAUSES: tuple[Cause, ...] = ("unexplained", "hardware", "explained")
@@ -14,28 +15,8 @@ CAUSES: tuple[Cause, ...] = ("unexplained", "hardware", "explained")
 FindEntry = Callable[[str, Mapping[str, Any]], Entry | None]
 """The skiplist entry for an id, given the facts that are known."""
 
-_DEVICES = r"(?:(?:CUDA|ROCm|XPU|GPU|accelerator) devices?|GPUs?|accelerators?|devices)\b"
-_GPU_COUNT = re.compile(
-    rf"\b(?:needs?|requires?|at ?least|fewer than|less than)\W+(?:at ?least |>= ?)?"
-    rf"(\d{{1,4}})\+? (?:or more )?{_DEVICES}",
-    re.IGNORECASE,
-)
-_FEW_GPUS = re.compile(
-    rf"\b(?:not enough|insufficient|too few|requires? multiple|needs? multiple) {_DEVICES}"
-    r"|\bmulti-?GPU (?:is )?(?:not supported|required)|only one GPU|small world size"
-    r"|\b(?:requires?|needs?) (?:an exact )?world size of|no GPU peer access",
-    re.IGNORECASE,
-)
-_NO_GPU = re.compile(
-    r"\b(?:CUDA|XPU|GPU|accelerator) (?:is )?(?:not |un)available|\bno (?:CUDA|GPU)", re.IGNORECASE
-)
 # An unmet `requires` may as well be about the version of torch, which is no matter of hardware.
 _HARDWARE_FACT = re.compile(r"\b(?:gpus?|sm|arch|gpu_name|gpu_memory_gb|bf16|fp8|platform)\b", re.IGNORECASE)
-_PLATFORM_SKIP = re.compile(
-    r"\bskip(?:_?cuda)?_?if|\b(?:rocm|hip|amd|gfx\w+|mi\d{3}\w?|navi\w*|xpu|hpu|npu|mps|xla)\b", re.IGNORECASE
-)
-# PyTorch's own skiplist, the disabled-tests file.
-_DISABLED = re.compile(r"Test is disabled because an issue exists disabling it: (\S+)")
 
 
 class Why(NamedTuple):
@@ -46,10 +27,12 @@ class Why(NamedTuple):
     """The skiplist entry's `file:line`."""
     in_source: bool = False
     """A platform's skip in the test's own code, such as `skipIfRocm`: nobody keeps the books on it."""
+    place: str | None = None
+    """The `file:line` of the skip in the source, where this checkout has it."""
 
 
-def from_report(case: Case | None, gpus: int | None) -> Why:
-    """What the candidate's report itself says. `gpus` is None where the machine is unknown."""
+def from_report(case: Case | None, facts: Mapping[str, Any]) -> Why:
+    """What the candidate's report itself says. `facts` are as many as are known of its machine."""
     if case is None:
         return Why("unexplained", "not in the report")
     result = case.result
@@ -59,18 +42,24 @@ def from_report(case: Case | None, gpus: int | None) -> Why:
         return Why("explained", result.reason or reason, result.issue, result.entry)
     if case.outcome != "skipped":
         return Why("unexplained", reason)
-    if disabled := _DISABLED.search(case.message):
-        return Why("explained", "disabled by an issue", disabled[1])
+    reading = read_reason(case.message)
+    if reading.topic == "disabled":
+        return Why("explained", "disabled by an issue", reading.issue)
     if result and result.skip_source == "requirement":
         return Why("hardware" if _HARDWARE_FACT.search(reason) else "unexplained", reason)
-    if needed := _GPU_COUNT.search(reason):
-        # With enough GPUs in the machine, something hid them, and that needs explaining.
-        return Why("hardware" if gpus is None or gpus < int(needed[1]) else "unexplained", reason)
-    if _PLATFORM_SKIP.search(reason):
-        return Why("unexplained", reason, in_source=True)
-    if _FEW_GPUS.search(reason) or (not gpus and _NO_GPU.search(reason)):
-        return Why("hardware", reason)
-    return Why("unexplained", reason)
+    cause: Cause = "hardware" if _lacks_hardware(reading, facts) else "unexplained"
+    return Why(cause, reason, reading.issue, in_source=reading.topic == "platform")
+
+
+def _lacks_hardware(reading: Reading, facts: Mapping[str, Any]) -> bool:
+    """Where the machine has what the message asks for, something hid it, and that needs explaining."""
+    need, gpus = reading.need, facts.get("gpus")
+    if reading.topic == "gpu_count" and need:
+        return gpus is None or not need.holds(facts)
+    if reading.topic == "feature" and need:
+        # A ROCm machine has no SM level to lack: there, such a skip is a gap of the port.
+        return all(facts.get(key) is not None for key in need.keys()) and not need.holds(facts)  # noqa: SIM118
+    return reading.topic == "few_gpus" or (reading.topic == "no_gpu" and not gpus)
 
 
 def from_skiplists(

@@ -257,12 +257,10 @@ class _Explainer:
         if case and record is None and case.outcome == "failed":
             self.candidate.file_failures[scope] = case
         if case and case.result:
-            why = from_report(case, side.facts.get("gpus"))
+            why = from_report(case, side.facts)
         else:
             key = (case.outcome, case.message) if case else None
-            why = self._known.get(key) or self._known.setdefault(
-                key, from_report(case, side.facts.get("gpus"))
-            )
+            why = self._known.get(key) or self._known.setdefault(key, from_report(case, side.facts))
         if why.cause == "explained" or self.find_entry is None:
             return why
         own, own_name = self.candidate.own_test(Gap(scope, name, "missing", why))

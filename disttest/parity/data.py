@@ -16,13 +16,14 @@ from disttest.parity.groups import by_class, by_file, by_owner, by_reason, owner
 from disttest.render.json_lines import stream_json
 from disttest.results.cases import Record, as_case, file_of
 from disttest.skiplists.gap_notes import Note
+from disttest.skiplists.reasons import read_reason
 from disttest.support.text import csv_cell, one_line
 
 _NO_NOTE = Note()
 CSV_HEADER = (
     "candidate,id,file,class,name,variant,status,cause,in_source,reason,issue,"
     "outcome,reference_outcome,seconds,reference_seconds,"
-    "owner,assignee,category,note,never_applies,change\n"
+    "owner,assignee,category,note,never_applies,change,place\n"
 )
 
 
@@ -138,7 +139,9 @@ def as_csv(comparison: Comparison, changes: Mapping[str, Changes]) -> Iterator[s
             outcomes = (outcome(record), outcome(reference), seconds(record), seconds(reference))
             label, status = candidate.side.label, status_of(record, reference)
             change = words[label].get(test[0], "") if label in words else ""
-            yield line((label, *test, status, *cause, *outcomes, *noted, change))
+            yield line(
+                (label, *test, status, *cause, *outcomes, *noted, change, (gap and gap.why.place) or "")
+            )
 
 
 def as_audit(comparison: Comparison) -> Iterator[str]:
@@ -163,14 +166,12 @@ def as_skiplist(comparison: Comparison) -> tuple[str, list[str]]:
 
     entries, warnings = [], []
     for candidate in comparison.candidates:
-        label, platform = candidate.side.label, candidate.side.facts.get("platform")
-        if candidate.gaps and not platform:
+        label, facts = candidate.side.label, candidate.side.facts
+        if candidate.gaps and not facts.get("platform"):
             warnings.append(
                 f"the platform of {label} is unknown, so its entries apply everywhere; "
                 "name it, as in rocm=report.xml, or give --machine"
             )
-        # A skip for want of hardware holds only on machines this small.
-        gpus = candidate.side.facts.get("gpus")
         left_out = 0
         widened: list[str] = []
         for gaps in (each for alike in by_reason(candidate.gaps) for each in by_owner(alike)):
@@ -183,17 +184,13 @@ def as_skiplist(comparison: Comparison) -> tuple[str, list[str]]:
             left_out += len(gaps) - len(tests)
             widened += (name for _, name in owned if "*" in name)
             why = gaps[0].why
-            when = {
-                "platform": platform,
-                "gpus": f"<={gpus}" if why.cause == "hardware" and gpus is not None else None,
-            }
             if tests:
                 entries.append(
                     {
                         "reason": one_line(why.reason, 300),
                         "issue": why.issue,
                         "owner": one_line(owner_of(gaps[0])),
-                        "when": {key: value for key, value in when.items() if value},
+                        "when": _where_it_holds(gaps[0], facts),
                         "tests": sorted(set(tests)),
                     }
                 )
@@ -204,3 +201,13 @@ def as_skiplist(comparison: Comparison) -> tuple[str, list[str]]:
                 f"{label}: left out {left_out:,} of the gaps, which are ambiguous or name no file"
             )
     return format_skiplist(entries), warnings
+
+
+def _where_it_holds(gap: Gap, facts: Mapping[str, Any]) -> dict[str, Any]:
+    """What its message says, else no more than the machine that showed the gap."""
+    reading = read_reason(gap.why.reason if gap.status == "skipped" else "")
+    if reading.skipped_on and reading.skipped_on.holds_on(facts, facts):
+        return dict(reading.skipped_on.to_data())
+    if gap.why.cause == "hardware" and reading.topic != "feature" and "gpus" in facts:
+        return {"platform": facts["platform"], "gpus": f"<={facts['gpus']}"}
+    return {key: facts[key] for key in ("platform", "arch") if facts.get(key)}

@@ -58,8 +58,10 @@ def group_of(gap: Gap) -> str:
 
 
 def where(gaps: Sequence[Gap]) -> str:
-    """The narrowest place that holds them all."""
+    """The narrowest place that holds them all, or the lines of the source that skip them."""
     files, classes = by_file(gaps), by_class(gaps)
+    if None not in (lines := list(dict.fromkeys(gap.why.place for gap in gaps))):
+        return Name(str(lines[0]) + (f" and {len(lines) - 1:,} more" if lines[1:] else ""))
     if len(gaps) == 1:
         return Name(gaps[0].id)
     if len(classes) == 1:

@@ -136,6 +136,7 @@ def _gap_cell(gap: Gap, message: str, tags: tuple[str, ...]) -> Cell:
         tags=(*tags, _CAUSES[group_of(gap)]),
         issue=why.issue or "",
         entry=why.entry or "",
+        place=why.place or "",
         owner=owner_of(gap),
         assignee=note.assignee or "",
         category=note.category or "",

@@ -154,12 +154,20 @@ def fleet_json(
 
 def _placement_json(test: FleetTest, machine: Machine) -> dict[str, Any]:
     if machine not in test.placements:
-        return {"runs": False, "basis": "absent", "reason": _ABSENT, "world_size": None, "seconds": None}
+        return {
+            "runs": False,
+            "basis": "absent",
+            "reason": _ABSENT,
+            "place": None,
+            "world_size": None,
+            "seconds": None,
+        }
     planned, runs, basis, reason, seconds = test.placements[machine]
     return {
         "runs": runs,
         "basis": basis,
         "reason": reason,
+        "place": planned.place,
         "world_size": planned.world_size,
         "seconds": seconds,
     }

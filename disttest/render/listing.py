@@ -20,6 +20,7 @@ def listing_lines(tests: Sequence[PlannedTest], machine: Machine) -> Iterator[st
         if test.entry and test.skip_source in (None, "skiplist"):
             lifted = "lifted: " if test.decision == "run" else ""
             notes.append(f"[{lifted}{shown(test.entry.path)}:{test.entry.line}]")
+        notes += [f"[{test.place}]"] if test.place else []
         yield one_line("  ".join((f"{test.decision:<5}", test.id, *notes)))
     counts = ", ".join(f"{count:,} {decision}" for decision, count in _counts(tests).items() if count)
     yield counted(len(tests), "test") + (f": {counts}" if counts else "")
@@ -37,6 +38,7 @@ def listing_json(tests: Sequence[PlannedTest], machine: Machine) -> dict[str, An
                 "reason": test.reason,
                 "skip_source": test.skip_source,
                 "entry": _entry_json(test),
+                "place": test.place,
                 "launch": test.settings.launch,
                 "world_size": test.world_size,
                 "backend": test.settings.backend,

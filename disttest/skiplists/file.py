@@ -1,13 +1,21 @@
 """A skiplist as it lies on disk: its exact text, where it may be edited, and the age of its lines."""
 
 import codecs
+import fcntl
+import os
 import re
 import subprocess
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date, datetime, timezone
 from difflib import unified_diff
+from functools import cache
 from pathlib import Path
 
+from disttest.model.errors import CannotRun
 from disttest.support.textfile import encoding_of, shown
 
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -35,6 +43,44 @@ class SavedText:
         return cls(text, whole[: len(whole) - len(text)], encoding)
 
 
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keep other disttest commands from editing the file between our reading and our writing it."""
+    real = Path(os.path.realpath(path))
+    if real.exists() and not real.is_file():
+        yield  # A pipe or a device has no earlier content to lose.
+        return
+    while True:
+        is_new = not real.exists()
+        try:
+            real.parent.mkdir(parents=True, exist_ok=True)
+            # NFS locks only a file that is open for writing.
+            access = os.O_RDWR if is_new or os.access(real, os.W_OK) else os.O_RDONLY
+            descriptor = os.open(real, access | os.O_CREAT, 0o666)
+        except OSError as error:
+            raise CannotRun(f"cannot write {path}: {error.strerror}") from None
+        try:
+            with suppress(OSError):  # Lustre can be mounted without locks.
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            # Whoever held the lock has probably replaced the file, and the lock is then on the old one.
+            if _is_at(descriptor, real):
+                try:
+                    yield
+                finally:
+                    if is_new and _is_at(descriptor, real) and not real.stat().st_size:
+                        real.unlink()
+                return
+        finally:
+            os.close(descriptor)
+
+
+def _is_at(descriptor: int, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except FileNotFoundError:
+        return False
+
+
 def is_installed(path: Path) -> bool:
     real = path.resolve()
     return real.is_relative_to(_PACKAGE) or not {"site-packages", "dist-packages"}.isdisjoint(real.parts)
@@ -45,20 +91,39 @@ def diff(path: Path, old: str, new: str) -> str:
     return "".join(line + "\n" for line in lines)
 
 
-def line_dates(path: Path) -> dict[int, date]:
-    """When each line was committed. Empty outside git, and where a shallow clone hides the history."""
-
-    def git(*arguments: str) -> str:
-        command = ["git", "-C", str(path.resolve().parent), *arguments]
-        return subprocess.run(command, capture_output=True, timeout=30).stdout.decode(errors="replace")
-
-    try:
-        if git("rev-parse", "--is-shallow-repository").strip() != "false":
-            return {}
-        blame = git("blame", "--line-porcelain", "-w", "--", path.resolve().name)
-    except (OSError, subprocess.TimeoutExpired):
+def line_dates(path: Path, lines: Iterable[int] = ()) -> dict[int, date]:
+    """When each line, or each of these, was committed. Empty outside git, and in a shallow clone."""
+    real = path.resolve()
+    if not _has_history(real.parent):
         return {}
-    times = re.findall(r"^author-time (\d+)$", blame, re.MULTILINE)
-    return {
-        line: datetime.fromtimestamp(int(time), timezone.utc).date() for line, time in enumerate(times, 1)
-    }
+    ranges = [f"-L{line},{line}" for line in sorted(set(lines))]
+    blame = _git(real.parent, "blame", "--line-porcelain", "-w", *ranges, "--", real.name)
+    found = re.findall(r"^[0-9a-f]{40,} \d+ (\d+).*\n.*\n.*\nauthor-time (\d+)$", blame, re.MULTILINE)
+    return {int(line): datetime.fromtimestamp(int(time), timezone.utc).date() for line, time in found}
+
+
+def dates_in(places: Iterable[tuple[Path, int]]) -> dict[tuple[Path, int], date]:
+    lines = defaultdict(list)
+    for path, line in places:
+        lines[path].append(line)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        dates = zip(lines, pool.map(line_dates, lines, lines.values()), strict=True)
+        return {(path, line): day for path, days in dates for line, day in days.items()}
+
+
+def _has_history(folder: Path) -> bool:
+    top = next((up for up in (folder, *folder.parents) if os.path.exists(up / ".git")), None)
+    return top is not None and _is_whole_clone(top)
+
+
+@cache
+def _is_whole_clone(top: Path) -> bool:
+    return _git(top, "rev-parse", "--is-shallow-repository").strip() == "false"
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    try:
+        done = subprocess.run(["git", "-C", str(folder), *arguments], capture_output=True, timeout=30)
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return done.stdout.decode(errors="replace")

@@ -1,8 +1,9 @@
 """Which skiplist entry decides about a test."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from disttest.config.conditions import Condition
 from disttest.model.pattern_index import PatternIndex
 from disttest.model.skiplist import Entry, ListedTest, Skiplist
 
@@ -14,6 +15,15 @@ ACTION_ORDER = {"skip": 0, "flaky": 1, "xfail": 2}
 
 def applies(entry: Entry, facts: Mapping[str, Any]) -> bool:
     return all(condition.holds(facts) for condition in entry.when)
+
+
+def holds_on(entry: Entry, facts: Mapping[str, Any], keys: Collection[str]) -> bool:
+    """Whether it applies if every key outside `keys` is taken to hold."""
+    return all(condition.holds_on(facts, keys) for condition in conditions_of(entry))
+
+
+def conditions_of(entry: Entry) -> list[Condition]:
+    return [condition for condition in entry.when if isinstance(condition, Condition)]
 
 
 class SkipIndex:

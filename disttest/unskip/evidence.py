@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from disttest.model.machine import Machine
 from disttest.model.proof import Bar, Execution
@@ -10,6 +10,29 @@ from disttest.model.result import Attempt, Result
 
 Verdict = Literal["fixed", "stale", "failing", "flaky", "unchecked"]
 VERDICTS: tuple[Verdict, ...] = ("fixed", "stale", "failing", "flaky", "unchecked")
+
+
+class Evidence(NamedTuple):
+    """A report that counts."""
+
+    results: Sequence[Result]
+    machine: Machine | None
+    is_foreign: bool = False
+    """Another runner wrote it."""
+    guessed_files: frozenset[str] = frozenset()
+
+
+class Tried(NamedTuple):
+    id: str
+    executions: Sequence[Execution]
+    why_not: str
+    """For where there are no executions."""
+
+
+class Judged(NamedTuple):
+    id: str
+    verdict: Verdict
+    detail: str
 
 
 def executions_of(result: Result, machine: Machine | None, *, foreign: bool = False) -> list[Execution]:
@@ -41,15 +64,52 @@ def judge_test(executions: Sequence[Execution], bar: Bar) -> tuple[Verdict, str]
         message = next(each.message for each in executions if each.outcome == "failed")
         return "flaky" if passed else "failing", f"failed {failed} of {len(executions)}: {message}"
     if passed < len(executions):
-        message = next(each.message for each in executions if each.outcome == "skipped")
-        return "unchecked", f"skips itself: {message or 'no reason given'}"
+        skip = next(each for each in executions if each.outcome == "skipped")
+        if skip.skipped_by:
+            return (
+                "unchecked",
+                f"{skip.skipped_by} skips it too, which `unskip --source` lifts: {skip.message}",
+            )
+        return "unchecked", f"skips itself: {skip.message or 'no reason given'}"
     cold = sum(each.cold for each in executions)
     if not bar.is_cleared(executions):
         return "unchecked", (
             f"passed {passed} of {passed}, {cold} cold, but needs {bar.passes}, one of them cold "
-            f"(`disttest run --only-listed --cold --repeat {bar.passes}` gives that)"
+            "(`disttest run` gives that with --only-listed or --lift)"
         )
     return "fixed", f"passed {passed} of {passed}, {cold} cold"
+
+
+def judge_each(tests: Sequence[Tried], bar: Bar) -> list[Judged]:
+    return [
+        Judged(test_id, *judge_test(seen, bar)) if seen else Judged(test_id, "unchecked", why_not)
+        for test_id, seen, why_not in tests
+    ]
+
+
+def combine(
+    tests: Sequence[Tried], unreached: Sequence[str], bar: Bar, *, trust: bool
+) -> tuple[Verdict, str]:
+    """Several tests are as good as the worst of them. `unreached` says why there may be more."""
+    judged = judge_each(tests, bar)
+    for worst in ("failing", "flaky", "unchecked"):
+        bad = [each for each in judged if each.verdict == worst]
+        if worst == "unchecked":
+            # The others only lack repetitions, which were spared because of these.
+            passing = {test.id for test in tests if {each.outcome for each in test.executions} == {"passed"}}
+            if unreached and all(each.id in passing for each in bad):
+                return "unchecked", unreached[0]
+            bad = [each for each in bad if each.id not in passing] or bad
+        if bad:
+            share = f"{len(bad)} of {len(tests)} tests; {bad[0].id}: " if len(tests) > 1 else ""
+            return bad[0].verdict, share + bad[0].detail
+    real = (
+        [each for each in test.executions if not (each.machine and each.machine.virtual_gpus)]
+        for test in tests
+    )
+    if not trust and not all(map(bar.is_cleared, real)):
+        return "unchecked", "passed on virtual GPUs, which count only with --trust-this-machine"
+    return "fixed", (f"all {len(tests)} tests " if len(tests) > 1 else "") + judged[0].detail
 
 
 def _count(executions: Sequence[Execution], outcome: str) -> int:

@@ -16,8 +16,9 @@ from disttest.support.text import (
     printable,
 )
 from disttest.support.textfile import shown
+from disttest.unskip.audit import Audit, Finding
 from disttest.unskip.evidence import VERDICTS
-from disttest.unskip.verdicts import Audit, Finding, describe_when
+from disttest.unskip.verdicts import describe_when
 
 _COLOURS = {"fixed": "green", "stale": "yellow", "failing": "red", "flaky": "magenta", "unchecked": "dim"}
 # GitHub refuses a pull request's body of more than 65,536 characters.
@@ -48,8 +49,11 @@ def as_json(audit: Audit) -> dict[str, Any]:
                 "removed": finding.removed,
                 "file": shown(finding.entry.path),
                 "line": finding.listed.line,
+                "place": finding.place,
+                "decorator": finding.skip and finding.skip.decorator,
+                "tests": [test._asdict() for test in finding.tests],
                 "action": finding.entry.action,
-                "reason": finding.entry.reason,
+                "reason": finding.skip.reason if finding.skip else finding.entry.reason,
                 "issue": finding.entry.issue,
                 "owner": finding.entry.owner,
                 "since": finding.since and finding.since.isoformat(),
@@ -59,6 +63,7 @@ def as_json(audit: Audit) -> dict[str, Any]:
             for finding in audit.findings
         ],
         "diff": audit.diff,
+        "unused_imports": [{"place": place, "name": name} for place, name in audit.unused_imports],
     }
 
 
@@ -69,24 +74,28 @@ def print_audit(audit: Audit) -> None:
     out = Text()
     for entry, findings in _by_entry(audit):
         out.append(f"{one_line(shown(entry.path))}:{entry.line}  {one_line(entry.reason, 200)}\n", "bold")
-        about = (entry.action, describe_when(entry), _age(audit, findings), entry.owner, entry.issue)
+        skip = findings[0].skip
+        where = f"if {skip.condition}" if skip and skip.condition else describe_when(entry)
+        about = (entry.action, where, _age(audit, findings), entry.owner, entry.issue)
         out.append("  " + one_line(", ".join(filter(None, about))) + "\n", "dim")
         if audit.is_expired(findings[0]):
             out.append(f"  expired    on {entry.expires}\n", "red")
         for (verdict, detail, kept), alike in _grouped(findings):
             out.append(f"  {verdict:<10} ", _COLOURS[verdict])
-            out.append(f"{counted(len(alike), 'test')}: {one_line(detail, 400)}\n")
+            out.append(("" if skip else f"{counted(len(alike), 'test')}: ") + f"{one_line(detail, 400)}\n")
             if kept:
                 out.append(f"{'':13}kept: {one_line(kept)}\n", "yellow")
             names = alike if verdict != "unchecked" or len(alike) <= 3 else []
             for finding in names:
-                hint = f"  (now {finding.suggestion}?)" if finding.suggestion else ""
+                hint = f"  (now {finding.suggestion}?)" if finding.suggestion and not skip else ""
                 out.append(f"{'':13}{one_line(finding.listed.pattern + hint)}\n")
+                if finding.suggestion and skip:
+                    out.append(f"{'':13}narrower: {one_line(finding.suggestion)}\n", "cyan")
         out.append("\n")
     for line in printable(audit.diff).splitlines():
         out.append(line + "\n", {"-": "red", "+": "green", "@": "cyan"}.get(line[:1], ""))
     out.append("\n" if audit.diff else "")
-    for line in _evidence(audit):
+    for line in (*_unused_imports(audit), *_evidence(audit)):
         out.append(one_line(line) + "\n")
     out.append(_summary(audit), "bold")
     Console(soft_wrap=True).print(out)
@@ -97,11 +106,16 @@ def as_markdown(audit: Audit) -> str:
     kept = [finding for finding in audit.findings if finding.kept_because]
     bad = [finding for finding in audit.findings if finding.verdict in ("failing", "flaky")]
     removed = any(finding.removed for finding in can_go)
-    title = (
-        f"{counted(len(can_go), 'test')} " + ("removed from" if removed else "can leave") + " the skiplists"
-    )
+    if audit.of_source:
+        title = f"{counted(len(can_go), 'skip')} {'removed from' if removed else 'can leave'} the source"
+    else:
+        title = f"{counted(len(can_go), 'test')} {'removed from' if removed else 'can leave'} the skiplists"
     parts = [f"## {title}", markdown_text(_summary(audit))]
-    parts.append("\n".join(f"- {markdown_text(line)}" for line in _evidence(audit)[:20]))
+    parts.append(
+        "\n".join(
+            f"- {markdown_text(line)}" for line in [*_evidence(audit)[:20], *_unused_imports(audit)[:20]]
+        )
+    )
     for heading, findings in (
         ("Removed" if removed else "Can go", can_go),
         ("Fixed or stale, but kept", kept),
@@ -109,8 +123,7 @@ def as_markdown(audit: Audit) -> str:
     ):
         if findings:
             parts += [f"### {heading}", _table(("Test", "Verdict", "Evidence"), [*map(_test_row, findings)])]
-    if audit.findings:
-        rows = [_entry_row(audit, entry, findings) for entry, findings in _by_entry(audit)]
+    if rows := [_entry_row(audit, entry, findings) for entry, findings in _by_entry(audit)]:
         parts += ["### Entries, oldest first", _table(("Entry", "Age", "Owner", "Reason", "Tests"), rows)]
     if audit.diff and len(audit.diff) < 65_000 - sum(map(len, parts)) - 200:
         block = markdown_block(audit.diff).replace("text\n", "diff\n", 1)
@@ -121,7 +134,8 @@ def as_markdown(audit: Audit) -> str:
 def _test_row(finding: Finding) -> tuple[str, ...]:
     evidence = markdown_text("; ".join(filter(None, (finding.detail, finding.kept_because))), 300)
     if finding.suggestion:
-        evidence += f"; now {markdown_code(finding.suggestion, 300)}?"
+        name = markdown_code(finding.suggestion, 300)
+        evidence += f"; narrower: {name}" if finding.skip else f"; now {name}?"
     return markdown_code(finding.listed.pattern, 300), finding.verdict, evidence
 
 
@@ -154,7 +168,8 @@ def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 def _by_entry(audit: Audit) -> list[tuple[Entry, list[Finding]]]:
     entries = defaultdict(list)
     for finding in audit.findings:
-        entries[finding.entry].append(finding)
+        if finding.applies:
+            entries[finding.entry].append(finding)
     return sorted(entries.items(), key=lambda item: (_since(item[1]) or date.max, item[0].owner or ""))
 
 
@@ -174,10 +189,15 @@ def _age(audit: Audit, findings: Sequence[Finding]) -> str:
     return f"{counted(max((audit.today - since).days, 0), 'day')} old" if since else ""
 
 
+def _unused_imports(audit: Audit) -> list[str]:
+    return [f"{place}: the import of {name} is now unused" for place, name in audit.unused_imports]
+
+
 def _evidence(audit: Audit) -> list[str]:
     if not audit.reports:
         return [f"Evidence from this machine: {audit.machine.describe()}"]
-    lines = [f"Stale tests were sought on this machine: {audit.machine.describe()}"]
+    done_here = "Tests were collected" if audit.of_source else "Stale tests were sought"
+    lines = [f"{done_here} on this machine: {audit.machine.describe()}"]
     for report in audit.reports:
         hardware = report.machine.describe() if report.machine else "unknown hardware"
         if report.refused:
@@ -189,8 +209,13 @@ def _evidence(audit: Audit) -> list[str]:
 
 def _summary(audit: Audit) -> str:
     counts = audit.counts()
-    text = f"{counted(len(audit.findings), 'listed test')}: "
-    text += ", ".join(f"{count:,} {name}" for name, count in counts.items()) + "."
+    if audit.of_source:
+        del counts["stale"], counts["expired"]
+    text = counted(len(audit.findings), "skip" if audit.of_source else "listed test")
+    text += " in the source: " if audit.of_source else ": "
+    text += ", ".join(f"{count:,} {name}" for name, count in counts.items())
+    elsewhere = sum(not finding.applies for finding in audit.findings)
+    text += f" ({elsewhere:,} for other machines or modes)." if elsewhere else "."
     removable = sum(finding.removable for finding in audit.findings)
     if any(finding.removed for finding in audit.findings):
         return f"{text} Removed {removable:,}."

@@ -4,12 +4,11 @@ import re
 import sys
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
-from disttest.config.conditions import Condition
+from disttest.hardware.accelerators import device_type
 from disttest.model.ids import split_id, with_variant
 from disttest.model.machine import Machine
 from disttest.model.pattern_index import PatternIndex
@@ -17,6 +16,7 @@ from disttest.model.patterns import Pattern, holders
 from disttest.model.plan import CollectedFile, PlannedTest
 from disttest.model.skiplist import Entry, ListedTest, Skiplist
 from disttest.model.suite import Source
+from disttest.skiplists.match import holds_on
 from disttest.support.spelling import nearest
 
 _DEVICES = "cuda|xpu|mps|hpu|npu|xla|mtia|privateuse1"
@@ -35,6 +35,8 @@ class Inventory:
     """The other files of those suites."""
     exists: Callable[[str], bool] = lambda path: False
     """Whether any suite's root holds this file or folder."""
+    uncollected: Callable[[Source], Collection[str]] = lambda source: ()
+    """The tests that a file's text defines, and of which no suite collected anything."""
     broken_suite: str = ""
     """Why the files of some suite are unknown."""
     has_own_suites: bool = True
@@ -78,14 +80,6 @@ class Listing:
     """Where more of its tests may be, and why they could not be seen."""
 
 
-def holds_on(entry: Entry, facts: Mapping[str, Any], keys: Collection[str]) -> bool:
-    return all(condition.holds_on(facts, keys) for condition in conditions_of(entry))
-
-
-def conditions_of(entry: Entry) -> list[Condition]:
-    return [condition for condition in entry.when if isinstance(condition, Condition)]
-
-
 def listed_files(skiplists: Sequence[Skiplist], files: Iterable[str]) -> set[str]:
     """Those that may hold a listed test, and so have to be collected."""
     patterns = {_reach(each.pattern): each.pattern for each in _listings(skiplists)}.values()
@@ -110,7 +104,15 @@ def survey(skiplists: Sequence[Skiplist], inventory: Inventory) -> list[Listing]
             for listing in covering(with_variant(collected.node, file.source.variant), file.source):
                 listing.found = True
 
-    blind = _blind_spots(inventory)
+    deselected: dict[Listing, list[tuple[Source | None, str]]] = defaultdict(list)
+    for file in inventory.files:
+        for test_id in (with_variant(node, file.source.variant) for node in file.deselected):
+            for listing in covering(test_id, file.source):
+                if _concerns(listing, file.source):
+                    deselected[listing].append((file.source, f"an option or a hook deselects {test_id}"))
+
+    blind = blind_spots(inventory.files)
+    blind += [(source, f"suite {source.suite.name} was not selected") for source in inventory.unopened]
     by_reach = defaultdict(list)
     for listing in listings:
         by_reach[_reach(listing.pattern)].append(listing)
@@ -121,6 +123,7 @@ def survey(skiplists: Sequence[Skiplist], inventory: Inventory) -> list[Listing]
         for listing in alike:
             listing.files = files
             listing.gaps = [(source, why) for source, why in gaps if _concerns(listing, source)]
+            listing.gaps += deselected[listing]
             if inventory.broken_suite and not (files and _is_one_file(pattern)):
                 listing.gaps.append((None, inventory.broken_suite))
     return listings
@@ -136,7 +139,11 @@ def why_unseen(listing: Listing, inventory: Inventory, machine: Machine) -> str:
         return "no shipped suite has it, and this project has no suites of its own"
     if not listing.files:
         return "" if file_is_gone(listing, inventory) else "no selected suite runs its file"
-    own_device = {"rocm": "cuda"}.get(machine.platform, machine.platform)
+    function = Pattern.parse(pattern.node.partition("[")[0]) if not pattern.pytorch_name else pattern
+    for file in listing.files:
+        if written := next(filter(function.covers, inventory.uncollected(file.source)), None):
+            return f"{written} stands in its file, but pytest does not collect it here"
+    own_device = device_type(machine.platform) or "cpu"
     for found in _DEVICE_IN_NAME.finditer(pattern.node.removeprefix(pattern.file or "")):
         if (device := found[0].lower()) != own_device:
             return f"not found here, but it may be generated only where there is a {device} device"
@@ -217,14 +224,17 @@ def _concerns(listing: Listing, source: Source) -> bool:
     )
 
 
-def _blind_spots(inventory: Inventory) -> list[tuple[Source, str]]:
-    has_tests = {file.source.path for file in inventory.files if file.tests}
+def blind_spots(files: Sequence[CollectedFile]) -> list[tuple[Source, str]]:
+    """The files whose tests are not all known, each with the cause."""
+    has_tests = {file.source.path for file in files if file.tests}
     spots = []
-    for file in inventory.files:
+    for file in files:
         name = with_variant(file.source.file, file.source.variant)
-        if file.problem:
+        if file.ignored:
+            spots.append((file.source, f"pytest's configuration leaves {name} out"))
+        elif file.problem:
             what = "skips itself" if file.problem.outcome == "skipped" else "failed to import"
             spots.append((file.source, f"{name} {what}: {file.problem.message}"))
-        elif not file.tests and file.source.path in has_tests:
+        elif not (file.tests or file.deselected) and file.source.path in has_tests:
             spots.append((file.source, f"{name} defines no tests here"))
-    return spots + [(source, f"suite {source.suite.name} was not selected") for source in inventory.unopened]
+    return spots

@@ -9,9 +9,10 @@ from typing import Literal, NamedTuple
 from disttest.model.machine import Machine
 from disttest.model.plan import PlannedTest
 from disttest.planning.decisions import facts_of
-from disttest.planning.fleet.revealed import Observation, can_stand_in, is_alike, revealed_need, seconds_on
+from disttest.planning.fleet.revealed import Observation, can_stand_in, is_alike, seconds_on
+from disttest.skiplists.reasons import read_reason
 
-Basis = Literal["ran", "stated", "unknown", "skiplist", "requirement", "revealed"]
+Basis = Literal["ran", "stated", "unknown", "skiplist", "requirement", "source", "revealed"]
 
 
 class Placement(NamedTuple):
@@ -20,7 +21,7 @@ class Placement(NamedTuple):
     test: PlannedTest
     runs: bool
     basis: Basis
-    """Why it is taken to run (ran, stated, unknown) or not to (skiplist, requirement, revealed)."""
+    """Why it is taken to run (ran, stated, unknown) or not to (skiplist, requirement, source, revealed)."""
     reason: str = ""
     seconds: float | None = None
 
@@ -123,6 +124,8 @@ def _place(
 ) -> Placement:
     if test.skip_source in ("skiplist", "requirement"):
         return Placement(test, False, test.skip_source, test.reason)
+    if test.place:
+        return Placement(test, False, "source", test.reason)
     if test.problem:
         # That happened on the machine that is planning, which says little about the planned one.
         return Placement(test, True, "unknown", f"its file does not load here: {test.problem.message}")
@@ -140,7 +143,7 @@ def _place(
     for earlier, _, reason in seen:
         if reason is None:
             continue
-        need = revealed_need(reason)
+        need = read_reason(reason).need
         if need and "world_size" in need.keys() and test.world_size is None:  # noqa: SIM118
             need = None  # The test picks its own world size.
         if need and not need.holds(facts):

@@ -7,7 +7,8 @@ from disttest.hardware.virtual import MAX_VIRTUAL_GPUS, can_have_virtual_gpus, w
 from disttest.model.machine import Machine
 from disttest.model.plan import PlannedTest
 from disttest.planning.fleet.plan import FleetPlan, plan_fleet
-from disttest.planning.fleet.revealed import Observation, revealed_need
+from disttest.planning.fleet.revealed import Observation
+from disttest.skiplists.reasons import read_reason
 
 VIRTUAL_GPUS = 4
 """Enough for nearly all of PyTorch's own tests."""
@@ -25,7 +26,7 @@ def wanting_gpus(machine: Machine, skip_reasons: Iterable[str]) -> list[int]:
     """For each skip that virtual GPUs would lift, how many it needs."""
     if machine.virtual_gpus or not can_have_virtual_gpus(machine):
         return []
-    needs = (revealed_need(reason) for reason in skip_reasons)
+    needs = (read_reason(reason).need for reason in skip_reasons)
     counts = range(machine.gpus, MAX_VIRTUAL_GPUS + 1)
     enough = (next((gpus for gpus in counts if need.holds({"gpus": gpus})), 0) for need in needs if need)
     return [gpus for gpus in enough if gpus > machine.gpus]

@@ -9,7 +9,7 @@ function drawSide(name, cell, details, shown) {
   if (!cell.message && !details) return null;
   const facts = Object.entries({
     owner: cell.owner, assignee: cell.assignee, category: cell.category, "skiplist entry": cell.entry,
-    issue: cell.issue && link(cell.issue), job: details?.job && link(details.job),
+    "skipped at": cell.place, issue: cell.issue && link(cell.issue), job: details?.job && link(details.job),
   }).filter(([, value]) => value);
   const attempts = details?.attempts ?? [];
   const isRepeated = cell.message === shown || attempts.some((attempt) => attempt.text.includes(cell.message));

@@ -30,6 +30,7 @@ class Cell(NamedTuple):
     tags: tuple[str, ...] = ()
     issue: str = ""
     entry: str = ""
+    place: str = ""
     owner: str = ""
     assignee: str = ""
     category: str = ""

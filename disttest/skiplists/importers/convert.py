@@ -4,25 +4,19 @@ import ast
 import json
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from disttest.model.errors import InputError
 from disttest.skiplists.importers.disabled_json import is_disabled_value, read_disabled_json
-from disttest.skiplists.importers.found import Findings, FoundTest, When, tag_conditions
+from disttest.skiplists.importers.found import Findings, FoundTest, Meaning, When
 from disttest.skiplists.importers.lines import read_lines
-from disttest.skiplists.importers.python_literal import BareNames, holds_literal, read_python
+from disttest.skiplists.importers.python_literal import holds_literal, read_python
 
 
-def read_list(
-    text: str,
-    path: Path,
-    tags: Mapping[str, When],
-    variable: str | None = None,
-    bare_names: BareNames | None = None,
-) -> Findings:
-    tags = tag_conditions(tags)
+def read_list(text: str, path: Path, meaning: Meaning) -> Findings:
+    """What the list says, for `matching.settle` to turn into patterns."""
     suffix = path.suffix.lower()
     if re.search(r"^entries:", text, re.MULTILINE):
         raise InputError(f"{path} is a skiplist already; put it in skiplists/ as it is")
@@ -30,10 +24,10 @@ def read_list(
         if suffix == ".json" or (suffix != ".py" and re.match(r'\s*(\{|\[\s*")', text)):
             data = json.loads(text)
             if isinstance(data, dict) and any(map(is_disabled_value, data.values())):
-                return read_disabled_json(text, tags)
+                return read_disabled_json(text, meaning)
             # Other JSON lists and objects of names read as the Python literals that they nearly are.
             as_python = re.sub(r'("(?:[^"\\]|\\.)*")|null|true|false', _python_word, text)
-            return read_python(_parse(f"({as_python})"), str(path), tags, variable, bare_names)
+            return read_python(_parse(f"({as_python})"), str(path), meaning)
         try:
             module = _parse(text)
         except (SyntaxError, ValueError):
@@ -41,7 +35,7 @@ def read_list(
                 raise
         else:
             if suffix == ".py" or holds_literal(module):
-                return read_python(module, str(path), tags, variable, bare_names)
+                return read_python(module, str(path), meaning)
     except json.JSONDecodeError as error:
         raise InputError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
     except SyntaxError as error:
@@ -50,24 +44,24 @@ def read_list(
         raise InputError(f"{path}: {error}") from None
     except (RecursionError, MemoryError):
         raise InputError(f"{path}: nested too deeply for a list of tests") from None
-    return read_lines(text)
+    return read_lines(text, meaning)
 
 
 def entries_of(tests: Sequence[FoundTest], reason: str | None, source: str) -> list[dict[str, Any]]:
-    """One entry for the tests that share a reason, an issue and a condition, in their first order."""
-    entries: dict[tuple[str, str, str], dict[str, Any]] = {}
+    """One entry for the tests that share reason, issue, action and condition, in their first order."""
+    entries: dict[str, dict[str, Any]] = {}
     for test in tests:
-        when = _any_of(test.when)
         why = ": ".join(filter(None, (reason, test.reason))) or f"Imported from {source}"
-        entry = entries.setdefault(
-            (why, test.issue, repr(when)), {"reason": why, "issue": test.issue, "when": when, "comments": {}}
-        )
+        shared = {"reason": why, "issue": test.issue, "action": test.action, "when": _any_of(test.when)}
+        entry = entries.setdefault(repr(shared), {**shared, "comments": {}})
         entry["comments"].setdefault(test.pattern, test.comment)
     return [{**entry, "tests": list(entry["comments"])} for entry in entries.values()]
 
 
 def _any_of(alternatives: Sequence[When]) -> When | list[When] | None:
     distinct = list({repr(when): dict(when) for when in alternatives}.values())
+    if not all(distinct):
+        return None
     return distinct[0] if len(distinct) == 1 else [*distinct] or None
 
 

@@ -10,12 +10,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from disttest.model.pytorch_names import PytorchName
-from disttest.skiplists.importers.found import MODE_TAGS, Findings, FoundTest, When
+from disttest.skiplists.importers.found import MODE_TAGS, PYTORCH_TAGS, Findings, FoundTest, Meaning, When
 
 _SPACE = re.compile(r"[\s,:]*")
 
 
-def read_disabled_json(text: str, tags: Mapping[str, When]) -> Findings:
+def read_disabled_json(text: str, meaning: Meaning) -> Findings:
     """`text` is a valid JSON object."""
     findings = Findings()
     members: dict[str, tuple[int, Any]] = {}
@@ -31,7 +31,7 @@ def read_disabled_json(text: str, tags: Mapping[str, When]) -> Findings:
         if pattern is None:
             findings.leave_out(line, key, "not `test (__main__.Class)`, so PyTorch matches it to no test")
             continue
-        when = _conditions(key, line, platforms, tags, findings)
+        when = _conditions(key, line, platforms, meaning, findings)
         if when is not None:
             note = str(notes[-1] or "")
             is_link = note.startswith(("http://", "https://"))
@@ -87,20 +87,22 @@ def _pattern(key: str) -> str | None:
 
 
 def _conditions(
-    key: str, line: int, platforms: list[str], tags: Mapping[str, When], findings: Findings
+    key: str, line: int, platforms: list[str], meaning: Meaning, findings: Findings
 ) -> list[When] | None:
     """The alternatives under which the test is disabled, or None where none can be carried over."""
-    named = {tag.strip().lower(): tag for tag in platforms if tag.strip()}
-    known = [tags[tag] for tag in named if tag in tags]
-    modes = [tag for tag in named if tag not in tags and tag in MODE_TAGS]
-    for tag, spelling in named.items():
-        if tag in tags:
-            continue
+    # PyTorch compares tags as they are spelled: to it, `ROCm` is unknown.
+    own = {tag: meaning.own_tag(tag) for tag in platforms if tag.strip()}
+    named = {tag: PYTORCH_TAGS.get(tag) if when is None else when for tag, when in own.items()}
+    known = [when for when in named.values() if when is not None]
+    modes = [tag for tag, when in named.items() if when is None and tag in MODE_TAGS]
+    for tag in (tag for tag, when in named.items() if when is None):
         if tag in modes:
             cause = "is a way to run tests, not a machine"
             effect = "the other tags are kept" if known else "the test is left out"
         else:
+            meant = tag.strip().lower()
             cause = "is unknown to PyTorch"
+            cause += f", which spells it {meant!r}" if meant in (*PYTORCH_TAGS, *MODE_TAGS) else ""
             effect = "it is ignored" if known or modes else "as there, the test is disabled everywhere"
-        findings.losses.append((line, f"{key!r}: tag {spelling!r} {cause}; {effect} (see --tag)"))
+        findings.losses.append((line, f"{key!r}: tag {tag!r} {cause}; {effect} (see --tag)"))
     return None if modes and not known else known

@@ -1,124 +1,113 @@
-"""Text with one test a line: rows of a `file | test | (__main__.Class)` table, or pytest ids."""
+"""Text with one test a line: pytest ids, waivers, pytest's options, or the rows of a table."""
 
-import csv
 import re
+from dataclasses import replace
 
-from disttest.skiplists.importers.found import Findings, FoundTest
-from disttest.skiplists.importers.names import class_name, pattern_for, pattern_in, python_file
+from disttest.skiplists.importers.found import Findings, FoundTest, Meaning, Name, Regex, When
+from disttest.skiplists.importers.names import pattern_for
+from disttest.skiplists.importers.pytest_options import read_options
+from disttest.skiplists.importers.tables import Table
+from disttest.skiplists.reasons import issue_in
 
 MAX_LINE = 4000
+_MAX_ROW_LINES = 50
 
-_COLUMNS = ("file", "test", "class")
-_HEADINGS = {
-    "file": r"(test)?(file|path|module)(name|path)?s?",
-    "class": r"(test)?(class|suite)(name)?s?",
-    "test": r"(test|name|method|case)(name|case|id)?s?",
-    "reason": r"(skip)?(reason|why|notes?|comments?)",
-    "issue": r"issues?|link|url|ticket",
-}
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _LEAD = re.compile(r"(?:>\s*)*(?:[-*+]\s+(?:\[[ xX]\]\s+)?|\d+[.)]\s+)?")
-_LAYOUT = re.compile(r"[\s|:+=,;-]*|(```|~~~)\w*")
+_LAYOUT = re.compile(r"[\s|:+=,;-]*|(```|~~~)\w*|\[(tool:)?pytest\]|sep=.")
 _PYTEST_SUMMARY = re.compile(r"(?:FAILED|ERROR)\s+(\S+?(?:\[.*?\](?:@\S+)?)?)(?: - .*)?")
-_NAME = re.compile(r"[\w*.-]+(?:\[.*\])?(?:@\S+)?")
+_WAIVER = re.compile(r"(?:full:([^/\s]+)/)?(\S.*?)\s+(SKIP|XFAIL)(?:\s*\((.*)\))?")
+# As the pytest-skip plugin reads it.
+_REGEXP = re.compile(r'(.+)\[r"(.*)"\]@regexp')
+_FOLDER = re.compile(r"(?=.*[a-z_]{3})[\w.-]+(?:/[\w.-]+)*/[\w-]+")
+_TEST_MODULE = re.compile(r"(?:^|/)(?:test_[\w-]*|[\w-]*_test)$")
 
 
-def read_lines(text: str) -> Findings:
-    findings = Findings()
-    columns: tuple[str, ...] = _COLUMNS
+def read_lines(text: str, meaning: Meaning) -> Findings:
+    findings, table = Findings(), Table()
+    lines = text.split("\n")
     comments: list[str] = []
-    for number, line in enumerate(text.split("\n"), 1):
-        line = _COLOUR.sub("", line).replace("\xa0", " ").strip()
+    guessed: set[str] = set()
+    following = 0
+    while following < len(lines):
+        start, number = following, following + 1
+        following += table.row_length(lines[start : start + _MAX_ROW_LINES])
+        line = _COLOUR.sub("", " ".join(lines[start:following])).replace("\xa0", " ").strip()
         if len(line) > MAX_LINE:
             findings.leave_out(number, line, f"longer than the limit of {MAX_LINE:,} characters")
             continue
         if line.startswith("#") and not re.match(r"#\s*\|", line):
             comments.append(line.lstrip("# "))
             continue
+        above, comments = comments, []
         if _LAYOUT.fullmatch(line):
-            comments.clear()
             continue
-        line, comment = _split_comment(_LEAD.sub("", line, count=1))
-        comment = "; ".join(filter(None, (*comments, comment)))
-        comments.clear()
-        if pattern := _id(line):
-            findings.tests.append(FoundTest(pattern, number, comment=comment))
+        line = _LEAD.sub("", line, count=1)
+        line, beside = (line, "") if table.is_row(line) else _split_comment(line)
+        comment = "; ".join(filter(None, (*above, beside)))
+        if read_options(line, number, comment, findings):
             continue
-        cells = _cells(line)
-        if headings := _header(cells):
-            columns = headings
-            continue
-        if columns is _COLUMNS and len(cells) == 3:
-            cells.sort(key=_usual_place)
-        row = dict(zip(columns, cells, strict=False))
-        if pattern := _row(row, has_classes="class" in columns):
-            named = [name in _HEADINGS for name in columns] + [False] * len(cells)
-            others = [cell for cell, known in zip(cells, named, strict=False) if not known]
-            comment = "; ".join(filter(None, (*others, comment)))
-            findings.tests.append(
-                FoundTest(pattern, number, row.get("reason", ""), row.get("issue", ""), comment=comment)
-            )
+        if waiver := _WAIVER.fullmatch(line):
+            found = _waived(waiver, number, beside)
+            if found and waiver[1]:
+                found = replace(found, when=[_machine(waiver[1], number, meaning, guessed, findings)])
+        else:
+            found = _named(line, number, meaning)
+            if not found and table.read_header(line):
+                continue
+            found = found or table.read_row(line, number)
+        if found:
+            findings.tests.append(replace(found, comment="; ".join(filter(None, (found.comment, comment)))))
         else:
             findings.leave_out(number, line, "neither a test id nor a row `file | test | (__main__.Class)`")
     return findings
 
 
 def _split_comment(line: str) -> tuple[str, str]:
-    """A `#` starts a comment after a space, but not inside a test's parameters or a table."""
+    """A `#` starts a comment after a space, but not inside a test's parameters, a reason or a table."""
     for found in re.finditer(r"\s#", line):
         before = line[: found.start()]
         in_table = before.rstrip().endswith("|") or "|" in line[found.end() :]
-        if before.count("[") <= before.count("]") and not in_table:
+        is_open = before.count("[") > before.count("]") or before.count("(") > before.count(")")
+        if not (in_table or is_open):
             return before.rstrip(), line[found.end() :].strip()
     return line, ""
 
 
-def _id(line: str) -> str | None:
+def _named(line: str, number: int, meaning: Meaning) -> FoundTest | None:
+    if found := _REGEXP.fullmatch(line):
+        scope = pattern_for(found[1])
+        return FoundTest(scope, number, regex=Regex(found[2], "parameters")) if scope else None
     if found := _PYTEST_SUMMARY.fullmatch(line):
         line = found[1]
-    return pattern_for(re.sub(r"^--deselect[=\s]+|\s+\\$", "", line).strip("`'\","))
+    line = re.sub(r"\s+\\$", "", line).strip("`'\",")
+    pattern = _pattern(line)
+    is_loose = meaning.match in ("substring", "regex") and not re.search(r"\s|::|/|\.py$", line)
+    if is_loose or (pattern and re.fullmatch(r"test\w*(\[.*\])?", line)):
+        return FoundTest(pattern or "", number, name=Name(line))
+    return FoundTest(pattern, number) if pattern else None
 
 
-def _cells(line: str) -> list[str]:
-    # Parameters may hold any separator.
-    outside = re.sub(r"\[.*\]", "", line)
-    if "|" in outside:
-        cells = re.split(r"(?<!\\)\|(?![^\[|]*\](?!\())", line.removeprefix("|"))
-    elif separator := next((mark for mark in "\t;," if mark in outside), None):
-        cells = next(csv.reader([line], delimiter=separator))
-    else:
-        cells = line.split() if line.endswith(")") else [line]
-    return [re.sub(r"\\([_|*\[\]])", r"\1", cell.strip().strip('`"').strip()) for cell in cells]
+def _pattern(text: str) -> str | None:
+    if _FOLDER.fullmatch(text) and not _TEST_MODULE.search(text):
+        return text.removeprefix("./") + "/"
+    return None if text.endswith("@regexp") else pattern_for(text)
 
 
-def _usual_place(cell: str) -> int:
-    """Without a header, a cell's shape may still tell its column."""
-    if cell.startswith("("):
-        return 2
-    return 0 if "/" in cell.partition("[")[0] or cell.endswith(".py") else 1
-
-
-def _header(cells: list[str]) -> tuple[str, ...] | None:
-    words = (re.sub(r"[\s*_()]|main\.", "", cell.lower()) for cell in cells)
-    names = tuple(
-        next((name for name, spelling in _HEADINGS.items() if re.fullmatch(spelling, word)), "")
-        for word in words
-    )
-    return names if "test" in names and len(set(names) - {""}) > 1 else None
-
-
-def _row(row: dict[str, str], has_classes: bool) -> str | None:
-    test = row.get("test", "")
-    if "file" not in row and "class" not in row:
-        return pattern_for(test)
-    file = python_file(row["file"]) if "file" in row else "*"
-    if file is None or not re.search("test", test + row.get("class", "") + file, re.IGNORECASE):
+def _waived(waiver: re.Match[str], number: int, comment: str) -> FoundTest | None:
+    if not (pattern := _pattern(waiver[2])):
         return None
-    if "class" not in row:
-        if re.search(r"[(.:]", test.partition("[")[0]):
-            return pattern_in(file, test)
-        # A row that lost its class must not come to mean every class.
-        return None if has_classes else pattern_in(f"{file}*", test)
-    if not _NAME.fullmatch(test) or not re.fullmatch(r"\(.*\)|[\w.*:]*", row["class"]):
-        return None
-    return pattern_in(file, "::".join(filter(None, (class_name(row["class"], test), test))))
+    reason = (waiver[4] or "").strip()
+    issue = issue_in(reason) or issue_in(comment) or ""
+    found = FoundTest(pattern, number, "" if reason == issue else reason, issue)
+    return replace(found, action="xfail") if waiver[3] == "XFAIL" else found
+
+
+def _machine(tag: str, number: int, meaning: Meaning, guessed: set[str], findings: Findings) -> When:
+    if (when := meaning.tag(tag)) is not None:
+        return when
+    name = "*" + re.sub(r"[^A-Za-z0-9]+", "*", tag) + "*"
+    if tag not in guessed:
+        guessed.add(tag)
+        findings.losses.append((number, f"the machine {tag!r} was taken for gpu_name {name} (see --tag)"))
+    return {"gpu_name": name}

@@ -2,20 +2,21 @@
 
 BLOCKLIST = ["distributed/test_x", "test_y.py::TestY::test_z"]
 SKIPS = {"TestY.test_z": "the reason", "test_x.py": ("test_a", "test_b"), "test_w.py": None}
+FAMILIES = {"common": {"nn": ["test_a"]}, "gfx942": {"nn": ["test_b"]}}
 """
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from disttest.model.errors import InputError
-from disttest.skiplists.importers.found import Findings, FoundTest, When
+from disttest.skiplists.importers.found import Findings, FoundTest, Meaning, Name, When
 from disttest.skiplists.importers.names import pattern_for, pattern_in, python_file
 from disttest.support.spelling import suggest
+from disttest.support.text import counted
 
-BareNames = Literal["files", "tests"]
 _SEQUENCES = (ast.List, ast.Tuple, ast.Set)
 _UNNAMED = "(no name)"
 
@@ -27,15 +28,16 @@ class _Scope:
     file: str | None = None
     cls: str | None = None
     when: When | None = None
+    group: str = ""
+    """A key that is no file, class or tag, such as the `nn` that stands for test_nn.py."""
 
 
 def holds_literal(module: ast.Module) -> bool:
     return bool(_variables(module))
 
 
-def read_python(
-    module: ast.Module, place: str, tags: Mapping[str, When], variable: str | None, bare: BareNames | None
-) -> Findings:
+def read_python(module: ast.Module, place: str, meaning: Meaning) -> Findings:
+    variable = meaning.variable
     variables = _variables(module)
     names = ", ".join(variables)
     if not variables:
@@ -50,12 +52,14 @@ def read_python(
     strings = [text for value in values for node in ast.walk(value) if (text := _string(node))]
     # PyTorch's run_test.py names files without `.py`, so there `test_nn` is a file.
     like_run_test = any(re.fullmatch(r"\w+(/\w+)+", text) for text in strings)
-    reader = _Reader(tags, bare or ("files" if like_run_test else "tests"))
+    bare = meaning.bare_names or ("files" if like_run_test and meaning.match in (None, "exact") else "tests")
+    reader = _Reader(replace(meaning, bare_names=bare), _constants(module))
     for value in values:
         reader.read(value, _Scope())
-    if reader.met_bare_name and not bare:
+    reader.ask()
+    if reader.met_bare_name and not meaning.bare_names:
         reader.findings.notes.append(
-            f"names such as {reader.met_bare_name} were read as {reader.bare} (see --bare-names)"
+            f"names such as {reader.met_bare_name} were read as {bare} (see --bare-names)"
         )
 
     carried = {id(value) for value in values}
@@ -110,11 +114,40 @@ def _string(node: ast.AST | None) -> str | None:
     return node.value.strip() if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
 
 
+def _constants(module: ast.Module) -> dict[str, str]:
+    """The names that are given a text once, and so can be filled into an f-string."""
+    changes = [change for change in map(_change, ast.walk(module)) if change]
+    counts = Counter(name for name, _, _ in changes)
+    return {name: text for name, value, _ in changes if counts[name] == 1 and (text := _string(value))}
+
+
 class _Reader:
-    def __init__(self, tags: Mapping[str, When], bare: BareNames) -> None:
-        self.tags, self.bare = tags, bare
-        self.findings = Findings()
+    """Owns the findings of one file, and the keys whose meaning only a flag could have told."""
+
+    def __init__(self, meaning: Meaning, constants: Mapping[str, str]) -> None:
+        self.meaning, self.constants = meaning, constants
+        self.findings = Findings(names_may_be_partial=True)
         self.met_bare_name = ""
+        self._with_none: list[tuple[int, str]] = []
+        self._groups: list[tuple[int, str]] = []
+
+    def ask(self) -> None:
+        for line, name in self._with_none[:1]:
+            self.findings.losses.append(
+                (
+                    line,
+                    f"left out {counted(len(self._with_none), 'key')} with the value None, such as {name!r}: "
+                    "say with --none run or --none skip whether all their tests run or none",
+                )
+            )
+        for line, name in self._groups[:1]:
+            self.findings.losses.append(
+                (
+                    line,
+                    f"names under keys such as {name!r} were listed for every file; give --key-file "
+                    "'test_{}.py' if these keys stand for files, or --key-file '*' if not",
+                )
+            )
 
     def read(self, value: ast.expr, scope: _Scope) -> None:
         for node in _parts(value):
@@ -135,31 +168,67 @@ class _Reader:
                 self._name(node, scope)
 
     def _item(self, key: ast.expr | None, value: ast.expr, scope: _Scope) -> None:
-        name = _string(key)
+        name = self._text(key)
         if key is None or name is None:
-            self._leave_out(key or value, "not a literal string")
-        elif isinstance(value, ast.Constant) and value.value is False:
-            self._leave_out(key, "its value is False")
-        elif isinstance(value, ast.Constant):
-            self._name(key, scope, _string(value) or "")
-        elif name.lower() in self.tags and scope.when is None:
-            self.read(value, replace(scope, when=self.tags[name.lower()]))
-        elif scope.file is None and re.search(r"/|\.py$|^test_", name) and (file := python_file(name)):
+            return self._leave_out(key or value, "not a literal string")
+        path_like = "::" not in name and re.search(r"/|\.py$|^test_", name)
+        file = python_file(name) if path_like and scope.file is None else None
+        is_class = scope.cls is None and re.fullmatch(r"[A-Z]\w*", name) and "Test" in name
+        when = self.meaning.tag(name) if scope.when is None else None
+        if isinstance(value, ast.Constant):
+            holds_tests = is_class or (
+                file and (re.search(r"/|\.py$", name) or self.meaning.bare_names == "files")
+            )
+            self._constant(key, name, value.value, scope, holds_tests=bool(holds_tests))
+        elif when is not None:
+            self.read(value, replace(scope, when=when))
+        elif file:
             self.read(value, replace(scope, file=file))
-        elif scope.cls is None and re.fullmatch(r"[A-Z]\w*", name) and "Test" in name:
+        elif is_class:
             self.read(value, replace(scope, cls=name))
+        elif self._is_group(name, value, scope):
+            template = self.meaning.key_file
+            self._groups += [] if template else [(key.lineno, name)]
+            file = template.replace("{}", name) if template and template != "*" else None
+            self.read(value, replace(scope, file=file, group=name))
         else:
             self._leave_out(key, "this key, with all under it, is no file, class or known tag (see --tag)")
 
-    def _name(self, node: ast.expr, scope: _Scope, reason: str = "") -> None:
-        name = _string(node)
-        if name is None:
-            self._leave_out(node, "not a literal string")
-        elif pattern := self._pattern(name, scope):
-            when = [scope.when] if scope.when else []
-            self.findings.tests.append(FoundTest(pattern, node.lineno, reason, when=when))
+    def _is_group(self, name: str, value: ast.expr, scope: _Scope) -> bool:
+        """Outside a tag, an unknown key may be a tag itself, and must not come to mean everywhere."""
+        is_free = not (scope.file or scope.cls or scope.group) and re.fullmatch(r"[\w/]+", name)
+        named_as_files = self.meaning.key_file and not isinstance(value, ast.Dict)
+        return bool(is_free and (scope.when is not None or named_as_files))
+
+    def _constant(self, key: ast.expr, name: str, value: object, scope: _Scope, *, holds_tests: bool) -> None:
+        if value is False:
+            self._leave_out(key, "its value is False")
+        elif value is None and holds_tests and self.meaning.none != "skip":
+            self._with_none += [] if self.meaning.none else [(key.lineno, name)]
+        elif holds_tests and isinstance(value, str) and re.fullmatch(r"test_\w+", value):
+            # `("test_a")` is a tuple that lost its comma, and no reason to skip the whole file.
+            self._leave_out(key, f"its value {value!r} may be a reason or its one test; put it in a list")
         else:
-            self._leave_out(node, "not the name of a test or a file")
+            self._name(key, scope, value.strip() if isinstance(value, str) else "")
+
+    def _name(self, node: ast.expr, scope: _Scope, reason: str = "") -> None:
+        text = self._text(node)
+        if text is None:
+            return self._leave_out(node, "not a literal string")
+        pattern = self._pattern(text, scope)
+        in_scope = scope.file or scope.cls or scope.group or self.meaning.bare_names == "tests"
+        is_name = in_scope and not re.search(r"::|\s\(|^[\w.]*[A-Z]\w*\.test|/|\.py$", text.partition("[")[0])
+        loose = self.meaning.match in ("substring", "regex") or self.meaning.device
+        if not pattern and not (is_name and loose):
+            return self._leave_out(node, "not the name of a test or a file")
+        name = (
+            Name(text, scope.file, scope.cls) if is_name and (loose or not text.startswith("Test")) else None
+        )
+        when = [scope.when] if scope.when else []
+        comment = "" if scope.file else scope.group
+        self.findings.tests.append(
+            FoundTest(pattern or "", node.lineno, reason, "", when, comment, name=name)
+        )
 
     def _pattern(self, name: str, scope: _Scope) -> str | None:
         if scope.cls:
@@ -168,9 +237,20 @@ class _Reader:
         if scope.file:
             # The star stands for the class, if the test has one.
             return pattern_in(f"{scope.file}*" if is_bare else scope.file, name)
-        if is_bare:
+        if is_bare and not scope.group:
             self.met_bare_name = self.met_bare_name or name
-        return python_file(name) if is_bare and self.bare == "files" else pattern_for(name)
+            if self.meaning.bare_names == "files":
+                return python_file(name)
+        return pattern_for(name) or (python_file(name) if re.fullmatch(r"\w+(/\w+)+", name) else None)
+
+    def _text(self, node: ast.AST | None) -> str | None:
+        match node:
+            case ast.Name(name) | ast.FormattedValue(ast.Name(name), -1, None):
+                return self.constants.get(name)
+            case ast.JoinedStr(parts):
+                texts = [self._text(part) for part in parts]
+                return None if None in texts else "".join(filter(None, texts))
+        return _string(node)
 
     def _leave_out(self, node: ast.expr, why: str) -> None:
         self.findings.leave_out(node.lineno, _string(node) or ast.unparse(node), why)

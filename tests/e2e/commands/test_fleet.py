@@ -18,9 +18,10 @@ from disttest.model.result import Attempt, Result, Run, RunInfo
 from disttest.planning.decisions import plan_tests
 from disttest.planning.fleet import routes
 from disttest.planning.fleet.plan import plan_fleet
-from disttest.planning.fleet.revealed import Observation, revealed_need
+from disttest.planning.fleet.revealed import Observation
 from disttest.results.junit.writer import write_junit
 from disttest.results.load import read_report
+from disttest.skiplists.reasons import read_reason
 from support.documented import blocks, follow_page, page_text
 from support.planning_cases import collect, machine, plan
 
@@ -38,8 +39,8 @@ def test_the_manual(project):
 
 def test_the_documented_skip_messages_are_understood():
     rows = re.findall(r"^\| `([^`]* [^`]*)` \| `(.*)` \|$", page_text("fleet.md"), re.MULTILINE)
-    assert len(rows) == 8
-    assert [(message, str(revealed_need(message))) for message, _ in rows] == rows
+    assert len(rows) == 10
+    assert [(message, str(read_reason(message).need)) for message, _ in rows] == rows
 
 
 @pytest.mark.parametrize(
@@ -54,7 +55,7 @@ def test_the_documented_skip_messages_are_understood():
     ],
 )
 def test_other_messages_reveal_nothing(reason):
-    assert revealed_need(reason) is None
+    assert read_reason(reason).need is None
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 from markdown_it import MarkdownIt
 
 from disttest.model.machine import Machine
@@ -90,6 +91,8 @@ def test_a_skiplist_explains_only_where_it_applies(port):
         return port.json("parity", *arguments, "cuda.xml")["candidates"][0]["causes"]["explained"]
 
     assert explained("xpu=rocm.xml") == explained("unknown=rocm.xml") == 0
+    assert "give --machine mi300=NAME" in port.disttest("parity", "mi300=rocm.xml", "cuda.xml").stderr
+    assert "warning" not in port.disttest("parity", "xpu=rocm.xml", "cuda.xml").stderr
     assert explained("unknown=rocm.xml", "--skiplist", "rocm") == 1
     assert explained("unknown=rocm.xml", "--machine", "unknown=mi210x2") == 1
 
@@ -271,8 +274,8 @@ def test_bad_input(port, arguments, cause):
     ],
 )
 def test_what_a_skip_message_explains(reason, gpus, cause):
-    assert from_report(Case("skipped", 0, reason), gpus).cause == cause
-    assert from_report(Case("failed", 0, reason), gpus).cause == "unexplained"
+    assert from_report(Case("skipped", 0, reason), {"gpus": gpus}).cause == cause
+    assert from_report(Case("failed", 0, reason), {"gpus": gpus}).cause == "unexplained"
 
 
 def test_horovod_gloo_against_mpi(project, corpus):
@@ -318,3 +321,18 @@ def test_a_file_that_pytest_did_not_collect_gives_its_own_reason(project):
         ("unexplained", True, "collection skipped: Not on ROCm"),
         ("unexplained", False, "collection failure: ModuleNotFoundError: No module named 'no_such_module'"),
     ]
+
+
+def test_an_exported_skiplist_is_no_wider_than_the_evidence(project):
+    messages = {"all": "skipIfRocm: not yet", "some": "skipIfRocm: test only runs on ('gfx942',)"}
+    skipped = (case(name, "skipped", message) for name, message in messages.items())
+    project.write("rocm.xml", junit(*skipped, case("fails", "failed")))
+    project.write("cuda.xml", junit(*map(case, (*messages, "fails"))))
+    text = project.disttest("parity", "rocm.xml", "cuda.xml", "--machine", "mi210x2", "--format", "skiplist")
+    assert {
+        entry["tests"][0].removeprefix(A): entry["when"] for entry in yaml.safe_load(text.stdout)["entries"]
+    } == {
+        "all": {"platform": "rocm"},
+        "some": {"platform": "rocm", "arch": "!=gfx942"},
+        "fails": {"platform": "rocm", "arch": "gfx90a"},
+    }

@@ -2,6 +2,7 @@
 
 import pytest
 
+from disttest.skiplists.load import load_skiplist
 from support.reports import failed, write_run
 
 OLD = "# Ours\r\nwhen: {platform: rocm}\r\nentries:\r\n- reason: 'Old'  # note\r\n  tests: [a.py]"
@@ -56,3 +57,11 @@ def test_a_star_in_a_failed_tests_name_is_not_widened_silently(project):
     write_run(project.path / ".disttest/runs/1", [failed("test_a.py::test_op[*]")])
     added = project.disttest("skip", "add", "--last-failed", "--reason", "r")
     assert "the * in test_a.py::test_op[*] is a wildcard" in added.stderr
+
+
+def test_commands_that_run_at_once_lose_no_entry(project):
+    names = [f"a.py::test_{number}" for number in range(6)]
+    commands = [project.start("skip", "add", name, "--reason", "r") for name in names]
+    assert all("Added 1 test" in command.communicate()[1] for command in commands)
+    (path,) = (project.path / "skiplists").iterdir()
+    assert sorted(entry.tests[0].pattern for entry in load_skiplist(path).entries) == names

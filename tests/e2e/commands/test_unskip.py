@@ -188,7 +188,7 @@ def test_a_list_in_an_installed_package_is_not_edited(project):
 
 def test_the_shipped_lists_are_current(repository):
     counts = repository.json("unskip", "--check", env={"CUDA_VISIBLE_DEVICES": "-1"})["counts"]
-    assert counts["unchecked"] == sum(counts.values()) == 108
+    assert counts["unchecked"] == sum(counts.values()) == 109
 
 
 def test_the_retired_tests_of_the_rocm_audit_are_stale(project, corpus):

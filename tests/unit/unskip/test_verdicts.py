@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from disttest.app.unskip_reports import under_our_ids, witness
 from disttest.model.machine import Machine
 from disttest.model.plan import CollectedFile, CollectedTest
 from disttest.model.proof import Execution
@@ -16,9 +17,12 @@ from disttest.model.suite import Suite
 from disttest.planning.decisions import plan_tests, sources_of
 from disttest.skiplists.edit import format_skiplist
 from disttest.skiplists.load import parse_skiplist
+from disttest.unskip.audit import Audit
+from disttest.unskip.evidence import Evidence
 from disttest.unskip.report import as_markdown, print_audit
+from disttest.unskip.rounds import key_of, next_round
 from disttest.unskip.survey import Inventory, survey
-from disttest.unskip.verdicts import Audit, Judge, key_of, next_round, witness
+from disttest.unskip.verdicts import Judge
 
 CPU = Machine("cpu", torch="2.13.0", backends=("gloo",))
 CUDA = Machine("cuda", gpus=2, torch="2.13.0", backends=("gloo", "nccl"))
@@ -39,7 +43,7 @@ def judge(pattern, names=("T::test_a", "T::test_b"), machine=CPU, matrix=None, p
 
 def rerun(judge, behave=lambda test_id, cold: "passed"):
     executions = defaultdict(list)
-    while due := next_round(judge.listings, executions, judge.machine, judge.repeat):
+    while due := next_round(judge.trials(), executions):
         for test, cold in due:
             executions[key_of(test)].append(Execution(behave(test.id, cold), cold, "why", judge.machine))
     (finding,) = judge.by_reruns(executions)
@@ -48,7 +52,7 @@ def rerun(judge, behave=lambda test_id, cold: "passed"):
 
 def report(machine, *ids, outcome="passed", start="cold", times=3):
     attempts = (Attempt(outcome, start=start),) * times
-    return Run(RunInfo("id", "", machine), tuple(Result(each, outcome, attempts=attempts) for each in ids))
+    return Evidence([Result(each, outcome, attempts=attempts) for each in ids], machine)
 
 
 @pytest.mark.parametrize(
@@ -174,9 +178,48 @@ def test_a_file_that_does_not_import_here_leaves_a_wildcard_open():
     assert judge("f.py::T::*", problem=problem).by_reports(runs)[0].verdict == "unchecked"
 
 
-def test_an_assumed_machine_is_no_witness():
-    assert "assumed" in witness("r.xml", report(replace(ROCM, name="mi300x8"), A)).refused
-    assert not witness("r.xml", report(ROCM, A)).refused
+@pytest.mark.parametrize(
+    ("name", "info", "named", "platform", "refused"),
+    [
+        ("r.xml", RunInfo("id", "", ROCM), None, "rocm", False),
+        ("r.xml", RunInfo("id", "", replace(ROCM, name="mi300x8")), None, "rocm", True),
+        ("rocm.xml", RunInfo("id", "", CUDA), None, "cuda", False),
+        ("rocm.xml", RunInfo("", ""), None, "rocm", False),
+        ("r.xml", RunInfo("", ""), None, None, False),
+        ("cuda.xml", RunInfo("", ""), ROCM, "rocm", False),
+    ],
+)
+def test_where_a_report_was_made(name, info, named, platform, refused):
+    found = witness(Path(name), Run(info, ()), named)
+    assert (found.machine and found.machine.platform, bool(found.refused)) == (platform, refused)
+
+
+@pytest.mark.parametrize(
+    ("when", "verdict"), [({"platform": "rocm"}, "fixed"), ({"platform": "rocm", "gpus": "<4"}, "unchecked")]
+)
+def test_another_runners_report_from_a_named_platform(when, verdict):
+    theirs = report(Machine.of_platform("rocm"), f"test/{A}", start=None)._replace(is_foreign=True)
+    (finding,) = judge(A, when=when).by_reports([under_our_ids(theirs, [A, B])])
+    assert (finding.verdict, finding.removable) == (verdict, verdict == "fixed")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "changes", "detail"),
+    [
+        ("f.py::T::test_c", {"deselected": ("f.py::T::test_c[1]",)}, "deselects f.py::T::test_c[1]"),
+        ("f.py::T", {"deselected": ("f.py::T::test_c",)}, "deselects f.py::T::test_c"),
+        ("f.py::T::test_c", {"ignored": True, "tests": ()}, "leaves f.py out"),
+        ("f.py::T::test_hidden[2]", {}, "stands in its file"),
+        ("test_hidden (__main__.T)", {}, "stands in its file"),
+    ],
+)
+def test_a_test_that_pytest_leaves_out_is_neither_stale_nor_fixed(pattern, changes, detail):
+    plain = judge(pattern)
+    files = [replace(file, **changes) for file in plain.inventory.files]
+    inventory = Inventory(files, plan_tests(files, CPU, []), uncollected=lambda _: ["f.py::T::test_hidden"])
+    finding, _ = rerun(Judge(survey([plain.listings[0].skiplist], inventory), inventory, CPU))
+    assert finding.verdict == "unchecked"
+    assert detail in finding.detail
 
 
 def test_an_entry_expires_after_its_day():
@@ -194,3 +237,9 @@ def test_text_stays_text_and_a_long_list_fits_a_pull_request(capsys):
     assert "<b>" not in body
     assert "@team" not in body
     assert len(body) < 65_536
+
+
+@pytest.mark.parametrize(("trust", "verdict"), [(False, "unchecked"), (True, "fixed")])
+def test_passes_on_virtual_gpus_need_trust(trust, verdict):
+    virtual = judge(A, machine=replace(CUDA, virtual_gpus=True))
+    assert rerun(replace(virtual, trust_this_machine=trust))[0].verdict == verdict

@@ -1,0 +1,71 @@
+"""The skips in a project's source, as commands use them: to decide about planned tests, and to lift them."""
+
+import json
+import os
+import shutil
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from disttest.app.project import Project
+from disttest.model.machine import Machine
+from disttest.model.plan import CollectedFile, PlannedTest
+from disttest.results.load import collector_paused
+from disttest.skiplists.source.conditions import Flags, flags_of
+from disttest.skiplists.source.declared import read_declared
+from disttest.skiplists.source.edit import lifted
+from disttest.skiplists.source.inventory import SourceSkips
+from disttest.skiplists.source.modules import Module
+from disttest.skiplists.source.skip import Edit, SourceSkip
+from disttest.worker.compat import lifting
+
+
+def source_skips(project: Project, roots: Iterable[Path]) -> SourceSkips:
+    folders = [*roots, project.root, Path.cwd(), project.root / "src"]
+    return SourceSkips(folders, read_declared(project.defaults.skip_decorators))
+
+
+def flags_on(machine: Machine, env: Iterable[tuple[str, str]] = ()) -> Flags:
+    """`env` is a suite's. This shell's variables say nothing about a machine that is only assumed."""
+    return flags_of(machine.known_facts(), {**({} if machine.assumed else os.environ), **dict(env)})
+
+
+def with_source_skips(
+    tests: Sequence[PlannedTest], files: Sequence[CollectedFile], machine: Machine, skips: SourceSkips
+) -> list[PlannedTest]:
+    """The plan, in which a test that is certain to skip itself is a skip. For showing, never for running."""
+    flags = {env: flags_on(machine, env) for env in {test.settings.env for test in tests}}
+
+    def decided(test: PlannedTest, covering: Sequence[SourceSkip]) -> PlannedTest:
+        for skip in covering if test.decision != "skip" else ():
+            if skip.action == "skip" and skip.is_exact and skip.applies(flags[test.settings.env]):
+                reason = f"{skip.label}: {skip.reason}" if skip.reason else skip.label
+                return replace(test, decision="skip", reason=reason, skip_source="test", place=skip.place)
+        return test
+
+    with collector_paused():
+        return [decided(test, covering) for test, covering in skips.on_tests(tests, files)]
+
+
+@contextmanager
+def lifted_in_workers(skips: Iterable[SourceSkip]) -> Iterator[None]:
+    """Every interpreter that is started inside imports the files as they would be without these skips."""
+    edits: dict[Module, list[Edit]] = defaultdict(list)
+    for skip in skips:
+        edits[skip.module] += filter(None, [skip.lifting])
+    texts = {str(module.path): lifted(module, each) for module, each in edits.items()}
+    before = {name: os.environ.get(name) for name in (lifting.VARIABLE, "PYTHONPATH")}
+    with TemporaryDirectory(prefix="disttest-lifted-") as folder:
+        shutil.copyfile(lifting.__file__, os.path.join(folder, "sitecustomize.py"))
+        Path(folder, lifting.TEXTS).write_text(json.dumps(texts), encoding="utf-8")
+        os.environ[lifting.VARIABLE] = folder
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (folder, before["PYTHONPATH"])))
+        try:
+            yield
+        finally:
+            for name, value in before.items():
+                os.environ.pop(name, None)
+                os.environ.update({} if value is None else {name: value})

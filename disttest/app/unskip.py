@@ -1,0 +1,163 @@
+"""`disttest unskip`: judge skiplist entries or the skips in the source, and remove those that can go."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+
+import click
+
+from disttest.app.inputs import Inputs, project_of, read_inputs
+from disttest.app.plan import open_session
+from disttest.app.source_skips import flags_on, source_skips
+from disttest.app.spec import RunSpec
+from disttest.app.unskip_reports import read_evidence, under_our_ids
+from disttest.app.unskip_session import rerun, take_inventory, with_other_suites
+from disttest.app.unskip_source import audit_source, write_source
+from disttest.hardware.virtual.switch import virtual_gpus
+from disttest.model.errors import DisttestError, ExitCode
+from disttest.model.machine import Machine
+from disttest.model.plan import CollectedFile, PlannedTest
+from disttest.model.proof import Execution
+from disttest.model.skiplist import Skiplist
+from disttest.planning.selection import ids_in
+from disttest.skiplists.edit import remove_tests
+from disttest.skiplists.file import SavedText, diff, is_installed, line_dates, locked
+from disttest.skiplists.source.inventory import SourceSkips
+from disttest.support.files import write_atomically
+from disttest.support.textfile import shown
+from disttest.unskip import report as render
+from disttest.unskip.audit import Audit, Finding
+from disttest.unskip.evidence import Evidence
+from disttest.unskip.rounds import TestKey, Trial, key_of
+from disttest.unskip.survey import listed_files, survey
+from disttest.unskip.verdicts import Judge
+
+
+def unskip(
+    spec: RunSpec,
+    *,
+    source: bool,
+    reports: Sequence[str],
+    check: bool,
+    write: bool,
+    trust_this_machine: bool,
+    output_format: str,
+) -> ExitCode:
+    project = project_of(spec)
+    if not (spec.suites or spec.ids):
+        spec = replace(spec, suites=tuple(str(suite.manifest) for suite in project.suites()))
+    inputs, saved = read_inputs(spec), {}
+    if write and not source:
+        saved = {skiplist.path: SavedText.read(skiplist.path) for skiplist in inputs.skiplists}
+        # Loaded after their text is kept, the lists either are that text or will not be written.
+        inputs = read_inputs(spec)
+    witnesses, evidence = read_evidence(project, reports)
+
+    judge = audit_source if source else _audit_lists
+    with virtual_gpus(spec.virtual_gpus):
+        machine, findings = judge(inputs, evidence if reports else None, trust_this_machine)
+    audit = Audit(findings, machine, witnesses, date.today(), of_source=source)
+    code = ExitCode.FAILED if check and audit.needs_attention else ExitCode.OK
+    if write:
+        audit, problems = write_source(audit) if source else _write(audit, inputs.skiplists, saved)
+        for problem in problems.values():
+            click.echo(f"error: {problem}", err=True)
+            code = problem.exit_code
+        audit = replace(audit, findings=[_after_writing(each, problems) for each in audit.findings])
+    if output_format == "json":
+        click.echo(json.dumps(render.as_json(audit), indent=2))
+    elif output_format == "markdown":
+        click.echo(render.as_markdown(audit))
+    else:
+        render.print_audit(audit)
+    return code
+
+
+def _audit_lists(
+    inputs: Inputs, evidence: Sequence[Evidence] | None, trust: bool
+) -> tuple[Machine, list[Finding]]:
+    spellings = [
+        (path, path.relative_to(suite.root).as_posix()) for suite, files in inputs.files for path, _ in files
+    ]
+    wanted = listed_files(inputs.skiplists, (name for _, name in spellings))
+    opened = {path for path, name in spellings if name in wanted}
+    everything, _ = with_other_suites(inputs)
+    skips = source_skips(inputs.project, (suite.root for suite in everything.suites))
+    needed = [suite for suite, files in everything.files if any(path in opened for path, _ in files)]
+    with open_session(replace(inputs, suites=needed)) as session:
+        machine, inventory = take_inventory(inputs, session, lambda source: source.path in opened, skips)
+        judge = Judge(survey(inputs.skiplists, inventory), inventory, machine, inputs.spec.repeat, trust)
+        if evidence is None:
+            executions = rerun(session, trials := judge.trials(), machine)
+            _name_source_skips(executions, trials, inventory.files, machine, skips)
+            findings = judge.by_reruns(executions)
+        else:
+            ids = set(ids_in(inventory.files))
+            findings = judge.by_reports([under_our_ids(each, ids) for each in evidence])
+    return machine, _with_file_facts(findings, inputs.skiplists)
+
+
+def _name_source_skips(
+    executions: dict[TestKey, list[Execution]],
+    trials: Sequence[Trial],
+    files: Sequence[CollectedFile],
+    machine: Machine,
+    skips: SourceSkips,
+) -> None:
+    """Where a listed test is skipped in its source too, say where, and what lifts that."""
+    tests: dict[TestKey, PlannedTest] = {key_of(test): test for trial in trials for test in trial.tests}
+    skipped = [
+        test for key, test in tests.items() if any(each.outcome == "skipped" for each in executions[key])
+    ]
+    for test, covering in skips.on_tests(skipped, files):
+        flags = flags_on(machine, test.settings.env)
+        if skip := next(
+            (each for each in covering if each.lifting and each.applies(flags, needs=False)), None
+        ):
+            by = f"{skip.label} at {skip.place}"
+            executions[key_of(test)] = [replace(each, skipped_by=by) for each in executions[key_of(test)]]
+
+
+def _with_file_facts(findings: Sequence[Finding], skiplists: Sequence[Skiplist]) -> list[Finding]:
+    dates = {skiplist.path: line_dates(skiplist.path) for skiplist in skiplists}
+    installed = {skiplist.path for skiplist in skiplists if skiplist.shipped or is_installed(skiplist.path)}
+    completed = []
+    for finding in findings:
+        path = finding.entry.path
+        if finding.removable and path in installed:
+            finding = replace(
+                finding, kept_because="this list is part of an installed package; copy it to skiplists/"
+            )
+        completed.append(replace(finding, since=dates[path].get(finding.listed.line)))
+    return completed
+
+
+def _write(
+    audit: Audit, skiplists: Sequence[Skiplist], saved: Mapping[Path, SavedText]
+) -> tuple[Audit, dict[Path, DisttestError]]:
+    """A file that cannot be edited costs neither the other files' edits nor the verdicts."""
+    positions = {entry: at for skiplist in skiplists for at, entry in enumerate(skiplist.entries)}
+    by_file = defaultdict(set)
+    for finding in audit.findings:
+        if finding.removable:
+            by_file[finding.entry.path].add((positions[finding.entry], finding.listed.pattern))
+    diffs, problems = [], {}
+    for path, tests in by_file.items():
+        try:
+            with locked(path):
+                if (old := SavedText.read(path)) != saved.get(path):
+                    raise DisttestError(f"{shown(path)} changed while the tests ran, so it was left as it is")
+                new = remove_tests(old.text, path, tests)
+                write_atomically(path, old.mark + new, old.encoding)
+            diffs.append(diff(path, old.text, new))
+        except DisttestError as error:
+            problems[path] = error
+    return replace(audit, diff="".join(diffs)), problems
+
+
+def _after_writing(finding: Finding, problems: Mapping[Path, DisttestError]) -> Finding:
+    problem = str(problems.get(finding.entry.path, ""))
+    return replace(finding, removed=not problem, kept_because=problem) if finding.removable else finding

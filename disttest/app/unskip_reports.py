@@ -1,0 +1,92 @@
+"""The reports of `unskip --from`, as evidence."""
+
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from disttest.app.labels import split_label
+from disttest.app.output import warn
+from disttest.app.project import Project
+from disttest.hardware.accelerators import platforms
+from disttest.model.errors import InputError
+from disttest.model.machine import Machine
+from disttest.model.result import Run
+from disttest.results.cases import Table, locate
+from disttest.results.join import join
+from disttest.results.journal import JOURNAL_NAME, is_run_folder
+from disttest.results.load import load_run, read_report
+from disttest.support.textfile import shown
+from disttest.unskip.audit import Witness
+from disttest.unskip.evidence import Evidence
+
+
+def read_evidence(project: Project, arguments: Sequence[str]) -> tuple[list[Witness], list[Evidence]]:
+    """Every report's origin, and the reports that count. An argument is `PATH` or `MACHINE=PATH`."""
+    witnesses, evidence, seen = [], [], set()
+    for name, text in map(split_label, arguments):
+        given = Path(text)
+        if not given.exists():
+            raise InputError(f"--from: {given} does not exist")
+        named = _machine(project, name) if name else None
+        # A folder of runs may hold several machines', which must not be merged.
+        inside = sorted(given.rglob(JOURNAL_NAME)) if given.is_dir() and not is_run_folder(given) else []
+        for path in [journal.parent for journal in inside] or [given]:
+            report = None if is_run_folder(path) else read_report([path])
+            run = load_run(path) if report is None else report.run()
+            origin = witness(path, run, named)
+            identity = (run.info.id, run.info.shard) if run.info.id else (run.results, origin.machine)
+            if identity in seen:
+                origin = replace(origin, refused="it repeats another report")
+            seen.add(identity)
+            witnesses.append(origin)
+            if not origin.refused:
+                guessed = frozenset(() if report is None else report.guessed)
+                evidence.append(Evidence(run.results, origin.machine, not run.info.id, guessed))
+    return witnesses, evidence
+
+
+def witness(path: Path, run: Run, named: Machine | None = None) -> Witness:
+    source, recorded = shown(path.absolute()), run.info.machine
+    is_detected = recorded is not None and not recorded.assumed
+    if named and recorded and is_detected:
+        if named.platform == recorded.platform and named.arch in (None, recorded.arch):
+            return Witness(source, recorded)
+        warn([f"{source} was made on {recorded.describe()}, and counts for {named.name} as you say"])
+    if named:
+        return Witness(source, named)
+    if recorded and not is_detected:
+        return Witness(source, recorded, "its machine was assumed")
+    if recorded is None and run.info.id:
+        return Witness(source, None, "it is not from one known machine")
+    # As in `parity`, `rocm.xml` says that much about the machine.
+    stem = Path(os.path.abspath(path)).name.partition(".")[0].lower()
+    return Witness(source, recorded or (Machine.of_platform(stem) if stem in platforms() else None))
+
+
+def under_our_ids(evidence: Evidence, ids: Collection[str]) -> Evidence:
+    """Other runners start ids at another folder, or name a module where we name a file."""
+    if not evidence.is_foreign:
+        return evidence
+    ours, theirs = _table(ids), _table([result.id for result in evidence.results])
+    joined = join(theirs, ours, (set(evidence.guessed_files), ()), ())
+    names = {}
+    for scope, tests in joined.table.items():
+        for name in tests:
+            own_scope, own_name = joined.origin(scope, name)
+            names[own_scope.id(own_name)] = scope.id(name)
+    return evidence._replace(
+        results=[replace(each, id=names.get(each.id, each.id)) for each in evidence.results]
+    )
+
+
+def _table(ids: Collection[str]) -> Table:
+    table: Table = {}
+    for scope, name in map(locate, ids):
+        table.setdefault(scope, {})[name] = 0.0
+    return table
+
+
+def _machine(project: Project, name: str) -> Machine:
+    is_platform = name.lower() in platforms() and name not in project.names("machine")
+    return Machine.of_platform(name.lower()) if is_platform else project.machine(name)

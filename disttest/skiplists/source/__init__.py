@@ -1,0 +1,1 @@
+"""The skips that are written in test files, read from the syntax tree. `inventory.py` is the way in."""

@@ -1,0 +1,1 @@
+"""Every use of the private parts of torch, pytest, psutil and CPython."""

@@ -1,0 +1,80 @@
+"""Import some files from other text than is on disk: the same, less the skips that are being lifted.
+
+This file needs only the standard library, since a copy of it is the `sitecustomize` of every interpreter
+that a test starts. Lifted code is compiled anew at each import, and never meets a `.pyc`.
+"""
+
+import ast
+import json
+import os
+import sys
+from importlib.machinery import PathFinder, SourceFileLoader
+from types import ModuleType
+from typing import Any
+
+VARIABLE = "DISTTEST_LIFTED"
+"""Names the folder that holds the copy, and `TEXTS`."""
+TEXTS = "lifted.json"
+"""The lifted text for each real path."""
+_REWRITER = "_pytest.assertion.rewrite"
+
+
+def install() -> None:
+    """Does nothing where no skip is lifted, or where it has been done."""
+    folder = os.environ.get(VARIABLE)
+    if not folder or hasattr(SourceFileLoader, "disttest_lifts"):
+        return
+    with open(os.path.join(folder, TEXTS), encoding="utf-8") as file:
+        texts: dict[str, str] = json.load(file)
+    loader: Any = SourceFileLoader
+    get_code, exec_module = loader.get_code, loader.exec_module
+
+    def get_lifted_code(self: SourceFileLoader, name: str | None) -> Any:
+        if (text := texts.get(os.path.realpath(self.path))) is None:
+            return get_code(self, name)
+        return compile(text, self.path, "exec", dont_inherit=True)
+
+    def exec_and_look_for_pytest(self: SourceFileLoader, module: ModuleType) -> None:
+        exec_module(self, module)
+        _lift_in_pytest(module, texts)
+
+    def prepare(self: SourceFileLoader, name: str, path: str) -> None:
+        initialise(self, name, path)
+        # Only this one loader is wrapped, since a frame in every import would move warnings' `stacklevel`.
+        if name == _REWRITER:
+            vars(self)["exec_module"] = lambda module: exec_and_look_for_pytest(self, module)
+
+    initialise = loader.__init__
+    loader.get_code, loader.__init__, loader.disttest_lifts = get_lifted_code, prepare, True
+    if _REWRITER in sys.modules:
+        _lift_in_pytest(sys.modules[_REWRITER], texts)
+
+
+def _lift_in_pytest(rewrite: Any, texts: dict[str, str]) -> None:
+    """pytest loads test files itself. It runs what `_read_pyc` gives, and then neither reads nor caches."""
+    read_pyc = rewrite._read_pyc
+
+    def read_lifted(source: os.PathLike[str], *arguments: Any, **options: Any) -> Any:
+        path = os.fspath(source)
+        if (text := texts.get(os.path.realpath(path))) is None:
+            return read_pyc(source, *arguments, **options)
+        tree = ast.parse(text, path)
+        rewrite.rewrite_asserts(tree, text.encode(), path)
+        return compile(tree, path, "exec", dont_inherit=True)
+
+    rewrite._read_pyc = read_lifted
+
+
+def _run_hidden_sitecustomize() -> None:
+    """Distributions and coverage tools have one of their own."""
+    from importlib.util import module_from_spec
+
+    others = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
+    if (spec := PathFinder.find_spec("sitecustomize", others)) and spec.loader:
+        sys.modules["sitecustomize"] = module = module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+if __name__ == "sitecustomize":
+    install()
+    _run_hidden_sitecustomize()

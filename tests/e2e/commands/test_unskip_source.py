@@ -1,0 +1,158 @@
+"""`skip list` and `unskip --source` with real runs."""
+
+import csv
+import json
+import os
+import subprocess
+
+import pytest
+
+from support.light_torch import light_torch
+from support.reports import case, junit
+
+HELPERS = """
+    import os, unittest
+
+    def skipIfRocm(test):
+        return unittest.skipIf(os.environ.get("PYTORCH_TEST_WITH_ROCM"), "skipIfRocm: not yet")(test)
+
+    class Mixin:
+        @unittest.skip("in a helper module")
+        def test_inherited(self): ...
+"""
+TESTS = """\
+# Owner(s): ["oncall: ring"]
+import multiprocessing, os, subprocess, sys, unittest
+import pytest
+from helpers import Mixin, skipIfRocm
+
+IS_CURSED = os.getpid() > 0
+IS_BLESSED = os.getpid() > 2**40
+
+def is_still_skipped():
+    sys.exit(hasattr(TestRing.test_everywhere, "__unittest_skip__"))
+
+class TestRing(Mixin, unittest.TestCase):
+    @unittest.skip("https://example.org/1")
+    def test_everywhere(self):
+        child = multiprocessing.get_context("spawn").Process(target=is_still_skipped)
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+        code = "import test_ring; test_ring.is_still_skipped()"
+        subprocess.run([sys.executable, "-c", code], cwd=os.path.dirname(__file__), check=True)
+
+    @unittest.skip("wrong sum")
+    def test_broken(self):
+        total = 1 + 1
+        assert total == 3
+
+    @skipIfRocm
+    def test_rocm(self): ...
+
+    @unittest.skip("hangs")
+    @unittest.skipIf(not hasattr(os, "fabric"), "needs a fabric")
+    def test_with_a_need(self): ...
+
+    @unittest.skipIf(IS_CURSED, "cursed")
+    def test_cursed(self): ...
+
+    @unittest.skipIf(IS_BLESSED, "blessed")
+    def test_blessed(self): ...
+
+@pytest.mark.parametrize("n", [0, pytest.param(1, marks=pytest.mark.xfail(strict=True))])
+def test_case(n):
+    assert n
+"""
+
+
+def make(project):
+    project.write("helpers.py", HELPERS)
+    project.write("suites/ring.yaml", "root: ..\ntests: [test_ring.py]")
+    project.write("test_ring.py", TESTS)
+    return {"PYTORCH_TEST_WITH_ROCM": "1", "PYTHONDONTWRITEBYTECODE": ""}
+
+
+def by_test(report):
+    return {entry["test"].rpartition("::")[2]: entry for entry in report["entries"]}
+
+
+@pytest.fixture(scope="module")
+def written(module_project):
+    return module_project.json("unskip", "--source", "--write", env=make(module_project))
+
+
+def test_every_skip_has_its_verdict(written):
+    entries = by_test(written)
+    assert {name: (entry["verdict"], entry["removed"]) for name, entry in entries.items()} == {
+        "test_everywhere": ("fixed", True),
+        "test_broken": ("failing", False),
+        "test_rocm": ("fixed", False),
+        "test_with_a_need": ("unchecked", False),
+        "test_cursed": ("fixed", False),
+        "test_blessed": ("unchecked", False),
+        "test_case[1]": ("fixed", True),
+        "test_inherited": ("fixed", True),
+    }
+    assert entries["test_everywhere"]["detail"] == "passed 3 of 3, 1 cold"
+    assert (entries["test_rocm"]["place"], entries["test_rocm"]["owner"]) == (
+        "test_ring.py:27",
+        "oncall: ring",
+    )
+    assert "no evidence from a machine with TEST_WITH_ROCM" in entries["test_rocm"]["kept_because"]
+    assert "assert 2 == 3" in entries["test_broken"]["detail"]
+    assert "needs a fabric" in entries["test_with_a_need"]["detail"]
+
+
+def test_write_takes_out_only_those_skips(written, module_project):
+    expected = TESTS.replace('    @unittest.skip("https://example.org/1")\n', "")
+    expected = expected.replace(", marks=pytest.mark.xfail(strict=True)", "")
+    assert (module_project.path / "test_ring.py").read_text() == expected
+    assert "in a helper module" not in (module_project.path / "helpers.py").read_text()
+
+
+def test_lifted_code_is_never_cached(written, module_project):
+    cached = [path.read_bytes() for path in module_project.path.glob("__pycache__/*.pyc")]
+    assert len(cached) >= 2
+    assert all(b"wrong sum" in data or b"in a helper module" in data for data in cached)
+
+
+def test_an_installed_package_gets_a_patch(project):
+    helper = project.write("site-packages/theirs/testing.py", HELPERS)
+    project.write("test_a.py", "from theirs.testing import Mixin\nclass TestA(Mixin): ...")
+    path = os.pathsep.join((light_torch(project)["PYTHONPATH"], str(helper.parents[1])))
+    before = helper.read_text()
+    report = project.json(
+        "unskip", "--source", "--write", "--repeat", "1", "test_a.py", env={"PYTHONPATH": path}
+    )
+    assert [(entry["verdict"], entry["removed"]) for entry in report["entries"]] == [("fixed", False)]
+    assert helper.read_text() == before
+    subprocess.run(["git", "apply"], input=report["diff"], text=True, cwd=helper.parents[1], check=True)
+    assert helper.read_text() == before.replace('    @unittest.skip("in a helper module")\n', "")
+
+
+def test_list_plan_and_parity_point_at_the_line(project):
+    env = {**make(project), **light_torch(project)}
+    listed = project.json("skip", "list", "--machine", "mi300x8", "--match", "rocm")["skips"]
+    assert [(each["file"], each["line"], each["applies"], each["tests"]) for each in listed] == [
+        ("test_ring.py", 27, True, ["test_ring.py::TestRing::test_rocm"])
+    ]
+    rows = list(csv.DictReader(project.disttest("skip", "list", "--format", "csv").stdout.splitlines()))
+    assert (len(rows), rows[0]["issue"]) == (9, "https://example.org/1")
+
+    lines = project.disttest("list", "--suite", "ring", "--machine", "mi300x8", "-k", "rocm", env=env).stdout
+    assert "skip   test_ring.py::TestRing::test_rocm  @skipIfRocm" in lines
+    assert "[test_ring.py:27]" in lines
+    plan = project.json("plan", "--machine", "mi300x8", "--machine", "h100x8", env=env)
+    (rocm,) = (test for test in plan["tests"] if test["id"].endswith("test_rocm"))
+    assert "test_ring.py:27" in json.dumps(rocm)
+    assert rocm["routed"] == "h100x8"
+
+    project.write(
+        "test_a.py",
+        "from helpers import skipIfRocm\nclass TestA:\n    @skipIfRocm\n    def test_x(self): ...",
+    )
+    project.write("rocm.xml", junit(case("test_x", "skipped", "skipIfRocm: not yet")))
+    project.write("cuda.xml", junit(case("test_x")))
+    (gap,) = project.json("parity", "rocm.xml", "cuda.xml")["candidates"][0]["gaps"]
+    assert (gap["place"], gap["in_source"]) == ("test_a.py:3", True)
