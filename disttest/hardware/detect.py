@@ -25,11 +25,14 @@ def detect() -> Machine:
     return machine_from_probe(run_probe())
 
 
-def run_probe() -> dict[str, Any]:
-    """Probe in a disposable process: a driver can crash or hang, and it poisons fork."""
+def run_disposable(
+    module: str, *arguments: str, env: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
+    """For a module that starts the GPU driver, which can crash or hang, and which poisons fork."""
     try:
-        done = subprocess.run(
-            [sys.executable, "-m", "disttest.worker.probe"],
+        return subprocess.run(
+            [sys.executable, "-m", module, *arguments],
+            env=env,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -37,7 +40,11 @@ def run_probe() -> dict[str, Any]:
             timeout=PROBE_TIMEOUT,
         )
     except subprocess.TimeoutExpired:
-        raise CannotRun(f"torch did not list its devices in {PROBE_TIMEOUT} s; the driver may hang") from None
+        raise CannotRun(f"the GPUs did not answer in {PROBE_TIMEOUT} s; the driver may hang") from None
+
+
+def run_probe() -> dict[str, Any]:
+    done = run_disposable("disttest.worker.probe")
     answers = [line for line in done.stdout.splitlines() if line.startswith('{"torch"')]
     if done.returncode or not answers:
         how = f"signal {-done.returncode}" if done.returncode < 0 else f"exit code {done.returncode}"

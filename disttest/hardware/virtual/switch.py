@@ -1,15 +1,13 @@
 """Switch virtual GPUs on for the processes that this one starts."""
 
 import os
-import subprocess
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from disttest.hardware.accelerators import accelerator_of
 from disttest.hardware.accelerators.base import listed_devices
 from disttest.hardware.accelerators.cuda import CUDA, NCCL_ON_LOOPBACK, Cuda
-from disttest.hardware.detect import PROBE_TIMEOUT, installed_build
+from disttest.hardware.detect import installed_build, run_disposable
 from disttest.hardware.virtual import COUNT, REAL, check
 from disttest.hardware.virtual.build import built_shim
 from disttest.model.errors import CannotRun
@@ -55,18 +53,8 @@ def _refuse_other_builds() -> None:
 
 
 def _ask(changes: Mapping[str, str | None], *arguments: str) -> int:
-    try:
-        done = subprocess.run(
-            [sys.executable, "-m", check.__name__, *arguments],
-            env={name: value for name, value in {**os.environ, **changes}.items() if value is not None},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=PROBE_TIMEOUT,
-        )
-    except subprocess.TimeoutExpired:
-        raise CannotRun(f"the self-check did not end in {PROBE_TIMEOUT} s; the driver may hang") from None
+    env = {name: value for name, value in {**os.environ, **changes}.items() if value is not None}
+    done = run_disposable(check.__name__, *arguments, env=env)
     if done.returncode < 0:
         raise CannotRun(
             f"the self-check was killed by signal {-done.returncode}: {done.stderr.strip()[-500:]}"
