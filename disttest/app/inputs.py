@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from disttest.app.history_feeds import timings_in
 from disttest.app.project import Project, find_project
 from disttest.app.spec import RunSpec
 from disttest.config.conditions import parse_expression
@@ -18,7 +19,6 @@ from disttest.model.errors import InputError, NothingSelected
 from disttest.model.machine import Machine
 from disttest.model.skiplist import Skiplist
 from disttest.model.suite import Condition, Suite
-from disttest.results.timings import read_timings
 from disttest.support.spelling import nearest
 from disttest.support.textfile import decode, read_text
 
@@ -74,7 +74,7 @@ def read_inputs(spec: RunSpec) -> Inputs:
         ids,
         with_virtual_gpus(project.machine(spec.machine), spec.virtual_gpus) if spec.machine else None,
         [parse_expression(text, "--expect") for text in spec.expect],
-        read_timings(timings, virtual=bool(spec.virtual_gpus)) if timings else {},
+        timings_in(timings, virtual=bool(spec.virtual_gpus)) if timings else {},
     )
     _ = inputs.files
     return inputs

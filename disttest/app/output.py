@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from disttest.history.file import is_history
 from disttest.model.errors import InputError
 from disttest.support.text import one_line
 
@@ -38,5 +39,7 @@ def refuse_overwriting(outputs: Iterable[Path | None], inputs: Iterable[Path]) -
     for output, target in zip(written, targets, strict=True):
         if target in read:
             raise InputError(f"{output} is also an input; write to another file")
+        if is_history(target):
+            raise InputError(f"{output} is a database, such as a history; write to another file")
         if targets.count(target) > 1 and (target.is_file() or not target.exists()):
             raise InputError(f"{output} is given for two outputs; name a file for each")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from disttest.app.history_feeds import Baseline
 from disttest.app.output import emit, refuse_overwriting, show, warn
 from disttest.app.project import Project
 from disttest.model.errors import CannotRun, ExitCode, InputError
@@ -33,7 +34,7 @@ def report_on(
 ) -> ExitCode:
     paths = paths or (_latest_run(project),)
     report = read_report(paths)
-    earlier = read_report([baseline], details=False) if baseline else None
+    earlier = Baseline.read(baseline) if baseline else None
     refuse_overwriting(
         [junit, html, timings], [*report.files, *(earlier.files if earlier is not None else ())]
     )
@@ -42,7 +43,7 @@ def report_on(
             "--timings: some of these runs had virtual GPUs; give the runs of one machine at a time"
         )
     run = report.whole_run()
-    found = triage(run, earlier, report.guessed) if earlier is not None else None
+    found = triage(run, earlier.for_run(run.info), report.guessed) if earlier is not None else None
     warnings = [*report.holes(), *report.warnings, *(found.warnings if found else ())]
     warn(warnings)
 

@@ -13,6 +13,8 @@ import click
 
 from disttest.app import resume as resuming
 from disttest.app.file_digests import digests_of
+from disttest.app.history_feeds import Baseline
+from disttest.app.history_store import record_run
 from disttest.app.inputs import Inputs, project_of, read_inputs
 from disttest.app.origin import find_origin
 from disttest.app.output import warn
@@ -28,7 +30,6 @@ from disttest.model.result import Rerun, Result, Run, RunInfo
 from disttest.model.suite import Suite
 from disttest.parity.baseline import triage
 from disttest.results.journal import JournalReader, read_journal
-from disttest.results.load import Report, read_report
 from disttest.results.runs import (
     JUNIT_NAME,
     is_foreign_junit,
@@ -60,7 +61,7 @@ def run_tests(spec: RunSpec, call: Invocation) -> Finished:
     spec = _with_defaults(spec, in_slurm_job)
     _check_executor(spec, call)
     inputs = read_inputs(spec)
-    baseline = _read_baseline(spec.baseline) if spec.baseline else None
+    baseline = Baseline.read(spec.baseline) if spec.baseline else None
     info = _new_info(inputs)
     folder = out or run_folder(inputs.project.root, info.id)
     read = [*inputs.paths(), *(baseline.files if baseline is not None else ()), call.ids_from]
@@ -75,6 +76,8 @@ def run_tests(spec: RunSpec, call: Invocation) -> Finished:
             run = _run_here(inputs, info, folder, call, earlier)
     if call.out and not in_slurm_job:
         remember_run(inputs.project.root, info.id, folder)
+    if not in_slurm_job:
+        record_run(inputs.project.root, run)
     return Finished(run, folder, _conclude(run, spec, folder, baseline))
 
 
@@ -93,12 +96,6 @@ def _check_executor(spec: RunSpec, call: Invocation) -> None:
     if spec.executor != "slurm" and call.slurm:
         flag = next(iter(call.slurm)).replace("sbatch_args", "sbatch_arg").replace("_", "-")
         raise InputError(f"--{flag} needs --executor slurm")
-
-
-def _read_baseline(path: Path) -> Report:
-    if not path.exists():
-        raise InputError(f"--baseline: {path} does not exist")
-    return read_report([path], details=False)
 
 
 def _new_info(inputs: Inputs) -> RunInfo:
@@ -208,11 +205,11 @@ def _files_not_run(inputs: Inputs) -> tuple[Result, ...]:
     )
 
 
-def _conclude(run: Run, spec: RunSpec, folder: Path, baseline: Report | None) -> ExitCode:
+def _conclude(run: Run, spec: RunSpec, folder: Path, baseline: Baseline | None) -> ExitCode:
     click.echo(f"Report: {shown(folder / JUNIT_NAME)}", err=True)
     if not run.finished:
         click.echo(f"To go on: disttest run --resume {shlex.quote(shown(folder))}", err=True)
-    found = triage(run, baseline) if baseline is not None and run.finished else None
+    found = triage(run, baseline.for_run(run.info)) if baseline is not None and run.finished else None
     warn(found.warnings if found else ())
     show_run(run, found, repeated=bool(spec.repeat))
     return exit_code_of(run, found) if run.finished else ExitCode.INTERRUPTED

@@ -18,6 +18,7 @@ COMMANDS = {
     "plan": ("plan", "Show coverage and cost across a fleet."),
     "report": ("report", "Merge and show runs or any JUnit."),
     "parity": ("parity", "Show what passes on the reference and not here."),
+    "history": ("history", "Show the trend, what broke when, and what is flaky."),
     "unskip": ("unskip", "Find the skiplist entries and source skips that can go."),
     "skip": ("skip", "List skips in the source; import or add skiplist entries."),
     "check": ("check", "Validate the files, and find tests that no suite runs."),

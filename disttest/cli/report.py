@@ -19,7 +19,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option(
     "--baseline",
     type=click.Path(path_type=Path),
-    help="An earlier run or JUnit report; only failures that it lacks give exit 1.",
+    help="An earlier run, JUnit report or history; only failures that it lacks give exit 1.",
 )
 @format_option("terminal", "json", "markdown")
 @directory_option

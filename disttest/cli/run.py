@@ -61,7 +61,10 @@ from disttest.cli.slurm import slurm_options, take_slurm_flags
 @click.option("--junit", type=PATH, metavar="FILE", help="Write JUnit here, as well as in the run's folder.")
 @click.option("--html", type=PATH, metavar="FILE", help="Write the report as one HTML page.")
 @click.option(
-    "--baseline", type=PATH, metavar="REPORT", help="Fail only for failures that REPORT does not have."
+    "--baseline",
+    type=PATH,
+    metavar="REPORT",
+    help="Fail only for failures that a run, JUnit or history lacks.",
 )
 @click.option(
     "--executor", type=click.Choice(["local", "slurm"]), help="Where the tests run. Default: local."

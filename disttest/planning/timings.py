@@ -1,8 +1,9 @@
 """Find the tests' durations in a timings file, whose ids may start at another root than theirs."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from disttest.model.ids import split_variant
 from disttest.model.plan import PlannedTest
 
 _Shift = tuple[str, str]
@@ -16,7 +17,16 @@ def timings_for(tests: Iterable[PlannedTest], timings: Mapping[str, float]) -> d
     suites: defaultdict[str, list[str]] = defaultdict(list)
     for test in tests:
         suites[test.source.suite.name].append(test.id)
-    return {test_id: seconds for ids in suites.values() for test_id, seconds in _best(ids, timings).items()}
+    find = _best if any("::" in name for name in timings) else _spread
+    return {test_id: seconds for ids in suites.values() for test_id, seconds in find(ids, timings).items()}
+
+
+def _spread(ids: Sequence[str], timings: Mapping[str, float]) -> dict[str, float]:
+    """For timings of whole files, such as PyTorch's: each test takes an equal part."""
+    files = {test_id: split_variant(test_id)[0].partition("::")[0] for test_id in ids}
+    tests = Counter(files.values())
+    seconds = _best(list(tests), timings)
+    return {test_id: seconds[file] / tests[file] for test_id, file in files.items() if file in seconds}
 
 
 def _best(ids: Sequence[str], timings: Mapping[str, float]) -> dict[str, float]:

@@ -14,6 +14,7 @@ from disttest.results.cases import Case, Record, Scope, Table, add, as_case, loc
 from disttest.results.journal import is_run_folder
 from disttest.results.junit.reader import Document
 from disttest.results.junit.writer import stand_in
+from disttest.results.nights import merged_nights
 from disttest.results.repeats import Writer, epoch_seconds, one_result
 from disttest.results.sources import Finder, read_run
 
@@ -117,7 +118,8 @@ def load_run(path: Path) -> Run:
 
 def read_report(paths: Sequence[Path], *, details: bool = True) -> Report:
     """Without `details` there are no tracebacks and no output, and a passed test is only its duration."""
-    return report_of(*read_documents(paths, details=details))
+    documents, files, warnings = read_documents(paths, details=details)
+    return report_of(documents, files, [*warnings, *merged_nights(documents)])
 
 
 def read_documents(paths: Sequence[Path], *, details: bool) -> tuple[list[Document], list[Path], list[str]]:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
@@ -19,16 +19,24 @@ def _runs(project_root: Path) -> Path:
     return project_root / ".disttest" / "runs"
 
 
+def history_file(project_root: Path) -> Path:
+    return _runs(project_root).parent / "history.db"
+
+
 def new_run_id() -> str:
     """Sorts by time, and differs between runs that start together."""
     return f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S-%f}"[:-3] + f"-{os.urandom(2).hex()}"
 
 
-def run_folder(project_root: Path, run_id: str) -> Path:
-    with suppress(OSError):  # Opening the journal reports it.
+def make_folders(project_root: Path) -> None:
+    with suppress(OSError):  # Opening a file in them reports it.
         _runs(project_root).mkdir(parents=True, exist_ok=True)
         with (_runs(project_root).parent / ".gitignore").open("x") as file:
             file.write("*\n")
+
+
+def run_folder(project_root: Path, run_id: str) -> Path:
+    make_folders(project_root)
     return _runs(project_root) / run_id
 
 
@@ -44,6 +52,13 @@ def latest_run(project_root: Path) -> Path | None:
     except OSError:
         return None
     return next((folder for folder in folders if is_run_folder(folder)), None)
+
+
+def runs_named(project_root: Path, run_ids: Collection[str | None]) -> list[Path]:
+    """Their folders, and the links to those that had an `--out`."""
+    with suppress(OSError):
+        return sorted(folder for folder in _runs(project_root).iterdir() if folder.name in run_ids)
+    return []
 
 
 def is_foreign_journal(path: Path) -> bool:

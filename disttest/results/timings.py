@@ -2,8 +2,10 @@
 
     {"timings": 1, "seconds": {"test_x.py::test_a": 1.25}}
 
-A bare mapping of ids to seconds, as pytest-split writes, is read too. Times on virtual GPUs stand apart,
-under `virtual_seconds`.
+Times on virtual GPUs stand apart, under `virtual_seconds`.
+
+Also read are pytest-split's bare mapping of ids to seconds, its older list of pairs, and PyTorch's
+test-times.json, which has a time for each file: {job: {config: {"distributed/test_x": 12.5}}}.
 """
 
 import json
@@ -35,9 +37,32 @@ def read_timings(path: Path, *, virtual: bool = False) -> dict[str, float]:
                 f"{path} has timings format {json.dumps(data['timings'])[:40]}, and this disttest reads "
                 f"{FORMAT_VERSION}; {'upgrade disttest' if later else _REMEDY}"
             )
-        data = data.get("virtual_seconds", {}) if virtual else data.get("seconds")
-    elif virtual and isinstance(data, dict):
-        data = {}
+        return _checked(data.get("virtual_seconds", {}) if virtual else data.get("seconds"), path)
+    if isinstance(data, list) and all(map(_is_pair, data)):
+        data = dict(data)
+    by_job = isinstance(data, dict) and data and all(isinstance(job, dict) for job in data.values())
+    seconds = _pytorch_times(data, path) if by_job else _checked(data, path)
+    return {} if virtual else seconds
+
+
+def _is_pair(item: object) -> bool:
+    return isinstance(item, list) and len(item) == 2 and isinstance(item[0], str)
+
+
+def _pytorch_times(jobs: Mapping[str, Mapping[str, object]], path: Path) -> dict[str, float]:
+    """By file. The job `default` counts where it has the file, and otherwise the longest time does."""
+    default: dict[str, float] = {}
+    others: dict[str, float] = {}
+    for job, configs in jobs.items():
+        longest = default if job == "default" else others
+        for files in configs.values():
+            for name, seconds in _checked(files, path).items():
+                file = name.removesuffix(".py") + ".py"
+                longest[file] = max(seconds, longest.get(file, 0.0))
+    return others | default
+
+
+def _checked(data: object, path: Path) -> dict[str, float]:
     if not isinstance(data, dict):
         raise InputError(f"{path}: not a timings file (it does not map test ids to seconds); {_REMEDY}")
     for test_id, seconds in data.items():
@@ -50,7 +75,7 @@ def read_timings(path: Path, *, virtual: bool = False) -> dict[str, float]:
 
 
 def write_timings(path: Path, results: Iterable[Result]) -> None:
-    _write(path, timings_of(results), {})
+    write_atomically(path, timings_text(timings_of(results), {}))
 
 
 def renew_timings(path: Path, run: Run) -> None:
@@ -64,15 +89,15 @@ def renew_timings(path: Path, run: Run) -> None:
     if run.finished and run.results and all(each.outcome != "not_run" for each in run.results):
         own.clear()
     own.update(timings_of(run.results))
-    _write(path, real, virtual)
+    write_atomically(path, timings_text(real, virtual))
 
 
-def _write(path: Path, real: Mapping[str, float], virtual: Mapping[str, float]) -> None:
+def timings_text(real: Mapping[str, float], virtual: Mapping[str, float]) -> str:
     """One test a line, sorted, so that a committed file diffs well."""
     data = {"timings": FORMAT_VERSION, "seconds": dict(sorted(real.items()))}
     if virtual:
         data["virtual_seconds"] = dict(sorted(virtual.items()))
-    write_atomically(path, json.dumps(data, indent=1) + "\n")
+    return json.dumps(data, indent=1) + "\n"
 
 
 def timings_of(results: Iterable[Result]) -> dict[str, float]:

@@ -71,6 +71,47 @@ jobs:
           path: out/
           overwrite: true
 
+  history:
+    needs: test
+    if: ${{ !cancelled() && github.event_name != 'schedule' && github.ref_name == github.event.repository.default_branch }}
+    runs-on: ubuntu-latest
+    # One at a time, so that each starts from the cache that the last one saved.
+    concurrency: history
+    steps:
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - run: pip install -r requirements-ci.txt
+      - uses: actions/download-artifact@v8
+        with:
+          pattern: run-*
+          path: runs
+          merge-multiple: true
+      # A cache cannot be changed, so each run saves a new one and restores the newest.
+      - uses: actions/cache/restore@v5
+        with:
+          path: .disttest/history.db
+          key: history-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: history-
+      - run: |
+          disttest history add runs
+          disttest history prune --keep 365
+      - uses: actions/cache/save@v5
+        with:
+          path: .disttest/history.db
+          key: history-${{ github.run_id }}-${{ github.run_attempt }}
+      - run: |
+          disttest history changes --format markdown >> "$GITHUB_STEP_SUMMARY"
+          disttest history page -o out/history.html
+          cp .disttest/history.db out/
+      # GitHub drops a cache that goes unused for a week; this copy can take its place.
+      - uses: actions/upload-artifact@v7
+        with:
+          name: history
+          path: out/
+          overwrite: true
+
   unskip:
     if: github.event_name != 'push'
     strategy:

@@ -24,9 +24,11 @@ def test_the_workflow_uses_real_commands_and_flags(repository):
     jobs = yaml.safe_load((repository.path / WORKFLOW).read_text())["jobs"]
     scripts = "\n".join(step.get("run", "") for job in jobs.values() for step in job["steps"])
     calls = [shlex.split(line) for line in re.findall(r"^disttest (.*)", scripts, re.MULTILINE)]
-    assert {call[0] for call in calls} == {"run", "report", "parity", "unskip"}
+    assert {call[0] for call in calls} == {"run", "report", "parity", "history", "unskip"}
     for name, *words in calls:
         command = cli.get_command(click.Context(cli), name)
+        if isinstance(command, click.Group):
+            command = command.commands[words[0]]
         known = {flag for parameter in command.params for flag in parameter.opts}
         assert {word for word in words if word.startswith("-")} <= known
 

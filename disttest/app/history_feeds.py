@@ -1,0 +1,101 @@
+"""A history file in the place of a baseline or of timings. numpy is imported only where one is given."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from disttest.app.labels import split_label
+from disttest.history.file import is_history
+from disttest.history.intake import is_virtual, label_of
+from disttest.history.records import VIRTUAL, StoredRun, only_label
+from disttest.history.store import open_store
+from disttest.model.errors import InputError
+from disttest.model.result import RunInfo
+from disttest.results.load import Report, read_report
+from disttest.results.nights import parse_time
+from disttest.results.timings import read_timings
+from disttest.support.text import counted
+
+
+@dataclass
+class Baseline:
+    """What `--baseline` names. It is read at once, so that a slip is found before the run."""
+
+    files: Sequence[Path]
+    report: Report | None = None
+    """None for a history, of which it depends on the run what counts."""
+    label: str = ""
+
+    @classmethod
+    def read(cls, argument: Path) -> "Baseline":
+        label, name = split_label(str(argument))
+        if is_history(path := Path(name)):
+            with open_store(path) as store, store.reading():
+                only_label(store.runs(), [label] if label else [])
+            return cls([path], label=label)
+        if not argument.exists():
+            raise InputError(f"--baseline: {argument} does not exist")
+        report = read_report([argument], details=False)
+        return cls(report.files, report)
+
+    def for_run(self, info: RunInfo) -> Report:
+        """Where the history has nothing to go by, every failure is new."""
+        if self.report is not None:
+            return self.report
+        from disttest.history import feeds
+        from disttest.history.reading import History
+
+        warnings = []
+
+        def choose(runs: Sequence[StoredRun]) -> list[StoredRun]:
+            labels = sorted({run.about.full_label for run in runs})
+            if (label := self._label(labels, info)) is None:
+                known = ", ".join(labels) or "none"
+                warnings.append(
+                    f"no label of the history is this run's; give LABEL=FILE with one of: {known}"
+                )
+                return []
+            if not (chosen := feeds.baseline_runs(only_label(runs, [label]), info)):
+                warnings.append(f"{label} has no earlier run of committed code from the main branch")
+            return chosen
+
+        history = History(self.files[0], choose)
+        if not history.parts or not len(history.tests):
+            return Report(warnings=warnings)
+        report = feeds.as_baseline(history.states(history.labels[0]))
+        started, newest = parse_time(info.started), history.parts[-1].about.started
+        if started and started - newest > feeds.RECENT:
+            report.warnings.append(
+                f"the history's newest run is {counted((started - newest).days, 'day')} older"
+            )
+        return report
+
+    def _label(self, labels: Sequence[str], info: RunInfo) -> str | None:
+        """Runs on virtual GPUs and on real ones are never each other's baseline."""
+        virtual = is_virtual(info.machine)
+        alike = [label for label in labels if label.endswith(VIRTUAL) == virtual]
+        named = self.label.removesuffix(VIRTUAL) or (info.machine and label_of(info.machine))
+        if named and (label := named + VIRTUAL * virtual) in alike:
+            return label
+        from disttest.hardware.accelerators import platforms
+
+        # A lone label serves, unless it is plainly another platform's.
+        lone = (
+            len(alike) == 1
+            and not self.label
+            and not (named and alike[0].removesuffix(VIRTUAL) in platforms())
+        )
+        return alike[0] if lone else None
+
+
+def timings_in(path: Path, *, virtual: bool = False) -> dict[str, float]:
+    """A timings file of any kind, or a history. All its labels count, so that shards agree."""
+    if not is_history(path):
+        return read_timings(path, virtual=virtual)
+    from disttest.history import feeds
+    from disttest.history.reading import History
+
+    def choose(runs: Sequence[StoredRun]) -> list[StoredRun]:
+        return feeds.recent([r for r in runs if not r.about.lifted])
+
+    return feeds.timings_from(History(path, choose), virtual=virtual)

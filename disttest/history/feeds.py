@@ -1,0 +1,136 @@
+"""What the history gives to other commands: a baseline, timings, and entries for flaky tests."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+
+from disttest.history import columns as stored
+from disttest.history.nights import Array
+from disttest.history.outline import when
+from disttest.history.ownership import Ownership, facts_of
+from disttest.history.reading import History
+from disttest.history.records import VIRTUAL, StoredRun
+from disttest.history.rows import rounded
+from disttest.history.states import BROKEN, FLAKY, GONE, SKIPPED, States
+from disttest.history.timeline import Timeline
+from disttest.model.result import RunInfo
+from disttest.results.cases import Case, Record, Table
+from disttest.results.load import Report
+from disttest.results.nights import parse_time
+from disttest.support.text import one_line
+
+RECENT = timedelta(weeks=4)
+"""Counted back from the newest run that is of use, so that a pause does not empty it."""
+TIMED_PASSES = 5
+TRUNKS = ("main", "master", "trunk")
+
+
+def recent(runs: Sequence[StoredRun]) -> list[StoredRun]:
+    """Of each label."""
+    newest = {run.about.full_label: run.about.started for run in runs}
+    return [run for run in runs if newest[run.about.full_label] - run.about.started <= RECENT]
+
+
+def baseline_runs(runs: Sequence[StoredRun], judged: RunInfo) -> list[StoredRun]:
+    """One label's runs, without any that may hold the change under test: it would excuse itself."""
+    started, origin = parse_time(judged.started), judged.origin
+    earlier = [
+        run
+        for run in runs
+        if not (run.about.lifted or run.about.origin.dirty or (judged.id and run.about.run_id == judged.id))
+        and (started is None or run.about.started < started)
+    ]
+    branches = Counter(run.about.origin.branch for run in earlier if run.about.origin.branch)
+    others = (branch for branch, _ in branches.most_common() if branch != origin.branch)
+    trunk = next((branch for branch in TRUNKS if branch in branches), None) or next(others, None)
+
+    def counts(run: StoredRun) -> bool:
+        theirs = run.about.origin
+        if trunk and theirs.branch:
+            return theirs.branch == trunk
+        return bool(origin.dirty or not origin.commit or theirs.commit != origin.commit)
+
+    return recent(list(filter(counts, earlier)))
+
+
+def as_baseline(states: States) -> Report:
+    """One report in which each test has the outcome that its state amounts to."""
+    records: dict[int, Record] = {BROKEN: Case("failed"), FLAKY: Case("flaky"), SKIPPED: Case("skipped")}
+    state, names = states.state.tolist(), states.tests.names
+    table: Table = {}
+    for scope, columns in states.tests:
+        if tests := {names[test]: records.get(state[test], 0.0) for test in columns if state[test] < GONE}:
+            table[scope] = tests
+    for test in np.flatnonzero((states.outcome == stored.XPASSED) & (states.state < GONE)).tolist():
+        table[states.tests.scope(test)][names[test]] = Case("xpassed")
+    return Report(table, states.tests.guessed)
+
+
+def timings_from(history: History, *, virtual: bool) -> dict[str, float]:
+    """The median of each test's last passes, else its last time. Among labels the slowest counts."""
+    slowest = np.full(len(history.tests), -1, np.float32)
+    for label in history.labels:
+        if label.endswith(VIRTUAL) == virtual:
+            np.maximum(slowest, _timings(history.timeline(label)), out=slowest)
+    found = zip(history.tests.ids, history.tests.names, slowest.tolist(), strict=True)
+    return {test: rounded(seconds) for test, name, seconds in found if name and seconds >= 0}
+
+
+def _timings(timeline: Timeline) -> Array:
+    width = len(timeline.tests)
+    passes, count = np.full((TIMED_PASSES, width), np.inf, np.float32), np.zeros(width, int)
+    last = np.full(width, -1, np.float32)
+    for row in reversed(range(len(timeline.nights))):
+        # Or a shard that has just run would change the split for the next.
+        if not timeline.nights[row].finished:
+            continue
+        outcomes, seconds = timeline.codes[row] & stored.OUTCOME_BITS, timeline.durations(row)
+        new = np.flatnonzero(
+            ((outcomes == stored.PASSED) | (outcomes == stored.FLAKY)) & (count < TIMED_PASSES)
+        )
+        passes[count[new], new] = seconds[new]
+        count[new] += 1
+        first = np.flatnonzero((last < 0) & (outcomes != stored.ABSENT) & (outcomes != stored.NOT_RUN))
+        last[first] = seconds[first]
+    passes.sort(axis=0)
+    return np.where(count > 0, passes[np.maximum(count - 1, 0) // 2, np.arange(width)], last)
+
+
+def flaky_proposals(states: States, ownership: Ownership) -> list[int]:
+    """The flaky tests that failed more than once, and that no entry covers yet."""
+    facts = facts_of(states)
+    flaky = np.flatnonzero((states.state == FLAKY) & (states.failures.flakes > 1)).tolist()
+    return [test for test in flaky if ownership.entry(test, facts) is None]
+
+
+def flaky_entries(states: States, tests: Sequence[int], ownership: Ownership) -> Iterator[dict[str, Any]]:
+    """An entry for each error, with each test's evidence beside it. Tests that name no file are left out."""
+    failures, facts = states.failures, facts_of(states)
+    groups: dict[tuple[int, str], list[int]] = {}
+    for test in tests:
+        if states.tests.scope(test).file:
+            error = int(states.timeline.errors[failures.last_flake[test], test])
+            groups.setdefault((error, ownership.account(test, facts, states.note(test)).owner), []).append(
+                test
+            )
+    for (_, owner), members in groups.items():
+        evidence = {
+            # An address in a name was stored as `0x...`.
+            states.tests.ids[test].replace("0x...", "*"): one_line(
+                f"failed {failures.flakes[test]} of {failures.executions[test]} on {states.label}; first "
+                f"{when(states.nights[failures.first_flake[test]])}, last "
+                f"{when(states.nights[failures.last_flake[test]])}"
+            )
+            for test in members
+        }
+        yield {
+            "reason": one_line(f"Flaky: {states.note(members[0]).message or 'fails with no message'}", 300),
+            "owner": owner,
+            "action": "flaky",
+            "when": {key: facts[key] for key in ("platform", "virtual_gpus") if facts.get(key)},
+            "tests": list(evidence),
+            "comments": evidence,
+        }

@@ -1,0 +1,38 @@
+"""Read runs from the store, and judge each label's when it is asked for."""
+
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+
+from disttest.history.nights import Part
+from disttest.history.records import StoredRun
+from disttest.history.states import States
+from disttest.history.store import decoding, open_store
+from disttest.history.timeline import Tests, Timeline, tests_of
+
+
+class History:
+    """A copy of some runs of a store, which stays unlocked meanwhile. All labels share `tests`."""
+
+    def __init__(self, path: Path, choose: Callable[[list[StoredRun]], Sequence[StoredRun]]) -> None:
+        """`choose` is given all runs, oldest first."""
+        self.path = path
+        with open_store(path) as store, store.reading():
+            self.parts = [Part(run, store.columns(run.number), store.name) for run in choose(store.runs())]
+            names = store.names() if self.parts else []
+        with decoding(store.name):
+            self.tests = Tests(names, tests_of(self.parts, names))
+        self.labels = sorted({part.about.full_label for part in self.parts})
+        self._states: dict[str, States] = {}
+
+    def timeline(self, label: str) -> Timeline:
+        return Timeline(label, [part for part in self.parts if part.about.full_label == label], self.tests)
+
+    def states(self, label: str) -> States:
+        if label not in self._states:
+            self._states[label] = States.of(self.timeline(label))
+        return self._states[label]
+
+    def tracebacks(self, runs: Collection[int]) -> dict[int, dict[int, str]]:
+        """Those that were kept, by the numbers of the run and the test."""
+        with open_store(self.path) as store, store.reading():
+            return {run: store.tracebacks(run) for run in runs}

@@ -1,0 +1,90 @@
+"""The history page, in a real Chromium."""
+
+from disttest.model.machine import Machine
+from disttest.model.result import Attempt, Origin, Result
+from support.histories import Histories
+from support.planted_year import commit, day
+from support.reports import case, passed, write_run
+
+
+def page(history, browser, *labels):
+    file = history.path / f"history-{history.path.name}.html"
+    history("page", *labels, "-o", file)
+    browser.open(file)
+
+
+def test_the_trend_leads_to_areas_owners_breakages_and_tests(tmp_path, browser):
+    history = Histories(tmp_path)
+    history.write("CODEOWNERS", "test_a.py @ring\n")
+    history.write("configs/gaps.yaml", "gaps: [{tests: ['*::test_nv'], note: NVLink, never_applies: true}]")
+    strips = {
+        "test_broke": "......AAA",
+        "test_also": "......AAA",
+        "test_flaky": ".B..B..B.",
+        "test_nv": "s" * 9,
+    }
+    strips |= {f"test_{n}": "........." for n in range(6)}
+    history.nights(**strips)
+    for night in range(9):
+        # The reference spells its tests otherwise.
+        history.add(night, [case(name, classname="test.test_a.TestA") for name in strips], label="cuda")
+    page(history, browser)
+
+    card = browser.text("#cards")
+    assert all(text in card for text in ("70.0%", "10 tests that pass on cuda", "77.8% without the 1 test"))
+    assert browser.value("document.querySelector('#chart .main').getAttribute('d').split('L').length") == 9
+    box = browser.value("document.querySelector('#chart svg').getBoundingClientRect().toJSON()")
+    browser.call("Input.dispatchMouseEvent", type="mouseMoved", x=box["x"] + 50, y=box["y"] + 50)
+    assert f"rocm 90.0% on {day(0)} {commit(0)[:10]}" in browser.text(".tip")
+
+    assert [name.rpartition("_")[2] for name in browser.ids()] == ["also", "broke", "flaky"]
+    assert browser.text("#found") == "3 of 10 tests"
+    kinds = browser.value(
+        "[...document.querySelector('#table .strip').children].map(mark => mark.dataset.kind)"
+    )
+    assert kinds == ["passed"] * 6 + ["failed"] * 3
+    assert browser.texts("#breakages summary b") == ["2 tests"]
+    browser.click("#table .opener")
+    assert f"git log {commit(5)[:10]}..{commit(6)[:10]}" in browser.text("#table .story")
+
+    browser.click_on("#owners button", "3")
+    assert browser.text("#found") == "3 of 10 tests" and "never applies" in browser.text("#table")
+    browser.search("nvlink")
+    assert browser.ids() == ["test/test_a.py::TestA::test_nv"]
+    browser.click_on("#week button", "2")
+    assert len(browser.ids()) == 2
+    browser.click("#areas .jump")
+    assert browser.text("#trend-title").startswith("Parity with cuda: a")
+    browser.resize(390, 800)
+    browser.value("drawChart()")
+    assert browser.value("document.documentElement.scrollWidth") <= 390
+    browser.resize(1300, 1000)
+    browser.assert_clean()
+
+
+def test_one_label_opens_to_its_traceback_job_and_rerun_and_text_stays_text(tmp_path, browser):
+    history, markup = Histories(tmp_path), "</script><img src=x onerror=window.broken=1>"
+    name = f"test_x.py::test_a[{markup}]"
+    failure = Result(name, "failed", "ring", (Attempt("failed", 1, "error", markup, f"line 7 {markup}"),))
+    for night, result in enumerate((passed(name), failure)):
+        origin = Origin(f"{night}{markup}", job_url=f"https://ci.example/{night}")
+        info = {"started": f"{day(night)}T03:00:00+00:00", "origin": origin, "machine": Machine("cpu")}
+        history("add", write_run(tmp_path / f"run{night}", [result], **info))
+    page(history, browser)
+    browser.click("#table .opener")
+    assert browser.ids() == [name]
+    assert browser.text("#table .traceback") == f"line 7 {markup}"
+    assert browser.text("#table .rerun") == f"disttest run --suite ring '{name}'"
+    assert browser.value("document.querySelector('#table h4 a').href") == "https://ci.example/1"
+    assert "git log" not in browser.text("#table")
+    browser.assert_clean()
+
+
+def test_a_dead_machine_does_not_flatten_the_chart_and_one_run_is_enough(tmp_path, browser):
+    history = Histories(tmp_path).nights(test_a="..A..", test_b="..A..")
+    page(history, browser)
+    assert browser.value("document.querySelectorAll('#chart .hollow').length") == 1
+    assert "0%" not in browser.texts("#chart text")
+    page(history, browser, "--until", day(0))
+    assert "100.0%" in browser.text("#cards") and len(browser.ids()) == 2
+    browser.assert_clean()

@@ -1,0 +1,70 @@
+"""Histories for tests, and the real command line run in this process."""
+
+import json
+from contextlib import redirect_stderr, redirect_stdout
+from io import StringIO
+from types import SimpleNamespace
+
+from disttest.cli.main import cli
+from disttest.model.errors import DisttestError
+from support.planted_year import commit, day
+from support.reports import case, junit
+
+_OUTCOMES = {".": "passed", "s": "skipped", "x": "xfailed"}
+
+
+class Histories:
+    """A project folder and the history in it."""
+
+    def __init__(self, path):
+        self.path, self.db = path, path / ".disttest" / "history.db"
+
+    def disttest(self, *args, code=0):
+        out, err = StringIO(), StringIO()
+        with redirect_stdout(out), redirect_stderr(err):
+            try:
+                found = cli.main(["-C", str(self.path), *map(str, args)], standalone_mode=False)
+            except DisttestError as error:
+                err.write(f"error: {error}\n")
+                found = error.exit_code
+        assert found == code, out.getvalue() + err.getvalue()
+        return SimpleNamespace(stdout=out.getvalue(), stderr=err.getvalue())
+
+    def __call__(self, *args, code=0):
+        return self.disttest("history", *args, code=code)
+
+    def json(self, *args):
+        return json.loads(self(*args, "--format", "json").stdout)
+
+    def tests(self, *args):
+        """By the last part of their ids."""
+        return {test["id"].rpartition("::")[2]: test for test in self.json("tests", *args)["tests"]}
+
+    def states(self, *args):
+        return {name: test["state"] for name, test in self.tests(*args).items()}
+
+    def write(self, name, text):
+        file = self.path / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text, encoding="utf-8")
+        return file
+
+    def add(self, night, text, *flags, label="rocm"):
+        """`text` is JUnit, or a list of its cases."""
+        file = self.write(f"{label}/{night}.xml", text if isinstance(text, str) else junit(*text))
+        commits = ("--commit", commit(night), "--torch-commit", commit(night, "torch"))
+        return self("add", f"{label}={file}", "--date", day(night), *commits, *flags)
+
+    def nights(self, *flags, label="rocm", **strips):
+        """A letter a night: `.` passes, `s` skips, `x` xfails, `_` is absent, `r` passes on a retry,
+        and each capital fails with an error of its own."""
+        for night in range(max(map(len, strips.values()))):
+            letters = ((name, strip[night : night + 1] or "_") for name, strip in strips.items())
+            self.add(night, [_case(*pair) for pair in letters if pair[1] != "_"], *flags, label=label)
+        return self
+
+
+def _case(name, letter):
+    if letter == "r":
+        return case(name, "failed", "Error: once") + case(name)
+    return case(name, _OUTCOMES.get(letter, "failed"), f"Error: {letter}")

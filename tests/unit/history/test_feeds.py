@@ -1,0 +1,120 @@
+"""The history as a baseline, as timings, and as the source of flaky entries."""
+
+import json
+
+import pytest
+
+from disttest.app.history_feeds import timings_in
+from disttest.model.errors import InputError
+from disttest.model.machine import Machine
+from disttest.model.result import Origin, Shard
+from disttest.skiplists.load import load_skiplist
+from support.histories import Histories
+from support.planted_year import day
+from support.reports import case, failed, junit, passed, write_run
+
+A, B = "test_a.py::TestA::test_a", "test_a.py::TestA::test_b"
+
+
+@pytest.fixture
+def history(tmp_path):
+    return Histories(tmp_path)
+
+
+def triage(history, path, baseline=None, code=1):
+    found = history.disttest(
+        "report", path, "--baseline", baseline or history.db, "--format", "json", code=code
+    )
+    sorts = json.loads(found.stdout)["baseline"]
+    return {
+        name: [test[-1] for test in sorts[name]] for name in ("new", "already_broken", "known_flaky")
+    }, found.stderr
+
+
+def test_a_failure_is_new_already_broken_or_known_flaky_by_the_last_weeks(history):
+    history.nights(
+        test_a="." * 40, test_b="." * 37 + "AAA", test_c="..B.." * 8, test_d=".C.C.C" + "." * 34,
+        test_e="." * 30 + "DDDD" + "." * 6,
+    )  # fmt: skip
+    sorts, _ = triage(
+        history, history.write("pr.xml", junit(*(case(f"test_{n}", "failed") for n in "abcde")))
+    )
+    assert sorts == {"new": ["a", "d", "e"], "already_broken": ["b"], "known_flaky": ["c"]}
+    triage(
+        history, history.write("pr.xml", junit(case("test_b", "failed"), case("test_c", "failed"))), code=0
+    )
+
+
+def run(history, night, results, commit, branch="main", dirty=False, machine=None, **info):
+    origin = Origin(commit, branch, dirty, host="host")
+    started = f"{day(night)}T10:00:00+00:00"
+    folder = history.path / f"run{night}"
+    return write_run(
+        folder, results, started=started, machine=machine or Machine("cpu"), origin=origin, **info
+    )
+
+
+@pytest.mark.parametrize("origin", [("c2", "mine"), ("c2", None), ("c1", "main", True)])
+def test_a_change_does_not_excuse_its_own_failure(history, origin):
+    history("add", run(history, 0, [passed(A), failed(B)], "c1"))
+    for night in (1, 2, 3):
+        history("add", run(history, night, [failed(A), failed(B)], *origin))
+    sorts, _ = triage(history, history.path / "run2")
+    assert (sorts["new"], sorts["already_broken"]) == (["a"], ["b"])
+
+
+def test_the_baseline_is_the_runs_own_platform_or_the_one_named(history):
+    history.nights(test_a="AA")
+    pull = run(history, 5, [failed(A)], "c9")
+    sorts, warning = triage(history, pull)
+    assert sorts["new"] == ["a"] and "give LABEL=FILE with one of: rocm" in warning
+    assert triage(history, pull, f"rocm={history.db}", code=0)[0]["already_broken"] == ["a"]
+    assert (
+        "no label 'xpu'" in history.disttest("report", pull, "--baseline", f"xpu={history.db}", code=2).stderr
+    )
+
+
+def test_timings_are_the_median_of_recent_passes_on_the_slowest_label(history):
+    for night, seconds in enumerate((50, 1, 2, 90, 3, 4)):
+        history.add(night, [case("test_a", time=seconds), case("test_b", "failed", time=seconds)])
+    history.add(6, [case("test_a", "failed", time=300)])
+    history.add(6, [case("test_a", time=2), case("test_b", time=7)], label="cuda")
+    assert timings_in(history.db) == {A: 3, B: 7}
+    history("timings", "--label", "rocm", "-o", history.path / "timings.json")
+    assert timings_in(history.path / "timings.json") == {A: 3, B: 4}
+
+
+def test_a_shard_that_has_run_does_not_change_the_split_for_the_next(history):
+    history("add", run(history, 0, [passed(A, 1), passed(B, 2)], "c1"))
+    history("add", run(history, 1, [passed(A, 0.25)], "c2", shard=Shard(1, 2, "plan")))
+    assert timings_in(history.db) == {A: 1, B: 2}
+
+
+def test_other_tools_timings(history):
+    assert timings_in(history.write("pairs.json", json.dumps([[A, 3.5], [B, 1]]))) == {A: 3.5, B: 1}
+    jobs = {
+        "default": {"distributed": {"d/test_x": 8}},
+        "slow": {"a": {"d/test_x": 99, "test_y": 2}, "b": {"test_y": 3}},
+    }
+    assert timings_in(history.write("test-times.json", json.dumps(jobs))) == {
+        "d/test_x.py": 8,
+        "test_y.py": 3,
+    }
+    for wrong in ([[A, "3"]], [[A]], [[1, 2]], {"job": {"config": 3}}, {"job": {"config": {"test_x": -1}}}):
+        with pytest.raises(InputError, match=r"wrong\.json"):
+            timings_in(history.write("wrong.json", json.dumps(wrong)))
+
+
+def test_proposed_entries_are_a_skiplist_with_evidence_and_are_made_once(history):
+    history.nights(test_a="..A..A..A.", test_b="....BBBBBB", test_c="...r......")
+    proposed = history.path / "skiplists" / "flaky.yaml"
+    history("flaky", "--format", "skiplist", "-o", proposed)
+    (entry,) = load_skiplist(proposed, ()).entries
+    assert (entry.action, entry.reason, [test.pattern for test in entry.tests]) == (
+        "flaky",
+        "Flaky: Error: A",
+        [A],
+    )
+    assert [entry.when[0].holds({"platform": platform}) for platform in ("rocm", "cuda")] == [True, False]
+    assert f"# failed 3 of 10 on rocm; first {day(2)}" in proposed.read_text()
+    assert history.json("flaky")["tests"] == []
