@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 
 MARK = "disttest"
 BACKEND_VARIABLE = "DISTTEST_BACKEND"
-_DEVICE_TYPES = {"nccl": "cuda", "xccl": "xpu"}
 
 
 def mark_settings(mark: pytest.Mark) -> dict[str, Any]:
@@ -65,7 +64,9 @@ def _backend(node: Any) -> str:
         return str(chosen)
     import torch
 
-    return "nccl" if torch.cuda.is_available() else "xccl" if torch.xpu.is_available() else "gloo"
+    from disttest.hardware.accelerators import default_backend
+
+    return default_backend(torch)
 
 
 @pytest.fixture
@@ -79,7 +80,9 @@ def disttest_device(request: pytest.FixtureRequest) -> "torch.device":
     """`device`, by a name that a project's own fixtures do not replace."""
     import torch
 
-    device_type = _DEVICE_TYPES.get(_backend(request.node))
+    from disttest.hardware.accelerators import backend_device_type
+
+    device_type = backend_device_type(_backend(request.node))
     if device_type is None:
         return torch.device("cpu")
     own = torch.device(device_type, int(os.environ.get("LOCAL_RANK", 0)))

@@ -9,14 +9,16 @@ A command that decides in its own way stops after `collect`.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from disttest.app.inputs import Inputs
+from disttest.config.discovery import suite_paths
 from disttest.model.errors import CannotRun, NothingSelected
 from disttest.model.ids import split_id, with_variant
 from disttest.model.machine import Machine
 from disttest.model.plan import CollectedFile, Plan, PlannedTest
-from disttest.model.suite import Source
+from disttest.model.suite import Source, Suite
 from disttest.planning.decisions import decide, sources_of
 from disttest.planning.selection import ids_in
 from disttest.planning.shards import parse_shard, select_shard
@@ -34,8 +36,10 @@ class Collection(NamedTuple):
     """Those that `keep` turned down."""
 
 
-def open_session(inputs: Inputs, observer: Observer | None = None) -> Session:
-    return Session(inputs.suites, inputs.spec.jobs or inputs.project.defaults.jobs, observer)
+def open_session(inputs: Inputs, observer: Observer | None = None, run_id: str = "") -> Session:
+    """The shards and resumptions of one run must give the same ids to parameters from a set."""
+    seed = "shard" if inputs.spec.shard else run_id
+    return Session(inputs.suites, inputs.spec.jobs or inputs.project.defaults.jobs, observer, seed)
 
 
 def collect(inputs: Inputs, session: Session, keep: Callable[[Source], bool] | None = None) -> Collection:
@@ -54,20 +58,47 @@ def collect_for(
     keep: Callable[[Source], bool] | None = None,
 ) -> list[Collection]:
     """Machines mostly give a file the same settings, and then share its import."""
-    sources = [
-        [source for suite, files in inputs.files for source in sources_of(suite, files, machine, inputs.ids)]
+    files = [(suite, [*listed, *_also_meant(inputs, suite, listed)]) for suite, listed in inputs.files]
+
+    def sources(machine: Machine, suite: Suite, paths: Sequence[tuple[Path, bool]]) -> list[Source]:
+        return sources_of(
+            suite, [each for each in paths if each[0].is_relative_to(suite.root)], machine, inputs.ids
+        )
+
+    def kept(suite: Suite, paths: Sequence[tuple[Path, bool]]) -> list[Source]:
+        every = (source for machine in machines for source in sources(machine, suite, paths))
+        return [source for source in dict.fromkeys(every) if keep is None or keep(source)]
+
+    wanted = list(dict.fromkeys(source for suite, paths in files for source in kept(suite, paths)))
+    collected = session.collect(
+        wanted, cold=inputs.spec.cold, finder=lambda suite, path: kept(suite, [(path, False)])
+    )
+    found = {file.source: file for file in collected}
+    for suite, paths in files:
+        known = dict(paths)
+        # In pytest's order, with the files that only it has found.
+        order = [source.path for source in found if source.suite is suite or source.path in known]
+        paths[:] = [(path, known.get(path, False)) for path in dict.fromkeys((*order, *known))]
+    groups = [
+        [source for suite, paths in files for source in sources(machine, suite, paths)]
         for machine in machines
     ]
-    wanted = list(dict.fromkeys(s for group in sources for s in group if keep is None or keep(s)))
-    found = dict(zip(wanted, session.collect(wanted, cold=inputs.spec.cold), strict=True))
     return [
         Collection(
             machine,
             [replace(found[source], source=source) for source in group if source in found],
-            [source for source in group if source not in found],
+            [source for source in group if source not in found and not source.path.is_dir()],
         )
-        for machine, group in zip(machines, sources, strict=True)
+        for machine, group in zip(machines, groups, strict=True)
     ]
+
+
+def _also_meant(inputs: Inputs, suite: Suite, listed: Sequence[tuple[Path, bool]]) -> list[tuple[Path, bool]]:
+    """Doctests and plugins have tests in other files than test modules, of which only pytest can tell."""
+    known = dict(listed)
+    named = {suite.root / split_id(test_id).file for test_id in (*inputs.ids, *inputs.spec.only)}
+    others = [path for path in sorted(named) if path not in known and path.is_file()]
+    return [(path, False) for path in others or (() if listed else suite_paths(suite))]
 
 
 def make_plan(inputs: Inputs, session: Session) -> Plan:

@@ -145,7 +145,7 @@ def _run_here(
             remove_stale_reports(spec.part("junit"))
         planned, interrupted = bool(earlier and earlier.planned), False
         one_at_a_time = replace(inputs, spec=replace(spec, jobs=1))
-        with open_session(one_at_a_time if call.pdb else inputs, local) as session:
+        with open_session(one_at_a_time if call.pdb else inputs, local, info.id) as session:
             try:
                 plan = make_plan(inputs, session)
                 if earlier and earlier.planned:

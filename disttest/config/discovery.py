@@ -32,6 +32,30 @@ def suite_files(suite: Suite) -> list[tuple[Path, bool]]:
     return list(files.items())
 
 
+def suite_paths(suite: Suite) -> list[Path]:
+    """The files and folders that pytest is given. None lies in another, unless it is named on purpose."""
+    paths: dict[Path, None] = {}
+    for pattern in map(Pattern.parse, suite.tests):
+        found = (
+            _files_of_pattern(suite.root, pattern)
+            if _spells_names(pattern)
+            else [_start_of(suite.root, pattern)]
+        )
+        paths.update(dict.fromkeys(found))
+    return [path for path in paths if path.is_file() or not any(above in paths for above in path.parents)]
+
+
+def _start_of(root: Path, pattern: Pattern) -> Path:
+    path = pattern.node.partition("::")[0]
+    return root / (os.path.dirname(path.partition("*")[0]) if "*" in path else path)
+
+
+def _spells_names(pattern: Pattern) -> bool:
+    """As `check_*.py` does, whatever pytest's `python_files` says."""
+    path = pattern.node.partition("::")[0]
+    return "*" in path and path.endswith(".py") and os.path.basename(path).strip("*") != ".py"
+
+
 def _named_file(suite: Suite, text: str, path: Path) -> Path:
     if os.path.isfile(path):
         return path
@@ -45,12 +69,10 @@ def _named_file(suite: Suite, text: str, path: Path) -> Path:
 
 
 def _files_of_pattern(root: Path, pattern: Pattern) -> list[Path]:
-    path = pattern.node.partition("::")[0]
-    folder = root / (os.path.dirname(path.partition("*")[0]) if "*" in path else path)
+    folder = _start_of(root, pattern)
     rules = pytest_rules(folder)
-    name = os.path.basename(path)
-    if name.endswith(".py") and name.strip("*") != ".py":
-        rules = rules._replace(python_files=("*.py",))  # It spells the files' names itself.
+    if _spells_names(pattern):
+        rules = rules._replace(python_files=("*.py",))
     return [
         file for file in _walk(folder, rules) if pattern.may_cover_file(file.relative_to(root).as_posix())
     ]

@@ -148,9 +148,9 @@ SETTINGS = {
     "retries": Setting(integer(0), "Further attempts after a failure, in fresh ranks."),
     "start": Setting(choice("warm", "cold"), "`cold` starts a new interpreter for every process."),
     "isolation": Setting(
-        choice("test", "class", "file"),
-        "`class` or `file` keeps processes and fixtures that long, and restarts them after a failure. A "
-        "`MultiProcContinuousTest` defaults to `class`.",
+        choice("test", "class", "file", "session"),
+        "`class` or `file` keeps processes and fixtures that long, and restarts them after a failure. "
+        "`session` keeps them across files, as pytest does. A `MultiProcContinuousTest` defaults to `class`.",
         unset="`test`",
     ),
     "parallel": Setting(
@@ -174,6 +174,7 @@ SETTINGS = {
         "as torch 2.11's `common_device_type` does, makes every test start cold.",
         adds_up=True,
     ),
+    "pytest_args": Setting(TEXTS, "Options for pytest, one word each, as in `[-m, slow]`."),
     "ignore_env": Setting(
         TEXTS, "Variables that a test may change without its ranks importing the file again.", adds_up=True
     ),

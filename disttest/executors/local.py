@@ -93,6 +93,7 @@ class LocalRun(Observer):
             self.finished(Result(gone, "not_run", work.planned[gone], reason=reason))
         tests = [by_id[test_id] for test_id in due if test_id in by_id]
         session.run(tests, machine, policy, self.finished, earlier=work.unsettled, timings=timings)
+        session.finish(self.finished)
 
     def end(self, *, interrupted: bool) -> Run:
         self._journal.end(time.monotonic() - self._began, interrupted=interrupted)
@@ -117,6 +118,9 @@ class LocalRun(Observer):
 
     def warn(self, text: str) -> None:
         self._progress.say(f"warning: {text}")
+
+    def say(self, text: str) -> None:
+        self._progress.say(text)
 
     def output(self, test_id: str, process: str, lines: str) -> None:
         prefix = f"[{split_id(test_id).name} {process}]" if self._names_tests else f"[{process}]"

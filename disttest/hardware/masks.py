@@ -9,8 +9,6 @@ from collections.abc import Mapping, Sequence
 from disttest.hardware.accelerators import accelerators
 from disttest.model.machine import Machine
 
-MASK_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
-
 
 def inherited_devices(machine: Machine, environ: Mapping[str, str]) -> tuple[str, ...]:
     """One token for each visible GPU. Fewer only where an assumed machine has more than the mask."""

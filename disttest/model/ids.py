@@ -17,6 +17,10 @@ _VARIANT = re.compile(rf"{_PAIR}(?:,{_PAIR})*")
 _ADDRESS = re.compile(r"(?<=\bat[ _])0x[0-9a-fA-F]{6,16}|0x(?:0000)?[57af][0-9a-f]{11}(?![0-9a-f])")
 
 
+SESSION_END = "(end of session)"
+"""The name in the id of the result for a session of pytest that ended badly."""
+
+
 class IdParts(NamedTuple):
     file: str
     classes: tuple[str, ...]

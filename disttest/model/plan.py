@@ -61,6 +61,8 @@ class PlannedTest:
     """Set where this stands for a file that failed to import or skipped itself: there is nothing to start."""
     place: str | None = None
     """The `file:line` of the skip in its source, in a plan that is only shown."""
+    isolation_asked: bool = True
+    """False where `settings.isolation` is only the default, and the runner may choose another."""
 
     @property
     def bar(self) -> Bar | None:

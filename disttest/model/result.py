@@ -49,6 +49,10 @@ class Attempt:
     """ISO 8601, in UTC; empty where it is not known."""
     purpose: Purpose | None = None
     """Set on the extra cold attempt that follows a failure (confirmation) or a warm pass (verification)."""
+    crowded: bool = False
+    """It failed while other tests of the run were running."""
+    warnings: tuple[str, ...] = ()
+    """Python's warnings, as pytest would summarise them."""
 
 
 @dataclass(frozen=True, slots=True)

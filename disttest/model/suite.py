@@ -44,8 +44,8 @@ class Settings:
     """For importing and collecting a file. None: `timeout`, but 30 seconds at least."""
     retries: int = 0
     start: Literal["warm", "cold"] = "warm"
-    isolation: Literal["test", "class", "file"] | None = None
-    """None: `class` for a MultiProcContinuousTest, else `test`."""
+    isolation: Literal["test", "class", "file", "session"] | None = None
+    """None: `class` for a MultiProcContinuousTest, else `test`, unless the runner chooses `session`."""
     parallel: bool = True
     """False: the tests of one file run one at a time."""
     lock: tuple[str, ...] = ()
@@ -57,6 +57,7 @@ class Settings:
     """False: a rank that dies does not by itself fail the test."""
     preload: tuple[str, ...] = ()
     ignore_env: tuple[str, ...] = ()
+    pytest_args: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -127,11 +127,12 @@ class _SuiteRules:
             settings = self.suite.settings
             for change in changes:
                 settings = apply_changes(settings, change)
+            asked = settings.isolation is not None or test.shares_ranks
             if settings.isolation is None:
                 settings = replace(settings, isolation="class" if test.shares_ranks else "test")
             self._resolved[key] = resolve(
                 settings, variant, self._machine, self.suite.root, test.takes_device
-            )
+            )._replace(isolation_asked=asked)
         return self._resolved[key]
 
     def _mark_place(self, test: CollectedTest) -> str:
@@ -198,8 +199,16 @@ class _Planner:
         if resolved.unmet:
             return PlannedTest(*known, "skip", resolved.unmet, "requirement", entry, listed)
         if in_force:
-            return PlannedTest(*known, in_force.action, in_force.reason, None, entry, listed)
-        return PlannedTest(*known, entry=entry, listed=listed)
+            return PlannedTest(
+                *known,
+                in_force.action,
+                in_force.reason,
+                None,
+                entry,
+                listed,
+                isolation_asked=resolved.isolation_asked,
+            )
+        return PlannedTest(*known, entry=entry, listed=listed, isolation_asked=resolved.isolation_asked)
 
     def _stand_in(self, file: CollectedFile, whole: Resolved, skips: SkipIndex) -> PlannedTest:
         """The one test that stands for a file that failed to import or skipped itself."""

@@ -23,6 +23,7 @@ class Resolved(NamedTuple):
     facts: Mapping[str, Any]
     unmet: str
     """What was needed and what was found; empty where the test can run."""
+    isolation_asked: bool = True
 
 
 def facts_for(

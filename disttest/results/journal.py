@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from disttest.model.errors import CannotRun, InputError
+from disttest.model.ids import SESSION_END
 from disttest.model.machine import Machine
 from disttest.model.result import Attempt, Origin, RankReport, Rerun, Result, Run, RunInfo, Shard
 
@@ -140,6 +141,8 @@ class JournalReader:
         elif "result" in record:
             result = result_from_json(record["result"])
             self.results[result.id] = result
+            if result.id.endswith(SESSION_END):  # No plan foresees it.
+                self.planned[result.id] = result.suite
             if record["final"]:
                 self.provisional.discard(result.id)
                 return result

@@ -7,39 +7,43 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
+from disttest.protocol.events import Event, Hello, Ready
+from disttest.protocol.identity import ProcessId
+from disttest.protocol.requests import Address, Fork, Forked, Order, Reply
+from disttest.protocol.wire import Channel, listen
+from disttest.runner.attempt.inputs import Gone, News, Replied, Told
 from disttest.runner.output import Output
-from disttest.worker.wire import Channel, Message, listen
 
 _CHUNK = 1 << 18
 
 
-class Peer:
-    """A worker process that has announced itself."""
+class Line:
+    """The connection to one worker. It owns the channel and two pipes: for output, and for questions."""
 
-    def __init__(self, channel: Channel, hello: Message) -> None:
+    def __init__(
+        self, channel: Channel[Order, Event], hello: Hello, output_fd: int, question_fd: int
+    ) -> None:
         self.channel = channel
         self.hello = hello
-        self.name: str = hello["name"]
-        self.pid: int = hello["pid"]
+        self.pid = hello.pid
         self.output = Output()
-        self.output_fd: int | None = hello["fds"][0]
-        self.question_fd: int | None = hello["fds"][1]
-        self.ready: Message | None = None
-        """What a template said when it began to serve."""
-        os.set_blocking(hello["fds"][0], False)
-        os.set_blocking(hello["fds"][1], False)
+        self.output_fd: int | None = output_fd
+        self.question_fd: int | None = question_fd
+        self.ready: Ready | None = None
+        """Set while it serves as a template."""
+        os.set_blocking(output_fd, False)
+        os.set_blocking(question_fd, False)
 
     @property
     def gone(self) -> bool:
         return self.channel.ended
 
-    def send(self, message: Message, fds: Sequence[int] = ()) -> None:
-        with contextlib.suppress(OSError):  # Its end is reported as an event.
-            self.channel.send(message, fds)
+    def send(self, order: Order, fds: Sequence[int] = ()) -> None:
+        with contextlib.suppress(OSError):  # Its end is reported as news.
+            self.channel.send(order, fds)
 
-    def ask_for_state(self) -> None:
+    def ask_for_snapshot(self) -> None:
         if self.question_fd is not None:
             with contextlib.suppress(OSError):
                 os.write(self.question_fd, b"?")
@@ -50,41 +54,36 @@ class Peer:
             self.question_fd = None
 
 
-class Event(NamedTuple):
-    """Besides what workers tell: `hello`, `gone`, and from a template `forked` and `exit`."""
-
-    kind: str
-    facts: Message
-    peer: Peer | None = None
-
-
 class Inbox:
-    """The events of a group of processes."""
+    """The lines of a group of processes, and their news in order. All that one said precedes its exit."""
 
-    def __init__(self, key: int) -> None:
-        self.key = key
-        self.peers: list[Peer] = []
-        self.events: deque[Event] = deque()
-        self.forks: list[Channel] = []
-        self.on_hello: Callable[[Peer], None] = lambda peer: None
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self.lines: list[Line] = []
+        self.news: deque[News] = deque()
+        self.forks: list[Channel[Fork, Reply]] = []
+        self.on_hello: Callable[[Line], None] = lambda line: None
         self.on_gone: Callable[[], object] = lambda: None
         self._waiter: asyncio.Future[None] | None = None
 
-    def post(self, event: Event) -> None:
-        self.events.append(event)
+    def line(self, pid: int) -> Line | None:
+        return next((line for line in reversed(self.lines) if line.pid == pid), None)
+
+    def post(self, news: News) -> None:
+        self.news.append(news)
         self._wake()
 
-    async def next(self, deadline: float) -> Event | None:
+    async def next(self, deadline: float) -> News | None:
         """None once the monotonic clock passes `deadline`."""
-        if not self.events and (left := deadline - time.monotonic()) > 0:
+        if not self.news:
             loop = asyncio.get_running_loop()
             self._waiter = loop.create_future()
-            timer = loop.call_later(left, self._wake)
+            timer = loop.call_later(deadline - time.monotonic(), self._wake)
             try:
                 await self._waiter
             finally:
                 timer.cancel()
-        return self.events.popleft() if self.events else None
+        return self.news.popleft() if self.news else None
 
     def _wake(self) -> None:
         if self._waiter and not self._waiter.done():
@@ -92,71 +91,79 @@ class Inbox:
 
 
 class Hub:
-    def __init__(self, loop: asyncio.AbstractEventLoop, path: str) -> None:
-        self.path = path
+    """Owns the listening socket and every open inbox. A worker whose inbox has closed is hung up on."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, scratch: str) -> None:
+        self._scratch = scratch
+        self._path = f"{scratch}/hub"
         self._loop = loop
-        self._listener = listen(path)
+        self._listener = listen(self._path)
         self._listener.setblocking(False)
         self._inboxes: dict[int, Inbox] = {}
-        self._strangers: set[Channel] = set()
+        self._strangers: set[Channel[Order, Event]] = set()
         self._keys = itertools.count()
         loop.add_reader(self._listener, self._accept)
 
     def open(self) -> Inbox:
-        inbox = Inbox(next(self._keys))
-        self._inboxes[inbox.key] = inbox
+        """With a new folder, which is the caller's to remove."""
+        key = next(self._keys)
+        inbox = self._inboxes[key] = Inbox(Address(self._path, key, f"{self._scratch}/{key}"))
+        os.mkdir(inbox.address.folder)
         return inbox
 
-    def fork(self, template: str, request: Message, inbox: Inbox, fds: Sequence[int] = ()) -> None:
-        """Ask a template for a fork. An `exit` whose code is None means that the template failed us."""
-        name = request.get("name")
+    def templates(self) -> list[int]:
+        lines = (line for inbox in self._inboxes.values() for line in inbox.lines)
+        return [line.pid for line in lines if line.ready and not line.gone]
+
+    def fork(
+        self, template: str, fork: Fork, process: ProcessId, inbox: Inbox, fds: Sequence[int] = ()
+    ) -> None:
+        """Ask the template that listens at that path. Its replies come as news."""
         try:
-            channel = Channel.connect(template)
+            channel: Channel[Fork, Reply] = Channel.connect(template)
         except (FileNotFoundError, ConnectionError):
-            inbox.post(Event("exit", {"name": name, "code": None}))
+            inbox.post(Replied(process, None))
             return
-        with contextlib.suppress(ConnectionError):
-            channel.send(request, fds)
         inbox.forks.append(channel)
-        self._loop.add_reader(channel, self._read_fork, channel, inbox, name)
+        with contextlib.suppress(ConnectionError):
+            channel.send(fork, fds)
+        self._loop.add_reader(channel, self._read_reply, channel, inbox, process)
 
     def drain(self, inbox: Inbox) -> None:
-        """Take in all that the group has sent, since events on different lines can overtake each other."""
+        """Take in all that the group has sent, since news on different lines can overtake each other."""
         self._accept()
         for channel in list(self._strangers):
             self._greet(channel)
-        for peer in inbox.peers:
-            self._read_events(peer, inbox)
+        for line in inbox.lines:
+            self._read_events(line, inbox)
             for _ in range(8):  # More than a pipe holds; a flood never ends.
-                if not self._read_output(peer):
+                if not self._read_output(line):
                     break
 
-    def dismiss(self, inbox: Inbox, peer: Peer) -> None:
-        inbox.peers.remove(peer)
-        self._hang_up(peer.channel)
-        self._close_output(peer)
-        peer.stop_asking()
+    def dismiss(self, inbox: Inbox, line: Line) -> None:
+        inbox.lines.remove(line)
+        self._hang_up(line.channel)
+        self._close_output(line)
+        line.stop_asking()
 
     def close(self, inbox: Inbox) -> None:
-        self._inboxes.pop(inbox.key, None)
-        for peer in list(inbox.peers):
-            self.dismiss(inbox, peer)
+        """A template takes this as the word to leave."""
+        self._inboxes.pop(inbox.address.inbox, None)
+        for line in list(inbox.lines):
+            self.dismiss(inbox, line)
         while inbox.forks:
             self._hang_up(inbox.forks.pop())
 
     def shut(self) -> None:
         for inbox in list(self._inboxes.values()):
             self.close(inbox)
-        for channel in self._strangers:
-            self._hang_up(channel)
-        self._loop.remove_reader(self._listener)
-        self._listener.close()
+        while self._strangers:
+            self._hang_up(self._strangers.pop())
+        if self._listener.fileno() >= 0:
+            self._loop.remove_reader(self._listener)
+            self._listener.close()
 
-    def hang_up(self, peer: Peer) -> None:
-        """A template takes this as the word to leave. Its output is still read."""
-        self._hang_up(peer.channel)
-
-    def _hang_up(self, channel: Channel) -> None:
+    def _hang_up(self, channel: Channel[Order, Event] | Channel[Fork, Reply]) -> None:
         if channel.fileno() >= 0:
             self._loop.remove_reader(channel)
             channel.close()
@@ -164,66 +171,64 @@ class Hub:
     def _accept(self) -> None:
         with contextlib.suppress(BlockingIOError):
             while True:
-                channel = Channel(self._listener.accept()[0])
+                channel: Channel[Order, Event] = Channel(self._listener.accept()[0])
                 self._strangers.add(channel)
                 self._loop.add_reader(channel, self._greet, channel)
 
-    def _greet(self, channel: Channel) -> None:
+    def _greet(self, channel: Channel[Order, Event]) -> None:
         hello = channel.receive(wait=False)
         if hello is None and not channel.ended:
             return
         self._strangers.discard(channel)
-        inbox = self._inboxes.get(hello["owner"]) if hello else None
-        if hello is None or inbox is None or len(hello["fds"]) != 2:
-            for fd in hello["fds"] if hello else ():
-                os.close(fd)
+        if not isinstance(hello, Hello) or (inbox := self._inboxes.get(hello.inbox)) is None:
             self._hang_up(channel)
             return
-        peer = Peer(channel, hello)
-        inbox.peers.append(peer)
-        inbox.on_hello(peer)
-        inbox.post(Event("hello", hello, peer))
-        self._loop.add_reader(channel, self._read_events, peer, inbox)
-        self._loop.add_reader(hello["fds"][0], self._read_output, peer)
+        output_fd, question_fd = channel.take_fds()
+        line = Line(channel, hello, output_fd, question_fd)
+        inbox.lines.append(line)
+        inbox.on_hello(line)
+        inbox.post(Told(line.pid, hello))
+        self._loop.add_reader(channel, self._read_events, line, inbox)
+        self._loop.add_reader(output_fd, self._read_output, line)
 
-    def _read_events(self, peer: Peer, inbox: Inbox) -> None:
-        if peer.gone:
+    def _read_events(self, line: Line, inbox: Inbox) -> None:
+        if line.gone:
             return
-        while message := peer.channel.receive(wait=False):
-            if message["event"] == "ready":
-                peer.ready = message
-            inbox.post(Event(message["event"], message, peer))
-        if peer.gone:
-            self._hang_up(peer.channel)
-            peer.stop_asking()  # A test may start thousands of processes, one after another.
-            inbox.post(Event("gone", {}, peer))
+        while event := line.channel.receive(wait=False):
+            if isinstance(event, Ready):
+                line.ready = event
+            inbox.post(Told(line.pid, event))
+        if line.gone:
+            self._hang_up(line.channel)
+            line.stop_asking()  # A test may start thousands of processes, one after another.
+            inbox.post(Gone(line.pid))
             inbox.on_gone()
 
-    def _read_output(self, peer: Peer) -> bool:
-        if peer.output_fd is None:
+    def _read_output(self, line: Line) -> bool:
+        if line.output_fd is None:
             return False
         try:
-            data = os.read(peer.output_fd, _CHUNK)
+            data = os.read(line.output_fd, _CHUNK)
         except BlockingIOError:
             return False
         if data:
-            peer.output.add(data)
+            line.output.add(data)
         else:
-            self._close_output(peer)
+            self._close_output(line)
         return bool(data)
 
-    def _close_output(self, peer: Peer) -> None:
-        if peer.output_fd is not None:
-            self._loop.remove_reader(peer.output_fd)
-            os.close(peer.output_fd)
-            peer.output_fd = None
+    def _close_output(self, line: Line) -> None:
+        if line.output_fd is not None:
+            self._loop.remove_reader(line.output_fd)
+            os.close(line.output_fd)
+            line.output_fd = None
 
-    def _read_fork(self, channel: Channel, inbox: Inbox, name: str | None) -> None:
+    def _read_reply(self, channel: Channel[Fork, Reply], inbox: Inbox, process: ProcessId) -> None:
         reply = channel.receive(wait=False)
-        if reply and "pid" in reply:
-            inbox.post(Event("forked", {"name": name, "pid": reply["pid"]}))
-        elif reply or channel.ended:
+        if reply is None and not channel.ended:
+            return
+        if not isinstance(reply, Forked):
             self._hang_up(channel)
             inbox.forks.remove(channel)
-            reply = reply or {}
-            inbox.post(Event("exit", {"name": name, "code": reply.get("exit"), "why": reply.get("refused")}))
+            self.drain(inbox)
+        inbox.post(Replied(process, reply))

@@ -24,6 +24,10 @@ class Observer:
     def warn(self, text: str) -> None:
         print(f"warning: {printable(text)}", file=sys.stderr)
 
+    def say(self, text: str) -> None:
+        """Progress, or what the project's hooks and plugins print at the end of a session."""
+        print(printable(text), file=sys.stderr)
+
     def output(self, test_id: str, process: str, lines: str) -> None:
         pass
 

@@ -35,25 +35,25 @@ class Pace:
     def __init__(self, jobs: int | None) -> None:
         cores = usable_cores()
         self._cgroups = Cgroups()
-        self._chosen = jobs is not None
+        self.chosen = jobs is not None
         self._cores = os.sched_getaffinity(0)
-        self._floor = jobs or max(1, min(cores // 2 + 4, 3 * cores, self._free_memory() // _MEMORY_A_TEST))
+        self.floor = jobs or max(1, min(cores // 2 + 4, 3 * cores, self._free_memory() // _MEMORY_A_TEST))
         # Under a CPU quota, idle cores are not ours to use.
         self.most = (
-            self._floor if jobs or cores < len(self._cores) else max(self._floor, min(4 * cores, cores + 16))
+            self.floor if jobs or cores < len(self._cores) else max(self.floor, min(4 * cores, cores + 16))
         )
         self._sample = (time.monotonic(), self._idle_seconds())
 
     def share_gpus(self, gpus: int) -> None:
-        if gpus and not self._chosen:
+        if gpus and not self.chosen:
             # Tests that see all the GPUs all open a context on each, so more GPUs make little more room.
             room = _TESTS_ON_VIRTUAL_GPUS if virtual.COUNT in os.environ else max(_TESTS_A_GPU, gpus)
             self.most = min(self.most, room)
-            self._floor = min(self._floor, self.most)
+            self.floor = min(self.floor, self.most)
 
     def admits(self, running: int) -> bool:
-        if running < self._floor or running >= self.most:
-            return running < self._floor
+        if running < self.floor or running >= self.most:
+            return running < self.floor
         then, idle_then = self._sample
         if (now := time.monotonic()) - then < self.interval:
             return False

@@ -4,15 +4,16 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
+from disttest.hardware.accelerators import out_of_memory
 from disttest.model.plan import PlannedTest
-from disttest.model.result import Attempt, Outcome, Result
+from disttest.model.proof import Execution
+from disttest.model.result import Attempt, Outcome, Purpose, Result
+from disttest.protocol.events import Item
+from disttest.protocol.requests import Case
 from disttest.support.textfile import shown
 
 CONFIRMED_FAILURES_A_FILE = 3
 MAX_LOST_TEMPLATES = 3
-_COLLISION = re.compile(
-    r"address already in use|EADDRINUSE|(CUDA|HIP|XPU)( error:)? out of memory", re.IGNORECASE
-)
 
 
 @dataclass(frozen=True)
@@ -24,71 +25,111 @@ class Policy:
     confirm: bool = True
     fail_fast: bool = False
     prove: bool = False
-    """Gather the evidence that `unskip` needs: several attempts at each test, the last one cold."""
+    """Gather the evidence that `unskip` needs: several attempts at each listed test, the last one cold."""
     verify_cold: float = 0.0
     """The percentage of warm passes to run again cold."""
 
 
 @dataclass(eq=False)
-class Course:
-    """A test's way through the run."""
+class Progress:
+    """One test's attempts so far. It is in one place at a time: queued, running, put off, or settled."""
 
     test: PlannedTest
     policy: Policy
+    item: Item = field(default_factory=lambda: Item(Case("", "")))
+    position: int = 0
+    """In pytest's order."""
     attempts: list[Attempt] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    confirming: bool = False
-    """Its next or last attempt is the one that runs cold and alone."""
-    crowded: bool = False
-    """Other tests ran beside a failed attempt."""
+    purpose: Purpose | None = None
+    """Of its next attempt."""
+    verify: bool = False
+    """It is in the sample for `--verify-cold`."""
+    together: bool = False
+    """It has run in a session's own process, after the tests before it."""
+    can_run_alone: bool = True
+    after: tuple[tuple[Case, str], ...] = ()
+    """The earlier tests of its file that changed a variable of their module, each with that variable."""
     templates_lost: int = 0
+    reports: str = ""
+    ran_in: tuple[int, ...] = ()
+    """The sessions that have seen those reports already."""
 
     @property
     def retries(self) -> int:
-        return self.test.settings.retries if self.policy.retries is None else self.policy.retries
-
-    @property
-    def repetitions(self) -> int:
-        entry = self.test.entry
-        return entry.passes_needed if self.policy.prove and entry else self.policy.repeat
+        """Those that are allowed after the failures so far."""
+        asked = self.test.settings.retries if self.policy.retries is None else self.policy.retries
+        reruns, errors = (
+            self.item.reruns,
+            [each.message for each in self._ordinary if each.outcome == "failed"],
+        )
+        if reruns is None or (reruns.only and not all(_fits(reruns.only, error) for error in errors)):
+            return asked
+        return asked if any(_fits(reruns.excluded, error) for error in errors) else max(asked, reruns.count)
 
     @property
     def starts_cold(self) -> bool:
-        last_of_proof = self.policy.prove and len(self.attempts) == self.repetitions - 1
-        return (
-            self.policy.cold or self.confirming or last_of_proof or self.templates_lost >= MAX_LOST_TEMPLATES
+        proves_cold = self._proves and self._next_proof() == "cold"
+        return bool(
+            self.policy.cold or self.purpose or proves_cold or self.templates_lost >= MAX_LOST_TEMPLATES
         )
 
-    def next_step(self) -> Literal["again", "confirm"] | None:
+    @property
+    def runs_after_others(self) -> bool:
+        """Its next attempt is a second confirmation, after the tests in `after`."""
+        return self.purpose == "confirmation" and self._confirmations == 1
+
+    @property
+    def _ordinary(self) -> list[Attempt]:
+        return [attempt for attempt in self.attempts if attempt.purpose is None]
+
+    @property
+    def _confirmations(self) -> int:
+        return sum(attempt.purpose == "confirmation" for attempt in self.attempts)
+
+    @property
+    def _proves(self) -> bool:
+        return self.policy.prove and self.test.bar is not None
+
+    def _next_proof(self) -> str | None:
+        return (
+            self.test.bar.next_start([Execution.of(each) for each in self.attempts])
+            if self.test.bar
+            else None
+        )
+
+    def next_step(self) -> Literal["again"] | Purpose | None:
         last, count = self.attempts[-1], len(self.attempts)
-        if self.confirming or last.outcome == "skipped" or self.test.problem:
+        failed = last.outcome == "failed"
+        if last.outcome == "skipped" or self.test.problem:
             return None
-        if self.policy.prove and {"passed", "failed"} <= {attempt.outcome for attempt in self.attempts}:
-            return None
-        if self.repetitions > 1:
-            return "again" if count < self.repetitions else None
-        if last.outcome != "failed" or self.test.decision == "xfail":
-            return None
-        if count <= self.retries:
+        if self._proves:
+            return "again" if self._next_proof() else None
+        if last.purpose == "confirmation":
+            return "confirmation" if failed and self.after and self._confirmations == 1 else None
+        if last.purpose == "verification":
+            return "confirmation" if failed and _collided(last) and self.policy.confirm else None
+        if count < self.policy.repeat:
             return "again"
-        return "confirm" if self.policy.confirm and self.test.decision == "run" else None
+        if failed and self.policy.repeat == 1 and self.test.decision != "xfail":
+            if count <= self.retries:
+                return "again"
+            confirms = self.policy.confirm and self.test.decision == "run" and self.can_run_alone
+            return "confirmation" if confirms else None
+        passed_warm = all(each.outcome == "passed" and each.start != "cold" for each in self.attempts)
+        return "verification" if self.verify and passed_warm and self.test.decision != "xfail" else None
 
     def result(self) -> Result:
         test, entry = self.test, self.test.entry
-        outcome = self._outcome()
-        reason, source, warnings = test.reason, test.skip_source, list(self.warnings)
+        outcome, remark = self._explained(self._outcome())
+        reason, source = test.reason, test.skip_source
         if test.decision != "skip" and (outcome == "skipped" or not reason):
             reason = next((each.message for each in self.attempts if each.outcome == outcome != "failed"), "")
             source = "test" if outcome == "skipped" else None
-        if outcome == "flaky" and self.confirming:
-            failures = [attempt for attempt in self.attempts if attempt.outcome == "failed"]
-            if self.crowded and all(_COLLISION.search(each.message) for each in failures):
-                outcome = "passed"
-                warnings.append("collided with another test over a port or GPU memory; give it a `lock`")
-            else:
-                warnings.append(self._advice())
         applied = entry if test.decision in ("xfail", "flaky") or source == "skiplist" else None
-        forgiving = test.decision == "flaky" or (outcome == "flaky" and self.retries > 0)
+        # A pass in confirmation is no retry.
+        retried = self.retries > 0 and any(attempt.outcome == "passed" for attempt in self._ordinary)
+        forgiving = test.decision == "flaky" or (outcome == "flaky" and retried)
         return Result(
             id=test.id,
             outcome=outcome,
@@ -101,7 +142,7 @@ class Course:
             issue=applied.issue if applied else None,
             owner=applied.owner if applied else None,
             tolerated=outcome in ("failed", "flaky") and forgiving,
-            warnings=tuple(dict.fromkeys(warnings)),
+            warnings=tuple(dict.fromkeys(filter(None, (*self.warnings, remark)))),
         )
 
     def _outcome(self) -> Outcome:
@@ -115,10 +156,40 @@ class Course:
         order: tuple[Outcome, ...] = ("xpassed", "xfailed", "skipped", "passed")
         return next(outcome for outcome in order if outcome in seen)
 
-    def _advice(self) -> str:
+    def _explained(self, outcome: Outcome) -> tuple[Outcome, str]:
+        """What a cold attempt has shown about a test that both passed and failed."""
+        if outcome != "flaky" or not any(attempt.purpose for attempt in self.attempts):
+            return outcome, ""
+        failures = [attempt for attempt in self.attempts if attempt.outcome == "failed"]
+        confirmed_pass = (self.attempts[-1].purpose, self.attempts[-1].outcome) == ("confirmation", "passed")
+        if confirmed_pass and all(map(_collided, failures)):
+            return "passed", "collided with another test over a port or GPU memory; give it a `lock`"
+        if any(attempt.purpose == "verification" for attempt in self.attempts):
+            return "failed", "passed warm, but failed in new interpreters (--verify-cold); set `start: cold`"
+        if not confirmed_pass:
+            return outcome, ""
+        if self._confirmations > 1:
+            case, variable = self.after[-1]
+            needs = f"it passes only after earlier tests, such as {case.name}, which changes `{variable}`"
+            return "passed", f"{needs}; `isolation: file` keeps them in one process"
         remedies = []
         if self.attempts[0].start != "cold":
             remedies.append("if the warm start is the cause, set `start: cold`")
-        if self.crowded:
-            remedies.append("if other tests are, give it a `lock`")
-        return "; ".join(["failed, then passed cold and alone", *remedies])
+        if self.together or any(attempt.crowded for attempt in failures):
+            remedies.append(
+                "if other tests are, give it " + ("`isolation: test`" if self.together else "a `lock`")
+            )
+        return outcome, "; ".join(["failed, then passed cold and alone", *remedies])
+
+
+def _fits(patterns: tuple[str, ...], error: str) -> bool:
+    # pytest leaves the name out of the message of a plain `assert`.
+    return any(
+        re.search(each, re.sub(r"^(rank \d+: )?assert ", "AssertionError: assert ", error))
+        for each in patterns
+    )
+
+
+def _collided(attempt: Attempt) -> bool:
+    pattern = f"address already in use|EADDRINUSE|{out_of_memory()}"
+    return attempt.crowded and re.search(pattern, attempt.message, re.IGNORECASE) is not None

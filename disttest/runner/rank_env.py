@@ -1,51 +1,64 @@
-"""The variables that torchrun gives each rank."""
+"""The variables of the ranks that we launch: torchrun's, or under `--dist=each` xdist's."""
 
 import os
-import random
 from collections.abc import Mapping
 
-BACKEND = "DISTTEST_BACKEND"
-_RANKS = ("RANK", "LOCAL_RANK", "ROLE_RANK")
-PER_RANK = (*_RANKS, "MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_ERROR_FILE", BACKEND)
-"""These differ between the ranks or the tests of a file, so a template must not have read them."""
+from disttest.protocol.launch import WORKER_VARIABLE
 
+BACKEND = "DISTTEST_BACKEND"
+PORT = "MASTER_PORT"
+_RANKS = ("RANK", "LOCAL_RANK", "ROLE_RANK")
+PER_RANK = (*_RANKS, PORT, "TORCHELASTIC_RUN_ID", "TORCHELASTIC_ERROR_FILE")
+"""These differ between the ranks or the slots, so a template for all of them must not have read them."""
 TUNING = ("OMP_NUM_THREADS", "PYTHONHASHSEED")
 """Many libraries read these at import. A fork gets their effect by other means."""
+COUNTS = ("WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE")
+_OWN_STORE = "TORCHELASTIC_USE_AGENT_STORE"
 
-_HASH_SEED = str(random.SystemRandom().randrange(1, 2**32))
 
-
-def shared(world_size: int, suite_env: Mapping[str, str | None]) -> dict[str, str]:
-    defaults = {
-        "TORCH_NCCL_ASYNC_ERROR_HANDLING": "1",
-        "GLOO_SOCKET_IFNAME": "lo",
-        "PYTHONHASHSEED": _HASH_SEED,
-    }
+def shared(world_size: int, suite_env: Mapping[str, str | None], hash_seed: str) -> dict[str, str]:
+    """Those that all ranks have alike. The manifest's `env` wins, but for the number of ranks."""
+    tuning = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1", "GLOO_SOCKET_IFNAME": "lo", "PYTHONHASHSEED": hash_seed}
     if world_size > 1:
-        defaults["OMP_NUM_THREADS"] = "1"
-    return {
-        **{
-            name: value
-            for name, value in defaults.items()
-            if name not in os.environ and name not in suite_env
-        },
-        **dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"), str(world_size)),
+        tuning["OMP_NUM_THREADS"] = "1"
+    defaults = {
+        **{name: value for name, value in tuning.items() if name not in os.environ},
         "GROUP_RANK": "0",
         "GROUP_WORLD_SIZE": "1",
         "ROLE_NAME": "default",
         "MASTER_ADDR": "127.0.0.1",
         "TORCHELASTIC_RESTART_COUNT": "0",
         "TORCHELASTIC_MAX_RESTARTS": "0",
-        "TORCHELASTIC_USE_AGENT_STORE": "True",
+        _OWN_STORE: "True",
         "TORCHELASTIC_SIGNALS_TO_HANDLE": "SIGTERM,SIGINT,SIGHUP,SIGQUIT",
     }
+    kept = {name: value for name, value in defaults.items() if name not in suite_env}
+    return {**kept, **dict.fromkeys(COUNTS, str(world_size))}
 
 
-def own(rank: int, port: int, backend: str | None, folder: str) -> dict[str, str]:
+def own(rank: int, slot_folder: str) -> dict[str, str]:
     return {
         **dict.fromkeys(_RANKS, str(rank)),
-        "MASTER_PORT": str(port),
-        "TORCHELASTIC_RUN_ID": "-".join(folder.split("/")[-2:]),
-        "TORCHELASTIC_ERROR_FILE": f"{folder}/error-{rank}.json",
-        **({BACKEND: backend} if backend else {}),
+        "TORCHELASTIC_RUN_ID": "-".join(slot_folder.split("/")[-2:]),
+        "TORCHELASTIC_ERROR_FILE": f"{slot_folder}/error-{rank}.json",
     }
+
+
+def uses_our_store(suite_env: Mapping[str, str | None]) -> bool:
+    """Otherwise rank 0 hosts the store, and needs a port that is free."""
+    return suite_env.get(_OWN_STORE, "True") == "True"
+
+
+def of_worker(number: int, count: int, run: str) -> dict[str, str]:
+    """As pytest-xdist sets them."""
+    return {
+        WORKER_VARIABLE: f"gw{number}",
+        f"{WORKER_VARIABLE}_COUNT": str(count),
+        "PYTEST_XDIST_TESTRUNUID": run,
+    }
+
+
+def overwritten(suite_env: Mapping[str, str | None], world_size: int) -> list[str]:
+    """The variables of a manifest that cannot hold for launched ranks."""
+    ours = {*PER_RANK, *(name for name in COUNTS if suite_env.get(name) != str(world_size))}
+    return [name for name in suite_env if name in ours and (name != PORT or uses_our_store(suite_env))]

@@ -1,77 +1,99 @@
 """The loop that owns a run: which tests start when, and what happens after each attempt."""
 
 import asyncio
+import math
 import os
+import random
+import time
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from disttest.hardware.masks import inherited_devices, mask_env
-from disttest.model.ids import split_id
+from disttest.model.errors import CannotRun
 from disttest.model.machine import Machine
 from disttest.model.plan import PlannedTest
 from disttest.model.result import Attempt, Result
-from disttest.planning.devices import Allocator, Grant, Request
-from disttest.runner.crew import Crew
+from disttest.model.suite import Source
+from disttest.planning.devices import Allocator
+from disttest.protocol.events import Aftermath
+from disttest.protocol.requests import Case
+from disttest.runner import rank_env
+from disttest.runner.attempt.driver import TemplateLost
+from disttest.runner.collection import Collection, session_key
+from disttest.runner.jobs import JobRun, limits_of, ranks_of
 from disttest.runner.pace import Pace
-from disttest.runner.policy import CONFIRMED_FAILURES_A_FILE, MAX_LOST_TEMPLATES, Course, Policy
-from disttest.runner.slots import Pool, SlotKey, import_timeout
-from disttest.runner.templates import TemplateLost
+from disttest.runner.policy import CONFIRMED_FAILURES_A_FILE, MAX_LOST_TEMPLATES, Policy, Progress
+from disttest.runner.queue import Job, Lane, Queue, Turn, in_sessions, jobs_of, sharing
+from disttest.runner.templates.layers import FileSet, Needs, SessionKey
+from disttest.runner.templates.pool import Pool
 
-Job = deque[Course]
-"""Tests that share their processes; mostly one."""
-
-
-@dataclass(eq=False)
-class _Lane:
-    """Jobs that need the same templates and the same devices."""
-
-    key: SlotKey
-    request: Request
-    jobs: deque[Job] = field(default_factory=deque)
-    running: int = 0
+_TESTS_A_SESSION = 10
 
 
 class Scheduler:
+    """Each test that `run` is given reaches `on_result` exactly once, unless the run is cancelled."""
+
     def __init__(
-        self, pool: Pool, pace: Pace, machine: Machine, policy: Policy, on_result: Callable[[Result], None]
+        self,
+        pool: Pool,
+        collection: Collection,
+        pace: Pace,
+        machine: Machine,
+        policy: Policy,
+        on_result: Callable[[Result], None],
     ) -> None:
         self._pool = pool
+        self._collection = collection
         self._pace = pace
         self._machine = machine
         self._policy = policy
         self._on_result = on_result
         self._observer = pool.templates.observer
-        self._allocator = Allocator(inherited_devices(machine, os.environ))
-        self._lanes: dict[tuple[SlotKey, Request], _Lane] = {}
-        self._running: set[asyncio.Task[None]] = set()
-        self._unconfirmed: deque[Course] = deque()
+        self._queue = Queue(Allocator(inherited_devices(machine, os.environ)), self._key, bool(machine.gpus))
+        self._running: dict[asyncio.Task[None], Turn] = {}
+        self._unconfirmed: deque[Progress] = deque()
+        self._unverified: list[Progress] = []
         self._confirmed: Counter[str] = Counter()
+        self._due: Counter[FileSet] = Counter()
+        """The tests that still need an attempt, and are not in one."""
+        self._in_attempt: dict[Progress, tuple[float, int | None]] = {}
+        """When each began, and the number of starts by then if it began alone."""
+        self._seconds: dict[FileSet, tuple[float, int]] = {}
+        self._changers: dict[Source, list[tuple[int, Case, str]]] = {}
+        self._devices: dict[Progress, tuple[str, ...]] = {}
         self._starts = 0
-        self._failed_fast = False
+        self._stopped = ""
+        self._exit: CannotRun | None = None
+        pool.has_tests_left = lambda files: self._due[files] > 0 and not self.stopping
+
+    @property
+    def stopping(self) -> bool:
+        return bool(self._stopped)
 
     async def run(
         self, tests: Sequence[PlannedTest], earlier: Mapping[str, Result], timings: Mapping[str, float]
-    ) -> None:
-        """`earlier` has the attempts that an interrupted run made at tests that it did not settle."""
+    ) -> CannotRun | None:
+        """`earlier` has the attempts of an interrupted run. Returns why a test stopped this one."""
         fresh = []
         for test in tests:
-            course = Course(test, self._policy, list(earlier[test.id].attempts if test.id in earlier else ()))
             if test.decision == "skip" or test.problem:
-                course.attempts = [test.problem] if test.problem else []
-                self._settle(course)
-            elif course.attempts:
-                self._follow_up(course)
+                self._settle(Progress(test, self._policy, attempts=[test.problem] if test.problem else []))
+            elif (progress := self._progress(test)) and test.id in earlier and earlier[test.id].attempts:
+                progress.attempts = list(earlier[test.id].attempts)
+                progress.verify = self._policy.verify_cold > 0 and progress.attempts[-1].outcome == "passed"
+                self._follow_up(progress)
             else:
-                fresh.append(course)
-        for job in sorted(_jobs(fresh), key=lambda job: -_known_duration(job, timings)):
-            self._enqueue(job)
+                self._due[self._files(progress)] += 1
+                fresh.append(progress)
+        self._enqueue(fresh, timings)
         try:
             while self._dispatch():
                 done, _ = await asyncio.wait(
                     self._running, timeout=self._pace.interval, return_when="FIRST_COMPLETED"
                 )
-                self._running -= done
+                for task in done:
+                    del self._running[task]
                 # All are read, or asyncio would print a traceback for each of the others.
                 if errors := [error for task in done if (error := task.exception())]:
                     raise errors[0]
@@ -79,157 +101,247 @@ class Scheduler:
             for task in self._running:
                 task.cancel()
             await asyncio.gather(*self._running, return_exceptions=True)
-        for course in (
-            *self._unconfirmed,
-            *(each for lane in self._lanes.values() for job in lane.jobs for each in job),
-        ):
-            if course.attempts:
-                self._settle(course)
+        for progress in (*self._unconfirmed, *self._unverified, *self._queue.waiting()):
+            if progress.attempts:
+                self._settle(progress)
             else:
-                reason = "--fail-fast stopped the run"
                 self._on_result(
-                    Result(course.test.id, "not_run", course.test.source.suite.name, reason=reason)
+                    Result(progress.test.id, "not_run", progress.test.source.suite.name, reason=self._stopped)
                 )
+        return self._exit
 
-    def _enqueue(self, job: Job, *, first: bool = False) -> None:
-        course = job[0]
-        test, settings = course.test, course.test.settings
-        key = SlotKey.of(test.source, settings, test.world_size)
-        if course.starts_cold:
-            key = replace(key, cold=True)
-        locks = {lock for each in job for lock in each.test.settings.lock}
-        if not settings.parallel:
-            locks.add(f"file {test.source.path}")
-        gpus = settings.gpus if self._machine.gpus else None
-        request = Request(gpus, settings.gpu_share, frozenset(locks), alone=course.confirming)
-        lane = self._lanes.setdefault((key, request), _Lane(key, request))
-        (lane.jobs.appendleft if first else lane.jobs.append)(job)
+    def _progress(self, test: PlannedTest) -> Progress:
+        position, item = self._collection.catalog[test.source].items[test.node.partition("::")[2]]
+        progress = Progress(test, self._policy, item, position)
+        if ranks_of(progress) and (lost := rank_env.overwritten(dict(test.settings.env), ranks_of(progress))):
+            self._pool.warn_once(
+                f"`env` sets {', '.join(lost)}, but disttest's values for each launched rank hold"
+            )
+        return progress
+
+    def _files(self, progress: Progress) -> FileSet:
+        return self._collection.catalog[progress.test.source].files
+
+    def _key(self, progress: Progress) -> SessionKey:
+        test = progress.test
+        key = session_key(self._files(progress), test.source, test.settings, test.world_size)
+        return replace(key, cold=True) if progress.starts_cold else key
+
+    def _needs(self, key: SessionKey, job: Job) -> Needs:
+        first = job.tests[0]
+        session = first.test.settings.isolation == "session" and first.purpose != "confirmation"
+        return self._pool.needs(key, ranks_of(first), session=session, may_share=self._may_share(first))
+
+    def _may_share(self, progress: Progress) -> bool:
+        """PyTorch's own tests expect little of each other, and gain the most from running at once."""
+        unasked = not progress.test.isolation_asked and progress.purpose != "confirmation"
+        return unasked and not self._files(progress).harness
+
+    def _enqueue(self, tests: Sequence[Progress], timings: Mapping[str, float]) -> None:
+        """The longest start first, so that none runs alone at the end. Serial tests keep their order."""
+
+        def duration(job: Job) -> float:
+            return 0.0 if job.serial_file else sum(timings.get(each.test.id, 0.0) for each in job.tests)
+
+        jobs = jobs_of(tests, self._key)
+        for job in random.sample(jobs, math.ceil(len(jobs) * self._policy.verify_cold / 100)):
+            for each in job.tests:
+                each.verify = True
+        for job in sorted(jobs, key=duration, reverse=True):
+            is_split = self._pace.chosen and not self._files(job.tests[0]).exclusive
+            for part in in_sessions(job.tests, self._pace.most if is_split else 1) if job.together else [job]:
+                self._queue.add(part)
 
     def _dispatch(self) -> bool:
         """Start what may start. False when nothing is left to wait for."""
-        while not self._failed_fast and self._pace.admits(len(self._running)):
-            waiting = [lane for lane in self._lanes.values() if lane.jobs]
+        if not self._running:
+            self._pool.templates.logs.put_in_place()
+        while not self.stopping and self._pace.admits(len(self._running)):
+            if (
+                self._unverified
+                and not self._queue
+                and not any(turn.job.together for turn in self._running.values())
+            ):
+                waiting, self._unverified = sorted(self._unverified, key=lambda each: each.position), []
+                for job in jobs_of(waiting, self._key):
+                    self._queue.add(job)
             # Confirmations run alone, so they wait for the end, unless the first failure is to stop the run.
-            if self._unconfirmed and (self._policy.fail_fast or not waiting):
+            if self._unconfirmed and (self._policy.fail_fast or not self._queue):
                 if self._running:
                     break
-                if not any(lane.request.alone for lane in waiting):
-                    self._begin_confirmation(self._unconfirmed.popleft())
+                if not self._begin_confirmation(self._unconfirmed.popleft()):
                     continue
-            warm = self._pool.idle_keys()
-            waiting.sort(key=lambda lane: _priority(lane, (lane.key.path, lane.key.world_size) in warm))
-            granted = self._allocator.grant(lane.request for lane in waiting)
-            if granted is None:
+            if (turn := self._next_turn()) is None:
                 break
-            lane = waiting[granted[0]]
-            lane.running += 1
             self._starts += 1
-            self._running.add(asyncio.create_task(self._run_job(lane, lane.jobs.popleft(), granted[1])))
+            self._running[asyncio.create_task(self._run_job(turn))] = turn
         return bool(self._running)
 
-    def _begin_confirmation(self, course: Course) -> None:
-        if self._confirmed[course.test.source.file] >= CONFIRMED_FAILURES_A_FILE:
-            self._settle(course)
-        else:
-            course.confirming = True
-            self._enqueue(deque([course]))
+    def _next_turn(self) -> Turn | None:
+        idle = self._pool.idle_keys()
+        return self._queue.take(lambda lane: self._is_warm(lane, idle), lambda lane: self._repays(lane, idle))
 
-    async def _run_job(self, lane: _Lane, job: Job, grant: Grant) -> None:
-        key = lane.key
-        if grant.devices is not None:
-            mask = mask_env(self._machine.platform, grant.devices, os.environ)
-            key = replace(key, env=tuple({**dict(key.env), **mask}.items()))
+    def _is_warm(self, lane: Lane, idle: set[tuple[FileSet, int | None]]) -> bool:
+        return not lane.key.cold and (lane.key.files, lane.key.world_size) in idle
+
+    def _repays(self, lane: Lane, idle: set[tuple[FileSet, int | None]]) -> bool:
+        """Whether the work that is left is worth another import of the files. `-j` says that it is."""
+        files = lane.key.files
+        if not lane.running or self._pace.chosen or lane.key.cold or self._is_warm(lane, idle):
+            return True
+        total, count = self._seconds.get(files, (0.0, 0))
+        ongoing = [
+            time.monotonic() - began
+            for each, (began, _) in self._in_attempt.items()
+            if self._files(each) is files
+        ]
+        mean = max(total / count if count else 0.0, (total + sum(ongoing)) / (count + len(ongoing) or 1))
+        return max(mean * self._due[files], max(ongoing, default=0.0)) > lane.running * files.import_seconds
+
+    def _begin_confirmation(self, progress: Progress) -> bool:
+        changers = self._changers.get(progress.test.source, ())
+        progress.after = tuple(
+            (case, name)
+            for place, case, name in sorted(changers, key=lambda each: each[0])
+            if place < progress.position
+        )
+        if self._confirmed[progress.test.source.file] >= CONFIRMED_FAILURES_A_FILE and not progress.after:
+            self._due[self._files(progress)] -= 1
+            self._settle(progress)
+            return False
+        self._queue.add(Job(deque([progress])), first=True)
+        return True
+
+    async def _run_job(self, turn: Turn) -> None:
+        job, key, first = turn.job, turn.lane.key, turn.job.tests[0]
+        devices = turn.grant.devices
+        mask = () if devices is None else tuple(mask_env(self._machine.platform, devices, os.environ).items())
+        self._devices.update(dict.fromkeys(job.tests, devices or ()))
+        slot = None
         try:
-            await self._run_crew(key, job, grant)
+            slot, choice = await self._pool.prepare(
+                key, self._needs(key, job), mask, limits_of(first), first.test.id
+            )
+            if choice.together and not job.together:
+                self._bring_together(job, key)
+            else:
+                await JobRun(self._pool, slot, choice, job, self).run()
+            await self._pool.release(slot)
         except TemplateLost as lost:
-            self._after_lost_template(job, str(lost))
+            if slot:
+                await self._pool.discard(slot)
+            if job.tests:
+                self._after_lost_template(job, str(lost))
         finally:
-            lane.running -= 1
-            self._allocator.release(grant)
-        if job:
-            self._enqueue(job, first=True)
+            self._queue.finish(turn)
 
-    async def _run_crew(self, key: SlotKey, job: Job, grant: Grant) -> None:
-        """Run tests from the front of `job` until its processes end."""
-        first = job[0].test
-        slot = await self._pool.acquire(key, import_timeout(first.settings))
-        crew = None
-        try:
-            await slot.check()
-            if not slot.warm or slot.way.start != "cold":
-                crew = Crew(slot, first.settings, first.world_size, first.id)
-                await crew.start()
-            while crew and not crew.ended:
-                course, starts = job[0], self._starts
-                following = job[1].test if len(job) > 1 and not self._failed_fast else None
-                crowded = len(self._running) > 1
-                self._observer.started(course.test.id)
-                attempt = await crew.run(course.test, following, len(course.attempts) + 1)
-                course.crowded |= attempt.outcome == "failed" and (crowded or self._starts != starts)
-                course.warnings += crew.warnings
-                course.attempts.append(replace(attempt, devices=grant.devices or ()))
-                self._follow_up(job.popleft())
-        except TemplateLost:
-            await slot.close()
-            raise
-        finally:
-            if crew:
-                crew.close()
-        await self._pool.release(slot)
+    def _bring_together(self, job: Job, key: SessionKey) -> None:
+        """`isolation: session` has been chosen for the files. Their waiting tests move into a few jobs."""
+        first = job.tests[0]
+
+        def joins(other: Progress) -> bool:
+            is_alike = (
+                self._files(other) is key.files
+                and self._key(other) == key
+                and sharing(other) == sharing(first)
+            )
+            return is_alike and self._may_share(other) and not other.together
+
+        tests = [*job.tests, *self._queue.remove(joins)]
+        job.tests.clear()
+        for each in tests:
+            each.together, each.verify = True, first.verify
+        is_split = first.test.settings.parallel and not key.files.exclusive
+        count = min(self._pace.floor, math.ceil(len(tests) / _TESTS_A_SESSION)) if is_split else 1
+        for part in reversed(in_sessions(tests, count)):
+            self._queue.add(part, first=True)
 
     def _after_lost_template(self, job: Job, why: str) -> None:
         """The attempt says nothing about the test, unless it is the test that kills its templates."""
-        course = job[0]
-        course.templates_lost += 1
-        course.warnings.append(
+        progress = job.tests[0]
+        if self._in_attempt.pop(progress, None):
+            self._due[self._files(progress)] += 1
+        progress.templates_lost += 1
+        progress.warnings.append(
             "a template died under it, so it was started over" + (f": {why}" if why else "")
         )
-        if course.templates_lost >= 2 * MAX_LOST_TEMPLATES:
+        if progress.templates_lost >= 2 * MAX_LOST_TEMPLATES:
             message = "the process that started it died every time, warm and cold; does it kill its parent?"
-            course.attempts.append(
+            progress.attempts.append(
                 Attempt("failed", kind="crash", message=message, details=why, start="cold")
             )
-            self._settle(job.popleft())
+            self._due[self._files(progress)] -= 1
+            self._settle(job.tests.popleft())
 
-    def _follow_up(self, course: Course) -> None:
-        step = course.next_step()
+    def began(self, progress: Progress) -> None:
+        self._due[self._files(progress)] -= 1
+        self._in_attempt[progress] = time.monotonic(), self._starts if len(self._running) == 1 else None
+        self._observer.started(progress.test.id)
+
+    def ended(self, progress: Progress, attempt: Attempt, aftermath: Aftermath, can_stay: bool) -> bool:
+        files, (_, starts) = self._files(progress), self._in_attempt.pop(progress)
+        total, count = self._seconds.get(files, (0.0, 0))
+        self._seconds[files] = total + attempt.duration, count + 1
+        progress.attempts.append(
+            replace(
+                attempt,
+                devices=self._devices[progress],
+                purpose=progress.purpose,
+                crowded=attempt.outcome == "failed" and starts != self._starts,
+                warnings=(*self._collection.warnings.pop(files, ()), *aftermath.warnings),
+            )
+        )
+        progress.warnings += aftermath.notices
+        progress.reports = aftermath.reports
+        self._learn(progress, files, aftermath)
+        if aftermath.stops_run and not self._exit:
+            self._stopped = f"{progress.test.id} stopped the run: {aftermath.stops_run}"
+            self._exit = CannotRun(self._stopped)
+        return self._follow_up(progress, can_stay)
+
+    def _learn(self, progress: Progress, files: FileSet, aftermath: Aftermath) -> None:
+        progress.can_run_alone = not (progress.together and files.depends)
+        if self._may_share(progress):
+            files.together = files.together or aftermath.shared
+            files.exclusive |= aftermath.exclusive
+            if aftermath.changed and len(progress.attempts) == 1:
+                changer = progress.position, progress.item.case, aftermath.changed
+                self._changers.setdefault(progress.test.source, []).append(changer)
+
+    def _follow_up(self, progress: Progress, can_stay: bool = False) -> bool:
+        """True where its next attempt is to be in the same processes."""
+        was_cold = progress.attempts[-1].start == "cold"
+        step = None if self._exit else progress.next_step()
         if step is None:
-            if course.confirming and course.attempts[-1].outcome == "failed":
-                self._confirmed[course.test.source.file] += 1
-            self._settle(course)
-            return
-        self._observer.attempted(course.result())
-        if step == "again":
-            self._enqueue(deque([course]), first=True)
+            last = progress.attempts[-1]
+            self._confirmed[progress.test.source.file] += (last.purpose, last.outcome) == (
+                "confirmation",
+                "failed",
+            )
+            self._settle(progress)
+            return False
+        self._observer.attempted(progress.result())
+        self._due[self._files(progress)] += 1
+        progress.purpose = None if step == "again" else step
+        if step == "confirmation":
+            self._unconfirmed.append(progress)
+        elif step == "verification":
+            self._unverified.append(progress)
+        elif can_stay and (was_cold or not progress.starts_cold):
+            return True
         else:
-            self._unconfirmed.append(course)
+            self._queue.add(Job(deque([progress]), progress.together), first=True)
+        return False
 
-    def _settle(self, course: Course) -> None:
-        result = course.result()
-        course.attempts = []  # They are in the journal now, and a long run must not grow.
-        self._failed_fast |= self._policy.fail_fast and result.fails_run
+    def _settle(self, progress: Progress) -> None:
+        test, result = progress.test, progress.result()
         self._on_result(result)
-
-
-def _priority(lane: _Lane, has_idle_slot: bool) -> tuple[bool, int, bool, float]:
-    """Tests that need the most devices first, so they never starve; then whatever needs no new import."""
-    return not lane.request.alone, -(lane.request.gpus or 0), not has_idle_slot, lane.running / len(lane.jobs)
-
-
-def _known_duration(job: Job, timings: Mapping[str, float]) -> float:
-    """The longest start first, so that none runs alone at the end. Serial tests keep their order."""
-    return sum(timings.get(course.test.id, 0.0) for course in job) if job[0].test.settings.parallel else 0.0
-
-
-def _jobs(courses: Iterable[Course]) -> list[Job]:
-    jobs: dict[Hashable, Job] = {}
-    for course in courses:
-        test, settings = course.test, course.test.settings
-        classes = split_id(test.node).classes
-        scope: Hashable = test.id
-        if settings.isolation == "file" or (settings.isolation == "class" and classes):
-            # Only tests that would start their processes alike can share them.
-            alike = replace(settings, timeout=0, retries=0, lock=(), requires=())
-            scope = (test.source.path, test.source.variant, settings.isolation == "class" and classes, alike)
-        jobs.setdefault((scope, test.world_size), deque()).append(course)
-    return list(jobs.values())
+        if progress.attempts and not test.problem:
+            self._pool.ends.add_reports(
+                self._files(progress), test.node, result, progress.reports, progress.ran_in
+            )
+        # They are in the journal now, and a long run must not grow.
+        progress.attempts, progress.reports = [], ""
+        self._devices.pop(progress, None)
+        if self._policy.fail_fast and result.fails_run:
+            self._stopped = self._stopped or "--fail-fast stopped the run"

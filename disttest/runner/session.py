@@ -1,68 +1,87 @@
-"""The runner as commands see it: detect, collect and run, with templates kept warm in between."""
+"""The runner as the application sees it: detect, collect and run, with templates kept warm in between."""
 
 import asyncio
 import contextlib
+import errno
+import hashlib
 import os
 import resource
 import signal
-import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from dataclasses import replace
+from pathlib import Path
 from types import TracebackType
 from typing import Any, TypeVar
 
+from disttest.hardware.accelerators import mask_variables
 from disttest.hardware.detect import detect, machine_from_probe
-from disttest.hardware.masks import MASK_VARIABLES
 from disttest.model.errors import CannotRun
 from disttest.model.machine import Machine
 from disttest.model.plan import CollectedFile, PlannedTest
 from disttest.model.result import Result
 from disttest.model.suite import Source, Suite
-from disttest.runner.collection import collect_file, preload_advice
+from disttest.protocol.events import Probed
+from disttest.protocol.requests import Context, Fork, Probe
+from disttest.runner.attempt.state import Limits
+from disttest.runner.collection import Collection, Finder
 from disttest.runner.observer import Observer
-from disttest.runner.pace import Pace, usable_cores
+from disttest.runner.pace import Pace
 from disttest.runner.policy import Policy
 from disttest.runner.scheduler import Scheduler
-from disttest.runner.slots import Pool, SlotKey, early_env
-from disttest.runner.templates import Libraries, Templates
+from disttest.runner.templates.cache import LibrariesKey, Templates
+from disttest.runner.templates.pool import Pool
+from disttest.runner.templates.slot import early_env
 
 _T = TypeVar("_T")
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PROBE_TIMEOUT = 120.0
+_MOST_OPEN_FILES = 1 << 16
 
 
 class Session:
-    """Inside the `with`, Ctrl-C and SIGTERM raise KeyboardInterrupt from these methods, and nowhere else."""
+    """Owns the event loop and all processes for the length of the `with`.
+
+    Inside it, Ctrl-C and SIGTERM raise KeyboardInterrupt from these methods, and nowhere else.
+    Sessions with the same `seed` iterate over sets in the same order, as the shards of a run must.
+    """
 
     def __init__(
-        self, suites: Sequence[Suite], jobs: int | None = None, observer: Observer | None = None
+        self,
+        suites: Sequence[Suite],
+        jobs: int | None = None,
+        observer: Observer | None = None,
+        seed: str = "",
     ) -> None:
         self._suites = suites
         self._pace = Pace(jobs)
         self._observer = observer or Observer()
-        self._detected: Machine | None = None
+        digest = hashlib.blake2s(seed.encode() or os.urandom(8), digest_size=3).digest()
+        self._hash_seed = str(int.from_bytes(digest, "big") + 1)
         self._task: asyncio.Task[Any] | None = None
-        self._interrupted = False
+        self._stopped: CannotRun | None = None
+        self._abort: BaseException | None = None
+        """What the method in progress, and any later one, is to raise."""
 
     def __enter__(self) -> "Session":
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        # Each rank costs us three descriptors.
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 128 * self._pace.most)), hard))
+        self._open_files = soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        # Each rank costs us four descriptors.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MOST_OPEN_FILES)), hard))
         self._loop = asyncio.new_event_loop()
+        self._loop.set_exception_handler(self._on_error)
         for number in _INTERRUPTS:
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As nohup leaves it.
-                self._loop.add_signal_handler(number, self._interrupt)
-        self._templates = Templates(self._loop, self._observer)
-        context = {"run": os.urandom(6).hex(), "gpu": None, "pdb": self._observer.post_mortem}
-        self._pool = Pool(self._templates, context, idle_limit=self._pace.most + 4)
+                self._loop.add_signal_handler(number, self._stop, KeyboardInterrupt())
+        trees = [Path.cwd(), *(suite.root for suite in self._suites)]
+        self._templates = Templates(self._loop, self._observer, trees, self._hash_seed, soft)
+        self._pool = Pool(self._templates, self._pace.most)
+        self._collection = Collection(self._pool)
         self._tick()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: object, trace: TracebackType | None) -> None:
         try:
-            if kind is None and not self._interrupted:
+            if kind is None and not self._abort:
                 with contextlib.suppress(KeyboardInterrupt):
-                    self._complete(self._pool.close())
+                    self._complete(self._pool.close_all())
         finally:
             pending = asyncio.all_tasks(self._loop)
             for task in pending:
@@ -71,17 +90,20 @@ class Session:
                 self._loop.run_until_complete(asyncio.gather(*pending, return_exceptions=True))
             self._templates.close()
             self._loop.close()
+            resource.setrlimit(resource.RLIMIT_NOFILE, self._open_files)
 
     def detect(self) -> Machine:
-        if self._detected is None:
-            self._detected = self._complete(self._detect())
-            self._pool.context["gpu"] = {"cuda": "cuda", "rocm": "cuda", "xpu": "xpu"}.get(
-                self._detected.platform
-            )
-        return self._detected
+        if self._pool.machine is None:
+            self._pool.machine = self._complete(self._detect())
+            self._pace.share_gpus(self._pool.machine.gpus)
+            self._pool.workers = self._pace.most
+        return self._pool.machine
 
-    def collect(self, sources: Sequence[Source], *, cold: bool = False) -> list[CollectedFile]:
-        return self._complete(self._collect(sources, cold))
+    def collect(
+        self, sources: Sequence[Source], *, cold: bool = False, finder: Finder | None = None
+    ) -> list[CollectedFile]:
+        """In pytest's order. With a `finder`, also the files that pytest collects and `sources` lacks."""
+        return self._complete(self._collection.collect(sources, cold, finder))
 
     def run(
         self,
@@ -93,15 +115,37 @@ class Session:
         earlier: Mapping[str, Result] | None = None,
         timings: Mapping[str, float] | None = None,
     ) -> None:
-        # The canary too needs the real hardware, whatever is assumed.
-        self._pace.share_gpus(self.detect().gpus)
-        scheduler = Scheduler(self._pool, self._pace, machine, policy, on_result)
-        self._complete(scheduler.run(tests, earlier or {}, timings or {}))
+        self.detect()  # The canary needs the real hardware, whatever is assumed.
+        scheduler = Scheduler(self._pool, self._collection, self._pace, machine, policy, on_result)
+        self._stopped = self._complete(scheduler.run(tests, earlier or {}, timings or {}))
 
-    def _interrupt(self) -> None:
-        self._interrupted = True
+    def finish(self, on_result: Callable[[Result], None]) -> None:
+        """End pytest's sessions. One that ends badly gives a result. Raises if a test stopped the run."""
+        self._complete(self._end_sessions())
+        for result in self._pool.ends.take_results():
+            on_result(result)
+        self._templates.logs.put_in_place()
+        if self._stopped:
+            raise self._stopped
+
+    async def _end_sessions(self) -> None:
+        await self._pool.close_all()
+        for key in self._collection.with_coverage[:1]:
+            slot = await self._pool.acquire(key)
+            await slot.open_session(
+                [], Limits.of(_PROBE_TIMEOUT, None), "the coverage report", report_coverage=True
+            )
+            await self._pool.close(slot)
+
+    def _stop(self, error: BaseException) -> None:
+        self._abort = self._abort or error
         if self._task:
             self._task.cancel()
+
+    def _on_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        """After an error in a callback, news may have been lost, and no later verdict could be trusted."""
+        self._stop(context.get("exception") or RuntimeError(context["message"]))
+        self._templates.hub.shut()  # Or the callback would be called again at once.
 
     def _tick(self) -> None:
         self._templates.wake_stopped()
@@ -109,38 +153,30 @@ class Session:
 
     def _complete(self, work: Coroutine[Any, Any, _T]) -> _T:
         self._task = task = self._loop.create_task(work)
-        if self._interrupted:
+        if self._abort:
             task.cancel()
         try:
             return self._loop.run_until_complete(task)
-        except asyncio.CancelledError:
-            raise KeyboardInterrupt from None
+        except (asyncio.CancelledError, OSError) as caught:
+            error = self._abort or caught
+            if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+                limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+                raise CannotRun(
+                    f"out of file descriptors: the limit is {limit}, and each rank takes four. "
+                    "Raise it with `ulimit -n`, or run fewer tests at once with -j"
+                ) from None
+            raise error from None
 
     async def _detect(self) -> Machine:
         """In a fork of the libraries that the tests will need anyway, which saves an import of torch."""
         env = early_env(self._suites[0].settings.env) if self._suites else ()
-        if any(name in MASK_VARIABLES or "{" in (value or "") for name, value in env):
+        if any(name in mask_variables() or "{" in (value or "") for name, value in env):
             env = ()
-        libraries = await self._templates.libraries(Libraries(env, torch=True))
+        libraries = await self._templates.libraries(LibrariesKey(env, torch=True))
         probe = self._templates.new()
-        probe.fork_from(libraries, {"task": "probe"})
-        if await probe.wait_for("answer", _PROBE_TIMEOUT):
+        probe.fork_from(libraries, Fork(Probe(), Context(probe.address)))
+        if probed := await probe.wait_for(Probed, _PROBE_TIMEOUT):
             with contextlib.suppress(CannotRun):
-                return machine_from_probe(probe.heard["answer"]["facts"])
-        return detect()  # The fork may be to blame; a new interpreter has the last word.
-
-    async def _collect(self, sources: Sequence[Source], cold: bool) -> list[CollectedFile]:
-        keys = [SlotKey.of(source, source.settings, source.world_size) for source in sources]
-        # Variants that would import a file alike share one import.
-        queue = iter(dict(zip(keys, sources, strict=True)).items())
-        found: dict[SlotKey, CollectedFile] = {}
-
-        async def work() -> None:
-            for key, source in queue:
-                found[key] = await collect_file(self._pool, source, cold=cold)
-
-        began = time.monotonic()
-        await asyncio.gather(*(work() for _ in range(min(self._pace.most, usable_cores() + 1))))
-        if not cold and (advice := preload_advice(found, time.monotonic() - began)):
-            self._observer.warn(advice)
-        return [replace(found[key], source=source) for key, source in zip(keys, sources, strict=True)]
+                return machine_from_probe(probed.facts)
+        # The fork may be to blame; a new interpreter has the last word.
+        return await asyncio.to_thread(detect)

@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Mapping
 
 from disttest.model.errors import CannotRun
-from disttest.runner.stacks import Stack, parse_stack
+from disttest.protocol.launch import STACK_SIGNAL
+from disttest.runner.attempt.stacks import Stack, parse_stack
 from disttest.system import processes
-from disttest.worker.agent import STACK_SIGNAL
 
 _STACK_PATIENCE = 3.0
 _TERM_PATIENCE = 2.0
@@ -32,9 +32,11 @@ async def take_stacks(files: Mapping[int, str]) -> dict[int, Stack]:
     stacks = {}
     for group in (files.keys() - frozen, frozen):
         offsets = {pid: os.path.getsize(files[pid]) for pid in group if os.path.exists(files[pid])}
-        processes.send_signal(offsets, STACK_SIGNAL)
+        for pid in offsets:
+            processes.signal_main_thread(pid, STACK_SIGNAL)
         processes.send_signal(group & frozen, signal.SIGCONT)
         deadline = time.monotonic() + _STACK_PATIENCE
+        resend_at = deadline - _STACK_PATIENCE / 3
         dumps: dict[int, str] = {}
         while offsets and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
@@ -43,6 +45,9 @@ async def take_stacks(files: Mapping[int, str]) -> dict[int, Stack]:
                 dump or processes.state(pid) in ("", "Z") for pid, dump in dumps.items()
             ):
                 break
+            if time.monotonic() > resend_at:  # The main thread may have blocked the signal.
+                processes.send_signal((pid for pid, dump in dumps.items() if not dump), STACK_SIGNAL)
+                resend_at = deadline
         stacks.update({pid: parse_stack(dumps.get(pid, "")) for pid in group})
     return stacks
 
@@ -57,17 +62,23 @@ async def wait_until_gone(find: Callable[[], list[int]], patience: float) -> lis
 async def end_processes(find: Callable[[], list[int]]) -> None:
     """TERM, then KILL, until `find` finds none. It reads the live tree, so no stale pid is signalled."""
 
-    def kill_all() -> list[int]:
-        left = find()
-        processes.send_signal(left, signal.SIGKILL)
-        return left
+    def users() -> list[int]:
+        return [pid for pid in find() if not processes.is_janitor(pid)]
 
-    if not (left := find()):
+    def killed(pids: list[int]) -> list[int]:
+        processes.send_signal(pids, signal.SIGKILL)
+        return pids
+
+    if not find():
         return
-    processes.send_signal(left, signal.SIGTERM)
+    processes.send_signal(left := users(), signal.SIGTERM)
     processes.send_signal(left, signal.SIGCONT)
-    await wait_until_gone(find, _TERM_PATIENCE)
-    if left := await wait_until_gone(kill_all, _KILL_PATIENCE):
+    await wait_until_gone(users, _TERM_PATIENCE)
+    if not (left := await wait_until_gone(lambda: killed(users()), _KILL_PATIENCE)):
+        # A janitor removes the shared memory of those that have gone, and then leaves by itself.
+        await wait_until_gone(find, _TERM_PATIENCE)
+        left = await wait_until_gone(lambda: killed(find()), _KILL_PATIENCE)
+    if left:
         raise CannotRun(
             f"process {left[0]} ({processes.command_line(left[0])[:80]}) outlived SIGKILL by "
             f"{_KILL_PATIENCE:.0f} s and may hold a device; it is probably stuck in a driver"

@@ -46,7 +46,14 @@ def children(pid: int) -> list[int]:
         threads = os.listdir(f"/proc/{pid}/task")
     except OSError:
         return []
-    return [int(child) for tid in threads for child in _read(f"/proc/{pid}/task/{tid}/children").split()]
+    listed = (int(child) for tid in threads for child in _read(f"/proc/{pid}/task/{tid}/children").split())
+    return [child for child in dict.fromkeys(listed) if not _is_thread(child)]
+
+
+def _is_thread(number: int) -> bool:
+    """gVisor lists the threads of children too."""
+    group = _read(f"/proc/{number}/status").partition(b"\nTgid:")[2].split(maxsplit=1)
+    return bool(group) and int(group[0]) != number
 
 
 def descendants(pid: int, spared: Collection[int] = ()) -> list[int]:
@@ -76,6 +83,22 @@ def send_signal(pids: Iterable[int], number: int) -> None:
     for pid in pids:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
+
+
+def signal_main_thread(pid: int, number: int) -> None:
+    """It handles the signal before it runs on. Any other thread might do so only afterwards."""
+    tgkill = getattr(ctypes.CDLL(None), "tgkill", None)
+    if tgkill is None or tgkill(pid, pid, int(number)):
+        send_signal([pid], number)
+
+
+def is_asleep(pid: int) -> bool:
+    """Whether all its threads wait for something other than a core or the disk."""
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return False
+    return all(state(int(thread)) == "S" for thread in threads)
 
 
 def reap() -> list[tuple[int, int]]:

@@ -1,48 +1,58 @@
 """A worker process's line to the runner: events, output, and stacks on demand."""
 
-import _thread
 import contextlib
 import faulthandler
 import os
-import signal
 import sys
+import threading
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from disttest.worker.wire import Channel, Message
-
-# A real-time signal, since tests and torch use SIGUSR1 and SIGUSR2 themselves.
-STACK_SIGNAL = signal.SIGRTMIN + 9
-
-
-def stack_file(folder: str, pid: int) -> str:
-    return f"{folder}/stack-{pid}"
+from disttest.protocol.events import Event, Hello, Snapshot
+from disttest.protocol.identity import MAIN, ProcessId
+from disttest.protocol.launch import STACK_SIGNAL, stack_file
+from disttest.protocol.requests import Address, Context, Order, SlotInfo
+from disttest.protocol.wire import Channel
+from disttest.worker.compat import cpython
 
 
 class Agent:
+    """Owns the channel and the stack file of its process. A fork has no channel until it attaches."""
+
     def __init__(self) -> None:
-        self.channel: Channel | None = None
-        self.context: Message = {}
-        """What the runner gave this process, and its ranks inherit: `hub`, `owner`, `folder` and more."""
-        self.name = ""
+        self.channel: Channel[Event, Order] | None = None
+        self.context = Context(Address("", 0, ""))
+        self.process = MAIN
         self._output: os.stat_result | None = None
         self._stacks = -1
         self._questions = -1
         self._answering = False
-        self._lock = _thread.RLock()
+        self._lock = threading.RLock()
         os.register_at_fork(after_in_child=self._after_fork)
 
-    def attach(self, context: Message, name: str, *, streams: Sequence[int] = (1, 2), **hello: Any) -> None:
-        """Announce this process, and send `streams` to the runner from now on."""
-        self.context, self.name = context, name
-        self.channel = Channel.connect(context["hub"])
+    @property
+    def slot(self) -> SlotInfo:
+        assert self.context.slot is not None, "only processes below a slot ask"
+        return self.context.slot
+
+    def attach(
+        self,
+        context: Context,
+        process: ProcessId,
+        *,
+        streams: Sequence[int] = (1, 2),
+        token: str = "",
+        serves_class: bool = False,
+        socket: str = "",
+    ) -> None:
+        """Announce this process, and send `streams` to the runner from now on. A child has a `token`."""
+        self.context, self.process = context, process
+        self.channel = Channel.connect(context.address.hub)
         output, into_output = os.pipe()
         self._questions, ask = os.pipe()
         self._output = os.fstat(into_output)
         self.watch_stacks()
-        self.channel.send(
-            {"owner": context["owner"], "name": name, "pid": os.getpid(), **hello}, [output, ask]
-        )
+        hello = Hello(context.address.inbox, process, os.getpid(), not token, token, serves_class, socket)
+        self.channel.send(hello, [output, ask])
         for stream in streams:
             os.dup2(into_output, stream)
         for fd in (output, into_output, ask):
@@ -54,7 +64,7 @@ class Agent:
     def watch_stacks(self) -> None:
         """faulthandler writes from the signal handler, so it works while native code holds the GIL."""
         previous = self._stacks
-        path = stack_file(self.context["folder"], os.getpid())
+        path = stack_file(self.context.address.folder, os.getpid())
         self._stacks = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         faulthandler.enable(self._stacks)
         faulthandler.register(STACK_SIGNAL, self._stacks)
@@ -68,17 +78,21 @@ class Agent:
         except OSError:
             return True
 
-    def tell(self, event: str, **facts: Any) -> None:
+    def tell(self, event: Event) -> None:
         if self.channel is not None:
             # The runner may have given up on us already.
             with self._lock, contextlib.suppress(OSError):
-                self.channel.send({"event": event, **facts})
+                self.channel.send(event)
 
-    def listen(self) -> Message | None:
+    def listen(self) -> Order | None:
+        """None when the runner has let go."""
         return self.channel.receive() if self.channel else None
 
-    def answer_with(self, describe: Callable[[], Message]) -> None:
-        """Let the runner ask for `describe()` while the main thread is blocked."""
+    def take_fds(self) -> list[int]:
+        return self.channel.take_fds() if self.channel else []
+
+    def answer_with(self, snapshot: Callable[[], Snapshot]) -> None:
+        """Let the runner ask for a snapshot while the main thread is blocked."""
         if self.channel is None or self._answering:
             return
         self._answering = True
@@ -86,23 +100,19 @@ class Agent:
         def answer() -> None:
             with contextlib.suppress(OSError):
                 while os.read(self._questions, 1):
-                    self.tell("state", **describe())
+                    self.tell(snapshot())
 
-        # Below `threading`, so that tests which count threads see none of ours.
-        _thread.start_new_thread(answer, ())
+        cpython.start_uncounted_thread(answer)
 
-    def forget(self) -> None:
-        """In a fork: the line belongs to the parent."""
+    def _after_fork(self) -> None:
+        """The line belongs to the parent."""
         if self.channel is not None:
             with contextlib.suppress(OSError):
                 self.channel.close()
                 os.close(self._questions)
-        self.channel, self._answering, self._lock = None, False, _thread.RLock()
-
-    def _after_fork(self) -> None:
-        self.forget()
+        self.channel, self._answering, self._lock = None, False, threading.RLock()
         # A template's forks attach by themselves; a test's own forks still get their stacks shown.
-        if self.context.get("in_test"):
+        if self.context.in_test:
             with contextlib.suppress(OSError):
                 self.watch_stacks()
 

@@ -5,31 +5,33 @@ import sys
 from types import TracebackType
 from typing import Any
 
+from disttest.protocol.events import ReturnsTerminal, WantsTerminal
 from disttest.worker.agent import agent
+from disttest.worker.compat import cpython
 
 
 def _borrow_terminal() -> Any:
     import pdb
 
-    agent.tell("debug")
-    reply = agent.listen()
-    if not reply or not reply["fds"]:
+    agent.tell(WantsTerminal())
+    agent.listen()
+    if not (fds := agent.take_fds()):
         raise RuntimeError("breakpoint() has no terminal here; run this test with -s or --pdb")
 
     class Debugger(pdb.Pdb):
         def set_continue(self) -> None:
             super().set_continue()
             if not self.breaks:
-                agent.tell("debugged")
+                agent.tell(ReturnsTerminal())
 
         def set_quit(self) -> None:
             super().set_quit()
-            agent.tell("debugged")
+            agent.tell(ReturnsTerminal())
 
-    keys, screen = reply["fds"]
+    keys, screen = fds
     # Unbuffered, so that piped commands meant for a later prompt are not swallowed by this one.
     debugger = Debugger(stdin=_Lines(keys), stdout=open(screen, "w"), nosigint=True)  # type: ignore[arg-type]  # noqa: SIM115
-    debugger.prompt = f"({agent.name} pdb) "
+    debugger.prompt = f"({agent.process.name} pdb) "
     return debugger
 
 
@@ -45,14 +47,14 @@ def at_breakpoint(*args: Any, **kwargs: Any) -> None:
     if os.environ.get("PYTHONBREAKPOINT"):
         sys.__breakpointhook__(*args, **kwargs)
     else:
-        _borrow_terminal().set_trace(sys._getframe(1))
+        _borrow_terminal().set_trace(cpython.caller())
 
 
 def after_failure(error: BaseException, traceback: TracebackType | None) -> None:
     """Under `--pdb`, look at the place where `error` was raised."""
-    if agent.context.get("pdb") and traceback is not None:
+    if agent.slot.pdb and traceback is not None:
         debugger = _borrow_terminal()
-        debugger.message(f"{agent.name} failed: {type(error).__name__}: {error}")
+        debugger.message(f"{agent.process.name} failed: {type(error).__name__}: {error}")
         debugger.reset()
         debugger.interaction(None, traceback)
-        agent.tell("debugged")
+        agent.tell(ReturnsTerminal())

@@ -1,16 +1,19 @@
 """Leaving a forked process: all that Python does at exit, but for the slow teardown of every module."""
 
-import atexit
 import contextlib
 import ctypes
+import gc
 import os
+import stat
 import sys
-import threading
 import weakref
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
+
+from disttest.worker.compat import cpython
 
 _flush_c_streams = ctypes.CDLL(None).fflush
+_frozen_files: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 def flush_streams() -> None:
@@ -20,22 +23,48 @@ def flush_streams() -> None:
     _flush_c_streams(None)
 
 
-def disown_exit_handlers() -> None:
-    """In a fork: what the template set up is the template's to remove, and the next fork needs it too."""
-    atexit._clear()
-    finalize = weakref.finalize
-    for finalizer in getattr(finalize, "_registry", {}).values():
-        finalizer.atexit = False
-    finalize._registered_with_atexit = False  # type: ignore[attr-defined]
+def _files_being_written() -> list[Any]:
+    """Those made since the collector was last frozen. Pipes are left out, since flushing one may block."""
+    files = []
+    for each in [each for each in gc.get_objects() if issubclass(type(each), cpython.FILE_CLASS)]:
+        with contextlib.suppress(Exception):
+            if each.writable() and each.fileno() > 2 and stat.S_ISREG(os.fstat(each.fileno()).st_mode):
+                files.append(each)
+    return files
+
+
+def _flush(files: list[Any]) -> None:
+    for file in files:
+        with contextlib.suppress(Exception):
+            file.flush()
+
+
+def freeze() -> None:
+    """Before forking. The collector would touch, and so copy, every page, and each fork write the buffers."""
+    _frozen_files.update(_files_being_written())
+    _flush(list(_frozen_files))
+    flush_streams()
+    gc.freeze()
+
+
+def _finish_files() -> None:
+    own = _files_being_written()
+    _flush(own)
+    for file in own:
+        # Such as gzip's, which write their last bytes only now.
+        if type(file).__module__ != cpython.FILE_CLASS.__module__:
+            with contextlib.suppress(Exception):
+                file.close()
+    _flush([*own, *_frozen_files])
 
 
 def leave(code: int, last: Callable[[], None] = lambda: None) -> NoReturn:
     try:
-        threading._shutdown()  # type: ignore[attr-defined]
-        atexit._run_exitfuncs()
+        cpython.join_threads_and_run_exit_handlers()
         if logging := sys.modules.get("logging"):
             logging.shutdown()
         save_coverage()
+        _finish_files()
         flush_streams()
         last()
     finally:
@@ -44,6 +73,8 @@ def leave(code: int, last: Callable[[], None] = lambda: None) -> NoReturn:
 
 def save_coverage() -> None:
     """coverage.py saves from an exit handler or a pytest hook of the process that started it."""
-    if (coverage := sys.modules.get("coverage")) and (running := coverage.Coverage.current()):
+    while (coverage := sys.modules.get("coverage")) and (running := coverage.Coverage.current()):
         running.stop()
         running.save()
+        if coverage.Coverage.current() is running:
+            break

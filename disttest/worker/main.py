@@ -1,181 +1,116 @@
 """Where every worker starts: a request names its task, and templates hand requests on to their forks.
 
-    keeper ── libraries ── preload ── slot ─┬─ module ── tests
-                                            ├─ rank_template ── rank
+    keeper ── libraries ── preload ── slot ─┬─ session ── tests
+                                            ├─ rank template ── ranks
                                             └─ store
 
 Imports are late, so that the keeper stays small and a cold test imports only what it asks for.
 """
 
-import contextlib
-import importlib
-import json
 import os
-import shutil
-import signal
 import sys
 import tempfile
-from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-from disttest.system import processes
-from disttest.worker import forking, imports, memory
+from disttest.protocol import requests
+from disttest.protocol.events import CanaryResult, Probed
+from disttest.protocol.identity import ProcessId
+from disttest.protocol.launch import interpreter_command
+from disttest.protocol.requests import Boot
+from disttest.protocol.wire import decode, encode
 from disttest.worker.agent import agent
-from disttest.worker.exiting import disown_exit_handlers, leave
-from disttest.worker.wire import Message
+from disttest.worker.compat import cpython
+from disttest.worker.exiting import leave
+from disttest.worker.templates import canary, environment, shared
+
+if TYPE_CHECKING:
+    from typing_extensions import assert_never
 
 
 def main() -> None:
-    with open(int(sys.argv.pop()), "rb") as file:
-        request = json.load(file)
-    for fd in request["fds"]:
+    with open(int(sys.argv.pop())) as file:
+        boot: Boot = decode(file.read())
+    for fd in boot.fds:
         os.set_inheritable(fd, False)
+    if boot.fork.hash_seed:
+        del os.environ["PYTHONHASHSEED"]
+    environment.note_start(boot.fork.read_at_load)
     # A cold test ends as any interpreter does, native destructors included.
-    _TASKS[request["task"]](request)
+    if request := _work(boot):
+        _work_in_fork(request)
 
 
-def _dispatch(request: Message) -> NoReturn:
-    """In a new fork of a template."""
+def _work_in_fork(request: Boot) -> NoReturn:
+    next_request: Boot | None = request
     try:
-        imports.set_environment(request.get("env", {}))
-        if request["task"] == "rank_template":
-            from disttest.worker.spawning import replace_environment
-
-            replace_environment(request["environment"])
-        if request.get("fresh"):
-            _start_interpreter(request)
-        disown_exit_handlers()
-        _TASKS[request["task"]](request)
+        while next_request:
+            fork = next_request.fork
+            environment.change(fork.env)
+            if isinstance(fork.task, requests.RankTemplate):
+                environment.replace(fork.task.environment)
+            if fork.new_interpreter:
+                _start_interpreter(next_request)
+            cpython.disown_exit_handlers()
+            next_request = _work(next_request)
     except BaseException:
         sys.excepthook(*sys.exc_info())
         leave(1)
     leave(0)
 
 
-def _start_interpreter(request: Message) -> NoReturn:
-    with tempfile.TemporaryFile(dir=request["context"]["folder"]) as file:
-        file.write(json.dumps(request).encode())
+def _start_interpreter(boot: Boot) -> NoReturn:
+    if boot.fork.hash_seed:
+        os.environ["PYTHONHASHSEED"] = boot.fork.hash_seed
+    with tempfile.TemporaryFile("w+", dir=boot.fork.context.address.folder) as file:
+        file.write(encode(boot))
         file.seek(0)
-        for fd in (file.fileno(), *request["fds"]):
+        for fd in (file.fileno(), *boot.fds):
             os.set_inheritable(fd, True)
-        os.execv(sys.executable, forking.interpreter_command(file.fileno()))
+        os.execv(sys.executable, interpreter_command(file.fileno()))
 
 
-def _serve(request: Message, **ready: Any) -> None:
-    if fork := forking.serve(request["fds"][0], **ready):
-        _dispatch(fork)
+def _work(request: Boot) -> Boot | None:
+    """Do the task. A template returns in each of its forks, with the request for that fork."""
+    context, task, fds = request.fork.context, request.fork.task, request.fds
+    match task:
+        case requests.Keeper():
+            return shared.keep(context, task, fds[0])
+        case requests.Libraries():
+            return shared.import_libraries(context, task, fds[0])
+        case requests.Preload():
+            return shared.preload(context, task, fds[0])
+        case requests.HostSlot():
+            return shared.host_slot(context, task, fds[0])
+        case requests.Probe():
+            from disttest.worker.probe import probe
 
+            agent.attach(context, ProcessId.other("detection"))
+            agent.tell(Probed(probe()))
+            os._exit(0)
+        case requests.Canary():
+            agent.attach(context, ProcessId.other("canary"))
+            agent.tell(CanaryResult(canary.why_forks_fail(agent.slot.gpu)))
+            os._exit(0)
+        case requests.HostStores():
+            from disttest.worker.store import host_stores
 
-def _keeper(request: Message) -> NoReturn:
-    """Outlives the runner, however that ends, to leave no process and no temporary file behind."""
-    processes.adopt_orphans()
-    processes.wake_when_orphaned()
-    # A batch system signals the whole job at once. A handler, as an ignored signal would be inherited.
-    handled = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
-    previous = [signal.signal(number, lambda *_: None) for number in handled]
-    fork = None
-    with contextlib.suppress(OSError):
-        agent.attach(request["context"], "keeper", role="template")
-        fork = forking.serve(request["fds"][0])
-    if fork:
-        for number, handler in zip(handled, previous, strict=True):
-            signal.signal(number, handler)
-        _dispatch(fork)
-    processes.end_descendants()
-    remove_folder(request["scratch"])
-    os._exit(0)
+            agent.attach(context, ProcessId.other("rendezvous"))
+            host_stores()
+        case requests.OpenSession():
+            from disttest.worker.pytest.session import open_session
 
+            open_session(context, task, forked=not request.fork.new_interpreter)
+        case requests.RankTemplate():
+            from disttest.worker.launchers.rank_template import serve_ranks
 
-def remove_folder(folder: str) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    if os.path.lexists(folder):  # A test took away its own permissions.
-        for parent, folders, _ in os.walk(folder):
-            for path in (os.path.join(parent, name) for name in folders):
-                with contextlib.suppress(OSError):
-                    if not os.path.islink(path):
-                        os.chmod(path, 0o700)
-        shutil.rmtree(folder, ignore_errors=True)
+            serve_ranks(context, task, fds[0])
+        case requests.Rank():
+            from disttest.worker.launchers.spawn import run_rank
 
-
-def _libraries(request: Message) -> None:
-    from disttest.worker import private
-
-    agent.attach(request["context"], "libraries", role="template")
-    with memory.importing_for_good(), imports.watched(imports.libraries):
-        importlib.import_module("disttest.worker.sessions")
-        importlib.import_module("disttest.worker.spawning")
-        if request["torch"]:
-            importlib.import_module("torch.distributed")
-            private.import_compiler()
-    if request["torch"]:
-        imports.import_numpy_random()
-    memory.gather_into_huge_pages()
-    _serve(request)
-
-
-def _preload(request: Message) -> None:
-    from disttest.worker import private
-
-    agent.attach(request["context"], "preload", role="template")
-    sys.path.extend(request["paths"])
-    own = imports.Imports()
-    with memory.importing_for_good(), imports.watched(own):
-        for module in request["modules"]:
-            importlib.import_module(module)
-        private.import_device_types()
-    imports.libraries.add(own)
-    for path in request["paths"]:
-        sys.path.remove(path)
-    if reason := imports.lost_in_a_fork():
-        raise RuntimeError(reason)
-    _serve(request, read=own.read)
-
-
-def _slot(request: Message) -> None:
-    """The root of all that one test at a time starts, so that whatever is left below it is that test's."""
-    agent.attach(request["context"], "slot", role="template")
-    processes.adopt_orphans()
-    tracker = None
-    if request["warm"]:
-        from disttest.worker import children, spawning
-
-        children.install()
-        tracker = spawning.install()
-    _serve(request)
-    if tracker is not None:
-        os.close(tracker)
-    processes.end_descendants()
-
-
-def _probe(request: Message) -> None:
-    from disttest.worker.probe import probe
-
-    agent.attach(request["context"], "detection", role="member")
-    agent.tell("answer", facts=probe())
-    os._exit(0)
-
-
-def _store(request: Message) -> None:
-    from disttest.worker.store import host_stores
-
-    agent.attach(request["context"], "rendezvous", role="template")
-    host_stores()
-
-
-def _late(module: str, function: str) -> Callable[[Message], None]:
-    return lambda request: getattr(importlib.import_module(f"disttest.worker.{module}"), function)(request)
-
-
-_TASKS: dict[str, Callable[[Message], None]] = {
-    "keeper": _keeper,
-    "libraries": _libraries,
-    "preload": _preload,
-    "slot": _slot,
-    "probe": _probe,
-    "store": _store,
-    "canary": _late("sessions", "run_canary"),
-    "module": _late("sessions", "serve_module"),
-    "tests": _late("sessions", "import_and_test"),
-    "rank_template": _late("spawning", "serve_ranks"),
-    "rank": _late("spawning", "run_rank"),
-}
+            run_rank(task, fds)
+        case requests.ForkTest():
+            raise RuntimeError("only a session can fork a test")
+        case _:
+            if TYPE_CHECKING:
+                assert_never(task)
+    return None

@@ -4,7 +4,10 @@ import socket
 from collections import deque
 from typing import Any
 
+from disttest.protocol.events import Ready, StorePort
+from disttest.protocol.requests import EmptyStore
 from disttest.worker.agent import agent
+from disttest.worker.compat.torch import store_options
 
 # Ranks that stay for a whole file may still hold a client of an earlier store.
 _KEPT_STORES = 64
@@ -16,15 +19,15 @@ def host_stores() -> None:
 
     stores: deque[Any] = deque(maxlen=_KEPT_STORES)
     unused_keys = 0
-    agent.tell("ready", residents=[])
-    while request := agent.listen():
+    agent.tell(Ready())
+    while isinstance(request := agent.listen(), EmptyStore):
         if not stores or stores[-1].num_keys() != unused_keys:
-            if request["new_ranks"]:
+            if request.new_ranks:
                 stores.clear()
             # Bound beforehand: the port cannot be taken meanwhile, and only loopback can reach it.
             listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
             port = listener.getsockname()[1]
             options = {"is_master": True, "wait_for_workers": False, "master_listen_fd": listener.detach()}
-            stores.append(TCPStore("127.0.0.1", port, **options))
+            stores.append(TCPStore("127.0.0.1", port, **options, **store_options()))
             unused_keys = stores[-1].num_keys()
-        agent.tell("store", port=stores[-1].port)
+        agent.tell(StorePort(stores[-1].port))

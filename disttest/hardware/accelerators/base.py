@@ -31,6 +31,8 @@ class Accelerator:
     """A regular expression for torch's message when a device is full."""
     no_device: str = ""
     """A regular expression for what torch raises on a sound machine that has no such device."""
+    started_at_import: str = ""
+    """When an import starts the driver, after which no fork can use it, and the remedy."""
     slurm_setup: str = ""
     """Shell commands that a Slurm job runs first, on a node of any platform."""
 

@@ -21,6 +21,7 @@ NCCL_ON_LOOPBACK = {
 
 class Cuda(Accelerator):
     platform = "cuda"
+    started_at_import = "PyTorch's test harness starts the driver at import under a mask of MIG devices"
     device_type = "cuda"
     backend = "nccl"
     mask_variables = (CUDA,)

@@ -30,6 +30,7 @@ _WITH_FP8 = {"gfx94": (0, 0), "gfx120": (6, 3), "gfx95": (6, 5), "gfx1250": (7, 
 
 class Rocm(Accelerator):
     platform = "rocm"
+    started_at_import = "PyTorch's test harness starts the driver at import unless `amdsmi` is installed"
     device_type = "cuda"
     backend = "nccl"
     mask_variables = (HIP, CUDA, ROCR)

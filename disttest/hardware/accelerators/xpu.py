@@ -24,6 +24,7 @@ _TILES = 2
 
 class Xpu(Accelerator):
     platform = "xpu"
+    started_at_import = "PyTorch's test harness starts the driver at import without `pyzes`, and before 2.13"
     device_type = "xpu"
     backend = "xccl"
     mask_variables = (ZE, SELECTOR)

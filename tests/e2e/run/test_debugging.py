@@ -60,23 +60,29 @@ def test_pdb_stops_where_a_rank_failed(project):
     assert len(run["test_launched"].attempts) == 1
 
 
-@pytest.mark.parametrize("start", [(), ("--cold",)], ids=["warm", "cold"])
-def test_coverage_is_collected_from_ranks(project, start):
-    project.write("test_x.py", RANKS)
-    project.write(".coveragerc", "[run]\nsource = .\npatch = subprocess\n")
-    project.write("pytest.ini", "[pytest]\naddopts = --cov=. --cov-fail-under=100\n")
-    run, _ = (
-        subprocess.run(
-            [sys.executable, "-m", "coverage", *command], cwd=project.path, check=True, capture_output=True
-        )
-        for command in (["run", "-m", "disttest", "run", "test_x.py::test_own_ranks", *start], ["combine"])
-    )
-    assert run.stderr.count(b"--cov is ignored") == 1
+def measured_lines(project):
     data = coverage.CoverageData(str(project.path / ".coverage"))
     data.read()
-    lines = set(data.lines(str(project.path / "test_x.py")))
-    assert {4, 5, 7, 10, 11, 12} <= lines
-    assert 6 not in lines
+    return set(data.lines(str(project.path / "test_x.py")))
+
+
+def test_coverage_run_measures_ranks(project):
+    project.write("test_x.py", RANKS)
+    project.write(".coveragerc", "[run]\nsource = .\npatch = subprocess\n")
+    for command in (["run", "-m", "disttest", "run", "test_x.py::test_own_ranks"], ["combine"]):
+        subprocess.run([sys.executable, "-m", "coverage", *command], cwd=project.path, check=True)
+    assert measured_lines(project) & set(range(4, 13)) == {4, 5, 7, 9, 10, 11, 12}
+
+
+@pytest.mark.parametrize(("start", "least"), [((), 50), (("--cold",), 100)], ids=["warm", "cold"])
+def test_cov_measures_ranks_and_reports_once(project, start, least):
+    project.write("test_x.py", RANKS)
+    project.write("pytest.ini", f"[pytest]\naddopts = --cov=. --cov-fail-under={least}\n")
+    run = Finished(project, "test_x.py::test_own_ranks", *start, code=least // 100)
+    assert measured_lines(project) & set(range(4, 13)) == {4, 5, 7, 9, 10, 11, 12}
+    assert [path.name for path in project.path.glob(".coverage*")] == [".coverage"]
+    assert (run.stdout + run.stderr).count("TOTAL") == 1
+    assert ("(end of session)" in run) == (least == 100)
 
 
 def test_a_terminal_gets_a_live_bar_and_names_stay_text(project):

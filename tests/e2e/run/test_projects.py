@@ -1,9 +1,5 @@
 """What real projects bring: slow imports, packages that read the rank, and ranks that end with no barrier."""
 
-import pytest
-
-from disttest.runner.collection import preload_advice
-from disttest.runner.slots import SlotKey
 from support.runs import Finished
 
 USES_PACKAGE = """
@@ -59,19 +55,6 @@ def test_the_store_of_a_finished_rank_still_answers_a_late_peer(project):
     )
     (attempt,) = Finished(project, "test_late.py")["test_no_barrier"].attempts
     assert (attempt.outcome, attempt.start) == ("passed", "module")
-
-
-@pytest.mark.parametrize(
-    ("seconds", "preload", "named"),
-    [(60, (), "import models, scipy;"), (60, ("models",), "import scipy;"), (5, (), "")],
-)
-def test_slow_collection_names_what_to_preload(project, seconds, preload, named):
-    project.write("conftest.py", "import pytest, torch\nfrom models.layers import Linear")
-    texts = ("import scipy, rare", "import os\nimport scipy.special", "from . import helpers")
-    files = [project.write(f"test_{number}.py", text) for number, text in enumerate(texts)]
-    keys = [SlotKey(file, False, project.path, (), preload, (), None, False) for file in files]
-    advice = preload_advice(keys, seconds)
-    assert named in advice if named else advice == ""
 
 
 def test_a_torchrun_test_without_ranks_is_told_how_to_get_them(project):

@@ -14,10 +14,6 @@ FILES = {
         def from_conftest():
             return 42
 
-        def pytest_collection_modifyitems(items):
-            import random
-            random.Random().shuffle(items)
-
         def pytest_sessionfinish():
             pathlib.Path("session-finished").touch()
         """,
@@ -39,27 +35,16 @@ FILES = {
     "test_aborts.py": "import os\nos.abort()",
     "c/conftest.py": "raise ValueError('in conftest')",
     "c/test_below.py": "def test_never(): pass",
-    "test_thread.py": """
-        import threading, time
-
-        thread = threading.Thread(target=time.sleep, args=(600,), daemon=True, name="poller")
-        thread.start()
-
-        def test_passed_thread():
-            assert thread.is_alive()
-        """,
     "test_import_state.py": """
-        import atexit, os, random, shutil, subprocess, tempfile, pytest
+        import atexit, os, random, shutil, tempfile, pytest
 
         FOLDER = tempfile.mkdtemp()
         atexit.register(shutil.rmtree, FOLDER)
-        SERVER = subprocess.Popen(["sleep", "600"])
         random.seed(7)
 
         @pytest.mark.parametrize("again", range(2))
         def test_passed_import_state(again):
             assert os.path.isdir(FOLDER)
-            os.kill(SERVER.pid, 0)
             assert random.random() == random.Random(7).random()
         """,
 }
@@ -76,7 +61,7 @@ def run(module_project):
 def test_each_test_has_the_outcome_in_its_name(run):
     tests = {name: outcome for name, outcome in run.outcomes().items() if not name.endswith(".py")}
     assert tests == {name: name.split("test_")[1].split("_")[0] for name in tests}
-    assert len(tests) == 24
+    assert len(tests) == 22
 
 
 def test_failures_say_what_kind_they_are(run):
@@ -113,10 +98,8 @@ def test_a_file_that_cannot_be_imported_is_one_result(run):
         assert text in said[name]
 
 
-def test_an_import_that_a_fork_would_spoil_falls_back_and_says_why(run):
-    attempt = run["test_passed_thread"].attempts[0]
-    assert (attempt.start, attempt.start_reason) == ("libraries", "its import started a thread (poller)")
-    assert attempt.start_reason in run.stdout
+def test_options_that_have_no_effect_are_named(run):
+    assert "pytest's --junitxml has no effect here; use --junit" in run.stderr
 
 
 def test_the_session_ends_properly_and_leaks_are_not_invented(run, module_project):
@@ -244,7 +227,11 @@ def test_torch_files_start_as_warm_as_is_safe(project):
             mp.spawn(crash, nprocs=2)
         """,
     )
-    run = Finished(project, ".", "--no-confirm", code=1)
+    for name in ("pool", "early", "spawn"):
+        project.write(f"{name}.yaml", f"tests: [test_{name}.py]")
+    run = Finished(
+        project, *(f"--suite={name}.yaml" for name in ("pool", "early", "spawn")), "--no-confirm", code=1
+    )
     assert run.pop("test_crash").failure.message == "rank 1 was killed by SIGSEGV at test_spawn.py:13"
     assert {name: (result.outcome, result.attempts[0].start) for name, result in run.items()} == {
         "test_pool": ("passed", "libraries"),

@@ -166,7 +166,7 @@ def test_a_suite_written_for_torchrun_runs_unchanged_and_may_keep_its_ranks(proj
     run = Finished(project, "--suite", "all", "--no-confirm", code=1)
     assert [name for name, outcome in run.outcomes().items() if outcome != "passed"] == ["test_kept[2]"]
     assert len(run) == 10
-    assert run["test_at_import"].attempts[0].start_reason.startswith("its import reads RANK, which differs")
+    assert run["test_at_import"].attempts[0].start_reason == "its import initialised a process group"
     logs = [run.folder / run[f"test_kept[{step}]"].attempts[0].ranks[0].log for step in range(5)]
     pids = [log.read_text().split("pid ")[1].split()[0] for log in logs]
     assert pids[0] == pids[1] == pids[2] != pids[3] == pids[4]

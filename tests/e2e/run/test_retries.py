@@ -111,7 +111,7 @@ def test_only_listed_gathers_what_unskip_needs(run, project):
     project.write("list.yaml", SKIPLIST)
     results = run("p ppp", "--skiplist", "list.yaml", "--only-listed", code=0)
     assert [history(result) for result in results.values()] == [
-        ("passed", ["passed module", "passed module", "passed cold"])
+        ("passed", ["passed module", "passed cold", "passed module"])
     ]
 
 

@@ -51,10 +51,6 @@ def test_failed_hard_exit():
     os._exit(0)
 
 
-def test_failed_pytest_exit():
-    pytest.exit("enough", 0)
-
-
 @pytest.mark.skip(reason="by a mark")
 def test_skipped_mark():
     pass

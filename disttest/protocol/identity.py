@@ -1,0 +1,34 @@
+"""Who a process is."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class ProcessId:
+    role: Literal["main", "rank", "helper", "other"]
+    """`main` is the process of a test that starts its own ranks. A helper serves a pool or a data loader."""
+    rank: int = 0
+    """Helpers are counted too, apart from ranks."""
+    node: int = 0
+    started_by: "ProcessId | None" = None
+    """Set where that is not the test's main process."""
+    label: str = ""
+    """The name of a process with the role `other`."""
+
+    @property
+    def name(self) -> str:
+        own = {"main": "main", "other": self.label}.get(self.role, f"{self.role} {self.rank}")
+        return f"{own} of {self.started_by.name}" if self.started_by else own
+
+    @property
+    def is_rank(self) -> bool:
+        """One of the test's own ranks, and not a process that one of them started."""
+        return self.role == "rank" and self.started_by is None
+
+    @classmethod
+    def other(cls, label: str) -> "ProcessId":
+        return cls("other", label=label)
+
+
+MAIN = ProcessId("main")

@@ -1,0 +1,70 @@
+"""Looking at the processes that a test has left: where they are stuck, or that they leaked."""
+
+import asyncio
+import os
+from collections.abc import Callable, Mapping
+
+from disttest.protocol.identity import MAIN, ProcessId
+from disttest.protocol.launch import stack_file
+from disttest.runner import signals
+from disttest.runner.attempt.inputs import Examined, Found
+from disttest.runner.attempt.news import Knowledge
+from disttest.runner.hub import Inbox
+from disttest.system import processes
+
+_LEAK_GRACE = 0.5
+_LONGEST_COMMAND = 120
+
+
+async def examine(
+    known: Knowledge,
+    inbox: Inbox,
+    alive: list[int],
+    importing: Mapping[int, str],
+    catch_up: Callable[[], None],
+) -> Examined:
+    """`importing` has the stack file of each rank template that is not yet ready."""
+    ids = {}
+    for pid in alive:
+        if process := known.by_pid(pid):
+            if process.running:
+                ids[pid] = process.id
+        elif pid in importing:
+            ids[pid] = ProcessId.other("the ranks' import")
+        elif processes.state(pid) != "Z" and not processes.is_janitor(pid):
+            ids[pid] = ProcessId.other(f"process {pid} ({_command(pid)})")
+    frozen = {pid for pid in ids if processes.state(pid) == "T"}
+    asked = []
+    for pid in ids.keys() - frozen:
+        if (line := inbox.line(pid)) and (process := known.by_pid(pid)):
+            line.ask_for_snapshot()
+            asked += [process] if process.id != MAIN or known.children else []
+    for _ in range(20):
+        await asyncio.sleep(0.025)
+        catch_up()
+        if all(process.collectives is not None for process in asked):
+            break
+    stacks = await signals.take_stacks(
+        {pid: importing.get(pid) or stack_file(inbox.address.folder, pid) for pid in ids}
+    )
+    return Examined({pid: Found(ids[pid], stacks[pid], pid in frozen) for pid in ids})
+
+
+async def name_leaks(known: Knowledge, leftovers: Callable[[], list[int]]) -> str:
+    def living() -> list[int]:
+        return [pid for pid in leftovers() if not processes.is_janitor(pid)]
+
+    if not (leaked := await signals.wait_until_gone(living, _LEAK_GRACE)):
+        return ""
+    shown = (
+        f"{pid} ({each.id.name if (each := known.by_pid(pid)) else _command(pid)})" for pid in leaked[:5]
+    )
+    return f"leaked {len(leaked)} process{'es' if len(leaked) > 1 else ''}, now ended: {', '.join(shown)}"
+
+
+def _command(pid: int) -> str:
+    """Without the folders of its words, which would crowd out the script's name."""
+    command = processes.command_line(pid)
+    if "disttest.worker" in command:
+        return "a fork of the test"
+    return " ".join(os.path.basename(word) or word for word in command.split())[:_LONGEST_COMMAND]

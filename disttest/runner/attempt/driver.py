@@ -1,0 +1,203 @@
+"""Carrying out what a test's state machine asks for, on real processes."""
+
+import asyncio
+import functools
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Protocol
+
+from disttest.model.result import Attempt, RankReport
+from disttest.model.suite import Settings
+from disttest.protocol.events import ReturnsTerminal
+from disttest.protocol.identity import ProcessId
+from disttest.protocol.launch import stack_file
+from disttest.protocol.requests import Fork, Leave, RunTest, Terminal
+from disttest.runner import signals
+from disttest.runner.attempt import diagnosis, inputs
+from disttest.runner.attempt import state as states
+from disttest.runner.attempt.inputs import Action, Input, News, Told
+from disttest.runner.attempt.state import Limits, Stage
+from disttest.runner.attempt.verdict import judge
+from disttest.runner.hub import Hub, Line
+from disttest.runner.observer import Observer
+from disttest.system.folders import remove_folder
+
+if TYPE_CHECKING:
+    from typing_extensions import assert_never
+
+OUTPUT_IN_REPORT = 16_000
+
+
+class TemplateLost(Exception):
+    """A template died under us. Whatever depended on it starts over."""
+
+
+class Host(Protocol):
+    """The slot in which the processes run."""
+
+    def is_broken(self) -> bool: ...
+
+    def leftovers(self) -> list[int]: ...
+
+    def importing_rank_templates(self) -> Mapping[int, str]: ...
+
+
+@dataclass(frozen=True)
+class Launch:
+    template: str
+    """The socket of the template to ask."""
+    fork: Fork
+
+
+class Driver:
+    """Owns an inbox, its folder and the processes that report to it: those of one test, or of one session.
+
+    Each coroutine returns in WAITING or OVER, or raises TemplateLost. In OVER no process is left.
+    """
+
+    def __init__(self, hub: Hub, host: Host, observer: Observer, label: str) -> None:
+        self.inbox = hub.open()
+        self.inbox.on_hello = self._on_hello
+        self.label = label
+        self.leaks = ""
+        self.on_news: Callable[[News], None] = lambda news: None
+        self.state = states.importing([], Limits(0, 0, 0), 0, forks=False)
+        self._hub = hub
+        self._host = host
+        self._observer = observer
+        self._actions: deque[Action] = deque()
+
+    @property
+    def waiting(self) -> bool:
+        return self.state.stage is Stage.WAITING
+
+    @property
+    def lines(self) -> list[Line]:
+        """Of the launched processes, in the order of their ranks."""
+        return [line for each in self.state.launched.values() if (line := self.inbox.line(each.pid))]
+
+    async def start(self, launches: Mapping[ProcessId, Launch], limits: Limits, *, forks: bool) -> None:
+        self.state = states.importing(list(launches), limits, time.monotonic(), forks=forks)
+        for process, launch in launches.items():
+            self._hub.fork(launch.template, launch.fork, process, self.inbox)
+        await self._drive(inputs.Tick())
+
+    def begin_next(self, limits: Limits, check_rank_exits: bool, leave: Leave) -> None:
+        """Forget the last test, or the import."""
+        self.state = states.for_next_test(self.state, limits, check_rank_exits, leave)
+
+    async def run(self, order: RunTest) -> None:
+        await self._drive(inputs.Begin(order))
+
+    def stop_serving(self) -> None:
+        """They are templates no longer, and so count among the processes that a test leaves."""
+        for line in self.lines:
+            line.ready = None
+
+    async def release(self, order: Leave) -> None:
+        self.stop_serving()
+        if self.waiting:
+            await self._drive(inputs.Release(order))
+
+    def close(self) -> None:
+        self._hub.close(self.inbox)
+        remove_folder(self.inbox.address.folder)
+
+    async def _drive(self, event: Input) -> None:
+        self._feed(event)
+        while self._actions or self.state.stage not in (Stage.WAITING, Stage.OVER):
+            if self._actions:
+                await self._perform(self._actions.popleft())
+                continue
+            now = time.monotonic()
+            # At least once a second, since a rank template's death is news in another inbox.
+            if news := await self.inbox.next(min(now + 1, max(states.wake_at(self.state, now), now + 0.01))):
+                self._feed(news)
+            else:
+                self._check_templates()
+                self._feed(inputs.Tick())
+
+    def _feed(self, event: Input) -> None:
+        if isinstance(event, News):
+            self.on_news(event)
+        self._actions.extend(states.step(self.state, event, time.monotonic()))
+
+    def _catch_up(self) -> None:
+        self._hub.drain(self.inbox)
+        while self.inbox.news:
+            self._feed(self.inbox.news.popleft())
+
+    def _check_templates(self) -> None:
+        if self._host.is_broken():
+            raise TemplateLost
+
+    async def _perform(self, action: Action) -> None:
+        match action:
+            case inputs.Send(pid, order):
+                if line := self.inbox.line(pid):
+                    line.send(order)
+            case inputs.WarnSlow(seconds, limit):
+                self._observer.warn(f"slow: {self.label} has run for {seconds:.0f} s of its {limit:g}")
+            case inputs.OfferTerminal(pid):
+                self._hub.drain(self.inbox)  # What it printed comes before its prompt.
+                lent = self._observer.lend_terminal()
+                if line := self.inbox.line(pid):
+                    line.send(Terminal(), [0, 1] if lent else [])
+                self._feed(inputs.TerminalLent() if lent else Told(pid, ReturnsTerminal()))
+            case inputs.CatchUp(pause):
+                if pause:
+                    await asyncio.sleep(pause)
+                self._catch_up()
+                if self.state.stage is Stage.ENDING or self.state.failed:
+                    self._check_templates()
+                self._feed(inputs.CaughtUp())
+            case inputs.Examine():
+                alive, importing = self._host.leftovers(), self._host.importing_rank_templates()
+                self._feed(await diagnosis.examine(self.state, self.inbox, alive, importing, self._catch_up))
+            case inputs.CleanUp(name_leaks):
+                if self._host.leftovers():
+                    self.leaks = (
+                        await diagnosis.name_leaks(self.state, self._host.leftovers) if name_leaks else ""
+                    )
+                    await signals.end_processes(self._host.leftovers)
+                self._hub.drain(self.inbox)
+                self._feed(inputs.CleanedUp())
+            case inputs.StartOver(reason):
+                raise TemplateLost(reason)
+            case _:
+                if TYPE_CHECKING:
+                    assert_never(action)
+
+    def _on_hello(self, line: Line) -> None:
+        if self._observer.streams_output:
+            line.output.echo = functools.partial(self._echo, line.hello.process.name)
+
+    def _echo(self, name: str, lines: str) -> None:
+        self._observer.output(self.label, name, lines)
+
+    def output_of(self, pid: int) -> str:
+        """All that the process has printed since this was last asked."""
+        self._hub.drain(self.inbox)
+        return line.output.take() if (line := self.inbox.line(pid)) else ""
+
+    def attempt(self, settings: Settings, keep: Callable[[str, str], str | None] | None = None) -> Attempt:
+        """The verdict as things stand. `keep` stores an output under a name, and returns its file."""
+        everyone = self.state.processes
+        lines = {line.pid: line for line in self.inbox.lines}
+        outputs = [lines[each.pid].output.take() if each.pid in lines else "" for each in everyone]
+        for process, output in zip(everyone, outputs, strict=True):
+            if process.died:
+                process.crash_dump = signals.read_dump(stack_file(self.inbox.address.folder, process.pid))
+                process.last_words = output[-OUTPUT_IN_REPORT:]
+        attempt = judge(everyone, settings, self.state.timeout)
+        ranks = []
+        for position, (process, output) in enumerate(zip(everyone, outputs, strict=True)):
+            if process.launched or process.id.role == "rank" or output:
+                end = output[-OUTPUT_IN_REPORT:] if attempt.outcome == "failed" or keep is None else ""
+                log = keep(f"{position}-{process.id.name}", output) if keep and output else None
+                ranks.append(RankReport(process.id.name, process.status, end, log, process.devices))
+            if not process.launched and process.pid in lines and lines[process.pid].gone:
+                self._hub.dismiss(self.inbox, lines[process.pid])
+        return replace(attempt, ranks=tuple(ranks))

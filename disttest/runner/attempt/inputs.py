@@ -1,0 +1,132 @@
+"""What can happen to a test, and what its state machine can ask for in return."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from disttest.protocol.events import Event
+from disttest.protocol.identity import ProcessId
+from disttest.protocol.requests import Leave, Order, Reply, RunTest
+from disttest.runner.attempt.stacks import Stack
+
+
+@dataclass(frozen=True)
+class Told:
+    pid: int
+    event: Event
+
+
+@dataclass(frozen=True)
+class Gone:
+    """The process's line has closed."""
+
+    pid: int
+
+
+@dataclass(frozen=True)
+class Replied:
+    """A template's word on a process that we asked it for. None: the template itself has gone."""
+
+    process: ProcessId
+    reply: Reply | None
+
+
+News = Told | Gone | Replied
+"""What comes from the processes."""
+
+
+@dataclass(frozen=True)
+class Tick:
+    """Only time has passed."""
+
+
+@dataclass(frozen=True)
+class Begin:
+    order: RunTest
+
+
+@dataclass(frozen=True)
+class Release:
+    """No test follows in these processes."""
+
+    order: Leave
+
+
+@dataclass(frozen=True)
+class CaughtUp:
+    """All that the processes had sent has been taken in."""
+
+
+@dataclass(frozen=True)
+class TerminalLent:
+    pass
+
+
+@dataclass(frozen=True)
+class Found:
+    """A process that was still there when the test was ended."""
+
+    id: ProcessId
+    stack: Stack
+    frozen: bool
+
+
+@dataclass(frozen=True)
+class Examined:
+    found: Mapping[int, Found]
+    """By pid."""
+
+
+@dataclass(frozen=True)
+class CleanedUp:
+    """No process of the test is left."""
+
+
+Input = News | Tick | Begin | Release | CaughtUp | TerminalLent | Examined | CleanedUp
+
+
+@dataclass(frozen=True)
+class Send:
+    pid: int
+    order: Order
+
+
+@dataclass(frozen=True)
+class WarnSlow:
+    seconds: float
+    limit: float
+
+
+@dataclass(frozen=True)
+class OfferTerminal:
+    """Answered by `TerminalLent`, or by the process's `ReturnsTerminal` where there is none."""
+
+    pid: int
+
+
+@dataclass(frozen=True)
+class CatchUp:
+    """Answered by `CaughtUp`."""
+
+    pause: float = 0.0
+
+
+@dataclass(frozen=True)
+class Examine:
+    """Take the stacks of all that still runs. Answered by `Examined`."""
+
+
+@dataclass(frozen=True)
+class CleanUp:
+    """Answered by `CleanedUp`."""
+
+    name_leaks: bool
+
+
+@dataclass(frozen=True)
+class StartOver:
+    """A template has died, so the attempt says nothing about the test."""
+
+    reason: str
+
+
+Action = Send | WarnSlow | OfferTerminal | CatchUp | Examine | CleanUp | StartOver

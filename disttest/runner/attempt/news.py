@@ -1,0 +1,137 @@
+"""Noting what the processes of a test tell. Pure. What follows from it is decided in `state.py`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from disttest.protocol import events
+from disttest.protocol.events import Child, FellBack, Verdict
+from disttest.protocol.identity import ProcessId
+from disttest.runner.attempt.inputs import Gone, Told
+from disttest.runner.attempt.process import Process
+from disttest.runner.attempt.verdict import is_echo
+
+if TYPE_CHECKING:
+    from typing_extensions import assert_never
+
+
+@dataclass
+class Knowledge:
+    """Owns the record of each process. A process is either launched or a child, never both."""
+
+    launched: dict[ProcessId, Process]
+    children: dict[int, Process] = field(default_factory=dict)
+    fell_back: FellBack | None = None
+    """The coldest way in which a rank of the test had to start."""
+    harness_timed_out: bool = False
+    may_fail: bool = False
+    session_failure: Verdict | None = None
+    want_terminal: list[int] = field(default_factory=list)
+    starting: set[str] = field(default_factory=set)
+    """The tokens of the children that are still importing."""
+    _starting_since: float = 0.0
+    _start_up: float = 0.0
+
+    @property
+    def processes(self) -> list[Process]:
+        children = sorted(self.children.values(), key=lambda each: (each.id.role != "rank", each.id.rank))
+        return [*self.launched.values(), *children]
+
+    def by_pid(self, pid: int) -> Process | None:
+        return self.children.get(pid) or next(
+            (each for each in self.launched.values() if each.pid == pid), None
+        )
+
+    def child(self, identity: ProcessId, pid: int) -> Process:
+        if pid not in self.children:
+            self.children[pid] = Process(identity, pid)
+        return self.children[pid]
+
+    def start_up(self, now: float) -> float:
+        """How long the test has waited for the imports of its children."""
+        return self._start_up + (now - self._starting_since if self.starting else 0.0)
+
+    def note_start(self, token: str, now: float, *, done: bool) -> None:
+        self._start_up, self._starting_since = self.start_up(now), now
+        (self.starting.discard if done else self.starting.add)(token)
+
+
+def note(known: Knowledge, news: Told | Gone, now: float) -> None:
+    if isinstance(news, Told) and isinstance(hello := news.event, events.Hello):
+        new = known.launched[hello.process] if hello.launched else known.child(hello.process, hello.pid)
+        new.pid, new.token, new.connected = hello.pid, hello.token, True
+        new.serves_class, new.strict = hello.serves_class, new.strict or hello.serves_class
+    if (process := known.by_pid(news.pid)) is None:
+        return  # It ended in an earlier test.
+    if isinstance(news, Told):
+        _note_event(known, process, news.event, now)
+    else:
+        process.gone = True
+        known.note_start(process.token, now, done=True)
+        _note_event(known, process, events.ReturnsTerminal(), now)
+
+
+def _note_event(known: Knowledge, process: Process, event: events.Event, now: float) -> None:
+    match event:
+        case events.Importing():
+            process.phase = "import"
+        case events.Phase(name, may_fail):
+            process.phase, known.may_fail = name, known.may_fail if may_fail is None else may_fail
+        case events.Collected():
+            process.collected = event
+        case events.NotCollected(verdict):
+            process.collected, process.verdict, process.done = event, verdict, True
+        case events.NeedsRanks():
+            process.collected, process.verdict, process.done = event, Verdict("passed"), True
+        case events.Failing(verdict):
+            process.verdict = verdict
+        case events.Finished():
+            if process.launched or process.outcome in (None, "passed"):
+                process.verdict = event.verdict
+            process.done, process.devices, process.aftermath = True, event.devices, event.aftermath
+            process.has_process_group = event.has_process_group
+            _note_children(known, event.children, event.time)
+        case events.TeardownFailed(verdict):
+            if process.outcome != "failed" and not is_echo(verdict.message):
+                process.verdict = verdict
+        case events.SessionFailed(verdict):
+            known.session_failure = known.session_failure or verdict
+        case events.HarnessTimedOut():
+            known.harness_timed_out = True
+        case events.Snapshot(children, collectives):
+            process.collectives = collectives
+            _note_children(known, children, now)
+        case events.HelperEnded(child):
+            _note_children(known, [child], now)
+        case events.Joining(ranks):
+            for rank in ranks:
+                known.child(rank.process, rank.pid).strict = True
+        case events.Starting(token) | events.Running(token):
+            known.note_start(token, now, done=isinstance(event, events.Running))
+        case events.Leaving():
+            process.leaving = True
+        case events.FellBack():
+            if known.fell_back is None or event.start == "cold":
+                known.fell_back = event
+        case events.WantsTerminal():
+            known.want_terminal.append(process.pid)
+        case events.ReturnsTerminal():
+            known.want_terminal = [pid for pid in known.want_terminal if pid != process.pid]
+        case events.Hello() | events.ImportProblem() | events.Ready():
+            pass  # Noted above, by the listing, and by the hub.
+        case events.Probed() | events.CanaryResult() | events.StorePort():
+            pass  # Answers that their asker reads.
+        case _:
+            if TYPE_CHECKING:
+                assert_never(event)
+
+
+def _note_children(known: Knowledge, children: Iterable[Child], time: float) -> None:
+    for each in children:
+        child = known.child(each.process, each.pid)
+        if each.signalled:
+            child.stopped = child.signalled = True
+        if each.code is None:
+            child.outlived = time
+        else:
+            child.exit_code, child.seen = each.code, each.seen

@@ -1,0 +1,130 @@
+"""What is known of one process's part in a test. Pure."""
+
+import signal
+from dataclasses import dataclass
+
+from disttest.protocol.events import (
+    Aftermath,
+    Collected,
+    Collective,
+    NeedsRanks,
+    NotCollected,
+    PhaseName,
+    Verdict,
+)
+from disttest.protocol.identity import ProcessId
+from disttest.runner.attempt.stacks import Stack
+
+
+@dataclass(eq=False)
+class Process:
+    """It belongs to the state of one test. A process that lives on gets a new record for the next."""
+
+    id: ProcessId
+    pid: int = 0
+    launched: bool = False
+    """We started it; otherwise the test did."""
+    strict: bool = False
+    """A harness started it as a rank, which must run to its end."""
+    serves_class: bool = False
+    """It is a rank that waits between the tests of its class."""
+    connected: bool = False
+    token: str = ""
+    phase: PhaseName = "import"
+    collected: Collected | NotCollected | NeedsRanks | None = None
+    verdict: Verdict | None = None
+    aftermath: Aftermath | None = None
+    done: bool = False
+    """It has said all that it will about the test."""
+    leaving: bool = False
+    gone: bool = False
+    """Its line has closed."""
+    exit_code: int | None = None
+    stopped: bool = False
+    """We or the test ended it."""
+    signalled: bool = False
+    """It was the test."""
+    seen: bool = False
+    """The test has looked at its exit code."""
+    outlived: float | None = None
+    """When the test ended, if this process of the test was still running then."""
+    has_process_group: bool = False
+    devices: tuple[int, ...] = ()
+    collectives: tuple[Collective, ...] | None = None
+    """None until it has answered the question for them."""
+    frozen: bool = False
+    """It was found stopped by a signal."""
+    stack: Stack | None = None
+    """Where it was when the test was ended."""
+    crash_dump: str = ""
+    last_words: str = ""
+    """The end of its output, if it died."""
+
+    def for_next_test(self) -> "Process":
+        kept = (
+            "pid",
+            "launched",
+            "strict",
+            "serves_class",
+            "connected",
+            "token",
+            "gone",
+            "has_process_group",
+        )
+        same = {name: getattr(self, name) for name in kept}
+        return Process(
+            self.id, **same, phase="set-up", exit_code=self.exit_code, done=self.exit_code is not None
+        )
+
+    @property
+    def outcome(self) -> str | None:
+        return self.verdict.outcome if self.verdict else None
+
+    @property
+    def running(self) -> bool:
+        return self.exit_code is None and not self.gone
+
+    @property
+    def died(self) -> bool:
+        """It ended in a way that its own verdict does not account for."""
+        if self.stopped:
+            return False
+        if self.exit_code is None:
+            return self.gone and not self.leaving and self.strict and self.verdict is None
+        if self.verdict is None:
+            return self.exit_code != 0 or self.launched or self.strict
+        if self.exit_code < 0:
+            return True
+        return self.exit_code != 0 and (self.launched or self.outcome == "passed")
+
+    @property
+    def went_wrong(self) -> bool:
+        return self.died or self.outcome in ("failed", "xfailed")
+
+    @property
+    def unnoticed(self) -> bool:
+        """If it went wrong, the test has no way to know."""
+        if self.seen or self.signalled:
+            return False
+        if self.outlived is not None and self.verdict and self.outcome == "failed":
+            return self.verdict.time <= self.outlived
+        return self.strict or self.exit_code is not None
+
+    @property
+    def status(self) -> str:
+        if self.died:
+            return ending(self.exit_code)
+        return self.outcome or (
+            "stopped" if self.stopped else "exited" if self.exit_code == 0 else "unfinished"
+        )
+
+
+def ending(code: int | None) -> str:
+    if code is None:
+        return "died"
+    if code >= 0:
+        return f"exited with code {code}"
+    try:
+        return f"was killed by {signal.Signals(-code).name}"
+    except ValueError:
+        return f"was killed by signal {-code}"

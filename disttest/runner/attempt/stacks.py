@@ -1,0 +1,147 @@
+"""Stacks as faulthandler writes them, and the flight recorder's entries, folded over ranks. Pure."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+from disttest.protocol.events import Collective
+from disttest.protocol.identity import MAIN, ProcessId
+from disttest.protocol.launch import PACKAGE
+from disttest.support.origins import is_installed
+
+_Key = TypeVar("_Key")
+_THREAD = re.compile(r"^(Current thread|Thread|Stack) .*most recent call first\):$", re.MULTILINE)
+_FRAME = re.compile(r'^  File "(.*)", line (\d+|\?\?\?) in (.*)$', re.MULTILINE)
+_OURS = PACKAGE + os.sep
+_PLUMBING = (
+    "/_pytest/",
+    "/pluggy/",
+    "/unittest/case.py",
+    "/multiprocessing/process.py",
+    "/multiprocessing/spawn.py",
+)
+_WRAPPERS = ("wrapper", "inner", "wrapped", "decorate_context")
+
+
+class Frame(NamedTuple):
+    file: str
+    line: str
+    function: str
+
+    @property
+    def is_plumbing(self) -> bool:
+        in_worker = self.file.startswith(f"{_OURS}worker") or self.file == "<string>"
+        return (
+            in_worker
+            or self.file.startswith("<frozen importlib")
+            or any(part in self.file for part in _PLUMBING)
+        )
+
+
+class Stack(NamedTuple):
+    threads: tuple[tuple[Frame, ...], ...]
+    """The thread that matters first; in each, the innermost frame first."""
+
+    def place(self) -> tuple[str, str]:
+        """The innermost line of the test's own code, and the function that it is calling there."""
+        frames = self.threads[0] if self.threads else ()
+        if not frames:
+            return "", ""
+        own = (
+            not (is_installed(frame.file) or frame.file.startswith(_OURS))
+            or frame.function.startswith("test")
+            for frame in frames
+        )
+        index = next((index for index, is_own in enumerate(own) if is_own), 0)
+        called = [frame.function for frame in reversed(frames[:index]) if frame.function not in _WRAPPERS]
+        return f"{os.path.basename(frames[index].file)}:{frames[index].line}", called[0] if called else ""
+
+    def format(self) -> str:
+        blocks = []
+        for number, frames in enumerate(self.threads):
+            lines = [
+                f'  File "{frame.file}", line {frame.line}, in {frame.function}' for frame in reversed(frames)
+            ]
+            blocks.append("\n".join(["  Another thread:", *lines] if number else lines))
+        return "\n".join(blocks)
+
+
+def parse_stack(dump: str, *, crashed: bool = False) -> Stack:
+    """The main thread comes last in a dump; after a crash, the thread that crashed is marked."""
+    _, *parts = _THREAD.split(dump)
+    blocks = list(zip(parts[::2], parts[1::2], strict=True))[::-1]
+    if crashed:
+        blocks.sort(key=lambda block: block[0] != "Current thread")
+    threads = (
+        tuple(f for f in map(Frame._make, _FRAME.findall(text)) if not f.is_plumbing) for _, text in blocks
+    )
+    return Stack(tuple(frames for number, frames in enumerate(threads) if frames or not number))
+
+
+def name_group(ids: Sequence[ProcessId]) -> str:
+    """`ranks 0, 2, 3`."""
+    if len(ids) > 1 and all(each.is_rank for each in ids):
+        return "ranks " + ", ".join(map(str, sorted(each.rank for each in ids)))
+    return ", ".join(map(_subject, ids))
+
+
+def _subject(process: ProcessId) -> str:
+    if process == MAIN:
+        return "the test's process"
+    return f"{process.name} ({process.label})" if process.role == "helper" and process.label else process.name
+
+
+def fold(values: Iterable[tuple[_Key, object]]) -> list[list[_Key]]:
+    """The keys that share a value, the smallest group first."""
+    groups: dict[object, list[_Key]] = {}
+    for key, value in values:
+        groups.setdefault(value, []).append(key)
+    return sorted(groups.values(), key=len)
+
+
+def describe_places(stacks: Mapping[ProcessId, Stack]) -> str:
+    """`rank 1 is at test_x.py:37; ranks 0, 2, 3 wait in all_reduce at test_x.py:41`."""
+    clauses = []
+    groups = fold((name, stack.place()) for name, stack in stacks.items())
+    for names in sorted(groups, key=lambda names: (len(names), bool(stacks[names[0]].place()[1]))):
+        place, called = stacks[names[0]].place()
+        several = len(names) > 1
+        if not place:
+            doing = "gave no stack"
+        elif called:
+            doing = f"{'wait' if several else 'waits'} in {called} at {place}"
+        else:
+            doing = f"{'are' if several else 'is'} at {place}"
+        clauses.append(f"{name_group(names)} {doing}")
+    return "; ".join(clauses)
+
+
+def describe_stacks(stacks: Mapping[ProcessId, Stack]) -> str:
+    groups = fold((name, stack.threads[0]) for name, stack in stacks.items() if any(stack.threads))
+    return "\n\n".join(
+        f"Stack of {name_group(names)} (most recent call last):\n{stacks[names[0]].format()}"
+        for names in groups
+    )
+
+
+def describe_collectives(entries: Mapping[ProcessId, Sequence[Collective]]) -> tuple[str, str]:
+    """A sentence on a mismatch if there is one, and each rank's last collective in each process group."""
+    groups: dict[str, dict[ProcessId, Collective]] = {}
+    for name, own in entries.items():
+        for entry in own:
+            groups.setdefault(entry.group, {})[name] = entry
+    mismatch, lines = "", []
+    for group, last in groups.items():
+        calls = {name: f"#{entry.number} {entry.operation} {entry.sizes}" for name, entry in last.items()}
+        for names in fold((name, (call, last[name].finished)) for name, call in calls.items()):
+            state = "finished" if last[names[0]].finished else "not finished"
+            lines.append(f"  process group {group}, {name_group(names)}: {calls[names[0]]}, {state}")
+        numbers, operations = (
+            {each.number for each in last.values()},
+            {each.operation for each in last.values()},
+        )
+        if len(numbers) == 1 and len(operations) > 1:
+            sides = (f"{name_group(names)} called {calls[names[0]]}" for names in fold(calls.items()))
+            mismatch = mismatch or "mismatched collectives: " + ", but ".join(sides)
+    return mismatch, "\n".join(["Last collectives in the flight recorder:", *lines]) if lines else ""

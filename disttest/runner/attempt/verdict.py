@@ -1,0 +1,159 @@
+"""One verdict from all the processes of an attempt. Pure."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from disttest.model.result import Attempt, FailureKind, Outcome
+from disttest.model.suite import Settings
+from disttest.protocol.identity import MAIN
+from disttest.runner.attempt import stacks
+from disttest.runner.attempt.process import Process, ending
+
+# What a rank says when the one that really failed has gone.
+_ECHO = re.compile(
+    r"Connection (closed|reset) by peer|Broken pipe|connectFullMesh failed|Connection refused|Socket closed"
+    r"|remote process exited|EOF: end of file|ECONNRESET|pipe closed"
+)
+# One rank that fails as expected makes the whole test do so.
+_PRECEDENCE: tuple[Outcome, ...] = ("xfailed", "skipped", "xpassed", "passed")
+
+
+# What the C++ runtime, glog, `assert` and CPython print before they abort.
+_ABORT = re.compile(
+    r"^\s*(what\(\):\s+\S.*|terminate called .*|.*(?:Check failed: |Assertion .* failed).*)$", re.MULTILINE
+)
+
+
+class _Fault(NamedTuple):
+    order: tuple[int, float]
+    process: Process
+    kind: FailureKind
+    message: str
+    details: str
+
+
+def is_echo(message: str) -> bool:
+    return bool(_ECHO.search(message))
+
+
+def first_line(text: str) -> str:
+    return next((line.strip() for line in text.splitlines() if line.strip()), "")[:1000]
+
+
+def judge(processes: Sequence[Process], settings: Settings, timeout: str | None = None) -> Attempt:
+    """`timeout` says which deadline passed, if one did."""
+    launched = [process for process in processes if process.launched]
+    faults = [fault for process in launched for fault in _faults(process)]
+    expected = any(process.outcome == "xfailed" for process in launched)
+    if expected:
+        faults = [fault for fault in faults if not is_echo(fault.message)]
+    else:
+        failing = bool(faults or timeout) or any(process.verdict is None for process in launched)
+        for child in (process for process in processes if not process.launched):
+            if failing or (child.unnoticed and settings.check_rank_exits):
+                faults += _faults(child, unnoticed=not failing)
+    if settings.strict_devices:
+        faults += [fault for process in processes if (fault := _stray_context(process))]
+    if faults or timeout:
+        return _failure(sorted(faults, key=lambda fault: fault.order), processes, timeout or "")
+    voters = [each for each in processes if each.launched or (each.strict and settings.check_rank_exits)]
+    outcome = next((each for each in _PRECEDENCE if any(voter.outcome == each for voter in voters)), None)
+    silent = [
+        voter.id for voter in voters if voter.verdict is None and (voter.launched or voter.serves_class)
+    ]
+    if outcome is None or (silent and outcome in ("passed", "xpassed")):
+        return Attempt("failed", kind="error", message=f"{stacks.name_group(silent)} did not finish the test")
+    # A rank knows why it skipped; the harness above it knows only an exit code.
+    speaker = min((voter for voter in voters if voter.outcome == outcome), key=lambda voter: voter.launched)
+    message = speaker.verdict.message if speaker.verdict else ""
+    ranks = [voter for voter in voters if voter.verdict and voter.id != MAIN]
+    if len({voter.outcome for voter in ranks}) > 1 and outcome == "skipped":
+        message += f" ({_disagreement(ranks)})"
+    return Attempt(outcome, message=message)
+
+
+def _faults(process: Process, unnoticed: bool = False) -> list[_Fault]:
+    subject = stacks.name_group([process.id])
+    note = "; the test did not notice (`check_rank_exits: false` allows that)" if unnoticed else ""
+    faults = []
+    if process.verdict and process.outcome == "failed":
+        message, details = process.verdict.message, process.verdict.details
+        # The process above the ranks mostly repeats what they said.
+        order = (
+            3 if process.id == MAIN else 2 if is_echo(message) else 1,
+            process.verdict.time,
+        )
+        headline = first_line(message) if process.id == MAIN else f"{subject}: {first_line(message)}"
+        text = f"{subject} failed:\n{details or message}" if process.id != MAIN else details
+        faults.append(_Fault(order, process, process.verdict.kind, headline + note, text))
+    if process.died:
+        message = f"{subject} {ending(process.exit_code)}"
+        if process.launched:
+            message += " at exit" if process.phase == "exit" else f" in the test's {process.phase}"
+        elif process.exit_code == 0:
+            message += " in mid-test"
+        stack = stacks.parse_stack(process.crash_dump, crashed=True)
+        details = f"{message} (most recent call last):\n{stack.format()}" if any(stack.threads) else message
+        if place := stack.place()[0]:
+            message += f" at {place}"
+        if said := _ABORT.findall(process.last_words):
+            cause = next((line for line in reversed(said) if line.startswith("what()")), said[-1])
+            message += f": {' '.join(cause.split())[:500]}"
+        faults.append(_Fault((4 if faults else 0, 0.0), process, "crash", message + note, details))
+    return faults
+
+
+def _stray_context(process: Process) -> _Fault | None:
+    stray = [str(index) for index in process.devices if process.id.is_rank and index != process.id.rank]
+    if not stray:
+        return None
+    message = (
+        f"{process.id.name} opened a context on device {', '.join(stray)}, "
+        "which is not its own (strict_devices)"
+    )
+    return _Fault((5, 0.0), process, "error", message, message)
+
+
+def _disagreement(ranks: Sequence[Process]) -> str:
+    status = {rank.id: rank.status for rank in ranks}
+    return "; ".join(
+        f"{stacks.name_group(names)} {status[names[0]]}" for names in stacks.fold(status.items())
+    )
+
+
+def _failure(faults: Sequence[_Fault], processes: Sequence[Process], timeout: str) -> Attempt:
+    ranks = [process for process in processes if process.id != MAIN]
+    by_harness = any(fault.process.strict for fault in faults)
+    shown = [f for f in faults if not (by_harness and f.process.id == MAIN and f.kind != "crash")]
+    # Ranks that failed alike are shown once.
+    alike = stacks.fold(
+        (index, fault.details.partition("\n")[2] or index) for index, fault in enumerate(shown)
+    )
+    sections = []
+    for indices in sorted(alike, key=min):
+        first, *rest = (shown[index] for index in indices)
+        also = f"\nSo did {stacks.name_group([fault.process.id for fault in rest])}." if rest else ""
+        sections.append(first.details.rstrip() + also)
+    if len({rank.status for rank in ranks}) > 1:
+        sections.append(f"Ranks: {_disagreement(ranks)}.")
+    stuck = {process.id: process.stack for process in processes if process.stack is not None}
+    # Where ranks are stuck, the process above them only waits for them.
+    stuck_ranks = {name: stack for name, stack in stuck.items() if name != MAIN} or stuck
+    mismatch, collectives = stacks.describe_collectives(
+        {rank.id: rank.collectives or () for rank in processes}
+    )
+    frozen = [f"{process.id.name} had been stopped by a signal" for process in processes if process.frozen]
+    skips = {rank.id: rank.verdict.message for rank in ranks if rank.verdict and rank.outcome == "skipped"}
+    skipped = [
+        f"{stacks.name_group(names)} had skipped: {first_line(skips[names[0]])}"
+        for names in stacks.fold(skips.items())
+    ]
+    where = "; ".join(filter(None, [stacks.describe_places(stuck_ranks), *frozen, *skipped, mismatch]))
+    hang = f"{timeout}: {where}" if timeout and where else timeout
+    if stuck or timeout:
+        sections += [hang or f"When the test was ended, {where}.", stacks.describe_stacks(stuck), collectives]
+    details = "\n\n".join(filter(None, sections))
+    if faults:
+        return Attempt("failed", kind=faults[0].kind, message=faults[0].message, details=details)
+    return Attempt("failed", kind="timeout", message=hang, details=details)

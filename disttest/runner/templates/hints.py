@@ -1,0 +1,45 @@
+"""What a test file's text says about its imports. A wrong guess costs time, and changes no result."""
+
+import re
+import sys
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+_IMPORT = re.compile(r"^\s*(?:from\s+([\w.]+)\s+import|import\s+([\w., ]+))", re.MULTILINE)
+_LIGHT = {*sys.stdlib_module_names, "pytest", "_pytest"}
+_HARNESS = ("torch.testing._internal.common_utils", "torch.testing._internal.common_distributed")
+
+
+class Hints(NamedTuple):
+    heavy: bool = False
+    """It imports more than the standard library and pytest."""
+    harness: tuple[str, ...] = ()
+    runs_itself: bool = False
+    """It is written for PyTorch's `run_test.py`, which gives each file its own interpreter."""
+
+
+@cache
+def of_file(path: Path) -> Hints:
+    try:
+        text = path.read_text(errors="replace")
+    except OSError:
+        return Hints()
+    names = (
+        name.split()[0]
+        for found in _IMPORT.findall(text)
+        for name in "".join(found).split(",")
+        if name.strip()
+    )
+    harness = tuple(name for name in _HARNESS if f"from {name} import" in text)
+    heavy = any(name.partition(".")[0] not in _LIGHT for name in names)
+    return Hints(heavy, harness, bool(harness) and "run_tests()" in text)
+
+
+def of_files(paths: Iterable[Path]) -> Hints:
+    """With the `conftest.py` files above them."""
+    files = set(paths)
+    conftests = {folder / "conftest.py" for path in files for folder in (path, *path.parents)}
+    harness = tuple(name for name in _HARNESS if any(name in of_file(path).harness for path in files))
+    return Hints(any(of_file(path).heavy for path in files | conftests), harness)

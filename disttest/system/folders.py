@@ -1,0 +1,23 @@
+"""Removing and moving folders of our own."""
+
+import contextlib
+import os
+import shutil
+
+
+def remove_folder(folder: str) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    if os.path.lexists(folder):  # A test took away its own permissions.
+        for parent, folders, _ in os.walk(folder):
+            for path in (os.path.join(parent, name) for name in folders):
+                with contextlib.suppress(OSError):
+                    if not os.path.islink(path):
+                        os.chmod(path, 0o700)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def move_files(source: str, target: str) -> None:
+    """Into a folder that may hold others. It does nothing where `source` does not exist."""
+    if os.path.isdir(source):
+        shutil.copytree(source, target, copy_function=shutil.move, dirs_exist_ok=True)
+        shutil.rmtree(source)

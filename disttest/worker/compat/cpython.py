@@ -1,0 +1,53 @@
+"""The private parts of the interpreter that forks need."""
+
+import _thread
+import atexit
+import io
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from types import FrameType
+
+FILE_CLASS: type = io.IOBase.__mro__[1]
+"""The C base of all files. A check against it calls no Python code."""
+
+
+def caller(depth: int = 1) -> FrameType:
+    """The frame that called the function that asks, or one further out."""
+    return sys._getframe(depth + 1)
+
+
+def start_uncounted_thread(work: Callable[[], None]) -> None:
+    """Below `threading`, so that tests which count threads see none of ours."""
+    _thread.start_new_thread(work, ())
+
+
+def thread_target(thread: threading.Thread) -> object:
+    return getattr(thread, "_target", None) or thread.run
+
+
+def disown_exit_handlers() -> None:
+    """In a fork: what the template set up is the template's to remove, and the next fork needs it too."""
+    atexit._clear()
+    finalize = weakref.finalize
+    for finalizer in getattr(finalize, "_registry", {}).values():
+        finalizer.atexit = False
+    finalize._registered_with_atexit = False  # type: ignore[attr-defined]
+    # Since Python 3.13 nothing else flushes a process's queues and ends its daemons.
+    if util := sys.modules.get("multiprocessing.util"):
+        atexit.register(util._exit_function)
+
+
+def join_threads_and_run_exit_handlers() -> None:
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+
+
+def entropy_users() -> list[tuple[object, str]]:
+    """The functions, besides `os.urandom`, through which the standard library takes unseeded values."""
+    import random
+    import tempfile
+
+    candidates = ((random, "_urandom"), (tempfile, "_get_candidate_names"))
+    return [(module, name) for module, name in candidates if hasattr(module, name)]

@@ -1,0 +1,112 @@
+"""The private parts of `multiprocessing`, and psutil's view of parents."""
+
+import contextlib
+import functools
+import io
+import multiprocessing.context
+import multiprocessing.process
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from multiprocessing import popen_fork, reduction, spawn
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+Around = Callable[..., Any]
+"""It is called with the original function, and then with that function's arguments."""
+
+
+def replace(owner: Any, name: str, around: Around) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        return around(original, *args, **kwargs)
+
+    # Pickle finds it by name.
+    replacement.__module__ = owner.__name__ if owner is os else original.__module__
+    is_static = isinstance(vars(owner).get(name), staticmethod)
+    setattr(owner, name, staticmethod(replacement) if is_static else replacement)
+
+
+def around_bootstrap(around: Around) -> None:
+    """In the child, around all that a `Process` does there."""
+    replace(BaseProcess, "_bootstrap", around)
+
+
+def around_launch(around: Around) -> None:
+    """In the parent, around starting a child by spawn or forkserver. It gives an object like `Launch`."""
+    for kind in (multiprocessing.context.SpawnProcess, multiprocessing.context.ForkServerProcess):
+        replace(kind, "_Popen", around)
+
+
+def target_of(process: BaseProcess) -> tuple[Any, tuple[Any, ...]]:
+    return getattr(process, "_target", None), getattr(process, "_args", ())
+
+
+def launch_of(process: BaseProcess) -> Any:
+    return process._popen  # type: ignore[attr-defined]
+
+
+def forkserver_preload(process: BaseProcess) -> list[str] | None:
+    """The modules that the fork server would have imported. None for a process that is spawned."""
+    if not isinstance(process, multiprocessing.context.ForkServerProcess):
+        return None
+    server = getattr(sys.modules.get("multiprocessing.forkserver"), "_forkserver", None)
+    return [name for name in getattr(server, "_preload_modules", ()) if name != "__main__"]
+
+
+def abandon_children() -> None:
+    """Keep multiprocessing from joining, at exit, the processes that still run. The runner ends them."""
+    running = vars(multiprocessing.process)["_children"]
+    running.difference_update([process for process in running if not process.daemon])
+
+
+def run_child(data_fd: int) -> int:
+    """Unpickle a process from the descriptor and run it, as a spawned interpreter does."""
+    return spawn._main(data_fd, os.dup(data_fd))
+
+
+class Launch(popen_fork.Popen):
+    """A child's handle in its parent. A subclass gives `launch`, `send_signal` and `poll`."""
+
+    method = "spawn"
+
+    def launch(self, process: BaseProcess) -> None:
+        raise NotImplementedError
+
+    def send_signal(self, number: int) -> None:
+        raise NotImplementedError
+
+    def _launch(self, process: BaseProcess) -> None:
+        self.launch(process)
+
+    def _send_signal(self, number: int) -> None:
+        self.send_signal(number)
+
+    @contextlib.contextmanager
+    def pickling(self, process: BaseProcess, file: io.BytesIO) -> Iterator[None]:
+        """Write what spawn sends ahead of the process, and let locks and pipes be pickled."""
+        multiprocessing.context.set_spawning_popen(self)  # type: ignore[arg-type]
+        try:
+            reduction.dump(spawn.get_preparation_data(process.name), file)
+            yield
+        finally:
+            multiprocessing.context.set_spawning_popen(None)
+
+
+def show_parents_to_psutil(parents: Callable[[], Mapping[int, int]]) -> None:
+    """`parents` has, by pid, the parent that a process would have had under spawn."""
+    import psutil
+
+    def parent_map(original: Callable[[], dict[int, int]]) -> dict[int, int]:
+        real = original()
+        return {**real, **{pid: parent for pid, parent in parents().items() if pid in real}}
+
+    def parent(original: Callable[[Any], int], process: Any) -> int:
+        real = original(process)
+        return parents().get(process.pid, real)
+
+    if hasattr(psutil, "_ppid_map"):
+        replace(psutil, "_ppid_map", parent_map)
+    replace(psutil.Process, "ppid", parent)

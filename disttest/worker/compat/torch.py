@@ -1,0 +1,241 @@
+"""The private parts of torch. Where a verdict depends on one that is missing, `missing_hooks` says so."""
+
+import contextlib
+import functools
+import json
+import re
+import sys
+import types
+import unittest
+from collections.abc import Callable
+from typing import Any
+
+from disttest.protocol.events import Collective
+
+HARNESS = "torch.testing._internal.common_distributed"
+_COMMON_UTILS = "torch.testing._internal.common_utils"
+
+
+def _version() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", getattr(sys.modules.get("torch"), "__version__", ""))[:2]))
+
+
+def store_thread_name() -> str | None:
+    """How the thread of a `TCPStore` server is named. None where it has no name."""
+    return None if (2, 0) <= _version() < (2, 5) else "pt_tcpstore"
+
+
+def store_options() -> dict[str, bool]:
+    """For a `TCPStore` on a socket that is bound already, which its libuv server takes only since 2.8."""
+    return {"use_libuv": False} if _version() < (2, 8) else {}
+
+
+def import_compiler() -> None:
+    """Optimisers, DDP and PyTorch's harness all import it late, at a second or two a process."""
+    with contextlib.suppress(Exception):
+        import torch._dynamo  # noqa: F401
+
+
+def import_device_types() -> None:
+    """The `setUp` of each of PyTorch's tests imports it. A GPU build may start the driver in it."""
+    if _COMMON_UTILS in sys.modules:
+        version = sys.modules["torch"].version
+        if not any(getattr(version, name, None) for name in ("cuda", "hip", "xpu")):
+            with contextlib.suppress(Exception):
+                import torch.testing._internal.common_device_type  # noqa: F401
+
+
+def _harness(name: str) -> Any:
+    return getattr(sys.modules.get(HARNESS), name, None)
+
+
+def _wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
+    """Replace `owner.name` by `around(original, ...)`, once, if it exists."""
+    found = vars(owner).get(name) if owner is not None else None
+    original = found.__func__ if isinstance(found, classmethod) else found
+    if original is None or hasattr(original, "wrapped_by_disttest"):
+        return
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        return around(original, *args, **kwargs)
+
+    wrapper.wrapped_by_disttest = True  # type: ignore[attr-defined]
+    setattr(owner, name, classmethod(wrapper) if isinstance(found, classmethod) else wrapper)
+
+
+def _continuous() -> Any:
+    """torch 2.8 misspells it. Before that, a class of this name starts no ranks."""
+    base = _harness("MultiProcContinuousTest") or _harness("MultiProcContinousTest")
+    return base if hasattr(base, "setUpClass") and not hasattr(base, "run_rank") else None
+
+
+def _derives(cls: object, base: Any) -> bool:
+    return base is not None and isinstance(cls, type) and issubclass(cls, base)
+
+
+def shares_ranks(cls: object) -> bool:
+    return _derives(cls, _continuous())
+
+
+def missing_hooks(cls: object) -> list[str]:
+    """The methods that we watch in this test's harness, and that this torch lacks."""
+    needed = (
+        (_harness("MultiProcessTestCase"), ("_join_processes",)),
+        (_continuous(), ("_worker_loop", "_run_test_given_id", "_worker_run_main_wait")),
+    )
+    return [
+        f"{base.__name__}.{name}"
+        for base, names in needed
+        if _derives(cls, base)
+        for name in names
+        if name not in vars(base)
+    ]
+
+
+def serves_a_class(target: object) -> bool:
+    """Whether a process with this target is a rank that runs all the tests of its class."""
+    return (
+        shares_ranks(getattr(target, "__self__", None)) and getattr(target, "__name__", "") == "_worker_loop"
+    )
+
+
+def spawned_rank(target: object, args: tuple[Any, ...]) -> int | None:
+    """The rank of a process started by `torch.multiprocessing.spawn`."""
+    is_spawn = getattr(target, "__module__", "") == "torch.multiprocessing.spawn"
+    return args[1] if is_spawn and len(args) > 1 and isinstance(args[1], int) else None
+
+
+def skip_message(exit_code: object) -> str | None:
+    """The skip that PyTorch's harness means by a rank's exit code."""
+    skips = (_harness("TEST_SKIPS") or {}).values()
+    return next((skip.message for skip in skips if skip.exit_code == exit_code), None)
+
+
+def watch_harness(on_join: Callable[[list[Any], bool], None], on_timeout: Callable[[], None]) -> None:
+    """In the test's process. `on_join` gets the ranks, and whether each must end cleanly."""
+    case = _harness("MultiProcessTestCase")
+
+    def join(original: Callable[..., Any], self: Any, fn: Any) -> Any:
+        __tracebackhide__ = True
+        excused = (
+            *getattr(self, "skip_return_code_checks", ()),
+            *getattr(self, "special_return_code_checks", ()),
+        )
+        own_check = getattr(type(self), "_check_return_codes", None) is not getattr(
+            case, "_check_return_codes", None
+        )
+        on_join(list(getattr(self, "processes", ())), fn not in excused and not own_check)
+        return original(self, fn)
+
+    def timed_out(original: Callable[..., Any], self: Any) -> Any:
+        on_timeout()
+        return original(self)
+
+    def retrieve(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        if isinstance(result, RuntimeError) and str(result).startswith("Process timed out"):
+            on_timeout()
+        return result
+
+    _wrap(case, "_join_processes", join)
+    _wrap(case, "_get_timedout_process_traceback", timed_out)
+    _wrap(sys.modules.get(HARNESS), "retrieve_result_from_completion_queue", retrieve)
+    _wrap(_continuous(), "_worker_run_main_wait", _wait_for_every_rank)
+
+
+class _Answers:
+    """A rank's queue of answers, which knows whether the one for this test has been read."""
+
+    def __init__(self, queue: Any) -> None:
+        self.queue, self.read = queue, False
+
+    def get(self, *args: Any, **kwargs: Any) -> Any:
+        answer = self.queue.get(*args, **kwargs)
+        self.read = True
+        return answer
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.queue, name)
+
+
+def _wait_for_every_rank(original: Callable[..., Any], case: Any, fn: Any) -> Any:
+    """Up to torch 2.11 the harness stops at the first skip, and leaves the other answers to the next test."""
+    wait = original(case, fn)
+
+    @functools.wraps(fn)
+    def wrapper(self: Any) -> Any:
+        __tracebackhide__ = True
+        if self.rank != self.MAIN_PROCESS_RANK:
+            return wait()
+        self.completion_queues = answers = [_Answers(queue) for queue in self.completion_queues]
+        try:
+            return wait()
+        except (unittest.SkipTest, SystemExit) as error:
+            reason = skip_message(error.code) if isinstance(error, SystemExit) else str(error)
+            if reason is None:
+                raise
+            for each in answers:
+                if not each.read:
+                    each.get()
+            type(self).poison_pill = False  # torch 2.8 takes a skip for a failure.
+            raise unittest.SkipTest(reason) from None
+        finally:
+            del self.completion_queues
+
+    return types.MethodType(wrapper, case)
+
+
+def watch_class_rank(on_end: Callable[[BaseException | None], None]) -> None:
+    """In a rank that serves a class: call `on_end` after each test, with what it raised."""
+
+    def run(original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+        try:
+            original(*args, **kwargs)
+        except BaseException as error:
+            on_end(error)
+            if isinstance(error, unittest.SkipTest) and (
+                generic := (_harness("TEST_SKIPS") or {}).get("generic")
+            ):
+                # The one form of skip that this harness does not count as an error.
+                sys.exit(generic.exit_code)
+            raise
+        on_end(None)
+
+    _wrap(_continuous(), "_run_test_given_id", run)
+
+
+def class_without_ranks(cls: Any) -> bool:
+    return shares_ranks(cls) and getattr(cls, "processes", None) == []
+
+
+def has_process_group() -> bool:
+    distributed = sys.modules.get("torch.distributed")
+    return bool(distributed and distributed.is_available() and distributed.is_initialized())
+
+
+def last_collectives() -> tuple[Collective, ...]:
+    """The newest entry of each process group in the flight recorder. Gloo and NCCL have one each."""
+    bindings = sys.modules.get("torch._C._distributed_c10d")
+    newest: dict[str, Collective] = {}
+    for dump in ("_dump_fr_trace_json", "_dump_nccl_trace_json"):
+        with contextlib.suppress(Exception):
+            for entry in json.loads(getattr(bindings, dump)(True, False)).get("entries", ()):
+                group, sizes = str(entry["process_group"][0]), str(entry.get("input_sizes", []))
+                newest[group] = Collective(
+                    group,
+                    entry["collective_seq_id"],
+                    entry["profiling_name"],
+                    sizes,
+                    bool(entry.get("retired")),
+                )
+    return tuple(newest.values())
+
+
+def devices_with_context() -> tuple[int, ...]:
+    torch = sys.modules.get("torch")
+    with contextlib.suppress(Exception):
+        if torch and torch.cuda.is_initialized():
+            return tuple(filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count())))
+    return ()

@@ -1,0 +1,247 @@
+"""The processes that a test starts through `multiprocessing`, however they are started.
+
+The parent notes how each one ended and whether the test knew. The child reports to the runner what it raised.
+"""
+
+import itertools
+import multiprocessing.spawn
+import os
+import re
+import sys
+import threading
+import traceback
+import unittest
+from collections.abc import Callable
+from dataclasses import dataclass
+from multiprocessing.process import BaseProcess
+from time import monotonic
+from types import TracebackType
+from typing import Any, Literal
+
+from disttest.protocol import events
+from disttest.protocol.events import Child, Snapshot, Verdict
+from disttest.protocol.identity import MAIN, ProcessId
+from disttest.protocol.requests import Context
+from disttest.worker import coverage, debugger
+from disttest.worker.agent import agent
+from disttest.worker.compat import multiprocessing as private
+from disttest.worker.compat import torch as harness
+from disttest.worker.exiting import save_coverage
+from disttest.worker.texts import clip
+
+# Pools, managers and data loaders watch their own processes, which are not ranks.
+_HELPERS = ("multiprocessing.", "concurrent.futures.", "torch.utils.data.")
+
+
+@dataclass
+class _Started:
+    process: ProcessId
+    pid: int
+    launch: Any
+    """None for a helper: there may be thousands, and each handle holds descriptors."""
+    strict: bool
+    """A harness started it, and it must run to its end."""
+    signalled: bool = False
+    seen: bool = False
+
+    def now(self) -> Child:
+        return Child(self.process, self.pid, self.launch.poll(), self.signalled, self.seen)
+
+
+@dataclass(frozen=True)
+class _Introduction:
+    """Unpickled first in a new interpreter, so that even the rank's imports are watched."""
+
+    context: Context
+    process: ProcessId
+    token: str
+    serves_class: bool
+    streams: tuple[int, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _announce, (self.context, self.process, self.token, self.serves_class, self.streams)
+
+
+_started: dict[int, _Started] = {}
+_numbers = {"rank": itertools.count(), "helper": itertools.count()}
+_starting = threading.local()
+_installed = False
+
+
+def snapshot() -> Snapshot:
+    return Snapshot(
+        tuple(child for child in children() if child.code is not None or child.signalled),
+        harness.last_collectives(),
+    )
+
+
+def children() -> list[Child]:
+    """All but the ranks that a harness is still waiting for."""
+    ranks = [each for each in list(_started.values()) if each.launch]
+    return [
+        each.now() for each in ranks if each.launch.poll() is not None or each.signalled or not each.strict
+    ]
+
+
+def forget_ended() -> None:
+    for child in children():
+        if child.code is not None:
+            del _started[child.pid]
+
+
+def note_join(processes: list[Any], strict: bool) -> None:
+    """A harness waits for these ranks. It reads their exit codes, but acts only on the first."""
+    ranks = [_started[process.pid] for process in processes if process.pid in _started]
+    for rank in ranks:
+        rank.strict, rank.seen = strict, not strict
+    if strict:
+        agent.tell(events.Joining(tuple(Child(rank.process, rank.pid) for rank in ranks)))
+
+
+def install() -> None:
+    """Once a process; forks inherit it."""
+    global _installed
+    if _installed:
+        return
+    _installed = True
+    sys.breakpointhook = debugger.at_breakpoint
+    os.register_at_fork(after_in_child=_started.clear)
+    private.replace(BaseProcess, "start", _start)
+    private.around_bootstrap(_bootstrap)
+    private.replace(multiprocessing.spawn, "get_preparation_data", _preparation_data)
+    private.replace(os, "kill", _kill)
+    read_exit_code = vars(BaseProcess)["exitcode"].fget
+
+    def exit_code(process: BaseProcess) -> Any:
+        code = read_exit_code(process)
+        if code is not None and (child := _started.get(process.pid or 0)) and not child.strict:
+            child.seen = True
+            if child.launch is None:
+                # A pool replaces its worker and says nothing, while the task is lost.
+                del _started[child.pid]
+                agent.tell(events.HelperEnded(Child(child.process, child.pid, code, child.signalled, True)))
+        return code
+
+    BaseProcess.exitcode = property(exit_code)  # type: ignore[assignment, method-assign]
+
+
+def _kill(kill: Callable[[int, int], None], pid: int, number: int) -> None:
+    if number and (child := _started.get(pid)) and (child.launch is None or child.launch.poll() is None):
+        child.signalled = True
+    kill(pid, number)
+
+
+def _identify(process: BaseProcess) -> ProcessId:
+    target, args = private.target_of(process)
+    module = getattr(target, "__module__", None) or ""
+    role: Literal["rank", "helper"] = "helper" if module.startswith(_HELPERS) else "rank"
+    number = harness.spawned_rank(target, args)
+    if numbered := re.fullmatch(r"process (\d+)", process.name):
+        number = int(numbered[1])
+    started_by = None if agent.process == MAIN else agent.process
+    label = "a pool's worker" if module in ("multiprocessing.pool", "concurrent.futures.process") else ""
+    return ProcessId(role, next(_numbers[role]) if number is None else number, 0, started_by, label)
+
+
+def _start(start: Callable[[Any], None], process: Any) -> None:
+    if not agent.context.in_test:
+        return start(process)
+    identity, token = _identify(process), os.urandom(8).hex()
+    strict = harness.serves_a_class(private.target_of(process)[0])
+    streams = tuple(filter(agent.is_our_output, (1, 2)))
+    _starting.introduction = _Introduction(agent.context, identity, token, strict, streams)
+    agent.tell(events.Starting(token))
+    try:
+        start(process)
+    except BaseException:
+        agent.tell(events.Running(token))
+        raise
+    finally:
+        del _starting.introduction
+    launch = private.launch_of(process) if identity.role == "rank" else None
+    _started[process.pid] = _Started(identity, process.pid, launch, strict)
+    if strict:
+        agent.answer_with(snapshot)
+
+
+def _preparation_data(original: Callable[[str], dict[str, Any]], name: str) -> dict[str, Any]:
+    data = original(name)
+    if hasattr(_starting, "introduction"):
+        data["disttest"] = _starting.introduction
+    return data
+
+
+def _announce(
+    context: Context, process: ProcessId, token: str, serves_class: bool, streams: tuple[int, ...]
+) -> None:
+    install()
+    _numbers.update(rank=itertools.count(), helper=itertools.count())
+    agent.attach(context, process, streams=streams, token=token, serves_class=serves_class)
+    coverage.start()
+    _starting.announced = token, serves_class
+    show = sys.excepthook
+
+    def on_failed_import(
+        kind: type[BaseException], error: BaseException, trace: TracebackType | None
+    ) -> None:
+        if hasattr(_starting, "announced"):
+            _report(error, "in its import: ")
+        show(kind, error, trace)
+
+    sys.excepthook = on_failed_import
+
+
+def _bootstrap(bootstrap: Callable[..., int], process: Any, *args: Any, **kwargs: Any) -> int:
+    forked = hasattr(_starting, "introduction")
+    if forked:
+        _announce(**vars(vars(_starting).pop("introduction")))
+    if not hasattr(_starting, "announced"):
+        return bootstrap(process, *args, **kwargs)
+    token, serves_class = vars(_starting).pop("announced")
+    agent.tell(events.Running(token))
+    agent.answer_with(snapshot)
+    run = process.run
+
+    def run_and_report() -> None:
+        try:
+            run()
+        except BaseException as error:
+            _report(error)
+            raise
+        _report(None)
+
+    if serves_class:
+        harness.watch_class_rank(_report)
+    process.run = run_and_report
+    try:
+        return bootstrap(process, *args, **kwargs)
+    finally:
+        agent.tell(events.Leaving())
+        if forked:
+            save_coverage()
+
+
+def _report(error: BaseException | None, when: str = "") -> None:
+    verdict, cause = Verdict("passed"), error
+    if isinstance(error, SystemExit):
+        # Harnesses catch the real exception and exit with a code.
+        cause = error.__context__ if error.code else None
+        if cause is None and (message := harness.skip_message(error.code)):
+            verdict = Verdict("skipped", message)
+        elif cause is None and error.code:
+            cause = error
+    if not when and (isinstance(cause, unittest.SkipTest) or type(cause).__name__ == "Skipped"):
+        verdict = Verdict("skipped", str(cause))
+    elif cause is not None:
+        frames = cause.__traceback__
+        while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("disttest.worker"):
+            frames = frames.tb_next
+        verdict = Verdict(
+            "failed",
+            clip(when + "".join(traceback.format_exception_only(type(cause), cause))),
+            clip("".join(traceback.format_exception(type(cause), cause, frames))),
+            "assertion" if isinstance(cause, AssertionError) else "error",
+            monotonic(),
+        )
+        debugger.after_failure(cause, frames)
+    agent.tell(events.Finished(verdict, devices=harness.devices_with_context()))

@@ -1,0 +1,222 @@
+"""multiprocessing's spawn and forkserver, served by forks of a pristine template.
+
+A rank never forks from the test's own process, which may have used the GPU or changed its globals. It comes
+from a *rank template*, which has imported just what unpickling the rank imports, and no `conftest.py`.
+"""
+
+import contextlib
+import hashlib
+import io
+import multiprocessing.connection
+import os
+import sys
+import threading
+import types
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from multiprocessing import reduction, resource_tracker, util
+from multiprocessing.process import BaseProcess
+from typing import Any, NoReturn
+
+from disttest.protocol.events import FellBack
+from disttest.protocol.requests import Exited, Fork, Forked, Rank, RankTemplate, Refused, Reply
+from disttest.protocol.wire import MAX_FDS, Channel, listen
+from disttest.system import processes
+from disttest.worker.agent import agent
+from disttest.worker.compat import cpython
+from disttest.worker.compat import multiprocessing as private
+from disttest.worker.exiting import leave
+from disttest.worker.launchers import lingering
+from disttest.worker.templates import environment, files, randomness
+
+_inherited_fds: list[int] = []
+_library_modules: set[str] = set()
+_launches: "weakref.WeakSet[_WarmLaunch]" = weakref.WeakSet()
+_forkserver_environment: dict[str, str] = {}
+"""A fork server's children have the environment in which it was started."""
+
+
+def install() -> int | None:
+    """In a slot, whose forks then all spawn warm. Returns the pipe that keeps its resource tracker alive."""
+    _library_modules.update(sys.modules)
+    private.around_launch(_launch)
+    private.show_parents_to_psutil(lambda: {each.pid: each.parent for each in list(_launches)})
+    os.register_at_fork(after_in_child=_forkserver_environment.clear)
+    # One tracker for the slot, since starting one for every test costs an interpreter.
+    return resource_tracker.getfd()
+
+
+class _InheritedFd:
+    def __init__(self, index: int) -> None:
+        self.index = index
+
+    def detach(self) -> int:
+        return _inherited_fds[self.index]
+
+
+class _Pickler(reduction.ForkingPickler):
+    """Notes the modules that unpickling will import."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.modules: dict[str, None] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type | types.FunctionType) and value.__module__ not in _library_modules:
+            self.modules[value.__module__] = None
+        return NotImplemented
+
+
+class _WarmLaunch(private.Launch):
+    """Owns the channel on which the template reports this rank's end."""
+
+    DupFd = _InheritedFd
+
+    def __init__(self, process: BaseProcess) -> None:
+        self.parent = os.getpid()
+        self._fds: list[int] = []
+        self._lock = threading.Lock()
+        super().__init__(process)
+        _launches.add(self)
+
+    def duplicate_for_child(self, fd: int) -> int:
+        self._fds.append(fd)
+        return len(self._fds) - 1
+
+    def launch(self, process: BaseProcess) -> None:
+        pickled = io.BytesIO()
+        pickler = _Pickler(pickled)
+        with self.pickling(process, pickled):
+            pickler.dump(process)
+        if len(self._fds) > MAX_FDS - 4:
+            raise _NoTemplate("it inherits too many file descriptors")
+        env = dict(os.environ)
+        if (preload := private.forkserver_preload(process)) is not None:
+            if not _forkserver_environment:
+                _forkserver_environment.update(env)
+            env = _forkserver_environment
+        modules = tuple(dict.fromkeys([*(preload or ()), *pickler.modules]))
+        data, into_data = os.pipe()
+        try:
+            self._channel, self.pid = _fork_rank(env, [data, 1, 2, *self._fds], modules)
+        except BaseException:
+            os.close(into_data)
+            raise
+        finally:
+            os.close(data)
+        # The template writes the exit code there, so it turns readable when the rank ends.
+        self.sentinel = self._channel.fileno()
+        self.finalizer = util.Finalize(self, _close, (self._channel, into_data))
+        with open(into_data, "wb", closefd=False) as file:
+            file.write(pickled.getbuffer())
+
+    def poll(self, flag: int = os.WNOHANG) -> int | None:
+        if self.returncode is None:
+            if flag != os.WNOHANG:
+                multiprocessing.connection.wait([self.sentinel])
+            with self._lock:
+                if self.returncode is None and isinstance(reply := self._channel.receive(wait=False), Exited):
+                    self.returncode = reply.code
+                elif self.returncode is None and self._channel.ended:
+                    self.returncode = 255  # The template died; the runner sees that too, and starts over.
+        return self.returncode
+
+    def send_signal(self, number: int) -> None:
+        # The template reaps the rank, after which its pid could be anyone's.
+        if self.poll() is None:
+            processes.send_signal([self.pid], number)
+
+
+def _close(channel: Channel[Fork, Reply], fd: int) -> None:
+    channel.close()
+    os.close(fd)
+
+
+class _NoTemplate(Exception):
+    pass
+
+
+def _launch(start_cold: Callable[[BaseProcess], Any], process: BaseProcess) -> Any:
+    if agent.context.in_test:
+        try:
+            return _WarmLaunch(process)
+        except _NoTemplate as error:
+            agent.tell(FellBack("cold", f"a rank started cold: {error}"))
+    return start_cold(process)
+
+
+def _fork_rank(
+    env: Mapping[str, str], fds: list[int], modules: tuple[str, ...]
+) -> tuple[Channel[Fork, Reply], int]:
+    """From the deepest layer whose imports a new interpreter would repeat alike."""
+    slot = agent.slot
+    if randomness.preloaded.source:
+        raise _NoTemplate(f"a module under `preload` draws from {randomness.preloaded.source}, unseeded")
+    if rewritten := files.preloaded.changed():
+        raise _NoTemplate(f"{rewritten} has changed since a module under `preload` read it")
+    stale = environment.changed_for_libraries(env, slot.ignore_env)
+    key = repr((modules, sys.path, os.getcwd(), [(name, env.get(name)) for name in stale]))
+    path = f"{slot.address.folder}/ranks-{hashlib.blake2s(key.encode(), digest_size=5).hexdigest()}"
+    request = Fork(Rank(env, os.getpgrp()), agent.context)
+    try:
+        if not os.path.exists(path):
+            _start_rank_template(path, modules, env, new_interpreter=bool(stale))
+        return _ask(path, request, fds)
+    except _NoTemplate as error:
+        if stale:
+            raise _NoTemplate(f"the test changed {', '.join(stale)}, and {error}") from None
+        agent.tell(FellBack("libraries", f"ranks imported the test module anew: {error}"))
+    return _ask(slot.socket, request, fds)
+
+
+def _ask(path: str, request: Fork, fds: list[int]) -> tuple[Channel[Fork, Reply], int]:
+    try:
+        channel: Channel[Fork, Reply] = Channel.connect(path)
+    except (FileNotFoundError, ConnectionError):
+        raise _NoTemplate("their template has ended") from None
+    with contextlib.suppress(OSError):
+        channel.send(request, fds)
+    reply = channel.receive()
+    if isinstance(reply, Forked):
+        return channel, reply.pid
+    channel.close()
+    raise _NoTemplate(reply.reason if isinstance(reply, Refused) else "their template has ended")
+
+
+def _start_rank_template(
+    path: str, modules: tuple[str, ...], env: Mapping[str, str], new_interpreter: bool
+) -> None:
+    """`new_interpreter`: the slot's libraries read a variable that has changed, so import them again too."""
+    slot = agent.slot
+    try:
+        listener = listen(path)
+    except OSError:
+        return  # Another rank of this test is starting it.
+    env = {**env, "TMPDIR": slot.address.folder}
+    task = RankTemplate(path, modules, env, tuple(map(str, sys.path)), tuple(map(str, sys.argv)), os.getcwd())
+    context = replace(agent.context, address=slot.address, in_test=False)
+    request = Fork(task, context, new_interpreter=new_interpreter, read_at_load=(*environment.read_at_load,))
+    with listener:
+        _ask(slot.socket, request, [listener.fileno()])[0].close()
+
+
+def run_rank(task: Rank, fds: Sequence[int]) -> NoReturn:
+    data, stdout, stderr, *passed = fds
+    _inherited_fds[:] = passed
+    for fd, stream in ((stdout, 1), (stderr, 2)):
+        os.dup2(fd, stream)
+        os.close(fd)
+    with contextlib.suppress(OSError):
+        os.setpgid(0, task.process_group)
+    environment.replace(task.environment)
+    cpython.disown_exit_handlers()
+    randomness.reseed()
+    try:
+        code = private.run_child(data)
+    except SystemExit as error:
+        code = error.code if isinstance(error.code, int) else int(error.code is not None)
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+        code = 1
+    leave(code, last=lingering.wait_for_store_clients)

@@ -1,0 +1,1 @@
+"""pytest sessions that collect and run tests on the runner's orders."""

@@ -1,0 +1,150 @@
+"""The pytest plugin that imports the files that the runner wants, and notes what goes wrong in them."""
+
+import os
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from disttest.protocol.events import Importing, ImportProblem, NotCollected, Phase, Verdict
+from disttest.protocol.requests import OpenSession, Proceed
+from disttest.worker.agent import agent
+from disttest.worker.compat.pytest import unwrapped
+from disttest.worker.templates import environment
+from disttest.worker.texts import clip, headline
+
+
+class Collector:
+    def __init__(self, task: OpenSession) -> None:
+        self.found: list[pytest.Item] = []
+        """In the order of the source, before any is deselected."""
+        self.problems: dict[Path, Verdict] = {}
+        """By file or folder."""
+        self.not_collected: NotCollected | None = None
+        """Why pytest did not get as far as its tests, where a hook saw that."""
+        self._task = task
+        self._lists = task.files is None
+        self._wanted = dict.fromkeys(task.files or (), True)
+        self._targets = set(map(Path, task.paths if task.files is None else task.files))
+        self._above = {folder for path in self._targets for folder in path.parents}
+        self._file: Path | None = None
+        self._environment: dict[str, str] | None = None
+        self._importing = False
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_cmdline_parse(self) -> Generator[None, Any]:
+        outcome = yield
+        if outcome.excinfo:
+            error = unwrapped(outcome.excinfo[1])
+            refused = isinstance(error, pytest.UsageError)
+            lines = [line for line in str(error).splitlines() if "error: " in line]
+            message = (
+                (lines[0].partition("error: ")[2] if lines else str(error)) if refused else headline(error)
+            )
+            self.not_collected = NotCollected(Verdict("failed", message), refused, of_conftest=not refused)
+
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self.not_collected = NotCollected(Verdict("failed", headline(excinfo.value)))
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        if isinstance(excinfo.value, pytest.exit.Exception):
+            self.not_collected = NotCollected(Verdict("failed", excinfo.value.msg), stops_run=True)
+
+    def pytest_sessionstart(self) -> None:
+        agent.watch_stacks()  # pytest has just pointed faulthandler at stderr.
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        if collection_path in self._above or collection_path in self._targets:
+            return None if self._lists else False
+        if collection_path.name == "__init__.py" or not self._targets.isdisjoint(collection_path.parents):
+            return None
+        return True
+
+    def pytest_pycollect_makeitem(self) -> None:
+        if self._importing:
+            self._importing = False
+            agent.tell(Phase("collection"))
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any]:
+        is_file = isinstance(collector, pytest.File) and not isinstance(collector, pytest.Package)
+        if is_file and not self._begin(collector.path):
+            collector.collect = list  # type: ignore[method-assign]
+        elif isinstance(collector, pytest.Package) or not collector.path.is_file():
+            self._end_file()
+        outcome = yield
+        if outcome.excinfo and isinstance(error := outcome.excinfo[1], SystemExit):
+            self._note(collector, exit_at_import(error), exited=True)
+            outcome.force_result(pytest.CollectReport(collector.nodeid, "passed", None, []))
+        elif not outcome.excinfo and not (report := outcome.get_result()).passed:
+            self._on_problem(collector, report)
+
+    def _begin(self, path: Path) -> bool:
+        """Whether to import the file. Several collectors may come for one."""
+        name = str(path)
+        if path != self._file and self._wanted.get(name, self._lists):
+            self._restore_environment()
+            self._file, self._importing = path, True
+            agent.tell(Importing(name))
+            if self._lists:
+                self._wanted[name] = agent.listen() == Proceed(True)
+            self._environment = dict(os.environ) if name in self._task.apart else None
+        return self._wanted.get(name, False)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self) -> Generator[None]:
+        self._end_file()
+        yield
+
+    def _end_file(self) -> None:
+        if self._file:
+            self._file = None
+            self._restore_environment()
+            agent.tell(Importing(""))
+
+    def _restore_environment(self) -> None:
+        if self._environment is not None:
+            environment.replace(self._environment)
+            self._environment = None
+
+    def _on_problem(self, collector: pytest.Collector, report: pytest.CollectReport) -> None:
+        if report.skipped:
+            self._note(collector, Verdict("skipped", skip_reason(report)))
+            return
+        text, raised = report.longreprtext, getattr(getattr(report, "call", None), "excinfo", None)
+        message = headline(unwrapped(raised.value)) if raised else text
+        verdict = Verdict("failed", message.removeprefix("CollectError: "), clip(text))
+        if isinstance(collector, pytest.Session):
+            self.not_collected = NotCollected(verdict, of_conftest=True)
+        else:
+            self._note(collector, verdict, clashes=text.startswith("import file mismatch"))
+
+    def _note(
+        self, collector: pytest.Collector, verdict: Verdict, *, exited: bool = False, clashes: bool = False
+    ) -> None:
+        path = collector.path.parent if collector.path.name == "__init__.py" else collector.path
+        earlier = self.problems.get(path)
+        if earlier is None or (verdict.outcome, earlier.outcome) == ("failed", "skipped"):
+            self.problems[path] = verdict
+            if self._lists:
+                agent.tell(ImportProblem(str(path), verdict, exited, clashes))
+                agent.listen()
+
+    def problem_of(self, file: Path) -> Verdict | None:
+        return next((self.problems[path] for path in (file, *file.parents) if path in self.problems), None)
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self.found.append(item)
+
+
+def skip_reason(report: pytest.CollectReport | pytest.TestReport) -> str:
+    reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
+    return clip(reason.removeprefix("Skipped: "))
+
+
+def exit_at_import(error: SystemExit) -> Verdict:
+    if error.code in (0, None):
+        return Verdict("skipped", "the file called sys.exit(0) at import")
+    return Verdict("failed", f"the file called sys.exit({error.code!r}) at import")
