@@ -28,4 +28,6 @@ setup: $(VENV)/installed
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet torch==2.13.0 --editable '.[dev]'
+	# Every cold process would otherwise compile our sources, where bytecode is not written.
+	$(BIN)/python -m compileall -q disttest
 	touch $@

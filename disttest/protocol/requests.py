@@ -56,7 +56,14 @@ class Keeper:
 
 @dataclass(frozen=True)
 class Libraries:
+    """In a new interpreter."""
+
     torch: bool
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """In a fork of the libraries: add the parts of torch that tests import late."""
 
 
 @dataclass(frozen=True)
@@ -131,7 +138,7 @@ class Rank:
     process_group: int
 
 
-Task = (Keeper | Libraries | Preload | HostSlot | Probe | HostStores | Canary) | (
+Task = (Keeper | Libraries | Compiler | Preload | HostSlot | Probe | HostStores | Canary) | (
     OpenSession | ForkTest | RankTemplate | Rank
 )
 

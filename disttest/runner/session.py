@@ -172,7 +172,7 @@ class Session:
         env = early_env(self._suites[0].settings.env) if self._suites else ()
         if any(name in mask_variables() or "{" in (value or "") for name, value in env):
             env = ()
-        libraries = await self._templates.libraries(LibrariesKey(env, torch=True))
+        libraries = await self._templates.base_libraries(LibrariesKey(env, torch=True))
         probe = self._templates.new()
         probe.fork_from(libraries, Fork(Probe(), Context(probe.address)))
         if probed := await probe.wait_for(Probed, _PROBE_TIMEOUT):

@@ -77,6 +77,8 @@ def _work(request: Boot) -> Boot | None:
             return shared.keep(context, task, fds[0])
         case requests.Libraries():
             return shared.import_libraries(context, task, fds[0])
+        case requests.Compiler():
+            return shared.import_compiler(context, fds[0])
         case requests.Preload():
             return shared.preload(context, task, fds[0])
         case requests.HostSlot():

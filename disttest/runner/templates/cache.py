@@ -107,6 +107,17 @@ class Templates:
         return await self._once("keeper", self._start_keeper)
 
     async def libraries(self, key: LibrariesKey) -> Template:
+        """For tests. Detection and stores do without torch's compiler, which doubles the import."""
+
+        def fork(context: Context, env: Changes) -> Fork:
+            return Fork(requests.Compiler(), context, env)
+
+        def start() -> Awaitable[Template]:
+            return self._start(lambda: self.base_libraries(key), fork, "importing torch")
+
+        return await self._once(("compiler", key), start) if key.torch else await self.base_libraries(key)
+
+    async def base_libraries(self, key: LibrariesKey) -> Template:
         def fork(context: Context, env: Changes) -> Fork:
             env = with_stacks_for_programs({**dict(key.env), **env})
             return self.in_new_interpreter(requests.Libraries(key.torch), context, env, {})

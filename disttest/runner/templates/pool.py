@@ -208,7 +208,8 @@ class Pool:
     def note_end(self, slot: Slot, session: Driver, attempt: Attempt, last: bool) -> None:
         if slot.has_tested or last:
             self.ends.note(slot.key.files, session.state.session_failure, attempt)
-        if last and attempt.outcome != "failed" and (said := attempt.ranks[0].output.strip("\n")).strip():
+        is_sound = attempt.outcome != "failed" and session.state.session_failure is None
+        if last and is_sound and (said := attempt.ranks[0].output.strip("\n")).strip():
             self.templates.observer.say(said)
         if session.leaks and slot.has_tested:
             self.warn_once(f"a session of pytest {session.leaks}")

@@ -249,7 +249,7 @@ class Slot:
                 return {rank_env.PORT: env.get(rank_env.PORT) or str(free.getsockname()[1])}
         if self._store is None:
             # The store needs torch, which a cold or bare slot lacks.
-            parent = await self._templates.libraries(LibrariesKey(early_env(self._env), torch=True))
+            parent = await self._templates.base_libraries(LibrariesKey(early_env(self._env), torch=True))
             self._store = self._templates.new()
             self._store.fork_from(parent, Fork(requests.HostStores(), Context(self._store.address)))
             await self._store.becomes_ready(_ANSWER_TIMEOUT)

@@ -43,7 +43,6 @@ def keep(context: Context, task: Keeper, listener: int) -> Boot:
 
 def import_libraries(context: Context, task: Libraries, listener: int) -> Boot | None:
     from disttest.hardware.accelerators import accelerators
-    from disttest.worker.compat.torch import import_compiler
     from disttest.worker.templates import environment
 
     agent.attach(context, ProcessId.other("libraries"))
@@ -54,10 +53,21 @@ def import_libraries(context: Context, task: Libraries, listener: int) -> Boot |
         accelerators()  # For the fixtures, which would otherwise look for plugins in every rank.
         if task.torch:
             importlib.import_module("torch.distributed")
-            import_compiler()
             # Ahead of the tests' own import, so that their calls of `seed` can be seen.
             with contextlib.suppress(ImportError):
                 importlib.import_module("numpy.random")
+    if not task.torch:  # With torch, tests fork from the next layer.
+        memory.gather_into_huge_pages()
+    return forking.serve(listener)
+
+
+def import_compiler(context: Context, listener: int) -> Boot | None:
+    from disttest.worker.compat import torch
+    from disttest.worker.templates import environment
+
+    agent.attach(context, ProcessId.other("libraries"))
+    with memory.importing_for_good(), environment.watched(environment.libraries):
+        torch.import_compiler()
     memory.gather_into_huge_pages()
     return forking.serve(listener)
 
