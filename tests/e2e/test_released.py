@@ -33,6 +33,16 @@ def keys(value):
     return {tuple(key for key in path if isinstance(key, str)) for path, _ in leaves(value)}
 
 
+def with_skips_of_the_source(listing):
+    """The release listed a test that always skips itself as one that runs."""
+    for test in listing["tests"]:
+        if "::test_skips@" in test["id"]:
+            test.update(decision="skip", skip_source="test")
+            del test["reason"]
+            listing["counts"]["run"] -= 1
+            listing["counts"]["skip"] += 1
+
+
 @pytest.fixture(scope="module")
 def unchanged(module_project):
     unpack(module_project.path)
@@ -57,6 +67,8 @@ def test_the_answers_remain(unchanged, name):
         unchanged.disttest(*QUESTIONS[name].split(), code=code, env=light_torch(unchanged)).stdout
     )
     assert keys(then) - keys(now) == set()
+    if name.startswith("list"):
+        with_skips_of_the_source(then)
     if name not in ONLY_KEYS:
         found = dict(leaves(now))
         assert {path: found.get(path) for path, _ in leaves(then)} == dict(leaves(then))
