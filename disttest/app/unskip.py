@@ -54,7 +54,9 @@ def unskip(
         saved = {skiplist.path: SavedText.read(skiplist.path) for skiplist in inputs.skiplists}
         # Loaded after their text is kept, the lists either are that text or will not be written.
         inputs = read_inputs(spec)
-    witnesses, evidence = read_evidence(project, reports)
+    names = [path.relative_to(suite.root).as_posix() for suite, files in inputs.files for path, _ in files]
+    wanted = names if source else listed_files(inputs.skiplists, names)
+    witnesses, evidence = read_evidence(project, reports, wanted)
 
     judge = audit_source if source else _audit_lists
     with virtual_gpus(spec.virtual_gpus):

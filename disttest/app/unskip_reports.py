@@ -9,25 +9,39 @@ from disttest.app.labels import split_label
 from disttest.app.output import warn
 from disttest.app.project import Project
 from disttest.hardware.accelerators import platforms
+from disttest.history.file import is_history
+from disttest.history.records import only_label
 from disttest.model.errors import InputError
 from disttest.model.machine import Machine
-from disttest.model.result import Run
+from disttest.model.result import Run, RunInfo
 from disttest.results.cases import Table, locate
 from disttest.results.join import join
 from disttest.results.journal import JOURNAL_NAME, is_run_folder
 from disttest.results.load import load_run, read_report
+from disttest.support.text import counted
 from disttest.support.textfile import shown
 from disttest.unskip.audit import Witness
 from disttest.unskip.evidence import Evidence
 
 
-def read_evidence(project: Project, arguments: Sequence[str]) -> tuple[list[Witness], list[Evidence]]:
-    """Every report's origin, and the reports that count. An argument is `PATH` or `MACHINE=PATH`."""
-    witnesses, evidence, seen = [], [], set()
+def read_evidence(
+    project: Project, arguments: Sequence[str], files: Collection[str]
+) -> tuple[list[Witness], list[Evidence]]:
+    """Every report's origin, and the reports that count. An argument is `PATH` or `MACHINE=PATH`.
+
+    Of a history, which may be huge, only tests in files with the names of `files` are taken.
+    """
+    witnesses: list[Witness] = []
+    evidence: list[Evidence] = []
+    seen: set[object] = set()
+    histories = []
     for name, text in map(split_label, arguments):
         given = Path(text)
         if not given.exists():
             raise InputError(f"--from: {given} does not exist")
+        if is_history(given):
+            histories.append((given, name))
+            continue
         named = _machine(project, name) if name else None
         # A folder of runs may hold several machines', which must not be merged.
         inside = sorted(given.rglob(JOURNAL_NAME)) if given.is_dir() and not is_run_folder(given) else []
@@ -43,7 +57,46 @@ def read_evidence(project: Project, arguments: Sequence[str]) -> tuple[list[Witn
             if not origin.refused:
                 guessed = frozenset(() if report is None else report.guessed)
                 evidence.append(Evidence(run.results, origin.machine, not run.info.id, guessed))
+    for path, label in histories:
+        for origin, runs in _from_history(project, path, label, files, seen).items():
+            witnesses.append(replace(origin, source=f"{origin.source}, {counted(len(runs), 'run')}"))
+            evidence += () if origin.refused else runs
     return witnesses, evidence
+
+
+def _from_history(
+    project: Project, path: Path, label: str, files: Collection[str], seen: set[object]
+) -> dict[Witness, list[Evidence]]:
+    """Another runner's reports are of the machine or platform that their label names, if it does."""
+    from disttest.history.evidence import results_of
+    from disttest.history.feeds import evidence_runs
+    from disttest.history.reading import History
+
+    history = History(path, lambda runs: evidence_runs(only_label(runs, [label] if label else [])))
+    if not history.parts:
+        warn([f"{shown(path)} has no run of committed code from the main branch"])
+    names = {"", *map(os.path.basename, files)}
+    found: dict[Witness, list[Evidence]] = {}
+    for name in history.labels:
+        parts = [part for part in history.parts if part.about.full_label == name]
+        results = results_of(parts, history.tests, lambda scope: os.path.basename(scope.file) in names)
+        for about, own in zip((part.about for part in parts), results, strict=True):
+            identity = (
+                (about.run_id, about.shard)
+                if about.run_id
+                else (name, about.started, about.origin, tuple(own))
+            )
+            if identity in seen:
+                continue
+            seen.add(identity)
+            is_known = about.label.lower() in platforms() or about.label in project.names("machine")
+            named = _machine(project, about.label) if is_known and not about.run_id else None
+            origin = witness(path, Run(RunInfo(about.run_id or "", "", about.machine), ()), named)
+            if about.virtual_gpus and not about.run_id:
+                origin = replace(origin, refused="it ran on virtual GPUs, under another runner")
+            runs = found.setdefault(replace(origin, source=f"{name} in {origin.source}"), [])
+            runs.append(Evidence(own, origin.machine, not about.run_id, frozenset(history.tests.guessed)))
+    return found
 
 
 def witness(path: Path, run: Run, named: Machine | None = None) -> Witness:

@@ -28,7 +28,7 @@ from disttest.cli import options
     "reports",
     multiple=True,
     metavar="[MACHINE=]REPORT...",
-    help="Run nothing, and take the evidence from these runs or JUnit files. Arguments are then reports too.",
+    help="Run nothing, and take the evidence from runs, JUnit or a history. Arguments are then reports too.",
 )
 @click.option(
     "--trust-this-machine",

@@ -62,12 +62,14 @@ class Note(NamedTuple):
     owner: str | None = None
     job_url: str | None = None
     """Where it is not the run's own."""
+    lifted: tuple[str, ...] = ()
     attempts: str = ""
     """Where there were several, a digit for each attempt's outcome, with a `c` after a cold one."""
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Note":
-        return cls(**{name: value for name, value in data.items() if name in cls._fields})
+        note = cls(**{name: value for name, value in data.items() if name in cls._fields})
+        return note._replace(lifted=tuple(note.lifted)) if note.lifted else note
 
 
 class Columns(NamedTuple):
@@ -135,7 +137,7 @@ def _code_and_note(case: Case) -> tuple[int, Note | None]:
     attempts = result.attempts if result else case.attempts
     if attempts and attempts[-1].start == "cold":
         code |= COLD
-    if case.outcome == "passed" and len(attempts) <= 1 and not (result and result.action):
+    if case.outcome == "passed" and len(attempts) <= 1 and not (result and (result.action or result.lifted)):
         return code, None
     message, issue = _headline(case.message)
     kind = next((attempt.kind for attempt in attempts if attempt.outcome == "failed"), None)
@@ -145,7 +147,9 @@ def _code_and_note(case: Case) -> tuple[int, Note | None]:
         return code | NOTED | (LISTED if issue else 0), Note(message, kind, issue=issue, attempts=story)
     listed = LISTED if issue or result.action or result.skip_source == "skiplist" else 0
     entry = (result.skip_source, result.action, result.entry, result.issue or issue, result.owner)
-    return code | NOTED | listed, Note(message, kind, result.suite, *entry, result.job_url, story)
+    return code | NOTED | listed, Note(
+        message, kind, result.suite, *entry, result.job_url, result.lifted, story
+    )
 
 
 @lru_cache(maxsize=4096)

@@ -34,6 +34,20 @@ def recent(runs: Sequence[StoredRun]) -> list[StoredRun]:
     return [run for run in runs if newest[run.about.full_label] - run.about.started <= RECENT]
 
 
+def _trunk(runs: Sequence[StoredRun], own: str | None = None) -> str | None:
+    branches = Counter(run.about.origin.branch for run in runs if run.about.origin.branch)
+    others = (branch for branch, _ in branches.most_common() if branch != own)
+    return next((branch for branch in TRUNKS if branch in branches), None) or next(others, None)
+
+
+def evidence_runs(runs: Sequence[StoredRun]) -> list[StoredRun]:
+    """A pass with edits, or on a branch, says nothing about the code that a skiplist is for."""
+    trunk = _trunk(runs)
+    return recent(
+        [run for run in runs if not run.about.origin.dirty and run.about.origin.branch in (trunk, None)]
+    )
+
+
 def baseline_runs(runs: Sequence[StoredRun], judged: RunInfo) -> list[StoredRun]:
     """One label's runs, without any that may hold the change under test: it would excuse itself."""
     started, origin = parse_time(judged.started), judged.origin
@@ -43,9 +57,7 @@ def baseline_runs(runs: Sequence[StoredRun], judged: RunInfo) -> list[StoredRun]
         if not (run.about.lifted or run.about.origin.dirty or (judged.id and run.about.run_id == judged.id))
         and (started is None or run.about.started < started)
     ]
-    branches = Counter(run.about.origin.branch for run in earlier if run.about.origin.branch)
-    others = (branch for branch, _ in branches.most_common() if branch != origin.branch)
-    trunk = next((branch for branch in TRUNKS if branch in branches), None) or next(others, None)
+    trunk = _trunk(earlier, origin.branch)
 
     def counts(run: StoredRun) -> bool:
         theirs = run.about.origin

@@ -13,7 +13,7 @@ from disttest.model.errors import InputError
 from disttest.model.ids import without_addresses
 from disttest.model.machine import Machine
 from disttest.model.result import Origin, Run
-from disttest.results.cases import Record, Table, locate, table_of
+from disttest.results.cases import Case, Record, Table, locate, table_of
 from disttest.results.junit.reader import Document
 from disttest.results.junit.writer import stand_in
 from disttest.results.load import Report, read_documents, report_of
@@ -42,8 +42,9 @@ def is_virtual(machine: Machine | None) -> bool:
 
 
 def local_run(run: Run) -> NewRun:
-    about = _about(DEFAULT_LABEL, datetime.fromisoformat(run.info.started), Report(runs=[run]))
-    return NewRun(replace(about, local=True), _lasting(table_of(run.results)))
+    table = table_of(run.results)
+    about = _about(DEFAULT_LABEL, datetime.fromisoformat(run.info.started), Report(table, runs=[run]))
+    return NewRun(replace(about, local=True), _lasting(table))
 
 
 def runs_in(path: Path, label: str, given: Given, warnings: list[str]) -> Iterator[NewRun]:
@@ -118,8 +119,13 @@ def _about(label: str, moment: datetime, report: Report) -> About:
         reruns=info.reruns,
         shard=info.shard,
         finished=all(run.finished for run in runs),
-        lifted=any(run.info.only_listed for run in runs),
+        lifted=any(run.info.only_listed for run in runs) or _has_lifted(report.table),
     )
+
+
+def _has_lifted(table: Table) -> bool:
+    records = (record for tests in table.values() for record in tests.values())
+    return any(isinstance(record, Case) and record.result and record.result.lifted for record in records)
 
 
 def _platform_in(name: str, path: Path) -> str:

@@ -160,3 +160,23 @@ def write_shards(folder, night):
                 shard=Shard(shard, 4, "plan"),
                 origin=Origin(f"c{night}", "main", False, host="runner"),
             )
+
+
+def test_unskip_counts_the_passes_since_a_fix(project):
+    courses = {"fixed": "AA...", "once": "..A..", "young": "AAA..", "still": "...AA"}
+    project.write(
+        "tests/test_a.py",
+        "class TestA:\n" + "".join(f"    def test_{name}(self): pass\n" for name in courses),
+    )
+    project.write("suites/own.yaml", "root: ../tests\ntests: [test_a.py]")
+    listed = [f"test_a.py::TestA::test_{name}" for name in courses]
+    project.write("skiplists/own.yaml", f"entries: [{{reason: Hangs, tests: {listed}}}]")
+    history = Histories(project.path).nights(
+        label="cpu", **{f"test_{name}": each for name, each in courses.items()}
+    )
+    history.add(5, [case("test_young")], "--branch", "try", label="cpu")
+    history.add(6, [case("test_other")], "--branch", "main", label="cpu")
+    entries = project.json("unskip", "--from", history.db, history.db, env=light_torch(project))["entries"]
+    assert {entry["test"].rpartition("_")[2]: entry["verdict"] for entry in entries} == {
+        "fixed": "fixed", "once": "flaky", "young": "unchecked", "still": "flaky",
+    }  # fmt: skip

@@ -5,10 +5,13 @@ import json
 import pytest
 
 from disttest.app.history_feeds import timings_in
+from disttest.app.project import Project
+from disttest.app.unskip_reports import read_evidence
 from disttest.model.errors import InputError
 from disttest.model.machine import Machine
-from disttest.model.result import Origin, Shard
+from disttest.model.result import Attempt, Origin, Result, Shard
 from disttest.skiplists.load import load_skiplist
+from disttest.unskip.evidence import executions_of
 from support.histories import Histories
 from support.planted_year import day
 from support.reports import case, failed, junit, passed, write_run
@@ -118,3 +121,18 @@ def test_proposed_entries_are_a_skiplist_with_evidence_and_are_made_once(history
     assert [entry.when[0].holds({"platform": platform}) for platform in ("rocm", "cuda")] == [True, False]
     assert f"# failed 3 of 10 on rocm; first {day(2)}" in proposed.read_text()
     assert history.json("flaky")["tests"] == []
+
+
+def test_evidence_has_each_attempt_its_start_and_what_was_lifted(history):
+    attempts = tuple(Attempt("passed", 1, start=start) for start in ("module", "cold", "module"))
+    lifted = Result(A, "passed", attempts=attempts, lifted=("skipIfRocm@test_a.py:3",))
+    history("add", run(history, 0, [failed(A)], "c1"), run(history, 1, [failed(A)], "c1"))
+    history("add", run(history, 2, [lifted], "c2"), run(history, 3, [passed(A)], "c2", dirty=True))
+    (origin,), evidence = read_evidence(Project(history.path), [str(history.db)], ["test_a.py"])
+    assert (origin.machine, origin.source.rpartition(", ")[2]) == (Machine("cpu"), "3 runs")
+    (result,) = (result for each in evidence for result in each.results)
+    assert [(each.outcome, each.cold) for each in executions_of(result, None)] == [
+        ("passed", False), ("passed", True), ("passed", False),
+    ]  # fmt: skip
+    assert result.lifted == lifted.lifted
+    assert history.tests()["test_a"]["recent"] == "FF."
