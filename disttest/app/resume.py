@@ -41,14 +41,16 @@ def last_failed(spec: RunSpec, out: Path | None) -> RunSpec:
     if folder is None:
         raise InputError(f"--last-failed: there is no run in {root}")
     journal = _reopen(folder, "--last-failed")
-    failed = tuple(each.id for each in journal.run().results if each.fails_run or each.outcome == "failed")
+    failed = [each for each in journal.run().results if each.fails_run or each.outcome == "failed"]
     if not failed:
         raise NothingSelected(f"nothing failed in the last run ({folder})")
     if not spec.ids and not spec.suites:
         # --cold belongs to one try at a failure, and the next may be warm again.
         stored = replace(stored_spec(journal).part("ids", "suites", *REPRODUCING), cold=False)
         spec = _on_top(spec, stored, journal)
-    return replace(spec, only=failed)
+    if spec.verify_cold is None and any(each.fails_only_cold for each in failed):
+        spec = replace(spec, verify_cold=100)  # Or its warm pass would look like a mend.
+    return replace(spec, only=tuple(each.id for each in failed))
 
 
 def stored_spec(journal: JournalReader) -> RunSpec:

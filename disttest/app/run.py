@@ -183,6 +183,7 @@ def _policy(spec: RunSpec, call: Invocation) -> Policy:
         confirm=not (spec.no_confirm or spec.repeat or call.pdb),
         fail_fast=spec.fail_fast,
         prove=spec.only_listed and not spec.repeat,
+        verify_cold=spec.verify_cold or 0.0,
     )
 
 

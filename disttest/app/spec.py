@@ -42,6 +42,7 @@ REPRODUCING = (
 _FLAGS = {"suites": "--suite", "skiplists": "--skiplist", "keyword": "-k", "jobs": "-j", "project": "-C"}
 _WITHOUT_FLAG = ("ids", "only")
 _LEAST = {"virtual_gpus": 1, "world_size": 1, "jobs": 1, "retries": 0, "repeat": 1}
+_FRACTIONAL = ("timeout", "verify_cold")
 _PATHS = ("timings", "junit", "html", "baseline")
 
 
@@ -70,6 +71,7 @@ class RunSpec:
     retries: int | None = None
     repeat: int | None = None
     cold: bool = False
+    verify_cold: float | None = None
     no_confirm: bool = False
     fail_fast: bool = False
     timings: Path | None = None
@@ -91,6 +93,10 @@ class RunSpec:
             isinstance(self.timeout, int | float) and 0 < self.timeout < math.inf
         ):
             raise InputError("--timeout takes a number of seconds")
+        if self.verify_cold is not None and not (
+            type(self.verify_cold) in (int, float) and 0 <= self.verify_cold <= 100
+        ):
+            raise InputError(f"--verify-cold takes a percentage from 0 to 100, not {self.verify_cold!r}")
         if self.executor not in (None, *EXECUTORS):
             raise InputError(f"--executor is {' or '.join(EXECUTORS)}, not {self.executor!r}")
         if self.shard:
@@ -145,7 +151,7 @@ class RunSpec:
             elif field.default == ():
                 data.setdefault(field.name, []).append(next(words))
             else:
-                kind = int if field.name in _LEAST else float if field.name == "timeout" else str
+                kind = int if field.name in _LEAST else float if field.name in _FRACTIONAL else str
                 data[field.name] = kind(next(words))
         return cls.from_json(data)
 

@@ -48,6 +48,12 @@ from disttest.cli.slurm import slurm_options, take_slurm_flags
     "--repeat", type=click.IntRange(1), metavar="N", help="Run each test N times, and show failure rates."
 )
 @click.option("--cold", is_flag=True, help="Start every process in a new interpreter.")
+@click.option(
+    "--verify-cold",
+    type=click.FloatRange(0, 100),
+    metavar="PERCENT",
+    help="Run this share of the warm passes again, cold. One that then fails is a failure.",
+)
 @click.option("--no-confirm", is_flag=True, help="Do not run a failed test once more, cold and alone.")
 @click.option("-x", "--fail-fast", is_flag=True, help="Start no more tests after a failure.")
 @click.option("-s", "--stream", is_flag=True, help="Show output as it comes, each line with its rank.")

@@ -89,6 +89,11 @@ class Result:
         return next((attempt for attempt in self.attempts if attempt.outcome == "failed"), None)
 
     @property
+    def fails_only_cold(self) -> bool:
+        """It passed warm, and then failed under `--verify-cold`."""
+        return self.outcome == "failed" and any(each.purpose == "verification" for each in self.attempts)
+
+    @property
     def fails_run(self) -> bool:
         if self.outcome in ("failed", "flaky", "xpassed"):
             return not self.tolerated

@@ -13,9 +13,8 @@ def rerun_command(info: RunInfo, result: Result) -> str:
     rerun = next((each for each in info.reruns if each.suite == result.suite), None)
     rerun = rerun or _guessed(info, result.suite)
     test_id = os.path.join(rerun.root, result.id)
-    return shlex.join(
-        ["disttest", "run", *rerun.arguments, *(["--"] if test_id.startswith("-") else []), test_id]
-    )
+    arguments = (*(["--cold"] if result.fails_only_cold else []), *rerun.arguments)
+    return shlex.join(["disttest", "run", *arguments, *(["--"] if test_id.startswith("-") else []), test_id])
 
 
 def _guessed(info: RunInfo, suite: str) -> Rerun:

@@ -41,6 +41,7 @@ def summary_lines(run: Run, repeated: bool = False) -> Iterator[str]:
         )
     yield from _want_of_gpus(run)
     yield ""
+    yield from _verification(run)
     yield from _verdict(run)
 
 
@@ -80,7 +81,8 @@ def _attempts(attempts: Sequence[Attempt]) -> str:
 
 
 def _attempt(attempt: Attempt) -> str:
-    return attempt.outcome + (" (cold)" if attempt.start == "cold" else "")
+    notes = " ".join(filter(None, ("cold" if attempt.start == "cold" else "", attempt.purpose)))
+    return attempt.outcome + (f" ({notes})" if notes else "")
 
 
 def _evidence(failure: Attempt) -> Iterator[str]:
@@ -127,6 +129,18 @@ def _want_of_gpus(run: Run) -> Iterator[str]:
         yield ""
         tests = counted(len(needs), "test")
         yield f"{tests} skipped for want of GPUs. To run here: --virtual-gpus {max(needs)}"
+
+
+def _verification(run: Run) -> Iterator[str]:
+    warm = [
+        result
+        for result in run.results
+        if result.attempts and result.attempts[0].outcome == "passed" and result.attempts[0].start != "cold"
+    ]
+    verified = [result for result in warm if any(each.purpose == "verification" for each in result.attempts)]
+    if verified or "--verify-cold" in run.info.arguments:
+        failed = sum(result.fails_only_cold for result in verified)
+        yield f"Verified cold: {len(verified):,} of {len(warm):,} that passed warm; {failed:,} failed."
 
 
 def _section(title: str, lines: Sequence[str]) -> Iterator[str]:

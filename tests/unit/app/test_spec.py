@@ -27,6 +27,7 @@ FULL = RunSpec(
     retries=0,
     repeat=2,
     cold=True,
+    verify_cold=12.5,
     no_confirm=True,
     fail_fast=True,
     timings=Path("t.json"),
