@@ -17,8 +17,9 @@ from disttest.config.suites import split_path, suite_from_paths
 from disttest.hardware.virtual import with_virtual_gpus
 from disttest.model.errors import InputError, NothingSelected
 from disttest.model.machine import Machine
+from disttest.model.patterns import EVERYTHING
 from disttest.model.skiplist import Skiplist
-from disttest.model.suite import Condition, Suite
+from disttest.model.suite import Condition, Override, Suite
 from disttest.support.spelling import nearest
 from disttest.support.textfile import decode, read_text
 
@@ -65,6 +66,9 @@ def read_inputs(spec: RunSpec) -> Inputs:
             raise InputError("--world-size is for test paths; a suite has `world_size` in its manifest")
         settings = replace(suites[0].settings, launch="ranks", world_size=spec.world_size)
         suites = [replace(suites[0], settings=settings)]
+    if spec.nodes:
+        everywhere = Override((EVERYTHING,), {"nodes": spec.nodes})
+        suites = [replace(suite, overrides=(*suite.overrides, everywhere)) for suite in suites]
     timings = spec.timings or project.defaults.existing_timings
     inputs = Inputs(
         spec,

@@ -122,6 +122,10 @@ def make_plan(inputs: Inputs, session: Session) -> Plan:
     if not tests:
         count = sum(len(file.tests) for file in files)
         raise NothingSelected("; ".join((f"no test is selected, of {count:,} collected", *warnings)))
+    if spec.nodes and (others := sum(test.settings.launch != "ranks" for test in tests)):
+        warnings.append(
+            f"--nodes lays out only ranks that disttest launches, which {others:,} of these tests lack"
+        )
     timings = timings_for(tests, inputs.timings)
     if not timings and (spec.timings or spec.shard):
         warnings += unused_timings(inputs, tests)

@@ -23,6 +23,7 @@ SELECTING = (
     "machine",
     "virtual_gpus",
     "world_size",
+    "nodes",
     "only_listed",
     "shard",
 )
@@ -33,6 +34,7 @@ REPRODUCING = (
     "machine",
     "virtual_gpus",
     "world_size",
+    "nodes",
     "only_listed",
     "timeout",
     "cold",
@@ -41,7 +43,7 @@ REPRODUCING = (
 
 _FLAGS = {"suites": "--suite", "skiplists": "--skiplist", "keyword": "-k", "jobs": "-j", "project": "-C"}
 _WITHOUT_FLAG = ("ids", "only")
-_LEAST = {"virtual_gpus": 1, "world_size": 1, "jobs": 1, "retries": 0, "repeat": 1}
+_LEAST = {"virtual_gpus": 1, "world_size": 1, "nodes": 1, "jobs": 1, "retries": 0, "repeat": 1}
 _FRACTIONAL = ("timeout", "verify_cold")
 _PATHS = ("timings", "junit", "html", "baseline")
 
@@ -64,6 +66,7 @@ class RunSpec:
     virtual_gpus: int | None = None
     keyword: str | None = None
     world_size: int | None = None
+    nodes: int | None = None
     only_listed: bool = False
     expect: tuple[str, ...] = ()
     jobs: int | None = None

@@ -14,6 +14,7 @@ from disttest.cli import options
 @options.skiplist_option
 @options.machine_option
 @options.virtual_gpus_option
+@options.nodes_option
 @options.keyword_option
 @options.shard_option
 @options.timings_option

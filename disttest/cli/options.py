@@ -78,6 +78,9 @@ virtual_gpus_option = click.option(
     metavar="N",
     help="Show tests N virtual GPUs, on the real NVIDIA GPUs that there are.",
 )
+nodes_option = click.option(
+    "--nodes", type=click.IntRange(1), metavar="N", help="Lay launched ranks out as N nodes, on this machine."
+)
 ids_argument = click.argument("ids", nargs=-1, metavar="[ID]...")
 keyword_option = click.option(
     "-k", "keyword", metavar="EXPR", help="Only tests whose id or marks match, as in pytest."

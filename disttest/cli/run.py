@@ -27,6 +27,7 @@ from disttest.cli.slurm import slurm_options, take_slurm_flags
 @click.option(
     "--world-size", type=click.IntRange(1), metavar="N", help="Run test paths on N ranks, as torchrun does."
 )
+@options.nodes_option
 @click.option(
     "--expect",
     multiple=True,

@@ -17,9 +17,9 @@ from disttest.model.machine import FACTS
 from disttest.model.wildcards import fits
 from disttest.support.spelling import nearest, suggest
 
-TEST_FACTS = ("backend", "world_size")
+TEST_FACTS = ("backend", "world_size", "nodes")
 """Known for every test, in a matrix or not."""
-NUMBERS = ("gpus", "sm", "gpu_memory_gb", "world_size")
+NUMBERS = ("gpus", "sm", "gpu_memory_gb", "world_size", "nodes")
 VERSIONS = ("torch", "cuda", "rocm", "python")
 FLAGS = ("bf16", "fp8", "virtual_gpus")
 

@@ -107,6 +107,7 @@ def _conditions() -> dict[str, Schema]:
         **{fact: MACHINE_FIELDS[fact][1] for fact in FACTS},
         "backend": "The test's backend.",
         "world_size": "The test's world size.",
+        "nodes": "The number of nodes that the test's ranks are laid out as.",
     }
     kinds = {
         "platform": "platforms",

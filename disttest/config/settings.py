@@ -125,6 +125,11 @@ SETTINGS = {
         "then it takes the size `cpu` too, and sees no GPU.",
         unset="2 under `launch: ranks`",
     ),
+    "nodes": Setting(
+        RANKS,
+        "Launched ranks are laid out as [this many nodes](#several-nodes-on-one-machine). A world size that "
+        "it does not divide is a skip.",
+    ),
     "backend": Setting(
         kind(TEXT.schema, _backend),
         "A backend that this torch lacks is a skip, and so are fewer GPUs than nccl or xccl ranks.",

@@ -28,3 +28,22 @@ def visible_device_type(machine: Machine, environ: Mapping[str, str]) -> str | N
     if accelerator is None or not machine.gpus or accelerator.hides_all(environ, 0):
         return None
     return accelerator.device_type
+
+
+def node_envs(machine: Machine, nodes: int, environ: Mapping[str, str]) -> list[dict[str, str | None]]:
+    """For each of several nodes on this machine, the changes that give it its own devices and host.
+
+    With fewer devices than nodes, all see the same.
+    """
+    accelerator = accelerators().get(machine.platform)
+    if nodes == 1 or accelerator is None or not visible_device_type(machine, environ):
+        return [{} for _ in range(nodes)]
+    devices = inherited_devices(machine, environ)
+    each = len(devices) // nodes
+    return [
+        {
+            **(accelerator.mask(devices[node * each : (node + 1) * each], environ) if each else {}),
+            **accelerator.as_host(f"node-{node}"),
+        }
+        for node in range(nodes)
+    ]

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-PLATFORMS = ("cpu", "cuda", "rocm", "xpu")
-
 
 @dataclass(frozen=True)
 class Machine:

@@ -36,6 +36,8 @@ class DefaultTimeout(float):
 class Settings:
     launch: Literal["self", "ranks"] = "self"
     world_size: int | PerGpu | None = None
+    nodes: int = 1
+    """Launched ranks are laid out as this many nodes."""
     backend: str | None = None
     env: tuple[tuple[str, str], ...] = ()
     requires: tuple[Condition, ...] = ()

@@ -29,7 +29,9 @@ def variants_of(suite: Suite) -> list[Variant]:
 
 def facts_of(test: PlannedTest, machine: Machine) -> dict[str, Any]:
     """What the conditions of a planned test were judged by."""
-    return facts_for(machine, test.source.variant, test.settings.backend, test.world_size)
+    return facts_for(
+        machine, test.source.variant, test.settings.backend, test.world_size, test.settings.nodes
+    )
 
 
 def sources_of(

@@ -27,9 +27,9 @@ class Resolved(NamedTuple):
 
 
 def facts_for(
-    machine: Machine, variant: Variant, backend: str | None, world_size: int | None
+    machine: Machine, variant: Variant, backend: str | None, world_size: int | None, nodes: int = 1
 ) -> dict[str, Any]:
-    return {**machine.facts(), "backend": backend, "world_size": world_size, **dict(variant)}
+    return {**machine.facts(), "backend": backend, "world_size": world_size, "nodes": nodes, **dict(variant)}
 
 
 def needs_gpus(backend: str | None) -> bool:
@@ -52,12 +52,13 @@ def resolve(
     gpus_for_backend = (world_size or 1) if needs_gpus(backend) else 0
     gpus = max(settings.gpus or 0, gpus_for_backend) if own_ranks and gpus_for_backend else settings.gpus
 
-    facts = facts_for(machine, variant, backend, world_size)
+    facts = facts_for(machine, variant, backend, world_size, settings.nodes)
     values = {key: value for key, value in facts.items() if value is not None} | {"root": root}
     env = tuple((name, fill_placeholders(value, values)) for name, value in settings.env)
     unmet = (
         conflict
         or _missing_backend(backend, machine)
+        or (_uneven(world_size or 1, settings.nodes) if own_ranks else "")
         or next(filter(None, (condition.unmet(facts) for condition in settings.requires)), "")
         or _too_few_gpus(gpus_for_backend, machine, f" for {backend}, one a rank")
         or _too_few_gpus(max(gpus_for_size, gpus or 0), machine, "")
@@ -68,10 +69,10 @@ def resolve(
 def _with_variant(settings: Settings, variant: dict[str, str]) -> tuple[Settings, str]:
     """An id's variant is what runs. A test that states another backend or size skips in that variant."""
     conflict = ""
-    for key, kind in (("backend", str), ("world_size", int)):
+    for key, kind in (("backend", str), ("world_size", int), ("nodes", int)):
         if key in variant:
             stated, value = getattr(settings, key), kind(variant[key])
-            if isinstance(stated, kind) and stated != value:
+            if isinstance(stated, kind) and stated not in (value, getattr(Settings, key)):
                 conflict = f"needs {key} {stated}; found {key} {value} in this variant"
             changes: dict[str, Any] = {key: value}
             settings = replace(settings, **changes)
@@ -114,6 +115,10 @@ def _missing_backend(backend: str | None, machine: Machine) -> str:
         if name in backends() and name not in machine.backends:
             return f"needs backend {name}; this torch has {', '.join(machine.backends) or 'none'}"
     return ""
+
+
+def _uneven(world_size: int, nodes: int) -> str:
+    return f"needs a world size that {nodes} nodes divide; found {world_size}" if world_size % nodes else ""
 
 
 def _too_few_gpus(needed: int, machine: Machine, purpose: str) -> str:

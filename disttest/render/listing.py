@@ -41,6 +41,7 @@ def listing_json(tests: Sequence[PlannedTest], machine: Machine) -> dict[str, An
                 "place": test.place,
                 "launch": test.settings.launch,
                 "world_size": test.world_size,
+                "nodes": test.settings.nodes,
                 "backend": test.settings.backend,
                 "gpus": test.settings.gpus,
                 "error": test.import_error,

@@ -44,13 +44,16 @@ class Entry:
 def session_key(files: FileSet, source: Source, settings: Settings, world_size: int | None) -> SessionKey:
     launched = world_size if source.settings.launch == settings.launch == "ranks" else None
     preload = settings.preload or files.harness
-    return SessionKey(files, settings.env, preload, settings.ignore_env, launched, settings.start == "cold")
+    # A file whose tests skip for their uneven nodes is imported all the same.
+    nodes = settings.nodes if settings.launch == "ranks" and (world_size or 1) % settings.nodes == 0 else 1
+    cold = settings.start == "cold"
+    return SessionKey(files, settings.env, preload, settings.ignore_env, launched, cold, nodes=nodes)
 
 
 def _alike(source: Source) -> Hashable:
     """Equal for the sources that one session can import."""
     suite, each = source.suite, source.settings
-    ranks = source.world_size if each.launch == "ranks" else None
+    ranks = (source.world_size, each.nodes) if each.launch == "ranks" else None
     return (
         suite.name,
         suite.root,

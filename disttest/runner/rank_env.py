@@ -7,23 +7,25 @@ from disttest.protocol.launch import WORKER_VARIABLE
 
 BACKEND = "DISTTEST_BACKEND"
 PORT = "MASTER_PORT"
+NODE = "GROUP_RANK"
 _RANKS = ("RANK", "LOCAL_RANK", "ROLE_RANK")
 PER_RANK = (*_RANKS, PORT, "TORCHELASTIC_RUN_ID", "TORCHELASTIC_ERROR_FILE")
 """These differ between the ranks or the slots, so a template for all of them must not have read them."""
 TUNING = ("OMP_NUM_THREADS", "PYTHONHASHSEED")
 """Many libraries read these at import. A fork gets their effect by other means."""
-COUNTS = ("WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE")
 _OWN_STORE = "TORCHELASTIC_USE_AGENT_STORE"
 
 
-def shared(world_size: int, suite_env: Mapping[str, str | None], hash_seed: str) -> dict[str, str]:
-    """Those that all ranks have alike. The manifest's `env` wins, but for the number of ranks."""
+def shared(
+    world_size: int, nodes: int, suite_env: Mapping[str, str | None], hash_seed: str
+) -> dict[str, str]:
+    """Those that all ranks have alike. The manifest's `env` wins, but for the numbers of ranks and nodes."""
     tuning = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1", "GLOO_SOCKET_IFNAME": "lo", "PYTHONHASHSEED": hash_seed}
     if world_size > 1:
         tuning["OMP_NUM_THREADS"] = "1"
     defaults = {
         **{name: value for name, value in tuning.items() if name not in os.environ},
-        "GROUP_RANK": "0",
+        NODE: "0",
         "GROUP_WORLD_SIZE": "1",
         "ROLE_NAME": "default",
         "MASTER_ADDR": "127.0.0.1",
@@ -33,12 +35,29 @@ def shared(world_size: int, suite_env: Mapping[str, str | None], hash_seed: str)
         "TORCHELASTIC_SIGNALS_TO_HANDLE": "SIGTERM,SIGINT,SIGHUP,SIGQUIT",
     }
     kept = {name: value for name, value in defaults.items() if name not in suite_env}
-    return {**kept, **dict.fromkeys(COUNTS, str(world_size))}
+    return {**kept, **_counts(world_size, nodes)}
 
 
-def own(rank: int, slot_folder: str) -> dict[str, str]:
+def _counts(world_size: int, nodes: int) -> dict[str, str]:
+    counts = {
+        "WORLD_SIZE": world_size,
+        "ROLE_WORLD_SIZE": world_size,
+        "LOCAL_WORLD_SIZE": world_size // nodes,
+    }
+    return {name: str(count) for name, count in counts.items()} | (
+        {"GROUP_WORLD_SIZE": str(nodes)} if nodes > 1 else {}
+    )
+
+
+def per_rank(nodes: int) -> tuple[str, ...]:
+    return PER_RANK if nodes == 1 else (*PER_RANK, NODE)
+
+
+def own(rank: int, world_size: int, nodes: int, slot_folder: str) -> dict[str, str]:
+    node, local_rank = divmod(rank, world_size // nodes)
     return {
         **dict.fromkeys(_RANKS, str(rank)),
+        **({NODE: str(node), "LOCAL_RANK": str(local_rank)} if nodes > 1 else {}),
         "TORCHELASTIC_RUN_ID": "-".join(slot_folder.split("/")[-2:]),
         "TORCHELASTIC_ERROR_FILE": f"{slot_folder}/error-{rank}.json",
     }
@@ -58,7 +77,8 @@ def of_worker(number: int, count: int, run: str) -> dict[str, str]:
     }
 
 
-def overwritten(suite_env: Mapping[str, str | None], world_size: int) -> list[str]:
+def overwritten(suite_env: Mapping[str, str | None], world_size: int, nodes: int) -> list[str]:
     """The variables of a manifest that cannot hold for launched ranks."""
-    ours = {*PER_RANK, *(name for name in COUNTS if suite_env.get(name) != str(world_size))}
+    counts = _counts(world_size, nodes)
+    ours = {*per_rank(nodes), *(name for name, count in counts.items() if suite_env.get(name) != count)}
     return [name for name in suite_env if name in ours and (name != PORT or uses_our_store(suite_env))]

@@ -113,7 +113,8 @@ class Scheduler:
     def _progress(self, test: PlannedTest) -> Progress:
         position, item = self._collection.catalog[test.source].items[test.node.partition("::")[2]]
         progress = Progress(test, self._policy, item, position)
-        if ranks_of(progress) and (lost := rank_env.overwritten(dict(test.settings.env), ranks_of(progress))):
+        ranks, settings = ranks_of(progress), test.settings
+        if ranks and (lost := rank_env.overwritten(dict(settings.env), ranks, settings.nodes)):
             self._pool.warn_once(
                 f"`env` sets {', '.join(lost)}, but disttest's values for each launched rank hold"
             )

@@ -79,6 +79,10 @@ class Accelerator:
         name = self.mask_variables[0]
         return name in environ and names_no_card(entries(environ[name]), cards)
 
+    def as_host(self, name: str) -> dict[str, str]:
+        """The variables that make its backend take a process on this machine to be on the host `name`."""
+        return {}
+
     def mask_fault(self, environ: Environ) -> str:
         """Why the masks hide devices that they were meant to show, with the remedy; or an empty string."""
         return ""

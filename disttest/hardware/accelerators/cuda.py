@@ -48,6 +48,9 @@ class Cuda(Accelerator):
         sm = machine.sm or (int(match[1]) if match else None)
         return _facts_of(sm) if sm else {}
 
+    def as_host(self, name: str) -> dict[str, str]:
+        return {"NCCL_HOSTID": name, **NCCL_ON_LOOPBACK}
+
     def cards(self, root: Path) -> Iterator[Card]:
         for node in sorted((root / "dev").glob("nvidia[0-9]*")):
             yield Card(platform=self.platform, place=f"/dev/{node.name}", state=access(node))

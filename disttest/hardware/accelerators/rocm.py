@@ -17,7 +17,7 @@ from disttest.hardware.accelerators.base import (
     listed_devices,
     names_no_card,
 )
-from disttest.hardware.accelerators.cuda import CUDA
+from disttest.hardware.accelerators.cuda import CUDA, NCCL_ON_LOOPBACK
 from disttest.hardware.cards import Card, access, cards_without_driver, pci_gpus, read_value
 from disttest.model.machine import Machine
 
@@ -87,6 +87,9 @@ class Rocm(Accelerator):
                     return True
                 cards = min(cards, len(listed))
         return False
+
+    def as_host(self, name: str) -> dict[str, str]:
+        return {"NCCL_HOSTID": name, **NCCL_ON_LOOPBACK}
 
     def mask_fault(self, environ: Environ) -> str:
         second = _second_filter(environ)

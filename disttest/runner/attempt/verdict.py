@@ -54,7 +54,7 @@ def judge(processes: Sequence[Process], settings: Settings, timeout: str | None 
             if failing or (child.unnoticed and settings.check_rank_exits):
                 faults += _faults(child, unnoticed=not failing)
     if settings.strict_devices:
-        faults += [fault for process in processes if (fault := _stray_context(process))]
+        faults += [fault for process in processes if (fault := _stray_context(process, launched))]
     if faults or timeout:
         return _failure(sorted(faults, key=lambda fault: fault.order), processes, timeout or "")
     voters = [each for each in processes if each.launched or (each.strict and settings.check_rank_exits)]
@@ -104,8 +104,9 @@ def _faults(process: Process, unnoticed: bool = False) -> list[_Fault]:
     return faults
 
 
-def _stray_context(process: Process) -> _Fault | None:
-    stray = [str(index) for index in process.devices if process.id.is_rank and index != process.id.rank]
+def _stray_context(process: Process, launched: Sequence[Process]) -> _Fault | None:
+    local_rank = process.id.rank - sum(other.id.node < process.id.node for other in launched)
+    stray = [str(index) for index in process.devices if process.id.is_rank and index != local_rank]
     if not stray:
         return None
     message = (

@@ -62,6 +62,8 @@ class SessionKey:
     """Each rank has a session of its own."""
     bare: bool = False
     """The session imports torch itself."""
+    nodes: int = 1
+    """Launched ranks are laid out as this many."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ class Needs:
     """`isolation: session`."""
     may_share: bool = False
     """Nobody has said how it is to be isolated, so we may choose `session`."""
+    own: tuple[str, ...] = rank_env.PER_RANK
+    """The variables in which the ranks differ."""
 
 
 @dataclass(frozen=True)
@@ -139,7 +143,7 @@ def choose_start(key: SessionKey, needs: Needs, known: Mapping[SessionKey, Layer
 def _differs_by_rank(imported: Imported, needs: Needs, ignored: tuple[str, ...] = ()) -> str:
     """Why one such import cannot stand for those of all launched ranks."""
     for name, value in imported.read.items() if needs.ranks else ():
-        if name in rank_env.PER_RANK or (name not in ignored and needs.env.get(name, value) != value):
+        if name in needs.own or (name not in ignored and needs.env.get(name, value) != value):
             return f"reads {name}, which we set for each rank"
     return f"draws from {imported.drew}, unseeded" if imported.drew and needs.ranks > 1 else ""
 

@@ -3,11 +3,11 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from disttest.hardware.accelerators import accelerators
-from disttest.hardware.masks import visible_device_type
+from disttest.hardware.accelerators import CPU, accelerators
+from disttest.hardware.masks import node_envs, visible_device_type
 from disttest.model.machine import Machine
 from disttest.model.result import Attempt
 from disttest.model.suite import Settings
@@ -48,8 +48,12 @@ class Pool:
             self.templates.observer.warn(text)
 
     def needs(self, key: SessionKey, ranks: int, *, session: bool, may_share: bool) -> Needs:
-        env = rank_env.shared(ranks, dict(key.env), self.templates.hash_seed) if ranks else {}
-        return Needs(ranks, env, session, may_share)
+        env = rank_env.shared(ranks, key.nodes, dict(key.env), self.templates.hash_seed) if ranks else {}
+        own = (*rank_env.per_rank(key.nodes), *self._node_envs(key, os.environ)[0])
+        return Needs(ranks, env, session, may_share, own)
+
+    def _node_envs(self, key: SessionKey, environ: Mapping[str, str]) -> list[dict[str, str | None]]:
+        return node_envs(self.machine or Machine(CPU), key.nodes, environ)
 
     def choose(self, key: SessionKey, needs: Needs) -> Choice:
         return choose_start(key, needs, self.known)
@@ -107,9 +111,8 @@ class Pool:
             if value is not None
         }
         gpu = visible_device_type(self.machine, env) if self.machine else None
-        return Place(
-            worker, rank_env.of_worker(worker, self.workers, self._run) if self.workers > 1 else {}, mask, gpu
-        )
+        worker_env = rank_env.of_worker(worker, self.workers, self._run) if self.workers > 1 else {}
+        return Place(worker, worker_env, mask, gpu, self._node_envs(key, env))
 
     async def prepare(
         self, key: SessionKey, needs: Needs, mask: Env, limits: Limits, label: str

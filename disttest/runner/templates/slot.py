@@ -45,6 +45,8 @@ class Place:
     mask: Env
     gpu: str | None
     """The type of the devices that the mask leaves."""
+    node_envs: Sequence[Changes]
+    """For each node, what gives it its own part of those devices."""
 
 
 class Slot:
@@ -106,7 +108,7 @@ class Slot:
     def shared_env(self, ranks: int | None) -> dict[str, str]:
         if not ranks or self.key.files.each:
             return {}
-        return rank_env.shared(ranks, dict(self.key.env), self._templates.hash_seed)
+        return rank_env.shared(ranks, self.key.nodes, dict(self.key.env), self._templates.hash_seed)
 
     async def _environments(self, ranks: int, driver: Driver) -> dict[ProcessId, Changes]:
         """Each process's changes to the slot's environment."""
@@ -121,9 +123,14 @@ class Slot:
                 for n in range(ranks)
             }
         common |= self.shared_env(ranks) | await self.rendezvous(new_ranks=True)
+        nodes = self.key.nodes
         return {
-            ProcessId("rank", n): {**common, **rank_env.own(n, self._host.address.folder)}
-            for n in range(ranks)
+            process: {
+                **common,
+                **self.place.node_envs[process.node],
+                **rank_env.own(process.rank, ranks, nodes, self._host.address.folder),
+            }
+            for process in (ProcessId("rank", n, node=n * nodes // ranks) for n in range(ranks))
         }
 
     def _temporary(self, driver: Driver, process: ProcessId) -> str:
@@ -163,7 +170,7 @@ class Slot:
                 None if files is None else tuple(files),
                 self._temporary(driver, process),
                 f"{scratch}/coverage",
-                unknown=rank_env.PER_RANK if key.world_size and not ranks else (),
+                unknown=rank_env.per_rank(key.nodes) if key.world_size and not ranks else (),
                 one_thread="OMP_NUM_THREADS" in env,
                 apart=apart,
                 report_coverage=report_coverage,

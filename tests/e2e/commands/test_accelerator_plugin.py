@@ -72,6 +72,7 @@ def test_a_plugin_goes_through_detection_masks_skiplists_and_parity(project):
         "No kernel yet" not in project.disttest("parity", "xpu=ours.xml", "cuda=theirs.xml", env=env).stdout
     )
 
+    assert '"npu"' in project.disttest("check", "--schema", "machine", env=env).stdout
     assert "unknown platform 'npu'" in project.disttest("list", "--suite", "s", code=2).stderr
 
 

@@ -9,6 +9,7 @@ from support.runs import Finished, add_sample
 pytestmark = pytest.mark.skipif(shutil.which("nvidia-smi") is None, reason="needs an NVIDIA GPU")
 
 PLANTED = {
+    "test_planted_rank_for_local_rank": "invalid device ordinal",
     "test_planted_mixed_devices": "cuda:1 and cuda:2",
     "test_planted_missing_wait": "read before it was written",
     "test_planted_skipped_collective": "rank 0: #2 nccl:all_reduce",

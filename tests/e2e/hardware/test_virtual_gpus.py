@@ -41,6 +41,12 @@ TESTS = """
         count_is(2)
         torch.ones(1, device=f"cuda:{0 if stray else rank}")
 
+    @pytest.mark.disttest(world_size=4, nodes=2, backend="nccl", strict_devices=True)
+    def test_nodes(rank):
+        count_is(2)
+        assert os.environ["CUDA_VISIBLE_DEVICES"] == ["0,1", "2,3"][rank // 2]
+        torch.ones(1, device=f"cuda:{os.environ['LOCAL_RANK']}")
+
     @pytest.mark.disttest(launch="self", requires={"virtual_gpus": False})
     def test_needs_the_real_thing(): pass
 """
@@ -61,7 +67,9 @@ def run(module_project, one_gpu):
 
 def test_every_kind_of_process_sees_the_virtual_gpus(run):
     assert run.outcomes() == {
-        **dict.fromkeys(("test_own_ranks", "test_some", "test_cold", "test_launched[False]"), "passed"),
+        **dict.fromkeys(
+            ("test_own_ranks", "test_some", "test_cold", "test_launched[False]", "test_nodes"), "passed"
+        ),
         "test_launched[True]": "failed",
         "test_needs_the_real_thing": "skipped",
     }

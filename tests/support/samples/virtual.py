@@ -9,7 +9,6 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing as mp
 
-two_ranks = pytest.mark.disttest(world_size=2, backend="nccl")
 COUNT = "import torch; torch.ones(1, device='cuda'); print(torch.cuda.device_count())"
 
 
@@ -90,7 +89,19 @@ def test_each_rank_keeps_to_its_device(rank, device, process_group):
     assert model.module.weight.grad.tolist() == [[1.5, 1.5]]
 
 
-@two_ranks
+@pytest.mark.disttest(world_size=4, nodes=2, backend="nccl", strict_devices=True)
+def test_two_nodes(rank, device, process_group):
+    total = torch.tensor([rank], device=device)
+    dist.all_reduce(total)
+    assert (total.item(), device.index, torch.cuda.device_count()) == (6, rank % 2, 2)
+
+
+@pytest.mark.disttest(world_size=2, nodes=2, backend="nccl")
+def test_planted_rank_for_local_rank(rank):
+    torch.ones(1, device=f"cuda:{rank}")
+
+
+@pytest.mark.disttest(world_size=2, backend="nccl")
 def test_fsdp2(rank, device, process_group):
     from torch.distributed.fsdp import fully_shard
 
@@ -129,7 +140,7 @@ def test_planted_mixed_devices():
     torch.ones(2, device="cuda:1") + torch.ones(2, device="cuda:2")
 
 
-@pytest.mark.disttest(world_size=2, backend="nccl", timeout=25)
+@pytest.mark.disttest(world_size=2, backend="nccl", timeout=15)
 def test_planted_skipped_collective(rank, device, process_group):
     values = torch.ones(1, device=device)
     dist.all_reduce(values)

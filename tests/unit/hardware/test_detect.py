@@ -12,7 +12,7 @@ from disttest.app.project import find_project
 from disttest.hardware.accelerators.rocm import CUDA, HIP, ROCR
 from disttest.hardware.accelerators.xpu import SELECTOR, ZE
 from disttest.hardware.detect import find_cards, installed, machine_from_probe, why_no_gpu
-from disttest.hardware.masks import inherited_devices, mask_env, visible_device_type
+from disttest.hardware.masks import inherited_devices, mask_env, node_envs, visible_device_type
 from disttest.model.errors import CannotRun
 from disttest.model.machine import Machine
 
@@ -314,6 +314,21 @@ def test_inherited_devices(platform, gpus, environ, devices):
 )
 def test_masks(platform, devices, changes):
     assert mask_env(platform, devices, {ROCR: "4,5", "GPU_DEVICE_ORDINAL": "0,1"}) == changes
+
+
+@pytest.mark.parametrize(
+    ("platform", "environ", "masks"),
+    [
+        ("cuda", {}, ["0,1", "2,3"]),
+        ("cuda", {CUDA: "GPU-b,GPU-a"}, ["GPU-b", "GPU-a"]),
+        ("rocm", {HIP: "6,7,4"}, ["6", "7"]),
+        ("cuda", {CUDA: "3"}, [None, None]),
+    ],
+)
+def test_each_node_has_its_own_devices_and_host(platform, environ, masks):
+    nodes = node_envs(Machine(platform, 4), 2, environ)
+    assert [node.get(CUDA) for node in nodes] == masks
+    assert len({node["NCCL_HOSTID"] for node in nodes}) == 2 and nodes[1]["NCCL_SOCKET_IFNAME"] == "lo"
 
 
 def test_a_selector_that_names_indices_is_narrowed_in_place_of_the_mask():
