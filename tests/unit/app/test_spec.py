@@ -1,11 +1,13 @@
 """A RunSpec as data, as arguments and as flags."""
 
+import inspect
 import json
 from dataclasses import fields, replace
 from pathlib import Path
 
 import pytest
 
+import disttest
 from disttest.app.spec import RunSpec
 from disttest.cli.options import take_spec
 from disttest.cli.run import command
@@ -55,6 +57,12 @@ def test_each_field_has_a_flag():
         f.name for f in fields(RunSpec) if names.get(f.name, "--" + f.name.replace("_", "-")) not in flags
     ]
     assert missing == ["only"]
+
+
+def test_each_field_has_a_keyword_in_the_api():
+    keywords = inspect.signature(disttest.run).parameters
+    names = {"ids": "paths", "only": "last_failed", "no_confirm": "confirm"}
+    assert [f.name for f in fields(RunSpec) if names.get(f.name, f.name) not in keywords] == []
 
 
 def test_an_option_of_a_later_version_is_not_dropped():
