@@ -25,7 +25,7 @@ _TEST_MODULE = re.compile(r"(?:^|/)(?:test_[\w-]*|[\w-]*_test)$")
 
 def read_lines(text: str, meaning: Meaning) -> Findings:
     findings, table = Findings(), Table()
-    lines = text.split("\n")
+    lines = text.replace("\0", "").split("\n")
     comments: list[str] = []
     guessed: set[str] = set()
     following = 0

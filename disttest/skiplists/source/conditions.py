@@ -42,6 +42,7 @@ _COMPARE: dict[type, Callable[[Any, Any], Any]] = {
     **{ast.In: lambda one, many: one in many, ast.NotIn: lambda one, many: one not in many},
 }
 _LACKING = re.compile(r"(^\?|[._])(no|not|missing|lacks)_|unavailable", re.IGNORECASE)
+_PLATFORM_WORDS = {"rocm": r"rocm|(?<![a-z])hip", "xpu": "xpu", "hpu": "hpu"}
 _MAX_DEPTH = 12
 
 
@@ -240,8 +241,15 @@ def architectures_in(term: ast.expr) -> tuple[bool, list[str]] | None:
     return None
 
 
-def platforms_in(term: ast.expr) -> list[str]:
-    """Those that the term mentions, whichever way."""
-    names = {node.id for node in ast.walk(term) if isinstance(node, ast.Name)}
-    mentions = {"rocm": r"rocm|(?<![a-z])hip", "xpu": "xpu", "hpu": "hpu"}
-    return [name for name, word in mentions.items() if any(re.search(word, each.lower()) for each in names)]
+def platforms_in(term: ast.expr, negated: bool = False) -> list[str]:
+    """Those that the term singles out, as `TEST_WITH_ROCM` does and `not TEST_WITH_ROCM` does not."""
+    match term:
+        case ast.UnaryOp(_, operand):
+            return platforms_in(operand, not negated)
+        case ast.BoolOp(_, values):
+            return list(dict.fromkeys(name for value in values for name in platforms_in(value, negated)))
+        case Declared():
+            return [name for name in _PLATFORM_WORDS if f"platform {name}" in str(term.when)]
+    names = " ".join(node.id.lower() for node in ast.walk(term) if isinstance(node, ast.Name))
+    is_named = lacks(term, negated) == {False}
+    return [name for name, word in _PLATFORM_WORDS.items() if is_named and re.search(word, names)]

@@ -15,6 +15,9 @@ from disttest.skiplists.source.modules import Function, Module, blocks_of
 from disttest.skiplists.source.skip import Cause, Edit, Level, SourceSkip
 
 _SET_UP = ("setUp", "setUpClass", "setup_method", "setup_class", "setUpModule", "setup_module")
+_CASES = re.compile("marks|decorators")
+# Most functions have none of these, and walking them would take longer than parsing.
+_MAY_SKIP = re.compile(r"[sS]kip|SKIP|xfail|Failure|\breturn(?: None)?[ \t]*[#\r\n]|@")
 _ALWAYS = Cause("True", ast.Constant(True))
 _ODD_LAYOUT = "it shares its lines with other code"
 _NOT_A_TEST = "it does not stand on a test, so the tests that it reaches are not known"
@@ -39,7 +42,7 @@ def scan(module: Module, reader: CallReader) -> list[SourceSkip]:
 class _Scanner:
     def __init__(self, module: Module, reader: CallReader) -> None:
         self.module, self.reader = module, reader
-        self._has_cases = bool(re.search(r"\b(marks|decorators)\s*=", module.text))
+        self._bound: dict[Function, set[str]] = {}
 
     def block(self, body: Sequence[ast.stmt], scope: _Scope) -> Iterator[SourceSkip]:
         for statement in body:
@@ -59,26 +62,24 @@ class _Scanner:
     def _definition(self, node: Function | ast.ClassDef, scope: _Scope) -> Iterator[SourceSkip]:
         name, is_class = scope.prefix + node.name, isinstance(node, ast.ClassDef)
         for decorator in node.decorator_list:
-            targets, is_exact = (
-                ((name,), True) if isinstance(node, ast.ClassDef) else self._reach(node, scope)
-            )
             if use := self.reader.read(self.module, decorator):
+                targets, is_exact = self._reach(node, scope)
                 removal = without_decorator(self.module, decorator)
                 skip = self._skip(use, decorator, "class" if is_class else "function", targets, removal)
                 yield skip if is_exact else _unliftable(skip, _NOT_A_TEST)
             elif chosen := self._by_predicate(decorator):
-                skip = self._skip(chosen, decorator, "parameter", targets, None)
+                skip = self._skip(chosen, decorator, "parameter", self._reach(node, scope)[0], None)
                 yield _unliftable(skip, "a function chooses its parameters")
-            elif self._has_cases:
-                yield from self._cases(decorator, targets)
+            elif _CASES.search(self._text(decorator)):
+                yield from self._cases(decorator, self._reach(node, scope)[0])
         if isinstance(node, ast.ClassDef):
             yield from self.block(node.body, _Scope(f"{name}."))
-        else:
+        elif _MAY_SKIP.search(self._text(node)):
             yield from self.block(node.body, _Scope(f"{name}.<locals>.", node))
 
-    def _reach(self, function: Function, scope: _Scope) -> tuple[tuple[str, ...], bool]:
+    def _reach(self, function: Function | ast.ClassDef, scope: _Scope) -> tuple[tuple[str, ...], bool]:
         """What a skip on or in a function covers, and whether that is certain."""
-        if function.name.startswith("test") and not scope.function:
+        if isinstance(function, ast.ClassDef) or (function.name.startswith("test") and not scope.function):
             return (scope.prefix + function.name,), True
         if function.name in _SET_UP:
             return (scope.prefix.removesuffix("."),), True
@@ -99,7 +100,7 @@ class _Scanner:
         if not isinstance(target, ast.Name) or node.value is None:
             return
         if target.id != "pytestmark":
-            yield from self._cases(node.value, None, target.id) if self._has_cases else ()
+            yield from self._cases(node.value, None, target.id) if _CASES.search(self._text(node)) else ()
             return
         whole = without_statement(self.module, node, block)
         for mark, removal in self._items(node.value, whole):
@@ -138,9 +139,9 @@ class _Scanner:
             return
         name, action, reason = found
         plain = len(scope.guards) == 1 and scope.guards[0][2] and scope.guards[0][0]
-        span = None
+        span, local = None, self._locals(scope)
         if isinstance(plain, ast.If):
-            causes = self.reader.causes(self.module, plain.test, _locals(scope.function))
+            causes = self.reader.causes(self.module, plain.test, local)
             span = self.module.span(plain.test)
         elif scope.guards or not scope.function or _opens(node, scope.function):
             causes = (self._all_of(scope, ()),)
@@ -216,7 +217,7 @@ class _Scanner:
         for statement, _, branch in scope.guards:
             if isinstance(statement, ast.If):
                 test = statement.test if branch else ast.UnaryOp(ast.Not(), statement.test)
-                term = self.reader.resolver.term(self.module, test, _locals(scope.function))
+                term = self.reader.resolver.term(self.module, test, self._locals(scope))
                 parts.append(Cause(ast.unparse(test), term))
             elif not isinstance(statement, ast.With):
                 # What a `try` guards is nearly always an import, and so a need.
@@ -291,6 +292,22 @@ class _Scanner:
             line -= 1
         return " ".join(filter(None, (comment.strip("# \r") for comment in comments)))
 
+    def _locals(self, scope: _Scope) -> set[str]:
+        if scope.function and scope.function not in self._bound:
+            nodes = [node for node in ast.walk(scope.function) if isinstance(node, ast.Name | ast.arg)]
+            stored = (
+                node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+            )
+            self._bound[scope.function] = {
+                *stored,
+                *(node.arg for node in nodes if isinstance(node, ast.arg)),
+            }
+        return self._bound[scope.function] if scope.function else set()
+
+    def _text(self, node: ast.expr | ast.stmt) -> str:
+        """Of its lines; for a function, without its decorators."""
+        return self.module.text[slice(*self.module.line_span(node.lineno, node.end_lineno or node.lineno))]
+
     def _is(self, node: ast.expr, *names: str) -> bool:
         return (self.module.dotted(node) or "").rpartition(".")[2] in names
 
@@ -340,12 +357,6 @@ def _opens(statement: ast.stmt, function: Function) -> bool:
 def _only_skips(block: Sequence[ast.stmt]) -> bool:
     """Nothing but a message comes before the skip."""
     return all(re.match(r"(print|log\w*\.\w+)\(", ast.unparse(statement)) for statement in block[:-1])
-
-
-def _locals(function: Function | None) -> set[str]:
-    nodes = [*ast.walk(function)] if function else []
-    stored = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    return stored | {node.arg for node in nodes if isinstance(node, ast.arg)}
 
 
 def _has_ids(tree: ast.expr, case: ast.Call) -> bool:
