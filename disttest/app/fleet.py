@@ -101,7 +101,7 @@ def _earlier_run(project: Project, argument: str) -> EarlierRun:
 def _plan_each(
     inputs: Inputs, machines: Sequence[Machine]
 ) -> tuple[dict[Machine, list[PlannedTest]], list[str]]:
-    with open_session(inputs) as session:
+    with open_session(inputs, origins=True) as session:
         collections = collect_for(inputs, session, machines)
     plans: dict[Machine, list[PlannedTest]] = {machine: [] for machine in machines}
     warnings = []

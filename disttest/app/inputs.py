@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from disttest.app.history_feeds import timings_in
+from disttest.app.lifts import Lifts, choose_lifts
 from disttest.app.project import Project, find_project
 from disttest.app.spec import RunSpec
 from disttest.config.conditions import parse_expression
@@ -35,6 +36,10 @@ class Inputs:
     assumed: Machine | None = None
     expectations: Sequence[Condition] = ()
     timings: Mapping[str, float] = field(default_factory=dict)
+
+    @cached_property
+    def lifts(self) -> Lifts | None:
+        return choose_lifts(self.spec.lift, self.project, self.files) if self.spec.lift else None
 
     @cached_property
     def files(self) -> list[tuple[Suite, list[tuple[Path, bool]]]]:
@@ -80,7 +85,7 @@ def read_inputs(spec: RunSpec) -> Inputs:
         [parse_expression(text, "--expect") for text in spec.expect],
         timings_in(timings, virtual=bool(spec.virtual_gpus)) if timings else {},
     )
-    _ = inputs.files
+    _ = inputs.files, inputs.lifts
     return inputs
 
 

@@ -16,7 +16,10 @@ from disttest.render.listing import listing_json, listing_lines, listing_warning
 
 def list_tests(spec: RunSpec, output_format: str) -> None:
     inputs = read_inputs(spec)
-    with virtual_gpus(None if inputs.assumed else spec.virtual_gpus), open_session(inputs) as session:
+    with (
+        virtual_gpus(None if inputs.assumed else spec.virtual_gpus),
+        open_session(inputs, origins=bool(inputs.assumed)) as session,
+    ):
         plan = make_plan(inputs, session)
     if inputs.assumed:
         skips = source_skips(inputs.project, (suite.root for suite in inputs.suites))

@@ -7,12 +7,15 @@
 A command that decides in its own way stops after `collect`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from disttest.app.inputs import Inputs
+from disttest.app.source_skips import lifted_in_workers
 from disttest.config.discovery import suite_paths
 from disttest.model.errors import CannotRun, NothingSelected
 from disttest.model.ids import split_id, with_variant
@@ -36,10 +39,21 @@ class Collection(NamedTuple):
     """Those that `keep` turned down."""
 
 
-def open_session(inputs: Inputs, observer: Observer | None = None, run_id: str = "") -> Session:
-    """The shards and resumptions of one run must give the same ids to parameters from a set."""
+@contextmanager
+def open_session(
+    inputs: Inputs, observer: Observer | None = None, run_id: str = "", *, origins: bool = False
+) -> Iterator[Session]:
+    """The shards and resumptions of one run must give the same ids to parameters from a set.
+
+    `origins` is for a command that will look for the skips in its tests' source.
+    """
     seed = "shard" if inputs.spec.shard else run_id
-    return Session(inputs.suites, inputs.spec.jobs or inputs.project.defaults.jobs, observer, seed)
+    jobs, lifts = inputs.spec.jobs or inputs.project.defaults.jobs, inputs.lifts
+    with (
+        lifted_in_workers(lifts.chosen) if lifts else nullcontext(),
+        Session(inputs.suites, jobs, observer, seed, origins=origins or bool(lifts)) as session,
+    ):
+        yield session
 
 
 def collect(inputs: Inputs, session: Session, keep: Callable[[Source], bool] | None = None) -> Collection:
@@ -106,7 +120,8 @@ def make_plan(inputs: Inputs, session: Session) -> Plan:
     # Ids are checked against all the files that they name, so then none is spared.
     needed = set() if inputs.ids else {split_id(test_id).file for test_id in spec.only}
     machine, files, _ = collect(inputs, session, (lambda source: source.file in needed) if needed else None)
-    tests, warnings = decide(
+    planned = partial(
+        decide,
         files,
         machine,
         inputs.skiplists,
@@ -114,8 +129,16 @@ def make_plan(inputs: Inputs, session: Session) -> Plan:
         ids=inputs.ids,
         keyword=spec.keyword,
         timeout=spec.timeout,
-        only_listed=spec.only_listed,
     )
+    tests, warnings = planned(only_listed=spec.only_listed)
+    if inputs.lifts:
+        marked = {test.id: test for test in inputs.lifts.mark(tests, files, machine)}
+        everything = inputs.lifts.mark(planned().tests, files, machine) if spec.only_listed else ()
+        # A lifted skip counts as a listing.
+        tests = [*marked.values(), *(test for test in everything if test.lifted and test.id not in marked)]
+        warnings += inputs.lifts.warnings
+        if not any(test.lifted for test in tests):
+            warnings.append("--lift changes nothing here: none of its skips applies to a selected test")
     if spec.only:
         tests = _narrowed(tests, set(spec.only))
         warnings += _gone(spec.only, files)

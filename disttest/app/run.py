@@ -104,6 +104,7 @@ def _new_info(inputs: Inputs) -> RunInfo:
         datetime.now(timezone.utc).isoformat(timespec="seconds"),
         suites=tuple(suite.name for suite in inputs.suites),
         only_listed=inputs.spec.only_listed,
+        lift=inputs.spec.lift,
         arguments=tuple(inputs.spec.arguments()),
         directory=os.getcwd(),
         origin=find_origin(inputs.project.root, inputs.suites),
@@ -182,7 +183,7 @@ def _policy(spec: RunSpec, call: Invocation) -> Policy:
         cold=spec.cold,
         confirm=not (spec.no_confirm or spec.repeat or call.pdb),
         fail_fast=spec.fail_fast,
-        prove=spec.only_listed and not spec.repeat,
+        prove=(spec.only_listed or bool(spec.lift)) and not spec.repeat,
         verify_cold=spec.verify_cold or 0.0,
     )
 

@@ -57,15 +57,13 @@ def lifted_in_workers(skips: Iterable[SourceSkip]) -> Iterator[None]:
     for skip in skips:
         edits[skip.module] += filter(None, [skip.lifting])
     texts = {str(module.path): lifted(module, each) for module, each in edits.items()}
-    before = {name: os.environ.get(name) for name in (lifting.VARIABLE, "PYTHONPATH")}
+    before = os.environ.get(lifting.VARIABLE)
     with TemporaryDirectory(prefix="disttest-lifted-") as folder:
-        shutil.copyfile(lifting.__file__, os.path.join(folder, "sitecustomize.py"))
+        shutil.copy(lifting.__file__, folder)
         Path(folder, lifting.TEXTS).write_text(json.dumps(texts), encoding="utf-8")
         os.environ[lifting.VARIABLE] = folder
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (folder, before["PYTHONPATH"])))
         try:
             yield
         finally:
-            for name, value in before.items():
-                os.environ.pop(name, None)
-                os.environ.update({} if value is None else {name: value})
+            del os.environ[lifting.VARIABLE]
+            os.environ.update({} if before is None else {lifting.VARIABLE: before})

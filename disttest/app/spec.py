@@ -25,6 +25,7 @@ SELECTING = (
     "world_size",
     "nodes",
     "only_listed",
+    "lift",
     "shard",
 )
 """The fields that decide which tests a run has, and which `--resume` therefore cannot change."""
@@ -36,6 +37,7 @@ REPRODUCING = (
     "world_size",
     "nodes",
     "only_listed",
+    "lift",
     "timeout",
     "cold",
 )
@@ -68,6 +70,7 @@ class RunSpec:
     world_size: int | None = None
     nodes: int | None = None
     only_listed: bool = False
+    lift: tuple[str, ...] = ()
     expect: tuple[str, ...] = ()
     jobs: int | None = None
     timeout: float | None = None

@@ -89,7 +89,7 @@ def _audit_lists(
     everything, _ = with_other_suites(inputs)
     skips = source_skips(inputs.project, (suite.root for suite in everything.suites))
     needed = [suite for suite, files in everything.files if any(path in opened for path, _ in files)]
-    with open_session(replace(inputs, suites=needed)) as session:
+    with open_session(replace(inputs, suites=needed), origins=True) as session:
         machine, inventory = take_inventory(inputs, session, lambda source: source.path in opened, skips)
         judge = Judge(survey(inputs.skiplists, inventory), inventory, machine, inputs.spec.repeat, trust)
         if evidence is None:

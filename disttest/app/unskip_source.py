@@ -24,6 +24,7 @@ from disttest.model.pattern_index import PatternIndex
 from disttest.model.result import Result
 from disttest.planning.selection import ids_in
 from disttest.results.load import collector_paused
+from disttest.results.runs import new_run_id
 from disttest.runner.session import Session
 from disttest.skiplists.file import dates_in, is_installed, locked
 from disttest.skiplists.source.edit import edit, patch
@@ -54,7 +55,8 @@ def audit_source(
         found = [*dict.fromkeys(skip for path in sorted(selected) for skip in skips.within_reach(path))]
     found = [skip for skip in found if not skip.is_need]
 
-    with open_session(inputs) as session:
+    seed = new_run_id()  # Both sessions must give the same ids.
+    with open_session(inputs, None, seed, origins=True) as session:
         machine = session.detect()
         flags = cache(lambda env: flags_on(machine, env))
         possible = set(found)
@@ -80,7 +82,7 @@ def audit_source(
         trials, executions = judge.trials(uses, observed), {}
         if paths := {test.source.path for trial in trials.values() for test in trial.tests}:
             click.echo(f"lifting {counted(len(trials), 'skip')}", err=True)
-            with lifted_in_workers(use.skip for use in trials), open_session(inputs) as session:
+            with lifted_in_workers(use.skip for use in trials), open_session(inputs, None, seed) as session:
                 collect(replace(inputs, ids=()), session, lambda source: source.path in paths)
                 executions = rerun(session, list(trials.values()), machine)
         findings = [judge.by_reruns(use, trials.get(use), executions, flags(())) for use in uses]

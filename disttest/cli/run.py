@@ -25,6 +25,12 @@ from disttest.cli.slurm import slurm_options, take_slurm_flags
 )
 @options.only_listed_option
 @click.option(
+    "--lift",
+    multiple=True,
+    metavar="PATTERN",
+    help="Lift the skips in the source with this decorator, platform, place or test. May be repeated.",
+)
+@click.option(
     "--world-size", type=click.IntRange(1), metavar="N", help="Run test paths on N ranks, as torchrun does."
 )
 @options.nodes_option

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from disttest.model.machine import Machine
 from disttest.model.proof import Bar
@@ -42,6 +42,13 @@ class CollectedFile:
     """pytest's configuration leaves the whole file out, so nothing is known of its tests."""
 
 
+class Lifted(NamedTuple):
+    """A skip in a test's source, without which the test is to run."""
+
+    key: str
+    is_for_flakiness: bool
+
+
 @dataclass(frozen=True, slots=True)
 class PlannedTest:
     id: str
@@ -61,13 +68,17 @@ class PlannedTest:
     """Set where this stands for a file that failed to import or skipped itself: there is nothing to start."""
     place: str | None = None
     """The `file:line` of the skip in its source, in a plan that is only shown."""
+    lifted: tuple[Lifted, ...] = ()
     isolation_asked: bool = True
     """False where `settings.isolation` is only the default, and the runner may choose another."""
 
     @property
     def bar(self) -> Bar | None:
         """What it takes to call the test fixed; None where nothing keeps it off."""
-        return Bar.of(flaky=self.entry.action == "flaky") if self.entry else None
+        # An entry that is in force is not on trial.
+        flaky = [self.entry.action == "flaky"] if self.entry and self.decision == "run" else []
+        flaky += (each.is_for_flakiness for each in self.lifted)
+        return Bar.of(flaky=any(flaky)) if flaky else None
 
     @property
     def import_error(self) -> str | None:

@@ -147,6 +147,8 @@ class RunInfo:
     shard: Shard | None = None
     only_listed: bool = False
     """Skiplist entries were lifted, and only their tests ran."""
+    lift: tuple[str, ...] = ()
+    """The patterns of the skips in the source that were lifted."""
     arguments: tuple[str, ...] = ()
     """The run's RunSpec, as arguments of `disttest run`."""
     directory: str = ""

@@ -29,11 +29,6 @@ class Entry:
     owner: str | None = None
     expires: date | None = None
 
-    @property
-    def passes_needed(self) -> int:
-        """To call one of its tests fixed."""
-        return 20 if self.action == "flaky" else 3
-
 
 @dataclass(frozen=True)
 class Skiplist:

@@ -100,6 +100,7 @@ class Item:
     alone: bool = False
     takes_worker_id: bool = False
     reruns: Reruns | None = None
+    origins: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -111,6 +111,8 @@ class OpenSession:
     apart: tuple[str, ...] = ()
     """Files whose changes to the environment must not reach the next file."""
     report_coverage: bool = False
+    origins: bool = False
+    """List where each test is written, too. That is a kilobyte a test."""
 
 
 @dataclass(frozen=True)

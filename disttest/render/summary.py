@@ -39,6 +39,8 @@ def summary_lines(run: Run, repeated: bool = False) -> Iterator[str]:
         yield from _grouped(
             title, Counter(_why(result) for result in run.results if result.outcome == outcome)
         )
+    lifted = Counter[str](result.outcome for result in run.results if result.lifted)
+    yield from _grouped("With a skip in their source lifted", lifted)
     yield from _want_of_gpus(run)
     yield ""
     yield from _verification(run)

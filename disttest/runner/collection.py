@@ -339,4 +339,5 @@ def _test(file: str, item: Item, each: int) -> CollectedTest:
         settings={"world_size": each, **(item.settings or {})} if each else item.settings,
         takes_device=item.takes_device,
         shares_ranks=item.shares_ranks,
+        origins=item.origins,
     )

@@ -139,6 +139,7 @@ class Progress:
             skip_source=source,
             action=applied.action if applied else None,
             entry=f"{shown(applied.path)}:{(test.listed or applied).line}" if applied else None,
+            lifted=tuple(each.key for each in test.lifted),
             issue=applied.issue if applied else None,
             owner=applied.owner if applied else None,
             tolerated=outcome in ("failed", "flaky") and forgiving,

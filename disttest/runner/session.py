@@ -42,6 +42,7 @@ class Session:
 
     Inside it, Ctrl-C and SIGTERM raise KeyboardInterrupt from these methods, and nowhere else.
     Sessions with the same `seed` iterate over sets in the same order, as the shards of a run must.
+    With `origins`, each collected test says where it is written.
     """
 
     def __init__(
@@ -50,8 +51,11 @@ class Session:
         jobs: int | None = None,
         observer: Observer | None = None,
         seed: str = "",
+        *,
+        origins: bool = False,
     ) -> None:
         self._suites = suites
+        self._origins = origins
         self._pace = Pace(jobs)
         self._observer = observer or Observer()
         digest = hashlib.blake2s(seed.encode() or os.urandom(8), digest_size=3).digest()
@@ -71,7 +75,9 @@ class Session:
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As nohup leaves it.
                 self._loop.add_signal_handler(number, self._stop, KeyboardInterrupt())
         trees = [Path.cwd(), *(suite.root for suite in self._suites)]
-        self._templates = Templates(self._loop, self._observer, trees, self._hash_seed, soft)
+        self._templates = Templates(
+            self._loop, self._observer, trees, self._hash_seed, soft, lists_origins=self._origins
+        )
         self._pool = Pool(self._templates, self._pace.most)
         self._collection = Collection(self._pool)
         self._tick()

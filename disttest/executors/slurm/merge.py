@@ -82,6 +82,7 @@ class MergedJournal:
                     machine=info.machine,
                     suites=info.suites,
                     only_listed=info.only_listed,
+                    lift=info.lift,
                     warnings=info.warnings,
                 )
                 self._written = None

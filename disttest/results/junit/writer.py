@@ -129,6 +129,8 @@ def _run_properties(run: Run) -> Iterator[tuple[str, str]]:
         yield "shard", f"{info.shard.index}/{info.shard.count}"
     if info.only_listed:
         yield "only_listed", "true"
+    if info.lift:
+        yield "lift", " ".join(info.lift)
 
 
 def _test_properties(result: Result) -> Iterator[tuple[str, str]]:

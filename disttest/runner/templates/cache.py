@@ -68,6 +68,8 @@ class Templates:
         trees: Iterable[Path],
         hash_seed: str,
         open_files: int,
+        *,
+        lists_origins: bool = False,
     ) -> None:
         parent = tempfile.gettempdir()
         # Short, so that `tmp_path` is no longer than under pytest.
@@ -78,6 +80,7 @@ class Templates:
         self.logs = Logs(observer.logs, self.scratch, trees)
         self.observer = observer
         self.hash_seed = hash_seed
+        self.lists_origins = lists_origins
         self.all: set[Template] = set()
         self._loop = loop
         self._open_files = open_files

@@ -174,6 +174,7 @@ class Slot:
                 one_thread="OMP_NUM_THREADS" in env,
                 apart=apart,
                 report_coverage=report_coverage,
+                origins=self._templates.lists_origins,
             )
             cold = self._templates.in_new_interpreter(task, context, env, dict(self._env))
             launches[process] = Launch(self._host.socket, cold if key.cold else Fork(task, context, env))

@@ -1,14 +1,16 @@
 """Import some files from other text than is on disk: the same, less the skips that are being lifted.
 
-This file needs only the standard library, since a copy of it is the `sitecustomize` of every interpreter
-that a test starts. Lifted code is compiled anew at each import, and never meets a `.pyc`.
+This file needs only the standard library, since our `sitecustomize` executes a copy of it in every
+interpreter of the run. Lifted code is compiled anew at each import, and never meets a `.pyc`.
 """
+
+from __future__ import annotations
 
 import ast
 import json
 import os
 import sys
-from importlib.machinery import PathFinder, SourceFileLoader
+from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import Any
 
@@ -19,11 +21,8 @@ TEXTS = "lifted.json"
 _REWRITER = "_pytest.assertion.rewrite"
 
 
-def install() -> None:
-    """Does nothing where no skip is lifted, or where it has been done."""
-    folder = os.environ.get(VARIABLE)
-    if not folder or hasattr(SourceFileLoader, "disttest_lifts"):
-        return
+def _install() -> None:
+    folder = os.environ[VARIABLE]
     with open(os.path.join(folder, TEXTS), encoding="utf-8") as file:
         texts: dict[str, str] = json.load(file)
     loader: Any = SourceFileLoader
@@ -45,8 +44,8 @@ def install() -> None:
             vars(self)["exec_module"] = lambda module: exec_and_look_for_pytest(self, module)
 
     initialise = loader.__init__
-    loader.get_code, loader.__init__, loader.disttest_lifts = get_lifted_code, prepare, True
-    if _REWRITER in sys.modules:
+    loader.get_code, loader.__init__ = get_lifted_code, prepare
+    if _REWRITER in sys.modules:  # A `.pth` file has imported it.
         _lift_in_pytest(sys.modules[_REWRITER], texts)
 
 
@@ -65,16 +64,5 @@ def _lift_in_pytest(rewrite: Any, texts: dict[str, str]) -> None:
     rewrite._read_pyc = read_lifted
 
 
-def _run_hidden_sitecustomize() -> None:
-    """Distributions and coverage tools have one of their own."""
-    from importlib.util import module_from_spec
-
-    others = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
-    if (spec := PathFinder.find_spec("sitecustomize", others)) and spec.loader:
-        sys.modules["sitecustomize"] = module = module_from_spec(spec)
-        spec.loader.exec_module(module)
-
-
-if __name__ == "sitecustomize":
-    install()
-    _run_hidden_sitecustomize()
+if __name__ == "disttest_lifting":
+    _install()

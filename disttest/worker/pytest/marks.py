@@ -14,11 +14,12 @@ from disttest.protocol.events import Item, Reruns
 from disttest.protocol.requests import Case
 from disttest.worker.compat.pytest import in_order_of_fixtures
 from disttest.worker.compat.torch import shares_ranks
+from disttest.worker.pytest.origins import origins_of
 
 _DEPENDENT = ("dependency", "depends", "incremental", "order")
 
 
-def describe(item: pytest.Item, case: Case, reruns: int | None) -> Item:
+def describe(item: pytest.Item, case: Case, reruns: int | None, origins: bool) -> Item:
     """`reruns` is the number for tests without a `flaky` mark, and None where no plugin knows that mark."""
     marks = list(item.iter_markers())
     settings = None
@@ -41,6 +42,7 @@ def describe(item: pytest.Item, case: Case, reruns: int | None) -> Item:
         alone=any(mark.name == "serial" for mark in marks),
         takes_worker_id="worker_id" in getattr(item, "fixturenames", ()),
         reruns=None if reruns is None else _reruns(item, reruns),
+        origins=origins_of(item) if origins else (),
     )
 
 

@@ -133,7 +133,10 @@ class Session:
         )
         return Collected(
             imported,
-            items=tuple(marks.describe(item, cases.of(item), self._options.reruns) for item in ordered),
+            items=tuple(
+                marks.describe(item, cases.of(item), self._options.reruns, self._task.origins)
+                for item in ordered
+            ),
             deselected=tuple(cases.of(item) for item in found if id(item) not in kept),
             depends=marks.dependence(found, ordered),
             notices=tuple(self._options.notices),

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from disttest.results.load import load_run
 from support.light_torch import light_torch
 from support.reports import case, junit
 
@@ -115,6 +116,43 @@ def test_lifted_code_is_never_cached(written, module_project):
     cached = [path.read_bytes() for path in module_project.path.glob("__pycache__/*.pyc")]
     assert len(cached) >= 2
     assert all(b"wrong sum" in data or b"in a helper module" in data for data in cached)
+
+
+def test_a_run_with_lifted_skips_is_evidence(project):
+    env = make(project)
+    project.write(
+        "test_ring.py",
+        """
+        import unittest
+        from helpers import skipIfRocm
+
+        class Template:
+            @skipIfRocm
+            def test_rocm(self): ...
+            @unittest.skip("stays")
+            def test_other(self): ...
+            def test_plain(self): ...
+
+        Made = type("Made", (Template, unittest.TestCase), {})
+        """,
+    )
+    project.write("suites/ring.yaml", "root: ..\ntests: [test_ring.py]\nenv: {PYTHONPATH: '{root}'}")
+    assert (
+        "did you mean 'skipIfRocm'"
+        in project.disttest("run", "--suite", "ring", "--lift", "skipIfRcom", code=2).stderr
+    )
+    project.disttest("run", "--suite", "ring", "--lift", "rocm", "--out", "out", env=env)
+    results = {each.id.rpartition("::")[2]: each for each in load_run(project.path / "out/junit.xml").results}
+    assert {name: (each.outcome, len(each.attempts), len(each.lifted)) for name, each in results.items()} == {
+        "test_rocm": ("passed", 3, 1),
+        "test_other": ("skipped", 1, 0),
+        "test_plain": ("passed", 1, 0),
+    }
+    entries = by_test(project.json("unskip", "--source", "--from", "out/junit.xml", env=light_torch(project)))
+    assert {name: (each["verdict"], each["removable"]) for name, each in entries.items()} == {
+        "test_rocm": ("fixed", False),
+        "test_other": ("unchecked", False),
+    }
 
 
 def test_an_installed_package_gets_a_patch(project):

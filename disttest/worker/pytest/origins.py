@@ -1,0 +1,44 @@
+"""Where a test is written, which its id does not tell once a class is inherited or generated."""
+
+import os
+import sys
+from functools import cache
+from typing import Any
+
+import pytest
+
+_MAX_WRAPPERS = 50
+
+
+def origins_of(item: pytest.Item) -> tuple[str, ...]:
+    """As in `CollectedTest`. A generator of tests usually gives each the name of its model, by `wraps`."""
+    if not isinstance(item, pytest.Function):
+        return ()
+    classes = [node.obj for node in reversed(item.listchain()) if isinstance(node, pytest.Class)]
+    owner = (
+        next((cls for cls in classes[0].__mro__ if item.originalname in vars(cls)), None) if classes else None
+    )
+    # A wrapper without `wraps` hides the function, but not its place in its class.
+    found = [f"{_origin(owner)}.{item.originalname}" if owner else f"{_real(item.path)}::{item.originalname}"]
+    function = item.function
+    for _ in range(_MAX_WRAPPERS):
+        found.append(_origin(function))
+        if (function := getattr(function, "__wrapped__", None)) is None:
+            break
+    found += (_origin(base) for cls in classes for base in cls.__mro__)
+    return tuple(dict.fromkeys(each for each in found if "::" in each))
+
+
+def _origin(thing: Any) -> str:
+    """Empty for what has no file, or is the standard library's."""
+    module, name = getattr(thing, "__module__", None), getattr(thing, "__qualname__", None)
+    if not (isinstance(module, str) and isinstance(name, str)):
+        return ""
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    is_standard = module.partition(".")[0] in ("unittest", "abc", "typing", "functools", "contextlib")
+    return f"{_real(file)}::{name}" if file.endswith(".py") and not is_standard else ""
+
+
+@cache
+def _real(path: str | os.PathLike[str]) -> str:
+    return os.path.realpath(path)
