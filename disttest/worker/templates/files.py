@@ -14,6 +14,7 @@ from disttest.worker.compat import cpython
 from disttest.worker.templates.callers import is_for_project
 
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
+_BYTECODE = os.path.abspath(sys.pycache_prefix) + "/" if sys.pycache_prefix else "/__pycache__"
 _stat = os.stat
 
 
@@ -36,7 +37,7 @@ class Files:
     def note(self, path: object, listed: bool = False) -> None:
         if isinstance(path, str | bytes | os.PathLike):
             name = os.path.abspath(os.fsdecode(path))
-            ignored = name.startswith(_NOT_FILES) or "/__pycache__" in name or is_installed(name)
+            ignored = name.startswith(_NOT_FILES) or _BYTECODE in name or is_installed(name)
             if not ignored and (name, listed) not in self.versions:
                 self.versions[name, listed] = _version(name, listed)
 
