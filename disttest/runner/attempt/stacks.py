@@ -144,4 +144,8 @@ def describe_collectives(entries: Mapping[ProcessId, Sequence[Collective]]) -> t
         if len(numbers) == 1 and len(operations) > 1:
             sides = (f"{name_group(names)} called {calls[names[0]]}" for names in fold(calls.items()))
             mismatch = mismatch or "mismatched collectives: " + ", but ".join(sides)
+        elif waiting := [name for name, entry in last.items() if not entry.finished]:
+            first = min(waiting, key=lambda name: last[name].number)
+            if absent := [name for name, entry in last.items() if entry.number < last[first].number]:
+                mismatch = mismatch or f"{name_group(absent)} did not call {calls[first]}"
     return mismatch, "\n".join(["Last collectives in the flight recorder:", *lines]) if lines else ""
