@@ -171,6 +171,8 @@ def show_changes(question: Question, since: str | None) -> ExitCode:
 def show_parity(question: Question, since: str | None, ignored: Sequence[str]) -> ExitCode:
     if len(question.labels) < 2:
         raise InputError("give a candidate's label and then the reference's, as in: history parity rocm cuda")
+    if question.output_format == "html":
+        return show_page(question, since, ignored)
     trends = list(_trends(question, question.labels, since, ignored))
     return question.answer(
         lambda: outline.parity_outline(trends, question.ownership, question.top, whole=bool(since)),

@@ -107,7 +107,7 @@ def tests(ids: tuple[str, ...], states: tuple[str, ...], **given: Any) -> int:
 
 @command.command()
 @click.argument("labels", nargs=-1, required=True, metavar="CANDIDATE... REFERENCE")
-@_options(_since, _ignore, _area, _gaps, format_option(*_FORMATS), _top, *_SHARED)
+@_options(_since, _ignore, _area, _gaps, format_option(*_FORMATS, "html"), _top, *_SHARED)
 def parity(since: str | None, ignored: tuple[str, ...], **given: Any) -> int:
     """Show parity between labels over time, by area and by owner.
 

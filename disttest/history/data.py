@@ -3,8 +3,8 @@
 import csv
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
 from itertools import islice
+from json.encoder import encode_basestring_ascii as _quoted
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from disttest.history.columns import OUTCOMES
 from disttest.history.nights import Night
 from disttest.history.ownership import Ownership
 from disttest.history.records import StoredRun
-from disttest.history.rows import Detail, Row, Standing, rounded, rows_of
+from disttest.history.rows import Detail, Rows, Standing, rounded
 from disttest.history.states import STATES, UNKNOWN, Breakage, States
 from disttest.history.trend import Point, Share, Trend
 from disttest.render.json_lines import stream_json
@@ -24,7 +24,7 @@ JSON_VERSION = 1
 
 Chosen = Sequence[tuple[States, Sequence[int]]]
 """Each label with some of its tests."""
-_Group = tuple[States, Iterable[Row], Mapping[str, str | None]]
+_Group = tuple[States, Rows, Mapping[str, str | None]]
 """Rows, and the fields that they all have."""
 
 _MOMENT = ("date", "commit", "torch_commit")
@@ -91,7 +91,7 @@ def tests_csv(chosen: Chosen, ownership: Ownership) -> Iterator[str]:
 
 
 def _test_groups(chosen: Chosen, ownership: Ownership) -> Iterator[_Group]:
-    return ((states, rows_of(states, tests, ownership), {}) for states, tests in chosen)
+    return ((states, Rows(states, tests, ownership), {}) for states, tests in chosen)
 
 
 def changes_json(found: Sequence[Changes], ownership: Ownership, warnings: Sequence[str]) -> Iterator[str]:
@@ -120,7 +120,7 @@ def _change_groups(found: Sequence[Changes], ownership: Ownership) -> Iterator[_
         states, was = changes.states, changes.was.tolist()
         for kind, tests in changes.tests.items():
             for state in sorted({was[test] for test in tests}):
-                rows = rows_of(states, [test for test in tests if was[test] == state], ownership)
+                rows = Rows(states, [test for test in tests if was[test] == state], ownership)
                 yield states, rows, {"change": kind, "was": None if state == UNKNOWN else STATES[state]}
 
 
@@ -140,14 +140,11 @@ def _with_rows(head: dict[str, Any], name: str, groups: Iterable[_Group]) -> Ite
     yield "\n  ]\n}\n"
 
 
-def _json_rows(states: States, rows: Iterable[Row], shared: Mapping[str, str | None]) -> Iterator[str]:
-    """Most of a row is the same for thousands of tests, so each part is encoded once."""
+def _json_rows(states: States, rows: Rows, shared: Mapping[str, str | None]) -> Iterator[str]:
     moments = _moments(states)
     encoded = list(map(json.dumps, moments))
-    text = cache(json.dumps)
     start = json.dumps({"label": states.label, **shared})[1:-1]
 
-    @cache
     def standing(found: Standing) -> str:
         return (
             f'"state": "{_state(found)}", "outcome": "{OUTCOMES[found.outcome]}", '
@@ -155,7 +152,6 @@ def _json_rows(states: States, rows: Iterable[Row], shared: Mapping[str, str | N
             f'"first_bad": {encoded[found.first_bad]}, "last_run": "{states.nights[found.last_run].date}"'
         )
 
-    @cache
     def detail(found: Detail) -> str:
         step, rate = found.slower, found.flake_rate
         fields = {
@@ -174,11 +170,12 @@ def _json_rows(states: States, rows: Iterable[Row], shared: Mapping[str, str | N
         rare |= {"renamed": moments[found.renamed], **found.account._asdict()}
         return json.dumps(fields | {name: value for name, value in rare.items() if value})[1:-1]
 
-    for row in rows:
-        yield (
-            f'{{"id": {json.dumps(row.id)}, {start}, {standing(row.standing)}, "area": {text(row.area)}, '
-            f'{detail(row.detail)}, "seconds": {row.seconds}, "recent": "{row.recent}"}}'
-        )
+    parts = (map(_quoted, rows.ids()), rows.areas(_quoted), rows.recent, *rows.parts(standing, detail, str))
+    return (
+        f'{{"id": {test}, {start}, {state}, "area": {area}, {more}, '
+        f'"seconds": {seconds}, "recent": "{recent}"}}'
+        for test, area, recent, state, more, seconds in zip(*parts, strict=True)
+    )
 
 
 class _Echo:
@@ -197,20 +194,20 @@ def csv_line(cells: Iterable[object]) -> str:
 def _rows_csv(extra: Sequence[str], groups: Iterable[_Group]) -> Iterator[str]:
     yield csv_line(("label", *extra, *_TEST_COLUMNS))
     for group in groups:
-        yield from _csv_rows(*group)
+        lines = _csv_rows(*group)
+        while batch := "".join(islice(lines, 1000)):
+            yield batch
 
 
-def _csv_rows(states: States, rows: Iterable[Row], shared: Mapping[str, str | None]) -> Iterator[str]:
+def _csv_rows(states: States, rows: Rows, shared: Mapping[str, str | None]) -> Iterator[str]:
     moments = [[each and each[part] for part in _MOMENT] for each in _moments(states)]
     start = csv_line((states.label, *shared.values()))[:-1]
 
-    @cache
     def standing(found: Standing) -> str:
         dates = (moments[found.since][0], moments[found.last_run][0])
         ends = (*moments[found.last_good], *moments[found.first_bad])
         return csv_line((_state(found), OUTCOMES[found.outcome], *dates, *ends))[:-1]
 
-    @cache
     def detail(found: Detail) -> str:
         step, rate = found.slower, found.flake_rate
         flakes = (round(rate, 4), found.flakes, found.executions) if rate else (None,) * 3
@@ -220,9 +217,16 @@ def _csv_rows(states: States, rows: Iterable[Row], shared: Mapping[str, str | No
         account = (*found.account[:-1], "yes" if found.account.never_applies else "")
         return csv_line((found.message, *account, *flakes, *slower, found.renamed_from, found.renamed_to))
 
-    for row in rows:
-        own = _WRITER.writerow((csv_cell(row.id), csv_cell(row.area), row.seconds, row.recent))
-        yield f"{start},{own[:-1]},{standing(row.standing)},{detail(row.detail)}"
+    parts = (map(_cell, rows.ids()), rows.areas(_cell), rows.recent, *rows.parts(standing, detail, str))
+    return (
+        f"{start},{test},{area},{seconds},{recent},{state},{more}"
+        for test, area, recent, state, more, seconds in zip(*parts, strict=True)
+    )
+
+
+def _cell(text: str) -> str:
+    text = csv_cell(text)
+    return '"' + text.replace('"', '""') + '"' if '"' in text or "," in text else text
 
 
 def _share(share: Share) -> dict[str, Any]:

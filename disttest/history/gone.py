@@ -32,7 +32,7 @@ def gone_since(timeline: Timeline) -> Array:
     """For each test the first night that should have had it and lacks it, or -1."""
     last = last_rows(timeline.codes)
     gone = np.full(len(last), -1, np.int32)
-    sizes = np.count_nonzero(timeline.codes, axis=1).tolist()
+    sizes = timeline.sizes()
     finished = [set(night.finished_requests()) for night in timeline.nights]
     for row in np.unique(last[(last >= 0) & (last < len(sizes) - 1)]).tolist():
         for request, columns in timeline.requests(row, np.flatnonzero(last == row)):

@@ -17,8 +17,7 @@ from disttest.results.cases import Case, Record, Table, locate, table_of
 from disttest.results.junit.reader import Document
 from disttest.results.junit.writer import stand_in
 from disttest.results.load import Report, read_documents, report_of
-from disttest.results.nights import separate_runs, started
-from disttest.support.text import counted
+from disttest.results.nights import count_repeats, merged_nights, separate_runs, started
 
 DEFAULT_LABEL = "default"
 _STAND_INS, _ = locate(stand_in("any", "").id)
@@ -51,7 +50,7 @@ def runs_in(path: Path, label: str, given: Given, warnings: list[str]) -> Iterat
     """A folder or an archive may hold one run in many files, or many runs."""
     documents, _, passed_over = read_documents([path], details=True)
     warnings += passed_over
-    for group in _groups(documents, path, given):
+    for group in _groups(documents, path, given, warnings):
         moment = min(filter(None, map(started, group)), default=None)
         report = report_of(group)
         warnings += report.warnings
@@ -73,20 +72,23 @@ def runs_in(path: Path, label: str, given: Given, warnings: list[str]) -> Iterat
         yield NewRun(about, table, report.guessed)
 
 
-def _groups(documents: Sequence[Document], path: Path, given: Given) -> list[list[Document]]:
+def _groups(
+    documents: Sequence[Document], path: Path, given: Given, warnings: list[str]
+) -> list[list[Document]]:
     """Each of disttest's runs is one, since it says what it is. Other reports are told apart by time."""
     foreign = [document for document in documents if not document.runs]
     groups = separate_runs(foreign)
     undated = [document for document in foreign if not started(document)]
-    if undated and (len(groups) > 1 or not (groups or given.when)):
+    if undated and not given.when and len(groups) != 1:
         remedy = "add it by itself, with --date" if groups else "give --date"
         raise InputError(f"{undated[0].name} has no timestamp, and no date in its path; {remedy}")
-    if given.when and (runs := len(separate_runs(documents))) > 1:
+    if given.when and len(runs := separate_runs(documents)) > 1 and count_repeats(runs):
         raise InputError(
-            f"{path} holds {counted(runs, 'run')} from different times, and --date can name only one; "
+            f"{path} holds {len(runs):,} runs from different times, and --date can name only one; "
             "leave it out, or add them one by one"
         )
-    if undated:
+    if undated or (given.when and foreign):
+        warnings += merged_nights(foreign)
         groups = [foreign]
     return [*groups, *([document] for document in documents if document.runs)]
 

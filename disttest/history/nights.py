@@ -5,6 +5,7 @@ A night is what one label ran of one revision, at whatever hour: a run, or all i
 
 import json
 import zlib
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from functools import cached_property
@@ -63,6 +64,9 @@ class Part:
         halves: Array = high.astype(np.uint16) << 8 | low
         return halves.view(np.float16)
 
+    def write_codes(self, by_number: Array) -> None:
+        by_number[self.span] |= self._outcomes
+
     def errors(self) -> tuple[Array, Array]:
         """The numbers of the tests that failed at least once, and a checksum of each one's error."""
         outcomes = self._outcomes & OUTCOME_BITS
@@ -75,25 +79,26 @@ class Part:
         return 0 <= at < len(self._outcomes) and bool(self._outcomes[at])
 
     def note(self, number: int) -> Note:
-        at, notes = self._notes
-        if (index := at.get(number)) is None:
+        if not (self.has(number) and self._outcomes[number - self._columns.first_test] & NOTED):
             return Note()
+        noted, indices, notes = self._notes
+        index = indices[bisect_left(noted, number)]
         if isinstance(note := notes[index], dict):
             note = notes[index] = Note.from_json(note)
         return note
 
     def entries(self) -> set[str]:
         """The places of the skiplist entries that applied."""
-        notes = self._notes[1] if (self._outcomes & LISTED).any() else ()
+        notes = self._notes[2] if (self._outcomes & LISTED).any() else ()
         places = (note.get("entry") if isinstance(note, dict) else note.entry for note in notes)
         return set(filter(None, places))
 
     @cached_property
-    def _notes(self) -> tuple[dict[int, int], list[Note | dict[str, Any]]]:
+    def _notes(self) -> tuple[list[int], list[int], list[Note | dict[str, Any]]]:
         noted = np.flatnonzero(self._outcomes & NOTED != 0) + self._columns.first_test
         with decoding(self._source):
             data = json.loads(zlib.decompress(self._columns.notes))
-            return dict(zip(noted.tolist(), data["of"], strict=True)), data["notes"]
+            return noted.tolist(), data["of"], data["notes"]
 
     def goes_with(self, other: "Part") -> bool:
         """Whether both can be of one night: they have different tests, or are one run, added twice."""

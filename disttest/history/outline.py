@@ -11,7 +11,7 @@ from disttest.history.data import Chosen, breakages_among
 from disttest.history.nights import Night
 from disttest.history.ownership import Ownership
 from disttest.history.records import StoredRun
-from disttest.history.rows import LEGEND, Row, rounded, rows_of
+from disttest.history.rows import LEGEND, Row, Rows, rounded
 from disttest.history.states import BROKEN, FLAKY, GONE, SKIPPED, STATES, UNKNOWN, States
 from disttest.history.trend import Point, Share, Trend
 from disttest.render.outline import Block, Cell, Heading, Link, Name, Section
@@ -64,7 +64,7 @@ def tests_outline(chosen: Chosen, ownership: Ownership, top: int, *, each: bool)
         yield Heading(f"{states.label}: {counts or 'no tests'}")
         yield f"{_span(states)}."
         if each:
-            lines = (_line(states, row) for row in rows_of(states, tests[:top], ownership))
+            lines = (_line(states, row) for row in Rows(states, tests[:top], ownership))
             yield _section("Oldest result first", ("test", "state", "recent", "since", ""), lines, len(tests))
             yield LEGEND
         yield _breakages("Broken", states, by_state[BROKEN], ownership, top)
@@ -93,7 +93,7 @@ def _breakages(title: str, states: States, tests: Sequence[int], ownership: Owne
     rows: list[Sequence[Cell]] = []
     left = len(tests)
     for breakage in islice(breakages_among(states, tests), top):
-        members = list(rows_of(states, breakage.tests[: min(breakage.broken, NAME_LIMIT)], ownership))
+        members = list(Rows(states, breakage.tests[: min(breakage.broken, NAME_LIMIT)], ownership))
         error = (
             states.timeline.note(breakage.first_bad, breakage.tests[0]).message or "failed, with no message"
         )
@@ -122,7 +122,7 @@ def _flaky(title: str, states: States, tests: Sequence[int], ownership: Ownershi
             row.detail.account.owner,
             row.detail.message,
         )
-        for row in rows_of(states, worst, ownership)
+        for row in Rows(states, worst, ownership)
     )
     return _section(title, ("fails", "since", "test", "owner", "last error"), rows, len(tests), "magenta")
 

@@ -32,7 +32,12 @@ class History:
             self._states[label] = States.of(self.timeline(label))
         return self._states[label]
 
-    def tracebacks(self, runs: Collection[int]) -> dict[int, dict[int, str]]:
-        """Those that were kept, by the numbers of the run and the test."""
+    def tracebacks(self, runs: Collection[int], limit: int) -> dict[int, dict[int, str]]:
+        """By the numbers of the run and the test, from the newest run back until there is that much text."""
+        found = {}
         with open_store(self.path) as store, store.reading():
-            return {run: store.tracebacks(run) for run in runs}
+            for run in (part.run.number for part in reversed(self.parts)):
+                if run in runs and limit > 0:
+                    found[run] = store.tracebacks(run)
+                    limit -= sum(map(len, found[run].values()))
+        return found

@@ -30,7 +30,9 @@ class Slowdown(NamedTuple):
 
 
 def all_durations(timeline: Timeline, renames: Sequence[Rename]) -> Array:
-    seconds = np.stack([timeline.durations(row) for row in range(len(timeline.nights))])
+    seconds = np.empty(timeline.codes.shape, np.float16)
+    for row in range(len(seconds)):
+        seconds[row] = timeline.durations(row)
     for old, new, row in renames:
         seconds[:row, new] = seconds[:row, old]
     return seconds

@@ -41,7 +41,8 @@ class Tests:
         self.scope_of = np.repeat(np.arange(len(self.scopes)), np.diff(self.starts))
         self.column_of = np.full(len(present), -1)
         """By number."""
-        self.column_of[self.numbers] = np.arange(len(self.numbers))
+        self.number_of = np.array(self.numbers, int)
+        self.column_of[self.number_of] = np.arange(len(self.numbers))
 
     def __len__(self) -> int:
         return len(self.names)
@@ -87,10 +88,12 @@ class Timeline:
         self.stands_for: dict[int, list[int]] = {}
         """The other columns that may hold a test's note: its file's, and its earlier names'."""
         for row, night in enumerate(self.nights):
+            by_number = np.zeros(len(tests.column_of), np.uint8)
             for part in night.parts:
-                self.codes[row][tests.column_of[part.numbers()]] = part.codes()
+                part.write_codes(by_number)
                 failed, errors = part.errors()
                 self.errors[row][tests.column_of[failed]] = errors
+            self.codes[row] = by_number.take(tests.number_of)
         for column in tests.whole_files:
             self._spread(column)
 
@@ -123,6 +126,10 @@ class Timeline:
         self.codes[:row, new], self.errors[:row, new] = self.codes[:row, old], self.errors[:row, old]
         self.stands_for.setdefault(new, []).extend((old, *self.stands_for.get(old, ())))
 
+    def sizes(self) -> list[int]:
+        """How many tests each night has."""
+        return [int(np.count_nonzero(night)) for night in self.codes]
+
     def before(self, day: date) -> int:
         """How many nights there are before that day."""
         return bisect_left([night.date for night in self.nights], day)
@@ -146,17 +153,21 @@ class Timeline:
 
     def durations(self, row: int) -> Array:
         """Under the names of that night."""
-        seconds = np.zeros(len(self.tests), np.float16)
+        by_number = np.zeros(len(self.tests.column_of), np.float16)
         for part in self.nights[row].parts:
-            seconds[self.tests.column_of[part.numbers()]] = part.durations()
-        return seconds
+            by_number[part.span][part.present] = part.durations()
+        return by_number.take(self.tests.number_of)
 
     def requests(self, row: int, columns: Array) -> Iterator[tuple[Request, Array]]:
         """The columns, divided by what the run that had them was asked to run."""
         parts = self.nights[row].parts
         for part in parts:
             last = all(other.request == part.request for other in parts[parts.index(part) :])
-            inside = np.isin(columns, self.tests.column_of[part.numbers()]) | last
+            inside = (
+                np.full(len(columns), True)
+                if last
+                else np.isin(self.tests.number_of[columns], part.numbers())
+            )
             if inside.any():
                 yield part.request, columns[inside]
             columns = columns[~inside]
@@ -175,6 +186,8 @@ def tests_of(parts: Sequence[Part], names: Sequence[Names]) -> Array:
 def last_rows(codes: Array) -> Array:
     """Each column's last row with a result, or -1."""
     last = np.full(codes.shape[1], -1, np.int32)
-    for row, night in enumerate(codes):
-        np.copyto(last, row, where=night != 0)
+    rest = np.arange(codes.shape[1])
+    for row in reversed(range(len(codes))):
+        found = codes[row].take(rest) != 0
+        last[rest[found]], rest = row, rest[~found]
     return last

@@ -176,7 +176,7 @@ def _passes(codes: Array) -> Array:
 
 def _whole(states: States) -> list[bool]:
     """Another producer's report does not say that it is only a part, but then it is small."""
-    sizes = np.count_nonzero(states.timeline.codes, axis=1).tolist()
+    sizes = states.timeline.sizes()
     return [
         night.finished
         and (

@@ -68,9 +68,9 @@ def merged_nights(documents: Sequence[Document]) -> Iterator[str]:
     groups = separate_runs(documents)
     if not groups:
         # Without dates, only this shows it: nobody retries a whole report, passes and all, several times.
-        repeats = _count_repeats([document] for document in documents if not Writer.of(document).rank)
+        repeats = count_repeats([document] for document in documents if not Writer.of(document).rank)
         several = f"{repeats + 1:,} reports have the same tests" if repeats >= UNDATED_REPEATS else ""
-    elif repeats := _count_repeats(groups) if len(groups) > 1 else 0:
+    elif repeats := count_repeats(groups) if len(groups) > 1 else 0:
         first, last = (f"{started(group[0]):%Y-%m-%d}" for group in (groups[0], groups[-1]))
         several = f"the reports are of {len(groups):,} separate runs, from {first} to {last}"
     else:
@@ -82,7 +82,8 @@ def merged_nights(documents: Sequence[Document]) -> Iterator[str]:
         )
 
 
-def _count_repeats(groups: Iterable[Sequence[Document]]) -> int:
+def count_repeats(groups: Iterable[Sequence[Document]]) -> int:
+    """How many of the groups run again what had passed in earlier ones."""
     passed: Passes = {}
     repeats = 0
     for group in groups:

@@ -14,8 +14,8 @@ from disttest.history.nights import Array, Night
 from disttest.history.outline import WEEK
 from disttest.history.ownership import Ownership
 from disttest.history.reading import History
-from disttest.history.rows import Detail, rounded, rows_of
-from disttest.history.states import FLAKY, STATES, UNKNOWN, States
+from disttest.history.rows import Detail, Rows, rounded
+from disttest.history.states import FLAKY, STATES, UNKNOWN, Breakage, States
 from disttest.history.trend import Share, Trend, dips
 from disttest.model.ids import with_variant
 from disttest.model.result import Result, RunInfo
@@ -27,8 +27,8 @@ STRIP = 40
 """Nights."""
 BREAKAGE_LIMIT = 300
 """For each label. The table of tests has the rest."""
-TRACEBACKS_LIMIT = 10_000_000
-"""Characters for each label."""
+TRACEBACKS_LIMIT = 8_000_000
+"""Characters that are read for each label, from the newest run back."""
 
 _EXECUTED = (stored.FAILED, stored.PASSED, stored.FLAKY, stored.XPASSED)
 _HERE = Path(__file__).parent
@@ -114,14 +114,11 @@ def _night(night: Night) -> dict[str, Any]:
 
 def _label(history: History, states: States, trend: Trend | None, ownership: Ownership) -> dict[str, Any]:
     known = np.flatnonzero(states.state != UNKNOWN)
-    standings, details, strips = (_Shared[Any]() for _ in range(3))
-    cells: list[float] = []
-    for row in rows_of(states, known.tolist(), ownership, STRIP):
-        cells += standings[row.standing], details[row.detail], strips[row.recent], row.seconds
+    rows, strips = Rows(states, known, ownership, STRIP), _Shared[str]()
     changes = changes_since(states, states.nights[-1].date - timedelta(WEEK - 1))
     breakages = list(islice(states.breakages(mended_too=True), BREAKAGE_LIMIT))
     failing = np.flatnonzero(states.state <= FLAKY).tolist()
-    wanted = [(each.first_bad, each.tests[0]) for each in breakages]
+    wanted = [(_latest(states, each), each.tests[0]) for each in breakages]
     wanted += ((states.telling_row(test), test) for test in failing)
     evidence, texts = _evidence(history, states, wanted)
     machine = states.nights[-1].parts[0].about.machine
@@ -130,10 +127,16 @@ def _label(history: History, states: States, trend: Trend | None, ownership: Own
         "machine": one_line(machine.describe()) if machine else "",
         "nights": list(map(_night, states.nights)),
         "tests": _ranges(known),
-        "cells": cells,
-        "standings": list(standings),
-        "details": list(map(_detail, details)),
+        "cells": [
+            rows.standing_of,
+            rows.detail_of,
+            list(map(strips.__getitem__, rows.recent)),
+            rows.seconds_of,
+        ],
+        "standings": rows.standings,
+        "details": list(map(_detail, rows.details)),
         "strips": list(strips),
+        "seconds": rows.seconds,
         "changes": changes.tests,
         "breakages": [{**each._asdict(), **found} for each, found in zip(breakages, evidence, strict=False)],
         "more_breakages": len(breakages) == BREAKAGE_LIMIT,
@@ -142,6 +145,12 @@ def _label(history: History, states: States, trend: Trend | None, ownership: Own
         "passing": None if trend else _passing(states),
         "trend": trend and _trend(trend),
     }
+
+
+def _latest(states: States, breakage: Breakage) -> int:
+    """The last night on which its first test failed as it did at first."""
+    errors = states.timeline.errors[breakage.first_bad :, breakage.tests[0]]
+    return breakage.first_bad + int(np.append(errors != errors[0], True).argmax()) - 1
 
 
 def _passing(states: States) -> list[tuple[Share, bool]]:
@@ -174,17 +183,17 @@ def _evidence(
     """For each night and test, what there is to debug it with; and the tracebacks that those name."""
     timeline = states.timeline
     sources = [timeline.source(row, test) for row, test in wanted]
-    kept = history.tracebacks({part.run.number for part, _ in sources})
+    kept = history.tracebacks({part.run.number for part, _ in sources}, TRACEBACKS_LIMIT)
     examples: dict[tuple[int, int], int] = {}
     for row in {row for row, _ in wanted}:
-        for part in states.nights[row].parts:
+        for part in (part for part in states.nights[row].parts if part.run.number in kept):
             failed, errors = part.errors()
             texts = kept.get(part.run.number, {})
             for number, error in zip(failed.tolist(), errors.tolist(), strict=True):
                 if number in texts:
                     examples.setdefault((part.run.number, error), number)
 
-    shared, room, found = _Shared[str](), TRACEBACKS_LIMIT, []
+    shared, found = _Shared[str](), []
     for (row, test), (part, number) in zip(wanted, sources, strict=True):
         about, note, texts = part.about, part.note(number), kept.get(part.run.number, {})
         other = (
@@ -197,8 +206,7 @@ def _evidence(
             "rerun": printable(rerun_command(info, Result(states.tests.ids[test], "failed", note.suite))),
             "job": one_line(note.job_url or about.origin.job_url or ""),
         }
-        if other is not None and (room > 0 or texts[other] in shared):
-            room -= len(texts[other]) * (texts[other] not in shared)
+        if other is not None:
             item |= {"traceback": shared[texts[other]], "borrowed": other != number}
         found.append(item)
     return found, list(map(printable, shared))

@@ -12,15 +12,16 @@ const tests = data.scopes.flatMap(([start, end, area, names]) =>
 for (const [at, label] of labels.entries()) {
   label.at = at;
   label.results = [];
+  const [standings, details, strips, seconds] = label.cells;
   let cell = 0;
   for (const [first, last] of label.tests) {
-    for (let test = first; test <= last; test++, cell += 4) {
-      const [state, outcome, since, lastGood, firstBad, lastRun] = label.standings[label.cells[cell]];
+    for (let test = first; test <= last; test++, cell++) {
+      const [state, outcome, since, lastGood, firstBad, lastRun] = label.standings[standings[cell]];
       label.results[test] = {
         label, test, state, outcome, since, lastGood, firstBad, lastRun,
-        detail: label.details[label.cells[cell + 1]],
-        strip: label.strips[label.cells[cell + 2]],
-        seconds: label.cells[cell + 3],
+        detail: label.details[details[cell]],
+        strip: label.strips[strips[cell]],
+        seconds: label.seconds[seconds[cell]],
       };
     }
   }

@@ -4,6 +4,7 @@ import json
 import random
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -88,6 +89,13 @@ def test_a_folder_is_cut_into_its_nights_and_keeps_each_nights_retries(history):
     assert history.tests()["test_b"]["recent"] == "rrr"
     refused = history("add", history.path / "rocm", "--date", "2026-02-01", code=2)
     assert "holds 3 runs from different times" in refused.stderr
+
+
+def test_shards_that_were_long_apart_are_one_run_where_a_date_says_so(history):
+    for shard, hour in enumerate(("01", "20")):
+        history.write(f"rocm/{shard}.xml", junit(case(f"test_{shard}"), timestamp=f"2026-01-01T{hour}:00:00"))
+    history("add", history.path / "rocm", "--date", "2026-01-01")
+    assert runs(history, "tests") == [(2,)]
 
 
 @pytest.mark.parametrize("dated", [True, False])
@@ -242,3 +250,26 @@ def test_real_reports_keep_their_outcomes(history, corpus):
         assert {
             test["id"]: test["outcome"] for test in history.json("tests", "--label", label)["tests"]
         } == expected
+
+
+def test_a_file_of_format_1_opens_whole_and_takes_more(history):
+    history.db.parent.mkdir()
+    with closing(sqlite3.connect(history.db)) as connection:
+        connection.executescript(Path(__file__).with_name("format_1.sql").read_text())
+    history.add(2, [case("test_a"), case("test_b", "failed", "Error: A"), case("test_c"), case("test_d")])
+    found = history.tests()
+    assert [found[f"test_{name}"]["recent"] for name in "abcd"] == ["...", ".FF", "ss.", "r.."]
+    assert [each["first_bad"]["date"] for each in history.json("tests")["breakages"]] == [
+        "2026-01-05",
+        day(1),
+    ]
+    own = found["test_b@backend=gloo"]
+    assert (own["label"], own["message"], own["owner"], own["seconds"]) == (
+        "cuda+virtual",
+        "KeyError: 1",
+        "ring-team",
+        12.5,
+    )
+    assert own["first_bad"] == {"date": "2026-01-05", "commit": "abc", "torch_commit": "def"}
+    page = history("page").stdout
+    assert all(text in page for text in ("line 7", "disttest run --suite ring.yaml", "https://ci.example/1"))
