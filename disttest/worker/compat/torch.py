@@ -5,7 +5,6 @@ import functools
 import json
 import re
 import sys
-import types
 import unittest
 from collections.abc import Callable
 from typing import Any
@@ -83,7 +82,7 @@ def missing_hooks(cls: object) -> list[str]:
     """The methods that we watch in this test's harness, and that this torch lacks."""
     needed = (
         (_harness("MultiProcessTestCase"), ("_join_processes",)),
-        (_continuous(), ("_worker_loop", "_run_test_given_id", "_worker_run_main_wait")),
+        (_continuous(), ("_worker_loop", "_run_test_given_id")),
     )
     return [
         f"{base.__name__}.{name}"
@@ -142,7 +141,8 @@ def watch_harness(on_join: Callable[[list[Any], bool], None], on_timeout: Callab
     _wrap(case, "_join_processes", join)
     _wrap(case, "_get_timedout_process_traceback", timed_out)
     _wrap(sys.modules.get(HARNESS), "retrieve_result_from_completion_queue", retrieve)
-    _wrap(_continuous(), "_worker_run_main_wait", _wait_for_every_rank)
+    if continuous := _continuous():
+        continuous._callTestMethod = _wait_for_every_rank
 
 
 class _Answers:
@@ -160,31 +160,23 @@ class _Answers:
         return getattr(self.queue, name)
 
 
-def _wait_for_every_rank(original: Callable[..., Any], case: Any, fn: Any) -> Any:
+def _wait_for_every_rank(case: Any, method: Callable[[], None]) -> None:
     """Up to torch 2.11 the harness stops at the first skip, and leaves the other answers to the next test."""
-    wait = original(case, fn)
-
-    @functools.wraps(fn)
-    def wrapper(self: Any) -> Any:
-        __tracebackhide__ = True
-        if self.rank != self.MAIN_PROCESS_RANK:
-            return wait()
-        self.completion_queues = answers = [_Answers(queue) for queue in self.completion_queues]
-        try:
-            return wait()
-        except (unittest.SkipTest, SystemExit) as error:
-            reason = skip_message(error.code) if isinstance(error, SystemExit) else str(error)
-            if reason is None:
-                raise
-            for each in answers:
-                if not each.read:
-                    each.get()
-            type(self).poison_pill = False  # torch 2.8 takes a skip for a failure.
-            raise unittest.SkipTest(reason) from None
-        finally:
-            del self.completion_queues
-
-    return types.MethodType(wrapper, case)
+    __tracebackhide__ = True
+    case.completion_queues = answers = [_Answers(queue) for queue in getattr(case, "completion_queues", ())]
+    try:
+        super(_continuous(), case)._callTestMethod(method)
+    except (unittest.SkipTest, SystemExit) as error:
+        reason = skip_message(error.code) if isinstance(error, SystemExit) else str(error)
+        if reason is None or not any(each.read for each in answers):
+            raise
+        for each in answers:
+            if not each.read:
+                each.get()
+        type(case).poison_pill = False  # torch 2.8 takes a skip for a failure.
+        raise unittest.SkipTest(reason) from None
+    finally:
+        del case.completion_queues
 
 
 def watch_class_rank(on_end: Callable[[BaseException | None], None]) -> None:

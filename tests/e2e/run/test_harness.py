@@ -18,7 +18,7 @@ def runs(module_project):
         import_timeout: 300
         overrides:
           - {{tests: ["*::test_killed_but_allowed"], check_rank_exits: false}}
-          - {{tests: ["*::test_hangs"], timeout: 6}}
+          - {{tests: ["*::test_hangs", "*::Stuck"], timeout: 6}}
         """,
     )
     finished = {}
@@ -126,3 +126,12 @@ def test_a_continuous_class_hides_no_failure_and_goes_on_after_it(run):
 
 def test_a_dead_rank_of_a_continuous_class_is_named(warm):
     assert warm["Continuous::test_e_dies"].failure.message == "rank 0 was killed by SIGKILL"
+
+
+def test_a_skip_does_not_shift_the_answers_of_a_continuous_class(warm):
+    assert warm["Continuous::test_a_skip_between"].reason == "on all ranks"
+    assert warm["Continuous::test_b_second"].outcome == "passed"
+
+
+def test_a_rank_that_hangs_in_the_teardown_of_its_class_is_named(warm):
+    assert " s in teardown: rank 1 " in warm["Stuck::test_rank_cannot_leave"].failure.message

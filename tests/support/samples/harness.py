@@ -3,13 +3,14 @@
 import ctypes
 import os
 import signal
+import threading
 import time
 import unittest
 
 import torch
 import torch.distributed as dist
 from torch.testing._internal import common_distributed
-from torch.testing._internal.common_distributed import MultiProcContinuousTest, MultiProcessTestCase
+from torch.testing._internal.common_distributed import MultiProcessTestCase
 
 common_distributed.TIMEOUT_OVERRIDE["test_harness_timeout"] = 2
 
@@ -94,15 +95,27 @@ class NoRanks(MultiProcessTestCase):
         raise AssertionError
 
 
-class Continuous(MultiProcContinuousTest):
+# torch 2.8 misspells it.
+class Kept(
+    vars(common_distributed).get("MultiProcContinuousTest") or common_distributed.MultiProcContinousTest
+):
     world_size = 2
 
     @classmethod
     def backend_str(cls):
         return "gloo"
 
+    @classmethod
+    def device_type(cls):
+        return "cpu"
+
+
+class Continuous(Kept):
     def test_a_first(self):
         print("pid", os.getpid())
+
+    def test_a_skip_between(self):
+        raise unittest.SkipTest("on all ranks")
 
     def test_b_second(self):
         print("pid", os.getpid())
@@ -118,3 +131,9 @@ class Continuous(MultiProcContinuousTest):
     def test_e_dies(self):
         if self.rank == 0:
             os.kill(os.getpid(), signal.SIGKILL)
+
+
+class Stuck(Kept):
+    def test_rank_cannot_leave(self):
+        if self.rank == 1:
+            threading.Thread(target=threading.Event().wait).start()

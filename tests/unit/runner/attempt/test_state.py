@@ -1,0 +1,257 @@
+"""A test's life, as lists of events on a clock that the test moves."""
+
+import math
+import random
+
+import pytest
+
+from disttest.model.suite import Settings
+from disttest.protocol import events
+from disttest.protocol.events import Child, Finished, Hello, Phase, Verdict
+from disttest.protocol.identity import MAIN, ProcessId
+from disttest.protocol.requests import Case, Exited, Forked, Leave, Refused, RunTest
+from disttest.runner.attempt import inputs
+from disttest.runner.attempt import state as states
+from disttest.runner.attempt.inputs import Found, Gone, Replied, Send, Told
+from disttest.runner.attempt.stacks import Frame, Stack
+from disttest.runner.attempt.state import PEER_GRACE, TEARDOWN_GRACE, Limits, Stage
+from disttest.runner.attempt.verdict import judge
+
+LIMITS = Limits(test=100, importing=40, exiting=30)
+ORDER = RunTest(Case("test_x.py", "test_x"), None)
+PASSED, FAILED = Verdict("passed"), Verdict("failed", "the cause", time=1.0)
+
+
+def rank(number):
+    return ProcessId("rank", number)
+
+
+class Life:
+    """Stands in for the driver. Launched process N has pid 10 + N, and child N has pid 20 + N."""
+
+    def __init__(self, ranks=0, *, begin=True):
+        self.now = 0.0
+        self.ids = [rank(number) for number in range(ranks)] or [MAIN]
+        self.state = states.importing(self.ids, LIMITS, self.now, forks=begin)
+        self.actions = []
+        for number, each in enumerate(self.ids):
+            self.feed(Replied(each, Forked(10 + number)), Told(10 + number, Hello(0, each, 10 + number)))
+        if begin:
+            self.next_test()
+
+    def next_test(self):
+        self.state = states.for_next_test(self.state, LIMITS, True, Leave())
+        self.feed(inputs.Begin(ORDER), *(Told(10 + number, Phase("body")) for number in range(len(self.ids))))
+        self.actions.clear()
+
+    def feed(self, *news):
+        for each in news:
+            for action in states.step(self.state, each, self.now):
+                self.actions.append(action)
+                self.answer(action)
+
+    def answer(self, action):
+        match action:
+            case inputs.CatchUp():
+                self.feed(inputs.CaughtUp())
+            case inputs.Examine():
+                stack = Stack(((Frame("/x/test_x.py", "7", "test_x"),),))
+                left = [each for each in self.state.processes if each.running]
+                self.feed(inputs.Examined({each.pid: Found(each.id, stack, False) for each in left}))
+            case inputs.CleanUp():
+                self.feed(inputs.CleanedUp())
+
+    def wait(self, seconds):
+        """With a tick only where the state has asked for one."""
+        end = self.now + seconds
+        while self.state.stage in (Stage.IMPORTING, Stage.TESTING, Stage.EXITING):
+            if (due := states.wake_at(self.state, self.now)) > end:
+                break
+            self.now = max(due, self.now + 1e-3)
+            self.feed(inputs.Tick())
+        self.now = end
+
+    def child(self, number, **hello):
+        self.feed(Told(20 + number, Hello(0, rank(number), 20 + number, False, f"token{number}", **hello)))
+
+    def exit(self, number, code=0):
+        self.feed(Gone(10 + number), Replied(self.ids[number], Exited(code)))
+
+    def leave(self):
+        self.feed(inputs.Release(Leave()))
+        for number in range(len(self.ids)):
+            self.exit(number)
+
+    def of_kind(self, kind):
+        return [action for action in self.actions if isinstance(action, kind)]
+
+    @property
+    def attempt(self):
+        return judge(self.state.processes, Settings(), self.state.timeout)
+
+
+def test_a_pass_needs_every_rank_and_a_clean_exit():
+    life = Life(2)
+    life.feed(Told(10, Finished(PASSED)))
+    assert life.state.stage is Stage.TESTING
+    life.feed(Told(11, Finished(PASSED)))
+    assert life.state.stage is Stage.WAITING
+    life.leave()
+    assert (life.state.stage, life.attempt.outcome) == (Stage.OVER, "passed")
+    assert life.of_kind(Send) == [Send(10, Leave()), Send(11, Leave())]
+
+
+def test_the_deadline_comes_at_the_limit_and_not_before():
+    life = Life()
+    life.wait(99.9)
+    assert life.state.stage is Stage.TESTING
+    assert life.of_kind(inputs.WarnSlow) == [inputs.WarnSlow(50, 100)]
+    life.wait(0.2)
+    assert life.state.stage is Stage.OVER
+    assert life.attempt.message == "timed out after 100 s in body: the test's process is at test_x.py:7"
+
+
+@pytest.mark.parametrize(("importing", "deadline"), [(25, 125), (1000, 140)])
+def test_the_imports_of_ranks_do_not_count_up_to_their_own_limit(importing, deadline):
+    life = Life()
+    life.feed(Told(10, events.Starting("token0")))
+    life.wait(min(importing, deadline - 1))
+    if importing < deadline:
+        life.feed(Told(10, events.Running("token0")))
+    life.wait(deadline - 0.1 - life.now)
+    assert life.state.timeout is None
+    life.wait(0.2)
+    assert life.attempt.kind == "timeout"
+
+
+def test_each_file_has_the_whole_limit_for_its_import():
+    life = Life(begin=False)
+    for name in "abc":
+        life.feed(Told(10, events.Importing(name)))
+        life.wait(39)
+    assert life.state.stage is Stage.IMPORTING
+    life.wait(2)
+    assert life.state.timeout == "timed out after 40 s in import"
+
+
+@pytest.mark.parametrize(("peer", "grace"), [([], PEER_GRACE), ([events.Failing(FAILED)], TEARDOWN_GRACE)])
+def test_the_peers_of_a_failed_rank_have_a_grace_period(peer, grace):
+    life = Life(2)
+    life.feed(Told(11, Finished(FAILED)), *(Told(10, each) for each in peer))
+    assert life.of_kind(Send) == [Send(11, Leave())]
+    life.wait(grace - 0.1)
+    assert life.state.stage is Stage.TESTING
+    life.wait(0.2)
+    assert (life.state.stage, life.state.timeout) == (Stage.OVER, None)
+    assert life.attempt.message.endswith("the cause")
+
+
+def test_a_debugger_suspends_the_deadline_and_the_grace_and_ranks_take_turns():
+    life = Life(2)
+    life.feed(Told(11, events.WantsTerminal()), inputs.TerminalLent(), Told(10, events.WantsTerminal()))
+    life.feed(Told(11, events.Failing(FAILED)))
+    life.wait(10_000)
+    assert life.of_kind(inputs.OfferTerminal) == [inputs.OfferTerminal(11)]
+    life.feed(Told(11, events.ReturnsTerminal()))
+    life.wait(10_000)
+    assert (life.state.stage, life.of_kind(inputs.OfferTerminal)[1:]) == (
+        Stage.TESTING,
+        [inputs.OfferTerminal(10)],
+    )
+
+
+def test_one_process_goes_on_after_a_failure_but_ranks_do_not():
+    alone, pair = Life(), Life(2)
+    alone.feed(Told(10, Finished(FAILED)))
+    pair.feed(Told(10, Finished(PASSED)), Told(11, Finished(FAILED)))
+    assert (alone.state.stage, pair.state.stage) == (Stage.WAITING, Stage.EXITING)
+
+
+def test_exit_has_its_own_deadline():
+    life = Life()
+    life.feed(Told(10, Finished(PASSED)), inputs.Release(Leave()))
+    life.wait(30.1)
+    assert life.attempt.message.startswith("timed out after 30 s in exit")
+
+
+def test_a_failure_that_the_harness_hid_counts_although_we_had_to_end_its_rank():
+    life = Life()
+    for number, verdict in enumerate([Verdict("skipped", "no"), FAILED]):
+        life.child(number, serves_class=True)
+        life.feed(Told(20 + number, Finished(verdict)))
+    life.feed(Told(10, Finished(Verdict("skipped", "no"))))
+    life.wait(60)
+    assert (life.state.stage, life.attempt.outcome) == (Stage.OVER, "failed")
+
+
+def test_a_rank_that_the_harness_has_ended_has_not_died():
+    life = Life()
+    life.child(0)
+    life.child(1)
+    life.feed(Told(10, events.Joining((Child(rank(0), 20), Child(rank(1), 21)))), Told(21, Finished(FAILED)))
+    life.feed(
+        Told(10, Finished(Verdict("failed", "rank 1 exited"), 2.0, (Child(rank(0), 20, signalled=True),))),
+        Gone(20),
+    )
+    assert life.attempt.message == "rank 1: the cause"
+
+
+def test_a_fall_back_is_not_recorded_on_the_next_test():
+    life = Life()
+    life.feed(Told(10, events.FellBack("cold", "why")), Told(10, Finished(PASSED)))
+    assert life.state.fell_back
+    life.next_test()
+    assert life.state.fell_back is None
+
+
+@pytest.mark.parametrize("reply", [None, Refused("cannot fork")])
+def test_a_lost_template_is_no_verdict(reply):
+    life = Life()
+    life.feed(Replied(MAIN, reply))
+    assert life.actions == [inputs.StartOver("cannot fork" if reply else "")]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_any_order_of_events_ends_once_and_passes_only_if_every_rank_finished(seed):
+    chance, passes = random.Random(seed), 0
+    fates = ["passes"] * 8 + ["fails", "skips", "dies", "leaves", "hangs", "dies at exit", "hangs at exit"]
+    for _ in range(200):
+        drawn = chance.choices(fates, k=chance.randint(1, 4))
+        life = Life(len(drawn))
+        verdicts = {"fails": FAILED, "skips": Verdict("skipped", "no")}
+        scripts = {}
+        for number, fate in enumerate(drawn):
+            end = [Gone(10 + number), Replied(rank(number), Exited(-9 if fate.startswith("dies") else 0))]
+            said = [
+                Told(10 + number, Phase("teardown")),
+                Told(10 + number, Finished(verdicts.get(fate, PASSED))),
+            ]
+            scripts[number] = {"dies": end, "leaves": end, "hangs": [], "hangs at exit": said}.get(
+                fate, [*said, None, *end]
+            )
+        while life.state.stage is not Stage.OVER:
+            assert life.now < 200
+            if life.state.stage is Stage.WAITING:
+                life.feed(inputs.Release(Leave()))
+            # None stands for waiting for the word to leave.
+            ready = [
+                n
+                for n, script in scripts.items()
+                if script and (script[0] or Send(10 + n, Leave()) in life.actions)
+            ]
+            if not ready:
+                assert states.wake_at(life.state, life.now) < math.inf
+            elif news := scripts[chance.choice(ready)].pop(0):
+                life.feed(news)
+            life.wait(chance.choice([0, 0.1, 1.5]) if ready else 1)
+        assert len(life.of_kind(inputs.CleanUp)) == 1
+        expected = (
+            "passed"
+            if set(drawn) == {"passes"}
+            else "skipped"
+            if set(drawn) <= {"passes", "skips"}
+            else "failed"
+        )
+        assert life.attempt.outcome == expected, drawn
+        passes += expected == "passed"
+    assert 0 < passes < 200

@@ -1,0 +1,83 @@
+"""When a test runs again, and what its attempts add up to."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+from disttest.model.result import Attempt
+from disttest.protocol.events import Reruns
+from disttest.protocol.requests import Case
+from disttest.runner.policy import Policy
+from support.progress import progress
+
+STEPS = {
+    "p": Attempt("passed"),
+    "f": Attempt("failed", message="ValueError: no"),
+    "s": Attempt("skipped"),
+    "c": Attempt("failed", message="OSError: Address already in use", crowded=True),
+    "a": Attempt("failed", message="OSError: Address already in use"),
+}
+EARLIER = ((Case("test_x.py", "test_store"), "STORED"),)
+
+
+def play(script, policy=None, reruns=None, **facts):
+    """Each attempt does what the next letter says. Returns the result, and the letters that were used."""
+    test = progress(policy=policy, **facts)
+    test.item = replace(test.item, reruns=reruns)
+    for letter in script:
+        start = "cold" if test.starts_cold else "module"
+        test.attempts.append(replace(STEPS[letter], start=start, purpose=test.purpose))
+        if (step := test.next_step()) is None:
+            return test.result(), script[: len(test.attempts)]
+        test.purpose = None if step == "again" else step
+    raise AssertionError("it wants another attempt")
+
+
+@pytest.mark.parametrize(
+    ("script", "given", "outcome", "fails_run"),
+    [
+        ("p", {}, "passed", False),
+        ("ff", {}, "failed", True),
+        ("fp", {}, "flaky", True),
+        ("fs", {}, "failed", True),
+        ("cp", {}, "passed", False),
+        ("ap", {}, "flaky", True),
+        ("f", {"policy": Policy(confirm=False)}, "failed", True),
+        ("fp", {"policy": Policy(retries=1)}, "flaky", False),
+        ("ffp", {"policy": Policy(retries=1)}, "flaky", True),
+        ("ffp", {"reruns": Reruns(2)}, "flaky", False),
+        ("fp", {"reruns": Reruns(2, only=("KeyError",))}, "flaky", True),
+        ("fp", {"reruns": Reruns(2, excluded=("ValueError",))}, "flaky", True),
+        ("pp", {"verify": True}, "passed", False),
+        ("pf", {"verify": True, "policy": Policy(retries=3)}, "failed", True),
+        ("pcp", {"verify": True}, "passed", False),
+        ("pcf", {"verify": True}, "failed", True),
+        ("p", {"verify": True, "policy": Policy(cold=True)}, "passed", False),
+        ("ffp", {"after": EARLIER}, "passed", False),
+        ("fff", {"after": EARLIER}, "failed", True),
+        ("fp", {"after": EARLIER}, "flaky", True),
+        ("f", {"can_run_alone": False}, "failed", True),
+    ],
+)
+def test_what_attempts_add_up_to(script, given, outcome, fails_run):
+    result, used = play(script + "ppp", **given)
+    assert (used, result.outcome, result.fails_run) == (script, outcome, fails_run)
+
+
+def test_a_collision_before_an_interruption_is_still_known_on_resuming():
+    resumed = progress(attempts=[STEPS["c"]])
+    assert resumed.next_step() == "confirmation"
+    resumed.attempts.append(Attempt("passed", start="cold", purpose="confirmation"))
+    assert resumed.result().outcome == "passed"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_attempts_are_bounded_and_a_real_failure_is_never_a_plain_pass(seed):
+    chance = random.Random(seed)
+    for _ in range(300):
+        policy = Policy(chance.randrange(3), chance.choice([1, 1, 3]), confirm=chance.random() < 0.7)
+        result, used = play("".join(chance.choices("ppfsca", k=6)), policy, verify=chance.random() < 0.5)
+        if {"f", "a"} & set(used):
+            assert result.outcome in ("failed", "flaky")
+            assert result.fails_run or "p" in used[: max(policy.retries + 1, policy.repeat)]
