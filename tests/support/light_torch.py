@@ -5,6 +5,7 @@ SOURCE = """
 
     __version__, version, initial_seed = "2.13.0", None, int
     distributed = sys.modules["torch.distributed"] = types.ModuleType("torch.distributed")
+    distributed.is_available = bool
 """
 
 

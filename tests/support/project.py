@@ -8,6 +8,7 @@ import textwrap
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
+HURRIED = Path(__file__).with_name("hurried.py")
 # What a surrounding CI job or pytest sets, and would change what disttest does.
 FOREIGN = ("GITHUB_", "SLURM_", "PYTEST_")
 
@@ -22,26 +23,29 @@ class Project:
         file.write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
         return file
 
-    def start(self, *args, env=None, **popen):
+    def start(self, *args, env=None, hurried=False, **popen):
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(FOREIGN)}
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(
-            [sys.executable, "-m", "disttest", *map(str, args)],
+            [sys.executable, *([HURRIED] if hurried else ["-m", "disttest"]), *map(str, args)],
             cwd=self.path,
             env={**inherited, "COLUMNS": "200", **(env or {})},
             encoding="utf-8",
             **{**streams, **popen},
         )
 
-    def disttest(self, *args, code=0, env=None, input=None, timeout=600):
+    def disttest(self, *args, code=0, env=None, input=None, timeout=600, **options):
         """Run the command, and check its exit code and that disttest itself did not crash."""
-        process = self.start(*args, env=env, stdin=subprocess.DEVNULL if input is None else subprocess.PIPE)
+        process = self.start(
+            *args, env=env, stdin=subprocess.DEVNULL if input is None else subprocess.PIPE, **options
+        )
         try:
             stdout, stderr = process.communicate(input, timeout=timeout)
         finally:
             process.kill()
         shown = f"exit code {process.returncode}\n{stdout}\n{stderr}"
         assert "disttest/cli/main.py" not in stderr, shown
+        assert "Exception in callback" not in stderr and "never retrieved" not in stderr, shown
         assert process.returncode == code, shown
         return subprocess.CompletedProcess(args, process.returncode, stdout, stderr)
 

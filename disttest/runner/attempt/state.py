@@ -99,7 +99,9 @@ def for_next_test(state: State, limits: Limits, check_rank_exits: bool, leave: L
     """Only which processes are alive carries over, and how the ranks that serve a class were started."""
     children = {pid: child.for_next_test() for pid, child in state.children.items() if child.running}
     launched = {each: process.for_next_test() for each, process in state.launched.items()}
-    fell_back: FellBack | None = state.fell_back if any(each.serves_class for each in children.values()) else None
+    fell_back: FellBack | None = (
+        state.fell_back if any(each.serves_class for each in children.values()) else None
+    )
     return State(
         launched,
         children,

@@ -114,6 +114,9 @@ class Collector:
             self._note(collector, Verdict("skipped", skip_reason(report)))
             return
         text, raised = report.longreprtext, getattr(getattr(report, "call", None), "excinfo", None)
+        if raised and isinstance(raised.value, SystemExit):  # Later releases of pytest let it through.
+            self._note(collector, exit_at_import(raised.value), exited=True)
+            return
         message = headline(unwrapped(raised.value)) if raised else text
         verdict = Verdict("failed", message.removeprefix("CollectError: "), clip(text))
         if isinstance(collector, pytest.Session):

@@ -107,8 +107,8 @@ class Session:
         found = {id(item): item for item in (*self._collector.found, *session.items)}
         cases = Cases(found.values())
         tester = Tester(session, self._collector, cases, self._warnings, self._task.arguments)
-        self._collected = True
         agent.tell(self._describe(session, list(found.values()), cases))
+        self._collected = True
         if agent.process.is_rank:
             agent.answer_with(children.snapshot)
         self._ending.finish(session, self._follow_orders(session, tester))

@@ -17,7 +17,7 @@ FILES = {
 
         SPAWN = multiprocessing.get_context("spawn")
         if "IN_RANK" in os.environ:
-            import not_for_ranks
+            __import__("not_for_ranks")
 
         def run(target, *args):
             process = SPAWN.Process(target=target, args=args)
@@ -39,12 +39,12 @@ FILES = {
         def die():
             os.kill(os.getpid(), signal.SIGKILL)
 
-        @pytest.mark.disttest(launch="self", timeout=5)
+        @pytest.mark.disttest(launch="self", timeout=999)
         def test_pool():
             with SPAWN.Pool(1) as pool:
                 pool.apply(die)
 
-        @pytest.mark.disttest(launch="self", timeout=5)
+        @pytest.mark.disttest(launch="self", timeout=999)
         def test_program(tmp_path):
             (tmp_path / "peer.py").write_text("import time\\ntime.sleep(600)")
             subprocess.run([sys.executable, tmp_path / "peer.py"])
@@ -79,7 +79,7 @@ def run(module_project):
     for name, text in FILES.items():
         module_project.write(name, text)
     env = {**light_torch(module_project), "TMPDIR": "/tmp"}
-    return Finished(module_project, ".", "--no-confirm", "-j", 4, code=1, env=env)
+    return Finished(module_project, ".", "--no-confirm", "-j", 4, code=1, env=env, hurried=True)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def run(module_project):
         ("test_abort", "rank 0 was killed by SIGABRT", ": what(): bad length"),
         ("test_import", "rank 0: in its import: ModuleNotFoundError", "'not_for_ranks'"),
         ("test_pool", "helper 0 (a pool's worker) was killed by SIGKILL", "SIGKILL"),
-        ("test_program", "timed out after 5 s in body: process", "peer.py) is at peer.py:2"),
+        ("test_program", "timed out after 999 s in body: process", "peer.py) is at peer.py:2"),
     ],
 )
 def test_the_headline_is_the_cause(run, name, start, end):
@@ -102,7 +102,14 @@ def test_a_guard_gives_the_files_own_reason(run):
 
 
 def test_forks_end_as_interpreters_do(run):
-    assert list(run.outcomes().values())[-3:] == ["passed"] * 3
+    names = (
+        "files_that_a_rank_left_open",
+        "a_long_socket_path_that_fits_under_pytest",
+        "the_last_put_of_a_rank",
+    )
+    assert [(run[f"test_{name}"].outcome, run[f"test_{name}"].attempts[0].start) for name in names] == [
+        ("passed", "module")
+    ] * 3
 
 
 def test_running_out_of_descriptors_is_one_message(project):

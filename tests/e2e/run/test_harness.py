@@ -3,9 +3,12 @@
 import pytest
 
 from support.runs import Finished, add_sample, line_of
+from support.versions import TORCH, since_torch
 
 # A cold process takes seconds to import the harness, so only one case of each kind runs cold.
 COLD = "test_killed or test_leaves or test_skips or test_hangs or NoRanks or test_c_ or test_d_"
+keeps_ranks = since_torch(2, 8, lacks="harness that keeps its ranks")
+lenient = since_torch(2, 8, lacks="harness in which ranks may end differently")
 
 
 @pytest.fixture(scope="module")
@@ -16,9 +19,10 @@ def runs(module_project):
         root: ..
         tests: [{add_sample(module_project, "harness")}]
         import_timeout: 300
+        env: {{TORCH_FR_BUFFER_SIZE: "100"}}
         overrides:
           - {{tests: ["*::test_killed_but_allowed"], check_rank_exits: false}}
-          - {{tests: ["*::test_hangs", "*::Stuck"], timeout: 6}}
+          - {{tests: ["*::test_hangs", "*::Stuck"], timeout: 999}}
         """,
     )
     finished = {}
@@ -26,7 +30,9 @@ def runs(module_project):
     def run(start):
         if start not in finished:
             chosen = ("--cold", "-k", f"({COLD}) and not purpose and not allowed") if start == "cold" else ()
-            finished[start] = Finished(module_project, "--suite", "harness", "--no-confirm", *chosen, code=1)
+            finished[start] = Finished(
+                module_project, "--suite", "harness", "--no-confirm", *chosen, code=1, hurried=True
+            )
         return finished[start]
 
     return run
@@ -63,12 +69,20 @@ def test_a_skip_has_the_reason_that_the_rank_gave(run):
     assert (result.outcome, result.reason, result.skip_source) == ("skipped", "needs peer access", "test")
 
 
+@lenient
 def test_a_skip_on_one_rank_outranks_a_pass(warm):
     result = warm["Ranks::test_one_skips"]
     assert (result.outcome, result.reason) == ("skipped", "no second device (rank 0 passed; rank 1 skipped)")
 
 
-@pytest.mark.parametrize("name", ["passes", "killed_on_purpose", "special_code", "killed_but_allowed"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "passes",
+        "killed_on_purpose",
+        *(pytest.param(name, marks=lenient) for name in ("special_code", "killed_but_allowed")),
+    ],
+)
 def test_deaths_on_purpose_stay_green(warm, name):
     assert warm[f"Ranks::test_{name}"].outcome == "passed"
 
@@ -97,10 +111,10 @@ def test_a_hang_shows_each_rank_even_in_native_code(run):
     failure = run["Ranks::test_hangs"].failure
     assert failure.kind == "timeout"
     assert failure.message == (
-        f"timed out after 6 s in body: rank 1 is at {line_of('harness', 'Holds the GIL')}; "
+        f"timed out after 999 s in body: rank 1 is at {line_of('harness', 'Holds the GIL')}; "
         f"rank 0 waits in all_reduce at {line_of('harness', 'Waits for rank 1')}"
     )
-    assert "gloo:all_reduce" in failure.details
+    assert ("gloo:all_reduce" in failure.details) == (TORCH >= (2, 8))
 
 
 def test_a_time_out_of_the_harness_is_explained_too(warm):
@@ -110,6 +124,7 @@ def test_a_time_out_of_the_harness_is_explained_too(warm):
     assert f"rank 1 is at {line_of('harness', 'time.sleep')}" in failure.message
 
 
+@keeps_ranks
 def test_a_continuous_class_keeps_its_ranks(warm):
     def pids(name):
         ranks = warm[f"Continuous::{name}"].attempts[0].ranks[1:]
@@ -119,19 +134,23 @@ def test_a_continuous_class_keeps_its_ranks(warm):
     assert pids("test_a_first") == pids("test_b_second")
 
 
+@keeps_ranks
 def test_a_continuous_class_hides_no_failure_and_goes_on_after_it(run):
     assert "hidden by the skip" in run["Continuous::test_c_skip_hides_failure"].failure.message
     assert run["Continuous::test_d_after_failure"].outcome == "passed"
 
 
+@keeps_ranks
 def test_a_dead_rank_of_a_continuous_class_is_named(warm):
     assert warm["Continuous::test_e_dies"].failure.message == "rank 0 was killed by SIGKILL"
 
 
+@keeps_ranks
 def test_a_skip_does_not_shift_the_answers_of_a_continuous_class(warm):
     assert warm["Continuous::test_a_skip_between"].reason == "on all ranks"
     assert warm["Continuous::test_b_second"].outcome == "passed"
 
 
+@keeps_ranks
 def test_a_rank_that_hangs_in_the_teardown_of_its_class_is_named(warm):
     assert " s in teardown: rank 1 " in warm["Stuck::test_rank_cannot_leave"].failure.message

@@ -1,5 +1,6 @@
 """What real projects bring: slow imports, packages that read the rank, and ranks that end with no barrier."""
 
+from support.light_torch import light_torch
 from support.runs import Finished
 
 USES_PACKAGE = """
@@ -60,3 +61,21 @@ def test_the_store_of_a_finished_rank_still_answers_a_late_peer(project):
 def test_a_torchrun_test_without_ranks_is_told_how_to_get_them(project):
     project.write("test_x.py", "import os\ndef test_x(): os.environ['RANK']\ndef test_y(): {}['other']")
     assert Finished(project, "test_x.py", "--no-confirm", code=1).stdout.count("add --world-size N") == 1
+
+
+def test_a_harness_without_the_method_that_we_watch_gives_a_loud_warning(project):
+    project.write(
+        "test_x.py",
+        """
+        import sys, types, unittest
+
+        name = "torch.testing._internal.common_distributed"
+        harness = sys.modules[name] = types.ModuleType(name)
+        harness.MultiProcessTestCase = type("MultiProcessTestCase", (unittest.TestCase,), {})
+
+        class Test(harness.MultiProcessTestCase):
+            def test_x(self): pass
+        """,
+    )
+    warning = "THIS VERDICT MAY BE FALSE: this torch has no MultiProcessTestCase._join_processes"
+    assert warning in Finished(project, "test_x.py", env=light_torch(project)).stdout

@@ -1,5 +1,8 @@
 """Existing tests run unchanged: pytest's features, its plugins, and files that do odd things at import."""
 
+import sys
+from pathlib import Path
+
 import pytest
 
 from support.runs import Finished, add_sample
@@ -165,15 +168,15 @@ def test_every_phase_has_a_deadline(project):
         def test_goes_on(): pass
         """,
     )
-    project.write("suites/all.yaml", "{root: .., tests: [.], timeout: 2, import_timeout: 5}")
-    run = Finished(project, "--suite", "all", "--no-confirm", code=1)
+    project.write("suites/all.yaml", "{root: .., tests: [.], timeout: 999, import_timeout: 888}")
+    run = Finished(project, "--suite", "all", "--no-confirm", code=1, hurried=True)
     assert run.pop("test_goes_on").outcome == "passed"
     assert {name: result.failure.message for name, result in run.items()} == {
-        "test_import.py": "timed out after 5 s in import: the test's process is at test_import.py:2",
-        "test_collection.py": "timed out after 5 s in collection: "
+        "test_import.py": "timed out after 888 s in import: the test's process is at test_import.py:2",
+        "test_collection.py": "timed out after 888 s in collection: "
         "the test's process is at test_collection.py:3",
-        "test_setup": "timed out after 2 s in set-up: the test's process is at test_phases.py:5",
-        "test_teardown": "timed out after 2 s in teardown: the test's process is at test_phases.py:10",
+        "test_setup": "timed out after 999 s in set-up: the test's process is at test_phases.py:5",
+        "test_teardown": "timed out after 999 s in teardown: the test's process is at test_phases.py:10",
     }
 
 
@@ -232,11 +235,14 @@ def test_torch_files_start_as_warm_as_is_safe(project):
     run = Finished(
         project, *(f"--suite={name}.yaml" for name in ("pool", "early", "spawn")), "--no-confirm", code=1
     )
+    (pool,) = run.pop("test_pool").attempts
     assert run.pop("test_crash").failure.message == "rank 1 was killed by SIGSEGV at test_spawn.py:13"
     assert {name: (result.outcome, result.attempts[0].start) for name, result in run.items()} == {
-        "test_pool": ("passed", "libraries"),
         "test_variable_before_torch": ("passed", "module"),
         "test_generators_are_fresh": ("passed", "module"),
         "test_expected_crash": ("passed", "module"),
     }
-    assert "a fork hung" in run["test_pool"].attempts[0].start_reason
+    assert pool.outcome == "passed"
+    # PyPI's builds use GNU's OpenMP, whose threads no fork can replace. conda-forge's use LLVM's.
+    if not Path(sys.prefix, "conda-meta").exists():
+        assert (pool.start, "a fork hung" in pool.start_reason) == ("libraries", True)

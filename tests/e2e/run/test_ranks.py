@@ -7,13 +7,24 @@ import sys
 import pytest
 
 from support.runs import Finished, add_sample, line_of
+from support.versions import since_torch
 
 
 @pytest.fixture(scope="module", params=["module", "cold"])
 def run(request, module_project):
     cold = ["--cold"] if request.param == "cold" else []
     sample = add_sample(module_project, "launched")
-    finished = Finished(module_project, sample, "-j", 2 if cold else 4, "--no-confirm", *cold, code=1)
+    finished = Finished(
+        module_project,
+        sample,
+        "-j",
+        2 if cold else 4,
+        "--no-confirm",
+        *cold,
+        code=1,
+        hurried=True,
+        env={"TORCH_FR_BUFFER_SIZE": "100"},
+    )
     assert {attempt.start for result in finished.values() for attempt in result.attempts} == {request.param}
     return finished
 
@@ -82,7 +93,7 @@ def test_a_rank_that_does_not_finish_fails_the_test(run, name, message):
 
 def test_a_hang_leads_with_the_odd_rank_out(run):
     assert run["test_hangs"].failure.message == (
-        f"timed out after 4 s in body: rank 1 is at {line_of('launched', 'Holds the GIL')}; "
+        f"timed out after 999 s in body: rank 1 is at {line_of('launched', 'Holds the GIL')}; "
         f"ranks 0, 2 wait in all_reduce at {line_of('launched', 'Waits for rank 1')}"
     )
     assert "warning: slow: test_launched.py::test_hangs has run for" in run.stderr
@@ -94,6 +105,7 @@ def test_a_stopped_rank_gives_its_stack(run):
     assert "rank 1 had been stopped by a signal" in message
 
 
+@since_torch(2, 8, lacks="flight recorder for gloo")
 def test_the_flight_recorder_names_a_mismatch(run):
     expected = (
         "mismatched collectives: rank 0 called #1 gloo:all_reduce [[4]], but rank 1 called #1 gloo:broadcast"

@@ -26,7 +26,7 @@ def test_expected_failure_on_one_rank(rank, process_group):
     dist.barrier()
 
 
-@pytest.mark.disttest(timeout=4)
+@pytest.mark.disttest(timeout=999)
 def test_skips_while_peer_waits(rank, process_group):
     if rank == 1:
         pytest.skip("only here")
@@ -95,21 +95,21 @@ def test_crashes(rank, process_group):
     dist.barrier()
 
 
-@pytest.mark.disttest(world_size=3, timeout=4)
+@pytest.mark.disttest(world_size=3, timeout=999)
 def test_hangs(rank, process_group):
     if rank == 1:
         ctypes.PyDLL(None).sleep(600)  # Holds the GIL.
     dist.all_reduce(torch.ones(1))  # Waits for rank 1.
 
 
-@pytest.mark.disttest(timeout=4)
+@pytest.mark.disttest(timeout=999)
 def test_stopped(rank, process_group):
     if rank == 1:
         os.kill(os.getpid(), signal.SIGSTOP)
     dist.barrier()
 
 
-@pytest.mark.disttest(timeout=4)
+@pytest.mark.disttest(timeout=999)
 def test_mismatch(rank, process_group):
     if rank == 0:
         dist.all_reduce(torch.ones(4))
@@ -117,7 +117,7 @@ def test_mismatch(rank, process_group):
         dist.broadcast(torch.ones(4), 0)
 
 
-@pytest.mark.disttest(timeout=4)
+@pytest.mark.disttest(timeout=999)
 def test_hangs_at_exit(rank):
     if rank == 1:
         threading.Thread(target=time.sleep, args=(600,)).start()
