@@ -144,7 +144,8 @@ class NotCollected:
     refused: bool = False
     """It refused its options or its configuration."""
     stops_run: bool = False
-    of_conftest: bool = False
+    conftest: str = ""
+    """The `conftest.py` that failed, if one did."""
 
 
 @dataclass(frozen=True)

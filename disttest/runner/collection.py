@@ -204,11 +204,8 @@ class Collection:
                     f"pytest refuses its arguments ({' '.join(files.arguments)}): {told.verdict.message}"
                 )
             left = [path for path in search.sources if path not in problems]
-            folders = dict.fromkeys(path.parent for path in left)
-            if told and told.of_conftest and len(folders) > 1:  # It may concern only some of them.
-                for part in ([path for path in left if path.parent == folder] for folder in folders):
-                    await self._search(replace(search.part(part), paths=tuple(map(str, part))))
-                return []
+            if told and told.conftest:
+                left = _leave_out(files, Path(told.conftest).parent, left)
             failure = replace(failure, start="cold" if slot.key.cold else "module")
             problems.update(dict.fromkeys([culprit] if culprit else left, failure))
         return []
@@ -320,6 +317,19 @@ class Collection:
             )
             sets.update(dict.fromkeys(paths, part))
         return sets
+
+
+def _leave_out(files: FileSet, folder: Path, left: list[Path]) -> list[Path]:
+    """The files that a broken `conftest.py` takes with it. If it can be, pytest is then kept from it."""
+    ignoring, others = (
+        f"--ignore={folder}",
+        [path for path in files.paths if not Path(path).is_relative_to(folder)],
+    )
+    inside = [path for path in left if path.is_relative_to(folder)]
+    if ignoring in files.arguments or not others or inside == left:
+        return left
+    files.paths, files.arguments = tuple(others), (*files.arguments, ignoring)
+    return inside
 
 
 def _apart(paths: Sequence[Path]) -> set[Path]:

@@ -57,3 +57,7 @@ def unwrapped(error: BaseException) -> BaseException:
     """What a file raised, out of the exception in which pytest wraps it."""
     wrapped = type(error).__name__ in ("ConftestImportFailure", "CollectError")
     return unwrapped(error.__cause__) if wrapped and error.__cause__ else error
+
+
+def failed_conftest(error: BaseException) -> str:
+    return str(getattr(error, "path", "")) if type(error).__name__ == "ConftestImportFailure" else ""

@@ -10,7 +10,7 @@ import pytest
 from disttest.protocol.events import Importing, ImportProblem, NotCollected, Phase, Verdict
 from disttest.protocol.requests import OpenSession, Proceed
 from disttest.worker.agent import agent
-from disttest.worker.compat.pytest import unwrapped
+from disttest.worker.compat.pytest import failed_conftest, unwrapped
 from disttest.worker.templates import environment
 from disttest.worker.texts import clip, headline
 
@@ -42,7 +42,9 @@ class Collector:
             message = (
                 (lines[0].partition("error: ")[2] if lines else str(error)) if refused else headline(error)
             )
-            self.not_collected = NotCollected(Verdict("failed", message), refused, of_conftest=not refused)
+            self.not_collected = NotCollected(
+                Verdict("failed", message), refused, conftest=failed_conftest(outcome.excinfo[1])
+            )
 
     def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self.not_collected = NotCollected(Verdict("failed", headline(excinfo.value)))
@@ -120,7 +122,9 @@ class Collector:
         message = headline(unwrapped(raised.value)) if raised else text
         verdict = Verdict("failed", message.removeprefix("CollectError: "), clip(text))
         if isinstance(collector, pytest.Session):
-            self.not_collected = NotCollected(verdict, of_conftest=True)
+            self.not_collected = NotCollected(
+                verdict, conftest=failed_conftest(raised.value) if raised else ""
+            )
         else:
             self._note(collector, verdict, clashes=text.startswith("import file mismatch"))
 
