@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from disttest.app.history_feeds import timings_in
-from disttest.app.lifts import Lifts, choose_lifts
 from disttest.app.project import Project, find_project
 from disttest.app.spec import RunSpec
 from disttest.config.conditions import parse_expression
@@ -23,6 +23,9 @@ from disttest.model.skiplist import Skiplist
 from disttest.model.suite import Condition, Override, Suite
 from disttest.support.spelling import nearest
 from disttest.support.textfile import decode, read_text
+
+if TYPE_CHECKING:
+    from disttest.app.lifts import Lifts
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,12 @@ class Inputs:
     timings: Mapping[str, float] = field(default_factory=dict)
 
     @cached_property
-    def lifts(self) -> Lifts | None:
-        return choose_lifts(self.spec.lift, self.project, self.files) if self.spec.lift else None
+    def lifts(self) -> "Lifts | None":
+        if not self.spec.lift:
+            return None
+        from disttest.app.lifts import choose_lifts
+
+        return choose_lifts(self.spec.lift, self.project, self.files)
 
     @cached_property
     def files(self) -> list[tuple[Suite, list[tuple[Path, bool]]]]:

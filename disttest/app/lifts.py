@@ -1,12 +1,13 @@
 """`run --lift`: which skips its patterns name, and which planned tests then run without one."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from disttest.app.project import Project
-from disttest.app.source_skips import flags_on, source_skips
+from disttest.app.source_skips import flags_on, lifted_in_workers, source_skips
 from disttest.model.errors import InputError
 from disttest.model.machine import Machine
 from disttest.model.plan import CollectedFile, Lifted, PlannedTest
@@ -23,6 +24,9 @@ class Lifts(NamedTuple):
     skips: SourceSkips
     chosen: frozenset[SourceSkip]
     warnings: list[str]
+
+    def in_workers(self) -> AbstractContextManager[None]:
+        return lifted_in_workers(self.chosen)
 
     def mark(
         self, tests: Sequence[PlannedTest], files: Sequence[CollectedFile], machine: Machine

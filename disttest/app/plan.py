@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from disttest.app.inputs import Inputs
-from disttest.app.source_skips import lifted_in_workers
 from disttest.config.discovery import suite_paths
 from disttest.model.errors import CannotRun, NothingSelected
 from disttest.model.ids import split_id, with_variant
@@ -50,7 +49,7 @@ def open_session(
     seed = "shard" if inputs.spec.shard else run_id
     jobs, lifts = inputs.spec.jobs or inputs.project.defaults.jobs, inputs.lifts
     with (
-        lifted_in_workers(lifts.chosen) if lifts else nullcontext(),
+        lifts.in_workers() if lifts else nullcontext(),
         Session(inputs.suites, jobs, observer, seed, origins=origins or bool(lifts)) as session,
     ):
         yield session

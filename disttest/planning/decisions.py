@@ -238,7 +238,14 @@ class _Planner:
             files = [file for file in self._files if _suite_key(file.source.suite) == key]
             for text in rules.tests.unused():
                 pattern = Pattern.parse(text)
-                collected = any(pattern.may_cover_file(file.source.file) for file in files)
+                near = [file for file in files if pattern.may_cover_file(file.source.file)]
+                # What pytest leaves out exists all the same, and gets the warning of `empty_choices`.
+                left_out = (
+                    with_variant(node, file.source.variant) for file in near for node in file.deselected
+                )
+                collected = (
+                    near and not any(file.ignored for file in near) and not any(map(pattern.covers, left_out))
+                )
                 if collected and ("::" in pattern.node or pattern.file is None) and pattern.node != "*":
                     raise InputError(_place(rules.suite, text) + no_such_test(text, files))
 

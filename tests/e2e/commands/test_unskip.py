@@ -6,6 +6,8 @@ import subprocess
 
 import pytest
 
+from support.light_torch import light_torch
+
 TESTS = """
     import os
     from pathlib import Path
@@ -162,6 +164,53 @@ def test_a_nightly_run_is_evidence(project):
     assert [each["refused"] for each in report["reports"]] == [None, "it repeats another report"]
     assert (project.path / "counts/mended").read_text() == "xx"
     assert path.read_bytes() == before
+
+
+def test_tests_that_pytest_leaves_out_are_kept_and_are_no_orphans(project):
+    project.write(
+        "pytest.ini", "[pytest]\naddopts = -m 'not slow' --ignore=tests/test_option.py\nmarkers = slow"
+    )
+    project.write(
+        "tests/conftest.py",
+        """
+        collect_ignore = ["test_ignored.py", "test_in_no_suite.py"]
+
+        def pytest_pycollect_makeitem(name):
+            return [] if name == "test_never_made" else None
+
+        def pytest_collection_modifyitems(items):
+            items[:] = [item for item in items if item.name != "test_dropped[2]"]
+        """,
+    )
+    project.write(
+        "tests/base.py", "class Base:\n    def test_never_made(self): ...\n    def test_kept(self): ..."
+    )
+    project.write(
+        "tests/test_a.py",
+        """
+        import pytest
+        from base import Base
+
+        class TestA(Base): ...
+        @pytest.mark.slow
+        def test_slow(): ...
+        @pytest.mark.parametrize("n", [1, 2])
+        def test_dropped(n): ...
+        """,
+    )
+    for name in ("option", "ignored", "in_no_suite", "orphan"):
+        project.write(f"tests/test_{name}.py", "def test_x(): ...")
+    project.write("suites/s.yaml", "root: ../tests\ntests: ['test_a*', 'test_op*', 'test_ig*']")
+    kept = [f"test_a.py::{name}" for name in ("test_slow", "test_dropped[2]", "TestA::test_never_made")]
+    kept += ["test_option.py::test_x", "test_ignored.py"]
+    entries = {"entries": [{"reason": "r", "tests": [*kept, "test_a.py::test_dropped[3]"]}]}
+    project.write("skiplists/old.yaml", json.dumps(entries))
+    env = light_torch(project)
+    assert verdicts(project.json("unskip", "--write", env=env)) == {
+        **dict.fromkeys(kept, "unchecked"),
+        "test_a.py::test_dropped[3]": "stale",
+    }
+    assert project.json("check", code=1, env=env)["orphans"] == ["tests/test_orphan.py"]
 
 
 def test_a_list_that_changed_meanwhile_is_not_overwritten(project):
