@@ -1,6 +1,7 @@
 """The Python API, which `disttest` itself exports. docs/python.md is its manual."""
 
 import os
+import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -81,6 +82,8 @@ def run(
     nodes: int | None = None,
     project: StrPath | None = None,
     keyword: str | None = None,
+    marks: str | None = None,
+    pytest_args: str | Iterable[StrPath] = (),
     last_failed: bool = False,
     only_listed: bool = False,
     lift: str | Iterable[str] = (),
@@ -90,6 +93,8 @@ def run(
     timeout: float | None = None,
     retries: int | None = None,
     repeat: int | None = None,
+    isolation: str | None = None,
+    preload: str | Iterable[str] = (),
     cold: bool = False,
     verify_cold: float | None = None,
     confirm: bool = True,
@@ -118,6 +123,8 @@ def run(
         virtual_gpus=virtual_gpus,
         nodes=nodes,
         keyword=keyword,
+        marks=marks,
+        pytest_args=_words(pytest_args),
         world_size=world_size,
         only_listed=bool(only_listed),
         lift=_texts(lift),
@@ -126,6 +133,8 @@ def run(
         timeout=timeout,
         retries=retries,
         repeat=repeat,
+        isolation=isolation,
+        preload=_texts(preload),
         cold=bool(cold),
         verify_cold=verify_cold,
         no_confirm=not confirm,
@@ -203,6 +212,13 @@ def _texts(given: Several) -> tuple[str, ...]:
         if isinstance(given, str | os.PathLike)
         else tuple(os.fspath(each) for each in given)
     )
+
+
+def _words(given: str | Iterable[StrPath]) -> tuple[str, ...]:
+    try:
+        return _texts(shlex.split(given) if isinstance(given, str) else given)
+    except ValueError as error:
+        raise InputError(f"pytest_args: {error}") from None
 
 
 def _path(given: StrPath | None) -> Path | None:

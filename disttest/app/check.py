@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from disttest.app.inputs import Inputs, project_of
+from disttest.app.inputs import Inputs, project_of, with_flags
 from disttest.app.project import Project
 from disttest.app.spec import RunSpec
 from disttest.check.collected import check_tests
@@ -39,6 +39,7 @@ def check(spec: RunSpec, *, no_collect: bool, schema: str | None, output_format:
         assumed = findings.attempt(project.machine, spec.machine) if spec.machine else None
         # One job at a time stands in for the defaults where their file is the broken one.
         jobs = None if findings.attempt(lambda: project.defaults) else 1
+        suites = [with_flags(suite, spec) for suite in suites]
         _check_collected(findings, Inputs(RunSpec(jobs=jobs), project, suites, skiplists, assumed=assumed))
     if output_format == "json":
         click.echo(json.dumps(check_json(findings, project.root), indent=2))

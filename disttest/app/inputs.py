@@ -81,6 +81,7 @@ def read_inputs(spec: RunSpec) -> Inputs:
     if spec.nodes:
         everywhere = Override((EVERYTHING,), {"nodes": spec.nodes})
         suites = [replace(suite, overrides=(*suite.overrides, everywhere)) for suite in suites]
+    suites = [with_flags(suite, spec) for suite in suites]
     timings = spec.timings or project.defaults.existing_timings
     inputs = Inputs(
         spec,
@@ -94,6 +95,10 @@ def read_inputs(spec: RunSpec) -> Inputs:
     )
     _ = inputs.files, inputs.lifts
     return inputs
+
+
+def with_flags(suite: Suite, spec: RunSpec) -> Suite:
+    return replace(suite, flags=spec.settings())
 
 
 def read_ids(path: Path) -> tuple[str, ...]:

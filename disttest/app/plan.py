@@ -143,7 +143,10 @@ def make_plan(inputs: Inputs, session: Session) -> Plan:
         warnings += _gone(spec.only, files)
     if not tests:
         count = sum(len(file.tests) for file in files)
-        raise NothingSelected("; ".join((f"no test is selected, of {count:,} collected", *warnings)))
+        if deselected := sum(len(file.deselected) for file in files):
+            warnings.append(f"pytest deselected {deselected:,}")
+        total = count + deselected
+        raise NothingSelected("; ".join((f"no test is selected, of {total:,} collected", *warnings)))
     if spec.nodes and (others := sum(test.settings.launch != "ranks" for test in tests)):
         warnings.append(
             f"--nodes lays out only ranks that disttest launches, which {others:,} of these tests lack"

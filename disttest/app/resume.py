@@ -13,7 +13,7 @@ from disttest.app.inputs import Inputs, project_of
 from disttest.app.spec import REPRODUCING, SELECTING, RunSpec
 from disttest.executors.local import Work
 from disttest.model.errors import InputError, NothingSelected
-from disttest.model.ids import split_id
+from disttest.model.ids import is_session_end, session_end_id, split_id
 from disttest.model.plan import Plan
 from disttest.model.result import RunInfo
 from disttest.results.journal import Digests, JournalReader, is_run_folder, read_journal
@@ -50,7 +50,20 @@ def last_failed(spec: RunSpec, out: Path | None) -> RunSpec:
         spec = _on_top(spec, stored, journal)
     if spec.verify_cold is None and any(each.fails_only_cold for each in failed):
         spec = replace(spec, verify_cold=100)  # Or its warm pass would look like a mend.
-    return replace(spec, only=tuple(each.id for each in failed))
+    return replace(
+        spec, only=tuple(dict.fromkeys(id_ for each in failed for id_ in _tests_behind(each.id, journal)))
+    )
+
+
+def _tests_behind(test_id: str, journal: JournalReader) -> list[str]:
+    """To see a session end again takes the tests that it ran."""
+    if not is_session_end(test_id):
+        return [test_id]
+    return [
+        other
+        for other, suite in journal.planned.items()
+        if not is_session_end(other) and test_id in map(session_end_id, (suite, split_id(other).file))
+    ]
 
 
 def stored_spec(journal: JournalReader) -> RunSpec:
@@ -120,7 +133,9 @@ def work_left(inputs: Inputs, plan: Plan, earlier: JournalReader, digests: Diges
         return not changed.isdisjoint(defining_files(suites[suite], suites[suite].root / file))
 
     outdated = {
-        id_: suite for id_, suite in earlier.planned.items() if has_changed(suite, split_id(id_).file)
+        id_: suite
+        for id_, suite in earlier.planned.items()
+        if changed and all(has_changed(suite, split_id(each).file) for each in _tests_behind(id_, earlier))
     }
     standing = {id_: suite for id_, suite in earlier.planned.items() if id_ not in outdated}
     anew = {t.id for t in plan.unsharded if has_changed(t.source.suite.name, t.source.file)}

@@ -25,10 +25,11 @@ from disttest.app.spec import REPRODUCING, Finished, Invocation, RunSpec
 from disttest.executors.local import LocalRun, Work
 from disttest.executors.slurm.split import share_split
 from disttest.hardware.virtual.switch import virtual_gpus
-from disttest.model.errors import DisttestError, ExitCode, InputError
+from disttest.model.errors import DisttestError, ExitCode, InputError, RunStopped
 from disttest.model.result import Rerun, Result, Run, RunInfo
 from disttest.model.suite import Suite
 from disttest.parity.baseline import triage
+from disttest.render.rerun import as_argument
 from disttest.results.journal import JournalReader, read_journal
 from disttest.results.runs import (
     JUNIT_NAME,
@@ -41,6 +42,8 @@ from disttest.results.runs import (
 from disttest.results.timings import timings_of
 from disttest.runner.policy import Policy
 from disttest.support.textfile import shown
+
+_MOST_IDS_IN_A_RERUN = 10
 
 
 def run_tests(spec: RunSpec, call: Invocation) -> Finished:
@@ -67,18 +70,22 @@ def run_tests(spec: RunSpec, call: Invocation) -> Finished:
     read = [*inputs.paths(), *(baseline.files if baseline is not None else ()), call.ids_from]
     check_outputs(spec, folder, filter(None, read))
 
+    stopped = None
     if spec.executor == "slurm":
         from disttest.app.slurm import run_on_slurm
 
         run = run_on_slurm(inputs, info, folder, call.slurm, resume=bool(earlier))
     else:
         with virtual_gpus(spec.virtual_gpus):
-            run = _run_here(inputs, info, folder, call, earlier)
+            run, stopped = _run_here(inputs, info, folder, call, earlier)
     if call.out and not in_slurm_job:
         remember_run(inputs.project.root, info.id, folder)
     if not in_slurm_job:
         record_run(inputs.project.root, run)
-    return Finished(run, folder, _conclude(run, spec, folder, baseline))
+    exit_code = _conclude(run, spec, folder, baseline)
+    if stopped:
+        raise stopped
+    return Finished(run, folder, exit_code)
 
 
 def _with_defaults(spec: RunSpec, in_slurm_job: bool) -> RunSpec:
@@ -117,21 +124,28 @@ def _selection(inputs: Inputs) -> str:
     """A digest, since there may be thousands of ids, and JUnit repeats it for each file."""
     spec = inputs.spec
     narrowing = [sorted(inputs.ids), sorted(spec.only), spec.keyword or "", spec.only_listed]
+    narrowing += spec.settings().get("pytest_args", ())
     return hashlib.sha256(json.dumps(narrowing).encode()).hexdigest()[:16] if any(narrowing) else ""
 
 
 def _rerun(inputs: Inputs, suite: Suite) -> Rerun:
-    spec, project = inputs.spec.part(*REPRODUCING), inputs.project
-    if suite.manifest is None:
-        return Rerun(suite.name, tuple(spec.arguments()), "" if suite.root == Path.cwd() else str(suite.root))
-    names = inputs.spec.suites or project.defaults.suites
-    name = next(name for name in names if project.locate("suite", name) == suite.manifest)
-    return Rerun(suite.name, tuple(replace(spec, suites=(name,)).arguments()))
+    spec, project = replace(inputs.spec.part(*REPRODUCING), pytest_args=()), inputs.project
+    if suite.manifest:
+        names = inputs.spec.suites or project.defaults.suites
+        name = next(name for name in names if project.locate("suite", name) == suite.manifest)
+        spec = replace(spec, suites=(name,))
+    root = "" if suite.manifest or suite.root == Path.cwd() else str(suite.root)
+    # JUnit repeats this for each file, so a long list of ids gives way to what holds them all.
+    ids = list(inputs.ids) if len(inputs.ids) <= _MOST_IDS_IN_A_RERUN and len(inputs.suites) == 1 else []
+    if not (ids or suite.manifest):
+        ids = [os.path.commonpath(suite.tests) or "."]
+    whole = [*inputs.spec.part("keyword").arguments(), *(as_argument(root, each) for each in ids)]
+    return Rerun(suite.name, tuple(spec.arguments()), root, inputs.spec.pytest_args, tuple(whole))
 
 
 def _run_here(
     inputs: Inputs, info: RunInfo, folder: Path, call: Invocation, earlier: JournalReader | None
-) -> Run:
+) -> tuple[Run, RunStopped | None]:
     spec = inputs.spec
     # Before the import, so that an edit during it counts as a change.
     digests = digests_of(inputs)
@@ -144,7 +158,7 @@ def _run_here(
         local.begin(info, spec.to_json(), resume=bool(earlier))
         if spec.junit and not is_foreign_junit(spec.junit):
             remove_stale_reports(spec.part("junit"))
-        planned, interrupted = bool(earlier and earlier.planned), False
+        planned, interrupted, stopped = bool(earlier and earlier.planned), False, None
         one_at_a_time = replace(inputs, spec=replace(spec, jobs=1))
         with open_session(one_at_a_time if call.pdb else inputs, local, info.id) as session:
             try:
@@ -161,6 +175,8 @@ def _run_here(
                 local.execute(session, work, _policy(spec, call), plan.timings or last_times)
             except KeyboardInterrupt:
                 interrupted = True
+            except RunStopped as error:
+                stopped = error
             except Exception:
                 if planned:
                     with suppress(DisttestError):
@@ -173,7 +189,7 @@ def _run_here(
             if not planned:
                 run = replace(run, results=_files_not_run(inputs))
             write_reports(run, spec, folder)
-    return run
+    return run, stopped
 
 
 def _policy(spec: RunSpec, call: Invocation) -> Policy:

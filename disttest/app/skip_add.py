@@ -16,6 +16,7 @@ from disttest.config.nodes import node_from_data
 from disttest.config.suites import matrix_keys_in, read_pattern
 from disttest.hardware.accelerators import platforms
 from disttest.model.errors import InputError, NothingSelected
+from disttest.model.ids import is_session_end
 from disttest.model.skiplist import Entry
 from disttest.results.load import load_run
 from disttest.results.runs import latest_run
@@ -88,6 +89,9 @@ def _last_failures(project: Project) -> tuple[list[str], str | None]:
         raise InputError(f"--last-failed: there is no run in {project.root}")
     run = load_run(folder)
     failed = [each.id for each in run.results if each.fails_run and each.outcome in ("failed", "flaky")]
+    if ends := [test_id for test_id in failed if is_session_end(test_id)]:
+        warn(f"{test_id} is no test, so no entry can cover it" for test_id in ends)
+        failed = [test_id for test_id in failed if test_id not in ends]
     if not failed:
         raise NothingSelected(f"nothing failed in the last run ({shown(folder)})")
     return failed, run.info.machine.platform if run.info.machine else None

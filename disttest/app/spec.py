@@ -1,12 +1,16 @@
 """What a run was asked to do: as flags or the API give it, and as its journal stores it."""
 
 import math
+import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from disttest.config.defaults import EXECUTORS
+from disttest.config.settings import ISOLATIONS, is_module_name
+from disttest.config.suites import split_path
 from disttest.hardware.virtual import MAX_VIRTUAL_GPUS
 from disttest.model.errors import ExitCode, InputError
 from disttest.model.result import Run
@@ -20,6 +24,8 @@ SELECTING = (
     "only",
     "suites",
     "keyword",
+    "marks",
+    "pytest_args",
     "machine",
     "virtual_gpus",
     "world_size",
@@ -32,6 +38,8 @@ SELECTING = (
 REPRODUCING = (
     "project",
     "skiplists",
+    "marks",
+    "pytest_args",
     "machine",
     "virtual_gpus",
     "world_size",
@@ -39,12 +47,21 @@ REPRODUCING = (
     "only_listed",
     "lift",
     "timeout",
+    "isolation",
+    "preload",
     "cold",
 )
 """The fields that a command needs, beside the suite, to run one test again as it ran."""
 
-_FLAGS = {"suites": "--suite", "skiplists": "--skiplist", "keyword": "-k", "jobs": "-j", "project": "-C"}
-_WITHOUT_FLAG = ("ids", "only")
+_FLAGS = {
+    "suites": "--suite",
+    "skiplists": "--skiplist",
+    "keyword": "-k",
+    "marks": "-m",
+    "jobs": "-j",
+    "project": "-C",
+}
+_WITHOUT_FLAG = ("ids", "only", "pytest_args")
 _LEAST = {"virtual_gpus": 1, "world_size": 1, "nodes": 1, "jobs": 1, "retries": 0, "repeat": 1}
 _FRACTIONAL = ("timeout", "verify_cold")
 _PATHS = ("timings", "junit", "html", "baseline")
@@ -67,6 +84,9 @@ class RunSpec:
     machine: str | None = None
     virtual_gpus: int | None = None
     keyword: str | None = None
+    marks: str | None = None
+    pytest_args: tuple[str, ...] = ()
+    """The words after `--`, from the first option on."""
     world_size: int | None = None
     nodes: int | None = None
     only_listed: bool = False
@@ -76,6 +96,8 @@ class RunSpec:
     timeout: float | None = None
     retries: int | None = None
     repeat: int | None = None
+    isolation: str | None = None
+    preload: tuple[str, ...] = ()
     cold: bool = False
     verify_cold: float | None = None
     no_confirm: bool = False
@@ -105,6 +127,15 @@ class RunSpec:
             raise InputError(f"--verify-cold takes a percentage from 0 to 100, not {self.verify_cold!r}")
         if self.executor not in (None, *EXECUTORS):
             raise InputError(f"--executor is {' or '.join(EXECUTORS)}, not {self.executor!r}")
+        if self.isolation not in (None, *ISOLATIONS):
+            raise InputError(f"--isolation is one of {', '.join(ISOLATIONS)}, not {self.isolation!r}")
+        for name in self.preload:
+            if not is_module_name(name):
+                raise InputError(
+                    f"--preload takes a module's name, such as torch.distributed.fsdp, not {name!r}"
+                )
+        if self.pytest_args and not is_pytest_option(self.pytest_args[0]):
+            raise InputError(f"pytest's arguments must begin with an option, not {self.pytest_args[0]!r}")
         if self.shard:
             parse_shard(self.shard)
         Keyword(self.keyword or "")
@@ -113,6 +144,16 @@ class RunSpec:
         """The fields that are set."""
         values = ((field, getattr(self, field.name)) for field in fields(self))
         return {field.name: value for field, value in values if value != field.default}
+
+    def settings(self) -> dict[str, Any]:
+        """What it changes in the settings of every test, as an override would."""
+        marks = () if self.marks is None else ("-m", self.marks)
+        changes = {
+            "pytest_args": (*marks, *self.pytest_args),
+            "isolation": self.isolation,
+            "preload": self.preload,
+        }
+        return {name: value for name, value in changes.items() if value}
 
     def part(self, *names: str) -> "RunSpec":
         return RunSpec(**{name: getattr(self, name) for name in names})
@@ -140,11 +181,12 @@ class RunSpec:
                 for each in value if isinstance(value, tuple) else (value,):
                     words += [_flag(name), f"{each:.15g}" if isinstance(each, float) else str(each)]
         # After `--`, no id can be taken for a flag.
-        return [*words, "--", *self.ids] if self.ids else words
+        rest = [*(f"./{each}" if is_pytest_option(each) else each for each in self.ids), *self.pytest_args]
+        return [*words, "--", *rest] if rest else words
 
     @classmethod
     def from_arguments(cls, arguments: Sequence[str]) -> "RunSpec":
-        """Reads what `arguments` writes, which is all that the journals of version 0.1.0 hold."""
+        """For the journals of version 0.1.0, which hold only arguments, and only ids after `--`."""
         by_flag = {_flag(field.name): field for field in fields(cls)}
         data: dict[str, Any] = {}
         words = iter(arguments)
@@ -180,6 +222,14 @@ class Finished(NamedTuple):
     run: Run
     folder: Path
     exit_code: ExitCode
+
+
+def is_pytest_option(word: str) -> bool:
+    """After `--` come ids, of which one may begin with a dash too, and then pytest's arguments."""
+    if not re.match(r"--?[^-]", word):
+        return False
+    path = split_path(word)[0]
+    return not (os.path.exists(path) or (path.endswith(".py") and "=" not in path))
 
 
 def _flag(name: str) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from disttest.app.inputs import Inputs
+from disttest.app.inputs import Inputs, with_flags
 from disttest.app.plan import collect
 from disttest.app.project import Project
 from disttest.config.discovery import find_test_files, suite_files
@@ -40,7 +40,7 @@ def with_other_suites(selected: Inputs) -> tuple[Inputs, str]:
     for manifest in project.own_files("suite"):
         if manifest not in manifests:
             try:
-                suite = project.suite(manifest)
+                suite = with_flags(project.suite(manifest), selected.spec)
                 suite_files(suite)
                 suites.append(suite)
             except InputError as error:

@@ -8,9 +8,10 @@ from disttest.app.check import check
 from disttest.cli import options
 
 
-@click.command("check")
+@click.command("check", cls=options.Collecting)
 @options.suite_option
 @options.skiplist_option
+@options.marks_option
 @options.machine_option
 @click.option("--no-collect", is_flag=True, help="Import no test file: quick, for a pre-commit hook.")
 @click.option(

@@ -8,7 +8,7 @@ from disttest.app.listing import list_tests
 from disttest.cli import options
 
 
-@click.command("list")
+@click.command("list", cls=options.Collecting)
 @options.ids_argument
 @options.suite_option
 @options.skiplist_option
@@ -16,6 +16,10 @@ from disttest.cli import options
 @options.virtual_gpus_option
 @options.nodes_option
 @options.keyword_option
+@options.marks_option
+@options.world_size_option
+@options.isolation_option
+@options.preload_option
 @options.shard_option
 @options.timings_option
 @options.only_listed_option

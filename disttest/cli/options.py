@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import click
 
 from disttest.app.project import Project, find_project
-from disttest.app.spec import RunSpec
+from disttest.app.spec import RunSpec, is_pytest_option
+from disttest.config.settings import ISOLATIONS
 from disttest.hardware.virtual import MAX_VIRTUAL_GPUS
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -16,6 +17,34 @@ _DIRECTORY = "disttest.directory"
 _SPEC_FIELDS = {"suite_names": "suites", "skiplist_names": "skiplists", "machine_name": "machine"}
 
 PATH = click.Path(path_type=Path)
+
+
+class Collecting(click.Command):
+    """A command that collects tests, and so takes pytest's arguments after `--`, as `pytest_args`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        cut = self._start_of_pytest_args(args)
+        try:
+            rest = super().parse_args(ctx, args[:cut])
+        except click.NoSuchOption as error:
+            message = f"{error.message.rstrip('.')}. pytest's options go after `--`."
+            raise click.NoSuchOption(error.option_name, message, error.possibilities, ctx) from None
+        ctx.params["pytest_args"] = tuple(args[cut:])
+        return rest
+
+    def _start_of_pytest_args(self, args: list[str]) -> int:
+        options = (each for each in self.params if isinstance(each, click.Option) and not each.is_flag)
+        with_value = {flag for option in options for flag in option.opts}
+        words = enumerate(args)
+        for _, word in words:
+            if word == "--":
+                break
+            if word in with_value:
+                next(words, None)
+        return next((place for place, word in words if is_pytest_option(word)), len(args))
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- PYTEST_OPTION...]"]
 
 
 def _project_of(context: click.Context | None) -> Project:
@@ -84,6 +113,16 @@ nodes_option = click.option(
 ids_argument = click.argument("ids", nargs=-1, metavar="[ID]...")
 keyword_option = click.option(
     "-k", "keyword", metavar="EXPR", help="Only tests whose id or marks match, as in pytest."
+)
+marks_option = click.option("-m", "marks", metavar="EXPR", help="Only tests whose marks match, as in pytest.")
+world_size_option = click.option(
+    "--world-size", type=click.IntRange(1), metavar="N", help="Run test paths on N ranks, as torchrun does."
+)
+isolation_option = click.option(
+    "--isolation", type=click.Choice(ISOLATIONS), help="How long processes and fixtures are kept."
+)
+preload_option = click.option(
+    "--preload", multiple=True, metavar="MODULE", help="Import this once, for all files. May be repeated."
 )
 only_listed_option = click.option(
     "--only-listed", is_flag=True, help="Only tests that a skiplist names, with their entries lifted."

@@ -8,7 +8,7 @@ from disttest.app.fleet import show_fleet_plan
 from disttest.cli import options
 
 
-@click.command("plan")
+@click.command("plan", cls=options.Collecting)
 @options.suite_option
 @click.option(
     "--machine",
@@ -20,6 +20,7 @@ from disttest.cli import options
     help="A machine of the fleet. May be repeated.",
 )
 @options.skiplist_option
+@options.marks_option
 @click.option(
     "--from",
     "reports",

@@ -12,13 +12,14 @@ from disttest.cli.options import PATH
 from disttest.cli.slurm import slurm_options, take_slurm_flags
 
 
-@click.command("run")
+@click.command("run", cls=options.Collecting)
 @options.ids_argument
 @options.suite_option
 @options.skiplist_option
 @options.machine_option
 @options.virtual_gpus_option
 @options.keyword_option
+@options.marks_option
 @click.option("--ids-from", type=PATH, metavar="FILE", help="Read ids from FILE, one a line; - is stdin.")
 @click.option(
     "--last-failed", is_flag=True, help="Only the tests that failed or did not run in the last run."
@@ -30,9 +31,7 @@ from disttest.cli.slurm import slurm_options, take_slurm_flags
     metavar="PATTERN",
     help="Lift the skips in the source with this decorator, platform, place or test. May be repeated.",
 )
-@click.option(
-    "--world-size", type=click.IntRange(1), metavar="N", help="Run test paths on N ranks, as torchrun does."
-)
+@options.world_size_option
 @options.nodes_option
 @click.option(
     "--expect",
@@ -54,6 +53,8 @@ from disttest.cli.slurm import slurm_options, take_slurm_flags
 @click.option(
     "--repeat", type=click.IntRange(1), metavar="N", help="Run each test N times, and show failure rates."
 )
+@options.isolation_option
+@options.preload_option
 @click.option("--cold", is_flag=True, help="Start every process in a new interpreter.")
 @click.option(
     "--verify-cold",
@@ -92,6 +93,7 @@ def command(**given: Any) -> int:
       disttest run --suite p2p
       disttest run --suite c10d -k "gloo and all_reduce" --junit report.xml
       disttest run tests/test_ddp.py::TestDDP::test_sync -s
+      disttest run tests -m "not slow" -- --runslow -W error
       disttest run --resume .disttest/runs/20270104-091500-123-ab12
     """
     if given["ids_from"]:

@@ -76,7 +76,7 @@ def _take_details(given: dict[str, Any]) -> Details:
     return Details(**{field.name: given.pop(field.name) for field in fields(Details)})
 
 
-@command.command("import")
+@command.command("import", cls=options.Collecting)
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--reason", metavar="TEXT", help="Why they are listed. Reasons in FILE are added to it.")
 @_entry_options
@@ -112,6 +112,7 @@ def _take_details(given: dict[str, Any]) -> Details:
     shell_complete=options.complete_names("suite"),
     help="Resolve the names against this suite's tests, and report those that match none.",
 )
+@options.marks_option
 def import_command(**given: Any) -> int:
     """Turn a list that you already have into a skiplist.
 

@@ -8,11 +8,14 @@ from disttest.app.unskip import unskip
 from disttest.cli import options
 
 
-@click.command("unskip")
+@click.command("unskip", cls=options.Collecting)
 @options.ids_argument
 @options.directory_option
 @options.suite_option
 @options.skiplist_option
+@options.marks_option
+@options.isolation_option
+@options.preload_option
 @options.virtual_gpus_option
 @click.option("--source", is_flag=True, help="Judge the skips that are written in the source instead.")
 @click.option("--check", is_flag=True, help="Exit 1 if a test is fixed or stale, or an entry has expired.")

@@ -17,6 +17,7 @@ from disttest.model.suite import PerGpu, Settings
 from disttest.support.spelling import suggest
 
 MAX_WORLD_SIZE = 1024
+ISOLATIONS = ("test", "class", "file", "session")
 PER_GPU_KEYS = ("per_gpu", "min", "max", "cpu")
 RANKS = integer(1, MAX_WORLD_SIZE)
 
@@ -74,9 +75,13 @@ def _env(node: Node, matrix_keys: Collection[str]) -> tuple[tuple[str, str], ...
     return tuple(pairs)
 
 
+def is_module_name(text: str) -> bool:
+    return all(part.isidentifier() for part in text.split("."))
+
+
 def _modules(node: Node) -> tuple[str, ...]:
     for item in node.items():
-        if not all(part.isidentifier() for part in item.text().split(".")):
+        if not is_module_name(item.text()):
             raise item.expected("a module's name, such as torch.distributed.fsdp")
     return node.texts()
 
@@ -153,7 +158,7 @@ SETTINGS = {
     "retries": Setting(integer(0), "Further attempts after a failure, in fresh ranks."),
     "start": Setting(choice("warm", "cold"), "`cold` starts a new interpreter for every process."),
     "isolation": Setting(
-        choice("test", "class", "file", "session"),
+        choice(*ISOLATIONS),
         "`class` or `file` keeps processes and fixtures that long, and restarts them after a failure. "
         "`session` keeps them across files, as pytest does. A `MultiProcContinuousTest` defaults to `class`.",
         unset="`test`",
@@ -179,7 +184,11 @@ SETTINGS = {
         "as torch 2.11's `common_device_type` does, makes every test start cold.",
         adds_up=True,
     ),
-    "pytest_args": Setting(TEXTS, "Options for pytest, one word each, as in `[-m, slow]`."),
+    "pytest_args": Setting(
+        TEXTS,
+        "Options for pytest, one word each, as in `[-m, slow]`. They are for whole files.",
+        adds_up=True,
+    ),
     "ignore_env": Setting(
         TEXTS, "Variables that a test may change without its ranks importing the file again.", adds_up=True
     ),
@@ -201,7 +210,8 @@ def apply_changes(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     merged = dict(changes)
     for key in changes:
         if SETTINGS[key].adds_up:
-            merged[key] = tuple(dict.fromkeys((*getattr(settings, key), *changes[key])))
+            both = (*getattr(settings, key), *changes[key])
+            merged[key] = both if key == "pytest_args" else tuple(dict.fromkeys(both))
     if "env" in changes:
         merged["env"] = tuple(sorted(dict((*settings.env, *changes["env"])).items()))
     return replace(settings, **merged)

@@ -11,6 +11,7 @@ import numpy as np
 
 from disttest.history.nights import Array, Request
 from disttest.history.timeline import Tests, Timeline, last_rows
+from disttest.model.ids import SESSION_END
 from disttest.results.cases import Scope
 
 DAYS_ABSENT = 3
@@ -72,7 +73,11 @@ def renames(timeline: Timeline, gone: Array) -> Iterator[Rename]:
     tests = timeline.tests
     for row in np.unique(gone[gone >= 0]).tolist():
         old, new = (
-            [column for column in np.flatnonzero(rows == row).tolist() if tests.names[column]]
+            [
+                column
+                for column in np.flatnonzero(rows == row).tolist()
+                if tests.names[column] not in ("", SESSION_END)
+            ]
             for rows in (gone, first)
         )
         for pairing in (*map(_by_key, _MOVES), _by_words):

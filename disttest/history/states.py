@@ -16,7 +16,7 @@ from disttest.history.timeline import Timeline, last_rows
 STATES = ("broken", "flaky", "skipped", "passing", "gone")
 BROKEN, FLAKY, SKIPPED, PASSING, GONE = range(5)
 UNKNOWN = 5
-"""No result so far, or a whole file that has since been mended."""
+"""No result so far, or a whole file or the end of a session that has since been mended."""
 
 
 class Breakage(NamedTuple):
@@ -57,6 +57,7 @@ class States:
         self.state[gone >= 0] = GONE
         self.state[self.last < 0] = UNKNOWN
         self.state[[file for file in self.tests.whole_files if self._is_mended(file)]] = UNKNOWN
+        self.state[[end for end in self.tests.session_ends if self._has_ended_well(end)]] = UNKNOWN
 
         self.last_good = np.where(self.state == FLAKY, failures.last_good, failures.last_pass)
         self.first_bad = np.where(self.state == FLAKY, failures.first_flake, -1)
@@ -80,6 +81,15 @@ class States:
     def _is_mended(self, file: int) -> bool:
         siblings = self.tests.file_of == self.tests.file_of[file]
         return bool(self.gone[file] >= 0 or self.last[siblings].max() > self.last[file])
+
+    def _has_ended_well(self, end: int) -> bool:
+        """Since a session last ended badly, that night's tests, or its one file's, have all run again."""
+        row, tests = self.last[end], self.tests
+        ran = (self.timeline.codes[row] != 0) & (self.gone < 0)
+        ran[[*tests.session_ends, *tests.whole_files]] = False
+        if tests.scope(end).file:
+            ran &= tests.file_of == tests.file_of[end]
+        return bool(self.gone[end] >= 0 or (ran.any() and self.last[ran].min() > row))
 
     def counts(self) -> dict[str, int]:
         return dict(zip(STATES, np.bincount(self.state, minlength=UNKNOWN).tolist(), strict=False))

@@ -6,7 +6,7 @@ import struct
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -178,7 +178,7 @@ class Store:
             **{name: getattr(about, name) for name in _PLAIN},
             "machine": about.machine and about.machine.to_json(),
             "shard": about.shard and asdict(about.shard),
-            "reruns": [[rerun.suite, rerun.arguments, rerun.root] for rerun in about.reruns],
+            "reruns": [astuple(rerun) for rerun in about.reruns],
         }
         head = (number, about.label, about.virtual_gpus, _moment(about.started), identity, *commits)
         row = (*head, encoded.tests, json.dumps(rest))
@@ -226,7 +226,10 @@ class Store:
                 bool(virtual),
                 machine=rest["machine"] and Machine.from_json(rest["machine"]),
                 shard=rest["shard"] and Shard(*(rest["shard"][key] for key in ("index", "count", "plan"))),
-                reruns=tuple(Rerun(suite, tuple(words), root) for suite, words, root in rest["reruns"]),
+                reruns=tuple(
+                    Rerun(suite, tuple(words), root, *map(tuple, more))
+                    for suite, words, root, *more in rest["reruns"]
+                ),
                 **plain,
             )
         return StoredRun(number, about, tests)

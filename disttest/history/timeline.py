@@ -11,7 +11,7 @@ import numpy as np
 from disttest.history.columns import FAILED, OUTCOME_BITS, SKIPPED, Note
 from disttest.history.nights import Array, Night, Part, Request, nights_of
 from disttest.history.store import Names
-from disttest.model.ids import with_variant
+from disttest.model.ids import SESSION_END, with_variant
 from disttest.results.cases import Scope
 
 
@@ -73,6 +73,10 @@ class Tests:
     def whole_files(self) -> list[int]:
         """The columns that stand for a file that failed to import or skipped itself."""
         return [columns.start for _, columns in self if not self.names[columns.start]]
+
+    @cached_property
+    def session_ends(self) -> list[int]:
+        return [column for column, name in enumerate(self.names) if name == SESSION_END]
 
 
 class Timeline:

@@ -28,3 +28,7 @@ class CannotRun(DisttestError):
 
 class NothingSelected(DisttestError):
     exit_code = ExitCode.NOTHING_SELECTED
+
+
+class RunStopped(CannotRun):
+    """A test or a hook called `pytest.exit`. Every planned test has its result all the same."""

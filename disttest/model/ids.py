@@ -29,6 +29,16 @@ class IdParts(NamedTuple):
     variant: Variant
 
 
+def session_end_id(owner: str) -> str:
+    """`owner` is the session's file, or the name of the suite where it had several."""
+    return f"{owner}::{SESSION_END}"
+
+
+def is_session_end(test_id: str) -> bool:
+    """Such a result exists only where it failed, so no plan has it, and its absence is no loss."""
+    return test_id.endswith(SESSION_END)
+
+
 def make_variant(values: Mapping[str, object]) -> Variant:
     return tuple(sorted((key, str(value)) for key, value in values.items()))
 

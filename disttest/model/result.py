@@ -11,6 +11,9 @@ SkipSource = Literal["skiplist", "requirement", "test"]
 Start = Literal["module", "libraries", "cold"]
 Purpose = Literal["confirmation", "verification"]
 
+SESSION_CHOSEN = "isolation: session, since "
+"""Begins the `start_reason` of an attempt for which the runner chose that isolation."""
+
 
 @dataclass(frozen=True, slots=True)
 class RankReport:
@@ -134,6 +137,9 @@ class Rerun:
     """Those of `disttest run` that come before the id."""
     root: str = ""
     """The folder to put before the id."""
+    pytest_args: tuple[str, ...] = ()
+    whole: tuple[str, ...] = ()
+    """In place of the id, to run all that the run had of the suite."""
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,8 @@ class Suite:
     shipped: bool = False
     places: Mapping[str, str] = field(default_factory=dict, compare=False)
     """The `file:line` of each pattern in `tests`."""
+    flags: Mapping[str, Any] = field(default_factory=dict)
+    """The command line's changes to the settings, which come after marks and overrides."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from disttest.model.ids import SESSION_END
 from disttest.model.result import Result, Run
 from disttest.results.cases import NOT_EXECUTED, Case, as_case, locate, table_of
 from disttest.results.join import Test, join
@@ -41,9 +42,10 @@ def triage(run: Run, baseline: Report, guessed: Iterable[str] = ()) -> Triage:
             if now is not None and old.outcome != "passed":
                 before[joined.origin(scope, name)] = old
             executed = now is not None and as_case(now).outcome not in NOT_EXECUTED
-            # A file that failed to import there has no result of its own once it is mended.
+            # A file that failed to import there, like a session that ended badly, has
+            # no result of its own once it is mended.
             if (
-                name
+                name not in ("", SESSION_END)
                 and old.outcome not in NOT_EXECUTED
                 and not executed
                 and (scope, name) not in joined.unsure

@@ -124,6 +124,7 @@ class _SuiteRules:
             changes: list[Mapping[str, Any]] = [self.suite.overrides[number].changes for number in overrides]
             if test.settings is not None:
                 changes.insert(0, read_mark(test.settings, self._mark_place(test), self.suite.matrix))
+            changes.append(self.suite.flags)
             if self._timeout is not None:
                 changes.append({"timeout": self._timeout})
             settings = self.suite.settings
@@ -155,6 +156,7 @@ class _Planner:
     ) -> None:
         self._files = files
         self._wanted = Selection(ids, starred_ids(files)) if ids else None
+        self._deselected = Selection(ids)
         self._keyword = Keyword(keyword) if keyword else None
         self._only_listed = only_listed
         suites = {_suite_key(file.source.suite): file.source.suite for file in files}
@@ -176,6 +178,10 @@ class _Planner:
                 self._wanted.excuse(source.file, source.variant)
             if not self._only_listed or skips.may_list_file(source.file, whole.facts):
                 yield self._stand_in(file, whole, skips)
+        for test_id in (with_variant(node, source.variant) for node in file.deselected):
+            if rules.selects(test_id):
+                rules.has_tests = True
+                self._deselected.selects(test_id)
         for test in file.tests:
             test_id = with_variant(test.node, source.variant)
             if not rules.selects(test_id):
@@ -186,6 +192,11 @@ class _Planner:
             if self._keyword and not self._keyword.holds(test_id, test.marks):
                 continue
             resolved = rules.resolve(test_id, source.variant, test)
+            if resolved.settings.pytest_args != source.settings.pytest_args:
+                raise InputError(
+                    f"{test_id} has its own `pytest_args`, but pytest takes them before any import; "
+                    "give them to the whole file, in the manifest"
+                )
             listing = skips.find(test_id, resolved.facts)
             if listing or not self._only_listed:
                 yield self._decide(test_id, test.node, source, resolved, listing)
@@ -223,10 +234,15 @@ class _Planner:
             return replace(test, decision="skip", reason=problem.message, skip_source="test", problem=problem)
         return replace(test, problem=problem)
 
+    def _unused(self, wanted: Selection, *, deselected: bool) -> list[str]:
+        """The ids without a test: those whose tests pytest has deselected, or the others."""
+        unknown = set(self._deselected.unused())
+        return [text for text in wanted.unused() if (text not in unknown) == deselected]
+
     def check_selection(self) -> None:
         """An id that names nothing is a typo or a renamed test, which must not pass for a green run."""
         if self._wanted:
-            for text in self._wanted.unused():
+            for text in self._unused(self._wanted, deselected=False):
                 pattern = Pattern.parse(text)
                 near = [file for file in self._files if pattern.may_cover_file(file.source.file)]
                 if any(pattern.covers(with_variant(t.node, f.source.variant)) for f in near for t in f.tests):
@@ -252,8 +268,10 @@ class _Planner:
     def empty_choices(self, suites: Sequence[Suite]) -> Iterator[str]:
         """pytest lets a file without tests pass, so these only warn. `-k` leaves tests out on purpose."""
         if self._wanted:
-            if unused := self._wanted.unused():
+            if unused := self._unused(self._wanted, deselected=False):
                 yield f"found no test in {_some(unused)}"
+            if named := [text for text in self._unused(self._wanted, deselected=True) if "::" in text]:
+                yield f"pytest's options or hooks deselect {_some(named)}"
             return
         for suite in suites:
             rules = self._rules.get(_suite_key(suite))

@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from typing import Any
 
+from disttest.model.ids import is_session_end
 from disttest.model.result import Result
 from disttest.support.text import one_line, printable
 
@@ -53,6 +54,9 @@ class Progress:
             self._bar.update(self._task, total=total, description=self._tally() or "starting")
 
     def finished(self, result: Result) -> None:
+        if is_session_end(result.id):
+            self.say(f"{result.outcome}: {one_line(result.id)}")
+            return
         self._counts[result.outcome] += 1
         done = self._counts.total()
         if self._bar:

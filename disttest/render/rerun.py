@@ -3,6 +3,7 @@
 import os
 import shlex
 
+from disttest.model.ids import session_end_id
 from disttest.model.result import Rerun, Result, RunInfo
 
 
@@ -12,9 +13,18 @@ def rerun_command(info: RunInfo, result: Result) -> str:
         return ""
     rerun = next((each for each in info.reruns if each.suite == result.suite), None)
     rerun = rerun or _guessed(info, result.suite)
-    test_id = os.path.join(rerun.root, result.id)
-    arguments = (*(["--cold"] if result.fails_only_cold else []), *rerun.arguments)
-    return shlex.join(["disttest", "run", *arguments, *(["--"] if test_id.startswith("-") else []), test_id])
+    if result.id == session_end_id(result.suite):
+        tests = rerun.whole
+    else:
+        tests = (as_argument(rerun.root, result.id.removesuffix(session_end_id(""))),)
+    cold = ["--cold"] if result.fails_only_cold else []
+    for_pytest = ["--", *rerun.pytest_args] if rerun.pytest_args else []
+    return shlex.join(["disttest", "run", *cold, *rerun.arguments, *tests, *for_pytest])
+
+
+def as_argument(root: str, test_id: str) -> str:
+    path = os.path.join(root, test_id)
+    return f"./{path}" if path.startswith("-") else path
 
 
 def _guessed(info: RunInfo, suite: str) -> Rerun:

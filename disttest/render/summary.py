@@ -9,7 +9,7 @@ from typing import get_args
 
 import click
 
-from disttest.model.result import Attempt, Outcome, Result, Run
+from disttest.model.result import SESSION_CHOSEN, Attempt, Outcome, Result, Run
 from disttest.planning.fleet.virtual import wanting_gpus
 from disttest.render.rerun import rerun_command
 from disttest.support.text import counted, one_line, printable
@@ -32,9 +32,8 @@ def summary_lines(run: Run, repeated: bool = False) -> Iterator[str]:
         yield from _rates(run.results)
     warnings = [f"{one_line(each.id)}: {one_line(text)}" for each in run.results for text in each.warnings]
     yield from _section("Warnings", [*map(one_line, run.info.warnings), *warnings])
-    attempts = (attempt for result in run.results for attempt in result.attempts)
-    slow_starts = Counter(f"{each.start}: {each.start_reason}" for each in attempts if each.start_reason)
-    yield from _grouped("Attempts that could not start from the test module's template", slow_starts)
+    yield from _python_warnings(run.results)
+    yield from _starts(run.results)
     for outcome, title in (("skipped", "Skipped"), ("xfailed", "Failed as expected"), ("not_run", "Not run")):
         yield from _grouped(
             title, Counter(_why(result) for result in run.results if result.outcome == outcome)
@@ -116,6 +115,26 @@ def _rates(results: Sequence[Result]) -> Iterator[str]:
     yield from _section("Failure rates", lines)
 
 
+def _python_warnings(results: Sequence[Result]) -> Iterator[str]:
+    """A test counts once for each text, however often it ran."""
+    counts: Counter[str] = Counter()
+    for result in results:
+        counts.update(dict.fromkeys((text for each in result.attempts for text in each.warnings), 1))
+    yield from _grouped("Python's warnings", counts, "other warning")
+
+
+def _starts(results: Sequence[Result]) -> Iterator[str]:
+    shared: Counter[str] = Counter()
+    slow: Counter[str] = Counter()
+    for attempt in (attempt for result in results for attempt in result.attempts if attempt.start_reason):
+        if attempt.start_reason.startswith(SESSION_CHOSEN):
+            shared[attempt.start_reason.removeprefix(SESSION_CHOSEN)] += 1
+        else:
+            slow[f"{attempt.start}: {attempt.start_reason}"] += 1
+    yield from _grouped("Attempts that shared their processes (`isolation: session`), since", shared)
+    yield from _grouped("Attempts that could not start from the test module's template", slow)
+
+
 def _why(result: Result) -> str:
     reason = one_line(result.reason, 200) or "no reason given"
     if result.entry:
@@ -152,11 +171,11 @@ def _section(title: str, lines: Sequence[str]) -> Iterator[str]:
         yield from (f"  {line}" for line in lines)
 
 
-def _grouped(title: str, counts: Counter[str]) -> Iterator[str]:
+def _grouped(title: str, counts: Counter[str], other: str = "other reason") -> Iterator[str]:
     ranked = counts.most_common()
     lines = [f"{count:>4}  {one_line(reason)}" for reason, count in ranked[:_GROUPS]]
     if rest := ranked[_GROUPS:]:
-        lines.append(f"{sum(count for _, count in rest):>4}  for {counted(len(rest), 'other reason')}")
+        lines.append(f"{sum(count for _, count in rest):>4}  for {counted(len(rest), other)}")
     yield from _section(title, lines)
 
 

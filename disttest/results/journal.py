@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from disttest.model.errors import CannotRun, InputError
-from disttest.model.ids import SESSION_END
+from disttest.model.ids import is_session_end
 from disttest.model.machine import Machine
 from disttest.model.result import Attempt, Origin, RankReport, Rerun, Result, Run, RunInfo, Shard
 
@@ -141,7 +141,7 @@ class JournalReader:
         elif "result" in record:
             result = result_from_json(record["result"])
             self.results[result.id] = result
-            if result.id.endswith(SESSION_END):  # No plan foresees it.
+            if is_session_end(result.id):
                 self.planned[result.id] = result.suite
             if record["final"]:
                 self.provisional.discard(result.id)

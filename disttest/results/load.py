@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
+from disttest.model.ids import is_session_end
 from disttest.model.machine import Machine
 from disttest.model.result import Origin, Run, RunInfo
 from disttest.planning.shards import check_shards
@@ -215,7 +216,7 @@ def _merge_tests(
             merged[name] = records[0][1]
             continue
         merged[name] = record = one_result(records)
-        if not scope.file and "." not in "".join(scope.classes):
+        if not scope.file and "." not in "".join(scope.classes) and not is_session_end(name):
             doubts[_NO_FILE].append(scope.id(name))
         if as_case(record).outcome == "flaky" and any(
             not writer.is_known and as_case(each).outcome == "failed" for writer, each in records

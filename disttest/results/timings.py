@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from disttest.model.errors import InputError
+from disttest.model.ids import is_session_end
 from disttest.model.result import Result, Run
 from disttest.support.files import write_atomically
 from disttest.support.textfile import read_text
@@ -104,7 +105,7 @@ def timings_of(results: Iterable[Result]) -> dict[str, float]:
     """What one execution of each test costs. Where it ran on several machines, the slowest counts."""
     seconds: dict[str, float] = {}
     for result in results:
-        if result.outcome == "not_run":
+        if result.outcome == "not_run" or is_session_end(result.id):
             continue
         # A retry is not planned for, nor is the time-out that caused it.
         attempts = [attempt for attempt in result.attempts if attempt.outcome == "passed"] or result.attempts

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from disttest.hardware.masks import inherited_devices, mask_env
-from disttest.model.errors import CannotRun
+from disttest.model.errors import CannotRun, RunStopped
 from disttest.model.machine import Machine
 from disttest.model.plan import PlannedTest
 from disttest.model.result import Attempt, Result
@@ -297,7 +297,7 @@ class Scheduler:
         self._learn(progress, files, aftermath)
         if aftermath.stops_run and not self._exit:
             self._stopped = f"{progress.test.id} stopped the run: {aftermath.stops_run}"
-            self._exit = CannotRun(self._stopped)
+            self._exit = RunStopped(self._stopped)
         return self._follow_up(progress, can_stay)
 
     def _learn(self, progress: Progress, files: FileSet, aftermath: Aftermath) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from disttest.model.errors import CannotRun
-from disttest.model.ids import SESSION_END
+from disttest.model.ids import session_end_id
 from disttest.model.result import Attempt, Result
 from disttest.protocol.events import Verdict
 from disttest.runner.attempt.verdict import first_line
@@ -21,7 +21,7 @@ class SessionEnds:
     def __init__(self, scratch: str) -> None:
         self._scratch = scratch
         self._reports: dict[FileSet, str] = {}
-        self._failures: dict[tuple[str, str], dict[str, Attempt]] = {}
+        self._failures: dict[str, tuple[str, dict[str, Attempt]]] = {}
 
     def reports_file(self, files: FileSet) -> str | None:
         return self._reports.get(files)
@@ -56,16 +56,18 @@ class SessionEnds:
             failures.insert(
                 0, Attempt("failed", 0.0, "error", first_line(told.message), told.details, ranks=ranks)
             )
-        only = Path(files.files[0]).relative_to(files.root).as_posix() if len(files.files) == 1 else "pytest"
+        only = (
+            Path(files.files[0]).relative_to(files.root).as_posix() if len(files.files) == 1 else files.suite
+        )
         for failure in failures:
-            known = self._failures.setdefault((f"{only}::{SESSION_END}", files.suite), {})
+            _, known = self._failures.setdefault(session_end_id(only), (files.suite, {}))
             if len(known) < _MOST_FAILURES:
                 known.setdefault(failure.message, failure)
 
     def take_results(self) -> Iterator[Result]:
         """One for the sessions over the same files, however many ended badly."""
         failures, self._failures = self._failures, {}
-        for (test_id, suite), by_message in failures.items():
+        for test_id, (suite, by_message) in failures.items():
             first, *others = by_message.values()
             details = "\n\n".join(
                 [first.details, *(f"Also: {each.message}\n{each.details}" for each in others)]

@@ -139,7 +139,9 @@ class JobArray:
         code = job.exit_code()
         self._merged.update([job])
         self._raise_if_refused(job)
-        if job.complete or (code == ExitCode.FAILED and job.journal.ended == "finished"):
+        # --fail-fast or pytest.exit has stopped it on purpose.
+        is_stopped = code in (ExitCode.FAILED, ExitCode.CANNOT_RUN) and job.journal.ended == "finished"
+        if job.complete or is_stopped:
             return False
         if not job.started():
             self._give_up(job, f"Slurm job {task.id} did not start: {task.describe()}")

@@ -7,6 +7,7 @@ from typing import Protocol
 from disttest.executors.slurm.job import ShardJob
 from disttest.executors.slurm.layout import RunFolder
 from disttest.executors.slurm.split import read_split
+from disttest.model.ids import is_session_end
 from disttest.model.result import Result, RunInfo
 from disttest.planning.shards import check_shards
 from disttest.results.journal import JournalWriter
@@ -31,7 +32,7 @@ class MergedJournal:
         self._folder, self._writer, self._info = folder, writer, info
         self._jobs, self._progress = jobs, progress
         self._settled = set(settled)
-        self._earlier = len(self._settled)
+        self._earlier = frozenset(self._settled)
         self._shard_of: dict[str, tuple[str, int]] = {}
         self._seen: set[int] = set()
         self._has_split = False
@@ -44,6 +45,8 @@ class MergedJournal:
         self._update_plan([job for job, _ in arrived if job.planned and job.index not in self._seen])
         for job, results in arrived:
             for result in results:
+                if is_session_end(result.id):  # Or the plan of a later shard would drop it.
+                    self._shard_of.setdefault(result.id, (result.suite, job.index))
                 # What an interrupted job did not run is left for the next one.
                 if result.outcome != "not_run" and result.id not in self._settled:
                     self._add(job, result)
@@ -93,7 +96,8 @@ class MergedJournal:
             self._writer.plan(self._info, plan)
             self._written = plan
             if self._shard_of:
-                self._progress.set_total(len(self._shard_of) - self._earlier)
+                due = self._shard_of.keys() - self._earlier
+                self._progress.set_total(sum(not is_session_end(test_id) for test_id in due))
 
     def _plan(self) -> list[tuple[str, str]]:
         """A shard stands in for its tests until they are known, so that a cut-off run never looks whole."""

@@ -182,7 +182,10 @@ class _Reader:
     def start_suite(self, attributes: dict[str, str]) -> None:
         self.suites.append(attributes)
         self.groups = {}
-        self.by_pytest = attributes.get("name") == "pytest" or self.root_name == "pytest tests"
+        is_ours = self.root_name == "disttest"  # One of our suites may be called `pytest` too.
+        self.by_pytest = (
+            attributes.get("name") == "pytest" and not is_ours
+        ) or self.root_name == "pytest tests"
         if self.by_pytest:
             if self.document.tables:
                 self.document = Document(self.document.name)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from disttest.model.result import Start
+from disttest.model.result import SESSION_CHOSEN, Start
 from disttest.protocol.events import Imported
 from disttest.runner import rank_env
 
@@ -109,7 +109,7 @@ class Choice:
 def choose_start(key: SessionKey, needs: Needs, known: Mapping[SessionKey, Layer]) -> Choice:
     """`known` has the sessions that have been opened so far. Ask again after opening the chosen one."""
     files = key.files
-    sharing = f"isolation: session, since {files.together}" if needs.may_share and files.together else ""
+    sharing = f"{SESSION_CHOSEN}{files.together}" if needs.may_share and files.together else ""
 
     def cold(reason: str) -> Choice:
         own = replace(key, cold=True, bare=False, per_rank=bool(needs.ranks), world_size=needs.ranks or None)
@@ -136,7 +136,7 @@ def choose_start(key: SessionKey, needs: Needs, known: Mapping[SessionKey, Layer
     if needs.session or sharing:
         return Choice("in_place", key, "" if needs.session else sharing, together=True)
     if unfit and needs.may_share:
-        return Choice("in_place", key, f"isolation: session, since {unfit}", together=True)
+        return Choice("in_place", key, f"{SESSION_CHOSEN}{unfit}", together=True)
     return Choice("in_place", key, unfit) if unfit else Choice("fork", key)
 
 

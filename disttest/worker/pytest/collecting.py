@@ -11,6 +11,7 @@ from disttest.protocol.events import Importing, ImportProblem, NotCollected, Pha
 from disttest.protocol.requests import OpenSession, Proceed
 from disttest.worker.agent import agent
 from disttest.worker.compat.pytest import failed_conftest, unwrapped
+from disttest.worker.pytest.options import stray_path
 from disttest.worker.templates import environment
 from disttest.worker.texts import clip, headline
 
@@ -45,6 +46,9 @@ class Collector:
             self.not_collected = NotCollected(
                 Verdict("failed", message), refused, conftest=failed_conftest(outcome.excinfo[1])
             )
+        elif path := stray_path(self._task, outcome.get_result()):
+            message = f"it takes {path!r} for a path; paths and ids go before pytest's options"
+            self.not_collected = NotCollected(Verdict("failed", message), True)
 
     def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self.not_collected = NotCollected(Verdict("failed", headline(excinfo.value)))
@@ -96,9 +100,11 @@ class Collector:
         return self._wanted.get(name, False)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_collection_modifyitems(self) -> Generator[None]:
+    def pytest_collection_modifyitems(self) -> Generator[None, Any]:
         self._end_file()
-        yield
+        outcome = yield
+        if outcome.excinfo and isinstance(error := outcome.excinfo[1], pytest.UsageError):  # As for a bad -m.
+            self.not_collected = NotCollected(Verdict("failed", str(error)), True)
 
     def _end_file(self) -> None:
         if self._file:

@@ -32,7 +32,17 @@ _OURS = ("-p", fixtures.__name__, "-W", "ignore::pytest.PytestAssertRewriteWarni
 
 
 def command_line(task: OpenSession) -> list[str]:
-    return [*dict.fromkeys(map(_as_argument, task.paths)), *task.arguments, *_QUIET, *_OURS]
+    return [*_paths(task), *task.arguments, *_QUIET, *_OURS]
+
+
+def stray_path(task: OpenSession, config: pytest.Config) -> str | None:
+    """A path among the user's options. The runner knows nothing of it, and would leave its tests out."""
+    ours = set(_paths(task))
+    return next((word for word in config.args if word in task.arguments and word not in ours), None)
+
+
+def _paths(task: OpenSession) -> list[str]:
+    return list(dict.fromkeys(map(_as_argument, task.paths)))
 
 
 def _as_argument(path: str) -> str:

@@ -262,3 +262,26 @@ def test_fail_fast_stops_the_other_shards(project, cluster, env):
     project.disttest(*RUN, "--shards", 2, "--fail-fast", "--no-confirm", "test_stops.py", env=env, code=1)
     assert sorted(outcomes(project).values()) == ["failed", "not_run"]
     wait_for(lambda: not cluster.jobs(), "the other job to go", seconds=30)
+
+
+def test_jobs_get_pytests_options_and_a_bad_end_of_one_session_outlasts_later_plans(project, env):
+    project.write(
+        "conftest.py",
+        """
+        import os
+
+        def pytest_addoption(parser):
+            parser.addoption("--leaky-shard")
+
+        def pytest_sessionfinish(session):
+            assert os.environ["SLURM_ARRAY_TASK_ID"] != session.config.option.leaky_shard
+        """,
+    )
+    flags = ("--shards", 2, "--partition", "one", "--verify-cold", 1)
+
+    said = project.disttest(*RUN, *flags, "test_gated.py", "--", "--leaky-shard", 1, code=1, env=env)
+
+    assert "8 passed, 1 failed" in said.stdout
+    assert "rerun: disttest run test_gated.py -- --leaky-shard 1\n" in said.stdout
+    assert "Verified cold: 2 of 8" in said.stdout
+    assert "[8/8]" in said.stderr

@@ -21,6 +21,10 @@ FULL = RunSpec(
     skiplists=("rocm",),
     machine="t4x4",
     keyword="not slow",
+    marks="",
+    pytest_args=("-p", "a", "-p", "b", "--", "x.py"),
+    isolation="session",
+    preload=("a.b", "c"),
     world_size=2,
     only_listed=True,
     expect=("gpus>=4",),
@@ -47,16 +51,44 @@ def test_a_spec_survives_its_journal():
 
 def test_its_arguments_mean_the_same_to_the_command_and_to_a_journal():
     with command.make_context("run", FULL.arguments()) as context:
-        assert take_spec(context.params) == RunSpec.from_arguments(FULL.arguments()) == replace(FULL, only=())
+        assert take_spec(context.params) == replace(FULL, only=())
+    without = replace(FULL, only=(), pytest_args=())
+    assert RunSpec.from_arguments(without.arguments()) == without
+
+
+@pytest.mark.parametrize(
+    ("words", "ids", "pytest_args"),
+    [
+        ("a.py -- b.py::t", ("a.py", "b.py::t"), ()),
+        (
+            "a.py -- b.py -W ignore::UserWarning --flag value",
+            ("a.py", "b.py"),
+            "-W ignore::UserWarning --flag value",
+        ),
+        ("-- -odd.py::t[a=1] --ignore=slow.py", ("-odd.py::t[a=1]",), "--ignore=slow.py"),
+        ("--suite -- -j 2 -- -j 3", (), "-j 3"),
+    ],
+)
+def test_after_two_dashes_come_ids_and_then_options_for_pytest(words, ids, pytest_args):
+    with command.make_context("run", words.split()) as context:
+        spec = take_spec(context.params)
+    assert (spec.ids, " ".join(spec.pytest_args)) == (ids, pytest_args or "")
 
 
 def test_each_field_has_a_flag():
     flags = {flag for parameter in command.params for flag in parameter.opts}
-    names = {"suites": "--suite", "skiplists": "--skiplist", "keyword": "-k", "project": "-C", "ids": "ids"}
+    names = {
+        "suites": "--suite",
+        "skiplists": "--skiplist",
+        "keyword": "-k",
+        "marks": "-m",
+        "project": "-C",
+        "ids": "ids",
+    }
     missing = [
         f.name for f in fields(RunSpec) if names.get(f.name, "--" + f.name.replace("_", "-")) not in flags
     ]
-    assert missing == ["only"]
+    assert missing == ["only", "pytest_args"]
 
 
 def test_each_field_has_a_keyword_in_the_api():

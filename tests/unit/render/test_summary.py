@@ -1,5 +1,6 @@
 """The end of a run on a terminal."""
 
+import click
 import pytest
 
 from disttest.model.machine import Machine
@@ -46,3 +47,23 @@ def test_skips_for_want_of_nvidia_gpus_name_the_flag(machine, advice):
     results = tuple(Result(f"a.py::t{n}", "skipped", reason=reason) for n, reason in enumerate(reasons))
     lines = summary_lines(Run(RunInfo("", "", machine=machine), results))
     assert next((line for line in lines if "--virtual-gpus" in line), None) == advice
+
+
+def test_warnings_are_counted_once_a_test_and_bounded():
+    common = "a.py:1: UserWarning: old"
+    results = tuple(
+        Result(f"a.py::t{n}", "passed", attempts=(Attempt("passed", warnings=(common, f"own {n}")),) * 2)
+        for n in range(100)
+    )
+    lines = list(summary_lines(Run(RunInfo("", ""), results)))
+    assert f"   100  {common}" in lines
+    assert "    86  for 86 other warnings" in lines
+
+
+def test_a_chosen_session_is_told_apart_from_a_slow_start():
+    reasons = ("isolation: session, since a.py::t has the mark `order`", "its import started a thread")
+    attempts = tuple(Attempt("passed", start="libraries", start_reason=reason) for reason in reasons)
+    lines = summary_lines(Run(RunInfo("", ""), (Result("a.py::t", "passed", attempts=attempts),)))
+    text = click.unstyle("\n".join(lines))
+    assert "(`isolation: session`), since:\n     1  a.py::t has the mark `order`\n" in text
+    assert "template:\n     1  libraries: its import started a thread\n" in text
