@@ -11,6 +11,7 @@ import argparse
 import contextlib
 import io
 import json
+import os
 import random
 import shutil
 import sys
@@ -30,7 +31,7 @@ ANSWER_TARGET = 2.0
 """Seconds."""
 
 READ = """
-import sys, pathlib, disttest.cli.main, disttest.cli.history
+import sys, pathlib, disttest.cli.main, disttest.cli.history, disttest.app.history_store
 from disttest.results.load import read_report
 read_report([pathlib.Path(sys.argv[1])], details=False)
 """
@@ -161,6 +162,7 @@ def report(folder: Path, tests: int, nights: int, rounds: int) -> bool:
         for which, night in (("first", 0), ("last", nights - 1)):
             file = folder / f"{which}.xml"
             shutil.copy(folder / "built.db", db) if night else db.unlink(missing_ok=True)
+            os.sync()  # Or the commit would wait for the copy to reach the disk.
             times.setdefault(f"read the {which} night", []).append(measure(["-c", READ, str(file)], folder))
             added = measure(["-m", "disttest", *add_arguments("rocm", night, file, db)], folder)
             times.setdefault(f"add the {which} night", []).append(added)

@@ -9,11 +9,11 @@ from pathlib import Path
 import click
 import numpy as np
 
-from disttest.app.history_store import parse_day
 from disttest.app.output import emit, refuse_overwriting, show, warn
 from disttest.app.project import Project
 from disttest.history import data, feeds, outline
 from disttest.history.changes import changes_since
+from disttest.history.days import parse_day
 from disttest.history.nights import Array
 from disttest.history.ownership import Ownership
 from disttest.history.reading import History
@@ -25,10 +25,10 @@ from disttest.model.errors import ExitCode, InputError, NothingSelected
 from disttest.model.pattern_index import PatternIndex
 from disttest.model.patterns import Pattern
 from disttest.render import outline as blocks
-from disttest.results.load import collector_paused
 from disttest.results.runs import history_file
 from disttest.results.timings import timings_text
 from disttest.skiplists.match import SkipIndex
+from disttest.support.collector import collector_paused
 from disttest.support.files import write_atomically
 from disttest.support.spelling import nearest, suggest
 
@@ -121,7 +121,7 @@ def show_tests(question: Question, ids: Sequence[str], wanted: Sequence[str]) ->
     history, ownership = question.history, question.ownership
     named = _named(history, ids)
     chosen = []
-    for states in map(history.states, history.labels):
+    for states in history.judge(history.labels, timed=True):
         fits = np.isin(states.state, [at for at, name in enumerate(STATES) if name in wanted or not wanted])
         if "slower" in wanted:
             fits[list(states.slowdowns)] = True
@@ -159,7 +159,7 @@ def show_changes(question: Question, since: str | None) -> ExitCode:
     day = since and parse_day(since, "--since")
     history, ownership = question.history, question.ownership
     day = day or max(part.about.started for part in history.parts).date() - timedelta(outline.WEEK - 1)
-    found = [changes_since(history.states(label), day) for label in history.labels]
+    found = [changes_since(states, day) for states in history.judge(history.labels, timed=True)]
     return question.answer(
         lambda: outline.changes_outline(found, ownership, question.top),
         json=lambda: data.changes_json(found, ownership, question.warnings),
@@ -193,7 +193,7 @@ def _trends(
         raise InputError("a label is given twice; `history changes` compares a label with its own past")
     day = parse_day(since, "--since") if since else None
     keys = [key.strip() for text in ignored for key in text.split(",")]
-    *candidates, reference = everyone = list(map(question.history.states, labels))
+    *candidates, reference = everyone = question.history.judge(labels)
     question.warnings += (
         f"{states.label} ran on virtual GPUs, which is no evidence about real ones"
         for states in everyone
@@ -218,12 +218,12 @@ def show_page(question: Question, since: str | None, ignored: Sequence[str]) -> 
     history, labels = question.history, question.labels
     if not labels and USUAL_REFERENCE in history.labels:
         labels = sorted(history.labels, key=lambda label: label == USUAL_REFERENCE)
+    shown = history.judge(labels or history.labels, timed=True)
     trends = list(_trends(question, labels, since, ignored, strict=False)) if len(labels) > 1 else []
     if not labels and len(history.labels) > 1:
         question.warnings.append(
             "there is no parity without a reference; give the labels, and the reference last"
         )
-    shown = [history.states(label) for label in labels or history.labels]
     question.output_format = "html"
     return question.answer(
         None, html=lambda: history_page(history, shown, trends, question.ownership, question.warnings)
@@ -233,7 +233,7 @@ def show_page(question: Question, since: str | None, ignored: Sequence[str]) -> 
 @collector_paused()
 def show_flaky(question: Question) -> ExitCode:
     history, ownership = question.history, question.ownership
-    chosen = [(s, feeds.flaky_proposals(s, ownership)) for s in map(history.states, history.labels)]
+    chosen = [(s, feeds.flaky_proposals(s, ownership)) for s in history.judge(history.labels)]
 
     def skiplist() -> Iterator[str]:
         from disttest.skiplists.edit import format_skiplist

@@ -43,6 +43,7 @@ class Baseline:
         if self.report is not None:
             return self.report
         from disttest.history import feeds
+        from disttest.history.baseline import as_baseline, baseline_runs
         from disttest.history.reading import History
 
         warnings = []
@@ -55,14 +56,14 @@ class Baseline:
                     f"no label of the history is this run's; give LABEL=FILE with one of: {known}"
                 )
                 return []
-            if not (chosen := feeds.baseline_runs(only_label(runs, [label]), info)):
+            if not (chosen := baseline_runs(only_label(runs, [label]), info)):
                 warnings.append(f"{label} has no earlier run of committed code from the main branch")
             return chosen
 
         history = History(self.files[0], choose)
         if not history.parts or not len(history.tests):
             return Report(warnings=warnings)
-        report = feeds.as_baseline(history.states(history.labels[0]))
+        report = as_baseline(history.states(history.labels[0]))
         started, newest = parse_time(info.started), history.parts[-1].about.started
         if started and started - newest > feeds.RECENT:
             report.warnings.append(

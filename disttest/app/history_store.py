@@ -1,8 +1,7 @@
 """Changing the history: `history add`, `history prune`, and the end of a local run."""
 
-import re
 from collections.abc import Sequence
-from datetime import date, datetime, timedelta, timezone
+from datetime import date
 from pathlib import Path
 
 import click
@@ -10,15 +9,15 @@ import click
 from disttest.app.labels import split_label
 from disttest.app.output import show, warn
 from disttest.app.project import Project
+from disttest.history.days import parse_day
 from disttest.history.intake import Given, local_run, runs_in
 from disttest.history.records import StoredRun, only_label
 from disttest.history.store import open_store
 from disttest.model.errors import DisttestError, ExitCode, InputError
 from disttest.model.result import Origin, Run
-from disttest.results.load import collector_paused
 from disttest.results.nights import parse_time
 from disttest.results.runs import history_file, make_folders, remove_run, runs_named
-from disttest.support.dates import parse_date
+from disttest.support.collector import collector_paused
 from disttest.support.text import counted, one_line
 
 RUN_WAIT_SECONDS = 10.0
@@ -37,17 +36,6 @@ def record_run(project_root: Path, run: Run) -> None:
             store.add(local_run(run))
     except (DisttestError, OSError) as error:
         warn([f"this run is not in the history: {error}"])
-
-
-def parse_day(text: str, flag: str) -> date:
-    """A date, or so many days or weeks ago."""
-    if ago := re.fullmatch(r"\s*(\d{1,4}) ?(d|days?|w|weeks?)\s*", text, re.IGNORECASE):
-        days = int(ago[1]) * (7 if ago[2][0] in "wW" else 1)
-        return datetime.now(timezone.utc).date() - timedelta(days)
-    try:
-        return parse_date(text)
-    except ValueError as error:
-        raise InputError(f"{flag}: {error}") from None
 
 
 def add_runs(

@@ -12,9 +12,9 @@ from disttest.model.errors import InputError
 from disttest.model.machine import Machine
 from disttest.model.plan import CollectedFile, Lifted, PlannedTest
 from disttest.model.suite import Suite
-from disttest.results.load import collector_paused
 from disttest.skiplists.source.inventory import SourceSkips
 from disttest.skiplists.source.skip import SourceSkip
+from disttest.support.collector import collector_paused
 from disttest.support.spelling import suggest
 
 

@@ -23,8 +23,9 @@ from disttest.parity.outline import outline as parity_outline
 from disttest.parity.ownership import add_ownership
 from disttest.parity.source_skips import add_source_places
 from disttest.render import outline
-from disttest.results.load import collector_paused, read_report
+from disttest.results.load import read_report
 from disttest.skiplists.match import SkipIndex, applies, holds_on
+from disttest.support.collector import collector_paused
 from disttest.support.files import write_atomically
 from disttest.support.text import counted, one_line
 from disttest.support.textfile import read_text

@@ -17,9 +17,9 @@ from disttest.config.owners import Owners
 from disttest.config.suites import suite_from_paths
 from disttest.model.errors import InputError
 from disttest.model.suite import Suite
-from disttest.results.load import collector_paused
 from disttest.skiplists.file import dates_in
 from disttest.skiplists.source.skip import SourceSkip
+from disttest.support.collector import collector_paused
 from disttest.support.textfile import shown
 from disttest.unskip.skip_list import Row, as_csv, as_json, as_lines
 

@@ -13,13 +13,13 @@ from tempfile import TemporaryDirectory
 from disttest.app.project import Project
 from disttest.model.machine import Machine
 from disttest.model.plan import CollectedFile, PlannedTest
-from disttest.results.load import collector_paused
 from disttest.skiplists.source.conditions import Flags, flags_of
 from disttest.skiplists.source.declared import read_declared
 from disttest.skiplists.source.edit import lifted
 from disttest.skiplists.source.inventory import SourceSkips
 from disttest.skiplists.source.modules import Module
 from disttest.skiplists.source.skip import Edit, SourceSkip
+from disttest.support.collector import collector_paused
 from disttest.worker.compat import lifting
 
 

@@ -23,7 +23,6 @@ from disttest.model.machine import Machine
 from disttest.model.pattern_index import PatternIndex
 from disttest.model.result import Result
 from disttest.planning.selection import ids_in
-from disttest.results.load import collector_paused
 from disttest.results.runs import new_run_id
 from disttest.runner.session import Session
 from disttest.skiplists.file import dates_in, is_installed, locked
@@ -31,6 +30,7 @@ from disttest.skiplists.source.edit import edit, patch
 from disttest.skiplists.source.inventory import SourceSkips
 from disttest.skiplists.source.modules import Module
 from disttest.skiplists.source.skip import SourceSkip
+from disttest.support.collector import collector_paused
 from disttest.support.files import write_atomically
 from disttest.support.text import counted
 from disttest.support.textfile import shown

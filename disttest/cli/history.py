@@ -1,4 +1,4 @@
-"""`disttest history`. The answers are imported on use, since `add` needs no numpy."""
+"""`disttest history`. Imports wait for their use: `add` needs no numpy, and the answers no JUnit reader."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from disttest.app.history_store import add_runs, prune
 from disttest.cli.options import current_project, directory_option, format_option
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -79,6 +78,8 @@ def add(**given: Any) -> int:
       disttest history add runs/
       disttest history add mi300=junit.xml --date 2027-01-05 --commit 4f2a91c
     """
+    from disttest.app.history_store import add_runs
+
     return add_runs(current_project(), **given)
 
 
@@ -213,4 +214,6 @@ def prune_command(**given: Any) -> int:
     Example:
       disttest history prune --before 26w
     """
+    from disttest.app.history_store import prune
+
     return prune(current_project(), **given)

@@ -65,11 +65,10 @@ def breakages_among(states: States, tests: Sequence[int]) -> Iterator[Breakage]:
 
 
 def _breakage(states: States, breakage: Breakage) -> dict[str, Any]:
-    note = states.timeline.note(breakage.first_bad, breakage.tests[0])
     part, _ = states.timeline.source(breakage.first_bad, breakage.tests[0])
     return {
         "label": states.label,
-        "error": note.message,
+        "error": states.error(breakage),
         "last_good": moment(states.nights[breakage.last_good]) if breakage.last_good >= 0 else None,
         "first_bad": moment(states.nights[breakage.first_bad]),
         "job_url": part.about.origin.job_url,

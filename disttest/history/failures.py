@@ -24,6 +24,8 @@ FREQUENT = 30
 """Four short stretches within this many passes are flakiness, even where other tests failed too."""
 # A stretch is a breakage where the rate gives it a smaller chance. The past has many more chances.
 CHANCE_NOW, CHANCE_EVER = 1e-4, 1e-5
+CHANCE_QUIET = 3e-3
+"""Flakiness is over where the rate gives the passes since its last failure a smaller chance."""
 
 STRETCH = np.dtype(
     [
@@ -182,7 +184,7 @@ def _explain(stretches: Array, spell_of: Array, passes: Array, found: Failures) 
     first, last = stretches[members[starts]], stretches[members[starts + sizes - 1]]
     # How often a pass is followed by a failure. Two failures close together are not yet a high rate.
     rate = np.minimum(0.5, sizes / (last["passes"] - first["passes"] + 10))
-    quiet = np.clip(np.log(0.01) / np.log1p(-rate), MIN_PASSES, MEMORY)
+    quiet = np.clip(np.log(CHANCE_QUIET) / np.log1p(-rate), MIN_PASSES, MEMORY)
     errors = stretches["error"][members]
     one_error = (np.minimum.reduceat(errors, starts) == np.maximum.reduceat(errors, starts)) & (sizes > 1)
 

@@ -1,4 +1,4 @@
-"""What the history gives to other commands: a baseline, timings, and entries for flaky tests."""
+"""What the history gives to other commands: timings, runs to count, and entries for flaky tests."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,12 +14,8 @@ from disttest.history.ownership import Ownership, facts_of
 from disttest.history.reading import History
 from disttest.history.records import VIRTUAL, StoredRun
 from disttest.history.rows import rounded
-from disttest.history.states import BROKEN, FLAKY, GONE, SKIPPED, States
+from disttest.history.states import FLAKY, States
 from disttest.history.timeline import Timeline
-from disttest.model.result import RunInfo
-from disttest.results.cases import Case, Record, Table
-from disttest.results.load import Report
-from disttest.results.nights import parse_time
 from disttest.support.text import one_line
 
 RECENT = timedelta(weeks=4)
@@ -34,7 +30,8 @@ def recent(runs: Sequence[StoredRun]) -> list[StoredRun]:
     return [run for run in runs if newest[run.about.full_label] - run.about.started <= RECENT]
 
 
-def _trunk(runs: Sequence[StoredRun], own: str | None = None) -> str | None:
+def trunk_of(runs: Sequence[StoredRun], own: str | None = None) -> str | None:
+    """The main branch: one with a usual name, else the most frequent but `own`."""
     branches = Counter(run.about.origin.branch for run in runs if run.about.origin.branch)
     others = (branch for branch, _ in branches.most_common() if branch != own)
     return next((branch for branch in TRUNKS if branch in branches), None) or next(others, None)
@@ -42,43 +39,10 @@ def _trunk(runs: Sequence[StoredRun], own: str | None = None) -> str | None:
 
 def evidence_runs(runs: Sequence[StoredRun]) -> list[StoredRun]:
     """A pass with edits, or on a branch, says nothing about the code that a skiplist is for."""
-    trunk = _trunk(runs)
+    trunk = trunk_of(runs)
     return recent(
         [run for run in runs if not run.about.origin.dirty and run.about.origin.branch in (trunk, None)]
     )
-
-
-def baseline_runs(runs: Sequence[StoredRun], judged: RunInfo) -> list[StoredRun]:
-    """One label's runs, without any that may hold the change under test: it would excuse itself."""
-    started, origin = parse_time(judged.started), judged.origin
-    earlier = [
-        run
-        for run in runs
-        if not (run.about.lifted or run.about.origin.dirty or (judged.id and run.about.run_id == judged.id))
-        and (started is None or run.about.started < started)
-    ]
-    trunk = _trunk(earlier, origin.branch)
-
-    def counts(run: StoredRun) -> bool:
-        theirs = run.about.origin
-        if trunk and theirs.branch:
-            return theirs.branch == trunk
-        return bool(origin.dirty or not origin.commit or theirs.commit != origin.commit)
-
-    return recent(list(filter(counts, earlier)))
-
-
-def as_baseline(states: States) -> Report:
-    """One report in which each test has the outcome that its state amounts to."""
-    records: dict[int, Record] = {BROKEN: Case("failed"), FLAKY: Case("flaky"), SKIPPED: Case("skipped")}
-    state, names = states.state.tolist(), states.tests.names
-    table: Table = {}
-    for scope, columns in states.tests:
-        if tests := {names[test]: records.get(state[test], 0.0) for test in columns if state[test] < GONE}:
-            table[scope] = tests
-    for test in np.flatnonzero((states.outcome == stored.XPASSED) & (states.state < GONE)).tolist():
-        table[states.tests.scope(test)][names[test]] = Case("xpassed")
-    return Report(table, states.tests.guessed)
 
 
 def timings_from(history: History, *, virtual: bool) -> dict[str, float]:

@@ -20,6 +20,7 @@ from disttest.history.store import decoding
 
 Array = NDArray[Any]
 
+THREADS = 2
 SPAN = timedelta(hours=12)
 """The runs of one night start within this time."""
 

@@ -94,9 +94,7 @@ def _breakages(title: str, states: States, tests: Sequence[int], ownership: Owne
     left = len(tests)
     for breakage in islice(breakages_among(states, tests), top):
         members = list(Rows(states, breakage.tests[: min(breakage.broken, NAME_LIMIT)], ownership))
-        error = (
-            states.timeline.note(breakage.first_bad, breakage.tests[0]).message or "failed, with no message"
-        )
+        error = states.error(breakage) or "failed, with no message"
         bad = states.nights[breakage.first_bad]
         good = states.nights[breakage.last_good] if breakage.last_good >= 0 else None
         rows.append((breakage.broken, when(good) if good else "never", when(bad), "", error))

@@ -1,9 +1,10 @@
 """Read runs from the store, and judge each label's when it is asked for."""
 
 from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from disttest.history.nights import Part
+from disttest.history.nights import THREADS, Part
 from disttest.history.records import StoredRun
 from disttest.history.states import States
 from disttest.history.store import decoding, open_store
@@ -31,6 +32,17 @@ class History:
         if label not in self._states:
             self._states[label] = States.of(self.timeline(label))
         return self._states[label]
+
+    def judge(self, labels: Sequence[str], *, timed: bool = False) -> list[States]:
+        """Side by side, since zlib and numpy release the GIL. `timed` finds the slowdowns too."""
+
+        def judged(label: str) -> States:
+            states = self.states(label)
+            _ = timed and states.slowdowns
+            return states
+
+        with ThreadPoolExecutor(THREADS) as pool:
+            return list(pool.map(judged, labels))
 
     def tracebacks(self, runs: Collection[int], limit: int) -> dict[int, dict[int, str]]:
         """By the numbers of the run and the test, from the newest run back until there is that much text."""

@@ -1,13 +1,14 @@
 """Find the tests whose passes have become slower and stayed so, and the night on which that began."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 
 from disttest.history.columns import COLD, OUTCOME_BITS, PASSED
 from disttest.history.gone import Rename
-from disttest.history.nights import Array
+from disttest.history.nights import THREADS, Array
 from disttest.history.timeline import Timeline
 
 RATIO = 1.5
@@ -31,8 +32,9 @@ class Slowdown(NamedTuple):
 
 def all_durations(timeline: Timeline, renames: Sequence[Rename]) -> Array:
     seconds = np.empty(timeline.codes.shape, np.float16)
-    for row in range(len(seconds)):
-        seconds[row] = timeline.durations(row)
+    with ThreadPoolExecutor(THREADS) as pool:
+        for row, durations in enumerate(pool.map(timeline.durations, range(len(seconds)))):
+            seconds[row] = durations
     for old, new, row in renames:
         seconds[:row, new] = seconds[:row, old]
     return seconds

@@ -133,6 +133,14 @@ class States:
     def note(self, test: int) -> stored.Note:
         return self.timeline.note(self.telling_row(test), test)
 
+    def latest_row(self, breakage: Breakage) -> int:
+        """The last night in a row on which its first test failed with its error."""
+        errors = self.timeline.errors[breakage.first_bad :, breakage.tests[0]]
+        return breakage.first_bad + int(np.append(errors != errors[0], True).argmax()) - 1
+
+    def error(self, breakage: Breakage) -> str:
+        return self.timeline.note(self.latest_row(breakage), breakage.tests[0]).message
+
     def breakages(self, chosen: Array | None = None, *, mended_too: bool = False) -> Iterator[Breakage]:
         """Those with a test that is broken now, the newest first, and then the others likewise."""
         found = self.failures.breakages

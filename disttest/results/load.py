@@ -1,9 +1,7 @@
 """Read runs and JUnit files, and merge them so that each test has one result."""
 
-import gc
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -18,6 +16,7 @@ from disttest.results.junit.writer import stand_in
 from disttest.results.nights import merged_nights
 from disttest.results.repeats import Writer, epoch_seconds, one_result
 from disttest.results.sources import Finder, read_run
+from disttest.support.collector import collector_paused
 
 _STAND_INS, _ = locate(stand_in("any", "").id)
 _NO_FILE = "tests that name no file occur in several reports, and were taken for reruns ({})"
@@ -160,18 +159,6 @@ def report_of(
         machines = "; ".join(machine.describe() for machine in report.machines)
         report.warnings.append(f"runs from different machines were merged: {machines}")
     return report
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Reports hold millions of objects and no cycles; looking for some would take a fifth of the time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def _note_job(document: Document) -> None:

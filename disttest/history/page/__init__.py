@@ -15,7 +15,7 @@ from disttest.history.outline import WEEK
 from disttest.history.ownership import Ownership
 from disttest.history.reading import History
 from disttest.history.rows import Detail, Rows, rounded
-from disttest.history.states import FLAKY, STATES, UNKNOWN, Breakage, States
+from disttest.history.states import FLAKY, STATES, UNKNOWN, States
 from disttest.history.trend import Share, Trend, dips
 from disttest.model.ids import with_variant
 from disttest.model.result import Result, RunInfo
@@ -118,7 +118,7 @@ def _label(history: History, states: States, trend: Trend | None, ownership: Own
     changes = changes_since(states, states.nights[-1].date - timedelta(WEEK - 1))
     breakages = list(islice(states.breakages(mended_too=True), BREAKAGE_LIMIT))
     failing = np.flatnonzero(states.state <= FLAKY).tolist()
-    wanted = [(_latest(states, each), each.tests[0]) for each in breakages]
+    wanted = [(states.latest_row(each), each.tests[0]) for each in breakages]
     wanted += ((states.telling_row(test), test) for test in failing)
     evidence, texts = _evidence(history, states, wanted)
     machine = states.nights[-1].parts[0].about.machine
@@ -145,12 +145,6 @@ def _label(history: History, states: States, trend: Trend | None, ownership: Own
         "passing": None if trend else _passing(states),
         "trend": trend and _trend(trend),
     }
-
-
-def _latest(states: States, breakage: Breakage) -> int:
-    """The last night on which its first test failed as it did at first."""
-    errors = states.timeline.errors[breakage.first_bad :, breakage.tests[0]]
-    return breakage.first_bad + int(np.append(errors != errors[0], True).argmax()) - 1
 
 
 def _passing(states: States) -> list[tuple[Share, bool]]:

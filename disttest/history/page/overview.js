@@ -113,7 +113,7 @@ function drawOwners() {
     return element("tr", {}, element("td", {}, owner), element("td", { className: "share" }, bar),
       ...sizes.map((size, at) => cell(count(size, { show: trouble, side: sides[at].at, owner }))));
   };
-  document.querySelector("#owners h2").append(candidates.length ? "Gaps by owner" : "Broken, flaky and slower tests by owner");
+  document.querySelector("#owners h2").append(candidates.length ? "Gaps by owner" : "Needs attention, by owner");
   fill(document.querySelector("#owners table"), owners, draw, "owner", owners.length ? [headings("owner", "", ...sides.map((label) => label.name))] : []);
   const hint = !owners.length ? "There are none." : owners.every(([owner]) => owner === NOBODY) && "Owners come from skiplist entries, the files' headers and CODEOWNERS.";
   if (hint) byId("owners").append(element("p", { className: "note" }, hint));
@@ -149,7 +149,7 @@ function drawAreas() {
         cell(count(share[1] - share[0], { show: "gaps", side: label.at, area })),
       ];
     }));
-  const names = candidates.flatMap((label) => ["", label.name, pointBefore(label, 30) ? "in 30 days" : "change", "gaps"]);
+  const names = candidates.flatMap((label) => [label.name, "parity", pointBefore(label, 30) ? "in 30 days" : "change", "gaps"]);
   fill(table, areas, draw, "area", [headings("area", "tests", ...names)]);
 }
 

@@ -41,7 +41,7 @@ function drawMore() {
   byId("more").hidden = drawn >= matching.length;
 }
 
-const idOf = (id) => element("code", { className: "id" }, ...id.split(/(?<=::|\/)/).flatMap((part) => [part, element("wbr", {})]));
+const idOf = (id) => element("code", { className: "id" }, ...id.split(/(?<=::|\/)|(?=[@[])/).flatMap((part) => [part, element("wbr", {})]));
 
 function drawRow({ id, area, results }) {
   const opener = element("button", { className: "opener", ariaExpanded: "false" }, idOf(id));
@@ -82,7 +82,7 @@ function drawResult(result) {
   if (!result) return element("td", { className: "note" }, "–");
   const { detail } = result;
   const calm = result.state === PASSING && !detail.slower;
-  const tags = [detail.never_applies && "never applies", detail.category, detail.assignee].filter(Boolean);
+  const tags = [result.gap?.status === "missing" && "missing", detail.never_applies && "never applies", detail.category, detail.assignee].filter(Boolean);
   const why = detail.note ?? (result.state === GONE ? "" : detail.message);
   return element("td", {},
     drawStrip(result),
@@ -158,6 +158,7 @@ function setUpTests() {
   const accounts = labels.flatMap((label) => [...label.details, ...(label.trend?.accounts ?? [])]);
   options(filters.owner, "all owners", new Set(accounts.map((detail) => detail.owner ?? NOBODY)));
   byId("table").tHead.rows[0].append(...["test", ...labels.map((label) => label.name)].map((name) => element("th", {}, name)));
+  byId("table").classList.toggle("alone", labels.length === 1);
   const used = Object.entries(LETTERS).filter(([letter]) => labels.some((label) => label.strips.some((strip) => strip.includes(letter))));
   byId("key").append(
     element("span", {}, "A mark for each recent run, the newest on the right:"),
