@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +25,7 @@ class Measured:
     seconds: float
     peak_mb: float
     verdicts: dict[str, str]
+    cpu_seconds: float
 
 
 def environment(extra: dict[str, str] | None = None) -> dict[str, str]:
@@ -32,19 +34,40 @@ def environment(extra: dict[str, str] | None = None) -> dict[str, str]:
 
 
 def measure(
-    command: list[str], folder: Path, junit: Path | None = None, env: dict[str, str] | None = None
+    command: list[str],
+    folder: Path,
+    junit: Path | None = None,
+    env: dict[str, str] | None = None,
+    log: Path | None = None,
 ) -> Measured:
     """Run `command` in `folder`. It is to write `junit`; without one it must succeed."""
-    peak = 0
-    with (folder / "output.log").open("w") as log:
+    peak, log, cpu_before = 0, log or folder / "output.log", _cpu_of_children()
+    with log.open("w") as output:
         began = time.perf_counter()
-        process = subprocess.Popen(command, cwd=folder, env=environment(env), stdout=log, stderr=log)
+        process = subprocess.Popen(command, cwd=folder, env=environment(env), stdout=output, stderr=output)
         while not _ends_within(process, SAMPLE_SECONDS):
             peak = max(peak, _pss(process.pid))
         seconds = time.perf_counter() - began
+    cpu = _cpu_of_children() - cpu_before
     if not (junit.exists() if junit else process.returncode == 0):
-        sys.exit(f"{' '.join(command[:8])} failed:\n{(folder / 'output.log').read_text()[-3000:]}")
-    return Measured(seconds, peak / 2**20, read_verdicts(junit) if junit else {})
+        sys.exit(f"{' '.join(command[:8])} failed:\n{log.read_text()[-3000:]}")
+    return Measured(seconds, peak / 2**20, read_verdicts(junit) if junit else {}, cpu)
+
+
+def compare(work: str, peer_name: str, peer: Measured, ours: Measured) -> bool:
+    """Print both, and tell whether their verdicts are equal."""
+    differing = sorted({name for name, _ in ours.verdicts.items() ^ peer.verdicts.items()})
+    print(f"{work}: {dict(Counter(peer.verdicts.values()))}")
+    for name, each in ((peer_name, peer), ("disttest", ours)):
+        print(f"  {name:<10}{each.seconds:>7.1f} s{each.cpu_seconds:>7.1f} s of CPU{each.peak_mb:>7.0f} MB")
+    print(f"  disttest takes {ours.seconds / peer.seconds:.2f} times as long")
+    print(f"  {len(differing)} verdicts differ", *differing[:20], sep="\n    ", flush=True)
+    return bool(peer.verdicts) and not differing
+
+
+def _cpu_of_children() -> float:
+    """Without the processes that outlive their parent, such as a fork server and its children."""
+    return os.times().children_user + os.times().children_system
 
 
 def _ends_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
