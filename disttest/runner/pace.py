@@ -39,10 +39,10 @@ class Pace:
         self._cores = os.sched_getaffinity(0)
         self.floor = jobs or max(1, min(cores // 2 + 4, 3 * cores, self._free_memory() // _MEMORY_A_TEST))
         # Under a CPU quota, idle cores are not ours to use.
-        self.most = (
-            self.floor if jobs or cores < len(self._cores) else max(self.floor, min(4 * cores, cores + 16))
-        )
+        self._quota = cores if cores < len(self._cores) else None
+        self.most = self.floor if jobs or self._quota else max(self.floor, min(4 * cores, cores + 16))
         self._sample = (time.monotonic(), self._idle_seconds())
+        self._idle_cores = 0.0
 
     def share_gpus(self, gpus: int) -> None:
         if gpus and not self.chosen:
@@ -54,12 +54,25 @@ class Pace:
     def admits(self, running: int) -> bool:
         if running < self.floor or running >= self.most:
             return running < self.floor
+        is_new = 0 < self._look() < 1
+        return is_new and self._idle_cores > _IDLE_CORES and self._free_memory() > 2 * _MEMORY_A_TEST
+
+    def has_spare_core(self, running: int) -> bool:
+        self._look()
+        return self._idle_cores > _IDLE_CORES and running < (self._quota or math.inf)
+
+    def take_core(self) -> None:
+        """Until the next look shows what has become of it."""
+        self._idle_cores -= 1
+
+    def _look(self) -> float:
+        """The seconds that the new sample covers, or 0 where it is too early for one."""
         then, idle_then = self._sample
         if (now := time.monotonic()) - then < self.interval:
-            return False
+            return 0
         self._sample = now, self._idle_seconds()
-        idle_cores = (self._sample[1] - idle_then) / (now - then)
-        return now - then < 1 and idle_cores > _IDLE_CORES and self._free_memory() > 2 * _MEMORY_A_TEST
+        self._idle_cores = (self._sample[1] - idle_then) / (now - then)
+        return now - then
 
     def _free_memory(self) -> int:
         available, limited = psutil.virtual_memory().available, self._cgroups.free_memory()

@@ -11,6 +11,9 @@ from disttest.planning.devices import Allocator, Grant, Request
 from disttest.runner.policy import Progress
 from disttest.runner.templates.layers import SessionKey
 
+# On a busy machine an import takes its time from the tests, so it must be small beside them.
+_WORK_AN_IMPORT_WHEN_BUSY = 5
+
 
 @dataclass(eq=False)
 class Job:
@@ -45,6 +48,37 @@ class Turn:
     lane: Lane
     grant: Grant
     serial_file: Path | None
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What is known of the work that is left in a set of files. Times are in seconds."""
+
+    sessions: int
+    """Those that are at work on it."""
+    due: int
+    finished: int
+    spent: float
+    """On the finished attempts."""
+    ongoing: tuple[float, ...]
+    import_seconds: float
+    starts_ranks: bool
+    """Then a session's first test waits for one more import, which says nothing about the later tests."""
+
+    def repays_a_session(self, has_spare_core: bool) -> bool:
+        waited = self.import_seconds if self.starts_ranks else 0.0
+        spent = self.spent - self.sessions * waited
+        mean = max(
+            spent / self.finished if self.finished else 0.0,
+            (spent + sum(self.ongoing)) / (self.finished + len(self.ongoing) or 1),
+        )
+        work = max(mean * self.due, max(self.ongoing, default=0.0) - waited)
+        cost = self.sessions * (self.import_seconds + waited)
+        if has_spare_core:
+            return work > cost
+        # The first tests are the slowest, and too few to judge the others by.
+        is_known = spent + sum(self.ongoing) > self.import_seconds
+        return is_known and work > cost * _WORK_AN_IMPORT_WHEN_BUSY
 
 
 class Queue:

@@ -24,7 +24,7 @@ from disttest.runner.collection import Collection, session_key
 from disttest.runner.jobs import JobRun, limits_of, ranks_of
 from disttest.runner.pace import Pace
 from disttest.runner.policy import CONFIRMED_FAILURES_A_FILE, MAX_LOST_TEMPLATES, Policy, Progress
-from disttest.runner.queue import Job, Lane, Queue, Turn, in_sessions, jobs_of, sharing
+from disttest.runner.queue import Job, Lane, Outlook, Queue, Turn, in_sessions, jobs_of, sharing
 from disttest.runner.templates.layers import FileSet, Needs, SessionKey
 from disttest.runner.templates.pool import Pool
 
@@ -180,7 +180,10 @@ class Scheduler:
 
     def _next_turn(self) -> Turn | None:
         idle = self._pool.idle_keys()
-        return self._queue.take(lambda lane: self._is_warm(lane, idle), lambda lane: self._repays(lane, idle))
+        turn = self._queue.take(lambda lane: self._is_warm(lane, idle), lambda lane: self._repays(lane, idle))
+        if turn and not self._is_warm(turn.lane, idle):
+            self._pace.take_core()
+        return turn
 
     def _is_warm(self, lane: Lane, idle: set[tuple[FileSet, int | None]]) -> bool:
         return not lane.key.cold and (lane.key.files, lane.key.world_size) in idle
@@ -191,13 +194,18 @@ class Scheduler:
         if not lane.running or self._pace.chosen or lane.key.cold or self._is_warm(lane, idle):
             return True
         total, count = self._seconds.get(files, (0.0, 0))
-        ongoing = [
-            time.monotonic() - began
-            for each, (began, _) in self._in_attempt.items()
-            if self._files(each) is files
-        ]
-        mean = max(total / count if count else 0.0, (total + sum(ongoing)) / (count + len(ongoing) or 1))
-        return max(mean * self._due[files], max(ongoing, default=0.0)) > lane.running * files.import_seconds
+        now = time.monotonic()
+        ongoing = (now - began for each, (began, _) in self._in_attempt.items() if self._files(each) is files)
+        outlook = Outlook(
+            sessions=lane.running,
+            due=self._due[files],
+            finished=count,
+            spent=total,
+            ongoing=tuple(ongoing),
+            import_seconds=files.import_seconds,
+            starts_ranks=self._pool.starts_ranks(files),
+        )
+        return outlook.repays_a_session(self._pace.has_spare_core(len(self._running)))
 
     def _begin_confirmation(self, progress: Progress) -> bool:
         changers = self._changers.get(progress.test.source, ())

@@ -66,6 +66,9 @@ class Pool:
             if slot.session and slot.place.worker not in taken
         }
 
+    def starts_ranks(self, files: FileSet) -> bool:
+        return any(slot.has_rank_templates for slot in self._busy if slot.key.files is files)
+
     async def acquire(self, key: SessionKey, mask: Env = ()) -> Slot:
         """An idle slot, with its session if it has one, or else a new one."""
         while slot := self._take_idle(key, mask):

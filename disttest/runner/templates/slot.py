@@ -79,6 +79,10 @@ class Slot:
         """It has a session that has not been told to end."""
         return self.session is not None and self.session.state.stage.value < Stage.EXITING.value
 
+    @property
+    def has_rank_templates(self) -> bool:
+        return len(self._host.inbox.lines) > 1
+
     async def open(self) -> None:
         parent = await self._templates.keeper() if self.key.cold else await self._warm_parent()
         own = {"TMPDIR": self._host.address.folder, "DISTTEST_RUN": self._run}
