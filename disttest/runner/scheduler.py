@@ -26,7 +26,7 @@ from disttest.runner.pace import Pace
 from disttest.runner.policy import CONFIRMED_FAILURES_A_FILE, MAX_LOST_TEMPLATES, Policy, Progress
 from disttest.runner.queue import Job, Lane, Outlook, Queue, Turn, in_sessions, jobs_of, sharing
 from disttest.runner.templates.layers import FileSet, Needs, SessionKey
-from disttest.runner.templates.pool import Pool
+from disttest.runner.templates.pool import IdleSessions, Pool
 
 _TESTS_A_SESSION = 10
 
@@ -157,6 +157,7 @@ class Scheduler:
         """Start what may start. False when nothing is left to wait for."""
         if not self._running:
             self._pool.templates.logs.put_in_place()
+        idle = self._pool.idle_sessions()
         while not self.stopping and self._pace.admits(len(self._running)):
             if (
                 self._unverified
@@ -172,23 +173,25 @@ class Scheduler:
                     break
                 if not self._begin_confirmation(self._unconfirmed.popleft()):
                     continue
-            if (turn := self._next_turn()) is None:
+            if (turn := self._next_turn(idle)) is None:
                 break
             self._starts += 1
             self._running[asyncio.create_task(self._run_job(turn))] = turn
         return bool(self._running)
 
-    def _next_turn(self) -> Turn | None:
-        idle = self._pool.idle_keys()
+    def _next_turn(self, idle: IdleSessions) -> Turn | None:
+        """It takes its session out of `idle`, since the pool hears of that only when the job has begun."""
         turn = self._queue.take(lambda lane: self._is_warm(lane, idle), lambda lane: self._repays(lane, idle))
-        if turn and not self._is_warm(turn.lane, idle):
+        if turn and self._is_warm(turn.lane, idle):
+            idle[turn.lane.key.files, turn.lane.key.world_size] -= 1
+        elif turn:
             self._pace.take_core()
         return turn
 
-    def _is_warm(self, lane: Lane, idle: set[tuple[FileSet, int | None]]) -> bool:
-        return not lane.key.cold and (lane.key.files, lane.key.world_size) in idle
+    def _is_warm(self, lane: Lane, idle: IdleSessions) -> bool:
+        return not lane.key.cold and idle[lane.key.files, lane.key.world_size] > 0
 
-    def _repays(self, lane: Lane, idle: set[tuple[FileSet, int | None]]) -> bool:
+    def _repays(self, lane: Lane, idle: IdleSessions) -> bool:
         """Whether the work that is left is worth another import of the files. `-j` says that it is."""
         files = lane.key.files
         if not lane.running or self._pace.chosen or lane.key.cold or self._is_warm(lane, idle):

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -22,6 +23,8 @@ from disttest.runner.templates.layers import Choice, Env, FileSet, Layer, Needs,
 from disttest.runner.templates.slot import Place, Slot
 
 _SESSION_END = 120.0
+IdleSessions = Counter[tuple[FileSet, int | None]]
+"""By their files and world size."""
 
 
 class Pool:
@@ -58,13 +61,13 @@ class Pool:
     def choose(self, key: SessionKey, needs: Needs) -> Choice:
         return choose_start(key, needs, self.known)
 
-    def idle_keys(self) -> set[tuple[FileSet, int | None]]:
+    def idle_sessions(self) -> IdleSessions:
         taken = {slot.place.worker for slot in self._busy}
-        return {
+        return Counter(
             (slot.key.files, slot.key.world_size)
             for slot in self._idle
             if slot.session and slot.place.worker not in taken
-        }
+        )
 
     def starts_ranks(self, files: FileSet) -> bool:
         return any(slot.has_rank_templates for slot in self._busy if slot.key.files is files)
