@@ -31,12 +31,12 @@ class Ending:
                 "testrunuid": os.environ["DISTTEST_RUN"],
             }
             vars(config).update(workerinput=worker, workeroutput={})
-        if order.reports:
-            _replay(session, order.reports)
         if order.last and (terminal := config.pluginmanager.get_plugin("terminalreporter")):
             # Only what the project and its plugins add to pytest's summary.
             vars(config.option).update(no_summary=False, tbstyle="no", disable_warnings=True, verbose=-2)
             terminal.reportchars = ""
+        if order.reports:
+            _replay(session, order.reports)
         if session.testsfailed:
             self._expected.add(int(pytest.ExitCode.TESTS_FAILED))
 
