@@ -1,9 +1,11 @@
 """The private parts of `multiprocessing`, and psutil's view of parents."""
 
+import concurrent.futures
 import contextlib
 import functools
 import io
 import multiprocessing.context
+import multiprocessing.pool
 import multiprocessing.process
 import os
 import sys
@@ -38,6 +40,41 @@ def around_launch(around: Around) -> None:
     """In the parent, around starting a child by spawn or forkserver. It gives an object like `Launch`."""
     for kind in (multiprocessing.context.SpawnProcess, multiprocessing.context.ForkServerProcess):
         replace(kind, "_Popen", around)
+
+
+def around_pool_tasks(of_pool: Around, of_executor: Around) -> None:
+    """Around each way to give a task to a pool. It is the first argument, or for a `Pool` may be `func`."""
+    for name in ("apply_async", "_map_async", "imap", "imap_unordered"):
+        replace(multiprocessing.pool.Pool, name, of_pool)
+    replace(concurrent.futures.ProcessPoolExecutor, "submit", of_executor)
+
+
+def mapped_function(task: Any) -> Any:
+    """The caller's own function, out of the task that an executor's `map` makes of it."""
+    is_chunk = isinstance(task, functools.partial) and getattr(task.func, "__name__", "") == "_process_chunk"
+    return task.args[0] if is_chunk else task
+
+
+def plain_task_queue(pool: Any) -> Any:
+    """Of a pool or an executor. None where it has ended, or an initializer runs ahead of the tasks."""
+    if getattr(pool, "_initializer", None) or getattr(pool, "_state", "RUN") != "RUN":
+        return None
+    return getattr(pool, "_inqueue", None) or getattr(pool, "_call_queue", None)
+
+
+def task_queue_of(process: BaseProcess) -> Any:
+    """None unless it is the worker of a pool or an executor."""
+    target, args = target_of(process)
+    is_worker = getattr(target, "__module__", "") in ("multiprocessing.pool", "concurrent.futures.process")
+    return args[0] if is_worker and args else None
+
+
+def workers_of(pool: Any) -> list[Any]:
+    return [getattr(process, "_popen", None) for process in pool._pool]
+
+
+def dismiss_a_worker(pool: Any) -> None:
+    pool._inqueue.put(None)
 
 
 def target_of(process: BaseProcess) -> tuple[Any, tuple[Any, ...]]:

@@ -27,8 +27,9 @@ from disttest.worker.agent import agent
 from disttest.worker.compat import cpython
 from disttest.worker.compat import multiprocessing as private
 from disttest.worker.exiting import leave
-from disttest.worker.launchers import lingering
+from disttest.worker.launchers import lingering, pools
 from disttest.worker.templates import environment, files, randomness
+from disttest.worker.templates.callers import is_for_project
 
 _inherited_fds: list[int] = []
 _library_modules: set[str] = set()
@@ -39,12 +40,20 @@ _forkserver_environment: dict[str, str] = {}
 
 def install() -> int | None:
     """In a slot, whose forks then all spawn warm. Returns the pipe that keeps its resource tracker alive."""
+    pools.install()
     _library_modules.update(sys.modules)
     private.around_launch(_launch)
-    private.show_parents_to_psutil(lambda: {each.pid: each.parent for each in list(_launches)})
+    private.show_parents_to_psutil(_parents)
     os.register_at_fork(after_in_child=_forkserver_environment.clear)
     # One tracker for the slot, since starting one for every test costs an interpreter.
     return resource_tracker.getfd()
+
+
+def _parents() -> dict[int, int]:
+    launches = list(_launches)
+    for launch in launches:
+        launch.is_known = True
+    return {each.pid: each.parent for each in launches}
 
 
 class _InheritedFd:
@@ -75,10 +84,22 @@ class _WarmLaunch(private.Launch):
 
     def __init__(self, process: BaseProcess) -> None:
         self.parent = os.getpid()
+        self.is_known = False
+        """The project may have noted its pid."""
         self._fds: list[int] = []
         self._lock = threading.Lock()
         super().__init__(process)
         _launches.add(self)
+
+    @property
+    def pid(self) -> int:  # type: ignore[override]
+        self.is_known |= is_for_project(cpython.caller())
+        return self._pid
+
+    def can_be_replaced(self, module: str) -> bool:
+        """By one that has imported the module already, and is otherwise alike."""
+        is_missing = module not in _library_modules and module not in self._modules
+        return is_missing and not self.is_known and self._surroundings == pools.surroundings()
 
     def duplicate_for_child(self, fd: int) -> int:
         self._fds.append(fd)
@@ -96,10 +117,12 @@ class _WarmLaunch(private.Launch):
             if not _forkserver_environment:
                 _forkserver_environment.update(env)
             env = _forkserver_environment
-        modules = tuple(dict.fromkeys([*(preload or ()), *pickler.modules]))
+        first = (name for name in pools.first_modules(process) if name not in _library_modules)
+        modules = tuple(dict.fromkeys([*(preload or ()), *pickler.modules, *first]))
+        self._modules, self._surroundings = modules, pools.surroundings()
         data, into_data = os.pipe()
         try:
-            self._channel, self.pid = _fork_rank(env, [data, 1, 2, *self._fds], modules)
+            self._channel, self._pid = _fork_rank(env, [data, 1, 2, *self._fds], modules)
         except BaseException:
             os.close(into_data)
             raise

@@ -33,13 +33,19 @@ class Files:
     """Each path that imports looked at, and whether they listed it, with its version at that time."""
 
     versions: dict[tuple[str, bool], tuple[int, ...] | None] = field(default_factory=dict)
+    own: set[int] = field(default_factory=set)
+    """The temporary folders that the imports made, by hash: `randomness` looks for who keeps their names."""
 
     def note(self, path: object, listed: bool = False) -> None:
         if isinstance(path, str | bytes | os.PathLike):
             name = os.path.abspath(os.fsdecode(path))
             ignored = name.startswith(_NOT_FILES) or _BYTECODE in name or is_installed(name)
-            if not ignored and (name, listed) not in self.versions:
+            if not ignored and not self._is_own(name) and (name, listed) not in self.versions:
                 self.versions[name, listed] = _version(name, listed)
+
+    def _is_own(self, name: str) -> bool:
+        ends = (end for end, character in enumerate(f"{name}/") if character == "/")
+        return bool(self.own) and any(hash(name[:end]) in self.own for end in ends)
 
     def changed(self) -> str:
         return next(
@@ -57,6 +63,8 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         return
     if event == "open" and arguments[2] & os.O_ACCMODE != os.O_WRONLY:
         _watching[0].note(arguments[0])
+    elif event == "tempfile.mkdtemp":
+        _watching[0].own.add(hash(os.path.abspath(os.fsdecode(arguments[0]))))
     elif event in ("os.listdir", "os.scandir") and is_for_project(cpython.caller()):
         _watching[0].note(arguments[0] or ".", listed=True)
 

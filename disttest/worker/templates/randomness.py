@@ -1,11 +1,14 @@
 """What imports drew from unseeded sources. Forks would share it, where new interpreters would not."""
 
 import contextlib
+import gc
 import os
 import random
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any
 
 from disttest.worker.compat import cpython
@@ -14,6 +17,7 @@ from disttest.worker.templates.callers import is_for_project
 _SEEDERS = {"random": "seed", "numpy.random": "seed", "torch": "manual_seed"}
 # The seed that torch picks for itself has 53 random bits or more; those that people pick are small.
 _CHOSEN_SEEDS = 2**32
+_THROUGH = ("numpy", "torch")
 
 
 @dataclass
@@ -44,14 +48,20 @@ def _state(name: str) -> object:
 
 
 @contextlib.contextmanager
-def _noting_calls(owner: Any, name: str, note: Callable[..., None]) -> Iterator[None]:
+def _noting_calls(
+    owner: Any, name: str, note: Callable[..., None], results: list[Any] | None = None
+) -> Iterator[None]:
+    """`results` gets what the project's own calls return."""
     original = getattr(owner, name)
     active = True
 
     def noting(*args: Any, **kwargs: Any) -> Any:
         if active:
             note(*args, **kwargs)
-        return original(*args, **kwargs)
+        result = original(*args, **kwargs)
+        if active and results is not None and is_for_project(cpython.caller(), through=_THROUGH):
+            results.append(result)
+        return result
 
     # A module that imports the name keeps this function, and may pickle it.
     noting.__module__, noting.__qualname__ = __name__, f"noting_{len(globals())}"
@@ -106,21 +116,53 @@ def _judge_unwatched(name: str, draws: Draws) -> None:
         draws.source = draws.source or f"{name}'s generator"
 
 
+def _counts(frame: FrameType, through: tuple[str, ...] = ()) -> bool:
+    """A temporary folder's name is judged after the import, which may only have tried a compiler there."""
+    inner: FrameType | None = frame
+    while inner and inner.f_globals.get("__name__") in ("random", "tempfile"):
+        if inner.f_code.co_name == "mkdtemp":
+            return False
+        inner = inner.f_back
+    return is_for_project(frame, through)
+
+
+def _is_any_kept(folders: list[str]) -> bool:
+    """On the disk, or as a name in an object that the imports have made."""
+    if any(map(os.path.exists, folders)):
+        return True
+    names = [os.fsdecode(os.path.basename(folder)) for folder in folders]
+    gc.collect()
+    holders = [each for each in gc.get_objects() if each is not folders and each is not names]
+    seen: set[int] = set()
+    while holders:
+        values, holders = gc.get_referents(*holders), []
+        for value in values:
+            if type(value) in (str, bytes):
+                if any(name in os.fsdecode(value) for name in names):
+                    return True
+            # The collector does not list a container that holds only strings and numbers.
+            elif type(value) in (dict, tuple) and not gc.is_tracked(value) and id(value) not in seen:
+                seen.add(id(value))
+                holders.append(value)
+    return False
+
+
 @contextlib.contextmanager
 def watched() -> Iterator[Draws]:
     """First gives this process's generators their own seeds, as all forks of the libraries begin alike."""
     reseed()
     draws = Draws()
+    folders: list[str] = []
 
     def note(source: str) -> Callable[..., None]:
         def on_call(*_: object) -> None:
-            if not draws.source and is_for_project(cpython.caller(2), through=("numpy", "torch")):
+            if not draws.source and _counts(cpython.caller(2), _THROUGH):
                 draws.source = source
 
         return on_call
 
     def on_new_generator(_: object, *args: Any, **kwargs: Any) -> None:
-        if all(value is None for value in (*args, *kwargs.values())) and is_for_project(cpython.caller(2)):
+        if all(value is None for value in (*args, *kwargs.values())) and _counts(cpython.caller(2)):
             draws.source = draws.source or "a generator of its own"
 
     with contextlib.ExitStack() as stack:
@@ -131,7 +173,10 @@ def watched() -> Iterator[Draws]:
         stack.enter_context(_noting_calls(os, "urandom", note("the system's entropy")))
         for owner, name in cpython.entropy_users():
             stack.enter_context(_noting_calls(owner, name, note("the system's entropy")))
+        stack.enter_context(_noting_calls(tempfile, "mkdtemp", lambda *_, **__: None, folders))
         yield draws
+    if folders and not draws.source and _is_any_kept(folders):
+        draws.source = "the system's entropy"
     _random_state[:] = [random.getstate()]
 
 

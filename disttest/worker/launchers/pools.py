@@ -1,0 +1,87 @@
+"""Warm workers for pools, whose processes start before anyone knows which module they will import.
+
+An executor starts a worker as it is given a task, so that task names the module. A `Pool` starts its
+workers first. At its first task they have run nothing yet, so they are let go, and the pool replaces them.
+"""
+
+import functools
+import multiprocessing.connection
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from multiprocessing.process import BaseProcess
+from typing import Any, Protocol
+
+from disttest.worker.compat import multiprocessing as private
+
+
+class Worker(Protocol):
+    sentinel: int
+
+    def can_be_replaced(self, module: str) -> bool: ...
+
+
+_first_modules: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()
+"""By the queue from which a pool's workers take their tasks."""
+_replacing = threading.RLock()
+
+
+def install() -> None:
+    private.around_pool_tasks(_give_to_pool, _give_to_executor)
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def _after_fork() -> None:
+    global _replacing
+    _replacing = threading.RLock()
+
+
+def surroundings() -> object:
+    """What a new process inherits, but for the phase of the test: a fixture may have made the pool."""
+    return {**os.environ, "PYTEST_CURRENT_TEST": ""}, list(sys.path), os.getcwd()
+
+
+def first_modules(process: BaseProcess) -> list[str]:
+    """What a pool's worker will import for its first task."""
+    if (queue := private.task_queue_of(process)) is None:
+        return []
+    with _replacing:  # Or a new worker could take the leave that is meant for an old one.
+        return [module] if (module := _first_modules.get(queue)) else []
+
+
+def _module_of(task: object) -> str:
+    """One that unpickling the task is sure to import."""
+    while isinstance(task, functools.partial):
+        task = task.func
+    owner = getattr(task, "__self__", task)
+    module = getattr(owner if hasattr(owner, "__qualname__") else type(owner), "__module__", None)
+    return module if isinstance(module, str) and module != "__main__" else ""
+
+
+def _give_to_executor(give: Callable[..., Any], executor: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if args and (queue := private.plain_task_queue(executor)):
+        _first_modules[queue] = _module_of(private.mapped_function(args[0]))
+    return give(executor, *args, **kwargs)
+
+
+def _give_to_pool(give: Callable[..., Any], pool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    queue = private.plain_task_queue(pool)
+    with _replacing:
+        if queue and queue not in _first_modules:
+            module, workers = _module_of(args[0] if args else kwargs.get("func")), private.workers_of(pool)
+            is_due = all(
+                hasattr(each, "can_be_replaced") and each.can_be_replaced(module) for each in workers
+            )
+            _first_modules[queue] = module if is_due else ""
+            if is_due and module:
+                _let_go(pool, workers)
+    return give(pool, *args, **kwargs)
+
+
+def _let_go(pool: Any, workers: list[Worker]) -> None:
+    for _ in workers:
+        private.dismiss_a_worker(pool)
+    for worker in workers:
+        multiprocessing.connection.wait([worker.sentinel])
