@@ -1,9 +1,13 @@
 """Nothing lost and nothing left behind, however a run or its templates end."""
 
+import contextlib
 import os
 import signal
+import subprocess
+import sys
 import uuid
 
+import psutil
 import pytest
 from junitparser import Error, JUnitXml
 
@@ -185,3 +189,32 @@ def test_a_disk_that_fills_in_mid_run_ends_it_plainly(project):
 def test_a_journal_of_a_later_format_is_refused(project):
     project.write("out/journal.jsonl", '{"journal": 99, "run": {}}\n')
     assert "upgrade disttest" in project.disttest("run", "--resume", "out", code=2).stderr
+
+
+def test_an_error_in_a_callback_of_the_event_loop_ends_the_run(project):
+    script = """
+        from disttest.runner.session import Session
+
+        with Session([]) as session:
+            session._loop.call_soon(lambda: 1 / 0)
+            session.detect()
+        """
+    process = subprocess.run([sys.executable, project.write("x.py", script)], capture_output=True, text=True)
+    assert (process.returncode, process.stderr.splitlines()[-1]) == (1, "ZeroDivisionError: division by zero")
+
+
+def test_nothing_stays_below_a_dead_keeper_for_a_killed_runner_to_leave(stuck):
+    runner = psutil.Process(stuck().pid)
+    (keeper,) = runner.children()
+    below = keeper.children(recursive=True)
+    for process in below:
+        process.suspend()
+    keeper.kill()
+
+    def lives(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.status() != psutil.STATUS_ZOMBIE
+
+    wait_until(lambda: not any(map(lives, below)))
+    assert len(below) >= 4
+    wait_until(lambda: len([each for each in runner.children(recursive=True) if lives(each)]) >= len(below))

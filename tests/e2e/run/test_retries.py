@@ -4,6 +4,7 @@ import xml.etree.ElementTree as ET
 
 import pytest
 
+from support.light_torch import light_torch
 from support.runs import Finished
 
 SCRIPTED = """
@@ -29,7 +30,9 @@ SCRIPTED = """
 def run(project):
     def scripted(scripts, *flags, code, **env):
         project.write("test_x.py", SCRIPTED)
-        return Finished(project, "test_x.py", *flags, code=code, env={"SCRIPTS": scripts, **env})
+        return Finished(
+            project, "test_x.py", *flags, code=code, env={"SCRIPTS": scripts, **light_torch(project), **env}
+        )
 
     return scripted
 
@@ -67,6 +70,11 @@ def test_retries_keep_every_attempt(run):
     results = run("ffp", "--retries", 2, code=0)
     assert history(results["test[ffp]"]) == ("flaky", ["failed module", "failed module", "passed module"])
     assert len(ET.parse(results.folder / "junit.xml").findall(".//flakyFailure")) == 2
+
+
+def test_a_pass_in_confirmation_is_no_retry(run):
+    result = run("ffp", "--retries", 1, code=1)["test[ffp]"]
+    assert history(result) == ("flaky", ["failed module", "failed module", "passed cold"])
 
 
 def test_a_skip_after_a_failure_is_no_way_out(run):
@@ -127,21 +135,26 @@ def test_nothing_selected_and_the_wrong_machine_end_before_any_test(project):
     assert list((project.path / ".disttest/runs").iterdir()) == []
 
 
-def test_locks_and_serial_files_keep_tests_apart(project):
+@pytest.mark.parametrize("apart", [True, False], ids=["locked", "control"])
+def test_locks_and_serial_files_keep_tests_apart(project, apart):
     body = """
-        import os, time, pytest
+        import glob, os, pathlib, time, pytest
 
-        @pytest.mark.parametrize("number", range(3))
+        @pytest.mark.parametrize("number", range(2))
         def test_{0}(number):
-            os.mkdir("{1}")
-            time.sleep(0.1)
-            os.rmdir("{1}")
+            mine, seen = pathlib.Path(f"in-{1}-{{os.getpid()}}"), pathlib.Path("overlap-{1}")
+            mine.touch()
+            until = time.monotonic() + {2}
+            while time.monotonic() < until and not seen.exists():
+                if len(glob.glob("in-{1}-*")) > 1:
+                    seen.touch()
+                time.sleep(0.01)
+            mine.unlink()
         """
-    for name, port in (("a", "port"), ("b", "port"), ("c", "file")):
-        project.write(f"test_{name}.py", body.format(name, port))
+    for name, shared in (("a", "port"), ("b", "port"), ("c", "file")):
+        project.write(f"test_{name}.py", body.format(name, shared, 0.3 if apart else 60))
     overrides = "[{tests: [test_a.py, test_b.py], lock: port}, {tests: [test_c.py], parallel: false}]"
-    project.write("suites/all.yaml", f"{{root: .., tests: [.], overrides: {overrides}}}")
-    assert (
-        list(Finished(project, "--suite", "all", "-j", 4, "--no-confirm").outcomes().values())
-        == ["passed"] * 9
-    )
+    project.write("suites/all.yaml", f"{{root: .., tests: [.], overrides: {overrides if apart else []}}}")
+    assert len(Finished(project, "--suite", "all", "-j", 6, env=light_torch(project))) == 6
+    overlaps = sorted(path.name for path in project.path.glob("overlap-*"))
+    assert overlaps == ([] if apart else ["overlap-file", "overlap-port"])
