@@ -33,7 +33,7 @@ class Pace:
     """Seconds between looks at the load."""
 
     def __init__(self, jobs: int | None) -> None:
-        cores = usable_cores()
+        self.cores = cores = usable_cores()
         self._cgroups = Cgroups()
         self.chosen = jobs is not None
         self._cores = os.sched_getaffinity(0)

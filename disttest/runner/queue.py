@@ -64,6 +64,8 @@ class Outlook:
     import_seconds: float
     starts_ranks: bool
     """Then a session's first test waits for one more import, which says nothing about the later tests."""
+    most_when_busy: float = math.inf
+    """Ranks wait for each other, so more tests than cores can pay. Tests of one process only compete."""
 
     def repays_a_session(self, has_spare_core: bool) -> bool:
         waited = self.import_seconds if self.starts_ranks else 0.0
@@ -78,7 +80,7 @@ class Outlook:
             return work > cost
         # The first tests are the slowest, and too few to judge the others by.
         is_known = spent + sum(self.ongoing) > self.import_seconds
-        return is_known and work > cost * _WORK_AN_IMPORT_WHEN_BUSY
+        return is_known and self.sessions < self.most_when_busy and work > cost * _WORK_AN_IMPORT_WHEN_BUSY
 
 
 class Queue:

@@ -199,6 +199,7 @@ class Scheduler:
         total, count = self._seconds.get(files, (0.0, 0))
         now = time.monotonic()
         ongoing = (now - began for each, (began, _) in self._in_attempt.items() if self._files(each) is files)
+        starts_ranks = self._pool.starts_ranks(files)
         outlook = Outlook(
             sessions=lane.running,
             due=self._due[files],
@@ -206,7 +207,8 @@ class Scheduler:
             spent=total,
             ongoing=tuple(ongoing),
             import_seconds=files.import_seconds,
-            starts_ranks=self._pool.starts_ranks(files),
+            starts_ranks=starts_ranks,
+            most_when_busy=math.inf if starts_ranks or lane.key.world_size else self._pace.cores,
         )
         return outlook.repays_a_session(self._pace.has_spare_core(len(self._running)))
 

@@ -17,6 +17,12 @@ def test_much_work_repays_an_import_on_a_busy_machine_too():
     assert replace(QUICK, due=2000).repays_a_session(has_spare_core=False)
 
 
+def test_tests_of_one_process_do_not_crowd_busy_cores():
+    crowded = replace(QUICK, due=20_000, sessions=2, most_when_busy=2)
+    assert not crowded.repays_a_session(has_spare_core=False)
+    assert crowded.repays_a_session(has_spare_core=True)
+
+
 def test_one_slow_first_test_opens_no_session_on_a_busy_machine():
     assert not replace(QUICK, finished=1, spent=0.3).repays_a_session(has_spare_core=False)
 
