@@ -51,3 +51,12 @@ def entropy_users() -> list[tuple[object, str]]:
 
     candidates = ((random, "_urandom"), (tempfile, "_get_candidate_names"))
     return [(module, name) for module, name in candidates if hasattr(module, name)]
+
+
+def names_a_temporary_folder(frame: FrameType | None) -> bool:
+    """Whether this is within `mkdtemp`, or within `gettempdir`, which tries a file of a random name."""
+    while frame and frame.f_globals.get("__name__") in ("random", "tempfile"):
+        if frame.f_code.co_name in ("mkdtemp", "_get_default_tempdir"):
+            return True
+        frame = frame.f_back
+    return False

@@ -118,12 +118,7 @@ def _judge_unwatched(name: str, draws: Draws) -> None:
 
 def _counts(frame: FrameType, through: tuple[str, ...] = ()) -> bool:
     """A temporary folder's name is judged after the import, which may only have tried a compiler there."""
-    inner: FrameType | None = frame
-    while inner and inner.f_globals.get("__name__") in ("random", "tempfile"):
-        if inner.f_code.co_name == "mkdtemp":
-            return False
-        inner = inner.f_back
-    return is_for_project(frame, through)
+    return not cpython.names_a_temporary_folder(frame) and is_for_project(frame, through)
 
 
 def _is_any_kept(folders: list[str]) -> bool:

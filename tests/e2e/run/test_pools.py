@@ -10,6 +10,7 @@ TESTS = """
     import pytest
 
     IMPORTED_IN = os.getpid()
+    CACHE = os.path.join(tempfile.gettempdir(), "cache")
     METHODS = pytest.mark.parametrize("method", ["spawn", "forkserver"])
 
     def try_a_compiler():
