@@ -161,7 +161,7 @@ SETTINGS = {
         choice(*ISOLATIONS),
         "`class` or `file` keeps processes and fixtures that long, and restarts them after a failure. "
         "`session` keeps them across files, as pytest does. A `MultiProcContinuousTest` defaults to `class`.",
-        unset="`test`",
+        unset="`test`, or [`session` where needed](pytest.md#isolation)",
     ),
     "parallel": Setting(
         BOOLEAN,
@@ -186,7 +186,7 @@ SETTINGS = {
     ),
     "pytest_args": Setting(
         TEXTS,
-        "Options for pytest, one word each, as in `[-m, slow]`. They are for whole files.",
+        "[Options for pytest](pytest.md#options), one word each, as in `[-m, slow]`, for whole files.",
         adds_up=True,
     ),
     "ignore_env": Setting(

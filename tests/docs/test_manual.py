@@ -53,9 +53,9 @@ def test_completion_knows_suite_names(project):
     assert project.disttest(env=env).stdout.split() == ["plain,rpc", "plain,rpc-cuda"]
 
 
-@pytest.mark.parametrize("page", ["running.md", "migrating.md"])
-def test_the_examples_run(project, page):
-    assert follow_page(project, page) == 2
+@pytest.mark.parametrize(("page", "commands"), [("running.md", 2), ("migrating.md", 2), ("pytest.md", 1)])
+def test_the_examples_run(project, page, commands):
+    assert follow_page(project, page) == commands
 
 
 def test_links_lead_somewhere():

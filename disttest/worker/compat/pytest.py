@@ -27,6 +27,18 @@ def forget_failed_setup(item: pytest.Item) -> None:
             definition.cached_result = None
 
 
+def wider_fixtures(item: pytest.Item) -> dict[str, Any]:
+    """The values of the project's fixtures that outlive this test."""
+    definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+    return {
+        name: value
+        for name, value in (getattr(item, "funcargs", None) or {}).items()
+        if (chain := definitions.get(name))
+        and chain[-1].scope != "function"
+        and not type(value).__module__.startswith("_pytest")
+    }
+
+
 def move_temporary_folder(config: pytest.Config, folder: str) -> None:
     """For a fork of a session, unless the session has begun to use its own."""
     factory: Any = getattr(config, "_tmp_path_factory", None)

@@ -11,7 +11,7 @@ from disttest.protocol.events import Importing, ImportProblem, NotCollected, Pha
 from disttest.protocol.requests import OpenSession, Proceed
 from disttest.worker.agent import agent
 from disttest.worker.compat.pytest import failed_conftest, unwrapped
-from disttest.worker.pytest.options import stray_path
+from disttest.worker.pytest.options import refusal
 from disttest.worker.templates import environment
 from disttest.worker.texts import clip, headline
 
@@ -32,6 +32,8 @@ class Collector:
         self._file: Path | None = None
         self._environment: dict[str, str] | None = None
         self._importing = False
+        self._folders: dict[pytest.Collector, list[Any]] = {}
+        """What each holds. pytest would look through a folder again for each file of it that is named."""
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_cmdline_parse(self) -> Generator[None, Any]:
@@ -46,8 +48,7 @@ class Collector:
             self.not_collected = NotCollected(
                 Verdict("failed", message), refused, conftest=failed_conftest(outcome.excinfo[1])
             )
-        elif path := stray_path(self._task, outcome.get_result()):
-            message = f"it takes {path!r} for a path; paths and ids go before pytest's options"
+        elif message := refusal(self._task, outcome.get_result()):
             self.not_collected = NotCollected(Verdict("failed", message), True)
 
     def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
@@ -80,12 +81,16 @@ class Collector:
             collector.collect = list  # type: ignore[method-assign]
         elif isinstance(collector, pytest.Package) or not collector.path.is_file():
             self._end_file()
+        if collector in self._folders:
+            collector.collect = self._folders[collector].copy  # type: ignore[method-assign]
         outcome = yield
         if outcome.excinfo and isinstance(error := outcome.excinfo[1], SystemExit):
             self._note(collector, exit_at_import(error), exited=True)
             outcome.force_result(pytest.CollectReport(collector.nodeid, "passed", None, []))
         elif not outcome.excinfo and not (report := outcome.get_result()).passed:
             self._on_problem(collector, report)
+        elif not outcome.excinfo and isinstance(collector, getattr(pytest, "Directory", ())):
+            self._folders[collector] = list(report.result)
 
     def _begin(self, path: Path) -> bool:
         """Whether to import the file. Several collectors may come for one."""

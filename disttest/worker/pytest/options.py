@@ -27,6 +27,14 @@ _REPLACED: dict[str, tuple[str, Any, str]] = {
     "stepwise": ("--stepwise", False, "use disttest's -x and --last-failed"),
     "basetemp": ("--basetemp", None, "set TMPDIR"),
 }
+_NO_RUN = {
+    "help": "--help",
+    "collectonly": "--collect-only",
+    "markers": "--markers",
+    "showfixtures": "--fixtures",
+    "show_fixtures_per_test": "--fixtures-per-test",
+    "setupplan": "--setup-plan",
+}
 _QUIET = ("--capture=no", "-qq", "--no-header", "--no-summary", "--color=no")
 _OURS = ("-p", fixtures.__name__, "-W", "ignore::pytest.PytestAssertRewriteWarning")
 
@@ -35,10 +43,14 @@ def command_line(task: OpenSession) -> list[str]:
     return [*_paths(task), *task.arguments, *_QUIET, *_OURS]
 
 
-def stray_path(task: OpenSession, config: pytest.Config) -> str | None:
-    """A path among the user's options. The runner knows nothing of it, and would leave its tests out."""
-    ours = set(_paths(task))
-    return next((word for word in config.args if word in task.arguments and word not in ours), None)
+def refusal(task: OpenSession, config: pytest.Config) -> str:
+    """What is wrong with options that pytest itself accepts."""
+    for name, flag in _NO_RUN.items():
+        if getattr(config.option, name, None):
+            return f"{flag} runs no test; give it to pytest itself, or use `disttest list`"
+    # The runner knows nothing of such a path, and would leave its tests out.
+    stray = set(task.arguments).intersection(config.args).difference(_paths(task))
+    return f"it takes {min(stray)!r} for a path; paths and ids go before pytest's options" if stray else ""
 
 
 def _paths(task: OpenSession) -> list[str]:
@@ -90,6 +102,13 @@ class Options:
             if workers := workers or sum(int(count) for count in counts if count.isdecimal()):
                 agent.tell(NeedsRanks(each=workers))
                 os._exit(0)
+        # In `addopts` these are meant for pytest, and need no word in every run.
+        if getattr(option, "dist", "") != "each" and any(
+            each.startswith(("-n", "--nump")) for each in self._task.arguments
+        ):
+            self.notices.append("pytest's -n has no effect here; use -j")
+        if {"-s", "--capture=no"}.intersection(self._task.arguments):
+            self.notices.append("pytest's -s has no effect here; use disttest's -s")
         for name, value in _OVERRULED.items():
             if hasattr(option, name):
                 setattr(option, name, value)

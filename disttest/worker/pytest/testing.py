@@ -235,16 +235,22 @@ class Tester:
 
 
 def _shared_variables(item: pytest.Item) -> dict[str, tuple[int, ...]]:
-    """Enough of the test's module and class to see that a variable was set, or a container filled."""
+    """Enough of the test's module, class and wider fixtures to see a variable set, or a container filled."""
     found = {}
     for owner in (getattr(item, "module", None), getattr(item, "cls", None)):
         for name, value in list(vars(owner).items()) if owner else ():
             if not name.startswith(("__", "@")):
-                inside = (
-                    value.values() if type(value) is dict else value if type(value) in (list, set) else ()
-                )
-                found[name] = (id(value), len(inside), *(map(id, inside) if len(inside) < 100 else ()))
+                found[name] = _contents(value)
+    for name, value in private.wider_fixtures(item).items():
+        attributes = getattr(value, "__dict__", {}) if type(value).__dictoffset__ else {}
+        parts = (value, *list(attributes.values())[:100])
+        found[name] = tuple(number for part in parts for number in _contents(part))
     return found
+
+
+def _contents(value: Any) -> tuple[int, ...]:
+    inside = value.values() if type(value) is dict else value if type(value) in (list, set) else ()
+    return id(value), len(inside), *(map(id, list(inside)) if len(inside) < 100 else ())
 
 
 def _on_harness_timeout() -> None:
