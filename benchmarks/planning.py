@@ -58,7 +58,7 @@ def with_disttest(path, tests):
     for test in tests:
         by_file.setdefault(test.partition("::")[0], []).append(CollectedTest(test))
     suite = Suite("all", path.parent, (".",))
-    sources = sources_of(suite, [(suite.root / file, False) for file in by_file], MACHINE)
+    sources = sources_of(suite, [suite.root / file for file in by_file], MACHINE)
     planned = plan_tests([CollectedFile(s, tuple(by_file[s.file])) for s in sources], MACHINE, [skiplist])
     return (
         loaded - start,

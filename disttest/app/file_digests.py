@@ -14,7 +14,7 @@ from disttest.results.journal import Digests
 def digests_of(inputs: Inputs) -> Digests:
     digests: Digests = {}
     for suite, files in inputs.files:
-        for path in {each for file, _ in files for each in defining_files(suite, file)}:
+        for path in {each for file in files for each in defining_files(suite, file)}:
             with suppress(OSError):
                 digest = hashlib.blake2s(path.read_bytes(), digest_size=8).hexdigest()
                 # From the root, so that a project may move between two jobs.

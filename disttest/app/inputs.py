@@ -49,8 +49,7 @@ class Inputs:
         return choose_lifts(self.spec.lift, self.project, self.files)
 
     @cached_property
-    def files(self) -> list[tuple[Suite, list[tuple[Path, bool]]]]:
-        """Each suite with its test files, and whether each was named rather than found in a folder."""
+    def files(self) -> list[tuple[Suite, list[Path]]]:
         return [(suite, suite_files(suite)) for suite in self.suites]
 
     @property
@@ -62,7 +61,7 @@ class Inputs:
         machine = self.project.locate("machine", self.spec.machine) if self.spec.machine else None
         paths = [self.project.defaults_file, self.timings_file, machine]
         paths += [suite.manifest for suite in self.suites] + [skiplist.path for skiplist in self.skiplists]
-        return [*filter(None, paths), *(path for _, files in self.files for path, _ in files)]
+        return [*filter(None, paths), *(path for _, files in self.files for path in files)]
 
 
 def project_of(spec: RunSpec) -> Project:
@@ -135,7 +134,7 @@ def _from_root(path: str, suites: Sequence[Suite]) -> str:
             full = Path(os.path.normpath((base or suite.root) / path))
             if os.path.exists(full) and full.is_relative_to(suite.root):
                 return full.relative_to(suite.root).as_posix()
-    files = (file.relative_to(suite.root).as_posix() for suite in suites for file, _ in suite_files(suite))
+    files = (file.relative_to(suite.root).as_posix() for suite in suites for file in suite_files(suite))
     close = nearest(path, files)
     raise InputError(
         f"{path}: no such file or folder in {' or '.join(suite.name for suite in suites)}"

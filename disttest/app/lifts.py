@@ -46,10 +46,10 @@ class Lifts(NamedTuple):
 
 
 def choose_lifts(
-    patterns: Sequence[str], project: Project, files: Sequence[tuple[Suite, Sequence[tuple[Path, bool]]]]
+    patterns: Sequence[str], project: Project, files: Sequence[tuple[Suite, Sequence[Path]]]
 ) -> Lifts:
     skips = source_skips(project, (suite.root for suite, _ in files))
-    names = [(path, path.relative_to(suite.root).as_posix()) for suite, paths in files for path, _ in paths]
+    names = [(path, path.relative_to(suite.root).as_posix()) for suite, paths in files for path in paths]
     with collector_paused():
         found = [*dict.fromkeys(skip for path, _ in names for skip in skips.within_reach(path))]
         tests = skips.tests_under(names)

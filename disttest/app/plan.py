@@ -73,25 +73,23 @@ def collect_for(
     """Machines mostly give a file the same settings, and then share its import."""
     files = [(suite, [*listed, *_also_meant(inputs, suite, listed)]) for suite, listed in inputs.files]
 
-    def sources(machine: Machine, suite: Suite, paths: Sequence[tuple[Path, bool]]) -> list[Source]:
+    def sources(machine: Machine, suite: Suite, paths: Sequence[Path]) -> list[Source]:
         return sources_of(
-            suite, [each for each in paths if each[0].is_relative_to(suite.root)], machine, inputs.ids
+            suite, [each for each in paths if each.is_relative_to(suite.root)], machine, inputs.ids
         )
 
-    def kept(suite: Suite, paths: Sequence[tuple[Path, bool]]) -> list[Source]:
+    def kept(suite: Suite, paths: Sequence[Path]) -> list[Source]:
         every = (source for machine in machines for source in sources(machine, suite, paths))
         return [source for source in dict.fromkeys(every) if keep is None or keep(source)]
 
     wanted = list(dict.fromkeys(source for suite, paths in files for source in kept(suite, paths)))
-    collected = session.collect(
-        wanted, cold=inputs.spec.cold, finder=lambda suite, path: kept(suite, [(path, False)])
-    )
+    collected = session.collect(wanted, cold=inputs.spec.cold, finder=lambda suite, path: kept(suite, [path]))
     found = {file.source: file for file in collected}
     for suite, paths in files:
-        known = dict(paths)
+        known = set(paths)
         # In pytest's order, with the files that only it has found.
         order = [source.path for source in found if source.suite is suite or source.path in known]
-        paths[:] = [(path, known.get(path, False)) for path in dict.fromkeys((*order, *known))]
+        paths[:] = dict.fromkeys((*order, *paths))
     groups = [
         [source for suite, paths in files for source in sources(machine, suite, paths)]
         for machine in machines
@@ -106,12 +104,12 @@ def collect_for(
     ]
 
 
-def _also_meant(inputs: Inputs, suite: Suite, listed: Sequence[tuple[Path, bool]]) -> list[tuple[Path, bool]]:
+def _also_meant(inputs: Inputs, suite: Suite, listed: Sequence[Path]) -> list[Path]:
     """Doctests and plugins have tests in other files than test modules, of which only pytest can tell."""
-    known = dict(listed)
+    known = set(listed)
     named = {suite.root / split_id(test_id).file for test_id in (*inputs.ids, *inputs.spec.only)}
     others = [path for path in sorted(named) if path not in known and path.is_file()]
-    return [(path, False) for path in others or (() if listed else suite_paths(suite))]
+    return others or ([] if listed else suite_paths(suite))
 
 
 def make_plan(inputs: Inputs, session: Session) -> Plan:

@@ -169,7 +169,7 @@ def _newer_files(inputs: Inputs, info: RunInfo) -> Sequence[Path]:
     """Journals of version 0.1.0 have no digests. A new checkout is newer too, so this is only a hint."""
     try:
         began = datetime.fromisoformat(info.started).timestamp() + 1
-        return [path for _, files in inputs.files for path, _ in files if path.stat().st_mtime > began]
+        return [path for _, files in inputs.files for path in files if path.stat().st_mtime > began]
     except (OSError, ValueError):
         return []
 

@@ -219,7 +219,7 @@ def _files_not_run(inputs: Inputs) -> tuple[Result, ...]:
     return tuple(
         Result(path.relative_to(suite.root).as_posix(), "not_run", suite.name, reason=reason)
         for suite, files in inputs.files
-        for path, _ in files
+        for path in files
     )
 
 

@@ -39,7 +39,7 @@ def list_skips(spec: RunSpec, *, matching: Sequence[str], no_age: bool, output_f
         names = spec.suites or project.defaults.suites or [str(path) for path in project.own_files("suite")]
         suites, ids = chosen_suites(project, names, spec.ids, None)
         files = [
-            (suite, path) for suite in suites for path, _ in suite_files(suite) if _is_under(path, suite, ids)
+            (suite, path) for suite in suites for path in suite_files(suite) if _is_under(path, suite, ids)
         ]
     if any("::" in text for text in spec.ids):
         raise InputError("`skip list` takes files and folders; to pick tests, use --match")

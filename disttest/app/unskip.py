@@ -54,7 +54,7 @@ def unskip(
         saved = {skiplist.path: SavedText.read(skiplist.path) for skiplist in inputs.skiplists}
         # Loaded after their text is kept, the lists either are that text or will not be written.
         inputs = read_inputs(spec)
-    names = [path.relative_to(suite.root).as_posix() for suite, files in inputs.files for path, _ in files]
+    names = [path.relative_to(suite.root).as_posix() for suite, files in inputs.files for path in files]
     wanted = names if source else listed_files(inputs.skiplists, names)
     witnesses, evidence = read_evidence(project, reports, wanted)
 
@@ -82,13 +82,13 @@ def _audit_lists(
     inputs: Inputs, evidence: Sequence[Evidence] | None, trust: bool
 ) -> tuple[Machine, list[Finding]]:
     spellings = [
-        (path, path.relative_to(suite.root).as_posix()) for suite, files in inputs.files for path, _ in files
+        (path, path.relative_to(suite.root).as_posix()) for suite, files in inputs.files for path in files
     ]
     wanted = listed_files(inputs.skiplists, (name for _, name in spellings))
     opened = {path for path, name in spellings if name in wanted}
     everything, _ = with_other_suites(inputs)
     skips = source_skips(inputs.project, (suite.root for suite in everything.suites))
-    needed = [suite for suite, files in everything.files if any(path in opened for path, _ in files)]
+    needed = [suite for suite, files in everything.files if any(path in opened for path in files)]
     with open_session(replace(inputs, suites=needed), origins=True) as session:
         machine, inventory = take_inventory(inputs, session, lambda source: source.path in opened, skips)
         judge = Judge(survey(inputs.skiplists, inventory), inventory, machine, inputs.spec.repeat, trust)

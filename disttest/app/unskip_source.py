@@ -50,7 +50,7 @@ def audit_source(
     project, (everything, _) = inputs.project, with_other_suites(inputs)
     skips = source_skips(project, (suite.root for suite in everything.suites))
     fleet = [project.machine(path) for path in project.own_files("machine")]
-    selected = {path for _, files in inputs.files for path, _ in files}
+    selected = {path for _, files in inputs.files for path in files}
     with collector_paused():
         found = [*dict.fromkeys(skip for path in sorted(selected) for skip in skips.within_reach(path))]
     found = [skip for skip in found if not skip.is_need]
@@ -101,9 +101,7 @@ def _selected_uses(
     with collector_paused():
         uses = survey_source(found, inventory, skips, _files_that_may_inherit(inputs, inventory, liftable))
         names = [
-            (path, path.relative_to(suite.root).as_posix())
-            for suite, files in inputs.files
-            for path, _ in files
+            (path, path.relative_to(suite.root).as_posix()) for suite, files in inputs.files for path in files
         ]
         written = skips.tests_under(names)
     real, chosen = (

@@ -14,22 +14,21 @@ from disttest.support.spelling import nearest
 from disttest.support.textfile import shown
 
 
-def suite_files(suite: Suite) -> list[tuple[Path, bool]]:
-    """Each file that `tests` may cover, and whether it was named rather than found in a folder."""
+def suite_files(suite: Suite) -> list[Path]:
+    """Each file that `tests` may cover."""
     if not os.path.isdir(suite.root):
         raise InputError(f"{manifest_place(suite, 'root')}root {shown(suite.root)} is not a folder")
-    files: dict[Path, bool] = {}
+    files: list[Path] = []
     for text in suite.tests:
         pattern = Pattern.parse(text)
         if pattern.file and "*" not in pattern.file and not os.path.isdir(suite.root / pattern.file):
-            files[_named_file(suite, text, suite.root / pattern.file)] = True
+            files.append(_named_file(suite, text, suite.root / pattern.file))
             continue
         found = _files_of_pattern(suite.root, pattern)
         if not found and pattern.is_wildcard and pattern.node != "*":
             raise InputError(f"{manifest_place(suite, 'tests', text)}{text!r} matches no test file")
-        for path in found:
-            files.setdefault(path, False)
-    return list(files.items())
+        files += found
+    return list(dict.fromkeys(files))
 
 
 def suite_paths(suite: Suite) -> list[Path]:

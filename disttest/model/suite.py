@@ -100,5 +100,3 @@ class Source:
     settings: Settings
     """As far as they are known before the file's tests are; placeholders in `env` are filled in."""
     world_size: int | None = None
-    named: bool = True
-    """False where the file was found in a folder, so that `collect_ignore` applies to it."""

@@ -35,14 +35,14 @@ def facts_of(test: PlannedTest, machine: Machine) -> dict[str, Any]:
 
 
 def sources_of(
-    suite: Suite, files: Sequence[tuple[Path, bool]], machine: Machine, ids: Sequence[str] = ()
+    suite: Suite, files: Sequence[Path], machine: Machine, ids: Sequence[str] = ()
 ) -> list[Source]:
     """Each file in each variant, less those that `ids`, `tests` or `exclude` rule out."""
     rules = _SuiteRules(suite, machine)
     wanted = Selection(ids)
     variants = variants_of(suite)
     sources = []
-    for path, named in files:
+    for path in files:
         file = path.relative_to(suite.root).as_posix()
         for variant in variants:
             if ids and not wanted.may_select(file, variant):
@@ -51,9 +51,7 @@ def sources_of(
                 with_variant(file, variant)
             ):
                 resolved = rules.resolve_file(file, variant)
-                sources.append(
-                    Source(suite, path, file, variant, resolved.settings, resolved.world_size, named)
-                )
+                sources.append(Source(suite, path, file, variant, resolved.settings, resolved.world_size))
     return sources
 
 

@@ -17,7 +17,7 @@ def collect(project, manifest, tests, on, *, name="s", ids=(), problem=None):
     files = {test.node.partition("::")[0]: [] for test in tests}
     for test in tests:
         files[test.node.partition("::")[0]] += [test] if "::" in test.node else []
-    sources = sources_of(suite, [(suite.root / file, True) for file in files], machine(on), ids)
+    sources = sources_of(suite, [suite.root / file for file in files], machine(on), ids)
     return [CollectedFile(source, tuple(files[source.file]), problem) for source in sources]
 
 

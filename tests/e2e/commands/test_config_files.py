@@ -224,7 +224,7 @@ def test_the_project_is_found_upward_and_falls_back_on_shipped_files(project):
 
 def files_of(project, manifest):
     suite = load_suite(project.write("suites/x.yaml", manifest))
-    return {path.relative_to(suite.root).as_posix(): named for path, named in suite_files(suite)}
+    return [path.relative_to(suite.root).as_posix() for path in suite_files(suite)]
 
 
 def test_files_are_found_by_the_rules_of_pytest(project):
@@ -232,19 +232,15 @@ def test_files_are_found_by_the_rules_of_pytest(project):
         project.write(f"tests/{name}.py", "")
     project.write("tests/env/pyvenv.cfg", "")
     (project.path / "tests/sub/loop").symlink_to(project.path / "tests")
-    assert files_of(project, "root: ../tests") == {
-        "b_test.py": False,
-        "sub/test_c.py": False,
-        "test_a.py": False,
-    }
-    assert files_of(project, "root: ../tests\ntests: [helper.py::test_x, 'old/check_*.py']") == {
-        "helper.py": True,
-        "old/check_f.py": False,
-    }
+    assert files_of(project, "root: ../tests") == ["b_test.py", "sub/test_c.py", "test_a.py"]
+    assert files_of(project, "root: ../tests\ntests: [helper.py::test_x, 'old/check_*.py']") == [
+        "helper.py",
+        "old/check_f.py",
+    ]
     project.write("pyproject.toml", "[tool.pytest.ini_options]\npython_files = ['check_*.py', 'test_d.py']")
-    assert list(files_of(project, "root: ../tests")) == ["old/check_f.py"]
+    assert files_of(project, "root: ../tests") == ["old/check_f.py"]
     project.write("pytest.ini", "[pytest]\npython_files = check_*.py\n  test_d.py\nnorecursedirs = old")
-    assert list(files_of(project, "root: ../tests")) == ["build/test_d.py"]
+    assert files_of(project, "root: ../tests") == ["build/test_d.py"]
 
 
 def test_a_missing_file_names_its_line_and_the_nearest(project):

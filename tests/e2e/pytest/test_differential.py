@@ -105,6 +105,8 @@ def test_both_runners_agree(project, seed):
     # Files run side by side, so the stop may come sooner or later for the others.
     assert sorted(name for name, _ in ours) == sorted(name for name, _ in theirs)
     unreached = {name for name, outcome in (*ours, *theirs) if outcome == "not_run"}
+    # A stop leaves no time for the confirmation in which this one would pass.
+    unreached |= {name for name, _ in ours if name.endswith("::test_load")}
     assert sorted(test for test in ours if test[0] not in unreached) == sorted(
         (name, outcome.replace("stopped", "failed")) for name, outcome in theirs if name not in unreached
     ), run.stdout

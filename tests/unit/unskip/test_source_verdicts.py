@@ -19,7 +19,7 @@ def judge(project, decorator, reports, *, more="", nodes=(ID,), deselected=(), o
     """`reports` are words such as `mi300`, `mi210:failed` and `mi300:skipped:unlifted`."""
     text = f"class T(unittest.TestCase):\n    @{decorator}\n    def test_x(self): ...\n{more}"
     skips, path, (skip,) = scanned(project, text)
-    (source,) = sources_of(Suite("s", project.path, ("test_a.py",)), [(path, True)], MACHINES["cpu"])
+    (source,) = sources_of(Suite("s", project.path, ("test_a.py",)), [path], MACHINES["cpu"])
     files = [CollectedFile(source, tuple(map(CollectedTest, nodes)), deselected=deselected)]
     inventory = Inventory(files, plan_tests(files, MACHINES["cpu"], []))
     (use,) = survey_source([skip], inventory, skips, outside or {})

@@ -33,7 +33,7 @@ BOTH = {"backend": ("gloo", "nccl")}
 def judge(pattern, names=("T::test_a", "T::test_b"), machine=CPU, matrix=None, problem=None, **entry):
     suite = Suite("s", Path("/r"), ("f.py",), matrix=matrix or {})
     tests = tuple(CollectedTest(f"f.py::{name}") for name in names)
-    sources = sources_of(suite, [(Path("/r/f.py"), True)], machine)
+    sources = sources_of(suite, [Path("/r/f.py")], machine)
     files = [CollectedFile(source, () if problem else tests, problem) for source in sources]
     planned = [] if problem else plan_tests(files, machine, [])
     inventory = Inventory(files, planned, exists=lambda path: path in ("f.py", "orphan.py"))
