@@ -9,6 +9,7 @@ time is the least of a few rounds. With --folder the nights are kept, and buildi
 
 import argparse
 import contextlib
+import csv
 import io
 import json
 import os
@@ -17,6 +18,7 @@ import shutil
 import sys
 import tempfile
 import time
+from collections import Counter
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -47,9 +49,9 @@ ANSWERS = (
     "history parity rocm cuda",
     "history parity rocm cuda --format json",
     "history page rocm",
-    "history page rocm cuda",
-    "history tests --format json",
 )
+DOUBLE_ANSWERS = ("history page rocm cuda", "history tests --format json")
+"""These judge and write out every test of both labels."""
 
 
 class Platform:
@@ -166,7 +168,7 @@ def report(folder: Path, tests: int, nights: int, rounds: int) -> bool:
             times.setdefault(f"read the {which} night", []).append(measure(["-c", READ, str(file)], folder))
             added = measure(["-m", "disttest", *add_arguments("rocm", night, file, db)], folder)
             times.setdefault(f"add the {which} night", []).append(added)
-        for answer in ANSWERS:
+        for answer in (*ANSWERS, *DOUBLE_ANSWERS):
             result = measure(["-m", "disttest", *answer.split()], folder)
             check(answer, result.output, tests, nights)
             times.setdefault(answer, []).append(result._replace(output=""))
@@ -175,6 +177,7 @@ def report(folder: Path, tests: int, nights: int, rounds: int) -> bool:
         show(what, result)
     size = db.stat().st_size
     print(f"The file has {size / 2**20:.0f} MB, or {size / (2 * nights * tests):.1f} bytes a result")
+    count_found(folder, Platform("rocm", tests, nights), nights - 1)
 
     read_first, first, read_last, last = (result.seconds for result in list(best.values())[:4])
     figures = (
@@ -186,14 +189,40 @@ def report(folder: Path, tests: int, nights: int, rounds: int) -> bool:
             GROWTH_TARGET,
         ),
         ("the slowest answer, in seconds", max(best[answer].seconds for answer in ANSWERS), ANSWER_TARGET),
+        (
+            "the same with every test of both labels",
+            max(best[each].seconds for each in DOUBLE_ANSWERS),
+            ANSWER_TARGET,
+        ),
     )
     for what, figure, target in figures:
         print(f"{what:66} {figure:5.2f}  (at most {target:.2f}: {'met' if figure <= target else 'MISSED'})")
     return all(figure <= target for _, figure, target in figures)
 
 
+def count_found(folder: Path, planted: Platform, last: int) -> None:
+    """What was planted against what was found. Chance hides some flakes, so this has no target."""
+    output = measure(
+        ["-m", "disttest", "history", "tests", "--label", "rocm", "--format", "csv"], folder
+    ).output
+    counts: Counter[str] = Counter()
+    for row in csv.DictReader(io.StringIO(output)):
+        test = int(row["id"].split("_")[-3])
+        states = {
+            "skipped": last < planted.skipped_until.get(test, 0),
+            "broken": last in planted.broken.get(test, ()),
+            "flaky": test in planted.flaky,
+        }
+        counts[f"planted {next(filter(states.get, states), 'passing')}, found {row['state']}"] += 1
+        if row["slower_commit"]:
+            right = int(row["slower_commit"], 16) == planted.slower_from.get(test)
+            counts[f"found slower, {'at its commit' if right else 'WRONGLY'}"] += 1
+    for what, count in sorted(counts.items()):
+        print(f"{what:66} {count:7,}")
+
+
 def check(answer: str, output: str, tests: int, nights: int) -> None:
-    """A quick answer must be a whole one. Lines are counted, since a large parent would skew the memory."""
+    """A quick answer must be a whole one."""
     lines = {
         "history tests --label rocm --format json": ('    {"id": ', tests * 0.99),
         "history tests --label rocm --format csv": ("\nrocm,", tests * 0.99),
