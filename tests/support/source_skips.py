@@ -8,7 +8,7 @@ from disttest.skiplists.source.inventory import SourceSkips
 
 HEAD = """\
 import sys, unittest, pytest, torch
-from torch.testing._internal.common_utils import *
+from torch.testing._internal.common_utils import skipIfRocm, skipIfXpu
 from torch.testing._internal.common_utils import IS_WINDOWS, TEST_CUDA, TEST_WITH_ROCM
 """
 SOFTWARE = {"os": "linux", "python": "3.11.2", "backends": ("gloo",)}

@@ -17,6 +17,41 @@ from disttest.support.textfile import MAX_BYTES, shown
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Span = tuple[int, int]
 _MAX_HOPS = 8
+_FUNCTION = re.compile(r"^( *)def .*\)(?: -> [^#\n]*)?:\r?\n((?:(?:\r?\n)*\1 .*\n)+)", re.MULTILINE)
+_SKIP_WORDS = (
+    "kip",
+    "SKIP",
+    "xfail",
+    "Failure",
+    "DecorateInfo",
+    "def test",
+    "return\n",
+    "return\r",
+    "return #",
+    "return  #",
+    "return None",
+)
+
+
+def _may_skip(function: str) -> bool:
+    """False only for the text of a function's body in which no skip can be found."""
+    return any(word in function for word in _SKIP_WORDS)
+
+
+def _outline(text: str) -> ast.Module:
+    """The tree, less the bodies that cannot skip. They are most of a file, and parsing is slow."""
+
+    def shortened(found: re.Match[str]) -> str:
+        indent, body = found[1], found[2]
+        # A string whose lines start further left makes the body seem to end early.
+        if _may_skip(body) or body.count('"""') % 2 or body.count("'''") % 2:
+            return found[0]
+        return found[0][: -len(body)] + "\n" * (body.count("\n") - 1) + f"{indent} pass\n"
+
+    try:
+        return parse(_FUNCTION.sub(shortened, text))
+    except SyntaxError:
+        return parse(text)
 
 
 def parse(text: str) -> ast.Module:
@@ -47,7 +82,7 @@ class Module:
         self.path, self.data = path, data
         self.encoding = tokenize.detect_encoding(io.BytesIO(data).readline)[0]
         self.text = data.decode(self.encoding)
-        self.tree = parse(self.text)
+        self.tree = _outline(self.text)
         self.imports: dict[str, str] = {}
         """The dotted name that each imported name stands for. A relative one starts with its dots."""
         self.stars: list[str] = []

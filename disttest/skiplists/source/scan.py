@@ -16,8 +16,6 @@ from disttest.skiplists.source.skip import Cause, Edit, Level, SourceSkip
 
 _SET_UP = ("setUp", "setUpClass", "setup_method", "setup_class", "setUpModule", "setup_module")
 _CASES = re.compile("marks|decorators")
-# Most functions have none of these, and walking them would take longer than parsing.
-_MAY_SKIP = re.compile(r"[sS]kip|SKIP|xfail|Failure|\breturn(?: None)?[ \t]*[#\r\n]|@")
 _ALWAYS = Cause("True", ast.Constant(True))
 _ODD_LAYOUT = "it shares its lines with other code"
 _NOT_A_TEST = "it does not stand on a test, so the tests that it reaches are not known"
@@ -74,7 +72,7 @@ class _Scanner:
                 yield from self._cases(decorator, self._reach(node, scope)[0])
         if isinstance(node, ast.ClassDef):
             yield from self.block(node.body, _Scope(f"{name}."))
-        elif _MAY_SKIP.search(self._text(node)):
+        else:
             yield from self.block(node.body, _Scope(f"{name}.<locals>.", node))
 
     def _reach(self, function: Function | ast.ClassDef, scope: _Scope) -> tuple[tuple[str, ...], bool]:
@@ -138,6 +136,11 @@ class _Scanner:
         if not (found := self._skipping(node, scope)):
             return
         name, action, reason = found
+        tests = (guard.test for guard, _, _ in scope.guards if isinstance(guard, ast.If))
+        if action == "return" and not any(
+            platforms_in(self.reader.resolver.term(self.module, test)) for test in tests
+        ):
+            return
         plain = len(scope.guards) == 1 and scope.guards[0][2] and scope.guards[0][0]
         span, local = None, self._locals(scope)
         if isinstance(plain, ast.If):
@@ -149,8 +152,6 @@ class _Scanner:
             causes = (
                 Cause("...", unknown("...")),
             )  # Only what comes before it decides whether it is reached.
-        if action == "return" and not any(platforms_in(cause.term) for cause in causes):
-            return
         if name == "pytest.importorskip":
             causes = (Cause(f"no module {reason}", ast.UnaryOp(ast.Not(), unknown(reason))),)
 

@@ -253,3 +253,14 @@ def test_a_file_that_does_not_parse_is_reported(tmp_path, data):
 def test_patterns_that_name_a_skip(project, pattern, fits):
     _, _, (skip,) = scanned(project, textwrap.dedent(f"\n\n@skipIfRocm\n{DEF}"))
     assert skip.matches(pattern, ["f.py::T::test_x"]) == fits
+
+
+@pytest.mark.parametrize(
+    "odd", ['x = """\nleft\n"""', "x = [\n1,\n]", "x = 1 + \\\n2", "x = 1\n# left\n    y = 2"]
+)
+def test_a_body_that_seems_to_end_early_hides_no_skip(project, odd):
+    function = f"def test_x():\n    {odd}\n"
+    text = f"{function}    pytest.skip('one')\n{function}@skipIfRocm\n{function}"
+    _, _, found = scanned(project, text)
+    lines = (HEAD + text).split("\n")
+    assert [lines[skip.line - 1].strip() for skip in found] == ["pytest.skip('one')", "@skipIfRocm"]
