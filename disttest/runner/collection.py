@@ -29,7 +29,9 @@ from disttest.runner.templates.slot import Slot
 
 Finder = Callable[[Suite, Path], Sequence[Source]]
 """The sources for a file that pytest has found in a suite, and that we had not expected."""
-_SAME_WHEN_COLD = re.compile(r"import failed: (ModuleNotFoundError|SyntaxError|IndentationError)")
+_SAME_WHEN_COLD = re.compile(
+    r"import failed: (ModuleNotFoundError|SyntaxError|IndentationError|ImportPathMismatchError)"
+)
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ def _alike(source: Source) -> Hashable:
     suite, each = source.suite, source.settings
     ranks = (source.world_size, each.nodes) if each.launch == "ranks" else None
     return (
-        suite.name,
+        suite.manifest,
         suite.root,
         each.env,
         each.preload,
@@ -91,20 +93,21 @@ class Collection:
 
     def __init__(self, pool: Pool) -> None:
         self.catalog: dict[Source, Entry] = {}
-        self.with_coverage: list[SessionKey] = []
+        self.with_coverage: SessionKey | None = None
+        """For the one process that reports what `--cov` has measured."""
         self.warnings: dict[FileSet, tuple[str, ...]] = {}
         """Python's warnings during each import, until a test's result has carried them."""
         self._pool = pool
         self._found: dict[Source, CollectedFile] = {}
         self._finder: Finder | None = None
-        self._expected: set[tuple[str, Path]] = set()
+        self._expected: set[tuple[Path | None, Path]] = set()
         self._unclaimed: dict[Source, None] = {}
 
     async def collect(
         self, sources: Sequence[Source], cold: bool, finder: Finder | None
     ) -> list[CollectedFile]:
         self._found, self._finder, self._unclaimed = {}, finder, {}
-        self._expected = {(source.suite.name, source.path) for source in sources}
+        self._expected = {(source.suite.manifest, source.path) for source in sources}
         await self._search_all(sources, cold)
         self._finder = None
         await self._search_all([source for source in self._unclaimed if source not in self._found], cold)
@@ -192,6 +195,9 @@ class Collection:
                 continue
             slot, driver = opened
             if driver.waiting:
+                if listing.clashes.keys() == search.sources.keys():  # Not with each other, then.
+                    listing.problems.update(listing.clashes)
+                    listing.clashes.clear()
                 await self._record(search, slot, driver, listing, problems)
                 return [path for path in listing.files if path in listing.clashes]
             failure, told = failure_of(driver)
@@ -199,10 +205,12 @@ class Collection:
             await self._pool.release(slot)
             if told and told.stops_run:
                 raise CannotRun(f"pytest.exit was called: {told.verdict.message}")
-            if told and told.refused and files.arguments:
+            if told and told.refused and like.settings.pytest_args:
                 raise InputError(
                     f"pytest refuses its arguments ({' '.join(files.arguments)}): {told.verdict.message}"
                 )
+            if told and told.conftest:
+                self._claim_folder(search, Path(told.conftest).parent)
             left = [path for path in search.sources if path not in problems]
             if told and told.conftest:
                 left = _leave_out(files, Path(told.conftest).parent, left)
@@ -212,12 +220,17 @@ class Collection:
 
     def _wants(self, search: _Search, path: Path, problems: dict[Path, Attempt]) -> Settings | None:
         suite = search.like.suite
-        is_new = path not in search.sources and (suite.name, path) not in self._expected
+        is_new = path not in search.sources and (suite.manifest, path) not in self._expected
         for source in self._finder(suite, path) if is_new and search.is_open and self._finder else ():
             self._unclaimed[source] = None
             if _alike(source) == _alike(search.like):
                 search.sources.setdefault(path, []).append(source)
         return search.sources[path][0].settings if path in search.sources and path not in problems else None
+
+    def _claim_folder(self, search: _Search, path: Path) -> None:
+        """A folder that failed stands for its tests, if it holds no file that can."""
+        if path not in search.sources and not any(each.is_relative_to(path) for _, each in self._expected):
+            self._wants(search, path, {})
 
     async def _open(self, search: _Search, files: FileSet, listing: Listing) -> tuple[Slot, Driver] | None:
         """None where the import has shown that it must be done in another way."""
@@ -258,11 +271,17 @@ class Collection:
                 self._pool.warn_once(
                     f"pytest has tests for {path}, which is not in the suite; they are left out"
                 )
+        for path in listing.problems:
+            self._claim_folder(search, path)
         for path in search.sources.keys() - problems.keys():
             if problem := listing.problem_of(path):
                 problems[path] = replace(problem, start="cold" if slot.key.cold else "module")
         files.files = [str(path) for path in listing.files if path in items]
         files.count = sum(map(len, items.values())) + len(collected.deselected)
+        settings = (search.sources[Path(path)][0].settings for path in files.files)
+        files.import_limit = max(
+            (Limits.of(each.timeout, each.import_timeout).importing for each in settings), default=0
+        )
         sets = self._split(search, files, collected, items)
         deselected: dict[Path, list[str]] = {}
         for case in collected.deselected:
@@ -282,7 +301,7 @@ class Collection:
             self._pool.warn_once(notice)
         self.warnings[files] = collected.warnings
         if collected.measures_coverage:
-            self.with_coverage.append(replace(slot.key, world_size=None, per_rank=False))
+            self.with_coverage = replace(slot.key, world_size=slot.key.world_size and 1, nodes=1)
         await (self._pool.close(slot) if sets or not items or slot.key.cold else self._pool.release(slot))
 
     def _split(

@@ -26,6 +26,11 @@ class Referee(Protocol):
     @property
     def stopping(self) -> bool: ...
 
+    @property
+    def pausing(self) -> bool:
+        """No test may start for now, or at all."""
+        ...
+
     def began(self, progress: Progress) -> None: ...
 
     def ended(self, progress: Progress, attempt: Attempt, aftermath: Aftermath, can_stay: bool) -> bool:
@@ -60,17 +65,21 @@ class JobRun:
             while True:
                 if not await self._attempt(driver, tests[0]):
                     tests.popleft()
-                if not driver.waiting or not tests or self._referee.stopping:
+                if not driver.waiting or not tests or self._referee.pausing:
                     break
                 if driver.state.failed and not self._job.together and tests[0].item.reruns is None:
                     break
+            if tests and not driver.waiting and self._job.together and slot.key.files.depends:
+                self._pool.warn_once(
+                    f"{driver.label} ended its session; tests that depend on earlier ones may now skip"
+                )
             if driver is slot.session and driver.waiting:
                 await self._pool.end_session(slot)
             else:
                 await driver.release(Leave())
                 self._pool.ends.note(slot.key.files, driver.state.session_failure)
         finally:
-            slot.dispose(driver)
+            self._pool.dispose(slot, driver)
 
     async def _start(self) -> Driver:
         slot, first = self._slot, self._job.tests[0]
@@ -87,13 +96,14 @@ class JobRun:
     async def _attempt(self, driver: Driver, progress: Progress) -> bool:
         """True where the test stays at the front of the job."""
         tests, test = self._job.tests, progress.test
-        following = tests[1].item.case if len(tests) > 1 and not self._referee.stopping else None
+        goes_on = len(tests) > 1 and not self._referee.stopping
+        following = (*tests[1].after, tests[1].item.case)[0] if goes_on else None
         self._referee.began(progress)
         driver.label, driver.leaks, self._slot.has_tested = test.id, "", True
         started, began = datetime.now(timezone.utc).isoformat(timespec="milliseconds"), time.monotonic()
-        cases = [*(case for case, _ in progress.after if progress.runs_after_others), progress.item.case]
+        cases = [*progress.after, progress.item.case]
         for case, then in zip(cases, [*cases[1:], following], strict=True):
-            if driver.waiting:
+            if was_run := driver.waiting:
                 await self._order(driver, progress, case, then)
         may_rerun = bool(progress.item.reruns and driver.state.failed and not progress.purpose)
         if not self._job.together and not may_rerun and (following is None or driver.state.failed):
@@ -102,12 +112,16 @@ class JobRun:
         attempt = replace(
             driver.attempt(test.settings, keep), duration=time.monotonic() - began, started=started
         )
+        if not was_run and (attempt.outcome == "passed" or progress.after):
+            attempt = replace(
+                attempt, outcome="failed", kind="error", message="its processes ended before it ran"
+            )
         fell_back = driver.state.fell_back
         if fell_back and self._choice.start != "cold":
             attempt = replace(attempt, start=fell_back.start, start_reason=fell_back.reason)
         else:
             attempt = replace(attempt, start=self._choice.start, start_reason=self._choice.reason)
-        can_stay = driver.waiting and (may_rerun or self._job.together)
+        can_stay = driver.waiting and (may_rerun or (self._job.together and self._slot.key.files.depends))
         if not self._referee.ended(progress, attempt, self._aftermath(driver, progress), can_stay):
             return False
         await asyncio.sleep(progress.item.reruns.delay if progress.item.reruns else 0)

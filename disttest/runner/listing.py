@@ -30,7 +30,7 @@ class Listing:
     """Those that it has begun to import, in order."""
     problems: dict[Path, Attempt] = field(default_factory=dict)
     """By file or folder."""
-    clashes: set[Path] = field(default_factory=set)
+    clashes: dict[Path, Attempt] = field(default_factory=dict)
     current: dict[int, Path | None] = field(default_factory=dict)
     """The file that each process is importing."""
     _said_at: float = field(default_factory=time.monotonic)
@@ -53,7 +53,7 @@ class Listing:
         elif isinstance(news.event, ImportProblem):
             path, problem = Path(news.event.path), _problem(news.event, driver.output_of(news.pid))
             if news.event.clashes:
-                self.clashes.add(path)
+                self.clashes[path] = problem
             elif path not in self.problems or problem.outcome == "failed":
                 self.problems[path] = problem
             line.send(Proceed())

@@ -48,8 +48,10 @@ class Progress:
     together: bool = False
     """It has run in a session's own process, after the tests before it."""
     can_run_alone: bool = True
-    after: tuple[tuple[Case, str], ...] = ()
-    """The earlier tests of its file that changed a variable of their module, each with that variable."""
+    may_need: str = ""
+    """An earlier test of its file that changed a variable of their module, in words."""
+    after: tuple[Case, ...] = ()
+    """The tests that its next attempt must follow in its process. They have their results already."""
     templates_lost: int = 0
     reports: str = ""
     ran_in: tuple[int, ...] = ()
@@ -73,11 +75,6 @@ class Progress:
         return bool(
             self.policy.cold or self.purpose or proves_cold or self.templates_lost >= MAX_LOST_TEMPLATES
         )
-
-    @property
-    def runs_after_others(self) -> bool:
-        """Its next attempt is a second confirmation, after the tests in `after`."""
-        return self.purpose == "confirmation" and self._confirmations == 1
 
     @property
     def _ordinary(self) -> list[Attempt]:
@@ -106,7 +103,7 @@ class Progress:
         if self._proves:
             return "again" if self._next_proof() else None
         if last.purpose == "confirmation":
-            return "confirmation" if failed and self.after and self._confirmations == 1 else None
+            return "confirmation" if failed and self.may_need and self._confirmations == 1 else None
         if last.purpose == "verification":
             return "confirmation" if failed and _collided(last) and self.policy.confirm else None
         if count < self.policy.repeat:
@@ -170,8 +167,7 @@ class Progress:
         if not confirmed_pass:
             return outcome, ""
         if self._confirmations > 1:
-            case, variable = self.after[-1]
-            needs = f"it passes only after earlier tests, such as {case.name}, which changes `{variable}`"
+            needs = f"it passes only after earlier tests, such as {self.may_need}"
             return "passed", f"{needs}; `isolation: file` keeps them in one process"
         remedies = []
         if self.attempts[0].start != "cold":

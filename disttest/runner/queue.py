@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 
 from disttest.model.ids import split_id
@@ -22,12 +23,15 @@ class Job:
     tests: deque[Progress]
     together: bool = False
     """They run in a session's own process, and a failure does not end it."""
+    in_line_of: Path | None = None
+    """Jobs that name the same file run one at a time and in order, whatever files their tests are in."""
 
     @property
     def serial_file(self) -> Path | None:
         """The file whose jobs run one at a time, in order."""
         test, is_alone = self.tests[0].test, self.tests[0].purpose == "confirmation"
-        return None if test.settings.parallel or self.together or is_alone else test.source.path
+        is_free = test.settings.parallel or self.together or is_alone
+        return self.in_line_of or (None if is_free else test.source.path)
 
 
 @dataclass(eq=False)
@@ -205,7 +209,21 @@ def jobs_of(tests: Iterable[Progress], key_of: Callable[[Progress], SessionKey])
         elif isolation == "file" or classes:
             scope = test.source.path, classes, sharing(each)
         jobs.setdefault(scope, Job(deque(), together)).tests.append(each)
+    for job in jobs.values():
+        if job.together:  # Its files may be interleaved.
+            job.tests = deque(sorted(job.tests, key=lambda each: each.position))
     return list(jobs.values())
+
+
+def in_stretches(
+    tests: Iterable[Progress], key_of: Callable[[Progress], SessionKey], line: Path
+) -> list[Job]:
+    """Jobs that keep pytest's order: only neighbours in it share their processes."""
+    ordered = sorted(tests, key=lambda each: each.position)
+    stretches = groupby(
+        ordered, lambda each: (key_of(each), sharing(each), each.together or each.test.settings.isolation)
+    )
+    return [replace(job, in_line_of=line) for _, stretch in stretches for job in jobs_of(stretch, key_of)]
 
 
 def in_sessions(tests: Collection[Progress], count: int) -> list[Job]:

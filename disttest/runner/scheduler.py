@@ -8,23 +8,23 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from disttest.hardware.masks import inherited_devices, mask_env
 from disttest.model.errors import CannotRun, RunStopped
 from disttest.model.machine import Machine
 from disttest.model.plan import PlannedTest
 from disttest.model.result import Attempt, Result
-from disttest.model.suite import Source
 from disttest.planning.devices import Allocator
 from disttest.protocol.events import Aftermath
-from disttest.protocol.requests import Case
 from disttest.runner import rank_env
 from disttest.runner.attempt.driver import TemplateLost
 from disttest.runner.collection import Collection, session_key
+from disttest.runner.confirmations import Confirmations
 from disttest.runner.jobs import JobRun, limits_of, ranks_of
 from disttest.runner.pace import Pace
-from disttest.runner.policy import CONFIRMED_FAILURES_A_FILE, MAX_LOST_TEMPLATES, Policy, Progress
-from disttest.runner.queue import Job, Lane, Outlook, Queue, Turn, in_sessions, jobs_of, sharing
+from disttest.runner.policy import MAX_LOST_TEMPLATES, Policy, Progress
+from disttest.runner.queue import Job, Lane, Outlook, Queue, Turn, in_sessions, in_stretches, jobs_of, sharing
 from disttest.runner.templates.layers import FileSet, Needs, SessionKey
 from disttest.runner.templates.pool import IdleSessions, Pool
 
@@ -52,15 +52,13 @@ class Scheduler:
         self._observer = pool.templates.observer
         self._queue = Queue(Allocator(inherited_devices(machine, os.environ)), self._key, bool(machine.gpus))
         self._running: dict[asyncio.Task[None], Turn] = {}
-        self._unconfirmed: deque[Progress] = deque()
+        self._unconfirmed = Confirmations()
         self._unverified: list[Progress] = []
-        self._confirmed: Counter[str] = Counter()
         self._due: Counter[FileSet] = Counter()
         """The tests that still need an attempt, and are not in one."""
         self._in_attempt: dict[Progress, tuple[float, int | None]] = {}
         """When each began, and the number of starts by then if it began alone."""
         self._seconds: dict[FileSet, tuple[float, int]] = {}
-        self._changers: dict[Source, list[tuple[int, Case, str]]] = {}
         self._devices: dict[Progress, tuple[str, ...]] = {}
         self._starts = 0
         self._stopped = ""
@@ -70,6 +68,10 @@ class Scheduler:
     @property
     def stopping(self) -> bool:
         return bool(self._stopped)
+
+    @property
+    def pausing(self) -> bool:
+        return self.stopping or (self._policy.fail_fast and bool(self._unconfirmed))
 
     async def run(
         self, tests: Sequence[PlannedTest], earlier: Mapping[str, Result], timings: Mapping[str, float]
@@ -101,7 +103,7 @@ class Scheduler:
             for task in self._running:
                 task.cancel()
             await asyncio.gather(*self._running, return_exceptions=True)
-        for progress in (*self._unconfirmed, *self._unverified, *self._queue.waiting()):
+        for progress in (*self._unconfirmed.waiting(), *self._unverified, *self._queue.waiting()):
             if progress.attempts:
                 self._settle(progress)
             else:
@@ -144,14 +146,32 @@ class Scheduler:
         def duration(job: Job) -> float:
             return 0.0 if job.serial_file else sum(timings.get(each.test.id, 0.0) for each in job.tests)
 
-        jobs = jobs_of(tests, self._key)
+        dependent: dict[FileSet, list[Progress]] = {}
+        for each in tests:
+            if self._files(each).depends:
+                dependent.setdefault(self._files(each), []).append(each)
+        jobs = jobs_of((each for each in tests if not self._files(each).depends), self._key)
+        for files, own in dependent.items():
+            jobs += self._in_pytests_order(files, own)
         for job in random.sample(jobs, math.ceil(len(jobs) * self._policy.verify_cold / 100)):
             for each in job.tests:
                 each.verify = True
         for job in sorted(jobs, key=duration, reverse=True):
-            is_split = self._pace.chosen and not self._files(job.tests[0]).exclusive
-            for part in in_sessions(job.tests, self._pace.most if is_split else 1) if job.together else [job]:
+            is_split = job.together and self._pace.chosen and not self._files(job.tests[0]).exclusive
+            for part in in_sessions(job.tests, self._pace.most) if is_split else [job]:
                 self._queue.add(part)
+
+    def _in_pytests_order(self, files: FileSet, tests: list[Progress]) -> list[Job]:
+        for each in tests:
+            each.together = self._may_share(each)
+        jobs = in_stretches(tests, self._key, Path(files.files[0]))
+        if sum(job.together for job in jobs) > 1:
+            self._pool.warn_once(f"{files.together}, but tests with other settings cannot share one process")
+        if len(tests) < files.count:
+            self._pool.warn_once(
+                f"{files.together}, so a test may skip or fail for want of one that does not run now"
+            )
+        return jobs
 
     def _dispatch(self) -> bool:
         """Start what may start. False when nothing is left to wait for."""
@@ -171,7 +191,7 @@ class Scheduler:
             if self._unconfirmed and (self._policy.fail_fast or not self._queue):
                 if self._running:
                     break
-                if not self._begin_confirmation(self._unconfirmed.popleft()):
+                if not self._begin_confirmation():
                     continue
             if (turn := self._next_turn(idle)) is None:
                 break
@@ -181,12 +201,19 @@ class Scheduler:
 
     def _next_turn(self, idle: IdleSessions) -> Turn | None:
         """It takes its session out of `idle`, since the pool hears of that only when the job has begun."""
-        turn = self._queue.take(lambda lane: self._is_warm(lane, idle), lambda lane: self._repays(lane, idle))
+        turn = self._queue.take(
+            lambda lane: self._is_warm(lane, idle), lambda lane: self._may_start(lane, idle)
+        )
         if turn and self._is_warm(turn.lane, idle):
             idle[turn.lane.key.files, turn.lane.key.world_size] -= 1
         elif turn:
             self._pace.take_core()
         return turn
+
+    def _may_start(self, lane: Lane, idle: IdleSessions) -> bool:
+        """A session waits for the single tests of its files, which come before it or will join it."""
+        single = (turn.lane.key.files for turn in self._running.values() if not turn.job.together)
+        return not (lane.jobs[0].together and lane.key.files in single) and self._repays(lane, idle)
 
     def _is_warm(self, lane: Lane, idle: IdleSessions) -> bool:
         return not lane.key.cold and idle[lane.key.files, lane.key.world_size] > 0
@@ -212,19 +239,13 @@ class Scheduler:
         )
         return outlook.repays_a_session(self._pace.has_spare_core(len(self._running)))
 
-    def _begin_confirmation(self, progress: Progress) -> bool:
-        changers = self._changers.get(progress.test.source, ())
-        progress.after = tuple(
-            (case, name)
-            for place, case, name in sorted(changers, key=lambda each: each[0])
-            if place < progress.position
-        )
-        if self._confirmed[progress.test.source.file] >= CONFIRMED_FAILURES_A_FILE and not progress.after:
-            self._due[self._files(progress)] -= 1
-            self._settle(progress)
-            return False
-        self._queue.add(Job(deque([progress])), first=True)
-        return True
+    def _begin_confirmation(self) -> bool:
+        if isinstance(taken := self._unconfirmed.take(), Job):
+            self._queue.add(taken, first=True)
+            return True
+        self._due[self._files(taken)] -= 1
+        self._settle(taken)
+        return False
 
     async def _run_job(self, turn: Turn) -> None:
         job, key, first = turn.job, turn.lane.key, turn.job.tests[0]
@@ -259,12 +280,13 @@ class Scheduler:
                 and self._key(other) == key
                 and sharing(other) == sharing(first)
             )
-            return is_alike and self._may_share(other) and not other.together
+            return is_alike and self._may_share(other) and not (other.together and other.attempts)
 
         tests = [*job.tests, *self._queue.remove(joins)]
         job.tests.clear()
+        verify = any(each.verify for each in tests)  # Any of them may need the others.
         for each in tests:
-            each.together, each.verify = True, first.verify
+            each.together, each.verify = True, verify
         is_split = first.test.settings.parallel and not key.files.exclusive
         count = min(self._pace.floor, math.ceil(len(tests) / _TESTS_A_SESSION)) if is_split else 1
         for part in reversed(in_sessions(tests, count)):
@@ -318,27 +340,22 @@ class Scheduler:
         if self._may_share(progress):
             files.together = files.together or aftermath.shared
             files.exclusive |= aftermath.exclusive
-            if aftermath.changed and len(progress.attempts) == 1:
-                changer = progress.position, progress.item.case, aftermath.changed
-                self._changers.setdefault(progress.test.source, []).append(changer)
+            if len(progress.attempts) == 1 and not progress.together:
+                self._unconfirmed.note_run(progress, aftermath.changed)
 
     def _follow_up(self, progress: Progress, can_stay: bool = False) -> bool:
         """True where its next attempt is to be in the same processes."""
         was_cold = progress.attempts[-1].start == "cold"
         step = None if self._exit else progress.next_step()
         if step is None:
-            last = progress.attempts[-1]
-            self._confirmed[progress.test.source.file] += (last.purpose, last.outcome) == (
-                "confirmation",
-                "failed",
-            )
+            self._unconfirmed.note_settled(progress)
             self._settle(progress)
             return False
         self._observer.attempted(progress.result())
         self._due[self._files(progress)] += 1
         progress.purpose = None if step == "again" else step
         if step == "confirmation":
-            self._unconfirmed.append(progress)
+            self._unconfirmed.add(progress)
         elif step == "verification":
             self._unverified.append(progress)
         elif can_stay and (was_cold or not progress.starts_cold):

@@ -21,7 +21,6 @@ from disttest.model.result import Result
 from disttest.model.suite import Source, Suite
 from disttest.protocol.events import Probed
 from disttest.protocol.requests import Context, Fork, Probe
-from disttest.runner.attempt.state import Limits
 from disttest.runner.collection import Collection, Finder
 from disttest.runner.observer import Observer
 from disttest.runner.pace import Pace
@@ -127,21 +126,12 @@ class Session:
 
     def finish(self, on_result: Callable[[Result], None]) -> None:
         """End pytest's sessions. One that ends badly gives a result. Raises if a test stopped the run."""
-        self._complete(self._end_sessions())
+        self._complete(self._pool.finish_sessions(self._collection.with_coverage))
         for result in self._pool.ends.take_results():
             on_result(result)
         self._templates.logs.put_in_place()
         if self._stopped:
             raise self._stopped
-
-    async def _end_sessions(self) -> None:
-        await self._pool.close_all()
-        for key in self._collection.with_coverage[:1]:
-            slot = await self._pool.acquire(key)
-            await slot.open_session(
-                [], Limits.of(_PROBE_TIMEOUT, None), "the coverage report", report_coverage=True
-            )
-            await self._pool.close(slot)
 
     def _stop(self, error: BaseException) -> None:
         self._abort = self._abort or error

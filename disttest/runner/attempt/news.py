@@ -82,7 +82,8 @@ def _note_event(known: Knowledge, process: Process, event: events.Event, now: fl
         case events.NotCollected(verdict):
             process.collected, process.verdict, process.done = event, verdict, True
         case events.NeedsRanks():
-            process.collected, process.verdict, process.done = event, Verdict("passed"), True
+            unfinished = Verdict("failed", "its import needs a process for each rank")
+            process.collected, process.verdict, process.done = event, unfinished, True
         case events.Failing(verdict):
             process.verdict = verdict
         case events.Finished():

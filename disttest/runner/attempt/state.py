@@ -210,9 +210,7 @@ def _watch(state: State, now: float) -> list[Action]:
             state.timeout = (
                 f"PyTorch's harness timed out after {now - state.since:.3g} s in {unfinished[0].phase}"
             )
-        elif not (
-            state.stage is Stage.EXITING and state.failed
-        ):  # That would only distract from the failure.
+        elif not (state.stage is Stage.EXITING and _ends_in_failure(state)):
             state.timeout = f"timed out after {state.limit:.3g} s in {unfinished[0].phase}"
         return _stop_waiting(state)
     actions: list[Action] = []
@@ -258,9 +256,14 @@ def _settle(state: State, now: float) -> list[Action]:
     return []
 
 
+def _ends_in_failure(state: State) -> bool:
+    """Then its exit gets little time, and a hang in it is no news. One process's expected failure is none."""
+    return state.failed and [process.outcome for process in state.launched.values()] != ["xfailed"]
+
+
 def _wind_up(state: State, now: float) -> list[Action]:
     is_last_session = state.leave.last and not state.forks
-    limit = 2 * PEER_GRACE if state.failed and not is_last_session else state.limits.exiting
+    limit = 2 * PEER_GRACE if _ends_in_failure(state) and not is_last_session else state.limits.exiting
     _enter(state, Stage.EXITING, limit, now)
     if state.failed:
         state.warn_at = math.inf

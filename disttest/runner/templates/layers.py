@@ -3,7 +3,12 @@
     libraries ─> preload ─> session ─> test
 
 Each layer is a process that has imported more than its parent, and knows what those imports depended on.
-A test starts as deep as is faithful. The ranks that a test starts itself are in `worker/launchers`.
+A test starts as deep as is faithful, and `choose_start` gives every reason for a cold start.
+
+Where a test starts cold, so do the ranks that it spawns. In a warm test, only their own process knows their
+environment, so `worker/launchers/spawn.py` decides. They start cold where a module under `preload` drew an
+unseeded value or read a file that has changed, where the test changed a variable that torch reads as it loads
+and no new template can serve them, or where they inherit more descriptors than a message can carry.
 """
 
 from collections.abc import Hashable, Mapping
@@ -44,6 +49,8 @@ class FileSet:
     """Why their tests should share their processes, as under pytest."""
     exclusive: bool = False
     """Their tests must run one at a time, in order, and no second session over them may be open."""
+    import_limit: float = 0.0
+    """The longest that any of them is allowed."""
     import_seconds: float = 0.0
 
 
@@ -58,6 +65,8 @@ class SessionKey:
     world_size: int | None
     """Set where the import is to see the variables that all launched ranks have alike."""
     cold: bool = False
+    """Asked for: by `start: cold` or `--cold`, for a confirmation, a verification or a proof for `unskip`, or
+    after templates have died under the test three times."""
     per_rank: bool = False
     """Each rank has a session of its own."""
     bare: bool = False

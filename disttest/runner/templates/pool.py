@@ -12,7 +12,7 @@ from disttest.hardware.masks import node_envs, visible_device_type
 from disttest.model.machine import Machine
 from disttest.model.result import Attempt
 from disttest.model.suite import Settings
-from disttest.protocol.events import Collected, Imported, NeedsRanks
+from disttest.protocol.events import Collected, Imported, NeedsRanks, Verdict
 from disttest.protocol.requests import Leave
 from disttest.runner import rank_env
 from disttest.runner.attempt.driver import Driver, TemplateLost
@@ -43,6 +43,8 @@ class Pool:
         self._run = os.urandom(6).hex()
         self._idle: list[Slot] = []
         self._busy: set[Slot] = set()
+        self._unfinished: dict[FileSet, SessionKey] = {}
+        """The files that have been tested, and whose last session is still to end."""
         self._warned: set[str] = set()
 
     def warn_once(self, text: str) -> None:
@@ -136,6 +138,7 @@ class Pool:
                     self.known[slot.key] = Layer("session", slot.key, slot.below)
                 await self._try_forks(slot, self.choose(key, needs))
                 if (settled := self.choose(key, needs)).key == slot.key:
+                    self._unfinished[key.files] = slot.key
                     return slot, settled
                 await self.end_session(slot)
             except TemplateLost:
@@ -151,18 +154,17 @@ class Pool:
             if isinstance(each, NeedsRanks):
                 slot.key.files.each = each.each or slot.key.files.each
                 imports.append(Imported({each.variable: None}))
+        if earlier := self.known.get(slot.key):  # Imports of the same files need not all do the same.
+            imports.append(earlier.imported)
         merged = Imported(
             {name: value for each in imports for name, value in each.read.items()},
-            stale=tuple(name for each in imports for name in each.stale),
+            stale=tuple({name for each in imports for name in each.stale}),
             drew=max((each.drew for each in imports), default=""),
             owns=max((each.owns for each in imports), default=""),
             exclusive=any(each.exclusive for each in imports),
         )
-        earlier = self.known.get(slot.key)
-        if not slot.key.cold and (earlier is None or earlier.broken is None):
-            self.known[slot.key] = Layer(
-                "session", slot.key, earlier.parent if earlier else slot.below, merged
-            )
+        if not slot.key.cold:
+            self.known[slot.key] = replace(earlier or Layer("session", slot.key, slot.below), imported=merged)
         files = slot.key.files
         files.exclusive |= merged.exclusive
         if (
@@ -190,7 +192,7 @@ class Pool:
     def leave_order(self, slot: Slot) -> Leave:
         files = slot.key.files
         others = any(
-            each.is_open and each.key.files is files
+            each.session and each.key.files is files
             for each in (*self._idle, *self._busy)
             if each is not slot
         )
@@ -212,7 +214,33 @@ class Pool:
             session.begin_next(Limits(0, 0, _SESSION_END), True, order)
             await session.release(order)
             self.note_end(slot, session, session.attempt(Settings()), order.last)
-        slot.dispose(session)
+        self.dispose(slot, session)
+
+    def dispose(self, slot: Slot, driver: Driver) -> None:
+        if driver.state.leave.last and all(each.phase == "exit" for each in driver.state.launched.values()):
+            self._unfinished.pop(slot.key.files, None)
+        slot.dispose(driver)
+
+    async def finish_sessions(self, with_coverage: SessionKey | None) -> None:
+        """Where none was the last, as after a crash, one is opened so that hooks see all the results."""
+        await self.close_all()
+        for key in list(self._unfinished.values()):
+            await self._closing_session(key, report_coverage=False)
+        if with_coverage:
+            await self._closing_session(with_coverage, report_coverage=True)
+
+    async def _closing_session(self, key: SessionKey, *, report_coverage: bool) -> None:
+        key = replace(key, per_rank=bool(key.world_size))
+        try:
+            slot = await self.acquire(key)
+            limits, label = Limits.of(_SESSION_END, None), "the end of pytest's session"
+            session = await slot.open_session([], limits, label, report_coverage=report_coverage)
+        except TemplateLost:
+            self.ends.note(key.files, Verdict("failed", "a template died before pytest's session could end"))
+            return
+        if not session.waiting and (failure := session.attempt(Settings())).outcome == "failed":
+            self.ends.note(key.files, None, failure)
+        await self.close(slot)
 
     def note_end(self, slot: Slot, session: Driver, attempt: Attempt, last: bool) -> None:
         if slot.has_tested or last:

@@ -18,7 +18,7 @@ from disttest.protocol.wire import listen
 from disttest.runner import rank_env, signals
 from disttest.runner.attempt.driver import Driver, Launch, TemplateLost
 from disttest.runner.attempt.inputs import Gone, News, Told
-from disttest.runner.attempt.state import Limits, Stage
+from disttest.runner.attempt.state import Limits
 from disttest.runner.hub import Inbox
 from disttest.runner.templates.cache import LibrariesKey, PreloadKey, Templates, with_stacks_for_programs
 from disttest.runner.templates.layers import Env, Layer, SessionKey
@@ -73,11 +73,6 @@ class Slot:
         self._info = SlotInfo(
             self._host.socket, self._host.address, key.ignore_env, canary, place.gpu, mask_variables(), pdb
         )
-
-    @property
-    def is_open(self) -> bool:
-        """It has a session that has not been told to end."""
-        return self.session is not None and self.session.state.stage.value < Stage.EXITING.value
 
     @property
     def has_rank_templates(self) -> bool:
@@ -182,6 +177,7 @@ class Slot:
             )
             cold = self._templates.in_new_interpreter(task, context, env, dict(self._env))
             launches[process] = Launch(self._host.socket, cold if key.cold else Fork(task, context, env))
+        limits = replace(limits, importing=max(limits.importing, key.files.import_limit))
         await driver.start(launches, limits, forks=False)
         return driver
 

@@ -9,8 +9,9 @@ import multiprocessing.pool
 import multiprocessing.process
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from multiprocessing import popen_fork, reduction, spawn
+import types
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from multiprocessing import popen_fork, reduction, resource_tracker, spawn, util
 from multiprocessing.process import BaseProcess
 from typing import Any
 
@@ -77,6 +78,45 @@ def dismiss_a_worker(pool: Any) -> None:
     pool._inqueue.put(None)
 
 
+def around_preparation(around: Around) -> None:
+    """In the parent, around making the dictionary that a new interpreter unpickles first."""
+    replace(spawn, "get_preparation_data", around)
+
+
+def prepare_like_a_child(sys_path: Sequence[str], sys_argv: Sequence[str], folder: str) -> None:
+    spawn.prepare({"sys_path": list(sys_path), "sys_argv": list(sys_argv), "dir": folder})
+
+
+def start_resource_tracker() -> int | None:
+    """Returns the pipe that keeps it alive."""
+    return resource_tracker.getfd()
+
+
+class Pickler(reduction.ForkingPickler):
+    """Notes the modules that unpickling will import."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.modules: dict[str, None] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type | types.FunctionType):
+            self.modules[value.__module__] = None
+        return NotImplemented
+
+
+inherited_fds: list[int] = []
+"""In a child: the descriptors that its parent's `Launch` had in `passed_fds`."""
+
+
+class _InheritedFd:
+    def __init__(self, index: int) -> None:
+        self.index = index
+
+    def detach(self) -> int:
+        return inherited_fds[self.index]
+
+
 def target_of(process: BaseProcess) -> tuple[Any, tuple[Any, ...]]:
     return getattr(process, "_target", None), getattr(process, "_args", ())
 
@@ -108,6 +148,18 @@ class Launch(popen_fork.Popen):
     """A child's handle in its parent. A subclass gives `launch`, `send_signal` and `poll`."""
 
     method = "spawn"
+    DupFd = _InheritedFd
+
+    def __init__(self, process: BaseProcess) -> None:
+        self.passed_fds: list[int] = []
+        super().__init__(process)
+
+    def duplicate_for_child(self, fd: int) -> int:
+        self.passed_fds.append(fd)
+        return len(self.passed_fds) - 1
+
+    def on_close(self, clean_up: Callable[..., None], *args: object) -> None:
+        self.finalizer = util.Finalize(self, clean_up, args)
 
     def launch(self, process: BaseProcess) -> None:
         raise NotImplementedError

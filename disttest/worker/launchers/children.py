@@ -4,7 +4,6 @@ The parent notes how each one ended and whether the test knew. The child reports
 """
 
 import itertools
-import multiprocessing.spawn
 import os
 import re
 import sys
@@ -108,7 +107,7 @@ def install() -> None:
     os.register_at_fork(after_in_child=_started.clear)
     private.replace(BaseProcess, "start", _start)
     private.around_bootstrap(_bootstrap)
-    private.replace(multiprocessing.spawn, "get_preparation_data", _preparation_data)
+    private.around_preparation(_preparation_data)
     private.replace(os, "kill", _kill)
     read_exit_code = vars(BaseProcess)["exitcode"].fget
 

@@ -6,7 +6,6 @@ import importlib
 import os
 from collections.abc import Iterator
 from dataclasses import replace
-from multiprocessing import spawn
 from typing import Any, NoReturn
 
 from disttest.protocol.identity import ProcessId
@@ -15,6 +14,7 @@ from disttest.system import processes
 from disttest.worker import coverage
 from disttest.worker.agent import agent
 from disttest.worker.compat import cpython
+from disttest.worker.compat.multiprocessing import prepare_like_a_child
 from disttest.worker.exiting import leave
 from disttest.worker.launchers.spawn import run_rank
 from disttest.worker.templates import canary, environment, files, forking, living, randomness
@@ -24,7 +24,7 @@ from disttest.worker.templates.callers import is_project_code
 def serve_ranks(context: Context, task: RankTemplate, listener: int) -> NoReturn:
     agent.attach(context, ProcessId.other("rank template"), socket=task.socket)
     processes.adopt_orphans()
-    spawn.prepare({"sys_path": list(task.sys_path), "sys_argv": list(task.sys_argv), "dir": task.folder})
+    prepare_like_a_child(task.sys_path, task.sys_argv, task.folder)
     coverage.start()
     variables, read = environment.Variables(), files.Files()
     try:

@@ -11,11 +11,9 @@ import multiprocessing.connection
 import os
 import sys
 import threading
-import types
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from multiprocessing import reduction, resource_tracker, util
 from multiprocessing.process import BaseProcess
 from typing import Any, NoReturn
 
@@ -31,7 +29,6 @@ from disttest.worker.launchers import lingering, pools
 from disttest.worker.templates import environment, files, randomness
 from disttest.worker.templates.callers import is_for_project
 
-_inherited_fds: list[int] = []
 _library_modules: set[str] = set()
 _launches: "weakref.WeakSet[_WarmLaunch]" = weakref.WeakSet()
 _forkserver_environment: dict[str, str] = {}
@@ -46,7 +43,7 @@ def install() -> int | None:
     private.show_parents_to_psutil(_parents)
     os.register_at_fork(after_in_child=_forkserver_environment.clear)
     # One tracker for the slot, since starting one for every test costs an interpreter.
-    return resource_tracker.getfd()
+    return private.start_resource_tracker()
 
 
 def _parents() -> dict[int, int]:
@@ -56,37 +53,13 @@ def _parents() -> dict[int, int]:
     return {each.pid: each.parent for each in launches}
 
 
-class _InheritedFd:
-    def __init__(self, index: int) -> None:
-        self.index = index
-
-    def detach(self) -> int:
-        return _inherited_fds[self.index]
-
-
-class _Pickler(reduction.ForkingPickler):
-    """Notes the modules that unpickling will import."""
-
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.modules: dict[str, None] = {}
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, type | types.FunctionType) and value.__module__ not in _library_modules:
-            self.modules[value.__module__] = None
-        return NotImplemented
-
-
 class _WarmLaunch(private.Launch):
     """Owns the channel on which the template reports this rank's end."""
-
-    DupFd = _InheritedFd
 
     def __init__(self, process: BaseProcess) -> None:
         self.parent = os.getpid()
         self.is_known = False
         """The project may have noted its pid."""
-        self._fds: list[int] = []
         self._lock = threading.Lock()
         super().__init__(process)
         _launches.add(self)
@@ -101,28 +74,26 @@ class _WarmLaunch(private.Launch):
         is_missing = module not in _library_modules and module not in self._modules
         return is_missing and not self.is_known and self._surroundings == pools.surroundings()
 
-    def duplicate_for_child(self, fd: int) -> int:
-        self._fds.append(fd)
-        return len(self._fds) - 1
-
     def launch(self, process: BaseProcess) -> None:
         pickled = io.BytesIO()
-        pickler = _Pickler(pickled)
+        pickler = private.Pickler(pickled)
         with self.pickling(process, pickled):
             pickler.dump(process)
-        if len(self._fds) > MAX_FDS - 4:
+        if len(self.passed_fds) > MAX_FDS - 4:
             raise _NoTemplate("it inherits too many file descriptors")
         env = dict(os.environ)
         if (preload := private.forkserver_preload(process)) is not None:
             if not _forkserver_environment:
                 _forkserver_environment.update(env)
             env = _forkserver_environment
-        first = (name for name in pools.first_modules(process) if name not in _library_modules)
-        modules = tuple(dict.fromkeys([*(preload or ()), *pickler.modules, *first]))
+        own = (
+            name for name in (*pickler.modules, *pools.first_modules(process)) if name not in _library_modules
+        )
+        modules = tuple(dict.fromkeys([*(preload or ()), *own]))
         self._modules, self._surroundings = modules, pools.surroundings()
         data, into_data = os.pipe()
         try:
-            self._channel, self._pid = _fork_rank(env, [data, 1, 2, *self._fds], modules)
+            self._channel, self._pid = _fork_rank(env, [data, 1, 2, *self.passed_fds], modules)
         except BaseException:
             os.close(into_data)
             raise
@@ -130,7 +101,7 @@ class _WarmLaunch(private.Launch):
             os.close(data)
         # The template writes the exit code there, so it turns readable when the rank ends.
         self.sentinel = self._channel.fileno()
-        self.finalizer = util.Finalize(self, _close, (self._channel, into_data))
+        self.on_close(_close, self._channel, into_data)
         with open(into_data, "wb", closefd=False) as file:
             file.write(pickled.getbuffer())
 
@@ -226,7 +197,7 @@ def _start_rank_template(
 
 def run_rank(task: Rank, fds: Sequence[int]) -> NoReturn:
     data, stdout, stderr, *passed = fds
-    _inherited_fds[:] = passed
+    private.inherited_fds[:] = passed
     for fd, stream in ((stdout, 1), (stderr, 2)):
         os.dup2(fd, stream)
         os.close(fd)

@@ -7,7 +7,6 @@ import pytest
 
 from disttest.model.result import Attempt
 from disttest.protocol.events import Reruns
-from disttest.protocol.requests import Case
 from disttest.runner.policy import Policy
 from support.progress import progress
 
@@ -18,7 +17,7 @@ STEPS = {
     "c": Attempt("failed", message="OSError: Address already in use", crowded=True),
     "a": Attempt("failed", message="OSError: Address already in use"),
 }
-EARLIER = ((Case("test_x.py", "test_store"), "STORED"),)
+EARLIER = "test_store, which changes `STORED`"
 
 
 def play(script, policy=None, reruns=None, **facts):
@@ -54,9 +53,9 @@ def play(script, policy=None, reruns=None, **facts):
         ("pcp", {"verify": True}, "passed", False),
         ("pcf", {"verify": True}, "failed", True),
         ("p", {"verify": True, "policy": Policy(cold=True)}, "passed", False),
-        ("ffp", {"after": EARLIER}, "passed", False),
-        ("fff", {"after": EARLIER}, "failed", True),
-        ("fp", {"after": EARLIER}, "flaky", True),
+        ("ffp", {"may_need": EARLIER}, "passed", False),
+        ("fff", {"may_need": EARLIER}, "failed", True),
+        ("fp", {"may_need": EARLIER}, "flaky", True),
         ("f", {"can_run_alone": False}, "failed", True),
     ],
 )

@@ -1,0 +1,116 @@
+"""No test and no failure vanishes where sessions are restarted, shared or put in order."""
+
+import pytest
+
+from support.light_torch import light_torch
+from support.runs import Finished
+
+
+@pytest.fixture
+def run(project):
+    def run(files, *arguments, code):
+        for name, text in files.items():
+            project.write(name, text)
+        env = {} if "--world-size" in arguments else light_torch(project)  # Ranks need a real store.
+        return Finished(project, *arguments, code=code, env=env)
+
+    return run
+
+
+def test_a_file_that_reads_the_rank_only_in_a_later_import_runs_its_tests(run):
+    source = """
+        import os, pathlib, time, pytest
+
+        if pathlib.Path("imported").exists():
+            os.environ.get("RANK")
+        pathlib.Path("imported").touch()
+
+        @pytest.mark.parametrize("number", range(4))
+        def test_x(number):
+            time.sleep(0.2)
+            assert False
+        """
+    results = run({"test_x.py": source}, "test_x.py", "--world-size", 2, "-j", 2, "--no-confirm", code=1)
+    assert [result.failure.kind for result in results.values()] == ["assertion"] * 4
+
+
+def test_a_test_that_needs_an_earlier_one_runs_after_all_that_pytest_would_run_before_it(run):
+    source = """
+        import os
+
+        STORED = []
+
+        def test_store(): STORED.append(1)
+        def test_load(): assert STORED
+        def test_spoil(): os.environ["SPOILT"] = "1"
+        def test_spoilt(): assert STORED and "SPOILT" not in os.environ
+        """
+    results = run({"test_x.py": source}, "test_x.py", code=1)
+    assert list(results.outcomes().values()) == ["passed", "passed", "passed", "failed"]
+    assert "such as test_store, which changes `STORED`" in results["test_load"].warnings[0]
+
+
+def test_coverage_is_judged_where_conftest_needs_a_rank(run):
+    files = {
+        "conftest.py": "import os\nos.environ['RANK']",
+        "test_x.py": "def test_x(): pass\ndef unused():\n    pass",
+    }
+    results = run(files, "test_x.py", "--world-size", 2, "--", "--cov=.", "--cov-fail-under=100", code=1)
+    assert results.outcomes() == {"test_x": "passed", "(end of session)": "failed"}
+    assert "TOTAL" in results.stdout
+
+
+def test_a_clash_of_names_that_no_session_escapes_is_a_failure(run):
+    files = {
+        "conftest.py": "import sys\nsys.path.insert(0, 'lib')\nimport test_utils",
+        "lib/test_utils.py": "",
+        "tests/test_utils.py": "def test_x(): pass",
+    }
+    assert "ImportPathMismatch" in run(files, "tests", code=1)["tests/test_utils.py"].failure.message
+
+
+def test_a_broken_folder_without_a_test_module_is_a_failure(run):
+    files = {"pkg/conftest.py": "raise ValueError", "pkg/lib.py": "", "test_x.py": "def test_x(): pass"}
+    results = run(files, ".", code=1)
+    assert results.outcomes() == {"pkg": "failed", "test_x": "passed"}
+
+
+def test_two_suites_of_one_name_and_root_both_run(run):
+    files = {f"{name}/unit.yaml": f"{{root: .., tests: [{name}]}}" for name in "ab"}
+    files |= {f"{name}/test_{name}.py": f"def test_{name}(): pass" for name in "ab"}
+    assert list(run(files, "--suite=a/unit.yaml", "--suite=b/unit.yaml", code=0)) == ["test_a", "test_b"]
+
+
+def test_fail_fast_stops_a_shared_session(run):
+    files = {"test_x.py": "def test_a(): assert False\ndef test_b(): pass"}
+    results = run(files, "test_x.py", "-x", "--isolation", "session", code=1)
+    assert results.outcomes() == {"test_a": "failed", "test_b": "not_run"}
+
+
+def test_a_projects_order_holds_across_tests_with_other_settings(run, project):
+    source = """
+        import pytest
+
+        def note(text):
+            with open("order", "a") as file:
+                file.write(text)
+
+        def test_3(): note("3")
+        @pytest.mark.disttest(launch="self", env={"OTHER": "1"})
+        def test_2(): note("2")
+        def test_1(): note("1")
+        """
+    files = {"test_x.py": source, "conftest.py": "def pytest_collection_modifyitems(items): items.reverse()"}
+    assert "cannot share one process" in run(files, "test_x.py", "-j", 3, code=0).stderr
+    assert (project.path / "order").read_text() == "123"
+
+
+def test_hooks_see_all_results_although_the_last_test_crashed(run, project):
+    conftest = """
+        ran = []
+        def pytest_runtest_logreport(report): ran.extend([report.outcome] * (report.when == "call"))
+        def pytest_sessionfinish(): open("seen", "w").write(" ".join(ran))
+        """
+    files = {"conftest.py": conftest, "test_x.py": "import os\ndef test_a(): pass\ndef test_b(): os.abort()"}
+    run(files, "test_x.py", "--isolation", "session", "--no-confirm", code=1)
+    assert (project.path / "seen").read_text() == "passed failed"
