@@ -53,6 +53,9 @@ class Progress:
     after: tuple[Case, ...] = ()
     """The tests that its next attempt must follow in its process. They have their results already."""
     templates_lost: int = 0
+    """While it ran, which may be its own doing."""
+    starts_lost: int = 0
+    """Before it began. One death can cost several, as each idle slot below is found broken in turn."""
     reports: str = ""
     ran_in: tuple[int, ...] = ()
     """The sessions that have seen those reports already."""
@@ -72,9 +75,11 @@ class Progress:
     @property
     def starts_cold(self) -> bool:
         proves_cold = self._proves and self._next_proof() == "cold"
-        return bool(
-            self.policy.cold or self.purpose or proves_cold or self.templates_lost >= MAX_LOST_TEMPLATES
-        )
+        return bool(self.policy.cold or self.purpose or proves_cold or self._loses_templates)
+
+    @property
+    def _loses_templates(self) -> bool:
+        return self.templates_lost >= MAX_LOST_TEMPLATES or self.starts_lost >= 5 * MAX_LOST_TEMPLATES
 
     @property
     def _ordinary(self) -> list[Attempt]:

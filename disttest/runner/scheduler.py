@@ -29,6 +29,7 @@ from disttest.runner.templates.layers import FileSet, Needs, SessionKey
 from disttest.runner.templates.pool import IdleSessions, Pool
 
 _TESTS_A_SESSION = 10
+_MOST_LOST_STARTS = 30
 
 
 class Scheduler:
@@ -297,12 +298,19 @@ class Scheduler:
         progress = job.tests[0]
         if self._in_attempt.pop(progress, None):
             self._due[self._files(progress)] += 1
-        progress.templates_lost += 1
+            progress.templates_lost += 1
+        else:
+            progress.starts_lost += 1
         progress.warnings.append(
             "a template died under it, so it was started over" + (f": {why}" if why else "")
         )
-        if progress.templates_lost >= 2 * MAX_LOST_TEMPLATES:
-            message = "the process that started it died every time, warm and cold; does it kill its parent?"
+        if progress.templates_lost >= 2 * MAX_LOST_TEMPLATES or progress.starts_lost >= _MOST_LOST_STARTS:
+            cause = (
+                "; does it kill its parent?"
+                if progress.starts_lost < _MOST_LOST_STARTS
+                else ", before it began"
+            )
+            message = f"the process that started it died every time, warm and cold{cause}"
             progress.attempts.append(
                 Attempt("failed", kind="crash", message=message, details=why, start="cold")
             )

@@ -186,6 +186,9 @@ class Templates:
         raise CannotRun(f"{doing} failed: {cause}\n{details}\n{output[-3000:]}".strip())
 
     async def _start_keeper(self) -> Template:
+        return await self._ready_keeper(self._launch_keeper())
+
+    def _launch_keeper(self) -> Template:
         template = self.new()
         task = requests.Keeper(self.scratch, self._open_files, self.logs.move)
         env = {**os.environ, **with_stacks_for_programs({"PYTHONPATH": os.environ.get("PYTHONPATH")})}
@@ -209,26 +212,39 @@ class Templates:
                 },
             )
         self._keepers.append(keeper)
+        return template
+
+    async def _ready_keeper(self, template: Template) -> Template:
+        keeper = self._keepers[-1]
         while not await template.becomes_ready(1.0):
             if keeper.poll() == -signal.SIGKILL:
                 return await self._start_keeper()
             if keeper.poll() is not None:
                 raise CannotRun(f"cannot start a worker: it {ending(keeper.returncode)}")
-        # At once, and not when the next one is needed: we may be killed at any time.
         template.inbox.on_gone = self._replace_keeper
         return template
 
     def _replace_keeper(self) -> None:
-        async def replace() -> Template:
-            self._keepers[-1].kill()
-            self._keepers[-1].wait()
-            # Nothing would end its descendants if we were killed now. Parents go first, and report no exits.
-            while orphans := self._living_below(set(processes.children(os.getpid()))):
-                processes.send_signal(orphans, signal.SIGKILL)
-                await asyncio.sleep(0.005)
-            return await self._start_keeper()
+        """At once, and not when the next one is needed: we may be killed at any time."""
+        self._keepers[-1].kill()
+        self._keepers[-1].wait()
+        self._kill_orphans()
+        template = self._launch_keeper()
 
+        async def replace() -> Template:
+            while self._kill_orphans():
+                await asyncio.sleep(0.005)
+            return await self._ready_keeper(template)
+
+        # Those that are still starting find their parent gone, and try again.
+        self._shared = {key: task for key, task in self._shared.items() if not task.done()}
         self._shared["keeper"] = self._loop.create_task(replace())
+
+    def _kill_orphans(self) -> bool:
+        """Nothing would end a dead keeper's descendants after us. Parents go first, and report no exits."""
+        orphans = self._living_below(set(processes.children(os.getpid())) - {self._keepers[-1].pid})
+        processes.send_signal(orphans, signal.SIGKILL)
+        return bool(orphans)
 
     def _living_below(self, roots: set[int]) -> list[int]:
         family = (member for pid in roots - self._foreign for member in (pid, *processes.descendants(pid)))
