@@ -73,3 +73,28 @@ def unwrapped(error: BaseException) -> BaseException:
 
 def failed_conftest(error: BaseException) -> str:
     return str(getattr(error, "path", "")) if type(error).__name__ == "ConftestImportFailure" else ""
+
+
+CACHE_WRITERS = ("lfplugin", "nfplugin")
+"""The plugins that write to `.pytest_cache` at the end of a session."""
+
+
+def replace_findings(collector: pytest.Collector, nodes: Sequence[Any]) -> None:
+    """Have it give these, and import nothing."""
+    collector.collect = lambda: list(nodes)  # type: ignore[method-assign]
+
+
+def error_of(report: pytest.CollectReport) -> BaseException | None:
+    return getattr(getattr(getattr(report, "call", None), "excinfo", None), "value", None)
+
+
+def is_expected_to_fail(item: pytest.Item) -> bool:
+    by_unittest = getattr(getattr(item, "obj", None), "__unittest_expecting_failure__", False)
+    return bool(by_unittest or item.get_closest_marker("xfail"))
+
+
+def show_only_added_summaries(config: pytest.Config) -> None:
+    """At the end, print just what the project and its plugins add to pytest's summary."""
+    if terminal := config.pluginmanager.get_plugin("terminalreporter"):
+        vars(config.option).update(no_summary=False, tbstyle="no", disable_warnings=True, verbose=-2)
+        terminal.reportchars = ""

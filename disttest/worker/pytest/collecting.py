@@ -10,7 +10,7 @@ import pytest
 from disttest.protocol.events import Importing, ImportProblem, NotCollected, Phase, Verdict
 from disttest.protocol.requests import OpenSession, Proceed
 from disttest.worker.agent import agent
-from disttest.worker.compat.pytest import failed_conftest, unwrapped
+from disttest.worker.compat.pytest import error_of, failed_conftest, replace_findings, unwrapped
 from disttest.worker.pytest.options import refusal
 from disttest.worker.templates import environment
 from disttest.worker.texts import clip, headline
@@ -78,11 +78,11 @@ class Collector:
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any]:
         is_file = isinstance(collector, pytest.File) and not isinstance(collector, pytest.Package)
         if is_file and not self._begin(collector.path):
-            collector.collect = list  # type: ignore[method-assign]
+            replace_findings(collector, [])
         elif isinstance(collector, pytest.Package) or not collector.path.is_file():
             self._end_file()
         if collector in self._folders:
-            collector.collect = self._folders[collector].copy  # type: ignore[method-assign]
+            replace_findings(collector, self._folders[collector])
         outcome = yield
         if outcome.excinfo and isinstance(error := outcome.excinfo[1], SystemExit):
             self._note(collector, exit_at_import(error), exited=True)
@@ -126,16 +126,14 @@ class Collector:
         if report.skipped:
             self._note(collector, Verdict("skipped", skip_reason(report)))
             return
-        text, raised = report.longreprtext, getattr(getattr(report, "call", None), "excinfo", None)
-        if raised and isinstance(raised.value, SystemExit):  # Later releases of pytest let it through.
-            self._note(collector, exit_at_import(raised.value), exited=True)
+        text, raised = report.longreprtext, error_of(report)
+        if raised and isinstance(raised, SystemExit):  # Later releases of pytest let it through.
+            self._note(collector, exit_at_import(raised), exited=True)
             return
-        message = headline(unwrapped(raised.value)) if raised else text
+        message = headline(unwrapped(raised)) if raised else text
         verdict = Verdict("failed", message.removeprefix("CollectError: "), clip(text))
         if isinstance(collector, pytest.Session):
-            self.not_collected = NotCollected(
-                verdict, conftest=failed_conftest(raised.value) if raised else ""
-            )
+            self.not_collected = NotCollected(verdict, conftest=failed_conftest(raised) if raised else "")
         else:
             self._note(collector, verdict, clashes=text.startswith("import file mismatch"))
 

@@ -11,7 +11,7 @@ from disttest.protocol.events import SessionFailed, Verdict
 from disttest.protocol.launch import WORKER_VARIABLE
 from disttest.protocol.requests import Leave
 from disttest.worker.agent import agent
-from disttest.worker.compat.pytest import raise_unraisable
+from disttest.worker.compat.pytest import raise_unraisable, show_only_added_summaries
 from disttest.worker.texts import failure
 
 
@@ -31,10 +31,8 @@ class Ending:
                 "testrunuid": os.environ["DISTTEST_RUN"],
             }
             vars(config).update(workerinput=worker, workeroutput={})
-        if order.last and (terminal := config.pluginmanager.get_plugin("terminalreporter")):
-            # Only what the project and its plugins add to pytest's summary.
-            vars(config.option).update(no_summary=False, tbstyle="no", disable_warnings=True, verbose=-2)
-            terminal.reportchars = ""
+        if order.last:
+            show_only_added_summaries(config)
         if order.reports:
             _replay(session, order.reports)
         if session.testsfailed:

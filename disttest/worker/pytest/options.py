@@ -15,6 +15,7 @@ from disttest.protocol.launch import WORKER_VARIABLE
 from disttest.protocol.requests import OpenSession
 from disttest.worker import coverage
 from disttest.worker.agent import agent
+from disttest.worker.compat.pytest import CACHE_WRITERS
 
 # These would start other processes or run tests again, which is the runner's work.
 _OVERRULED: dict[str, Any] = {"numprocesses": 0, "dist": "no", "tx": [], "looponfail": False, "forked": False}
@@ -127,10 +128,7 @@ class Options:
             if module == "pytest_rerunfailures":
                 self.reruns = int(config.option.reruns or config.getini("reruns") or 0)
             # The first two would rerun one rank alone. The others write to the working tree.
-            if module in ("pytest_rerunfailures", "flaky.flaky_pytest_plugin") or name in (
-                "lfplugin",
-                "nfplugin",
-            ):
+            if module in ("pytest_rerunfailures", "flaky.flaky_pytest_plugin") or name in CACHE_WRITERS:
                 plugins.unregister(plugin)
                 self.reruns = self.reruns or (0 if "flaky" in module else self.reruns)
         plugins.register(_WorkerFixtures(), "disttest-workers")

@@ -124,8 +124,7 @@ class Tester:
             private.forget_failed_setup(item)
         self._previous = item
         pose_as_pytest([f"{os.path.relpath(item.path)}::{item.nodeid.partition('::')[2]}"], self._arguments)
-        expected = getattr(getattr(item, "obj", None), "__unittest_expecting_failure__", False)
-        agent.tell(Phase("set-up", may_fail=bool(expected or item.get_closest_marker("xfail"))))
+        agent.tell(Phase("set-up", may_fail=private.is_expected_to_fail(item)))
         following = self._cases.find(order.following) if order.following else None
         try:
             item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
