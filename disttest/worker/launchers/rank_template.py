@@ -17,7 +17,7 @@ from disttest.worker.compat import cpython
 from disttest.worker.compat.multiprocessing import prepare_like_a_child
 from disttest.worker.exiting import leave
 from disttest.worker.launchers.spawn import run_rank
-from disttest.worker.templates import canary, environment, files, forking, living, randomness
+from disttest.worker.templates import canary, environment, files, forking, living, memory, randomness
 from disttest.worker.templates.callers import is_project_code
 
 
@@ -54,6 +54,7 @@ def serve_ranks(context: Context, task: RankTemplate, listener: int) -> NoReturn
 def _import(task: RankTemplate, variables: environment.Variables, read: files.Files) -> str:
     """Returns why no rank may fork from here, if there is a reason."""
     with (
+        memory.collecting_seldom(),
         environment.watched(variables),
         randomness.watched() as draws,
         files.watched(read),

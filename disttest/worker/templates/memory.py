@@ -5,6 +5,7 @@ import ctypes
 import gc
 from collections.abc import Iterator
 
+_SELDOM = 200_003
 _HUGE_PAGE = 2 << 20
 _MADV_COLLAPSE = 25  # Since Linux 6.1; older kernels refuse it, and forks are merely slower.
 
@@ -31,3 +32,15 @@ def gather_into_huge_pages() -> None:
             start, end = start + -start % _HUGE_PAGE, end - end % _HUGE_PAGE
             if end > start:
                 madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), _MADV_COLLAPSE)
+
+
+@contextlib.contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """For a project's imports, which may switch the collector or set its thresholds themselves."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_SELDOM)
+    try:
+        yield
+    finally:
+        if gc.get_threshold()[0] == _SELDOM:
+            gc.set_threshold(usual[0])

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import os
 import random
 import sys
@@ -125,21 +126,21 @@ def _is_any_kept(folders: list[str]) -> bool:
     """On the disk, or as a name in an object that the imports have made."""
     if any(map(os.path.exists, folders)):
         return True
-    names = [os.fsdecode(os.path.basename(folder)) for folder in folders]
-    gc.collect()
-    holders = [each for each in gc.get_objects() if each is not folders and each is not names]
-    seen: set[int] = set()
+    return _is_any_named(folders) and (not gc.collect() or _is_any_named(folders))
+
+
+def _is_any_named(folders: list[str]) -> bool:
+    holders = [each for each in gc.get_objects() if each is not folders]
+    texts = list(os.environ.values())
     while holders:
-        values, holders = gc.get_referents(*holders), []
-        for value in values:
-            if type(value) in (str, bytes):
-                if any(name in os.fsdecode(value) for name in names):
-                    return True
-            # The collector does not list a container that holds only strings and numbers.
-            elif type(value) in (dict, tuple) and not gc.is_tracked(value) and id(value) not in seen:
-                seen.add(id(value))
-                holders.append(value)
-    return False
+        values = gc.get_referents(*holders)
+        texts += [each for each in values if type(each) is str]
+        # The collector does not list a container that holds only strings and numbers.
+        holders = [
+            each for each in itertools.filterfalse(gc.is_tracked, values) if type(each) in (dict, tuple)
+        ]
+    text = "\0".join(set(texts))
+    return any(os.fsdecode(os.path.basename(folder)) in text for folder in folders)
 
 
 @contextlib.contextmanager
