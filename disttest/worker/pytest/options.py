@@ -11,11 +11,11 @@ import pytest
 from disttest import fixtures
 from disttest.protocol.events import NeedsRanks
 from disttest.protocol.identity import MAIN
-from disttest.protocol.launch import WORKER_VARIABLE
 from disttest.protocol.requests import OpenSession
 from disttest.worker import coverage
 from disttest.worker.agent import agent
 from disttest.worker.compat.pytest import CACHE_WRITERS
+from disttest.worker.pytest import worker_fixtures
 
 # These would start other processes or run tests again, which is the runner's work.
 _OVERRULED: dict[str, Any] = {"numprocesses": 0, "dist": "no", "tx": [], "looponfail": False, "forked": False}
@@ -131,18 +131,4 @@ class Options:
             if module in ("pytest_rerunfailures", "flaky.flaky_pytest_plugin") or name in CACHE_WRITERS:
                 plugins.unregister(plugin)
                 self.reruns = self.reruns or (0 if "flaky" in module else self.reruns)
-        plugins.register(_WorkerFixtures(), "disttest-workers")
-
-
-class _WorkerFixtures:
-    """In place of xdist's, which know only of its own workers."""
-
-    @pytest.fixture(scope="session")
-    def worker_id(self) -> str:
-        if agent.process.is_rank:
-            return f"gw{agent.process.rank}"
-        return os.environ.get(WORKER_VARIABLE, "master")
-
-    @pytest.fixture(scope="session")
-    def testrun_uid(self) -> str:
-        return os.environ["DISTTEST_RUN"]
+        plugins.register(worker_fixtures, "disttest-workers")

@@ -36,7 +36,7 @@ TESTS = """
 
 @pytest.fixture(scope="module")
 def run(module_project):
-    module_project.write("pytest.ini", "[pytest]\nmarkers = serial")
+    module_project.write("pytest.ini", "[pytest]\nmarkers = serial\nfilterwarnings = error")
     module_project.write("test_a.py", TESTS)
     return Finished(
         module_project, ".", "-j", "2", "--timeout", "60", "--no-confirm", env=light_torch(module_project)

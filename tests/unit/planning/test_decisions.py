@@ -249,3 +249,15 @@ def test_what_was_asked_for_and_has_no_test_is_named(project, manifest, options,
     (project.path / "suites/s.yaml").unlink()  # Planning reads no file.
     warnings = decide(files, machine("cpu"), [], suites=[files[0].source.suite], **options).warnings
     assert [expected in warning for warning in warnings] == ([True] if expected else [])
+
+
+def test_pytest_args_for_one_test_are_refused_and_not_dropped(project):
+    with pytest.raises(InputError, match=r"a\.py::test has its own `pytest_args`"):
+        plan(project, "overrides: [{tests: [a.py::test], pytest_args: [-p, x]}]", ["a.py::test"])
+
+
+def test_a_test_that_the_manifest_names_may_be_deselected(project):
+    (file,) = collect(project, "tests: [a.py::test, a.py::test_slow]", ["a.py::test"], "cpu")
+    file = replace(file, deselected=("a.py::test_slow",))
+    decided = decide([file], machine("cpu"), [], suites=[file.source.suite])
+    assert ([test.id for test in decided.tests], decided.warnings) == (["a.py::test"], [])
