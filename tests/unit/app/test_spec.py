@@ -9,6 +9,7 @@ import pytest
 
 import disttest
 from disttest.app.spec import RunSpec
+from disttest.cli.main import cli
 from disttest.cli.options import take_spec
 from disttest.cli.run import command
 from disttest.model.errors import InputError
@@ -45,12 +46,17 @@ FULL = RunSpec(
 )
 
 
+def parsed(words):
+    # click keeps the first help option that it makes, and the manual's test would see one without -h.
+    return command.make_context("run", words, **cli.context_settings)
+
+
 def test_a_spec_survives_its_journal():
     assert RunSpec.from_json(json.loads(json.dumps(FULL.to_json()))) == FULL
 
 
 def test_its_arguments_mean_the_same_to_the_command_and_to_a_journal():
-    with command.make_context("run", FULL.arguments()) as context:
+    with parsed(FULL.arguments()) as context:
         assert take_spec(context.params) == replace(FULL, only=())
     without = replace(FULL, only=(), pytest_args=())
     assert RunSpec.from_arguments(without.arguments()) == without
@@ -70,7 +76,7 @@ def test_its_arguments_mean_the_same_to_the_command_and_to_a_journal():
     ],
 )
 def test_after_two_dashes_come_ids_and_then_options_for_pytest(words, ids, pytest_args):
-    with command.make_context("run", words.split()) as context:
+    with parsed(words.split()) as context:
         spec = take_spec(context.params)
     assert (spec.ids, " ".join(spec.pytest_args)) == (ids, pytest_args or "")
 
