@@ -34,7 +34,9 @@ def clip(text: str, limit: int) -> str:
 def output_limit(results: Sequence[Result], other_bytes: int) -> int:
     """The most characters of one rank's output with which the file fits. Only the longest texts are cut."""
     room = max(_LEAST_TEXT_BYTES, FILE_BYTES - other_bytes - sum(map(_bytes_without_text, results)))
-    sizes = [(len(text), share, _bytes(text) / len(text)) for text, share in _texts(results) if text]
+    # No more of a text is ever written, and measuring a flood whole would take seconds.
+    kept = ((clip(text, TEXT_LIMIT), share) for text, share in _texts(results) if text)
+    sizes = [(len(text), share, _bytes(text) / len(text)) for text, share in kept]
 
     def total(limit: int) -> int:
         return round(sum(min(length, limit * share, TEXT_LIMIT) * each for length, share, each in sizes))
