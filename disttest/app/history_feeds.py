@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from disttest.app.labels import split_label
+from disttest.app.output import warn
 from disttest.history.file import is_history
 from disttest.history.intake import is_virtual, label_of
 from disttest.history.records import VIRTUAL, StoredRun, only_label
 from disttest.history.store import open_store
-from disttest.model.errors import InputError
+from disttest.model.errors import DisttestError, InputError
 from disttest.model.result import RunInfo
 from disttest.results.load import Report, read_report
 from disttest.results.nights import parse_time
@@ -27,21 +28,37 @@ class Baseline:
     label: str = ""
 
     @classmethod
-    def read(cls, argument: Path) -> "Baseline":
+    def read(cls, argument: Path, *, strict: bool = True) -> "Baseline":
+        """Unless `strict`, a history that cannot be read is a warning: a run never fails because of it."""
         label, name = split_label(str(argument))
         if is_history(path := Path(name)):
-            with open_store(path) as store, store.reading():
-                only_label(store.runs(), [label] if label else [])
+            try:
+                with open_store(path) as store, store.reading():
+                    runs = store.runs()
+            except DisttestError as error:
+                if strict:
+                    raise
+                warn([f"--baseline: {error}"])
+                return cls([path], Report())
+            only_label(runs, [label] if label else [])
             return cls([path], label=label)
         if not argument.exists():
             raise InputError(f"--baseline: {argument} does not exist")
         report = read_report([argument], details=False)
         return cls(report.files, report)
 
-    def for_run(self, info: RunInfo) -> Report:
+    def for_run(self, info: RunInfo, *, strict: bool = True) -> Report:
         """Where the history has nothing to go by, every failure is new."""
         if self.report is not None:
             return self.report
+        try:
+            return self._from_history(info)
+        except DisttestError as error:
+            if strict:
+                raise
+            return Report(warnings=[str(error)])
+
+    def _from_history(self, info: RunInfo) -> Report:
         from disttest.history import feeds
         from disttest.history.baseline import as_baseline, baseline_runs
         from disttest.history.reading import History
@@ -58,12 +75,17 @@ class Baseline:
                 return []
             if not (chosen := baseline_runs(only_label(runs, [label]), info)):
                 warnings.append(f"{label} has no earlier run of committed code from the main branch")
+            if any(run.about.local and not run.about.origin.commit for run in chosen):
+                warnings.append(
+                    f"some runs of {label} were made outside git, and may already have had this change"
+                )
             return chosen
 
         history = History(self.files[0], choose)
         if not history.parts or not len(history.tests):
             return Report(warnings=warnings)
         report = as_baseline(history.states(history.labels[0]))
+        report.warnings += warnings
         started, newest = parse_time(info.started), history.parts[-1].about.started
         if started and started - newest > feeds.RECENT:
             report.warnings.append(
@@ -99,4 +121,8 @@ def timings_in(path: Path, *, virtual: bool = False) -> dict[str, float]:
     def choose(runs: Sequence[StoredRun]) -> list[StoredRun]:
         return feeds.recent([r for r in runs if not r.about.lifted])
 
-    return feeds.timings_from(History(path, choose), virtual=virtual)
+    try:
+        return feeds.timings_from(History(path, choose), virtual=virtual)
+    except InputError as error:
+        warn([f"going on without timings: {error}"])
+        return {}

@@ -13,7 +13,7 @@ from disttest.history.days import parse_day
 from disttest.history.intake import Given, local_run, runs_in
 from disttest.history.records import StoredRun, only_label
 from disttest.history.store import open_store
-from disttest.model.errors import DisttestError, ExitCode, InputError
+from disttest.model.errors import ExitCode, InputError
 from disttest.model.result import Origin, Run
 from disttest.results.nights import parse_time
 from disttest.results.runs import history_file, make_folders, remove_run, runs_named
@@ -34,7 +34,7 @@ def record_run(project_root: Path, run: Run) -> None:
             store.writing(),
         ):
             store.add(local_run(run))
-    except (DisttestError, OSError) as error:
+    except Exception as error:  # Damage that SQLite does not notice can raise anything.
         warn([f"this run is not in the history: {error}"])
 
 
@@ -44,6 +44,9 @@ def add_runs(
     """Each run is a transaction of its own, and the store is not locked while a report is read."""
     when = None if day is None else (":" in day and parse_time(day)) or parse_day(day, "--date")
     stated = {name: text.strip() for name, text in origin.items() if text and text.strip()}
+    for name, text in stated.items():
+        if not text.isprintable():
+            raise InputError(f"--{name.replace('_', '-')}: {text!r} has a character that cannot be printed")
     given = Given(when, Origin(**stated))  # type: ignore[arg-type]
     named = [(label.strip(), Path(path)) for label, path in map(split_label, paths)]
     for label, path in named:

@@ -64,7 +64,7 @@ def run_tests(spec: RunSpec, call: Invocation) -> Finished:
     spec = _with_defaults(spec, in_slurm_job)
     _check_executor(spec, call)
     inputs = read_inputs(spec)
-    baseline = Baseline.read(spec.baseline) if spec.baseline else None
+    baseline = Baseline.read(spec.baseline, strict=False) if spec.baseline else None
     info = _new_info(inputs)
     folder = out or run_folder(inputs.project.root, info.id)
     read = [*inputs.paths(), *(baseline.files if baseline is not None else ()), call.ids_from]
@@ -227,7 +227,9 @@ def _conclude(run: Run, spec: RunSpec, folder: Path, baseline: Baseline | None) 
     click.echo(f"Report: {shown(folder / JUNIT_NAME)}", err=True)
     if not run.finished:
         click.echo(f"To go on: disttest run --resume {shlex.quote(shown(folder))}", err=True)
-    found = triage(run, baseline.for_run(run.info)) if baseline is not None and run.finished else None
+    found = None
+    if baseline is not None and run.finished:
+        found = triage(run, baseline.for_run(run.info, strict=False))
     warn(found.warnings if found else ())
     show_run(run, found, repeated=bool(spec.repeat))
     return exit_code_of(run, found) if run.finished else ExitCode.INTERRUPTED

@@ -27,7 +27,7 @@ def baseline_runs(runs: Sequence[StoredRun], judged: RunInfo) -> list[StoredRun]
 
     def counts(run: StoredRun) -> bool:
         theirs = run.about.origin
-        if trunk and theirs.branch:
+        if theirs.branch:
             return theirs.branch == trunk
         return bool(origin.dirty or not origin.commit or theirs.commit != origin.commit)
 

@@ -61,6 +61,10 @@ def runs_in(path: Path, label: str, given: Given, warnings: list[str]) -> Iterat
             warnings.append(f"{group[0].name} holds no tests, and was left out")
             continue
         about = _about(_platform_in(group[0].name, path), _when(moment, given.when), report)
+        if about.started.year < 1970:
+            raise InputError(
+                f"{group[0].name} cannot have run on {about.started.date()}; give another --date"
+            )
         stated = {name: value for name, value in asdict(given.origin).items() if value is not None}
         about = replace(
             about,

@@ -83,6 +83,8 @@ def open_store(path: Path, *, create: bool = False, wait: float = WAIT_SECONDS) 
         raise CannotRun(f"cannot use {name}: {error}") from None
     except sqlite3.DatabaseError as error:
         raise damaged(name, error) from None
+    except UnicodeDecodeError:  # SQLite's own message quotes the damaged bytes.
+        raise damaged(name, "malformed text") from None
 
 
 def damaged(name: str, cause: object) -> InputError:

@@ -71,6 +71,10 @@ def is_foreign_junit(path: Path) -> bool:
     return bool(head) and b"disttest.format" not in head
 
 
+def is_others_report(path: Path) -> bool:
+    return b"<testsuite" in _head(path, 2**16) and is_foreign_junit(path)
+
+
 def _head(path: Path, size: int) -> bytes:
     if not os.path.isfile(path):
         return b""

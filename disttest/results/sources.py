@@ -15,6 +15,7 @@ from disttest.results.journal import JOURNAL_NAME, read_journal
 from disttest.results.junit.reader import Document, OtherXml, read_junit
 from disttest.results.junit.writer import reported_results
 from disttest.results.naming import read_folder
+from disttest.results.runs import is_others_report
 
 SIZE_LIMIT = 8 * 2**30
 EXPANSION_LIMIT = 200
@@ -71,6 +72,11 @@ class Finder:
             if JOURNAL_NAME in files:
                 folders.clear()  # The rest of a run's folder only repeats its journal.
                 yield self._journal(Path(folder, JOURNAL_NAME), folder)
+                self.warnings += (
+                    f"{path} lies in the folder of a run, and was passed over; name it too if it should count"
+                    for path in (Path(folder, name) for name in _in_order(filter(_may_be_report, files)))
+                    if is_others_report(path)
+                )
                 continue
             for name in _in_order(filter(_may_be_report, files)):
                 yield from self._file(Path(folder, name), named=False)

@@ -56,6 +56,10 @@ def test_runs_enter_by_themselves_and_serve_as_a_baseline(project):
         in project.disttest("run", "test_x.py", *flags, env=env, code=1).stdout
     )
 
+    history.db.write_bytes(history.db.read_bytes()[:5000])
+    said = project.disttest("run", "test_x.py", *flags, env=env, code=1)
+    assert "2 new failures" in said.stdout and "is damaged" in said.stderr
+
     history.db.write_text("damaged")
     project.write("test_x.py", "def test_a(): pass")
     assert "warning: this run is not in the history" in project.disttest("run", "test_x.py", env=env).stderr

@@ -1,15 +1,19 @@
 """The history as a baseline, as timings, and as the source of flaky entries."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
-from disttest.app.history_feeds import timings_in
+from disttest.app.history_feeds import Baseline, timings_in
+from disttest.app.history_store import record_run
 from disttest.app.project import Project
 from disttest.app.unskip_reports import read_evidence
 from disttest.model.errors import InputError
 from disttest.model.machine import Machine
 from disttest.model.result import Attempt, Origin, Result, Shard
+from disttest.results.load import load_run
 from disttest.skiplists.load import load_skiplist
 from disttest.unskip.evidence import executions_of
 from support.histories import Histories
@@ -64,6 +68,33 @@ def test_a_change_does_not_excuse_its_own_failure(history, origin):
         history("add", run(history, night, [failed(A), failed(B)], *origin))
     sorts, _ = triage(history, history.path / "run2")
     assert (sorts["new"], sorts["already_broken"]) == (["a"], ["b"])
+
+
+def test_a_branch_is_not_its_own_baseline_where_the_history_has_no_other(history):
+    history("add", run(history, 0, [failed(A)], "c1", "mine"))
+    sorts, warning = triage(history, run(history, 1, [failed(A)], "c2", "mine"))
+    assert sorts["new"] == ["a"] and "no earlier run of committed code from the main branch" in warning
+
+
+def test_runs_outside_git_count_with_a_warning(history):
+    record_run(history.path, load_run(run(history, 0, [failed(A)], None, None, None)))
+    sorts, warning = triage(history, run(history, 1, [failed(A)], None, None, None), code=0)
+    assert sorts["already_broken"] == ["a"] and "made outside git" in warning
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [("UPDATE results SET outcomes = x'789c00'", "is damaged"), ("PRAGMA user_version = 2", "format 2")],
+)
+def test_a_run_goes_on_without_a_damaged_or_newer_history(history, capsys, spoil, message):
+    history("add", run(history, 0, [failed(A)], "c1"))
+    with closing(sqlite3.connect(history.db)) as connection, connection:
+        connection.execute(spoil)
+    pull = run(history, 1, [failed(A)], "c2")
+    report = Baseline.read(history.db, strict=False).for_run(load_run(pull).info, strict=False)
+    assert len(report) == 0 and message in capsys.readouterr().err + "".join(report.warnings)
+    assert timings_in(history.db) == {} and message in capsys.readouterr().err
+    assert message in history.disttest("report", pull, "--baseline", history.db, code=2).stderr
 
 
 def test_the_baseline_is_the_runs_own_platform_or_the_one_named(history):

@@ -117,6 +117,16 @@ def test_report_is_silent_about_shards_and_retries(history):
     assert history.disttest("report", history.path / "r").stderr == ""
 
 
+def test_another_runners_report_in_a_runs_folder_is_not_passed_over_in_silence(history):
+    folder = write_run(history.path / "out", [passed(A)])
+    history.write("out/coverage.xml", "<coverage/>")
+    history.disttest("report", folder, "--junit", folder / "copy.xml")
+    assert "passed over" not in history.disttest("report", folder).stderr
+    theirs = history.write("out/unit.xml", junit(case("test_b", "failed")))
+    assert "unit.xml lies in the folder of a run" in history.disttest("report", folder).stderr
+    history.disttest("report", folder, theirs, code=1)
+
+
 def test_a_date_is_never_guessed(history):
     refused = history("add", history.write("r.xml", junit(case("test_a"))), code=2)
     assert "has no timestamp" in refused.stderr and not history.db.exists()
@@ -130,6 +140,13 @@ def test_a_date_is_never_guessed(history):
         ("default", "2026-03-04T00:00:00+00:00"),
         ("default", "2026-03-05T01:30:00+00:00"),
     ]
+
+
+def test_an_impossible_date_or_commit_is_refused(history):
+    file = history.write("r.xml", junit(case("test_a"), timestamp="0001-01-01T00:00:00"))
+    assert "cannot have run on 0001-01-01" in history("add", file, code=2).stderr
+    assert "--commit: " in history("add", file, "--date", day(0), "--commit", "a\udcff", code=2).stderr
+    assert not history.db.exists()
 
 
 def test_durations_keep_three_digits(history):
@@ -154,6 +171,7 @@ def overwrite(path):
         (lambda path: path.write_text("my notes\n" * 999), "is not a disttest history"),
         (lambda path: path.write_bytes(path.read_bytes()[:9000]), "is damaged"),
         (overwrite, "is damaged"),
+        (lambda path: path.write_bytes(path.read_bytes().replace(b"NULL", b"NUL\xcc")), "is damaged"),
         (lambda path: execute(path, "UPDATE tests SET names = x'789c00'"), "is damaged"),
         (lambda path: execute(path, "DROP TABLE runs"), "is damaged"),
         (lambda path: execute(path, "PRAGMA application_id = 7"), "is another program's database"),
