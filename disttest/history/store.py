@@ -191,7 +191,8 @@ class Store:
 
     def _limit(self) -> int:
         last = self._sql("SELECT first + count FROM tests ORDER BY first DESC LIMIT 1").fetchone()
-        return int(last[0]) if last else 0
+        with decoding(self.name):
+            return int(last[0]) if last else 0
 
     def _number(self, table: Table, guessed: Collection[str]) -> dict[Scope, dict[str, int]]:
         """Reads only the scopes of the table, so that a small run is cheap in a large store."""

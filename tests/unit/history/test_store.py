@@ -194,6 +194,14 @@ def test_damaged_results_are_noticed(history, column):
     assert "is damaged" in history("tests", code=2).stderr
 
 
+def test_adding_notices_that_the_tests_have_lost_their_numbers(history):
+    history.nights(test_a=".")
+    history.db.write_bytes(
+        history.db.read_bytes().replace(b"first INTEGER PRIMARY KEY", b"first INTEGER".ljust(25))
+    )
+    assert "is damaged" in history("add", history.path / "rocm/0.xml", "--date", day(1), code=2).stderr
+
+
 def test_a_history_that_stays_locked_gives_a_message(history):
     history.nights(test_a=".")
     with open_store(history.db) as first, first.writing():
