@@ -141,7 +141,8 @@ def parse_condition(data: Any, place: str = "", extra_keys: Collection[str] = ()
         if isinstance(mapping.value, str):
             raise mapping.expected('a mapping such as {platform: rocm, gpus: ">=2"}')
         mapping.fields(valid)
-        alternatives.append(tuple(_clause(key, value) for key, value in mapping.mapping().items()))
+        given = mapping.mapping().items()
+        alternatives.append(tuple(_clause(key, value, _is_free(key, extra_keys)) for key, value in given))
     return Condition(tuple(alternatives))
 
 
@@ -160,7 +161,12 @@ def parse_expression(text: str, place: str, extra_keys: Collection[str] = ()) ->
     return parse_condition(data, place, extra_keys)
 
 
-def _clause(key: str, node: Node) -> _Clause:
+def _is_free(key: str, matrix_keys: Collection[str]) -> bool:
+    """Whether its values may be names or numbers. In a matrix, those of `nodes` may be either too."""
+    return key not in (*FACTS, *TEST_FACTS) or (key == "nodes" and key in matrix_keys)
+
+
+def _clause(key: str, node: Node, is_free: bool) -> _Clause:
     items = [Node(item.value, item.origin, item.line, node.key, item.from_float) for item in node.items()]
     if not items:
         raise node.error("has no value")
@@ -171,19 +177,19 @@ def _clause(key: str, node: Node) -> _Clause:
         flags = tuple(item.boolean() for item in items)
         return _Clause(key, flags, tuple((_Comparison("==", flag),) for flag in flags))
     written = tuple(item.text().lower() if key == "platform" else item.text() for item in items)
-    return _Clause(key, written, tuple(_comparisons(key, item) for item in items))
+    return _Clause(key, written, tuple(_comparisons(key, item, is_free) for item in items))
 
 
-def _comparisons(key: str, node: Node) -> tuple[_Comparison, ...]:
+def _comparisons(key: str, node: Node, is_free: bool) -> tuple[_Comparison, ...]:
     if key in VERSIONS and node.from_float:
         raise node.error("put a version in quotes, since Python reads 2.10 as 2.1")
-    parts = tuple(_comparison(key, part, node) for part in node.text().split(","))
+    parts = tuple(_comparison(key, part, node, is_free) for part in node.text().split(","))
     if key != "backends" and sum(part.symbol == "==" for part in parts) > 1:
         raise node.error(f"a comma means 'and', so {node.text()!r} never holds; for 'or', use a list")
     return parts
 
 
-def _comparison(key: str, text: str, node: Node) -> _Comparison:
+def _comparison(key: str, text: str, node: Node, is_free: bool) -> _Comparison:
     match = _COMPARISON.fullmatch(text.strip())
     assert match
     symbol, wanted = match[1] if match[1] in _OPERATORS else "==", " ".join(match[2].lower().split())
@@ -193,7 +199,7 @@ def _comparison(key: str, text: str, node: Node) -> _Comparison:
         if digits is None:
             raise node.expected('a version or a comparison, such as "2.10" or ">=2.4,<2.6"')
         return _Comparison(symbol, digits)
-    if key in NUMBERS or (ordered and key not in (*FACTS, *TEST_FACTS)):
+    if ordered if is_free else key in NUMBERS:
         wanted = wanted.removeprefix("sm_") if key == "sm" else wanted
         if not _NUMBER.fullmatch(wanted):
             raise node.expected('a number or a comparison, such as 2 or ">=2,<8"')

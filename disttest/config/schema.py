@@ -113,6 +113,7 @@ def _conditions() -> dict[str, Schema]:
         "platform": "platforms",
         **dict.fromkeys((*NUMBERS, *VERSIONS), "comparisons"),
         **dict.fromkeys(FLAGS, "flags"),
+        "nodes": "values",  # As a matrix key it may hold names too.
     }
     facts = {
         "type": "object",
@@ -129,6 +130,7 @@ def _conditions() -> dict[str, Schema]:
         "platforms": one_or_more({"anyOf": [{"enum": list(platforms())}, other_platform]}),
         "comparisons": one_or_more({"anyOf": [{"type": "number", "minimum": 0}, comparison]}),
         "names": one_or_more(TEXT.schema),
+        "values": one_or_more(SCALAR),
         "flags": one_or_more(BOOLEAN.schema),
     }
 

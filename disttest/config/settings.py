@@ -205,6 +205,14 @@ def read_mark(keywords: Mapping[str, Any], place: str, matrix_keys: Collection[s
     return {"launch": "ranks", **read_settings(given, matrix_keys)}
 
 
+def counts_nodes(matrix: Mapping[str, Collection[str]]) -> bool:
+    """Whether its key `nodes` holds numbers of nodes. With any other value it is a free key."""
+    return all(
+        re.fullmatch(r"[0-9]{1,9}", text) and 1 <= int(text) <= MAX_WORLD_SIZE
+        for text in matrix.get("nodes", ())
+    )
+
+
 def apply_changes(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     """Lists add up and `env` merges; any other setting replaces the earlier one."""
     merged = dict(changes)

@@ -26,7 +26,7 @@ from disttest.support.spelling import nearest
 
 SUITE_KEYS = ("description", "root", "tests", "exclude", "matrix", "overrides", *SETTINGS)
 MAX_VARIANTS = 10_000
-NUMBERS_IN_A_MATRIX = {"world_size": RANKS, "nodes": RANKS}
+NUMBERS_IN_A_MATRIX = {"world_size": RANKS}
 
 
 def load_suite(path: Path, *, shipped: bool = False) -> Suite:

@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from disttest.config.settings import apply_changes, read_mark
+from disttest.config.settings import apply_changes, counts_nodes, read_mark
 from disttest.model.errors import InputError
 from disttest.model.ids import Variant, make_variant, with_variant
 from disttest.model.machine import Machine
@@ -132,7 +132,12 @@ class _SuiteRules:
             if settings.isolation is None:
                 settings = replace(settings, isolation="class" if test.shares_ranks else "test")
             self._resolved[key] = resolve(
-                settings, variant, self._machine, self.suite.root, test.takes_device
+                settings,
+                variant,
+                self._machine,
+                self.suite.root,
+                test.takes_device,
+                counts_nodes(self.suite.matrix),
             )._replace(isolation_asked=asked)
         return self._resolved[key]
 

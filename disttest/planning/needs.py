@@ -37,9 +37,12 @@ def needs_gpus(backend: str | None) -> bool:
 
 
 def resolve(
-    settings: Settings, variant: Variant, machine: Machine, root: Path, takes_device: bool
+    settings: Settings, variant: Variant, machine: Machine, root: Path, takes_device: bool, counts_nodes: bool
 ) -> Resolved:
-    settings, conflict = _with_variant(settings, dict(variant))
+    """`counts_nodes`: the matrix key `nodes`, if there is one, holds numbers of nodes."""
+    lays_out = counts_nodes and settings.launch == "ranks"
+    stated = {key: value for key, value in variant if key != "nodes" or lays_out}
+    settings, conflict = _with_variant(settings, stated)
     if machine.virtual_gpus and isinstance(settings.timeout, DefaultTimeout):
         settings = replace(settings, timeout=settings.timeout * VIRTUAL_SLOWDOWN)
     if _runs_without_gpus(settings, variant, machine):

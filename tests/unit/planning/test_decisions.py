@@ -261,3 +261,23 @@ def test_a_test_that_the_manifest_names_may_be_deselected(project):
     file = replace(file, deselected=("a.py::test_slow",))
     decided = decide([file], machine("cpu"), [], suites=[file.source.suite])
     assert ([test.id for test in decided.tests], decided.warnings) == (["a.py::test"], [])
+
+
+@pytest.mark.parametrize(
+    ("launch", "values", "nodes"),
+    [
+        ("ranks", "2, 1", [2, 1]),
+        ("ranks", "2, many", [1, 1]),
+        ("self", "2, 1", [1, 1]),
+        ("self", "2, 0", [1, 1]),
+    ],
+)
+def test_a_matrix_key_nodes_is_free_unless_it_counts_nodes_of_launched_ranks(project, launch, values, nodes):
+    second = values.split()[1]
+    manifest = f"launch: {launch}\nmatrix: {{nodes: [{values}]}}\nenv: {{N: '{{nodes}}'}}\n"
+    tests = plan(project, manifest + f"requires: {{nodes: {second}}}", ["test_a.py::test_x"])
+    assert [test.settings.nodes for test in tests] == nodes
+    assert [(dict(test.settings.env)["N"], test.decision) for test in tests] == [
+        ("2", "skip"),
+        (second, "run"),
+    ]
