@@ -17,7 +17,7 @@ from disttest.model.result import Run, RunInfo
 from disttest.results.cases import Table, locate
 from disttest.results.join import join
 from disttest.results.journal import JOURNAL_NAME, is_run_folder
-from disttest.results.load import load_run, read_report
+from disttest.results.load import load_run, read_report, used_virtual_gpus
 from disttest.support.text import counted
 from disttest.support.textfile import shown
 from disttest.unskip.audit import Witness
@@ -102,9 +102,17 @@ def _from_history(
 def witness(path: Path, run: Run, named: Machine | None = None) -> Witness:
     source, recorded = shown(path.absolute()), run.info.machine
     is_detected = recorded is not None and not recorded.assumed
+    if (
+        named
+        and recorded
+        and is_detected
+        and named.platform == recorded.platform
+        and named.arch in (None, recorded.arch)
+    ):
+        return Witness(source, recorded)
+    if used_virtual_gpus(run.info) and (named or recorded is None):
+        return Witness(source, recorded, "it has results from virtual GPUs, which count for no other machine")
     if named and recorded and is_detected:
-        if named.platform == recorded.platform and named.arch in (None, recorded.arch):
-            return Witness(source, recorded)
         warn([f"{source} was made on {recorded.describe()}, and counts for {named.name} as you say"])
     if named:
         return Witness(source, named)

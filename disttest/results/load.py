@@ -58,8 +58,7 @@ class Report:
 
     @property
     def has_virtual_gpus(self) -> bool:
-        merged_earlier = any(_SOME_VIRTUAL in run.info.warnings for run in self.runs)
-        return merged_earlier or any(machine.virtual_gpus for machine in self.machines)
+        return any(used_virtual_gpus(run.info) for run in self.runs)
 
     def holes(self) -> list[str]:
         """Why tests may be absent without a trace: truncated files, and shards that do not add up."""
@@ -110,6 +109,11 @@ class Report:
             reruns=tuple(dict.fromkeys(rerun for info in infos for rerun in info.reruns)),
             warnings=tuple(dict.fromkeys(warnings)),
         )
+
+
+def used_virtual_gpus(info: RunInfo) -> bool:
+    """Also where only some of the runs that were merged into it did."""
+    return _SOME_VIRTUAL in info.warnings or bool(info.machine and info.machine.virtual_gpus)
 
 
 def load_run(path: Path) -> Run:

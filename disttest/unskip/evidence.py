@@ -103,13 +103,14 @@ def combine(
         if bad:
             share = f"{len(bad)} of {len(tests)} tests; {bad[0].id}: " if len(tests) > 1 else ""
             return bad[0].verdict, share + bad[0].detail
-    real = (
-        [each for each in test.executions if not (each.machine and each.machine.virtual_gpus)]
-        for test in tests
-    )
+    real = ([each for each in test.executions if not is_virtual(each.machine)] for test in tests)
     if not trust and not all(map(bar.is_cleared, real)):
         return "unchecked", "passed on virtual GPUs, which count only with --trust-this-machine"
     return "fixed", (f"all {len(tests)} tests " if len(tests) > 1 else "") + judged[0].detail
+
+
+def is_virtual(machine: Machine | None) -> bool:
+    return machine is not None and machine.virtual_gpus
 
 
 def _count(executions: Sequence[Execution], outcome: str) -> int:

@@ -130,6 +130,7 @@ class SourceJudge:
             machine
             for machine, tests in by_machine.items()
             if len(tests) == len(tried)
+            and (self.trust_this_machine or not machine.virtual_gpus)
             and (verdict == "fixed" or (failed and all(map(bar.is_cleared, tests.values()))))
         ]
         missing, narrower = cover(use.skip, passed, failed, self.fleet)

@@ -16,7 +16,7 @@ from disttest.planning.decisions import facts_of
 from disttest.planning.needs import facts_for
 from disttest.skiplists.match import applies, conditions_of, holds_on
 from disttest.unskip.audit import Finding
-from disttest.unskip.evidence import Evidence, Tried, combine, executions_of, judge_each
+from disttest.unskip.evidence import Evidence, Tried, combine, executions_of, is_virtual, judge_each
 from disttest.unskip.rounds import TestKey, Trial, key_of
 from disttest.unskip.survey import Inventory, Listing, file_is_gone, likely_name, why_unseen
 
@@ -123,9 +123,8 @@ class Judge:
             if verdict != "fixed":
                 return replace(unchecked, verdict=verdict, detail=detail)
             machines = set.intersection(*({each.machine for each in seen} for _, seen, _ in tests))
-            return replace(
-                unchecked, verdict=verdict, detail=detail, kept_because=self._held(entry, machines)
-            )
+            held = self._held(entry, (machine for machine in machines if not is_virtual(machine)))
+            return replace(unchecked, verdict=verdict, detail=detail, kept_because=held)
         if listing.found or not holds_on(entry, self.machine.facts(), _SOFTWARE):
             return replace(unchecked, detail=elsewhere or next(iter(unreached), "no suite runs it"))
         if why := why_unseen(listing, self.inventory, self.machine):

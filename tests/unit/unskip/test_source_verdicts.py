@@ -1,5 +1,7 @@
 """`unskip --source --from`, on recorded facts of machines that we do not have."""
 
+from dataclasses import replace
+
 import pytest
 
 from disttest.model.plan import CollectedFile, CollectedTest
@@ -105,3 +107,10 @@ def test_a_skip_goes_only_with_all_the_tests_under_it(project):
 def test_another_runners_pass_counts_where_the_skip_would_have_applied(project):
     finding = judge(project, "skipIfRocm", "mi300:passed:unlifted")
     assert (finding.verdict, finding.removable) == ("fixed", True)
+
+
+def test_virtual_gpus_do_not_complete_the_hardware_that_a_skip_names(project, monkeypatch):
+    monkeypatch.setitem(MACHINES, "virtual", replace(MACHINES["h100"], virtual_gpus=True))
+    decorator = "unittest.skipIf(TEST_WITH_ROCM or torch.version.cuda, 'x')"
+    assert judge(project, decorator, "mi300 h100").removable
+    assert not judge(project, decorator, "mi300 virtual").removable

@@ -243,3 +243,17 @@ def test_text_stays_text_and_a_long_list_fits_a_pull_request(capsys):
 def test_passes_on_virtual_gpus_need_trust(trust, verdict):
     virtual = judge(A, machine=replace(CUDA, virtual_gpus=True))
     assert rerun(replace(virtual, trust_this_machine=trust))[0].verdict == verdict
+
+
+def test_virtual_gpus_do_not_complete_the_hardware_that_an_entry_names():
+    both = judge(A, when={"platform": ["cuda", "rocm"]})
+    for cuda, removable in ((CUDA, True), (replace(CUDA, virtual_gpus=True), False)):
+        (finding,) = both.by_reports([report(ROCM, A), report(cuda, A)])
+        assert finding.removable == removable
+
+
+def test_naming_a_machine_does_not_make_virtual_gpus_real():
+    virtual = replace(CUDA, arch="sm_90", virtual_gpus=True)
+    run = Run(RunInfo("id", "", virtual), ())
+    assert witness(Path("run"), run, Machine.of_platform("cuda")).machine == virtual
+    assert "virtual GPUs" in witness(Path("run"), run, replace(CUDA, arch="sm_80", name="a100")).refused
