@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -32,6 +33,7 @@ class _Scope(NamedTuple):
 def scan(module: Module, reader: CallReader) -> list[SourceSkip]:
     scanner = _Scanner(module, reader)
     found = [*scanner.block(module.tree.body, _Scope())]
+    found = [scanner.unless_redefined(skip) for skip in found]
     if "DecorateInfo" in module.text:
         found += scanner.op_infos()
     return sorted(found, key=lambda skip: skip.line)
@@ -41,6 +43,12 @@ class _Scanner:
     def __init__(self, module: Module, reader: CallReader) -> None:
         self.module, self.reader = module, reader
         self._bound: dict[Function, set[str]] = {}
+        self._defined: Counter[str] = Counter()
+
+    def unless_redefined(self, skip: SourceSkip) -> SourceSkip:
+        """Once the file is scanned. A pass of the name's other definition would say nothing of this one."""
+        is_shared = skip.removal and any(self._defined[target] > 1 for target in skip.targets)
+        return _unliftable(skip, "what it stands on is defined more than once") if is_shared else skip
 
     def block(self, body: Sequence[ast.stmt], scope: _Scope) -> Iterator[SourceSkip]:
         for statement in body:
@@ -59,6 +67,7 @@ class _Scanner:
 
     def _definition(self, node: Function | ast.ClassDef, scope: _Scope) -> Iterator[SourceSkip]:
         name, is_class = scope.prefix + node.name, isinstance(node, ast.ClassDef)
+        self._defined[name] += 1
         for decorator in node.decorator_list:
             if use := self.reader.read(self.module, decorator):
                 targets, is_exact = self._reach(node, scope)
@@ -69,7 +78,7 @@ class _Scanner:
                 skip = self._skip(chosen, decorator, "parameter", self._reach(node, scope)[0], None)
                 yield _unliftable(skip, "a function chooses its parameters")
             elif _CASES.search(self._text(decorator)):
-                yield from self._cases(decorator, self._reach(node, scope)[0])
+                yield from self._cases(decorator, *self._reach(node, scope))
         if isinstance(node, ast.ClassDef):
             yield from self.block(node.body, _Scope(f"{name}."))
         else:
@@ -98,7 +107,8 @@ class _Scanner:
         if not isinstance(target, ast.Name) or node.value is None:
             return
         if target.id != "pytestmark":
-            yield from self._cases(node.value, None, target.id) if _CASES.search(self._text(node)) else ()
+            if _CASES.search(self._text(node)):
+                yield from self._cases(node.value, self._users(target.id), self._only_in_tests(target.id))
             return
         whole = without_statement(self.module, node, block)
         for mark, removal in self._items(node.value, whole):
@@ -116,9 +126,7 @@ class _Scanner:
             (item, whole if len(value.elts) == 1 else without_item(self.module, item)) for item in value.elts
         ]
 
-    def _cases(
-        self, tree: ast.expr, targets: tuple[str, ...] | None, variable: str = ""
-    ) -> Iterator[SourceSkip]:
+    def _cases(self, tree: ast.expr, users: tuple[str, ...], is_certain: bool) -> Iterator[SourceSkip]:
         """`pytest.param(..., marks=)` and PyTorch's `subtest(..., decorators=)`."""
         for call in ast.walk(tree):
             if not isinstance(call, ast.Call) or not self._is(call.func, "param", "subtest"):
@@ -126,11 +134,10 @@ class _Scanner:
             for keyword in (each for each in call.keywords if each.arg in ("marks", "decorators")):
                 for mark, removal in self._items(keyword.value, without_item(self.module, keyword)):
                     if use := self.reader.read(self.module, mark):
-                        users = self._users(variable) if targets is None else targets
                         part = _case_id(call) if keyword.arg == "marks" and not _has_ids(tree, call) else None
                         skip = self._skip(use, mark, "parameter", users, removal, parameter=part)
                         skip = replace(skip, is_exact=part is not None)
-                        yield skip if users else _unliftable(skip, _NOT_A_TEST)
+                        yield skip if users and is_certain else _unliftable(skip, _NOT_A_TEST)
 
     def _statement(self, node: ast.stmt, block: Sequence[ast.stmt], scope: _Scope) -> Iterator[SourceSkip]:
         if not (found := self._skipping(node, scope)):
@@ -316,6 +323,12 @@ class _Scanner:
         """The file's tests whose own text mentions a name."""
         word = re.compile(rf"\b{re.escape(name)}\b")
         return tuple(test for test, text in self._tests if name in text and word.search(text))
+
+    def _only_in_tests(self, name: str) -> bool:
+        """Whether nothing else, such as a fixture or a longer list, mentions a name that is set once."""
+        word = re.compile(rf"\b{re.escape(name)}\b")
+        in_tests = sum(len(word.findall(text)) for _, text in self._tests)
+        return len(word.findall(self.module.text)) <= in_tests + 1
 
     @cached_property
     def _tests(self) -> list[tuple[str, str]]:

@@ -264,3 +264,22 @@ def test_a_body_that_seems_to_end_early_hides_no_skip(project, odd):
     _, _, found = scanned(project, text)
     lines = (HEAD + text).split("\n")
     assert [lines[skip.line - 1].strip() for skip in found] == ["pytest.skip('one')", "@skipIfRocm"]
+
+
+CASE = "pytest.param(1, marks=pytest.mark.skip)"
+USER = f"CASES = [{CASE}]\n@pytest.mark.parametrize('n', CASES)\ndef test_x(n): ...\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "is_liftable"),
+    [
+        ("if TEST_WITH_ROCM:\n  @unittest.skip('x')\n  def test_x(): ...\nelse:\n  def test_x(): ...", False),
+        ("class A:\n  @unittest.skip('x')\n  def test_x(s): ...\nclass B:\n  def test_x(s): ...", True),
+        (USER, True),
+        (USER + "@pytest.fixture(params=CASES)\ndef size(request): ...\ndef test_y(size): ...", False),
+        (f"@pytest.fixture(params=[{CASE}])\ndef size(request): ...\ndef test_y(size): ...", False),
+    ],
+)
+def test_a_skip_is_not_lifted_where_other_tests_would_answer_for_it(project, text, is_liftable):
+    _, _, (skip,) = scanned(project, text)
+    assert bool(skip.lifting) == is_liftable
