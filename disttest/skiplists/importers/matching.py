@@ -89,7 +89,8 @@ def _without_regex(test: FoundTest | None) -> list[FoundTest]:
 
 def _rooted(test: FoundTest, meaning: Meaning) -> FoundTest:
     path, colons, rest = test.pattern.partition("::")
-    if not (meaning.add_prefix or meaning.strip_prefix) or path[0] == "*" or PytorchName.parse(test.pattern):
+    has_no_path = path[:1] in ("", "*") or PytorchName.parse(test.pattern)
+    if has_no_path or not (meaning.add_prefix or meaning.strip_prefix):
         return test
     moved = posixpath.normpath(posixpath.join(meaning.add_prefix or "", path))
     if meaning.strip_prefix:

@@ -8,6 +8,7 @@ from disttest.skiplists.importers.matching import as_prefix
 
 _START = re.compile(r"(?:addopts\s*=\s*)?(?=--(?:deselect|ignore|ignore-glob)[=\s]|-k[\s'\"])|addopts\s*=\s*")
 _WORD = r"[\w+./\[\]-]+"
+_KEYWORDS = "the words of -k were taken as parts of ids; pytest also matches marks, and ignores case"
 
 
 def read_options(line: str, number: int, comment: str, findings: Findings) -> bool:
@@ -28,6 +29,8 @@ def read_options(line: str, number: int, comment: str, findings: Findings) -> bo
             value = words.pop(0)
         patterns = _patterns(option, value.removeprefix("./")) if value else []
         findings.tests += (FoundTest(pattern, number, comment=comment) for pattern in patterns)
+        if patterns and option == "-k":
+            findings.losses.append((number, _KEYWORDS))
         if not patterns:
             findings.leave_out(number, f"{option} {value}".strip(), "a skiplist cannot say this")
     return True

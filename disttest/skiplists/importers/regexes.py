@@ -56,6 +56,8 @@ def _piece(token: str, tokens: list[str]) -> list[str]:
         return ["*"]
     if len(token) > 1 and token[0] == "[":
         ranges = re.findall(r"(\w)(?:-(\w))?", token)
+        if any(high and high < low for low, high in ranges):
+            raise _Inexpressible
         return [chr(code) for low, high in ranges for code in range(ord(low), ord(high or low) + 1)]
     if len(token) == 1 and token in ".*+?[{\\":
         raise _Inexpressible

@@ -207,7 +207,8 @@ def test_a_cell_may_hold_every_other_separator(separator):
         ("--deselect a.py::t[x y]", ["a.py::t[x y]"], 0),
         ("[pytest]\naddopts =\n  --ignore=t/a.py\n  --ignore ./t/slow", ["t/a.py", "t/slow/"], 0),
         ("addopts = -x --ignore-glob='*_gpu.py' --ignore-glob=t?.py", ["*_gpu.py"], 2),
-        ('-k "not fp8 and not test_b"\n-k "fp8 or big"', ["*fp8*", "*test_b*"], 1),
+        ('-k "not fp8 and not test_b"\n-k "fp8 or big"', ["*fp8*", "*test_b*"], 2),
+        ('a.py::t[r"[z-a]"]@regexp', [], 1),
         (
             "src/layers/norm\nunittest/trt\ndistributed/test_x",
             ["src/layers/norm/", "unittest/trt/", "distributed/test_x.py"],
@@ -337,3 +338,7 @@ def test_wildcards_fit_just_what_their_regular_expression_matches():
             fitting = [text for text in texts if any(fits(each, text) for each in wildcards)]
             assert fitting == [text for text in texts if re.match(expression, text)], expression
     assert converted > 150
+
+
+def test_a_prefix_leaves_an_id_without_a_path_alone():
+    assert patterns("--deselect ::x", add_prefix="d") == patterns("--deselect ::x")
