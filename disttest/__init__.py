@@ -1,6 +1,6 @@
 """Run distributed PyTorch tests fast, report them truly, and keep skiplists short."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CannotRun",
     "Comparison",
