@@ -6,7 +6,8 @@ import shutil
 
 
 def remove_folder(folder: str) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
+    if os.path.lexists(folder):
+        shutil.rmtree(folder, ignore_errors=True)
     if os.path.lexists(folder):  # A test took away its own permissions.
         for parent, folders, _ in os.walk(folder):
             for path in (os.path.join(parent, name) for name in folders):

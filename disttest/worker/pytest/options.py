@@ -1,5 +1,6 @@
 """pytest's command line for a session, and the options of the project's that we take over."""
 
+import functools
 import importlib.util
 import os
 import sys
@@ -65,9 +66,12 @@ def _as_argument(path: str) -> str:
     return os.path.join(".", relative) if relative.startswith(("-", "@")) else relative
 
 
+_pytest_main = functools.cache(lambda: importlib.util.find_spec("pytest.__main__"))
+
+
 def pose_as_pytest(targets: Sequence[str], arguments: Sequence[str]) -> None:
     """For a test that starts its peers by repeating its own command line."""
-    spec = importlib.util.find_spec("pytest.__main__")
+    spec = _pytest_main()
     assert spec is not None
     sys.modules["__main__"].__spec__, sys.modules["__main__"].__file__ = spec, spec.origin
     sys.argv = [str(spec.origin), *targets, *arguments]

@@ -24,6 +24,7 @@ from disttest.worker.launchers import children
 from disttest.worker.pytest.cases import Cases
 from disttest.worker.pytest.collecting import Collector, skip_reason
 from disttest.worker.pytest.options import pose_as_pytest
+from disttest.worker.pytest.shared_state import SharedState
 from disttest.worker.templates import environment, living
 from disttest.worker.texts import clip, failure, headline
 
@@ -81,6 +82,7 @@ class Tester:
         self._session = session
         self._collector = collector
         self._cases = cases
+        self._shared = SharedState(collector.found)
         self._warnings = warned
         self._arguments = arguments
         self._current = _Current()
@@ -179,10 +181,10 @@ class Tester:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         agent.tell(Phase("body"))
-        before = _shared_variables(item) if self.in_fork else {}
+        before = self._shared.look(item) if self.in_fork else {}
         yield
-        if before:
-            changed = (name for name, state in _shared_variables(item).items() if before.get(name) != state)
+        if self.in_fork:
+            changed = (name for name, state in self._shared.look(item).items() if before.get(name) != state)
             self._current.note(changed=next(changed, ""))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -231,25 +233,6 @@ class Tester:
         logs = "".join(f"\n\n{title}:\n{content}" for title, content in report.sections)
         asserted = report.when == "call" and isinstance(error, AssertionError | pytest.fail.Exception)
         self._fail(Verdict("failed", clip(message), clip(text + logs), "assertion" if asserted else "error"))
-
-
-def _shared_variables(item: pytest.Item) -> dict[str, tuple[int, ...]]:
-    """Enough of the test's module, class and wider fixtures to see a variable set, or a container filled."""
-    found = {}
-    for owner in (getattr(item, "module", None), getattr(item, "cls", None)):
-        for name, value in list(vars(owner).items()) if owner else ():
-            if not name.startswith(("__", "@")):
-                found[name] = _contents(value)
-    for name, value in private.wider_fixtures(item).items():
-        attributes = getattr(value, "__dict__", {}) if type(value).__dictoffset__ else {}
-        parts = (value, *list(attributes.values())[:100])
-        found[name] = tuple(number for part in parts for number in _contents(part))
-    return found
-
-
-def _contents(value: Any) -> tuple[int, ...]:
-    inside = value.values() if type(value) is dict else value if type(value) in (list, set) else ()
-    return id(value), len(inside), *(map(id, list(inside)) if len(inside) < 100 else ())
 
 
 def _on_harness_timeout() -> None:
