@@ -88,7 +88,8 @@ def run(module_project):
         ("test_long_error.py", "import failed: RuntimeError: the first line", "the first line"),
         ("test_abort", "rank 0 was killed by SIGABRT", ": what(): bad length"),
         ("test_import", "rank 0: in its import: ModuleNotFoundError", "'not_for_ranks'"),
-        ("test_pool", "helper 0 (a pool's worker) was killed by SIGKILL", "SIGKILL"),
+        # Helper 0 has made way for a worker that starts warm.
+        ("test_pool", "helper 1 (a pool's worker) was killed by SIGKILL", "SIGKILL"),
         ("test_program", "timed out after 999 s in body: process", "peer.py) is at peer.py:2"),
     ],
 )
