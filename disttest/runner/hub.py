@@ -32,6 +32,7 @@ class Line:
         self.question_fd: int | None = question_fd
         self.ready: Ready | None = None
         """Set while it serves as a template."""
+        self.leaves_as_template = False
         os.set_blocking(output_fd, False)
         os.set_blocking(question_fd, False)
 
@@ -113,7 +114,7 @@ class Hub:
 
     def templates(self) -> list[int]:
         lines = (line for inbox in self._inboxes.values() for line in inbox.lines)
-        return [line.pid for line in lines if line.ready and not line.gone]
+        return [line.pid for line in lines if (line.ready or line.leaves_as_template) and not line.gone]
 
     def fork(
         self, template: str, fork: Fork, process: ProcessId, inbox: Inbox, fds: Sequence[int] = ()

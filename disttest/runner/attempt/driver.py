@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import signal
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -22,6 +23,7 @@ from disttest.runner.attempt.state import Limits, Stage
 from disttest.runner.attempt.verdict import judge
 from disttest.runner.hub import Hub, Line
 from disttest.runner.observer import Observer
+from disttest.system import processes
 from disttest.system.folders import remove_folder
 
 if TYPE_CHECKING:
@@ -94,9 +96,13 @@ class Driver:
     def stop_serving(self) -> None:
         """They are templates no longer, and so count among the processes that a test leaves."""
         for line in self.lines:
+            if line.ready:  # Nobody would wake it from now on.
+                processes.send_signal([line.pid], signal.SIGCONT)
             line.ready = None
 
     async def release(self, order: Leave) -> None:
+        for line in self.lines:
+            line.leaves_as_template = line.ready is not None
         self.stop_serving()
         if self.waiting:
             await self._drive(inputs.Release(order))

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -213,6 +214,9 @@ class Pool:
             session.label = "the end of pytest's session"
             session.begin_next(Limits(0, 0, _SESSION_END), True, order)
             await session.release(order)
+            killed = (each.exit_code == -signal.SIGKILL for each in session.state.launched.values())
+            if any(killed) and any(line.leaves_as_template for line in session.lines):
+                raise TemplateLost  # Another session will end in its place.
             self.note_end(slot, session, session.attempt(Settings()), order.last)
         self.dispose(slot, session)
 

@@ -24,7 +24,7 @@ class SharedState:
 
     def look(self, item: pytest.Item) -> dict[str, tuple[int, ...]]:
         """Enough to see a variable set, or a container filled."""
-        found = {}
+        found: dict[str, tuple[int, ...]] = {}
         for owner in _owners(item):
             values, (count, names) = vars(owner), self._names.get(id(owner), (0, []))
             added = islice(reversed(values.items()), max(0, len(values) - count))

@@ -114,3 +114,20 @@ def test_hooks_see_all_results_although_the_last_test_crashed(run, project):
     files = {"conftest.py": conftest, "test_x.py": "import os\ndef test_a(): pass\ndef test_b(): os.abort()"}
     run(files, "test_x.py", "--isolation", "session", "--no-confirm", code=1)
     assert (project.path / "seen").read_text() == "passed failed"
+
+
+@pytest.mark.parametrize("blow", ["SIGSTOP", "SIGKILL"])
+def test_a_template_that_is_struck_as_it_leaves_is_no_failure_of_the_project(run, project, blow):
+    conftest = f"""
+        import os, pathlib, signal
+
+        def pytest_sessionfinish():
+            if not os.path.exists("struck"):
+                pathlib.Path("struck").touch()
+                os.kill(os.getpid(), signal.{blow})
+            pathlib.Path("finished").touch()
+        """
+    assert list(run({"conftest.py": conftest, "test_x.py": "def test_x(): pass"}, "test_x.py", code=0)) == [
+        "test_x"
+    ]
+    assert (project.path / "finished").exists()
