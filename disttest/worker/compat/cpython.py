@@ -20,7 +20,16 @@ def caller(depth: int = 1) -> FrameType:
 
 def start_uncounted_thread(work: Callable[[], None]) -> None:
     """Below `threading`, so that tests which count threads see none of ours."""
-    _thread.start_new_thread(work, ())
+    started = _thread.allocate_lock()
+    started.acquire()
+
+    def run() -> None:
+        started.release()
+        work()
+
+    _thread.start_new_thread(run, ())
+    # Python 3.14's faulthandler stops at a thread that has not yet begun, and so would give no stack.
+    started.acquire()
 
 
 def thread_target(thread: threading.Thread) -> object:
