@@ -11,7 +11,7 @@ test: setup
 	$(BIN)/python -m pytest -n 2 --dist loadfile
 
 quick: setup
-	$(BIN)/python -m pytest tests/unit
+	$(BIN)/python -m pytest -n 2 tests/unit
 
 reference: setup
 	PYTHONPATH=tests $(BIN)/python tests/docs/test_manual.py

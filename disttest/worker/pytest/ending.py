@@ -76,3 +76,18 @@ def _replay(session: pytest.Session, path: str) -> None:
                 hooks.pytest_runtest_logreport(report=report)
                 if report.when == "teardown":
                     config.hook.pytest_runtest_logfinish(nodeid=report.nodeid, location=report.location)
+
+
+def is_watched(config: pytest.Config) -> bool:
+    """Whether the project or a plugin could look at the results. If not, no report need be kept for them."""
+    names = (
+        "runtest_logstart",
+        "runtest_logreport",
+        "runtest_logfinish",
+        "sessionfinish",
+        "terminal_summary",
+        "unconfigure",
+    )
+    hooks = (each for name in names for each in getattr(config.hook, f"pytest_{name}").get_hookimpls())
+    modules = (getattr(hook.function, "__module__", None) or "" for hook in hooks)
+    return any(not module.startswith(("_pytest.", "disttest.")) for module in modules)

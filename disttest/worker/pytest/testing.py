@@ -23,6 +23,7 @@ from disttest.worker.exiting import flush_streams
 from disttest.worker.launchers import children
 from disttest.worker.pytest.cases import Cases
 from disttest.worker.pytest.collecting import Collector, skip_reason
+from disttest.worker.pytest.ending import is_watched
 from disttest.worker.pytest.options import pose_as_pytest
 from disttest.worker.pytest.shared_state import SharedState
 from disttest.worker.templates import environment, living
@@ -82,6 +83,7 @@ class Tester:
         self._session = session
         self._collector = collector
         self._cases = cases
+        self._keeps_reports = is_watched(session.config)
         self._shared = SharedState(collector.found)
         self._warnings = warned
         self._arguments = arguments
@@ -204,7 +206,7 @@ class Tester:
         current, config = self._current, self._session.config
         error, current.raised = current.raised, None
         is_subtest = hasattr(report, "context")
-        if report.failed or not is_subtest:
+        if self._keeps_reports and (report.failed or not is_subtest):
             current.reports.append(config.hook.pytest_report_to_serializable(config=config, report=report))
         if report.failed:
             self._on_failure(report, error)
