@@ -6,7 +6,8 @@ from disttest.model.result import Result
 
 # What differs each time one error occurs: addresses, temporary files, ranks, ports and measurements.
 _NOISE = re.compile(
-    r"0x[0-9a-fA-F]+|/tmp/[^\s'\"]+|(?:(?<=[Rr]ank )|(?<=[Pp]rocess ))\d+|\d+\.\d+(?:e[+-]?\d+)?|\d{4,}"
+    r"0x[0-9a-fA-F]+|/tmp/[^\s'\"]+|(?:(?<=[Rr]ank )|(?<=[Pp]rocess )|(?<=Thread ))\d+"
+    r"|\d+\.\d+(?:e[+-]?\d+)?|\d{4,}"
 )
 _EXCEPTION = re.compile(r"^[\w.]+(?:Error|Exception)\b.*", re.MULTILINE)
 

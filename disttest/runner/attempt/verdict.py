@@ -24,6 +24,9 @@ _ABORT = re.compile(
     r"^\s*(what\(\):\s+\S.*|terminate called .*|.*(?:Check failed: |Assertion .* failed).*)$", re.MULTILINE
 )
 
+_TRACEBACK = "Traceback (most recent call last):"
+_CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
+
 
 class _Fault(NamedTuple):
     order: tuple[int, float]
@@ -39,6 +42,19 @@ def is_echo(message: str) -> bool:
 
 def first_line(text: str) -> str:
     return next((line.strip() for line in text.splitlines() if line.strip()), "")[:1000]
+
+
+def _headline(message: str) -> str:
+    """Its first line. Where that only introduces a traceback, as of a thread or an RPC, also the cause."""
+    head, cause = first_line(message), ""
+    if head.endswith(":"):
+        lines = [line for line in message.splitlines() if line[:1].strip()]
+        for index, line in enumerate(lines[1:-1], 1):
+            if line == _TRACEBACK:
+                if cause and not lines[index - 1].startswith(_CHAINED):
+                    break  # Another thread's, which failed later.
+                cause = lines[index + 1]
+    return first_line(f"{head} {cause}")
 
 
 def judge(processes: Sequence[Process], settings: Settings, timeout: str | None = None) -> Attempt:
@@ -84,7 +100,7 @@ def _faults(process: Process, unnoticed: bool = False) -> list[_Fault]:
             3 if process.id == MAIN else 2 if is_echo(message) else 1,
             process.verdict.time,
         )
-        headline = first_line(message) if process.id == MAIN else f"{subject}: {first_line(message)}"
+        headline = _headline(message) if process.id == MAIN else f"{subject}: {_headline(message)}"
         text = f"{subject} failed:\n{details or message}" if process.id != MAIN else details
         faults.append(_Fault(order, process, process.verdict.kind, headline + note, text))
     if process.died:

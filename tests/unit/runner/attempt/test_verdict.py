@@ -31,3 +31,32 @@ def test_a_rank_of_a_class_that_never_answered_has_not_passed():
     main = Process(MAIN, launched=True, verdict=Verdict("passed"))
     silent = Process(ProcessId("rank", 1), strict=True, serves_class=True)
     assert judge([main, silent], Settings()).message == "rank 1 did not finish the test"
+
+
+def traceback_of(error):
+    return f'Traceback (most recent call last):\n  File "test_x.py", line 3, in test\n    f()\n{error}\n'
+
+
+THREAD = "RuntimeError: Thread 1 exited with exception:"
+REMOTE = "ValueError: On WorkerInfo(id=1, name=worker1):"
+DURING = "\nDuring handling of the above exception, another exception occurred:\n\n"
+
+
+@pytest.mark.parametrize(
+    ("head", "rest", "cause"),
+    [
+        (THREAD, traceback_of("AssertionError: not equal!\n\nExpected 1"), " AssertionError: not equal!"),
+        (THREAD, traceback_of("KeyError: 1") + DURING + traceback_of("OSError: full"), " OSError: full"),
+        (
+            THREAD,
+            traceback_of("KeyError: 1") + "\nThread 0 exited with exception:\n" + traceback_of("OSError"),
+            " KeyError: 1",
+        ),
+        (REMOTE, "ValueError('odd')\n" + traceback_of("ValueError: odd"), " ValueError: odd"),
+        ("AssertionError: the child's output is wrong", traceback_of("KeyError: 1"), ""),
+        ("AssertionError: these differ:", "a\nb\nTraceback (most recent call last):", ""),
+    ],
+)
+def test_an_error_that_only_introduces_a_traceback_leads_with_its_cause(head, rest, cause):
+    main = Process(MAIN, launched=True, verdict=Verdict("failed", f"{head}\n{rest}"))
+    assert judge([main], Settings()).message == head + cause
