@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 from disttest.app.inputs import Inputs, project_of, read_inputs
+from disttest.app.output import warn
 from disttest.app.plan import open_session
 from disttest.app.source_skips import flags_on, source_skips
 from disttest.app.spec import RunSpec
@@ -48,6 +49,8 @@ def unskip(
 ) -> ExitCode:
     project = project_of(spec)
     if not (spec.suites or spec.ids):
+        if not project.own_files("suite"):
+            warn(["this project has no suites, so the shipped ones are judged; for your tests, give paths"])
         spec = replace(spec, suites=tuple(str(suite.manifest) for suite in project.suites()))
     inputs, saved = read_inputs(spec), {}
     if write and not source:

@@ -235,8 +235,10 @@ def test_a_list_in_an_installed_package_is_not_edited(project):
     assert path.read_text() == text
 
 
-def test_the_shipped_lists_are_current(repository):
-    counts = repository.json("unskip", "--check", env={"CUDA_VISIBLE_DEVICES": "-1"})["counts"]
+def test_the_shipped_lists_are_current_and_are_judged_where_a_project_has_no_suites(project):
+    done = project.disttest("unskip", "--check", "--format", "json", env={"CUDA_VISIBLE_DEVICES": "-1"})
+    assert "the shipped ones are judged" in done.stderr
+    counts = json.loads(done.stdout)["counts"]
     assert counts["unchecked"] == sum(counts.values()) == 109
 
 
