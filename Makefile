@@ -1,11 +1,18 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PAGE := .disttest/report.html
 
 .PHONY: run test quick lint reference setup
 
 run: setup
-	$(BIN)/disttest run --suite p2p --suite join
+	$(BIN)/disttest run --suite p2p --suite join --html $(PAGE)
+	@printf '\nNext:\n'
+	@printf '  %-32s %s\n' \
+		'See this run in a browser' '$(PAGE)' \
+		"Run PyTorch's RPC tests" '$(BIN)/disttest run --suite rpc' \
+		'Run the tests of your project' 'pip install $(CURDIR) in its environment; disttest run PATH' \
+		'Learn to read a failure or hang' 'docs/running.md'
 
 test: setup
 	$(BIN)/python -m pytest -n 2 --dist loadfile
@@ -28,6 +35,6 @@ setup: $(VENV)/installed
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet torch==2.13.0 --editable '.[dev]'
-	# Every cold process would otherwise compile our sources, where bytecode is not written.
+	@# Every cold process would otherwise compile our sources, where bytecode is not written.
 	$(BIN)/python -m compileall -q disttest
 	touch $@
