@@ -4,7 +4,8 @@ import hashlib
 import json
 import os
 import shlex
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
@@ -41,6 +42,7 @@ from disttest.results.runs import (
 )
 from disttest.results.timings import timings_of
 from disttest.runner.policy import Policy
+from disttest.runner.session import Session
 from disttest.support.textfile import shown
 
 _MOST_IDS_IN_A_RERUN = 10
@@ -61,11 +63,11 @@ def run_tests(spec: RunSpec, call: Invocation) -> Finished:
         spec = resuming.last_failed(spec, out)
     # A shard of a Slurm run is no run of the user's own.
     in_slurm_job = bool(spec.shard and "SLURM_ARRAY_TASK_ID" in os.environ)
-    spec = _with_defaults(spec, in_slurm_job)
+    spec = with_defaults(spec, in_slurm_job)
     _check_executor(spec, call)
     inputs = read_inputs(spec)
     baseline = Baseline.read(spec.baseline, strict=False) if spec.baseline else None
-    info = _new_info(inputs)
+    info = new_info(inputs)
     folder = out or run_folder(inputs.project.root, info.id)
     read = [*inputs.paths(), *(baseline.files if baseline is not None else ()), call.ids_from]
     check_outputs(spec, folder, filter(None, read))
@@ -77,18 +79,19 @@ def run_tests(spec: RunSpec, call: Invocation) -> Finished:
         run = run_on_slurm(inputs, info, folder, call.slurm, resume=bool(earlier))
     else:
         with virtual_gpus(spec.virtual_gpus):
-            run, stopped = _run_here(inputs, info, folder, call, earlier)
+            local = LocalRun(folder, stream=call.stream, pdb=call.pdb)
+            run, stopped = run_here(inputs, info, local, call, earlier)
     if call.out and not in_slurm_job:
         remember_run(inputs.project.root, info.id, folder)
     if not in_slurm_job:
         record_run(inputs.project.root, run)
-    exit_code = _conclude(run, spec, folder, baseline)
+    exit_code = conclude(run, spec, folder, baseline)
     if stopped:
         raise stopped
     return Finished(run, folder, exit_code)
 
 
-def _with_defaults(spec: RunSpec, in_slurm_job: bool) -> RunSpec:
+def with_defaults(spec: RunSpec, in_slurm_job: bool = False) -> RunSpec:
     defaults = project_of(spec).defaults
     spec = replace(spec, jobs=spec.jobs or defaults.jobs)
     if not in_slurm_job:
@@ -105,7 +108,7 @@ def _check_executor(spec: RunSpec, call: Invocation) -> None:
         raise InputError(f"--{flag} needs --executor slurm")
 
 
-def _new_info(inputs: Inputs) -> RunInfo:
+def new_info(inputs: Inputs) -> RunInfo:
     return RunInfo(
         new_run_id(),
         datetime.now(timezone.utc).isoformat(timespec="seconds"),
@@ -143,14 +146,19 @@ def _rerun(inputs: Inputs, suite: Suite) -> Rerun:
     return Rerun(suite.name, tuple(spec.arguments()), root, inputs.spec.pytest_args, tuple(whole))
 
 
-def _run_here(
-    inputs: Inputs, info: RunInfo, folder: Path, call: Invocation, earlier: JournalReader | None
+def run_here(
+    inputs: Inputs,
+    info: RunInfo,
+    local: LocalRun,
+    call: Invocation,
+    earlier: JournalReader | None = None,
+    opened: Callable[[Inputs, LocalRun, str], AbstractContextManager[Session]] = open_session,
 ) -> tuple[Run, RunStopped | None]:
-    spec = inputs.spec
+    spec, folder = inputs.spec, local.folder
     # Before the import, so that an edit during it counts as a change.
     digests = digests_of(inputs)
     last_times = {} if inputs.timings else _last_times(inputs.project.root, bool(spec.virtual_gpus))
-    with LocalRun(folder, stream=call.stream, pdb=call.pdb) as local:
+    with local:
         if earlier:
             earlier.refresh()  # Now that the folder is locked.
             resuming.refuse_changed_shard(inputs, earlier, digests)
@@ -160,7 +168,7 @@ def _run_here(
             remove_stale_reports(spec.part("junit"))
         planned, interrupted, stopped = bool(earlier and earlier.planned), False, None
         one_at_a_time = replace(inputs, spec=replace(spec, jobs=1))
-        with open_session(one_at_a_time if call.pdb else inputs, local, info.id) as session:
+        with opened(one_at_a_time if call.pdb else inputs, local, info.id) as session:
             try:
                 plan = make_plan(inputs, session)
                 if earlier and earlier.planned:
@@ -223,7 +231,7 @@ def _files_not_run(inputs: Inputs) -> tuple[Result, ...]:
     )
 
 
-def _conclude(run: Run, spec: RunSpec, folder: Path, baseline: Baseline | None) -> ExitCode:
+def conclude(run: Run, spec: RunSpec, folder: Path, baseline: Baseline | None) -> ExitCode:
     click.echo(f"Report: {shown(folder / JUNIT_NAME)}", err=True)
     if not run.finished:
         click.echo(f"To go on: disttest run --resume {shlex.quote(shown(folder))}", err=True)

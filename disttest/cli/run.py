@@ -66,6 +66,9 @@ from disttest.cli.slurm import slurm_options, take_slurm_flags
 @click.option("-x", "--fail-fast", is_flag=True, help="Start no more tests after a failure.")
 @click.option("-s", "--stream", is_flag=True, help="Show output as it comes, each line with its rank.")
 @click.option("--pdb", is_flag=True, help="Debug a rank where it fails; one test at a time.")
+@click.option(
+    "--watch", is_flag=True, help="Run again whenever a file is saved, with the libraries kept imported."
+)
 @options.shard_option
 @options.timings_option
 @click.option(
@@ -85,7 +88,7 @@ from disttest.cli.slurm import slurm_options, take_slurm_flags
 )
 @slurm_options
 @options.directory_option
-def command(**given: Any) -> int:
+def command(watch: bool, **given: Any) -> int:
     """Run the tests of suites, or test files, folders and ids without a manifest.
 
     \b
@@ -93,10 +96,16 @@ def command(**given: Any) -> int:
       disttest run --suite p2p
       disttest run --suite c10d -k "gloo and all_reduce" --junit report.xml
       disttest run tests/test_ddp.py::TestDDP::test_sync -s
+      disttest run tests/test_ddp.py --watch
       disttest run tests -m "not slow" -- --runslow -W error
       disttest run --resume .disttest/runs/20270104-091500-123-ab12
     """
     if given["ids_from"]:
         given["ids"] += read_ids(given["ids_from"])
     spec, slurm = options.take_spec(given), take_slurm_flags(given)
-    return run_tests(spec, Invocation(slurm=slurm, **given)).exit_code
+    call = Invocation(slurm=slurm, **given)
+    if watch:
+        from disttest.app.watch.loop import watch_tests
+
+        return watch_tests(spec, call)
+    return run_tests(spec, call).exit_code

@@ -12,7 +12,7 @@ from disttest.model.errors import InputError
 from disttest.support.textfile import read_text, shown
 
 # In pytest's order of precedence.
-_FILES = (
+CONFIGURATION_FILES = (
     "pytest.toml",
     ".pytest.toml",
     "pytest.ini",
@@ -32,7 +32,7 @@ class PytestRules(NamedTuple):
 
 def pytest_rules(folder: Path) -> PytestRules:
     """From the nearest file upward that configures pytest."""
-    for path in (up / name for up in (folder, *folder.parents) for name in _FILES):
+    for path in (up / name for up in (folder, *folder.parents) for name in CONFIGURATION_FILES):
         if not os.path.isfile(path):
             continue
         try:

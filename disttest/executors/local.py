@@ -2,22 +2,25 @@
 
 import sys
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from disttest.model.ids import split_id
-from disttest.model.plan import Plan
-from disttest.model.result import Result, Run, RunInfo
+from disttest.model.ids import split_id, with_variant
+from disttest.model.plan import Plan, PlannedTest
+from disttest.model.result import Attempt, Result, Run, RunInfo
 from disttest.render.progress import Progress
-from disttest.results.journal import Digests, JournalWriter, read_journal
+from disttest.results.journal import JOURNAL_NAME, Digests, JournalWriter, read_journal
 from disttest.results.runs import JUNIT_NAME, LOGS_NAME, remove_logs
 from disttest.runner.observer import Observer
 from disttest.runner.policy import Policy
 from disttest.runner.session import Session
 from disttest.support.text import counted, one_line
+from disttest.support.textfile import shown
+
+_LINES_OF_A_FAILURE = 40
 
 
 @dataclass(frozen=True)
@@ -44,17 +47,20 @@ class LocalRun(Observer):
     Its steps are `begin`, `record`, `execute` and `end`. The journal is true after each of its lines.
     """
 
+    NAMES = (JOURNAL_NAME, JUNIT_NAME, LOGS_NAME)
+    """Of what a run writes in its folder."""
+
     def __init__(self, folder: Path, *, stream: bool = False, pdb: bool = False) -> None:
         self.logs = folder / LOGS_NAME
         self.streams_output = stream or pdb
         self.post_mortem = pdb
-        self._folder = folder
+        self.folder = folder
         self._names_tests = False
 
     def __enter__(self) -> "LocalRun":
         self._began = time.monotonic()
         with ExitStack() as stack:
-            self._journal = stack.enter_context(closing(JournalWriter(self._folder)))
+            self._journal = stack.enter_context(closing(JournalWriter(self.folder)))
             self._progress = stack.enter_context(Progress(0, live=not self.post_mortem))
             self._opened = stack.pop_all()
         return self
@@ -66,9 +72,9 @@ class LocalRun(Observer):
         """Unless it resumes, this replaces the folder's earlier run."""
         self._info = info
         if not resume:
-            remove_logs(self._folder)
+            remove_logs(self.folder)
         self._journal.begin(info, spec, resume=resume)
-        (self._folder / JUNIT_NAME).unlink(missing_ok=True)
+        (self.folder / JUNIT_NAME).unlink(missing_ok=True)
 
     def record(self, work: Work, digests: Digests) -> None:
         plan = work.plan
@@ -97,13 +103,13 @@ class LocalRun(Observer):
 
     def end(self, *, interrupted: bool) -> Run:
         self._journal.end(time.monotonic() - self._began, interrupted=interrupted)
-        return read_journal(self._folder).run()
+        return read_journal(self.folder).run()
 
     def discard(self) -> None:
         """Leave no trace of a run that never had a plan."""
         with suppress(OSError):
             self._journal.path.unlink()
-            self._folder.rmdir()
+            self.folder.rmdir()
 
     def finished(self, result: Result) -> None:
         self._journal.result(result)
@@ -131,3 +137,53 @@ class LocalRun(Observer):
             return False
         self._progress.go_plain()
         return True
+
+
+class LocalRound(LocalRun):
+    """A round of `--watch`. It begins with the tests in `failed`, and keeps that set up to date."""
+
+    def __init__(self, folder: Path, failed: set[str], *, stream: bool, pdb: bool) -> None:
+        super().__init__(folder, stream=stream, pdb=pdb)
+        self._failed = failed
+        self._has_shown_failure = False
+
+    def execute(self, session: Session, work: Work, policy: Policy, timings: Mapping[str, float]) -> None:
+        if first := failures_first(work.plan.tests, self._failed):
+            planned = {**{test_id: work.planned[test_id] for test_id in first}, **work.planned}
+            # The longest tests start first.
+            work, timings = replace(work, planned=planned), dict.fromkeys(first, 1.0)
+        super().execute(session, work, policy, timings)
+
+    def finished(self, result: Result) -> None:
+        (self._failed.add if result.fails_run or result.failure else self._failed.discard)(result.id)
+        super().finished(result)
+
+    def attempted(self, result: Result) -> None:
+        super().attempted(result)
+        if result.attempts[-1].outcome == "failed":
+            self._failed.add(result.id)
+            self._show_first(result.attempts[-1])
+
+    def import_failed(self, path: Path, problem: Attempt) -> None:
+        self.say(f"failed, and will run again: {one_line(shown(path))}: {one_line(problem.message, 200)}")
+        self._show_first(problem)
+
+    def _show_first(self, failure: Attempt) -> None:
+        """Nobody should wait for its confirmation. Later ones would push it off the screen."""
+        if not self._has_shown_failure:
+            self._has_shown_failure = True
+            lines = failure.details.strip("\n").splitlines()[-_LINES_OF_A_FAILURE:]
+            self.say("\n".join(["", *(f"    {line[:1000]}" for line in lines), ""]))
+
+
+def failures_first(tests: Sequence[PlannedTest], failed: Collection[str]) -> list[str]:
+    """The ids to begin with. Tests that share their processes keep their order, and so come all together."""
+
+    def group(test: PlannedTest) -> object:
+        return test.source if test.settings.isolation in ("class", "file", "session") else test.id
+
+    def has_failed(test: PlannedTest) -> bool:
+        return test.id in failed or with_variant(test.source.file, test.source.variant) in failed
+
+    groups = {group(test) for test in tests if has_failed(test)}
+    return [test.id for test in tests if group(test) in groups]

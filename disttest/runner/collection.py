@@ -162,6 +162,7 @@ class Collection:
                 earlier = self._found.get(source) or CollectedFile(source)
                 self._found[source] = replace(earlier, problem=search.failed_warm.get(path, problem))
         if again:  # The preloaded libraries may be the cause.
+            self._pool.templates.observer.import_failed(*next(iter(again.items())))
             is_open = search.is_open and len(again) == len(search.sources)
             await self._search(
                 replace(search.part(list(again)), cold=True, is_open=is_open, failed_warm=again)

@@ -6,7 +6,7 @@ import itertools
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from disttest.protocol.events import Event, Hello, Ready
 from disttest.protocol.identity import ProcessId
@@ -155,9 +155,12 @@ class Hub:
         while inbox.forks:
             self._hang_up(inbox.forks.pop())
 
-    def shut(self) -> None:
-        for inbox in list(self._inboxes.values()):
+    def close_all(self, but: Collection[Inbox] = ()) -> None:
+        for inbox in [each for each in self._inboxes.values() if each not in but]:
             self.close(inbox)
+
+    def shut(self) -> None:
+        self.close_all()
         while self._strangers:
             self._hang_up(self._strangers.pop())
         if self._listener.fileno() >= 0:

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from disttest.model.result import Result
+from disttest.model.result import Attempt, Result
 from disttest.support.text import printable
 
 
@@ -20,6 +20,9 @@ class Observer:
 
     def attempted(self, result: Result) -> None:
         """`result` is how the test stands while another attempt is due."""
+
+    def import_failed(self, path: Path, problem: Attempt) -> None:
+        """It is about to be tried again in a new interpreter."""
 
     def warn(self, text: str) -> None:
         print(f"warning: {printable(text)}", file=sys.stderr)

@@ -88,11 +88,7 @@ class Session:
                 with contextlib.suppress(KeyboardInterrupt):
                     self._complete(self._pool.close_all())
         finally:
-            pending = asyncio.all_tasks(self._loop)
-            for task in pending:
-                task.cancel()
-            if pending:
-                self._loop.run_until_complete(asyncio.gather(*pending, return_exceptions=True))
+            self._cancel_tasks()
             self._templates.close()
             self._loop.close()
             resource.setrlimit(resource.RLIMIT_NOFILE, self._open_files)
@@ -132,6 +128,12 @@ class Session:
         self._templates.logs.put_in_place()
         if self._stopped:
             raise self._stopped
+
+    def _cancel_tasks(self) -> None:
+        if pending := asyncio.all_tasks(self._loop):
+            for task in pending:
+                task.cancel()
+            self._loop.run_until_complete(asyncio.gather(*pending, return_exceptions=True))
 
     def _stop(self, error: BaseException) -> None:
         self._abort = self._abort or error

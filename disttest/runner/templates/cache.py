@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -48,13 +49,6 @@ class PreloadKey:
     root: str
 
 
-def with_stacks_for_programs(env: Changes) -> Changes:
-    """Keep our `sitecustomize` on a PYTHONPATH that a manifest sets."""
-    if "PYTHONPATH" not in env:
-        return env
-    return {**env, "PYTHONPATH": os.pathsep.join(filter(None, (_FOR_PROGRAMS, env["PYTHONPATH"])))}
-
-
 class Templates:
     """Owns the run's temporary folder, the hub, the keeper and the shared templates, each started once a key.
 
@@ -85,9 +79,28 @@ class Templates:
         self._loop = loop
         self._open_files = open_files
         self._shared: dict[Hashable, asyncio.Task[Template]] = {}
+        self._sitecustomize = [_FOR_PROGRAMS]
+        """The folders of ours. Each imports the next."""
+        self._without_preload: set[PreloadKey] = set()
         self._keepers: list[subprocess.Popen[bytes]] = []
         self._foreign = set(processes.children(os.getpid()))
         processes.adopt_orphans()  # In case the keeper is killed.
+
+    def add_sitecustomize(self, file: str) -> str:
+        """Before any process starts. Returns the folder of the copy that every interpreter will run."""
+        os.mkdir(folder := f"{self.scratch}/site")
+        shutil.copyfile(file, f"{folder}/sitecustomize.py")
+        self._sitecustomize.insert(0, folder)
+        return folder
+
+    def with_sitecustomize(self, env: Changes) -> Changes:
+        """Keep ours on a PYTHONPATH that a manifest sets."""
+        if "PYTHONPATH" not in env:
+            return env
+        return {**env, "PYTHONPATH": os.pathsep.join(filter(None, (*self._sitecustomize, env["PYTHONPATH"])))}
+
+    def report_to(self, observer: Observer, trees: Iterable[Path]) -> None:
+        self.observer, self.logs = observer, Logs(observer.logs, self.scratch, trees)
 
     def new(self) -> Template:
         template = Template(self.hub)
@@ -122,7 +135,7 @@ class Templates:
 
     async def base_libraries(self, key: LibrariesKey) -> Template:
         def fork(context: Context, env: Changes) -> Fork:
-            env = with_stacks_for_programs({**dict(key.env), **env})
+            env = self.with_sitecustomize({**dict(key.env), **env})
             return self.in_new_interpreter(requests.Libraries(key.torch), context, env, {})
 
         return await self._once(key, lambda: self._start(self.keeper, fork, "importing torch and pytest"))
@@ -142,6 +155,7 @@ class Templates:
                 return await preload(key.modules, f"preloading {', '.join(key.modules)}")
             except CannotRun as error:
                 self.observer.warn(f"going on without `preload`: {str(error).strip().splitlines()[-1]}")
+                self._without_preload.add(key)
                 return await preload((), "forking")
 
         return await self._once(key, start) if key.modules else await self.libraries(key.libraries)
@@ -152,6 +166,49 @@ class Templates:
             task = None
         self._shared[key] = task = task or asyncio.ensure_future(start())  # The most recently used come last.
         return await asyncio.shield(task)
+
+    @property
+    def is_importing(self) -> bool:
+        """A shared template is still starting."""
+        return not all(task.done() for task in self._shared.values())
+
+    async def keep_only_shared(self, may_stay: Callable[[int], bool]) -> None:
+        """End all other processes and remove their files. `may_stay` gets the pid of each `preload`."""
+        ready = {
+            key: task.result()
+            for key, task in self._shared.items()
+            if task.done() and not task.cancelled() and not task.exception() and task.result().alive
+        }
+        kept = {
+            key: template
+            for key, template in ready.items()
+            if not isinstance(key, PreloadKey)
+            or (key not in self._without_preload and may_stay(template.pid))
+        }
+        self._shared = {key: self._shared[key] for key in kept}
+        self._without_preload.clear()
+        self.all = set(kept.values())
+        self.hub.close_all(but=[template.inbox for template in self.all])
+        spared = {template.pid for template in self.all}
+        for line in filter(None, (template.line for template in self.all)):
+            residents = line.ready.residents if line.ready else ()
+            spared.update(member for pid in residents for member in (pid, *processes.descendants(pid)))
+
+        def others() -> list[int]:
+            return [
+                pid for pid in self._living_below(set(processes.children(os.getpid()))) if pid not in spared
+            ]
+
+        # Each slot ends what is below it when its line closes.
+        await signals.wait_until_gone(others, 2)
+        await signals.end_processes(others)
+        self.logs.put_in_place()
+        folders = {*self._sitecustomize, *(template.address.folder for template in self.all)}
+        for entry in list(os.scandir(self.scratch)):
+            if entry.is_file():
+                os.unlink(entry.path)
+            elif entry.is_dir() and entry.path not in folders:
+                remove_folder(entry.path)
 
     def retire_idle(self) -> None:
         """Many device masks mean many imports of torch; keep the memory of only the latest."""
@@ -191,7 +248,7 @@ class Templates:
     def _launch_keeper(self) -> Template:
         template = self.new()
         task = requests.Keeper(self.scratch, self._open_files, self.logs.move)
-        env = {**os.environ, **with_stacks_for_programs({"PYTHONPATH": os.environ.get("PYTHONPATH")})}
+        env = {**os.environ, **self.with_sitecustomize({"PYTHONPATH": os.environ.get("PYTHONPATH")})}
         with (
             listen(template.socket) as listener,
             tempfile.TemporaryFile("w+", dir=template.address.folder) as file,

@@ -20,7 +20,7 @@ from disttest.runner.attempt.driver import Driver, Launch, TemplateLost
 from disttest.runner.attempt.inputs import Gone, News, Told
 from disttest.runner.attempt.state import Limits
 from disttest.runner.hub import Inbox
-from disttest.runner.templates.cache import LibrariesKey, PreloadKey, Templates, with_stacks_for_programs
+from disttest.runner.templates.cache import LibrariesKey, PreloadKey, Templates
 from disttest.runner.templates.layers import Env, Layer, SessionKey
 from disttest.runner.templates.template import Template
 from disttest.system import processes
@@ -81,7 +81,7 @@ class Slot:
     async def open(self) -> None:
         parent = await self._templates.keeper() if self.key.cold else await self._warm_parent()
         own = {"TMPDIR": self._host.address.folder, "DISTTEST_RUN": self._run}
-        env = with_stacks_for_programs({**self.place.worker_env, **dict(self._env), **own})
+        env = self._templates.with_sitecustomize({**self.place.worker_env, **dict(self._env), **own})
         self._host.fork_from(
             parent, Fork(requests.HostSlot(not self.key.cold), Context(self._host.address), env)
         )

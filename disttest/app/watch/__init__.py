@@ -1,0 +1,1 @@
+"""`disttest run --watch`."""

@@ -1,0 +1,186 @@
+"""For `run --watch`: note the files that an interpreter reads and writes, and keep it from stale bytecode.
+
+This file needs only the standard library, since a copy of it is the `sitecustomize` of every interpreter in
+the run. It hears of files through audit events, so what native code opens by itself is not seen.
+"""
+
+from __future__ import annotations
+
+import marshal
+import os
+import stat
+import sys
+from collections.abc import Callable
+from os.path import abspath, lexists
+
+TYPE_CHECKING = False  # `typing` would slow the start of every program that a test runs.
+if TYPE_CHECKING:
+    from typing import Any
+
+NOTES = "notes"
+"""The file beside the copy. Each of its records is `(pid, kind, path, version)`, marshalled."""
+FILE, MODULES, DATA, WROTE, IMPORT = "file", "modules", "data", "wrote", "import"
+"""The kinds: a file read; a folder listed for code, or for anything; a path changed; a module looked for."""
+
+# By event, the arguments that name what it changes.
+_WRITES = {
+    "os.rename": (0, 1),
+    "os.link": (0, 1),
+    "os.symlink": (1,),
+    **dict.fromkeys(("os.remove", "os.rmdir", "os.truncate", "shutil.rmtree", "sqlite3.connect"), (0,)),
+}
+_TOUCHES = ("os.chmod", "os.chown", "os.utime")
+_LISTS = ("os.listdir", "os.scandir")
+_EVENTS = frozenset(("open", "import", "ctypes.dlopen", "os.mkdir", *_LISTS, *_TOUCHES, *_WRITES))
+_BYTECODE_READERS = ("get_data", "_read_pyc")  # importlib's and pytest's.
+_SEARCHERS = ("importlib", "_frozen_importlib", "_pytest", "pkg_resources")
+_SETTLED_NS = 2 * 10**9
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
+# Tests replace these with mocks.
+_stat, _listdir, _open, _write, _close, _getpid = os.stat, os.listdir, os.open, os.write, os.close, os.getpid
+
+
+def version_of(path: str) -> tuple[int, ...] | None:
+    """It differs after any save, also one of the same size that keeps the time. None: nothing is there."""
+    try:
+        found = _stat(path)
+    except (OSError, ValueError):
+        return None
+    is_file = stat.S_ISREG(found.st_mode)
+    return (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns) if is_file else ()
+
+
+def names_in(folder: str) -> frozenset[str]:
+    try:
+        return frozenset(_listdir(folder))
+    except (OSError, ValueError):
+        return frozenset()
+
+
+def holds_packages(folder: str) -> bool:
+    return folder.endswith(("/site-packages", "/dist-packages"))
+
+
+def is_installed(path: str) -> bool:
+    return f"{path}/".startswith(_STANDARD_LIBRARY) or "/site-packages/" in path or "/dist-packages/" in path
+
+
+def _source_of(bytecode: str) -> str | None:
+    folder, name = os.path.split(bytecode)
+    module, tag, _ = name.partition(f".{sys.implementation.cache_tag}")
+    prefix = abspath(sys.pycache_prefix) if sys.pycache_prefix else None
+    if tag and prefix and bytecode.startswith(prefix + "/"):
+        return f"{folder[len(prefix) :]}/{module}.py"
+    return f"{os.path.dirname(folder)}/{module}.py" if tag and folder.endswith("/__pycache__") else None
+
+
+def may_be_stale(bytecode: str, source: str) -> bool:
+    """Python compares only the size and the whole second, which two quick saves can share."""
+    try:
+        written, saved = _stat(bytecode).st_mtime_ns, _stat(source)
+    except OSError:
+        return False
+    # Installers compile at once, and often leave us no right to compile again.
+    return written < (saved.st_mtime_ns if is_installed(source) else saved.st_ctime_ns + _SETTLED_NS)
+
+
+class Reader:
+    """An audit hook that tells `sink` of each path once, before its use. Forks inherit what it has seen."""
+
+    def __init__(self, sink: Callable[[str, str, Any], None], ignored: tuple[str, ...] = ()) -> None:
+        self.seen: set[tuple[str, str]] = set()
+        self._sink = sink
+        self._ignored = ("/proc/", "/sys/", *ignored)
+
+    def hear(self, event: str, arguments: tuple[Any, ...], events: frozenset[str] = _EVENTS) -> None:
+        if event not in events:
+            return
+        try:
+            is_stale = self._take(event, arguments)
+        except Exception:  # As while the interpreter ends. The call that we listen to must go on.
+            return
+        if is_stale:  # Both readers then compile the source, and renew the file.
+            raise OSError(f"{arguments[0]} may be older than its source")
+
+    def _take(self, event: str, arguments: tuple[Any, ...]) -> bool:
+        if event == "open":
+            return self._opened(self._path(arguments[0]), arguments[2] & os.O_ACCMODE)
+        if event == "import":
+            self.note(IMPORT, arguments[0].partition(".")[0])
+            self.note(FILE, self._path(arguments[1]))  # It is given only for an extension module.
+        elif event == "ctypes.dlopen":
+            self.note(FILE, self._path(arguments[0]))
+        elif event in _LISTS:
+            caller = sys._getframe(2)
+            if caller.f_globals is not globals():
+                is_search = caller.f_globals.get("__name__", "").startswith(_SEARCHERS)
+                self.note(MODULES if is_search else DATA, self._path(arguments[0] or "."))
+        elif event in _WRITES:
+            for position in _WRITES[event]:
+                self.note(WROTE, self._path(arguments[position]))
+        # A written folder stands for all that is in it, so one that was there already must not count.
+        elif (path := self._path(arguments[0])) and (
+            version_of(path) if event in _TOUCHES else not lexists(path)
+        ):
+            self.note(WROTE, path)
+        return False
+
+    def _opened(self, path: str, access: int) -> bool:
+        if source := _source_of(path) if path.endswith(".pyc") else None:
+            if sys._getframe(3).f_code.co_name not in _BYTECODE_READERS:
+                return False
+            self.note(FILE, source)
+            return not source.startswith(self._ignored) and may_be_stale(path, source)
+        if access != os.O_RDONLY and version_of(path) != ():
+            self.note(WROTE, path)
+        if access != os.O_WRONLY:
+            self.note(FILE, path)
+        return False
+
+    def _path(self, given: object) -> str:
+        path = abspath(os.fsdecode(given)) if isinstance(given, (str, bytes, os.PathLike)) else ""
+        return "" if f"{path}/".startswith(self._ignored) else path
+
+    def note(self, kind: str, path: str) -> None:
+        if not path or (kind, path) in self.seen or "/__pycache__" in path:
+            return
+        self.seen.add((kind, path))
+        if kind not in (MODULES, DATA):
+            self._sink(kind, path, version_of(path) if kind == FILE else None)
+        elif holds_packages(path) or not is_installed(path):
+            self._sink(kind, path, names_in(path))
+
+    def note_start(self) -> None:
+        """What the interpreter has read before any hook could listen."""
+        for entry in map(self._path, filter(None, sys.path)):
+            self.note(FILE, entry)
+            self.note(MODULES, entry)
+            for name in names_in(entry) if holds_packages(entry) else ():
+                if name.endswith(".pth"):
+                    self.note(FILE, f"{entry}/{name}")
+        for module in list(sys.modules.values()):
+            self.note(FILE, self._path(getattr(module, "__file__", None)))
+
+
+def _install(folder: str) -> None:
+    def append(kind: str, path: str, version: Any) -> None:
+        # Opened for each record, so that a test which counts or closes descriptors meets none of ours.
+        try:
+            fd = _open(f"{folder}/{NOTES}", os.O_WRONLY | os.O_APPEND)
+        except OSError:
+            return
+        try:
+            _write(fd, marshal.dumps((_getpid(), kind, path, version), 2))
+        finally:
+            _close(fd)
+
+    reader = Reader(append, ignored=(os.path.dirname(folder) + "/",))
+    reader.note_start()
+    sys.addaudithook(reader.hear)
+
+
+if __name__ == "sitecustomize":
+    sys.path[:] = [each for each in sys.path if each != os.path.dirname(__file__)]
+    _install(os.path.dirname(__file__))
+    del sys.modules[__name__]
+    __import__(__name__)  # The user's own. Where there is none, `site` expects this very error.
