@@ -248,6 +248,13 @@ class HelperEnded:
 
 
 @dataclass(frozen=True)
+class Supervised:
+    """torchrun has started this worker, or seen it end. What that means for the test, torchrun decides."""
+
+    worker: Child
+
+
+@dataclass(frozen=True)
 class Joining:
     """A harness waits for these ranks, and each must run to its end."""
 
@@ -295,5 +302,5 @@ class ReturnsTerminal:
 TemplateEvent = Ready | Probed | CanaryResult | StorePort
 ImportEvent = Importing | ImportProblem | Collected | NotCollected | NeedsRanks
 VerdictEvent = Phase | Failing | Finished | TeardownFailed | SessionFailed | HarnessTimedOut
-ChildEvent = Snapshot | HelperEnded | Joining | Starting | Running | Leaving | FellBack
+ChildEvent = Snapshot | HelperEnded | Supervised | Joining | Starting | Running | Leaving | FellBack
 Event = Hello | TemplateEvent | ImportEvent | VerdictEvent | ChildEvent | WantsTerminal | ReturnsTerminal

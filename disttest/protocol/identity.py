@@ -6,8 +6,9 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class ProcessId:
-    role: Literal["main", "rank", "helper", "other"]
-    """`main` is the process of a test that starts its own ranks. A helper serves a pool or a data loader."""
+    role: Literal["main", "rank", "helper", "launcher", "other"]
+    """`main` is the process of a test that starts its own ranks. A helper serves a pool or a data loader.
+    A launcher is a torchrun that the test has started."""
     rank: int = 0
     """Helpers are counted too, apart from ranks."""
     node: int = 0
@@ -18,7 +19,8 @@ class ProcessId:
 
     @property
     def name(self) -> str:
-        own = {"main": "main", "other": self.label}.get(self.role, f"{self.role} {self.rank}")
+        names = {"main": "main", "launcher": "torchrun", "other": self.label}
+        own = names.get(self.role, f"{self.role} {self.rank}")
         return f"{own} of {self.started_by.name}" if self.started_by else own
 
     @property

@@ -140,8 +140,47 @@ class Rank:
     process_group: int
 
 
+@dataclass(frozen=True)
+class Command:
+    """`python [-u] SCRIPT ARGUMENTS`, or the same with `-m MODULE`."""
+
+    python: str
+    words: tuple[str, ...]
+    """All of it, as the interpreter would get it."""
+    target: str
+    arguments: tuple[str, ...]
+    is_module: bool
+    unbuffered: bool
+
+
+@dataclass(frozen=True)
+class Launching:
+    """What a torchrun and its workers know of the test that started them."""
+
+    context: Context
+    output_inode: int
+    """Of the pipe to which the test's own output goes."""
+    inheritance: str
+    """The limits and the like that forks of the slot have. Empty where all is to start cold."""
+    session: int
+
+
+@dataclass(frozen=True)
+class Program:
+    """In a fork of a slot: be torchrun or its worker. It comes with three streams and a pipe to answer on."""
+
+    command: Command
+    environment: Mapping[str, str]
+    folder: str
+    process_group: int | None
+    """0 for a new one, and None for a new session."""
+    parent: int
+    process: ProcessId
+    launching: Launching
+
+
 Task = (Keeper | Libraries | Compiler | Preload | HostSlot | Probe | HostStores | Canary) | (
-    OpenSession | ForkTest | RankTemplate | Rank
+    OpenSession | ForkTest | RankTemplate | Rank | Program
 )
 
 

@@ -71,6 +71,10 @@ class Agent:
         if previous >= 0:
             os.close(previous)
 
+    @property
+    def output_inode(self) -> int:
+        return self._output.st_ino if self._output else -1
+
     def is_our_output(self, fd: int) -> bool:
         """False where the test has redirected `fd`, as `capfd` does."""
         try:

@@ -2,6 +2,7 @@
 
     keeper ── libraries ── preload ── slot ─┬─ session ── tests
                                             ├─ rank template ── ranks
+                                            ├─ torchrun, and its workers
                                             └─ store
 
 Imports are late, so that the keeper stays small and a cold test imports only what it asks for.
@@ -110,6 +111,10 @@ def _work(request: Boot) -> Boot | None:
             from disttest.worker.launchers.spawn import run_rank
 
             run_rank(task, fds)
+        case requests.Program():
+            from disttest.worker.launchers.program import run_program
+
+            run_program(task, fds)
         case requests.ForkTest():
             raise RuntimeError("only a session can fork a test")
         case _:

@@ -38,7 +38,8 @@ async def examine(
     for pid in ids.keys() - frozen:
         if (line := inbox.line(pid)) and (process := known.by_pid(pid)):
             line.ask_for_snapshot()
-            asked += [process] if process.id != MAIN or known.children else []
+            if process.id.role != "launcher" and (process.id != MAIN or known.children):
+                asked.append(process)
     for _ in range(20):
         await asyncio.sleep(0.025)
         catch_up()

@@ -59,7 +59,8 @@ class Knowledge:
 def note(known: Knowledge, news: Told | Gone, now: float) -> None:
     if isinstance(news, Told) and isinstance(hello := news.event, events.Hello):
         new = known.launched[hello.process] if hello.launched else known.child(hello.process, hello.pid)
-        new.pid, new.token, new.connected = hello.pid, hello.token, True
+        # A worker of torchrun that has become a new interpreter says hello twice.
+        new.pid, new.token, new.connected, new.gone = hello.pid, hello.token, True, False
         new.serves_class, new.strict = hello.serves_class, new.strict or hello.serves_class
     if (process := known.by_pid(news.pid)) is None:
         return  # It ended in an earlier test.
@@ -104,6 +105,10 @@ def _note_event(known: Knowledge, process: Process, event: events.Event, now: fl
             _note_children(known, children, now)
         case events.HelperEnded(child):
             _note_children(known, [child], now)
+        case events.Supervised(worker):
+            record = known.child(worker.process, worker.pid)
+            record.exit_code, record.seen = worker.code, True
+            record.stopped = record.signalled = worker.signalled
         case events.Joining(ranks):
             for rank in ranks:
                 known.child(rank.process, rank.pid).strict = True

@@ -17,7 +17,7 @@ _ECHO = re.compile(
 )
 # One rank that fails as expected makes the whole test do so.
 _PRECEDENCE: tuple[Outcome, ...] = ("xfailed", "skipped", "xpassed", "passed")
-
+_ABOVE_RANKS = ("main", "launcher")
 
 # What the C++ runtime, glog, `assert` and CPython print before they abort.
 _ABORT = re.compile(
@@ -140,7 +140,7 @@ def _disagreement(ranks: Sequence[Process]) -> str:
 
 
 def _failure(faults: Sequence[_Fault], processes: Sequence[Process], timeout: str) -> Attempt:
-    ranks = [process for process in processes if process.id != MAIN]
+    ranks = [process for process in processes if process.id.role not in _ABOVE_RANKS]
     by_harness = any(fault.process.strict for fault in faults)
     shown = [f for f in faults if not (by_harness and f.process.id == MAIN and f.kind != "crash")]
     # Ranks that failed alike are shown once.
@@ -156,7 +156,7 @@ def _failure(faults: Sequence[_Fault], processes: Sequence[Process], timeout: st
         sections.append(f"Ranks: {_disagreement(ranks)}.")
     stuck = {process.id: process.stack for process in processes if process.stack is not None}
     # Where ranks are stuck, the process above them only waits for them.
-    stuck_ranks = {name: stack for name, stack in stuck.items() if name != MAIN} or stuck
+    stuck_ranks = {name: stack for name, stack in stuck.items() if name.role not in _ABOVE_RANKS} or stuck
     mismatch, collectives = stacks.describe_collectives(
         {rank.id: rank.collectives or () for rank in processes}
     )

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 _IMPORT = re.compile(r"^\s*(?:from\s+([\w.]+)\s+import|import\s+([\w., ]+))", re.MULTILINE)
+_TORCHRUN = re.compile(r"""torchrun["' ]|torch\.distributed\.(run|launch)|["']accelerate["' ]""")
 _LIGHT = {*sys.stdlib_module_names, "pytest", "_pytest"}
 _HARNESS = ("torch.testing._internal.common_utils", "torch.testing._internal.common_distributed")
 
 
 class Hints(NamedTuple):
     heavy: bool = False
-    """It imports more than the standard library and pytest."""
+    """It imports more than the standard library and pytest, or starts torchrun."""
     harness: tuple[str, ...] = ()
     runs_itself: bool = False
     """It is written for PyTorch's `run_test.py`, which gives each file its own interpreter."""
@@ -33,7 +34,7 @@ def of_file(path: Path) -> Hints:
         if name.strip()
     )
     harness = tuple(name for name in _HARNESS if f"from {name} import" in text)
-    heavy = any(name.partition(".")[0] not in _LIGHT for name in names)
+    heavy = any(name.partition(".")[0] not in _LIGHT for name in names) or bool(_TORCHRUN.search(text))
     return Hints(heavy, harness, bool(harness) and "run_tests()" in text)
 
 

@@ -24,6 +24,7 @@ def replace(owner: Any, name: str, around: Around) -> None:
 
     @functools.wraps(original)
     def replacement(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
         return around(original, *args, **kwargs)
 
     # Pickle finds it by name.

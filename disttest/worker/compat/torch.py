@@ -44,6 +44,10 @@ def import_device_types() -> None:
                 import torch.testing._internal.common_device_type  # noqa: F401
 
 
+def is_harness_imported() -> bool:
+    return _COMMON_UTILS in sys.modules
+
+
 def _harness(name: str) -> Any:
     return getattr(sys.modules.get(HARNESS), name, None)
 

@@ -184,7 +184,7 @@ def _announce(
         kind: type[BaseException], error: BaseException, trace: TracebackType | None
     ) -> None:
         if hasattr(_starting, "announced"):
-            _report(error, "in its import: ")
+            report(error, "in its import: ")
         show(kind, error, trace)
 
     sys.excepthook = on_failed_import
@@ -205,12 +205,12 @@ def _bootstrap(bootstrap: Callable[..., int], process: Any, *args: Any, **kwargs
         try:
             run()
         except BaseException as error:
-            _report(error)
+            report(error)
             raise
-        _report(None)
+        report(None)
 
     if serves_class:
-        harness.watch_class_rank(_report)
+        harness.watch_class_rank(report)
     process.run = run_and_report
     try:
         return bootstrap(process, *args, **kwargs)
@@ -220,7 +220,7 @@ def _bootstrap(bootstrap: Callable[..., int], process: Any, *args: Any, **kwargs
             save_coverage()
 
 
-def _report(error: BaseException | None, when: str = "") -> None:
+def report(error: BaseException | None, when: str = "") -> None:
     verdict, cause = Verdict("passed"), error
     if isinstance(error, SystemExit):
         # Harnesses catch the real exception and exit with a code.

@@ -25,7 +25,7 @@ from disttest.worker.agent import agent
 from disttest.worker.compat import cpython
 from disttest.worker.compat import multiprocessing as private
 from disttest.worker.exiting import leave
-from disttest.worker.launchers import lingering, pools
+from disttest.worker.launchers import lingering, pools, torchrun
 from disttest.worker.templates import environment, files, randomness
 from disttest.worker.templates.callers import is_for_project
 
@@ -38,6 +38,7 @@ _forkserver_environment: dict[str, str] = {}
 def install() -> int | None:
     """In a slot, whose forks then all spawn warm. Returns the pipe that keeps its resource tracker alive."""
     pools.install()
+    torchrun.install(warm=True)
     _library_modules.update(sys.modules)
     private.around_launch(_launch)
     private.show_parents_to_psutil(_parents)
@@ -80,7 +81,7 @@ class _WarmLaunch(private.Launch):
         with self.pickling(process, pickled):
             pickler.dump(process)
         if len(self.passed_fds) > MAX_FDS - 4:
-            raise _NoTemplate("it inherits too many file descriptors")
+            raise NoTemplate("it inherits too many file descriptors")
         env = dict(os.environ)
         if (preload := private.forkserver_preload(process)) is not None:
             if not _forkserver_environment:
@@ -127,7 +128,7 @@ def _close(channel: Channel[Fork, Reply], fd: int) -> None:
     os.close(fd)
 
 
-class _NoTemplate(Exception):
+class NoTemplate(Exception):
     pass
 
 
@@ -135,7 +136,7 @@ def _launch(start_cold: Callable[[BaseProcess], Any], process: BaseProcess) -> A
     if agent.context.in_test:
         try:
             return _WarmLaunch(process)
-        except _NoTemplate as error:
+        except NoTemplate as error:
             agent.tell(FellBack("cold", f"a rank started cold: {error}"))
     return start_cold(process)
 
@@ -146,9 +147,9 @@ def _fork_rank(
     """From the deepest layer whose imports a new interpreter would repeat alike."""
     slot = agent.slot
     if randomness.preloaded.source:
-        raise _NoTemplate(f"a module under `preload` draws from {randomness.preloaded.source}, unseeded")
+        raise NoTemplate(f"a module under `preload` draws from {randomness.preloaded.source}, unseeded")
     if rewritten := files.preloaded.changed():
-        raise _NoTemplate(f"{rewritten} has changed since a module under `preload` read it")
+        raise NoTemplate(f"{rewritten} has changed since a module under `preload` read it")
     stale = environment.changed_for_libraries(env, slot.ignore_env)
     key = repr((modules, sys.path, os.getcwd(), [(name, env.get(name)) for name in stale]))
     path = f"{slot.address.folder}/ranks-{hashlib.blake2s(key.encode(), digest_size=5).hexdigest()}"
@@ -156,26 +157,26 @@ def _fork_rank(
     try:
         if not os.path.exists(path):
             _start_rank_template(path, modules, env, new_interpreter=bool(stale))
-        return _ask(path, request, fds)
-    except _NoTemplate as error:
+        return ask(path, request, fds)
+    except NoTemplate as error:
         if stale:
-            raise _NoTemplate(f"the test changed {', '.join(stale)}, and {error}") from None
+            raise NoTemplate(f"the test changed {', '.join(stale)}, and {error}") from None
         agent.tell(FellBack("libraries", f"ranks imported the test module anew: {error}"))
-    return _ask(slot.socket, request, fds)
+    return ask(slot.socket, request, fds)
 
 
-def _ask(path: str, request: Fork, fds: list[int]) -> tuple[Channel[Fork, Reply], int]:
+def ask(path: str, request: Fork, fds: list[int]) -> tuple[Channel[Fork, Reply], int]:
     try:
         channel: Channel[Fork, Reply] = Channel.connect(path)
     except (FileNotFoundError, ConnectionError):
-        raise _NoTemplate("their template has ended") from None
+        raise NoTemplate("their template has ended") from None
     with contextlib.suppress(OSError):
         channel.send(request, fds)
     reply = channel.receive()
     if isinstance(reply, Forked):
         return channel, reply.pid
     channel.close()
-    raise _NoTemplate(reply.reason if isinstance(reply, Refused) else "their template has ended")
+    raise NoTemplate(reply.reason if isinstance(reply, Refused) else "their template has ended")
 
 
 def _start_rank_template(
@@ -192,7 +193,7 @@ def _start_rank_template(
     context = replace(agent.context, address=slot.address, in_test=False)
     request = Fork(task, context, new_interpreter=new_interpreter, read_at_load=(*environment.read_at_load,))
     with listener:
-        _ask(slot.socket, request, [listener.fileno()])[0].close()
+        ask(slot.socket, request, [listener.fileno()])[0].close()
 
 
 def run_rank(task: Rank, fds: Sequence[int]) -> NoReturn:

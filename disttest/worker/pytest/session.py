@@ -17,7 +17,7 @@ from disttest.worker.compat import cpython
 from disttest.worker.compat import multiprocessing as private
 from disttest.worker.compat.pytest import move_temporary_folder
 from disttest.worker.exiting import leave
-from disttest.worker.launchers import children
+from disttest.worker.launchers import children, torchrun
 from disttest.worker.pytest import marks, options
 from disttest.worker.pytest.cases import Cases
 from disttest.worker.pytest.collecting import Collector, exit_at_import
@@ -34,6 +34,7 @@ def open_session(context: Context, task: OpenSession, *, forked: bool) -> None:
     os.setpgid(0, 0)  # A test that signals its own group must not reach the templates.
     agent.attach(context, task.process)
     children.install()
+    torchrun.install()
     _begin_testing(task.one_thread and forked)
     Session(task, forked).run()
     private.abandon_children()

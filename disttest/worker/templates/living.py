@@ -10,6 +10,7 @@ from disttest.system import processes
 from disttest.system.sockets import tcp_sockets
 from disttest.worker.compat import cpython
 from disttest.worker.compat.torch import has_process_group
+from disttest.worker.launchers import adopted
 
 # These threads only tend a progress bar.
 _DISPENSABLE = ("tqdm",)
@@ -33,7 +34,8 @@ def lost_in_a_fork(plugins: Collection[str] = ()) -> str:
 def held_exclusively(plugins: Collection[str] = ()) -> str:
     """What a second such process might collide with. A process group has its own store and ports."""
     children = [pid for pid in processes.children(os.getpid()) if not processes.is_janitor(pid)]
-    if multiprocessing.active_children() or any(processes.state(pid) not in ("", "Z") for pid in children):
+    running = any(processes.state(pid) not in ("", "Z") for pid in children)
+    if running or multiprocessing.active_children() or adopted.any_running():
         return "started other processes"
     helpers = (cpython.thread_target(each) for each in threading.enumerate() if _is_helper(each, plugins))
     of_helpers = {

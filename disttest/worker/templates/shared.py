@@ -47,7 +47,7 @@ def import_libraries(context: Context, task: Libraries, listener: int) -> Boot |
 
     agent.attach(context, ProcessId.other("libraries"))
     with memory.importing_for_good(), environment.watched(environment.libraries):
-        for module in ("pytest.session", "launchers.spawn", "launchers.rank_template"):
+        for module in ("pytest.session", "launchers.spawn", "launchers.rank_template", "launchers.program"):
             importlib.import_module(f"disttest.worker.{module}")
         importlib.import_module("psutil")
         accelerators()  # For the fixtures, which would otherwise look for plugins in every rank.

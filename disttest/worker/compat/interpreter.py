@@ -1,0 +1,127 @@
+"""What `python SCRIPT` and `python -m MODULE` set up, done in a process that is running already."""
+
+import builtins
+import ctypes
+import gc
+import io
+import os
+import runpy
+import signal
+import sys
+from collections.abc import Callable, Collection, Sequence
+from importlib.machinery import BuiltinImporter, ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
+from typing import Any
+
+from disttest.protocol.requests import Command
+
+_IONBF = 2
+_first_main = sys.modules["__main__"]  # Its code is still running.
+
+
+def open_streams(unbuffered: bool) -> None:
+    """Anew, since the old ones have made up their minds about other files."""
+    for fd, name in enumerate(("stdin", "stdout", "stderr")):
+        old = getattr(sys, f"__{name}__")
+        direct = unbuffered and fd > 0
+        binary: Any = open(fd, "wb" if fd else "rb", buffering=0 if direct else -1, closefd=False)  # noqa: SIM115
+        (binary if direct else binary.raw).name = f"<{name}>"
+        by_line = not unbuffered and (fd == 2 or binary.isatty())
+        stream = io.TextIOWrapper(binary, old.encoding, old.errors, "\n", by_line, unbuffered)
+        stream.mode = "w" if fd else "r"  # type: ignore[misc]
+        setattr(sys, name, stream)
+        setattr(sys, f"__{name}__", stream)
+    if unbuffered:
+        libc = ctypes.CDLL(None)
+        libc.setvbuf(ctypes.c_void_p.in_dll(libc, "stdout"), None, _IONBF, ctypes.c_size_t(0))
+
+
+def first_path(command: Command) -> list[str]:
+    """What Python puts ahead of `sys.path` for this command."""
+    if getattr(sys.flags, "safe_path", False):
+        return []
+    return [os.getcwd() if command.is_module else os.path.dirname(os.path.realpath(command.target))]
+
+
+class Unimported:
+    """Owns modules that it has taken out of `sys.modules`, and puts all back at the first import of one."""
+
+    def __init__(self, packages: Collection[str], before: Callable[[], None] = lambda: None) -> None:
+        names = [name for name in sys.modules if name.partition(".")[0] in packages]
+        self._modules: dict[str, Any] = {name: sys.modules.pop(name) for name in names}
+        self._before = before
+        if names:
+            sys.meta_path.insert(0, self)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: Any = None
+    ) -> ModuleSpec | None:
+        if (known := getattr(self._modules.get(name), "__spec__", None)) is None:
+            return None
+        # Libraries look for torch in this way, without importing it.
+        spec = ModuleSpec(name, self, origin=known.origin)  # type: ignore[arg-type]
+        spec.submodule_search_locations = known.submodule_search_locations
+        spec.has_location = known.has_location
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        """An import returns what it then finds in `sys.modules`."""
+        if self in sys.meta_path:
+            self._before()
+            # A new list, since another thread may be going through the old one.
+            sys.meta_path = [each for each in sys.meta_path if each is not self]
+        sys.modules.update(self._modules)
+
+    def get_code(self, name: str) -> Any:
+        """For `python -m`."""
+        return self._modules[name].__spec__.loader.get_code(name)
+
+
+def shadowed_module(folders: Sequence[str]) -> str:
+    """A module that is imported here, and that an import with these folders first would find elsewhere."""
+    for folder in filter(os.path.isdir, folders):
+        names = {name.partition(".")[0] for name in os.listdir(folder)} - {"__main__"}
+        for name in names & {*sys.modules, "sitecustomize", "usercustomize"}:
+            spec, known = PathFinder.find_spec(name, [folder]), getattr(sys.modules.get(name), "__file__", "")
+            if spec and spec.origin and os.path.realpath(spec.origin) != os.path.realpath(known or ""):
+                return spec.origin
+    return ""
+
+
+def run_main(command: Command) -> int:
+    """Returns the exit code, or the negated signal by which the process is to die."""
+    main = sys.modules["__main__"] = sys.modules["__mp_main__"] = ModuleType("__main__")
+    vars(main).update(__builtins__=builtins, __loader__=BuiltinImporter)
+    if sys.version_info < (3, 14):
+        vars(main)["__annotations__"] = {}
+    sys.executable, sys.orig_argv = command.python, list(command.words)
+    sys.argv = ["-m" if command.is_module else command.target, *command.arguments]
+    try:
+        if command.is_module:
+            runpy._run_module_as_main(command.target)  # type: ignore[attr-defined]
+        else:
+            path = os.path.join(os.getcwd(), command.target)
+            vars(main).update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
+            with open(path, "rb") as file:
+                source = file.read()
+            exec(compile(source, path, "exec", dont_inherit=True), vars(main))
+    except SystemExit as error:
+        if error.code is None or isinstance(error.code, int):
+            return (error.code or 0) & 0xFF
+        print(error.code, file=sys.stderr)
+        return 1
+    except BaseException as error:
+        raised = error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)
+    else:
+        return 0
+    sys.excepthook(type(raised), raised, raised.__traceback__)
+    return -signal.SIGINT if isinstance(raised, KeyboardInterrupt) else 1
+
+
+def drop_main() -> None:
+    """As an interpreter does at its end, so that the script's own objects are finalised."""
+    sys.modules["__main__"] = sys.modules["__mp_main__"] = _first_main
+    gc.collect()

@@ -1,0 +1,106 @@
+"""Programs that the slot has forked for this process, which treats them as its own children.
+
+The kernel takes them for the slot's. So the functions of `os` that deal with a child get their answers here.
+"""
+
+import contextlib
+import errno
+import os
+import select
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from disttest.protocol.requests import Exited, Fork, Reply
+from disttest.protocol.wire import Channel
+from disttest.worker.agent import agent
+from disttest.worker.compat import subprocess as private
+from disttest.worker.compat.multiprocessing import replace
+
+_PARENT = "parent-"
+
+
+class _Child:
+    """Owns the channel on which the slot reports its end. It turns readable then, and stays so."""
+
+    def __init__(self, channel: Channel[Fork, Reply], group: int, note: str) -> None:
+        self.channel = channel
+        self.group = group
+        self.note = note
+        self._code: int | None = None
+        self._lock = threading.Lock()
+
+    def code(self, wait: bool = False) -> int | None:
+        if wait and self._code is None:
+            poll = select.poll()
+            poll.register(self.channel.fileno(), select.POLLIN)
+            poll.poll()
+        with self._lock:
+            if self._code is None and isinstance(reply := self.channel.receive(wait=False), Exited):
+                self._code = reply.code
+            elif self._code is None and self.channel.ended:
+                self._code = 255  # The slot died; the runner sees that too, and starts over.
+        return self._code
+
+
+_children: dict[int, _Child] = {}
+"""Until they have been waited for."""
+_installed = False
+
+
+def adopt(pid: int, channel: Channel[Fork, Reply], group: int) -> None:
+    global _installed
+    if not _installed:
+        _installed = True
+        os.register_at_fork(after_in_child=_children.clear)
+        private.poll_through_os(_children.__contains__)
+        replace(os, "waitpid", _waitpid)
+        # A real child keeps its pid until it is waited for, and these calls succeed until then.
+        _after_its_end("kill", lambda child: None)
+        _after_its_end("killpg", lambda child: None)
+        _after_its_end("getpgid", lambda child: child.group)
+        _after_its_end("pidfd_open", lambda child: os.dup(child.channel.fileno()))
+    _children[pid] = child = _Child(channel, group, f"{agent.context.address.folder}/{_PARENT}{pid}")
+    with contextlib.suppress(OSError):
+        os.symlink(str(os.getpid()), child.note)
+
+
+def any_running() -> bool:
+    return any(child.code() is None for child in list(_children.values()))
+
+
+def parents() -> dict[int, int]:
+    """By pid, for all processes of the test: one that ends torchrun with psutil must find the workers."""
+    folder, found = agent.context.address.folder, {}
+    with contextlib.suppress(OSError):
+        for name in os.listdir(folder):
+            with contextlib.suppress(OSError):
+                if name.startswith(_PARENT):
+                    found[int(name.removeprefix(_PARENT))] = int(os.readlink(f"{folder}/{name}"))
+    return found
+
+
+def _waitpid(original: Callable[[int, int], tuple[int, int]], pid: int, options: int) -> tuple[int, int]:
+    if (child := _children.get(pid)) is None:
+        return original(pid, options)
+    if (code := child.code(wait=not options & os.WNOHANG)) is None:
+        return 0, 0
+    if _children.pop(pid, None) is None:
+        raise ChildProcessError(errno.ECHILD, os.strerror(errno.ECHILD))
+    child.channel.close()
+    with contextlib.suppress(OSError):
+        os.unlink(child.note)
+    return pid, -code if code < 0 else code << 8
+
+
+def _after_its_end(name: str, answer: Callable[[_Child], Any]) -> None:
+    def call(original: Callable[..., Any], pid: int, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(pid, *args, **kwargs)
+        except ProcessLookupError:
+            if (child := _children.get(pid)) is None or (name == "killpg" and child.group != pid):
+                raise
+            return answer(child)
+
+    if hasattr(os, name):
+        replace(os, name, call)

@@ -1,0 +1,176 @@
+"""A fork of the slot that stands for a new interpreter: torchrun, or one of its workers.
+
+It knows what the slot's imports depended on, so it decides whether it can. If not, it says why and leaves,
+and the caller starts the real program.
+"""
+
+import contextlib
+import ctypes
+import functools
+import os
+import re
+import signal
+import sys
+from collections.abc import Mapping, Sequence
+from typing import NoReturn
+
+from disttest.protocol.requests import Program
+from disttest.system import processes
+from disttest.worker.compat import interpreter
+from disttest.worker.compat import torch as harness
+from disttest.worker.exiting import flush_streams, leave
+from disttest.worker.launchers import commands, lingering, torchrun
+from disttest.worker.templates import environment, files, randomness
+
+_THREADS = "OMP_NUM_THREADS"
+_OF_LOCALE = ("LANG", "LC_", "TZ")
+_OF_COVERAGE = ("COVERAGE_PROCESS_", "COV_CORE_")
+_TORCH_IMPORT = re.compile(r"^(?:import|from) torch\b", re.MULTILINE)
+_SET_VARIABLE = re.compile(r"""(?:environ\[|environ\.setdefault\(|putenv\()["'](\w+)["'](?:\]\s*=[^=]|,)""")
+_LONGEST_HEAD = 1 << 16
+
+
+def run_program(task: Program, fds: Sequence[int]) -> NoReturn:
+    *streams, answer = fds
+    ignored = task.launching.context.slot.ignore_env if task.launching.context.slot else ()
+    inherited = _python_path(os.environ)
+    try:
+        os.chdir(task.folder)
+        os.setsid() if task.process_group is None else os.setpgid(0, task.process_group)
+        paths = _python_path(task.environment)
+        first = interpreter.first_path(task.command)
+        obstacle = _why_slot_is_unfit() or _why_paths_differ(first, paths, inherited) or _stale(task, ignored)
+    except OSError as error:
+        obstacle = f"its fork could not be set up: {error.strerror}"
+    os.write(answer, os.fsencode(obstacle or "\n"))
+    if obstacle:
+        os._exit(0)
+    for stream, fd in enumerate(streams):
+        os.dup2(fd, stream)
+    os.close(answer)
+    environment.replace(task.environment)
+    for name in _settable(task.environment):
+        environment.accept_at_load(name)
+    if task.environment.get(_THREADS) == "1":
+        _use_one_thread()
+    sys.path[:] = [*first, *dict.fromkeys((*paths, *sys.path))]
+    sys.path_importer_cache.clear()
+    randomness.reseed()
+    _pose_as_child_of(task.parent)
+    torchrun.join(task.launching, task.process)
+    # The test may wait for the end of a pipe that the program has closed, so keep only our own.
+    kept = {stream: fd for stream, fd in enumerate(streams) if not os.path.sameopenfile(stream, fd)}
+    for fd in set(streams) - set(kept.values()):
+        os.close(fd)
+    interpreter.open_streams(task.command.unbuffered or bool(task.environment.get("PYTHONUNBUFFERED")))
+    if task.command.is_module and not hasattr(sys.modules.get(task.command.target), "__path__"):
+        sys.modules.pop(task.command.target, None)
+    if task.process != torchrun.LAUNCHER:
+        interpreter.Unimported({"pytest"})
+        interpreter.Unimported(_packages_with_torch(), lambda: _start_anew_if_stale(task, ignored, kept))
+    code = interpreter.run_main(task.command)
+    leave(code, last=lambda: _end(code))
+
+
+def _end(code: int) -> None:
+    interpreter.drop_main()
+    flush_streams()
+    lingering.wait_for_store_clients()
+    if code < 0:
+        signal.signal(-code, signal.SIG_DFL)
+        signal.raise_signal(-code)
+
+
+def _python_path(env: Mapping[str, str]) -> list[str]:
+    """Without the folder of our `sitecustomize`, which takes itself out."""
+    entries = env["PYTHONPATH"].split(os.pathsep) if env.get("PYTHONPATH") else []
+    ours = os.path.join(os.path.dirname(__file__), "programs")
+    return [path for path in dict.fromkeys(map(os.path.abspath, entries)) if path != ours]
+
+
+def _why_slot_is_unfit() -> str:
+    if "torch" not in sys.modules:
+        return "the test's files gave no sign of needing torch"
+    if harness.is_harness_imported():
+        return "PyTorch's test harness is preloaded, and changes torch's settings"
+    if randomness.preloaded.source:
+        return f"a module under `preload` draws from {randomness.preloaded.source}, unseeded"
+    if rewritten := files.preloaded.changed():
+        return f"{rewritten} has changed since a module under `preload` read it"
+    return ""
+
+
+def _why_paths_differ(first: list[str], paths: list[str], inherited: list[str]) -> str:
+    if [path for path in paths if path in inherited] != inherited:
+        return "the test took a folder off PYTHONPATH"
+    if file := interpreter.shadowed_module([*first, *(path for path in paths if path not in inherited)]):
+        return f"{file} takes the place of a module that is imported already"
+    return ""
+
+
+def _settable(env: Mapping[str, str]) -> list[str]:
+    """The variables that are read at start, and that we put into effect in the fork."""
+    one_thread = env.get(_THREADS) == "1" and "MKL_NUM_THREADS" not in env
+    return ["PYTHONPATH", "PYTHONUNBUFFERED", *([_THREADS] if one_thread else [])]
+
+
+def _stale(task: Program, ignored: Sequence[str]) -> str:
+    env = task.environment
+    changed = environment.changed_for_libraries(env, (*ignored, *_settable(env)))
+    names = {*env, *os.environ} - {*ignored}
+    changed += [name for name in names if name.startswith(_OF_LOCALE) and env.get(name) != os.getenv(name)]
+    if changed:
+        return f"the test changed {', '.join(changed)}"
+    if measuring := [name for name in env if name.startswith(_OF_COVERAGE)]:
+        return f"{measuring[0]} asks for coverage from the start"
+    head = "" if task.command.is_module else commands.beginning(task.command.target, _LONGEST_HEAD)
+    early = dict.fromkeys(_SET_VARIABLE.findall(_TORCH_IMPORT.split(head)[0]), "\0")
+    if changed := [
+        name for name in environment.changed_for_libraries({**env, **early}, ignored) if name in early
+    ]:
+        return _set_early(changed)
+    return ""
+
+
+def _set_early(names: Sequence[str]) -> str:
+    return f"the script sets {', '.join(names)} before it imports torch"
+
+
+def _start_anew_if_stale(task: Program, ignored: Sequence[str], streams: Mapping[int, int]) -> None:
+    """At the worker's import of torch. One of its own modules may have set a variable for that import."""
+    changed = environment.changed_for_libraries(os.environ, (*ignored, "PYTHONPATH", "PYTHONUNBUFFERED"))
+    if changed:
+        torchrun.tell_of_new_interpreter(task.process, _set_early(changed))
+        flush_streams()
+        for stream, fd in streams.items():
+            os.dup2(fd, stream)
+        os.chdir(task.folder)
+        os.execve(task.command.python, [task.command.python, *task.command.words[1:]], task.environment)
+
+
+def _packages_with_torch() -> set[str]:
+    """torch, and those under `preload` that use it."""
+    users = (name for name, module in sys.modules.items() if "torch" in getattr(module, "__dict__", ()))
+    return {"torch", *(name.partition(".")[0] for name in users)} - {"disttest", "__main__"}
+
+
+def _use_one_thread() -> None:
+    sys.modules["torch"].set_num_threads(1)
+    if "numpy" in sys.modules and "OPENBLAS_NUM_THREADS" not in os.environ:
+        with open("/proc/self/maps") as file:
+            libraries = {line.split(maxsplit=5)[-1].strip() for line in file if "openblas" in line}
+        for library in libraries:
+            # Its function for this would first start a thread for each core.
+            with contextlib.suppress(OSError, ValueError):
+                ctypes.c_int.in_dll(ctypes.CDLL(library), "blas_cpu_number").value = 1
+
+
+def _pose_as_child_of(parent: int) -> None:
+    own, real = os.getpid(), os.getppid
+
+    @functools.wraps(real)
+    def getppid() -> int:
+        return parent if os.getpid() == own and processes.state(parent) not in ("", "Z") else real()
+
+    getppid.__module__ = "os"
+    os.getppid = getppid

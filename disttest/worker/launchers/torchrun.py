@@ -1,0 +1,216 @@
+"""The `torchrun` that a test starts, and its workers: watched as ranks, and forked from the slot.
+
+This is the side of the process that calls `Popen`. `program.py` is the side of the fork. A launcher or a
+worker in a new interpreter comes here through our `sitecustomize`, so it is watched as well.
+"""
+
+import atexit
+import contextlib
+import os
+import resource
+import signal
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from types import TracebackType
+from typing import Any
+
+from disttest.protocol import events
+from disttest.protocol.identity import MAIN, ProcessId
+from disttest.protocol.launch import PACKAGE
+from disttest.protocol.requests import Command, Fork, Launching, Program
+from disttest.protocol.wire import decode, encode
+from disttest.worker import coverage
+from disttest.worker.agent import agent
+from disttest.worker.compat import multiprocessing as multiprocessing_private
+from disttest.worker.compat import subprocess as private
+from disttest.worker.launchers import adopted, children, commands
+
+LAUNCHER = ProcessId("launcher")
+
+_launching: Launching | None = None
+"""Set in a launcher."""
+_slot_inheritance = ""
+_workers: dict[int, events.Child] = {}
+_installed = False
+_watches_workers = False
+
+
+def install(warm: bool = False) -> None:
+    """Once a process; forks inherit it. `warm`: this is a slot, which will fork the programs."""
+    global _installed, _slot_inheritance
+    if warm:
+        _slot_inheritance = _inheritance()
+        multiprocessing_private.show_parents_to_psutil(adopted.parents)
+    if not _installed:
+        _installed = True
+        private.around_start(_start_warm, _note_start)
+        multiprocessing_private.replace(os, "system", _system)
+
+
+def _inheritance() -> str:
+    """What a real child would have from its parent, and a fork has from the slot."""
+    with open("/proc/thread-self/status") as file:
+        status = [line for line in file if line.startswith(("Umask", "Uid", "Gid", "SigBlk"))]
+    ignored = sorted(each for each in signal.valid_signals() if signal.getsignal(each) == signal.SIG_IGN)
+    limits = [resource.getrlimit(getattr(resource, name)) for name in dir(resource) if "RLIMIT_" in name]
+    return repr(
+        (status, ignored, limits, sorted(os.sched_getaffinity(0)), os.getpriority(os.PRIO_PROCESS, 0))
+    )
+
+
+def _introduce() -> Launching | None:
+    """Leave word for the new interpreters below this test. None where launches are not watched."""
+    if _launching or not agent.context.in_test or agent.process != MAIN:
+        return _launching
+    launching = Launching(agent.context, agent.output_inode, _slot_inheritance, os.getsid(0))
+    # Whatever the test has done to `open` or to its folder, its command must still run.
+    with contextlib.suppress(OSError):
+        fd = os.open(f"{agent.context.address.folder}/launching", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        os.write(fd, os.fsencode(f"{sys.prefix}\0{os.path.dirname(PACKAGE)}\0{encode(launching)}"))
+        os.close(fd)
+    return launching
+
+
+def _system(system: Callable[[Any], int], command: Any) -> int:
+    _introduce()
+    return system(command)
+
+
+def _start_warm(start: private.Start) -> int | None:
+    if (launching := _introduce()) is None:
+        return None
+    if start.is_worker:
+        _watch_workers(launching)
+    try:
+        if not launching.inheritance or not start.words:
+            return None
+        env, folder = start.environment, start.folder
+        command = commands.read(start.words, env, folder)
+    except (OSError, TypeError, ValueError):
+        return None  # `Popen` has its own words for a bad argument.
+    if command is None or not (start.is_worker or commands.is_torchrun(command, folder)):
+        return None
+    process = _identify(env) if start.is_worker else LAUNCHER
+    pid, obstacle = None, _obstacle(start, launching)
+    if not obstacle:
+        pid, obstacle = _fork(start, command, process, launching)
+    if obstacle:
+        tell_of_new_interpreter(process, obstacle)
+    return pid
+
+
+def tell_of_new_interpreter(process: ProcessId, reason: str) -> None:
+    who = "torchrun" if process == LAUNCHER else "torchrun's workers"
+    # Not `cold`: the rest of the test is warm, so a failure is still to be confirmed.
+    agent.tell(events.FellBack("libraries", f"{who} started in a new interpreter, since {reason}"))
+
+
+def _obstacle(start: private.Start, launching: Launching) -> str:
+    if option := start.unusual_option:
+        return f"Popen was given `{option}`"
+    if signal.getsignal(signal.SIGCHLD) != signal.SIG_DFL:
+        return "the test handles SIGCHLD"
+    if start.process_group is not None and os.getsid(0) != launching.session:
+        return "the caller has a session of its own"
+    if _inheritance() != launching.inheritance:
+        return "the test changed its limits, cores, priority, user, umask or signals"
+    if not all(os.path.lexists(f"/proc/self/fd/{fd}") for fd in start.streams):
+        return "the test closed a standard stream"
+    return ""
+
+
+def _fork(
+    start: private.Start, command: Command, process: ProcessId, launching: Launching
+) -> tuple[Any, str]:
+    """The pid, or why there is none. Like `Popen`, it returns once the process has its group and streams."""
+    from disttest.worker.launchers import spawn
+
+    group = start.process_group
+    task = Program(command, start.environment, start.folder, group, os.getpid(), process, launching)
+    answer, into_answer = os.pipe()
+    with open(answer, "rb") as file:
+        try:
+            channel, pid = spawn.ask(
+                agent.slot.socket, Fork(task, agent.context), [*start.streams, into_answer]
+            )
+        except spawn.NoTemplate as error:
+            return None, str(error)
+        finally:
+            os.close(into_answer)
+        said = os.fsdecode(file.read())
+    if said != "\n":
+        channel.close()
+        return None, said or "its fork failed"
+    adopted.adopt(pid, channel, group or pid)
+    return pid, ""
+
+
+def _identify(env: Mapping[str, str]) -> ProcessId:
+    rank, node = (
+        int(text) if (text := env.get(name, "")).isdecimal() else 0 for name in ("RANK", "GROUP_RANK")
+    )
+    return ProcessId("rank", rank, node)
+
+
+def _watch_workers(launching: Launching) -> None:
+    """In a launcher, before it starts one."""
+    global _watches_workers
+    with contextlib.suppress(OSError):  # A worker in a new interpreter knows itself by this.
+        os.mkdir(f"{launching.context.address.folder}/launcher-{os.getpid()}")
+    if not _watches_workers:
+        _watches_workers = True
+        private.after_exit(_note_exit)
+        multiprocessing_private.replace(os, "killpg", _killpg)
+
+
+def _note_start(start: private.Start, pid: int) -> None:
+    if start.is_worker and _watches_workers:
+        _workers[pid] = events.Child(_identify(start.environment), pid, seen=True)
+        agent.tell(events.Supervised(_workers[pid]))
+
+
+def _killpg(killpg: Callable[[int, int], None], pid: int, number: int) -> None:
+    if number and pid in _workers:
+        _workers[pid] = replace(_workers[pid], signalled=True)
+    killpg(pid, number)
+
+
+def _note_exit(pid: int, code: int) -> None:
+    if worker := _workers.pop(pid, None):
+        agent.tell(events.Supervised(replace(worker, code=code)))
+
+
+def join_from_new_interpreter(text: str, is_worker: bool) -> None:
+    """Called by our `sitecustomize`, with what `_introduce` wrote."""
+    by_line = sys.stdout.line_buffering
+    with contextlib.suppress(OSError):  # The test may be over.
+        join(decode(text), _identify(os.environ) if is_worker else LAUNCHER)
+    sys.stdout.reconfigure(line_buffering=by_line)  # type: ignore[union-attr]
+
+
+def join(launching: Launching, process: ProcessId) -> None:
+    """In a launcher or a worker: report to the runner from now on."""
+    global _launching
+    # What goes to the test's own output is kept by rank. What the test or torchrun captures stays theirs.
+    streams = [fd for fd in (1, 2) if process != LAUNCHER and os.fstat(fd).st_ino == launching.output_inode]
+    agent.attach(launching.context, process, streams=streams, token=os.urandom(8).hex())
+    if os.environ.get("PYTHONFAULTHANDLER"):
+        import faulthandler
+
+        faulthandler.enable(2)
+    if process == LAUNCHER:
+        _launching = launching
+        install()
+        return
+    coverage.start()
+    agent.answer_with(children.snapshot)
+    show = sys.excepthook
+
+    def report(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        children.report(error)
+        show(kind, error, trace)
+
+    sys.excepthook = report
+    # The runner keeps an earlier failure, and hears of the exit code from the launcher.
+    atexit.register(children.report, None)

@@ -1,0 +1,177 @@
+"""Tests that call torchrun themselves: warm, watched by rank, and otherwise as under pytest."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support.light_torch import light_torchrun
+from support.project import FOREIGN
+from support.runs import SAMPLES, Finished, add_sample, line_of
+
+PATH = {"PATH": os.pathsep.join((os.path.dirname(sys.executable), *os.get_exec_path()))}
+# How the launcher and the worker started, where that is not warm for both.
+STARTS = {
+    "test_no_python_at_all": "cold/cold",
+    "test_a_variable_that_torch_reads": "cold/cold",
+    "test_another_umask": "cold/cold",
+    "test_a_variable_set_by_the_script": "warm/cold",
+    "test_a_variable_set_by_its_import": "warm/cold",
+    "test_a_module_in_the_way": "warm/cold",
+    "test_other_pythons": "warm/cold",  # Its parent is the test.
+    "test_shell": "cold/warm",
+    "test_system": "cold/warm",
+}
+FAILING = """
+    import subprocess
+    from test_own_torchrun import TORCHRUN, TWO, record
+
+    def test_fails(record):
+        subprocess.run([*TWO, "worker.py", "fail"], check=True)
+
+    def test_exits(record):
+        subprocess.run([*TWO, "worker.py", "end", "sys.exit(3) if RANK else time.sleep(600)"], check=True)
+
+    def test_hangs(record):
+        subprocess.run([*TWO, "worker.py", "end", "print('I am', RANK); RANK and sleep()"])
+
+    def test_leaves_it_running(record):
+        subprocess.Popen([*TORCHRUN, "worker.py", "sleep"], stdout=subprocess.PIPE).stdout.readline()
+"""
+TRAINING = """
+    import os, sys, torch, torch.distributed as dist
+    from torch.distributed.elastic.multiprocessing.errors import record
+
+    @record
+    def main():
+        with open(os.environ["STARTS"], "a") as file:
+            print("warm" if "disttest.worker.main" in sys.modules else "cold", file=file)
+        if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
+            raise RuntimeError("the first time")
+        dist.init_process_group("gloo")
+        draws = [torch.zeros(4), torch.zeros(4)]
+        dist.all_gather(draws, torch.rand(4))
+        print("equal", draws[0].equal(draws[1]), "threads", torch.get_num_threads())
+        dist.destroy_process_group()
+
+    main()
+"""
+REAL = """
+    import glob, pathlib
+    from test_own_torchrun import TWO, record, run
+
+    def test_restarts_and_logs(record, tmp_path):
+        options = ["--max-restarts=1", f"--log-dir={tmp_path}", "--tee=1", "--redirects=2"]
+        code, output, _ = run([*TWO, *options, "training.py"])
+        logs = [path.read_text() for path in sorted(tmp_path.glob("*/attempt_1/*/stdout.log"))]
+        errors = "".join(path.read_text() for path in tmp_path.glob("*/attempt_0/*/error.json"))
+        record(code, *sorted(output.splitlines()), logs, "RuntimeError: the first time" in errors)
+"""
+
+
+def write_project(project):
+    worker = (SAMPLES / "torchrun_worker.py").read_text()
+    early = 'import os\nos.environ["OMP_NUM_THREADS"] = "2"\n'
+    files = {"worker.py": worker, "shadow/worker.py": worker, "shadow/psutil.py": "", "elsewhere/empty": ""}
+    for name, text in {**files, "early.py": early + worker, "sets_a_variable.py": early}.items():
+        project.write(name, text)
+    return add_sample(project, "own_torchrun")
+
+
+class Records:
+    """The folder into which the tests of one run write."""
+
+    def __init__(self, project, env):
+        self.folder = project.path / "records"
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir()
+        self.env = {**PATH, **env, "RECORDS": str(self.folder)}
+
+    def read(self, kind):
+        return {path.stem: path.read_text() for path in self.folder.glob(f"*.{kind}")}
+
+    def starts(self):
+        return {name: set(text.split()) for name, text in self.read("starts").items()}
+
+
+def under_pytest(project, target, env):
+    records = Records(project, env)
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(FOREIGN)}
+    command = [sys.executable, "-m", "pytest", "-q", target]
+    subprocess.run(command, cwd=project.path, env={**inherited, **records.env}, check=True)
+    return records.read("seen")
+
+
+@pytest.fixture(scope="module")
+def light(module_project):
+    write_project(module_project)
+    return light_torchrun(module_project)
+
+
+@pytest.fixture(scope="module")
+def compared(module_project, light):
+    expected = under_pytest(module_project, "test_own_torchrun.py", light)
+    records = Records(module_project, light)
+    run = Finished(module_project, "test_own_torchrun.py", "--no-confirm", env=records.env)
+    return expected, records.read("seen"), records.starts(), run
+
+
+def test_a_test_sees_what_it_sees_under_pytest(compared):
+    expected, seen, _, run = compared
+    assert expected.keys() == run.keys()
+    for name in expected:
+        assert seen[name] == expected[name], name
+
+
+def test_launches_are_warm_unless_that_would_differ(compared):
+    _, _, starts, run = compared
+    assert starts == {name: {STARTS.get(name, "warm/warm")} for name in run if name != "test_bad_arguments"}
+    reasons = {name: result.attempts[0].start_reason for name, result in run.items()}
+    assert "since the test changed OMP_NUM_THREADS" in reasons["test_a_variable_that_torch_reads"]
+    assert "sets OMP_NUM_THREADS before it imports torch" in reasons["test_a_variable_set_by_the_script"]
+    assert "shadow/psutil.py takes the place" in reasons["test_a_module_in_the_way"]
+    assert reasons["test_script"] == ""
+
+
+@pytest.mark.parametrize("start", ["warm", "cold"])
+def test_workers_are_reported_by_rank(module_project, light, start):
+    module_project.write("test_failing.py", FAILING)
+    records = Records(module_project, light)
+    options = ["--timeout=5", "--no-confirm", *(["--cold"] if start == "cold" else [])]
+    run = Finished(module_project, "test_failing.py", *options, code=1, env=records.env)
+    assert set.union(*records.starts().values()) == {f"{start}/{start}"}
+    fails, exits, hangs = (run[f"test_{name}"].attempts[0] for name in ("fails", "exits", "hangs"))
+    assert fails.message == "rank 1: ValueError: only here"
+    assert 'raise ValueError("only here")' in fails.details and "CalledProcessError" in fails.details
+    assert {rank.name: rank.status for rank in fails.ranks}.items() >= {
+        "rank 0": "stopped",
+        "rank 1": "failed",
+    }.items()
+    assert exits.message == "rank 1 exited with code 3"
+    line = line_of("torchrun_worker", "# stuck").partition(":")[2]
+    assert hangs.message.endswith(f"in body: rank 1 is at worker.py:{line}")
+    assert [rank.output for rank in hangs.ranks if rank.name == "rank 0"] == ["I am 0\n"]
+    assert run["test_leaves_it_running"].outcome == "passed"
+    assert "(torchrun)" in run.stdout
+
+
+def test_a_failure_is_confirmed_in_new_interpreters(module_project, light):
+    module_project.write("test_failing.py", FAILING)
+    records = Records(module_project, light)
+    Finished(module_project, "test_failing.py::test_fails", code=1, env=records.env)
+    starts = records.read("starts")["test_fails"].split()
+    assert (starts[0], starts[-1]) == ("warm/warm", "cold/cold")
+
+
+def test_the_real_torchrun_restarts_and_logs_as_under_pytest(project):
+    write_project(project)
+    project.write("training.py", TRAINING)
+    project.write("test_real.py", REAL)
+    expected = under_pytest(project, "test_real.py", {})
+    records = Records(project, {})
+    Finished(project, "test_real.py", "--no-confirm", env=records.env)
+    assert records.read("seen") == expected
+    assert expected["test_restarts_and_logs"].startswith("0\n[default0]:equal False threads 1\n")
+    assert records.starts() == {"test_restarts_and_logs": {"warm"}}
