@@ -9,7 +9,7 @@ import click
 import pytest
 
 from disttest.cli.main import cli
-from support.documented import follow_page, page_text
+from support.documented import blocks, follow_page, page_text
 from support.project import REPOSITORY
 
 INTRODUCTION = """# Commands
@@ -56,6 +56,19 @@ def test_completion_knows_suite_names(project):
 @pytest.mark.parametrize(("page", "commands"), [("running.md", 2), ("migrating.md", 2), ("pytest.md", 1)])
 def test_the_examples_run(project, page, commands):
     assert follow_page(project, page) == commands
+
+
+def test_the_manifest_for_pytorchs_spawn_tests_runs_them_warm(project):
+    (manifest,) = (text for _, text in blocks("migrating.md") if text.startswith("# suites/spawn.yaml"))
+    project.write("suites/spawn.yaml", manifest)
+    # PyTorch's file differs from the shipped one in that its import demands TEMP_DIR.
+    name = "distributed/test_distributed_spawn.py"
+    shipped = (REPOSITORY / "suites/pytorch" / name).read_text()
+    project.write(f"test/{name}", f"import os\nassert 'TEMP_DIR' in os.environ\n{shipped}")
+    test = f"{name}::TestDistBackendWithSpawn::test_all_reduce_min@backend=gloo"
+    printed = project.disttest("run", "--suite", "spawn", test, env={"CUDA_VISIBLE_DEVICES": "-1"}).stdout
+    assert "1 passed in" in printed
+    assert "could not start" not in printed
 
 
 def test_links_lead_somewhere():
