@@ -125,19 +125,20 @@ SETTINGS = {
     ),
     "world_size": Setting(
         kind(_WORLD_SIZE, _world_size),
-        "A number, or `{per_gpu: true, min: 2, max: 8, cpu: 3}`: one rank a GPU. With no GPU the test takes "
-        "the size `cpu`, if given. With fewer than `min` it skips, unless its backend is one such as gloo: "
-        "then it takes the size `cpu` too, and sees no GPU.",
+        "The number of ranks. `{per_gpu: true, min: 2, max: 8, cpu: 3}` means one rank for each GPU, and "
+        "`cpu` ranks, if given, where there is no GPU. With fewer than `min` GPUs the test is skipped, "
+        "unless its backend can run on the CPU, as gloo can: it then has `cpu` ranks and sees no GPU.",
         unset="2 under `launch: ranks`",
     ),
     "nodes": Setting(
         RANKS,
-        "Launched ranks are laid out as [this many nodes](#several-nodes-on-one-machine). A world size that "
-        "it does not divide is a skip.",
+        "The ranks that disttest launches are laid out as [this many nodes](#several-nodes-on-one-machine). "
+        "The test is skipped if they cannot be split evenly.",
     ),
     "backend": Setting(
         kind(TEXT.schema, _backend),
-        "A backend that this torch lacks is a skip, and so are fewer GPUs than nccl or xccl ranks.",
+        "The backend of `torch.distributed`. The test is skipped if this torch lacks it, or if nccl or xccl "
+        "would have fewer GPUs than ranks.",
     ),
     "env": Setting(
         Kind({"type": "object", "additionalProperties": SCALAR}, _env),
@@ -156,11 +157,12 @@ SETTINGS = {
         _SECONDS, "Seconds for importing and collecting a file.", unset="`timeout`, 30 at least"
     ),
     "retries": Setting(integer(0), "Further attempts after a failure, in fresh ranks."),
-    "start": Setting(choice("warm", "cold"), "`cold` starts a new interpreter for every process."),
+    "start": Setting(choice("warm", "cold"), "`cold` starts every process in a new interpreter."),
     "isolation": Setting(
         choice(*ISOLATIONS),
-        "`class` or `file` keeps processes and fixtures that long, and restarts them after a failure. "
-        "`session` keeps them across files, as pytest does. A `MultiProcContinuousTest` defaults to `class`.",
+        "How long tests share their processes and fixtures. `class` and `file` start new ones after a "
+        "failure. `session` keeps them across files, as pytest does. A `MultiProcContinuousTest` defaults "
+        "to `class`.",
         unset="`test`, or [`session` where needed](pytest.md#isolation)",
     ),
     "parallel": Setting(
@@ -168,14 +170,14 @@ SETTINGS = {
         "`false` runs the tests of one file one at a time. That is the default with neither a manifest nor "
         "`-j`.",
     ),
-    "lock": Setting(TEXTS, "Names. Tests that share one never run at once.", adds_up=True),
+    "lock": Setting(TEXTS, "Names of locks. Tests with the same one never run at once.", adds_up=True),
     "gpus": Setting(
         integer(0),
         "The test gets this many GPUs to itself, and skips where there are fewer. With `launch: ranks` and "
         "a GPU backend it is the world size at least.",
         unset="all",
     ),
-    "gpu_share": Setting(integer(1), "How many such tests may use the same GPUs at once."),
+    "gpu_share": Setting(integer(1), "How many tests with `gpus` may use the same GPUs at once."),
     "strict_devices": Setting(BOOLEAN, "Fail a rank that opens a context on another rank's GPU."),
     "check_rank_exits": Setting(BOOLEAN, "`false`: a rank that dies does not by itself fail the test."),
     "preload": Setting(
@@ -186,7 +188,7 @@ SETTINGS = {
     ),
     "pytest_args": Setting(
         TEXTS,
-        "[Options for pytest](pytest.md#options), one word each, as in `[-m, slow]`, for whole files.",
+        "[Options for pytest](pytest.md#options), as a list such as `[-m, slow]`. They hold for whole files.",
         adds_up=True,
     ),
     "ignore_env": Setting(
