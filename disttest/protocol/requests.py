@@ -163,6 +163,9 @@ class Launching:
     inheritance: str
     """The limits and the like that forks of the slot have. Empty where all is to start cold."""
     session: int
+    read_at_load: tuple[str, ...]
+    template: str = ""
+    """The socket of the template from which the launcher came, if it is warm."""
 
 
 @dataclass(frozen=True)
@@ -179,8 +182,25 @@ class Program:
     launching: Launching
 
 
+@dataclass(frozen=True)
+class Declined:
+    """A `Program`'s answer where a new interpreter would differ from it. Otherwise it answers `Forked`."""
+
+    reason: str
+    variables: tuple[str, ...] | None = None
+    """Set where another import of torch, with the launch's values of these, could serve."""
+
+
+@dataclass(frozen=True)
+class ProgramTemplate:
+    """In a new interpreter: import torch for the programs that the slot's own import cannot serve."""
+
+    socket: str
+    environment: Mapping[str, str]
+
+
 Task = (Keeper | Libraries | Compiler | Preload | HostSlot | Probe | HostStores | Canary) | (
-    OpenSession | ForkTest | RankTemplate | Rank | Program
+    OpenSession | ForkTest | RankTemplate | Rank | Program | ProgramTemplate
 )
 
 

@@ -49,6 +49,8 @@ def _work_in_fork(request: Boot) -> NoReturn:
             environment.change(fork.env)
             if isinstance(fork.task, requests.RankTemplate):
                 environment.replace(fork.task.environment)
+            elif isinstance(fork.task, requests.ProgramTemplate):
+                environment.replace({**fork.task.environment, "PYTHONPATH": os.environ["PYTHONPATH"]})
             if fork.new_interpreter:
                 _start_interpreter(next_request)
             cpython.disown_exit_handlers()
@@ -115,6 +117,10 @@ def _work(request: Boot) -> Boot | None:
             from disttest.worker.launchers.program import run_program
 
             run_program(task, fds)
+        case requests.ProgramTemplate():
+            from disttest.worker.launchers.program import serve_programs
+
+            return serve_programs(context, task, fds[0])
         case requests.ForkTest():
             raise RuntimeError("only a session can fork a test")
         case _:

@@ -60,7 +60,7 @@ def light_torchrun(project):
     import os
     del sys.modules["torch.distributed"], distributed
     from torch import distributed
-    LOGS, _threads = os.environ.get("TORCH_LOGS"), [int(os.environ.get("OMP_NUM_THREADS", 8))]
+    _threads = [int(os.environ.get("OMP_NUM_THREADS", 8))]
     set_num_threads, get_num_threads = _threads.append, lambda: _threads[-1]
     """
     package = project.write("site/torch/__init__.py", SOURCE + threads).parent

@@ -1,12 +1,13 @@
 """A fork of the slot that stands for a new interpreter: torchrun, or one of its workers.
 
-It knows what the slot's imports depended on, so it decides whether it can. If not, it says why and leaves,
-and the caller starts the real program.
+It knows what its imports depended on, so it decides whether it can. If not, it says why and leaves. The
+caller then asks a template that has imported torch with the launch's variables, or starts the real program.
 """
 
 import contextlib
 import ctypes
 import functools
+import importlib
 import os
 import re
 import signal
@@ -14,13 +15,16 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
-from disttest.protocol.requests import Program
+from disttest.protocol.identity import ProcessId
+from disttest.protocol.requests import Boot, Context, Declined, Forked, Program, ProgramTemplate
+from disttest.protocol.wire import encode
 from disttest.system import processes
+from disttest.worker.agent import agent
 from disttest.worker.compat import interpreter
 from disttest.worker.compat import torch as harness
 from disttest.worker.exiting import flush_streams, leave
 from disttest.worker.launchers import commands, lingering, torchrun
-from disttest.worker.templates import environment, files, randomness
+from disttest.worker.templates import environment, files, forking, memory, randomness
 
 _THREADS = "OMP_NUM_THREADS"
 _OF_LOCALE = ("LANG", "LC_", "TZ")
@@ -30,20 +34,34 @@ _SET_VARIABLE = re.compile(r"""(?:environ\[|environ\.setdefault\(|putenv\()["'](
 _LONGEST_HEAD = 1 << 16
 
 
+def serve_programs(context: Context, task: ProgramTemplate, listener: int) -> Boot | None:
+    agent.attach(context, ProcessId.other("torchrun's template"), socket=task.socket)
+    processes.adopt_orphans()
+    with memory.importing_for_good(), environment.watched(environment.libraries):
+        importlib.import_module("torch.distributed")
+        harness.import_compiler()
+    torchrun.install(warm=True)
+    return forking.serve(listener)
+
+
 def run_program(task: Program, fds: Sequence[int]) -> NoReturn:
     *streams, answer = fds
     ignored = task.launching.context.slot.ignore_env if task.launching.context.slot else ()
     inherited = _python_path(os.environ)
+    # The folders of our `sitecustomize` modules take themselves off `sys.path`.
+    ours = {*inherited} - {*sys.path}
     try:
         os.chdir(task.folder)
         os.setsid() if task.process_group is None else os.setpgid(0, task.process_group)
-        paths = _python_path(task.environment)
+        paths = [path for path in _python_path(task.environment) if path not in ours]
         first = interpreter.first_path(task.command)
-        obstacle = _why_slot_is_unfit() or _why_paths_differ(first, paths, inherited) or _stale(task, ignored)
+        why = _why_paths_differ(first, paths, [path for path in inherited if path not in ours])
+        why = why or _why_no_template_serves(task, ignored)
+        declined = Declined(why) if why else _why_this_template_is_unfit(task.environment, ignored)
     except OSError as error:
-        obstacle = f"its fork could not be set up: {error.strerror}"
-    os.write(answer, os.fsencode(obstacle or "\n"))
-    if obstacle:
+        declined = Declined(f"its fork could not be set up: {error.strerror}")
+    os.write(answer, encode(declined or Forked(os.getpid())).encode())
+    if declined:
         os._exit(0)
     for stream, fd in enumerate(streams):
         os.dup2(fd, stream)
@@ -82,22 +100,22 @@ def _end(code: int) -> None:
 
 
 def _python_path(env: Mapping[str, str]) -> list[str]:
-    """Without the folder of our `sitecustomize`, which takes itself out."""
     entries = env["PYTHONPATH"].split(os.pathsep) if env.get("PYTHONPATH") else []
-    ours = os.path.join(os.path.dirname(__file__), "programs")
-    return [path for path in dict.fromkeys(map(os.path.abspath, entries)) if path != ours]
+    return list(dict.fromkeys(map(os.path.abspath, entries)))
 
 
-def _why_slot_is_unfit() -> str:
-    if "torch" not in sys.modules:
-        return "the test's files gave no sign of needing torch"
-    if harness.is_harness_imported():
-        return "PyTorch's test harness is preloaded, and changes torch's settings"
-    if randomness.preloaded.source:
-        return f"a module under `preload` draws from {randomness.preloaded.source}, unseeded"
-    if rewritten := files.preloaded.changed():
-        return f"{rewritten} has changed since a module under `preload` read it"
-    return ""
+def _why_this_template_is_unfit(env: Mapping[str, str], ignored: Sequence[str]) -> Declined | None:
+    changed = environment.changed_for_libraries(env, (*ignored, *_settable(env)))
+    of_locale = sorted(name for name in {*env, *os.environ} - {*ignored} if name.startswith(_OF_LOCALE))
+    changed += [name for name in of_locale if env.get(name) != os.getenv(name)]
+    if changed:
+        return Declined(f"the launch changes {', '.join(changed)}", tuple(changed))
+    # PyTorch's harness changes torch's settings as it is imported.
+    if "torch" not in sys.modules or harness.is_harness_imported():
+        return Declined("no template has imported torch alone", ())
+    if randomness.preloaded.source or files.preloaded.changed():
+        return Declined("a module under `preload` would import differently", ())
+    return None
 
 
 def _why_paths_differ(first: list[str], paths: list[str], inherited: list[str]) -> str:
@@ -114,13 +132,8 @@ def _settable(env: Mapping[str, str]) -> list[str]:
     return ["PYTHONPATH", "PYTHONUNBUFFERED", *([_THREADS] if one_thread else [])]
 
 
-def _stale(task: Program, ignored: Sequence[str]) -> str:
+def _why_no_template_serves(task: Program, ignored: Sequence[str]) -> str:
     env = task.environment
-    changed = environment.changed_for_libraries(env, (*ignored, *_settable(env)))
-    names = {*env, *os.environ} - {*ignored}
-    changed += [name for name in names if name.startswith(_OF_LOCALE) and env.get(name) != os.getenv(name)]
-    if changed:
-        return f"the test changed {', '.join(changed)}"
     if measuring := [name for name in env if name.startswith(_OF_COVERAGE)]:
         return f"{measuring[0]} asks for coverage from the start"
     head = "" if task.command.is_module else commands.beginning(task.command.target, _LONGEST_HEAD)

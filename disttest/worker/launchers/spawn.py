@@ -18,7 +18,16 @@ from multiprocessing.process import BaseProcess
 from typing import Any, NoReturn
 
 from disttest.protocol.events import FellBack
-from disttest.protocol.requests import Exited, Fork, Forked, Rank, RankTemplate, Refused, Reply
+from disttest.protocol.requests import (
+    Exited,
+    Fork,
+    Forked,
+    ProgramTemplate,
+    Rank,
+    RankTemplate,
+    Refused,
+    Reply,
+)
 from disttest.protocol.wire import MAX_FDS, Channel, listen
 from disttest.system import processes
 from disttest.worker.agent import agent
@@ -151,8 +160,7 @@ def _fork_rank(
     if rewritten := files.preloaded.changed():
         raise NoTemplate(f"{rewritten} has changed since a module under `preload` read it")
     stale = environment.changed_for_libraries(env, slot.ignore_env)
-    key = repr((modules, sys.path, os.getcwd(), [(name, env.get(name)) for name in stale]))
-    path = f"{slot.address.folder}/ranks-{hashlib.blake2s(key.encode(), digest_size=5).hexdigest()}"
+    path = template_socket((modules, sys.path, os.getcwd(), [(name, env.get(name)) for name in stale]))
     request = Fork(Rank(env, os.getpgrp()), agent.context)
     try:
         if not os.path.exists(path):
@@ -183,17 +191,27 @@ def _start_rank_template(
     path: str, modules: tuple[str, ...], env: Mapping[str, str], new_interpreter: bool
 ) -> None:
     """`new_interpreter`: the slot's libraries read a variable that has changed, so import them again too."""
-    slot = agent.slot
+    env = {**env, "TMPDIR": agent.slot.address.folder}
+    task = RankTemplate(path, modules, env, tuple(map(str, sys.path)), tuple(map(str, sys.argv)), os.getcwd())
+    start_template(task, new_interpreter, environment.read_at_load)
+
+
+def template_socket(key: object) -> str:
+    name = hashlib.blake2s(repr(key).encode(), digest_size=5).hexdigest()
+    return f"{agent.slot.address.folder}/ranks-{name}"
+
+
+def start_template(
+    task: RankTemplate | ProgramTemplate, new_interpreter: bool, read_at_load: Sequence[str]
+) -> None:
     try:
-        listener = listen(path)
+        listener = listen(task.socket)
     except OSError:
         return  # Another rank of this test is starting it.
-    env = {**env, "TMPDIR": slot.address.folder}
-    task = RankTemplate(path, modules, env, tuple(map(str, sys.path)), tuple(map(str, sys.argv)), os.getcwd())
-    context = replace(agent.context, address=slot.address, in_test=False)
-    request = Fork(task, context, new_interpreter=new_interpreter, read_at_load=(*environment.read_at_load,))
+    context = replace(agent.context, address=agent.slot.address, in_test=False)
+    request = Fork(task, context, new_interpreter=new_interpreter, read_at_load=tuple(read_at_load))
     with listener:
-        ask(slot.socket, request, [listener.fileno()])[0].close()
+        ask(agent.slot.socket, request, [listener.fileno()])[0].close()
 
 
 def run_rank(task: Rank, fds: Sequence[int]) -> NoReturn:

@@ -17,14 +17,15 @@ from typing import Any
 
 from disttest.protocol import events
 from disttest.protocol.identity import MAIN, ProcessId
-from disttest.protocol.launch import PACKAGE
-from disttest.protocol.requests import Command, Fork, Launching, Program
+from disttest.protocol.launch import PACKAGE, STACKS_VARIABLE
+from disttest.protocol.requests import Command, Declined, Fork, Forked, Launching, Program, ProgramTemplate
 from disttest.protocol.wire import decode, encode
 from disttest.worker import coverage
 from disttest.worker.agent import agent
 from disttest.worker.compat import multiprocessing as multiprocessing_private
 from disttest.worker.compat import subprocess as private
 from disttest.worker.launchers import adopted, children, commands
+from disttest.worker.templates.environment import read_at_load
 
 LAUNCHER = ProcessId("launcher")
 
@@ -63,7 +64,9 @@ def _introduce() -> Launching | None:
     """Leave word for the new interpreters below this test. None where launches are not watched."""
     if _launching or not agent.context.in_test or agent.process != MAIN:
         return _launching
-    launching = Launching(agent.context, agent.output_inode, _slot_inheritance, os.getsid(0))
+    launching = Launching(
+        agent.context, agent.output_inode, _slot_inheritance, os.getsid(0), tuple(read_at_load)
+    )
     # Whatever the test has done to `open` or to its folder, its command must still run.
     with contextlib.suppress(OSError):
         fd = os.open(f"{agent.context.address.folder}/launching", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
@@ -92,12 +95,12 @@ def _start_warm(start: private.Start) -> int | None:
     if command is None or not (start.is_worker or commands.is_torchrun(command, folder)):
         return None
     process = _identify(env) if start.is_worker else LAUNCHER
-    pid, obstacle = None, _obstacle(start, launching)
-    if not obstacle:
-        pid, obstacle = _fork(start, command, process, launching)
-    if obstacle:
-        tell_of_new_interpreter(process, obstacle)
-    return pid
+    obstacle = _obstacle(start, launching)
+    result = Declined(obstacle) if obstacle else _fork(start, command, process, launching)
+    if isinstance(result, int):
+        return result
+    tell_of_new_interpreter(process, result.reason)
+    return None
 
 
 def tell_of_new_interpreter(process: ProcessId, reason: str) -> None:
@@ -120,30 +123,51 @@ def _obstacle(start: private.Start, launching: Launching) -> str:
     return ""
 
 
-def _fork(
-    start: private.Start, command: Command, process: ProcessId, launching: Launching
-) -> tuple[Any, str]:
-    """The pid, or why there is none. Like `Popen`, it returns once the process has its group and streams."""
-    from disttest.worker.launchers import spawn
+def _fork(start: private.Start, command: Command, process: ProcessId, launching: Launching) -> int | Declined:
+    """From the launcher's template, or else the slot, or else a template for the launch's variables."""
+    from disttest.worker.launchers import spawn  # Late, as a worker in a new interpreter needs none of it.
 
-    group = start.process_group
-    task = Program(command, start.environment, start.folder, group, os.getpid(), process, launching)
-    answer, into_answer = os.pipe()
-    with open(answer, "rb") as file:
-        try:
-            channel, pid = spawn.ask(
-                agent.slot.socket, Fork(task, agent.context), [*start.streams, into_answer]
-            )
-        except spawn.NoTemplate as error:
-            return None, str(error)
-        finally:
-            os.close(into_answer)
-        said = os.fsdecode(file.read())
-    if said != "\n":
-        channel.close()
-        return None, said or "its fork failed"
-    adopted.adopt(pid, channel, group or pid)
-    return pid, ""
+    env, group = start.environment, start.process_group
+
+    def fork_from(template: str) -> int | Declined:
+        """Like `Popen`, it returns once the process has its group."""
+        own = replace(launching, template=template)
+        request = Fork(Program(command, env, start.folder, group, os.getpid(), process, own), agent.context)
+        answer, into_answer = os.pipe()
+        with open(answer, "rb") as file:
+            try:
+                channel, pid = spawn.ask(template, request, [*start.streams, into_answer])
+            finally:
+                os.close(into_answer)
+            said = decode(file.read().decode() or "null")
+        if not isinstance(said, Forked):
+            channel.close()
+            return said or Declined("its fork failed")
+        adopted.adopt(pid, channel, group or pid)
+        return pid
+
+    token = os.urandom(8).hex()
+    agent.tell(events.Starting(token))
+    try:
+        result = fork_from(launching.template or agent.slot.socket)
+        if isinstance(result, int) or result.variables is None or launching.template:
+            return result
+        path = spawn.template_socket([(name, env.get(name)) for name in result.variables])
+        if not os.path.exists(path):
+            if process.rank:  # One for each rank, in turn, would be slower than new interpreters.
+                return result
+            spawn.start_template(ProgramTemplate(path, _for_template(env)), True, launching.read_at_load)
+        return fork_from(path)
+    except spawn.NoTemplate as error:
+        return Declined(str(error))
+    finally:
+        agent.tell(events.Running(token))
+
+
+def _for_template(env: Mapping[str, str]) -> dict[str, str]:
+    """It outlives the test. Its PYTHONPATH stays the slot's, to which each fork adds its own."""
+    kept = {name: value for name, value in env.items() if name not in ("PYTHONPATH", STACKS_VARIABLE)}
+    return {**kept, "TMPDIR": agent.slot.address.folder}
 
 
 def _identify(env: Mapping[str, str]) -> ProcessId:

@@ -15,12 +15,12 @@ PATH = {"PATH": os.pathsep.join((os.path.dirname(sys.executable), *os.get_exec_p
 # How the launcher and the worker started, where that is not warm for both.
 STARTS = {
     "test_no_python_at_all": "cold/cold",
-    "test_a_variable_that_torch_reads": "cold/cold",
     "test_another_umask": "cold/cold",
     "test_a_variable_set_by_the_script": "warm/cold",
     "test_a_variable_set_by_its_import": "warm/cold",
     "test_a_module_in_the_way": "warm/cold",
     "test_other_pythons": "warm/cold",  # Its parent is the test.
+    "test_accelerate": "cold/warm",
     "test_shell": "cold/warm",
     "test_system": "cold/warm",
 }
@@ -75,6 +75,7 @@ def write_project(project):
     worker = (SAMPLES / "torchrun_worker.py").read_text()
     early = 'import os\nos.environ["OMP_NUM_THREADS"] = "2"\n'
     files = {"worker.py": worker, "shadow/worker.py": worker, "shadow/psutil.py": "", "elsewhere/empty": ""}
+    files["bin/accelerate"] = "from torch.distributed.run import main\nmain()\n"
     for name, text in {**files, "early.py": early + worker, "sets_a_variable.py": early}.items():
         project.write(name, text)
     return add_sample(project, "own_torchrun")
@@ -129,7 +130,7 @@ def test_launches_are_warm_unless_that_would_differ(compared):
     _, _, starts, run = compared
     assert starts == {name: {STARTS.get(name, "warm/warm")} for name in run if name != "test_bad_arguments"}
     reasons = {name: result.attempts[0].start_reason for name, result in run.items()}
-    assert "since the test changed OMP_NUM_THREADS" in reasons["test_a_variable_that_torch_reads"]
+    assert "torchrun started in a new interpreter, since the test changed" in reasons["test_another_umask"]
     assert "sets OMP_NUM_THREADS before it imports torch" in reasons["test_a_variable_set_by_the_script"]
     assert "shadow/psutil.py takes the place" in reasons["test_a_module_in_the_way"]
     assert reasons["test_script"] == ""

@@ -134,8 +134,14 @@ def test_kill_a_new_session(record):
     child.kill()
 
 
-def test_a_variable_that_torch_reads(record):
-    record(*run([*TORCHRUN, *DESCRIBE], env={**os.environ, "OMP_NUM_THREADS": "2"}))
+def test_variables_that_are_read_at_start(record):
+    changes = ({"OMP_NUM_THREADS": "2"}, {"OMP_NUM_THREADS": "3"}, {"PYTHONOPTIMIZE": "1"})
+    command = [*TORCHRUN, "worker.py", "end", "print(torch.get_num_threads(), __debug__)"]
+    record(*(run(command, env={**os.environ, **each}) for each in changes))
+
+
+def test_accelerate(record):
+    record(*run([sys.executable, "bin/accelerate", *TORCHRUN[1:], *DESCRIBE]))
 
 
 def test_a_variable_set_by_the_script(record):
