@@ -57,13 +57,15 @@ class Rounds(Session):
         return self._abort is not None and not isinstance(self._abort, Superseded)
 
     def begin_round(self, suites: Sequence[Suite], jobs: int | None, observer: Observer) -> None:
-        machine = self._pool.machine
         self._suites, self._observer, self._pace, self._stopped = suites, observer, Pace(jobs), None
-        if machine:
+        if machine := self._pool.machine:
             self._pace.share_gpus(machine.gpus)
         hints.of_file.cache_clear()
         self._templates.report_to(observer, [Path.cwd(), *(suite.root for suite in suites)])
-        self._pool = Pool(self._templates, self._pace.most)
+        self._renew_pool()
+
+    def _renew_pool(self) -> None:
+        machine, self._pool = self._pool.machine, Pool(self._templates, self._pace.most)
         self._pool.machine = machine
         self._collection = Collection(self._pool)
 
@@ -85,6 +87,7 @@ class Rounds(Session):
         if isinstance(self._abort, Superseded):
             self._abort = None
         self._cancel_tasks()
+        self._renew_pool()
         self._complete(self._templates.keep_only_shared(may_stay))
 
     def kept(self) -> set[int]:

@@ -20,7 +20,7 @@ from disttest.app.output import warn
 from disttest.app.project import FOLDERS
 from disttest.app.run_outputs import check_outputs, remove_stale_reports
 from disttest.app.spec import Invocation, RunSpec
-from disttest.app.watch.sources import Change, Sources, is_source
+from disttest.app.watch.sources import Change, Sources
 from disttest.config.discovery import suite_paths
 from disttest.config.pytest_ini import CONFIGURATION_FILES
 from disttest.executors.local import LocalRound, LocalRun
@@ -75,6 +75,7 @@ class Watch:
         """Names the reports that the latest round wrote outside its folder."""
         self._entry: Path | None = None
         """The latest round's folder among the project's runs, or the link to `--out`."""
+        self._superseding: list[Change] = []
         self._is_first = True
         self._exit_code = ExitCode.INTERRUPTED
         self._pause = _SHORTEST_PAUSE
@@ -105,6 +106,9 @@ class Watch:
             self._exit_code = ExitCode.INTERRUPTED
             try:
                 self._exit_code = self._round(session)
+            except FileNotFoundError as error:  # As in the middle of a `git checkout`.
+                click.echo(f"error: {one_line(f'{error.filename}: {error.strerror}')}", err=True)
+                self._exit_code = ExitCode.CANNOT_RUN
             except DisttestError as error:
                 if session.is_ending or (self._is_first and not _may_be_mended(error)):
                     raise
@@ -112,7 +116,11 @@ class Watch:
                 self._exit_code = error.exit_code
             self._is_first = False
             self._end_round(session)
-            _say(f"\nChanged: {_names([each.path for each in self._wait(session)])}")
+            if self._exit_code == ExitCode.INTERRUPTED:
+                changes = self._at_rest(session, self._superseding) or self._superseding
+            else:
+                changes = self._wait(session)
+            _say(f"\nChanged: {_names([each.path for each in changes])}")
         return outdated
 
     def _round(self, session: Rounds) -> ExitCode:
@@ -212,11 +220,11 @@ class Watch:
             )
 
     def _has_edit(self, session: Rounds) -> bool:
-        """Data waits for the end of the round, since a test may have written it unheard."""
         changes = self._look(libraries=False)
         # Only now, since a write is noted before it happens.
         self._sources.add(session.take_notes())
-        return any(is_source(each.path) for each in self._sources.edits(changes))
+        self._superseding = list(filter(self._sources.outdates_round, changes))
+        return bool(self._superseding)
 
     def _look(self, *, libraries: bool) -> list[Change]:
         began = time.process_time()

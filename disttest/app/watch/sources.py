@@ -14,12 +14,10 @@ from disttest.worker.compat import reading
 from disttest.worker.compat.reading import DATA, FILE, IMPORT, MODULES, WROTE
 
 _MODULE = (".py", ".so")
-_SOURCE = (*_MODULE, ".yaml", ".yml")
+_YAML = (".yaml", ".yml")
 _BACKUP = ("~", ".swp", ".swx", ".tmp", ".bak", ".orig", "___jb_tmp___", "___jb_old___")
 _FOLDERS_SEARCHED = 50
-# A user may well save during a few rounds in a row, but mostly saves code.
 _ROUNDS_OF_CHANGING_DATA = 3
-_ROUNDS_OF_CHANGING_SOURCE = 10
 
 
 class Watched(NamedTuple):
@@ -32,10 +30,23 @@ class Change(NamedTuple):
     """The file, or the entry that a folder has gained or lost."""
     watched: Watched
 
+    @property
+    def is_source(self) -> bool:
+        """People write these, and tests seldom do."""
+        is_configuration = self.path.endswith(_YAML) and self.watched.kind == FILE
+        return self.path.endswith(".py") or is_configuration or Path(self.path).name in CONFIGURATION_FILES
 
-def is_source(path: str) -> bool:
-    """People write these, and tests seldom do."""
-    return path.endswith(_SOURCE) or os.path.basename(path) in CONFIGURATION_FILES
+
+@dataclass
+class _Round:
+    """What has been heard since it began."""
+
+    notes: dict[int, list[Note]] = field(default_factory=dict)
+    """By process."""
+    read: set[str] = field(default_factory=set)
+    written: set[str] = field(default_factory=set)
+    texts: dict[str, bytes | None] = field(default_factory=dict)
+    """As it found the sources that changed during the round before. A build step may write them anew."""
 
 
 @dataclass
@@ -52,100 +63,102 @@ class Sources:
     _own: dict[Watched, Any] = field(default_factory=dict)
     _libraries: dict[Watched, Any] = field(default_factory=dict)
     """What is installed, and all else that a kept template has read. A change calls for a new import."""
-    _looked_for: set[str] = field(default_factory=set)
-    """The top-level modules that the kept templates have asked for, found or not."""
-    _notes: dict[int, list[Note]] = field(default_factory=dict)
-    """Of this round, by process."""
-    _written: set[str] = field(default_factory=set)
+    _searched: set[Watched] = field(default_factory=set)
+    """The top-level modules that the kept templates have asked for, found or not, and where they looked."""
     _outdated: list[str] = field(default_factory=list)
+    _round: _Round = field(default_factory=_Round)
     _streaks: Counter[Watched] = field(default_factory=Counter)
-    """For how many rounds in a row each has changed during the round."""
+    """For how many rounds in a row each has changed during the round, and we heard nobody write it."""
+    _rewritten: list[str] = field(default_factory=list)
 
     def add(self, notes: Iterable[Note]) -> None:
         for note in notes:
-            self._notes.setdefault(note.pid, []).append(note)
+            self._round.notes.setdefault(note.pid, []).append(note)
+            watched = Watched(note.kind, note.path)
             if note.kind == WROTE:
-                self._written.add(note.path)
-            elif note.kind != IMPORT and self._is_watched(note):
-                is_library = reading.is_installed(note.path) or reading.holds_packages(note.path)
-                watched = Watched(note.kind, note.path)
-                if watched not in self._libraries:
-                    (self._libraries if is_library else self._own).setdefault(watched, note.version)
+                self._round.written.add(note.path)
+            elif note.kind == IMPORT or watched in self._libraries or not self._is_watched(watched):
+                continue
+            elif reading.is_installed(note.path) or reading.holds_packages(note.path):
+                self._libraries[watched] = note.version
+            elif note.kind != FILE:  # An import may have used an earlier listing.
+                self._own.setdefault(watched, note.version)
+            elif note.path not in self._round.read:
+                self._round.read.add(note.path)
+                self._own[watched] = note.version
 
     def add_files(self, paths: Iterable[Path]) -> None:
         """They need not exist."""
         names = map(os.path.abspath, paths)
         self.add(Note(0, FILE, name, reading.version_of(name)) for name in names)
 
-    def _is_watched(self, note: Note) -> bool:
-        is_near = note.kind != DATA or any(Path(note.path).is_relative_to(tree) for tree in self.trees)
-        return is_near and not self._is_output(note.path)
+    def _is_watched(self, watched: Watched) -> bool:
+        is_near = watched.kind != DATA or any(Path(watched.path).is_relative_to(tree) for tree in self.trees)
+        return is_near and not self._is_output(watched.path)
 
     def _is_output(self, path: str) -> bool:
-        return "/.disttest/" in f"{path}/" or _is_within(path, self.outputs)
+        is_ours = "/.disttest/" in f"{path}/" or "/.pytest_cache/" in f"{path}/"
+        return is_ours or _is_within(path, self.outputs)
 
     def read_by(self, pid: int) -> list[str]:
         """In this round."""
-        return [note.path for note in self._notes.get(pid, ()) if note.kind == FILE and note.version]
+        return [note.path for note in self._round.notes.get(pid, ()) if note.kind == FILE and note.version]
 
     def changes(self, *, libraries: bool) -> list[Change]:
         """With `libraries` it looks at thousands of files more."""
         watched = [*self._own.items(), *(self._libraries.items() if libraries else ())]
-        return [Change(path, each) for each, version in watched for path in _changed(each, version)]
+        found = (Change(path, each) for each, version in watched for path in _changed(each, version))
+        return [change for change in found if not self._is_output(change.path)]
 
-    def edits(self, changes: Iterable[Change]) -> list[Change]:
-        """Those that are not the doing of the tests or of disttest. Add the latest notes first."""
-        return [
-            each
-            for each in changes
-            if not (self._is_output(each.path) or _is_within(each.path, self._written))
-            and self._streaks[each.watched] < _patience(each.path)
-        ]
+    def outdates_round(self, change: Change) -> bool:
+        """Data waits for the end of the round, since native code may have written it. Add the notes first."""
+        is_used = change.watched.kind != FILE or change.path in self._round.read
+        return change.is_source and is_used and not self._is_by_tests(change) and self._is_still(change)
+
+    def _is_still(self, change: Change) -> bool:
+        """The round may have come to the file only after we looked."""
+        return change.path in _changed(change.watched, self._own[change.watched])
+
+    def _is_by_tests(self, change: Change) -> bool:
+        texts = self._round.texts
+        is_as_before = change.path in texts and texts[change.path] == _text_of(change.path)
+        return is_as_before or _is_within(change.path, self._round.written)
 
     def end_round(self, kept: Collection[int]) -> list[str]:
-        """Returns the paths that it has just begun to take for the tests' own output."""
-        for note in (note for pid in kept for note in self._notes.get(pid, ())):
+        """`kept` are the processes that live on. Returns what it now takes for the tests' output, unheard."""
+        for note in (note for pid in kept for note in self._round.notes.get(pid, ())):
             watched = Watched(note.kind, note.path)
-            if note.kind == IMPORT:
-                self._looked_for.add(note.path)
+            if note.kind in (IMPORT, MODULES):
+                self._searched.add(watched)
             elif note.kind == FILE and watched in self._own:
                 self._libraries[watched] = self._own.pop(watched)
         changes = self.changes(libraries=True)
-        restless = self.edits(changes)
-        self._streaks = Counter({each.watched: self._streaks[each.watched] + 1 for each in changes})
-        edits = set(self.edits(changes))
-        # A folder may have gained both an edit and an output, and then keeps the difference.
-        self._accept([each for each in changes if each not in edits])
-        self._streaks = Counter(
-            {
-                each.watched: self._streaks[each.watched]
-                for each in changes
-                if not (self._is_output(each.path) or _is_within(each.path, self._written))
-            }
+        self._rewritten = [each.path for each in changes if each.is_source]
+        unheard = {each: None for each in changes if not self._is_by_tests(each)}
+        data = [each for each in unheard if not each.is_source]
+        self._streaks = Counter({each.watched: self._streaks[each.watched] + 1 for each in data})
+        restless = {each for each in data if self._streaks[each.watched] >= _ROUNDS_OF_CHANGING_DATA}
+        self._accept(each for each in changes if each not in unheard or each in restless)
+        return sorted(
+            each.path for each in restless if self._streaks[each.watched] == _ROUNDS_OF_CHANGING_DATA
         )
-        self._notes.clear()
-        self._written.clear()
-        return [each.path for each in restless if each not in edits]
 
     def begin_round(self) -> list[str]:
         """Take all as it now is. Returns the changes for which the libraries must be imported again."""
         self._accept(self.changes(libraries=True))
+        self._round = _Round(texts={path: _text_of(path) for path in self._rewritten})
         # Whatever still wants a missing file will ask for it again.
         self._own = {each: version for each, version in self._own.items() if version is not None}
         outdated, self._outdated = self._outdated, []
         if outdated:
             self._libraries.clear()
-            self._looked_for.clear()
+            self._searched.clear()
         return outdated
 
     def concerns_libraries(self, change: Change) -> bool:
         """A new module may also hide one of theirs, or be one that they missed."""
-        module = os.path.basename(change.path).partition(".")[0]
-        return change.watched in self._libraries or (
-            change.watched.kind == MODULES
-            and module in self._looked_for
-            and Watched(FILE, change.watched.path) in self._libraries  # It is on their `sys.path`.
-        )
+        module = Watched(IMPORT, os.path.basename(change.path).partition(".")[0])
+        return change.watched in self._libraries or {change.watched, module} <= self._searched
 
     def _accept(self, changes: Iterable[Change]) -> None:
         for change in changes:
@@ -159,8 +172,11 @@ class Sources:
                 versions[watched] ^= {os.path.basename(change.path)}
 
 
-def _patience(path: str) -> int:
-    return _ROUNDS_OF_CHANGING_SOURCE if is_source(path) else _ROUNDS_OF_CHANGING_DATA
+def _text_of(path: str) -> bytes | None:
+    try:
+        return Path(path).read_bytes()
+    except OSError:
+        return None
 
 
 def _is_within(path: str, places: Collection[str]) -> bool:
@@ -181,7 +197,12 @@ def _changed(watched: Watched, version: Any) -> Iterator[str]:
             yield entry
         elif name.startswith((".", "#")) or name.endswith(_BACKUP) or name == "__pycache__":
             continue
-        elif kind == DATA or reading.holds_packages(path) or is_source(name) or _has_modules(entry):
+        elif (
+            kind == DATA
+            or reading.holds_packages(path)
+            or name.endswith(_MODULE + _YAML)
+            or _has_modules(entry)
+        ):
             yield entry
 
 

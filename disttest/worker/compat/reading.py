@@ -11,7 +11,7 @@ import os
 import stat
 import sys
 from collections.abc import Callable
-from os.path import abspath, lexists
+from os.path import abspath
 
 TYPE_CHECKING = False  # `typing` would slow the start of every program that a test runs.
 if TYPE_CHECKING:
@@ -23,21 +23,22 @@ FILE, MODULES, DATA, WROTE, IMPORT = "file", "modules", "data", "wrote", "import
 """The kinds: a file read; a folder listed for code, or for anything; a path changed; a module looked for."""
 
 # By event, the arguments that name what it changes.
+_MOVES = {"os.rename": (0, 1), "shutil.rmtree": (0,)}
 _WRITES = {
-    "os.rename": (0, 1),
+    **_MOVES,
     "os.link": (0, 1),
     "os.symlink": (1,),
-    **dict.fromkeys(("os.remove", "os.rmdir", "os.truncate", "shutil.rmtree", "sqlite3.connect"), (0,)),
+    **dict.fromkeys(("os.remove", "os.mkdir", "os.chmod", "os.chown", "os.utime"), (0,)),
 }
-_TOUCHES = ("os.chmod", "os.chown", "os.utime")
 _LISTS = ("os.listdir", "os.scandir")
-_EVENTS = frozenset(("open", "import", "ctypes.dlopen", "os.mkdir", *_LISTS, *_TOUCHES, *_WRITES))
+_EVENTS = frozenset(("open", "import", "ctypes.dlopen", "sqlite3.connect", "os.truncate", *_LISTS, *_WRITES))
 _BYTECODE_READERS = ("get_data", "_read_pyc")  # importlib's and pytest's.
 _SEARCHERS = ("importlib", "_frozen_importlib", "_pytest", "pkg_resources")
 _SETTLED_NS = 2 * 10**9
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
 # Tests replace these with mocks.
 _stat, _listdir, _open, _write, _close, _getpid = os.stat, os.listdir, os.open, os.write, os.close, os.getpid
+_open_file = open
 
 
 def version_of(path: str) -> tuple[int, ...] | None:
@@ -88,8 +89,10 @@ class Reader:
     """An audit hook that tells `sink` of each path once, before its use. Forks inherit what it has seen."""
 
     def __init__(self, sink: Callable[[str, str, Any], None], ignored: tuple[str, ...] = ()) -> None:
-        self.seen: set[tuple[str, str]] = set()
+        self._seen: set[tuple[str, str]] = set()
         self._sink = sink
+        self._has_loaded = False
+        """The last event was about to load native code."""
         self._ignored = ("/proc/", "/sys/", *ignored)
 
     def hear(self, event: str, arguments: tuple[Any, ...], events: frozenset[str] = _EVENTS) -> None:
@@ -103,27 +106,45 @@ class Reader:
             raise OSError(f"{arguments[0]} may be older than its source")
 
     def _take(self, event: str, arguments: tuple[Any, ...]) -> bool:
+        if self._has_loaded:
+            self._has_loaded = False
+            self._note_shared_libraries()
         if event == "open":
             return self._opened(self._path(arguments[0]), arguments[2] & os.O_ACCMODE)
         if event == "import":
             self.note(IMPORT, arguments[0].partition(".")[0])
-            self.note(FILE, self._path(arguments[1]))  # It is given only for an extension module.
+            self._loading(arguments[1])  # It is given only for an extension module.
         elif event == "ctypes.dlopen":
-            self.note(FILE, self._path(arguments[0]))
+            self._loading(arguments[0])
         elif event in _LISTS:
             caller = sys._getframe(2)
             if caller.f_globals is not globals():
                 is_search = caller.f_globals.get("__name__", "").startswith(_SEARCHERS)
                 self.note(MODULES if is_search else DATA, self._path(arguments[0] or "."))
-        elif event in _WRITES:
-            for position in _WRITES[event]:
-                self.note(WROTE, self._path(arguments[position]))
-        # A written folder stands for all that is in it, so one that was there already must not count.
-        elif (path := self._path(arguments[0])) and (
-            version_of(path) if event in _TOUCHES else not lexists(path)
-        ):
-            self.note(WROTE, path)
+        elif event in ("sqlite3.connect", "os.truncate"):
+            self._opened(self._path(arguments[0]), os.O_RDWR)
+        # The last is a folder's descriptor. The paths are relative to that, as for all that `rmtree` removes.
+        elif not (isinstance(arguments[-1], int) and arguments[-1] >= 0):
+            self._changing(event, [self._path(arguments[position]) for position in _WRITES[event]])
         return False
+
+    def _changing(self, event: str, paths: list[str]) -> None:
+        """A written folder stands for all that is in it, so one that was there and stays must not count."""
+        for path in paths:
+            if event in _MOVES or version_of(path) != ():
+                self.note(WROTE, path)
+
+    def _loading(self, library: object) -> None:
+        self.note(FILE, self._path(library))
+        self._has_loaded = library is not None
+
+    def _note_shared_libraries(self) -> None:
+        """Those that an extension module has brought along, as `torch._C` does all of torch's C++."""
+        with _open_file("/proc/self/maps", "rb") as file:
+            regions = [line.split(None, 5) for line in file.read().splitlines()]
+        for path in {each[5] for each in regions if len(each) == 6 and b"x" in each[1]}:
+            if path.startswith(b"/") and not path.endswith(b" (deleted)"):
+                self.note(FILE, self._path(path))
 
     def _opened(self, path: str, access: int) -> bool:
         if source := _source_of(path) if path.endswith(".pyc") else None:
@@ -142,9 +163,9 @@ class Reader:
         return "" if f"{path}/".startswith(self._ignored) else path
 
     def note(self, kind: str, path: str) -> None:
-        if not path or (kind, path) in self.seen or "/__pycache__" in path:
+        if not path or (kind, path) in self._seen or "/__pycache__" in path:
             return
-        self.seen.add((kind, path))
+        self._seen.add((kind, path))
         if kind not in (MODULES, DATA):
             self._sink(kind, path, version_of(path) if kind == FILE else None)
         elif holds_packages(path) or not is_installed(path):

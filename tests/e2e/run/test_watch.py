@@ -1,7 +1,9 @@
 """`run --watch`: no round gives a stale result, none is missed, and none starts for nothing."""
 
 import os
+import shutil
 import signal
+import subprocess
 import time
 
 import psutil
@@ -307,3 +309,30 @@ def test_real_ranks_see_each_save(project):
 )
 def test_a_slip_in_the_command_ends_it(project, flags, message):
     assert message in project.disttest("run", "--watch", *flags, code=2, timeout=60).stderr
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="it needs a C compiler")
+def test_a_rebuilt_library_behind_an_extension_is_seen(watch):
+    def build(name, text, *flags):
+        source = watch.project.write(f"native/{name}.c", text)
+        command = ["cc", "-shared", "-fPIC", source, "-o", f"lib{name}.so", *flags]
+        subprocess.run(command, cwd=source.parent, check=True)
+
+    build("inner", "int inner(void) { return 1; }")
+    build(
+        "outer",
+        "int inner(void); int outer(void) { return inner(); }",
+        "-L.",
+        "-linner",
+        "-Wl,-rpath,$ORIGIN",
+    )
+    file = watch.project.write(
+        "tests/test_new.py",
+        "import ctypes\nnative = ctypes.CDLL('native/libouter.so')\nimport colorsys\n"
+        "def test_new(): assert native.outer() == 1\n",
+    )
+    assert "2 passed" in watch.until()
+    build("inner", "int inner(void) { return 2; }")
+    while "assert 2 == 1" not in (said := watch.until()):  # A round may meet the half-written file.
+        assert "libinner.so" in said
+    remove(watch, file)
