@@ -35,7 +35,7 @@ from disttest.support.text import one_line, printable
 from disttest.support.textfile import shown
 from disttest.worker.compat import reading
 
-_SHORTEST_PAUSE = 0.025
+_SHORTEST_PAUSE = 0.04
 _PAUSE_A_LOOK = 30
 """Looking for changes takes at most this part of a core, however many files there are."""
 _LOOK_AT_LIBRARIES = 1.0
@@ -93,7 +93,7 @@ class Watch:
                     outdated = self._rounds(session)
                 if any(path.startswith(f"{PACKAGE}/") for path in outdated):
                     raise CannotRun("disttest itself has changed; start it again")
-                _say(f"Importing the libraries again, for the change to {_names(outdated)}.")
+                _say(f"\nImporting the libraries again, for the change to {_names(outdated)}.")
                 importlib.invalidate_caches()
                 accelerators.cache_clear()
         if self._latest:  # One of many, which would make each test that was mended look flaky.
@@ -102,7 +102,10 @@ class Watch:
 
     def _rounds(self, session: Rounds) -> list[str]:
         """Until the libraries have changed. Returns where."""
+        changes: list[Change] = []
         while not (outdated := self._sources.begin_round()):
+            if changes:
+                _say(f"\nChanged: {_names([each.path for each in changes])}")
             self._exit_code = ExitCode.INTERRUPTED
             try:
                 self._exit_code = self._round(session)
@@ -120,7 +123,6 @@ class Watch:
                 changes = self._at_rest(session, self._superseding) or self._superseding
             else:
                 changes = self._wait(session)
-            _say(f"\nChanged: {_names([each.path for each in changes])}")
         return outdated
 
     def _round(self, session: Rounds) -> ExitCode:

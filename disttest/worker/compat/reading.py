@@ -10,11 +10,11 @@ import marshal
 import os
 import stat
 import sys
-from collections.abc import Callable
 from os.path import abspath
 
 TYPE_CHECKING = False  # `typing` would slow the start of every program that a test runs.
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 NOTES = "notes"
