@@ -232,12 +232,14 @@ def _files_not_run(inputs: Inputs) -> tuple[Result, ...]:
 
 
 def conclude(run: Run, spec: RunSpec, folder: Path, baseline: Baseline | None) -> ExitCode:
-    click.echo(f"Report: {shown(folder / JUNIT_NAME)}", err=True)
+    report = f"Report: {shown(folder / JUNIT_NAME)}"
     if not run.finished:
-        click.echo(f"To go on: disttest run --resume {shlex.quote(shown(folder))}", err=True)
-    found = None
-    if baseline is not None and run.finished:
-        found = triage(run, baseline.for_run(run.info, strict=False))
+        with suppress(OSError):  # It may be the terminal's closing that interrupted it.
+            click.echo(f"{report}\nTo go on: disttest run --resume {shlex.quote(shown(folder))}", err=True)
+            show_run(run, None, repeated=bool(spec.repeat))
+        return ExitCode.INTERRUPTED
+    click.echo(report, err=True)
+    found = None if baseline is None else triage(run, baseline.for_run(run.info, strict=False))
     warn(found.warnings if found else ())
     show_run(run, found, repeated=bool(spec.repeat))
-    return exit_code_of(run, found) if run.finished else ExitCode.INTERRUPTED
+    return exit_code_of(run, found)

@@ -1,6 +1,7 @@
 """`run --watch`: no round gives a stale result, none is missed, and none starts for nothing."""
 
 import os
+import pty
 import shutil
 import signal
 import subprocess
@@ -16,13 +17,15 @@ TEST = """
     import os, pathlib
     import model, preloaded
 
-    def test_values(setting, pytestconfig):
+    def test_values(setting, plugged, pytestconfig):
         data = pathlib.Path("data/numbers.txt").read_text().strip()
         marker = pytestconfig.getini("markers")[0]
-        seen = model.VALUE, preloaded.VALUE, setting, data, os.environ["MODE"], marker
+        seen = model.VALUE, preloaded.VALUE, setting, data, os.environ["MODE"], marker, plugged
         pathlib.Path("seen.txt").write_text(" ".join(map(str, seen)))
 """
 CONFTEST = "import pytest\n@pytest.fixture\ndef setting(): return 'conftest{}'\n"
+PLUGIN = "import pytest\n@pytest.fixture\ndef plugged(): return 'plugin{}'\n"
+INI = "[pytest]\naddopts = -p plugin\nmarkers = ini{}\n"
 SUITE = "root: ..\ntests: [tests]\npreload: [preloaded]\nenv: {{MODE: suite{}}}\n"
 
 
@@ -41,11 +44,12 @@ def watch(module_project, tmp_path_factory):
     """One command for many tests. Each leaves it waiting, with all its tests passed."""
     project, elsewhere = module_project, tmp_path_factory.mktemp("elsewhere")
     (elsewhere / "model.py").write_text("VALUE = 'model1'\n")
+    project.write("plugin.py", PLUGIN.format(1))
     project.write("preloaded.py", "VALUE = 'preloaded1'\n")
     project.write("tests/test_values.py", TEST)
     project.write("tests/conftest.py", CONFTEST.format(1))
     project.write("data/numbers.txt", "data1")
-    project.write("pytest.ini", "[pytest]\nmarkers = ini1\n")
+    project.write("pytest.ini", INI.format(1))
     project.write("suites/all.yaml", SUITE.format(1))
     project.write("lib/site-packages/installed.py", "VALUE = 1\n")
     paths = (light_torch(project)["PYTHONPATH"], elsewhere, project.path / "lib/site-packages")
@@ -68,8 +72,9 @@ def remove(watch, name):
     [
         ("tests/conftest.py", CONFTEST.format(2), "conftest2"),
         ("preloaded.py", "VALUE = 'preloaded2'\n", "preloaded2"),
+        ("plugin.py", PLUGIN.format(2), "plugin2"),
         ("data/numbers.txt", "data2", "data2"),
-        ("pytest.ini", "[pytest]\nmarkers = ini2\n", "ini2"),
+        ("pytest.ini", INI.format(2), "ini2"),
         ("model", "VALUE = 'model2'\n", "model2"),
     ],
 )
@@ -272,6 +277,38 @@ def test_ending_it_while_it_waits_leaves_no_process(project, number):
     with Watching(project, ".", "--no-confirm", "--out", ".", env=light_torch(project)) as watch:
         watch.until()
         assert watch.stop(number) == (1 if number == signal.SIGHUP else -number)
+
+
+def test_it_begins_with_a_broken_suite_and_keeps_an_installed_preload(project):
+    project.write("suites/all.yaml", "tests: [\n")
+    file = project.write("test_it.py", "import big\ndef test_it(): pass\n")
+    project.write("site-packages/big.py", "with open('imports', 'a') as file: file.write('x')\n")
+    env = {"PYTHONPATH": f"{light_torch(project)['PYTHONPATH']}:{project.path}/site-packages"}
+    with Watching(project, "--suite", "all", env=env) as watch:
+        assert "error: suites/all.yaml:" in watch.until()
+        project.write("suites/all.yaml", "root: ..\ntests: [test_it.py]\npreload: [big]\n")
+        assert "1 passed" in watch.until()
+        file.touch()
+        assert "1 passed" in watch.until()
+        assert watch.stop() == 0
+    assert (project.path / "imports").read_text() == "x"
+    assert len(project.json("history", "runs")["runs"]) == 1
+
+
+def test_a_terminal_that_closes_during_a_round_interrupts_it(project):
+    project.write("test_it.py", "import os, time\ndef test_it(): os.mkdir('began'); time.sleep(999)\n")
+    ours, theirs = pty.openpty()
+    env = {**light_torch(project), "TERM": "dumb"}
+    with project.start("run", "--watch", ".", env=env, stdout=theirs, stderr=theirs) as process:
+        while not (project.path / "began").exists():
+            assert process.poll() is None
+            time.sleep(0.05)
+        family = psutil.Process(process.pid).children(recursive=True)
+        os.close(theirs)
+        os.close(ours)
+        process.send_signal(signal.SIGHUP)
+    assert process.returncode == 130
+    assert not any(each.is_running() for each in family)
 
 
 def test_real_ranks_see_each_save(project):
