@@ -24,6 +24,13 @@ class Test(MultiProcessTestCase):
 """
 
 
+def write_harness_suite(folder: Path, count: int) -> Path:
+    tests = "".join(f"    def test_{number}(self): pass\n" for number in range(count))
+    (folder / "test_harness.py").write_text(HARNESS + tests)
+    (folder / "harness.yaml").write_text("tests: [test_harness.py]")
+    return folder / "harness.yaml"
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -49,10 +56,7 @@ def main() -> None:
             cells = "".join(f"{each / TESTS * 1000:>8.1f} ({each / peer:.2f})" for each in ours)
             print(f"{label:<16}{peer / TESTS * 1000:>14.1f}{cells}", flush=True)
 
-        tests = "".join(f"    def test_{number}(self): pass\n" for number in range(HARNESS_TESTS + 1))
-        (folder / "test_harness.py").write_text(HARNESS + tests)
-        (folder / "harness.yaml").write_text("tests: [test_harness.py]")
-        run = (*DISTTEST, "run", "--suite", "harness.yaml")
+        run = (*DISTTEST, "run", "--suite", str(write_harness_suite(folder, HARNESS_TESTS + 1)))
         start_up = seconds(*run, "test_harness.py::Test::test_0")
         each = (seconds(*run) - start_up) / HARNESS_TESTS
         print(f"empty MultiProcessTestCase, 4 ranks: {start_up:.1f} s to start, {each * 1000:.0f} ms a test")
