@@ -200,6 +200,8 @@ class Aftermath:
     exclusive: bool = False
     changed: str = ""
     """A variable of its module or class that the test changed."""
+    off_gpu: bool = False
+    """Nothing can have opened a context but the processes that report their own."""
 
 
 @dataclass(frozen=True)

@@ -158,4 +158,6 @@ class JobRun:
             warnings=tuple(dict.fromkeys(text for each in parts for text in each.warnings)),
             notices=notices,
             stops_run=max(each.stops_run for each in parts),
+            off_gpu=all(each.off_gpu for each in parts)
+            and all(each.done and not each.devices for each in driver.state.processes),
         )

@@ -7,6 +7,8 @@ while a core is seen to idle and memory is to spare: no test is slowed enough to
 import math
 import os
 import time
+from collections import Counter
+from collections.abc import Hashable, Iterable
 
 import psutil
 
@@ -26,6 +28,31 @@ def usable_cores() -> int:
     return min(cores, math.ceil(Cgroups().cores() or cores))
 
 
+class GpuLimit:
+    """At most `room` tests that may open a context run at once.
+
+    Any test may, until as many of its kind in a row have passed without one. One that opens a context
+    brings the limit back.
+    """
+
+    def __init__(self, room: int) -> None:
+        self.room = room
+        self._passed_without: Counter[Hashable] = Counter()
+
+    def note(self, kind: Hashable, outcome: str, off_gpu: bool) -> None:
+        if not off_gpu:
+            self._passed_without[kind] = 0
+        elif outcome == "passed":
+            self._passed_without[kind] += 1
+
+    def admits(self, kind: Hashable, running: Iterable[Hashable]) -> bool:
+        return not self._counts(kind) or sum(map(self._counts, running)) < self.room
+
+    def _counts(self, kind: Hashable) -> bool:
+        """None is the kind of the tests from which all GPUs are hidden."""
+        return kind is not None and self._passed_without[kind] < self.room
+
+
 class Pace:
     """Owns the last sample of the load. `most` is never exceeded, and one test may always run."""
 
@@ -43,13 +70,13 @@ class Pace:
         self.most = self.floor if jobs or self._quota else max(self.floor, min(4 * cores, cores + 16))
         self._sample = (time.monotonic(), self._idle_seconds())
         self._idle_cores = 0.0
+        self.on_gpus = GpuLimit(self.most)
 
     def share_gpus(self, gpus: int) -> None:
         if gpus and not self.chosen:
             # Tests that see all the GPUs all open a context on each, so more GPUs make little more room.
             room = _TESTS_ON_VIRTUAL_GPUS if virtual.COUNT in os.environ else max(_TESTS_A_GPU, gpus)
-            self.most = min(self.most, room)
-            self.floor = min(self.floor, self.most)
+            self.on_gpus = GpuLimit(room)
 
     def admits(self, running: int) -> bool:
         if running < self.floor or running >= self.most:

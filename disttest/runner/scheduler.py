@@ -32,6 +32,11 @@ _TESTS_A_SESSION = 10
 _MOST_LOST_STARTS = 30
 
 
+def _use_of_gpus(lane: Lane) -> FileSet | None:
+    """Tests of the same files, in the same variant, are expected to use the GPUs alike."""
+    return None if lane.request.gpus == 0 else lane.key.files
+
+
 class Scheduler:
     """Each test that `run` is given reaches `on_result` exactly once, unless the run is cancelled."""
 
@@ -214,7 +219,10 @@ class Scheduler:
     def _may_start(self, lane: Lane, idle: IdleSessions) -> bool:
         """A session waits for the single tests of its files, which come before it or will join it."""
         single = (turn.lane.key.files for turn in self._running.values() if not turn.job.together)
-        return not (lane.jobs[0].together and lane.key.files in single) and self._repays(lane, idle)
+        if lane.jobs[0].together and lane.key.files in single:
+            return False
+        running = (_use_of_gpus(turn.lane) for turn in self._running.values())
+        return self._pace.on_gpus.admits(_use_of_gpus(lane), running) and self._repays(lane, idle)
 
     def _is_warm(self, lane: Lane, idle: IdleSessions) -> bool:
         return not lane.key.cold and idle[lane.key.files, lane.key.world_size] > 0
@@ -338,6 +346,7 @@ class Scheduler:
         progress.warnings += aftermath.notices
         progress.reports = aftermath.reports
         self._learn(progress, files, aftermath)
+        self._pace.on_gpus.note(files, attempt.outcome, aftermath.off_gpu)
         if aftermath.stops_run and not self._exit:
             self._stopped = f"{progress.test.id} stopped the run: {aftermath.stops_run}"
             self._exit = RunStopped(self._stopped)

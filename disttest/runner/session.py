@@ -97,7 +97,6 @@ class Session:
         if self._pool.machine is None:
             self._pool.machine = self._complete(self._detect())
             self._pace.share_gpus(self._pool.machine.gpus)
-            self._pool.workers = self._pace.most
         return self._pool.machine
 
     def collect(

@@ -90,7 +90,10 @@ def _work(request: Boot) -> Boot | None:
             from disttest.worker.probe import probe
 
             agent.attach(context, ProcessId.other("detection"))
-            agent.tell(Probed(probe()))
+            agent.tell(Probed(facts := probe()))
+            if facts["count"]:
+                # A driver that some process keeps open is quicker to start in all others.
+                agent.listen()
             os._exit(0)
         case requests.Canary():
             agent.attach(context, ProcessId.other("canary"))

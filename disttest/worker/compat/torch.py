@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import json
 import re
 import sys
@@ -36,12 +37,29 @@ def import_compiler() -> None:
 
 
 def import_device_types() -> None:
-    """The `setUp` of each of PyTorch's tests imports it. A GPU build may start the driver in it."""
-    if _COMMON_UTILS in sys.modules:
-        version = sys.modules["torch"].version
-        if not any(getattr(version, name, None) for name in ("cuda", "hip", "xpu")):
-            with contextlib.suppress(Exception):
-                import torch.testing._internal.common_device_type  # noqa: F401
+    """The `setUp` of each of PyTorch's tests imports it, which takes up to a second.
+
+    Where the import would start the GPU's driver, which no fork survives, only what it imports in turn is
+    imported here. Each test then starts the driver, as it does under pytest.
+    """
+    if (utils := sys.modules.get(_COMMON_UTILS)) is None:
+        return
+    with contextlib.suppress(Exception), contextlib.ExitStack() as patches:
+        from unittest import mock
+
+        import torch._inductor.utils
+        import torch.testing._internal.common_dtype
+
+        numba = importlib.import_module("numba.cuda") if utils.TEST_NUMBA else None
+        if utils.TEST_CUDA or torch.version.hip or getattr(torch.version, "xpu", None):
+            return
+        if torch.version.cuda:
+            # Under pytest the harness's import has asked the driver, and torch keeps its answer for good.
+            # Asking it in every fork would take turns at its lock, even with all GPUs hidden.
+            torch._C._cuda_getDeviceCount = lambda: 0
+            if numba:
+                patches.enter_context(mock.patch.object(numba, "is_available", lambda: False))
+        import torch.testing._internal.common_device_type
 
 
 def is_harness_imported() -> bool:
@@ -235,3 +253,11 @@ def devices_with_context() -> tuple[int, ...]:
         if torch and torch.cuda.is_initialized():
             return tuple(filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count())))
     return ()
+
+
+def sees_contexts() -> bool:
+    """Whether `devices_with_context` would know of any that torch has opened."""
+    torch = sys.modules.get("torch")
+    return torch is None or any(
+        getattr(getattr(torch, "version", None), name, None) for name in ("cuda", "hip")
+    )

@@ -165,6 +165,9 @@ def _fork_rank(
     try:
         if not os.path.exists(path):
             _start_rank_template(path, modules, env, new_interpreter=bool(stale))
+            if stale:
+                why = f"the test changed {', '.join(stale)}, which a library read (see ignore_env)"
+                agent.tell(FellBack("libraries", f"ranks waited for a new import of torch: {why}"))
         return ask(path, request, fds)
     except NoTemplate as error:
         if stale:

@@ -33,6 +33,7 @@ _PRECEDENCE = ("passed", "skipped", "xfailed", "xpassed", "failed")
 _NO_RANKS = "the test started no ranks, so its body never ran (is its world size 0?)"
 _SLOW_FIXTURE = 1.0
 _MOST_WARNINGS = 20
+_SECONDS_A_CONTEXT = 0.1  # A program that computes for less has not opened one.
 _to_json = json.JSONEncoder(default=repr, skipkeys=True).encode
 
 
@@ -95,6 +96,7 @@ class Tester:
     def run(self, order: RunTest) -> None:
         environment.change(order.env)
         current = self._current = _Current()
+        before = _seconds_of_programs()
         if item := self._cases.find(order.case):
             self._run_item(item, order)
         else:
@@ -104,7 +106,8 @@ class Tester:
             self._record(self._collector.problem_of(Path(order.case.path)) or missing)
         assert current.verdict is not None
         flush_streams()
-        current.note(reports=_to_json(current.reports), warnings=self._warnings.take())
+        off_gpu = harness.sees_contexts() and _seconds_of_programs() - before < _SECONDS_A_CONTEXT
+        current.note(reports=_to_json(current.reports), warnings=self._warnings.take(), off_gpu=off_gpu)
         facts = (tuple(children.children()), harness.devices_with_context(), harness.has_process_group())
         agent.tell(events.Finished(current.verdict, monotonic(), *facts, current.aftermath))
         children.forget_ended()
@@ -235,6 +238,11 @@ class Tester:
         logs = "".join(f"\n\n{title}:\n{content}" for title, content in report.sections)
         asserted = report.when == "call" and isinstance(error, AssertionError | pytest.fail.Exception)
         self._fail(Verdict("failed", clip(message), clip(text + logs), "assertion" if asserted else "error"))
+
+
+def _seconds_of_programs() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def _on_harness_timeout() -> None:

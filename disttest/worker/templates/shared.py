@@ -6,6 +6,7 @@ import os
 import resource
 import signal
 import sys
+from collections.abc import Iterator
 
 from disttest.protocol.events import Imported
 from disttest.protocol.identity import ProcessId
@@ -13,6 +14,8 @@ from disttest.protocol.requests import Boot, Context, HostSlot, Keeper, Librarie
 from disttest.system import folders, processes
 from disttest.worker.agent import agent
 from disttest.worker.templates import forking, memory
+
+_SPINS = "GOMP_SPINCOUNT"
 
 
 def keep(context: Context, task: Keeper, listener: int) -> Boot:
@@ -52,13 +55,30 @@ def import_libraries(context: Context, task: Libraries, listener: int) -> Boot |
         importlib.import_module("psutil")
         accelerators()  # For the fixtures, which would otherwise look for plugins in every rank.
         if task.torch:
-            importlib.import_module("torch.distributed")
+            with spinning_briefly():
+                importlib.import_module("torch.distributed")
             # Ahead of the tests' own import, so that their calls of `seed` can be seen.
             with contextlib.suppress(ImportError):
                 importlib.import_module("numpy.random")
     if not task.torch:  # With torch, tests fork from the next layer.
         memory.gather_into_huge_pages()
     return forking.serve(listener)
+
+
+@contextlib.contextmanager
+def spinning_briefly() -> Iterator[None]:
+    """After each operation, OpenMP's threads keep every core busy for milliseconds, at other tests' cost.
+
+    The library reads this as it loads, so no test or program sees the variable.
+    """
+    if os.environ.keys() & {_SPINS, "OMP_WAIT_POLICY"}:
+        yield
+        return
+    os.putenv(_SPINS, "2000")
+    try:
+        yield
+    finally:
+        os.unsetenv(_SPINS)
 
 
 def import_compiler(context: Context, listener: int) -> Boot | None:

@@ -1,4 +1,4 @@
-"""Virtual GPUs on a real one. These skip elsewhere."""
+"""What only a real GPU can show, mostly of virtual ones. These skip elsewhere."""
 
 import shutil
 
@@ -31,3 +31,11 @@ def test_sound_tests_pass(run):
 @pytest.mark.parametrize("name", PLANTED)
 def test_a_planted_bug_fails_with_its_cause(run, name):
     assert PLANTED[name] in run[name].failure.message
+
+
+@pytest.mark.parametrize("mask", ["0", ""])
+def test_the_harness_starts_warm_with_the_gpu_in_sight_or_hidden(project, mask):
+    name = "TensorPipeRpcTest::test_add_with_id"
+    test = f"distributed/rpc/test_tensorpipe_agent.py::{name}"
+    run = Finished(project, "--suite", "rpc", test, env={"CUDA_VISIBLE_DEVICES": mask})
+    assert [(each.outcome, each.start) for each in run[name].attempts] == [("passed", "module")]
