@@ -3,13 +3,16 @@
 import builtins
 import ctypes
 import gc
+import inspect
 import io
+import linecache
 import os
 import runpy
 import signal
 import sys
 from collections.abc import Callable, Collection, Sequence
 from importlib.machinery import BuiltinImporter, ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
@@ -91,12 +94,30 @@ def shadowed_module(folders: Sequence[str]) -> str:
     return ""
 
 
+def variables_of_modules() -> dict[str, dict[str, Any]]:
+    """Without making a lazy module load itself."""
+    modules = ((name, each) for name, each in sys.modules.items() if issubclass(type(each), ModuleType))
+    return {name: object.__getattribute__(module, "__dict__") for name, module in modules}
+
+
+def note_files_of_modules(command: Command) -> None:
+    """torchrun often calls `inspect.stack`, which searches all modules for each file that is not noted."""
+    files = {file: name for name, each in variables_of_modules().items() if (file := each.get("__file__"))}
+    main = getattr(find_spec(command.target), "origin", None) if command.is_module else command.target
+    if main:
+        files[os.path.join(os.getcwd(), main)] = "__main__"
+    inspect.modulesbyfile.update(files | {"<string>": "", "<frozen runpy>": ""})
+
+
 def run_main(command: Command) -> int:
     """Returns the exit code, or the negated signal by which the process is to die."""
     main = sys.modules["__main__"] = sys.modules["__mp_main__"] = ModuleType("__main__")
     vars(main).update(__builtins__=builtins, __loader__=BuiltinImporter)
     if sys.version_info < (3, 14):
         vars(main)["__annotations__"] = {}
+    # Since Python 3.13, tracebacks of the script's own `exec` would show the text of our `-c`.
+    linecache.cache.pop("<string>", None)
+    getattr(linecache, "_interactive_cache", {}).clear()
     sys.executable, sys.orig_argv = command.python, list(command.words)
     sys.argv = ["-m" if command.is_module else command.target, *command.arguments]
     try:

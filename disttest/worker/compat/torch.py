@@ -62,6 +62,12 @@ def import_device_types() -> None:
         import torch.testing._internal.common_device_type
 
 
+def import_launcher() -> None:
+    """What torchrun imports first. If that fails, it will fail there again, in its own words."""
+    with contextlib.suppress(Exception):
+        import torch.distributed.launcher  # noqa: F401
+
+
 def is_harness_imported() -> bool:
     return _COMMON_UTILS in sys.modules
 

@@ -15,6 +15,8 @@ _INTERPRETER = re.compile(r"#!(?:/bin/sh\n'''exec' \"?([^\"\n]+)\"? \"\$0\" \"\$
 
 def read(words: Sequence[str], env: Mapping[str, str], folder: str) -> Command | None:
     """None for any other program, another environment's Python, and any of Python's options but `-u`."""
+    if not words:
+        return None
     search = os.pathsep.join(os.path.join(folder, each) for each in os.get_exec_path(env))
     program = words[0] if os.sep in words[0] else shutil.which(words[0], path=search)
     if not program or not os.access(path := os.path.join(folder, program), os.X_OK):
@@ -39,6 +41,11 @@ def _of_python(python: str, words: Sequence[str], folder: str) -> Command | None
             if os.path.isfile(path) and os.access(path, os.R_OK):
                 return Command(python, tuple(words), script, tuple(arguments), False, unbuffered)
     return None
+
+
+def may_be_torchrun(words: Sequence[str]) -> bool:
+    """By its words alone. A test that runs another command may have put mocks in place of files."""
+    return any(os.path.basename(word) in ("torchrun", *_LAUNCH_MODULES) for word in words[:4])
 
 
 def is_torchrun(command: Command, folder: str) -> bool:

@@ -31,7 +31,7 @@ _OF_LOCALE = ("LANG", "LC_", "TZ")
 _OF_COVERAGE = ("COVERAGE_PROCESS_", "COV_CORE_")
 _TORCH_IMPORT = re.compile(r"^(?:import|from) torch\b", re.MULTILINE)
 _SET_VARIABLE = re.compile(r"""(?:environ\[|environ\.setdefault\(|putenv\()["'](\w+)["'](?:\]\s*=[^=]|,)""")
-_LONGEST_HEAD = 1 << 16
+_LONGEST_SCRIPT = 1 << 20
 
 
 def serve_programs(context: Context, task: ProgramTemplate, listener: int) -> Boot | None:
@@ -83,7 +83,10 @@ def run_program(task: Program, fds: Sequence[int]) -> NoReturn:
     interpreter.open_streams(task.command.unbuffered or bool(task.environment.get("PYTHONUNBUFFERED")))
     if task.command.is_module and not hasattr(sys.modules.get(task.command.target), "__path__"):
         sys.modules.pop(task.command.target, None)
-    if task.process != torchrun.LAUNCHER:
+    if task.process == torchrun.LAUNCHER:
+        harness.import_launcher()
+        interpreter.note_files_of_modules(task.command)
+    else:
         interpreter.Unimported({"pytest"})
         interpreter.Unimported(_packages_with_torch(), lambda: _start_anew_if_stale(task, ignored, kept))
     code = interpreter.run_main(task.command)
@@ -136,24 +139,23 @@ def _why_no_template_serves(task: Program, ignored: Sequence[str]) -> str:
     env = task.environment
     if measuring := [name for name in env if name.startswith(_OF_COVERAGE)]:
         return f"{measuring[0]} asks for coverage from the start"
-    head = "" if task.command.is_module else commands.beginning(task.command.target, _LONGEST_HEAD)
-    early = dict.fromkeys(_SET_VARIABLE.findall(_TORCH_IMPORT.split(head)[0]), "\0")
-    if changed := [
-        name for name in environment.changed_for_libraries({**env, **early}, ignored) if name in early
-    ]:
-        return _set_early(changed)
-    return ""
+    text = "" if task.command.is_module else commands.beginning(task.command.target, _LONGEST_SCRIPT)
+    early = _SET_VARIABLE.findall(_TORCH_IMPORT.split(text)[0])
+    # A new interpreter imports torch's compiler only when it is needed, which may be after any line.
+    names = {*early, *(name for name in _SET_VARIABLE.findall(text) if name in environment.libraries.read)}
+    changed = environment.changed_for_libraries({**env, **dict.fromkeys(names, "\0")}, ignored)
+    return _set_by_script([name for name in changed if name in names])
 
 
-def _set_early(names: Sequence[str]) -> str:
-    return f"the script sets {', '.join(names)} before it imports torch"
+def _set_by_script(names: Sequence[str]) -> str:
+    return f"the script sets {', '.join(names)}, which torch reads as it is imported" if names else ""
 
 
 def _start_anew_if_stale(task: Program, ignored: Sequence[str], streams: Mapping[int, int]) -> None:
     """At the worker's import of torch. One of its own modules may have set a variable for that import."""
     changed = environment.changed_for_libraries(os.environ, (*ignored, "PYTHONPATH", "PYTHONUNBUFFERED"))
     if changed:
-        torchrun.tell_of_new_interpreter(task.process, _set_early(changed))
+        torchrun.tell_of_new_interpreter(task.process, _set_by_script(changed))
         flush_streams()
         for stream, fd in streams.items():
             os.dup2(fd, stream)
@@ -163,7 +165,7 @@ def _start_anew_if_stale(task: Program, ignored: Sequence[str], streams: Mapping
 
 def _packages_with_torch() -> set[str]:
     """torch, and those under `preload` that use it."""
-    users = (name for name, module in sys.modules.items() if "torch" in getattr(module, "__dict__", ()))
+    users = (name for name, each in interpreter.variables_of_modules().items() if "torch" in each)
     return {"torch", *(name.partition(".")[0] for name in users)} - {"disttest", "__main__"}
 
 

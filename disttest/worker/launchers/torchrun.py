@@ -86,10 +86,10 @@ def _start_warm(start: private.Start) -> int | None:
     if start.is_worker:
         _watch_workers(launching)
     try:
-        if not launching.inheritance or not start.words:
+        if not launching.inheritance or not (start.is_worker or commands.may_be_torchrun(start.words)):
             return None
         env, folder = start.environment, start.folder
-        command = commands.read(start.words, env, folder)
+        command = commands.read(start.words, env, folder) if os.path.isdir(folder) else None
     except (OSError, TypeError, ValueError):
         return None  # `Popen` has its own words for a bad argument.
     if command is None or not (start.is_worker or commands.is_torchrun(command, folder)):

@@ -24,6 +24,17 @@ STARTS = {
     "test_shell": "cold/warm",
     "test_system": "cold/warm",
 }
+INNER = """
+    import runpy, sys
+    from torch.distributed import is_available
+
+    def test_passes():
+        sys.argv[1:] = ["draw"]
+        runpy.run_path("worker.py", run_name="__main__")
+
+    def test_fails():
+        assert is_available is None
+"""
 FAILING = """
     import subprocess
     from test_own_torchrun import TORCHRUN, TWO, record
@@ -39,6 +50,21 @@ FAILING = """
 
     def test_leaves_it_running(record):
         subprocess.Popen([*TORCHRUN, "worker.py", "sleep"], stdout=subprocess.PIPE).stdout.readline()
+"""
+SERVER = """
+    import pytest
+    from test_own_torchrun import sleeping
+
+    @pytest.fixture(scope="module")
+    def server():
+        process, _ = sleeping()
+        yield process
+        process.terminate()
+        process.wait()
+
+    @pytest.mark.parametrize("turn", range(4))
+    def test_it_runs(server, turn):
+        assert server.poll() is None
 """
 TRAINING = """
     import os, sys, torch, torch.distributed as dist
@@ -76,6 +102,7 @@ def write_project(project):
     early = 'import os\nos.environ["OMP_NUM_THREADS"] = "2"\n'
     files = {"worker.py": worker, "shadow/worker.py": worker, "shadow/psutil.py": "", "elsewhere/empty": ""}
     files["bin/accelerate"] = "from torch.distributed.run import main\nmain()\n"
+    files["inner.py"] = INNER
     for name, text in {**files, "early.py": early + worker, "sets_a_variable.py": early}.items():
         project.write(name, text)
     return add_sample(project, "own_torchrun")
@@ -131,7 +158,7 @@ def test_launches_are_warm_unless_that_would_differ(compared):
     assert starts == {name: {STARTS.get(name, "warm/warm")} for name in run if name != "test_bad_arguments"}
     reasons = {name: result.attempts[0].start_reason for name, result in run.items()}
     assert "torchrun started in a new interpreter, since the test changed" in reasons["test_another_umask"]
-    assert "sets OMP_NUM_THREADS before it imports torch" in reasons["test_a_variable_set_by_the_script"]
+    assert "the script sets OMP_NUM_THREADS" in reasons["test_a_variable_set_by_the_script"]
     assert "shadow/psutil.py takes the place" in reasons["test_a_module_in_the_way"]
     assert reasons["test_script"] == ""
 
@@ -156,6 +183,15 @@ def test_workers_are_reported_by_rank(module_project, light, start):
     assert [rank.output for rank in hangs.ranks if rank.name == "rank 0"] == ["I am 0\n"]
     assert run["test_leaves_it_running"].outcome == "passed"
     assert "(torchrun)" in run.stdout
+
+
+def test_a_launch_from_a_shared_fixture_serves_all_its_tests(module_project, light):
+    module_project.write("test_server.py", SERVER)
+    records = Records(module_project, light)
+    env = {**records.env, "STARTS": str(records.folder / "server.starts")}
+    run = Finished(module_project, "test_server.py", "--no-confirm", env=env)
+    assert "the module fixture `server` started other processes" in run.stdout
+    assert records.starts() == {"server": {"warm/warm"}}
 
 
 def test_a_failure_is_confirmed_in_new_interpreters(module_project, light):

@@ -71,6 +71,11 @@ def test_no_python_at_all(record):
     record(*run([*TORCHRUN, "--no-python", "sh", "-c", 'echo $RANK; echo cold/cold > "$STARTS"']))
 
 
+def test_pytest_as_the_worker(record):
+    code, output, _ = run([*TORCHRUN, "-m", "pytest", "-q", "-p", "no:cacheprovider", "inner.py"])
+    record(code, re.findall(r"\d+ (?:passed|failed)", output))
+
+
 def test_exit_handlers_and_threads(record):
     record(*run([*TORCHRUN, "worker.py", "late"]))
 
