@@ -106,6 +106,8 @@ def _note_event(known: Knowledge, process: Process, event: events.Event, now: fl
         case events.HelperEnded(child):
             _note_children(known, [child], now)
         case events.Supervised(worker):
+            for earlier in known.children.values() if worker.code is None else ():
+                earlier.replaced |= earlier.id == worker.process and earlier.seen and not earlier.running
             record = known.child(worker.process, worker.pid)
             record.exit_code, record.seen = worker.code, True
             record.stopped = record.signalled = worker.signalled

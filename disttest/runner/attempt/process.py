@@ -46,6 +46,8 @@ class Process:
     """It was the test."""
     seen: bool = False
     """The test has looked at its exit code."""
+    replaced: bool = False
+    """torchrun has started another worker of its rank since it ended, so its failure is an old one."""
     outlived: float | None = None
     """When the test ended, if this process of the test was still running then."""
     has_process_group: bool = False

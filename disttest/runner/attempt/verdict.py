@@ -66,7 +66,7 @@ def judge(processes: Sequence[Process], settings: Settings, timeout: str | None 
         faults = [fault for fault in faults if not is_echo(fault.message)]
     else:
         failing = bool(faults or timeout) or any(process.verdict is None for process in launched)
-        for child in (process for process in processes if not process.launched):
+        for child in (process for process in processes if not process.launched and not process.replaced):
             if failing or (child.unnoticed and settings.check_rank_exits):
                 faults += _faults(child, unnoticed=not failing)
     if settings.strict_devices:

@@ -7,6 +7,7 @@ import contextlib
 import errno
 import os
 import select
+import signal
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -31,9 +32,10 @@ class _Child:
         self._lock = threading.Lock()
 
     def code(self, wait: bool = False) -> int | None:
+        fd = self.channel.fileno()  # First, as another thread may close it once the code is known.
         if wait and self._code is None:
             poll = select.poll()
-            poll.register(self.channel.fileno(), select.POLLIN)
+            poll.register(fd, select.POLLIN)
             poll.poll()
         with self._lock:
             if self._code is None and isinstance(reply := self.channel.receive(wait=False), Exited):
@@ -55,6 +57,7 @@ def adopt(pid: int, channel: Channel[Fork, Reply], group: int) -> None:
         os.register_at_fork(after_in_child=_children.clear)
         private.poll_through_os(_children.__contains__)
         replace(os, "waitpid", _waitpid)
+        replace(os, "waitid", _waitid)
         # A real child keeps its pid until it is waited for, and these calls succeed until then.
         _after_its_end("kill", lambda child: None)
         _after_its_end("killpg", lambda child: None)
@@ -91,6 +94,17 @@ def _waitpid(original: Callable[[int, int], tuple[int, int]], pid: int, options:
     with contextlib.suppress(OSError):
         os.unlink(child.note)
     return pid, -code if code < 0 else code << 8
+
+
+def _waitid(original: Callable[[int, int, int], Any], kind: int, pid: int, options: int) -> Any:
+    if kind != os.P_PID or not options & os.WEXITED or (child := _children.get(pid)) is None:
+        return original(kind, pid, options)
+    if (code := child.code(wait=not options & os.WNOHANG)) is None:
+        return None
+    if not options & os.WNOWAIT:
+        os.waitpid(pid, 0)
+    how = os.CLD_KILLED if code < 0 else os.CLD_EXITED
+    return os.waitid_result((pid, os.getuid(), int(signal.SIGCHLD), abs(code), how))
 
 
 def _after_its_end(name: str, answer: Callable[[_Child], Any]) -> None:

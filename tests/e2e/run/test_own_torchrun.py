@@ -43,6 +43,7 @@ FAILING = """
         subprocess.run([*TWO, "worker.py", "fail"], check=True)
 
     def test_exits(record):
+        subprocess.run([*TWO, "worker.py", "end", "os._exit(4) if RANK else time.sleep(600)"])  # As expected.
         subprocess.run([*TWO, "worker.py", "end", "sys.exit(3) if RANK else time.sleep(600)"], check=True)
 
     def test_hangs(record):
@@ -70,6 +71,9 @@ TRAINING = """
     import os, sys, torch, torch.distributed as dist
     from torch.distributed.elastic.multiprocessing.errors import record
 
+    # Kept, since torch 2.4 can deadlock where gloo's thread frees a tensor while its group is destroyed.
+    DRAW, DRAWS = torch.rand(4), [torch.zeros(4), torch.zeros(4)]
+
     @record
     def main():
         with open(os.environ["STARTS"], "a") as file:
@@ -77,9 +81,8 @@ TRAINING = """
         if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
             raise RuntimeError("the first time")
         dist.init_process_group("gloo")
-        draws = [torch.zeros(4), torch.zeros(4)]
-        dist.all_gather(draws, torch.rand(4))
-        print("equal", draws[0].equal(draws[1]), "threads", torch.get_num_threads())
+        dist.all_gather(DRAWS, DRAW)
+        print("equal", DRAWS[0].equal(DRAWS[1]), "threads", torch.get_num_threads())
         dist.destroy_process_group()
 
     main()
@@ -210,5 +213,7 @@ def test_the_real_torchrun_restarts_and_logs_as_under_pytest(project):
     records = Records(project, {})
     Finished(project, "test_real.py", "--no-confirm", env=records.env)
     assert records.read("seen") == expected
-    assert expected["test_restarts_and_logs"].startswith("0\n[default0]:equal False threads 1\n")
+    assert {"0", "[default0]:equal False threads 1", "True"} <= {
+        *expected["test_restarts_and_logs"].splitlines()
+    }
     assert records.starts() == {"test_restarts_and_logs": {"warm"}}

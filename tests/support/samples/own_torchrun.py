@@ -3,10 +3,10 @@
 import asyncio
 import os
 import re
+import select
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
@@ -131,11 +131,11 @@ def test_kill_a_new_session(record):
     process, worker = sleeping(start_new_session=True)
     (child,) = psutil.Process(process.pid).children(recursive=True)
     os.killpg(process.pid, signal.SIGKILL)
-    while not is_gone(process.pid):
-        time.sleep(0.01)
-    time.sleep(0.1)
+    ended = os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+    if hasattr(os, "pidfd_open"):
+        select.select([os.pidfd_open(process.pid)], [], [])
     os.killpg(os.getpgid(process.pid), signal.SIGKILL)  # Allowed until it has been waited for.
-    record(child.pid == worker, process.poll(), is_gone(worker))
+    record(child.pid == worker, ended[2:], process.poll(), is_gone(worker))
     child.kill()
 
 
