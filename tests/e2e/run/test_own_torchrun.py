@@ -36,7 +36,7 @@ INNER = """
         assert is_available is None
 """
 FAILING = """
-    import subprocess
+    import pytest, subprocess
     from test_own_torchrun import TORCHRUN, TWO, record
 
     def test_fails(record):
@@ -46,6 +46,7 @@ FAILING = """
         subprocess.run([*TWO, "worker.py", "end", "os._exit(4) if RANK else time.sleep(600)"])  # As expected.
         subprocess.run([*TWO, "worker.py", "end", "sys.exit(3) if RANK else time.sleep(600)"], check=True)
 
+    @pytest.mark.disttest(launch="self", timeout=5)
     def test_hangs(record):
         subprocess.run([*TWO, "worker.py", "end", "print('I am', RANK); RANK and sleep()"])
 
@@ -170,7 +171,7 @@ def test_launches_are_warm_unless_that_would_differ(compared):
 def test_workers_are_reported_by_rank(module_project, light, start):
     module_project.write("test_failing.py", FAILING)
     records = Records(module_project, light)
-    options = ["--timeout=5", "--no-confirm", *(["--cold"] if start == "cold" else [])]
+    options = ["--no-confirm", *(["--cold"] if start == "cold" else [])]
     run = Finished(module_project, "test_failing.py", *options, code=1, env=records.env)
     assert set.union(*records.starts().values()) == {f"{start}/{start}"}
     fails, exits, hangs = (run[f"test_{name}"].attempts[0] for name in ("fails", "exits", "hangs"))
