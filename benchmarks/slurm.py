@@ -2,7 +2,7 @@
 
     python -m benchmarks.slurm [--suite c10d] [--local RUN] [--reference JUNIT]
 
-It needs Slurm's daemons installed (see tests/slurm_cluster.py), and exits 1 if a verdict differs.
+It needs Slurm's daemons installed (see tests/support/slurm_cluster.py), and exits 1 if a verdict differs.
 """
 
 import argparse
