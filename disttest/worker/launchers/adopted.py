@@ -48,21 +48,36 @@ class _Child:
 _children: dict[int, _Child] = {}
 """Until they have been waited for."""
 _installed = False
+_installing = threading.Lock()
+_known_waitpid = os.waitpid
 
 
-def adopt(pid: int, channel: Channel[Fork, Reply], group: int) -> None:
-    global _installed
-    if not _installed:
-        _installed = True
+def can_answer() -> bool:
+    """The end of a test's patch would take ours along, and `Popen` would then report exit code 0."""
+    return os.waitpid is _known_waitpid
+
+
+def _install() -> None:
+    global _installed, _known_waitpid
+    with _installing:
+        if _installed:
+            return
         os.register_at_fork(after_in_child=_children.clear)
         private.poll_through_os(_children.__contains__)
         replace(os, "waitpid", _waitpid)
         replace(os, "waitid", _waitid)
+        _known_waitpid = os.waitpid
         # A real child keeps its pid until it is waited for, and these calls succeed until then.
         _after_its_end("kill", lambda child: None)
         _after_its_end("killpg", lambda child: None)
         _after_its_end("getpgid", lambda child: child.group)
         _after_its_end("pidfd_open", lambda child: os.dup(child.channel.fileno()))
+        _installed = True
+
+
+def adopt(pid: int, channel: Channel[Fork, Reply], group: int) -> None:
+    if not _installed:
+        _install()
     _children[pid] = child = _Child(channel, group, f"{agent.context.address.folder}/{_PARENT}{pid}")
     with contextlib.suppress(OSError):
         os.symlink(str(os.getpid()), child.note)

@@ -29,6 +29,10 @@ from disttest.worker.templates.environment import read_at_load
 
 LAUNCHER = ProcessId("launcher")
 
+# Tests replace these with mocks, and count the calls.
+_open, _write, _close, _getsid = os.open, os.write, os.close, os.getsid
+_HOME = os.path.dirname(PACKAGE)
+
 _launching: Launching | None = None
 """Set in a launcher."""
 _slot_inheritance = ""
@@ -65,13 +69,13 @@ def _introduce() -> Launching | None:
     if _launching or not agent.context.in_test or agent.process != MAIN:
         return _launching
     launching = Launching(
-        agent.context, agent.output_inode, _slot_inheritance, os.getsid(0), tuple(read_at_load)
+        agent.context, agent.output_inode, _slot_inheritance, _getsid(0), tuple(read_at_load)
     )
     # Whatever the test has done to `open` or to its folder, its command must still run.
     with contextlib.suppress(OSError):
-        fd = os.open(f"{agent.context.address.folder}/launching", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        os.write(fd, os.fsencode(f"{sys.prefix}\0{os.path.dirname(PACKAGE)}\0{encode(launching)}"))
-        os.close(fd)
+        fd = _open(f"{agent.context.address.folder}/launching", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        _write(fd, os.fsencode(f"{sys.prefix}\0{_HOME}\0{encode(launching)}"))
+        _close(fd)
     return launching
 
 
@@ -114,6 +118,8 @@ def _obstacle(start: private.Start, launching: Launching) -> str:
         return f"Popen was given `{option}`"
     if signal.getsignal(signal.SIGCHLD) != signal.SIG_DFL:
         return "the test handles SIGCHLD"
+    if not adopted.can_answer():
+        return "the test replaced os.waitpid"
     if start.process_group is not None and os.getsid(0) != launching.session:
         return "the caller has a session of its own"
     if _inheritance() != launching.inheritance:

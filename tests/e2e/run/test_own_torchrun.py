@@ -16,6 +16,7 @@ PATH = {"PATH": os.pathsep.join((os.path.dirname(sys.executable), *os.get_exec_p
 STARTS = {
     "test_no_python_at_all": "cold/cold",
     "test_another_umask": "cold/cold",
+    "test_a_spy_on_waitpid": "cold/warm",
     "test_a_variable_set_by_the_script": "warm/cold",
     "test_a_variable_set_by_its_import": "warm/cold",
     "test_a_module_in_the_way": "warm/cold",
@@ -159,7 +160,8 @@ def test_a_test_sees_what_it_sees_under_pytest(compared):
 
 def test_launches_are_warm_unless_that_would_differ(compared):
     _, _, starts, run = compared
-    assert starts == {name: {STARTS.get(name, "warm/warm")} for name in run if name != "test_bad_arguments"}
+    launching = run.keys() - {"test_bad_arguments", "test_other_programs_call_no_mock"}
+    assert starts == {name: {STARTS.get(name, "warm/warm")} for name in launching}
     reasons = {name: result.attempts[0].start_reason for name, result in run.items()}
     assert "torchrun started in a new interpreter, since the test changed" in reasons["test_another_umask"]
     assert "the script sets OMP_NUM_THREADS" in reasons["test_a_variable_set_by_the_script"]

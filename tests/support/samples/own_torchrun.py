@@ -1,6 +1,7 @@
 """Tests that call torchrun. Each records what it saw, so that two runners can be compared."""
 
 import asyncio
+import contextlib
 import os
 import re
 import select
@@ -8,6 +9,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
@@ -173,6 +175,20 @@ def test_another_umask(record):
     previous = os.umask(0o077)
     record(*run([*TORCHRUN, "worker.py", "end", "print(os.umask(0))"]))
     os.umask(previous)
+
+
+def test_a_spy_on_waitpid(record):
+    with mock.patch("os.waitpid", wraps=os.waitpid):
+        process = subprocess.Popen([*TORCHRUN, "worker.py", "end", "sys.exit(3)"])
+    record(process.wait())
+
+
+def test_other_programs_call_no_mock(record):
+    names = ("builtins.open", "shutil.which", "os.open", "os.write", "os.getsid", "os.path.isfile")
+    with contextlib.ExitStack() as patches:
+        mocks = [patches.enter_context(mock.patch(name)) for name in names]
+        codes = subprocess.call(["true"]), subprocess.call([sys.executable, "-c", ""]), os.system("true")
+    record(codes, [each.call_count for each in mocks])
 
 
 def test_other_pythons(record):
