@@ -88,7 +88,8 @@ def run_program(task: Program, fds: Sequence[int]) -> NoReturn:
         interpreter.note_files_of_modules(task.command)
     else:
         interpreter.Unimported({"pytest"})
-        interpreter.Unimported(_packages_with_torch(), lambda: _start_anew_if_stale(task, ignored, kept))
+        check = functools.partial(_start_anew_if_stale, task, ignored, kept, os.getpid())
+        interpreter.Unimported(_packages_with_torch(), check)
     code = interpreter.run_main(task.command)
     leave(code, last=lambda: _end(code))
 
@@ -151,10 +152,10 @@ def _set_by_script(names: Sequence[str]) -> str:
     return f"the script sets {', '.join(names)}, which torch reads as it is imported" if names else ""
 
 
-def _start_anew_if_stale(task: Program, ignored: Sequence[str], streams: Mapping[int, int]) -> None:
+def _start_anew_if_stale(task: Program, ignored: Sequence[str], streams: Mapping[int, int], pid: int) -> None:
     """At the worker's import of torch. One of its own modules may have set a variable for that import."""
     changed = environment.changed_for_libraries(os.environ, (*ignored, "PYTHONPATH", "PYTHONUNBUFFERED"))
-    if changed:
+    if changed and os.getpid() == pid:  # A fork of the worker would run the whole script once more.
         torchrun.tell_of_new_interpreter(task.process, _set_by_script(changed))
         flush_streams()
         for stream, fd in streams.items():

@@ -93,6 +93,8 @@ def _start_warm(start: private.Start) -> int | None:
         if not launching.inheritance or not (start.is_worker or commands.may_be_torchrun(start.words)):
             return None
         env, folder = start.environment, start.folder
+        if "\0" in "".join((*start.words, *env, *env.values())) or "=" in "".join(env):
+            raise ValueError
         command = commands.read(start.words, env, folder) if os.path.isdir(folder) else None
     except (OSError, TypeError, ValueError):
         return None  # `Popen` has its own words for a bad argument.

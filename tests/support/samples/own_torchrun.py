@@ -159,6 +159,10 @@ def test_a_variable_set_by_its_import(record):
     record(*run([*TORCHRUN, "worker.py", "helper"]))
 
 
+def test_a_variable_set_by_its_fork(record):
+    record(*run([*TORCHRUN, "worker.py", "forked"]))
+
+
 def test_a_module_in_the_way(record):
     record(*run([*TORCHRUN, "shadow/worker.py", "end", "import psutil; print(psutil.__file__)"]))
 
@@ -199,4 +203,7 @@ def test_other_pythons(record):
 def test_bad_arguments(record):
     with pytest.raises(FileNotFoundError) as raised:
         subprocess.run([*TORCHRUN, *DESCRIBE], cwd="absent")
+    for words, variables in (["a\0"], {}), ([], {"A=B": ""}), ([], {"A": "\0"}):
+        with pytest.raises(ValueError):
+            subprocess.run([*TORCHRUN, *DESCRIBE, *words], env={**os.environ, **variables})
     record(raised.value, run([*TORCHRUN, "absent.py"])[0])

@@ -11,6 +11,11 @@ import time
 HAD_TORCH = "torch" in sys.modules or "pytest" in sys.modules
 if sys.argv[1] == "helper":
     import sets_a_variable  # noqa: F401
+if sys.argv[1] == "forked":
+    print("once", flush=True)
+    if not os.fork():
+        __import__("sets_a_variable"), __import__("torch"), os._exit(0)
+    os.wait()
 
 import torch  # noqa: E402
 
@@ -37,7 +42,7 @@ def describe():
     print("on stderr", file=sys.stderr)
 
 
-helper = describe
+helper = forked = describe
 
 
 def echo():
