@@ -170,7 +170,7 @@ class Session:
         if any(name in mask_variables() or "{" in (value or "") for name, value in env):
             env = ()
         libraries = await self._templates.base_libraries(LibrariesKey(env, torch=True))
-        probe = self._templates.new()
+        probe = self._templates.detection = self._templates.new()
         probe.fork_from(libraries, Fork(Probe(), Context(probe.address)))
         if probed := await probe.wait_for(Probed, _PROBE_TIMEOUT):
             with contextlib.suppress(CannotRun):

@@ -76,6 +76,8 @@ class Templates:
         self.hash_seed = hash_seed
         self.lists_origins = lists_origins
         self.all: set[Template] = set()
+        self.detection: Template | None = None
+        """The fork that detected the machine. It lives on where it holds a GPU's driver open."""
         self._loop = loop
         self._open_files = open_files
         self._shared: dict[Hashable, asyncio.Task[Template]] = {}
@@ -188,6 +190,8 @@ class Templates:
         self._shared = {key: self._shared[key] for key in kept}
         self._without_preload.clear()
         self.all = set(kept.values())
+        if self.detection and self.detection.line and not self.detection.line.gone:
+            self.all.add(self.detection)
         self.hub.close_all(but=[template.inbox for template in self.all])
         spared = {template.pid for template in self.all}
         for line in filter(None, (template.line for template in self.all)):

@@ -295,6 +295,27 @@ def test_it_begins_with_a_broken_suite_and_keeps_an_installed_preload(project):
     assert len(project.json("history", "runs")["runs"]) == 1
 
 
+def test_the_process_that_holds_the_driver_open_outlives_the_rounds(project):
+    driver = """
+    import os
+    version = types.SimpleNamespace(cuda="12.8", hip=None)
+    cuda = types.SimpleNamespace(
+        init=lambda: os.symlink(str(os.getpid()), "opened"),
+        device_count=lambda: 1,
+        get_device_properties=lambda index: types.SimpleNamespace(name="T4", major=7, minor=5, total_memory=1),
+    )
+    """
+    env = light_torch(project)
+    project.write("site/torch.py", SOURCE + driver)
+    test = "import os\ndef test_it(): assert open(f'/proc/{os.readlink(\"opened\")}/cmdline').read()\n"
+    file = project.write("test_it.py", test)
+    with Watching(project, "test_it.py", "--no-confirm", env=env) as watch:
+        assert "1 passed" in watch.until()
+        file.touch()
+        assert "1 passed" in watch.until()
+        assert watch.stop() == 0
+
+
 def test_a_terminal_that_closes_during_a_round_interrupts_it(project):
     project.write("test_it.py", "import os, time\ndef test_it(): os.mkdir('began'); time.sleep(999)\n")
     ours, theirs = pty.openpty()
