@@ -10,7 +10,8 @@ import marshal
 import os
 import stat
 import sys
-from os.path import abspath
+from os import fsdecode, getcwd
+from os.path import dirname, normpath, split
 
 TYPE_CHECKING = False  # `typing` would slow the start of every program that a test runs.
 if TYPE_CHECKING:
@@ -41,6 +42,11 @@ _stat, _listdir, _open, _write, _close, _getpid = os.stat, os.listdir, os.open, 
 _open_file = open
 
 
+def _absolute(path: str) -> str:
+    """`abspath` would ask a mock of `os.getcwd`."""
+    return normpath(path if path.startswith("/") else f"{getcwd().rstrip('/')}/{path}")
+
+
 def version_of(path: str) -> tuple[int, ...] | None:
     """It differs after any save, also one of the same size that keeps the time. None: nothing is there."""
     try:
@@ -67,12 +73,12 @@ def is_installed(path: str) -> bool:
 
 
 def _source_of(bytecode: str) -> str | None:
-    folder, name = os.path.split(bytecode)
+    folder, name = split(bytecode)
     module, tag, _ = name.partition(f".{sys.implementation.cache_tag}")
-    prefix = abspath(sys.pycache_prefix) if sys.pycache_prefix else None
+    prefix = _absolute(sys.pycache_prefix) if sys.pycache_prefix else None
     if tag and prefix and bytecode.startswith(prefix + "/"):
         return f"{folder[len(prefix) :]}/{module}.py"
-    return f"{os.path.dirname(folder)}/{module}.py" if tag and folder.endswith("/__pycache__") else None
+    return f"{dirname(folder)}/{module}.py" if tag and folder.endswith("/__pycache__") else None
 
 
 def may_be_stale(bytecode: str, source: str) -> bool:
@@ -159,7 +165,7 @@ class Reader:
         return False
 
     def _path(self, given: object) -> str:
-        path = abspath(os.fsdecode(given)) if isinstance(given, (str, bytes, os.PathLike)) else ""
+        path = _absolute(fsdecode(given)) if isinstance(given, (str, bytes, os.PathLike)) else ""
         return "" if f"{path}/".startswith(self._ignored) else path
 
     def note(self, kind: str, path: str) -> None:

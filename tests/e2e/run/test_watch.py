@@ -1,5 +1,6 @@
 """`run --watch`: no round gives a stale result, none is missed, and none starts for nothing."""
 
+import contextlib
 import os
 import pty
 import shutil
@@ -182,6 +183,25 @@ def test_data_saved_during_a_round_is_not_lost(watch):
     remove(watch, file)
 
 
+def test_a_file_that_is_read_under_a_mock_is_seen_and_calls_no_mock(watch):
+    data = watch.project.write("data/mocked.txt", "old")
+    file = watch.project.write(
+        "tests/test_new.py",
+        """
+        from unittest import mock
+
+        def test_new():
+            with mock.patch("os.getcwd", return_value="/elsewhere") as getcwd:
+                assert open("data/mocked.txt").read() == "old"
+            getcwd.assert_not_called()
+        """,
+    )
+    assert "2 passed" in watch.until()
+    data.write_text("new")
+    assert "1 passed, 1 failed" in watch.until()
+    remove(watch, file)
+
+
 def test_what_tests_and_editors_write_starts_no_round(watch):
     file = watch.project.write(
         "tests/test_new.py",
@@ -243,11 +263,21 @@ def test_rounds_keep_the_libraries_and_leak_nothing(watch):
         }
         return {each.pid: each.num_fds() for each in family}, sorted(os.listdir(scratch))
 
+    def at_rest():
+        """A template reaps its forks, and closes their lines, a moment after the round has seen them end."""
+        before = None
+        for _ in range(100):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if before == (before := held()):
+                    return before
+            time.sleep(0.2)
+        pytest.fail("a zombie stays, or the processes never come to rest")
+
     rounds = []
     for _ in range(5):
         watch.model.touch()
         assert "1 passed" in watch.until()
-        rounds.append(held())
+        rounds.append(at_rest())
     assert all(each == rounds[0] for each in rounds) and len(rounds[0][0]) >= 3
     assert len(list((watch.project.path / ".disttest/runs").iterdir())) == 1
 
