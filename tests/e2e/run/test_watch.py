@@ -329,10 +329,11 @@ def test_the_process_that_holds_the_driver_open_outlives_the_rounds(project):
     driver = """
     import os
     version = types.SimpleNamespace(cuda="12.8", hip=None)
+    card = types.SimpleNamespace(name="T4", major=7, minor=5, total_memory=1)
     cuda = types.SimpleNamespace(
         init=lambda: os.symlink(str(os.getpid()), "opened"),
         device_count=lambda: 1,
-        get_device_properties=lambda index: types.SimpleNamespace(name="T4", major=7, minor=5, total_memory=1),
+        get_device_properties=lambda index: card,
     )
     """
     env = light_torch(project)
