@@ -4,3 +4,7 @@ tests: [distributed/rpc/test_tensorpipe_agent.py]
 preload:
   - torch.testing._internal.distributed.rpc_utils
   - torch.distributed.rpc.rref_proxy  # Each rank imports it.
+overrides:
+  # Two of its threads profile at once. On a busy machine it loses events, under pytest too.
+  - tests: ["*::test_profiler_rpc_key_names"]
+    alone: true

@@ -170,6 +170,7 @@ SETTINGS = {
         "`false` runs the tests of one file one at a time. That is the default with neither a manifest nor "
         "`-j`.",
     ),
+    "alone": Setting(BOOLEAN, "No other test runs beside it. This is for tests that fail on a busy machine."),
     "lock": Setting(TEXTS, "Names of locks. Tests with the same one never run at once.", adds_up=True),
     "gpus": Setting(
         integer(0),

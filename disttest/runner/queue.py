@@ -121,7 +121,9 @@ class Queue:
         locks = {lock for each in job.tests for lock in (*each.test.settings.lock, *each.item.locks)}
         if settings.launch == "ranks" and any(each.item.takes_worker_id for each in job.tests):
             locks.add("worker_id")  # It is the rank's number, which another such test has too.
-        alone = head.purpose == "confirmation" or any(each.item.alone for each in job.tests)
+        alone = head.purpose == "confirmation" or any(
+            each.item.alone or each.test.settings.alone for each in job.tests
+        )
         request = Request(
             settings.gpus if self._has_gpus else None, settings.gpu_share, frozenset(locks), alone
         )
@@ -193,7 +195,7 @@ class Queue:
 def sharing(progress: Progress) -> Hashable:
     """Equal for tests that would start their processes alike, and so can share them."""
     test = progress.test
-    alike = replace(test.settings, timeout=0, retries=0, lock=(), requires=(), isolation=None)
+    alike = replace(test.settings, timeout=0, retries=0, lock=(), alone=False, requires=(), isolation=None)
     return test.source.variant, test.world_size, alike
 
 

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from support.light_torch import light_torch
+from support.runs import Finished
 
 ROOM_FOR_TWO = """
     from disttest.cli.main import main
@@ -69,3 +70,28 @@ def test_openmp_spins_briefly_unless_the_user_has_chosen(chosen, spins):
     said = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True, check=True)
     assert f"GOMP_SPINCOUNT = '{spins}'" in said.stderr
     assert said.stdout.strip() == chosen.get("GOMP_SPINCOUNT", "")
+
+
+def test_a_test_that_is_to_be_alone_has_no_other_beside_it(project):
+    project.write(
+        "test_crowd.py",
+        """
+        import pathlib, time, pytest
+
+        @pytest.mark.parametrize("number", range(3))
+        def test_meets_the_others(number):
+            pathlib.Path(f"began-{number}").touch()
+            while len(list(pathlib.Path().glob("began-*"))) < 3:
+                time.sleep(0.01)
+            time.sleep(0.5)
+            pathlib.Path(f"ended-{number}").touch()
+
+        def test_shy():
+            for _ in range(100):
+                assert len(list(pathlib.Path().glob("began-*"))) == len(list(pathlib.Path().glob("ended-*")))
+                time.sleep(0.01)
+        """,
+    )
+    project.write("s.yaml", "{tests: [test_crowd.py], overrides: [{tests: ['*::test_shy'], alone: true}]}")
+    run = Finished(project, "--suite", "s.yaml", "-j", 4, env=light_torch(project))
+    assert list(run.outcomes().values()) == ["passed"] * 4
