@@ -2,15 +2,29 @@
 
 import _thread
 import atexit
+import contextlib
 import io
+import os
+import re
 import sys
 import threading
+import warnings
 import weakref
 from collections.abc import Callable
 from types import FrameType
+from typing import Any
 
 FILE_CLASS: type = io.IOBase.__mro__[1]
 """The C base of all files. A check against it calls no Python code."""
+_FORK_WARNING = (
+    "ignore",
+    re.compile(r"This process \(pid=\d+\) is multi-threaded"),
+    DeprecationWarning,
+    None,
+    0,
+)
+_uncounted: set[str] = set()
+_listdir = os.listdir  # Tests replace it with mocks.
 
 
 def caller(depth: int = 1) -> FrameType:
@@ -24,12 +38,29 @@ def start_uncounted_thread(work: Callable[[], None]) -> None:
     started.acquire()
 
     def run() -> None:
+        _uncounted.add(str(_thread.get_native_id()))
         started.release()
         work()
 
     _thread.start_new_thread(run, ())
     # Python 3.14's faulthandler stops at a thread that has not yet begun, and so would give no stack.
     started.acquire()
+
+
+def _before_fork() -> None:
+    """Since Python 3.12, a fork warns of any other thread. Ours alone must not cause that."""
+    if not _uncounted:
+        return
+    filters: Any = warnings.filters
+    if _FORK_WARNING in filters:
+        filters.remove(_FORK_WARNING)
+    with contextlib.suppress(OSError):
+        if len(set(_listdir("/proc/self/task")) - _uncounted) == 1:
+            filters.insert(0, _FORK_WARNING)
+
+
+if sys.version_info >= (3, 12):
+    os.register_at_fork(before=_before_fork, after_in_child=_uncounted.clear)
 
 
 def thread_target(thread: threading.Thread) -> object:
