@@ -1,6 +1,7 @@
 """Fixtures that all kinds of test share."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -34,3 +35,10 @@ def corpus():
     if not path.is_dir():
         pytest.skip("no corpus of real files; set DISTTEST_CORPUS")
     return path
+
+
+def pytest_configure():
+    """`nohup` and a shell's `&` leave these ignored, and every process of every test would inherit that."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
