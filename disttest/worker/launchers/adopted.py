@@ -12,11 +12,12 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from disttest.protocol.requests import Exited, Fork, Reply
+from disttest.protocol.requests import Fork, Reply
 from disttest.protocol.wire import Channel
 from disttest.worker.agent import agent
 from disttest.worker.compat import subprocess as private
 from disttest.worker.compat.multiprocessing import replace
+from disttest.worker.templates.forking import reported_exit
 
 _PARENT = "parent-"
 
@@ -38,10 +39,8 @@ class _Child:
             poll.register(fd, select.POLLIN)
             poll.poll()
         with self._lock:
-            if self._code is None and isinstance(reply := self.channel.receive(wait=False), Exited):
-                self._code = reply.code
-            elif self._code is None and self.channel.ended:
-                self._code = 255  # The slot died; the runner sees that too, and starts over.
+            if self._code is None:
+                self._code = reported_exit(self.channel)
         return self._code
 
 

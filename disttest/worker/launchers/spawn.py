@@ -19,7 +19,6 @@ from typing import Any, NoReturn
 
 from disttest.protocol.events import FellBack
 from disttest.protocol.requests import (
-    Exited,
     Fork,
     Forked,
     ProgramTemplate,
@@ -35,7 +34,7 @@ from disttest.worker.compat import cpython
 from disttest.worker.compat import multiprocessing as private
 from disttest.worker.exiting import leave
 from disttest.worker.launchers import lingering, pools, torchrun
-from disttest.worker.templates import environment, files, randomness
+from disttest.worker.templates import environment, files, forking, randomness
 from disttest.worker.templates.callers import is_for_project
 
 _library_modules: set[str] = set()
@@ -120,10 +119,8 @@ class _WarmLaunch(private.Launch):
             if flag != os.WNOHANG:
                 multiprocessing.connection.wait([self.sentinel])
             with self._lock:
-                if self.returncode is None and isinstance(reply := self._channel.receive(wait=False), Exited):
-                    self.returncode = reply.code
-                elif self.returncode is None and self._channel.ended:
-                    self.returncode = 255  # The template died; the runner sees that too, and starts over.
+                if self.returncode is None:
+                    self.returncode = forking.reported_exit(self._channel)
         return self.returncode
 
     def send_signal(self, number: int) -> None:

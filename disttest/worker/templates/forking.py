@@ -61,6 +61,13 @@ def serve(
         os.close(into_wake)
 
 
+def reported_exit(channel: Channel[Fork, Reply]) -> int | None:
+    """For the caller of a fork: its exit code, once its template has told it. It is told only once."""
+    if isinstance(reply := channel.receive(wait=False), Exited):
+        return reply.code
+    return 255 if channel.ended else None  # The template died; the runner sees that too, and starts over.
+
+
 def _fork(caller: _Caller, callers: dict[int, _Caller], refusal: Refusal) -> Boot | None:
     try:
         fork = caller.receive()
