@@ -70,7 +70,7 @@ def judge(processes: Sequence[Process], settings: Settings, timeout: str | None 
             if failing or (child.unnoticed and settings.check_rank_exits):
                 faults += _faults(child, unnoticed=not failing)
     if settings.strict_devices:
-        faults += [fault for process in processes if (fault := _stray_context(process, launched))]
+        faults += [fault for process in processes if (fault := _stray_context(process, processes))]
     if faults or timeout:
         return _failure(sorted(faults, key=lambda fault: fault.order), processes, timeout or "")
     voters = [each for each in processes if each.launched or (each.strict and settings.check_rank_exits)]
@@ -120,8 +120,10 @@ def _faults(process: Process, unnoticed: bool = False) -> list[_Fault]:
     return faults
 
 
-def _stray_context(process: Process, launched: Sequence[Process]) -> _Fault | None:
-    local_rank = process.id.rank - sum(other.id.node < process.id.node for other in launched)
+def _stray_context(process: Process, processes: Sequence[Process]) -> _Fault | None:
+    node = process.id.node
+    first = min(other.id.rank for other in processes if other.id.node == node) if node else 0
+    local_rank = process.id.rank - first
     stray = [str(index) for index in process.devices if process.id.is_rank and index != local_rank]
     if not stray:
         return None

@@ -60,3 +60,18 @@ DURING = "\nDuring handling of the above exception, another exception occurred:\
 def test_an_error_that_only_introduces_a_traceback_leads_with_its_cause(head, rest, cause):
     main = Process(MAIN, launched=True, verdict=Verdict("failed", f"{head}\n{rest}"))
     assert judge([main], Settings()).message == head + cause
+
+
+@pytest.mark.parametrize("launched", [True, False], ids=["launched", "by the test's torchrun"])
+def test_strict_devices_counts_from_the_first_rank_of_each_node(launched):
+    def judged(devices):
+        passed = {"launched": launched, "verdict": Verdict("passed"), "exit_code": 0, "seen": True}
+        main = [] if launched else [Process(MAIN, launched=True, verdict=Verdict("passed"))]
+        ranks = [
+            Process(ProcessId("rank", rank, node=rank // 2), devices=(device,), **passed)
+            for rank, device in enumerate(devices)
+        ]
+        return judge([*main, *ranks], Settings(strict_devices=True))
+
+    assert judged([0, 1, 0, 1]).outcome == "passed"
+    assert judged([0, 1, 0, 0]).message.startswith("rank 3 opened a context on device 0,")
