@@ -21,6 +21,7 @@ def main() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     for number in (signal.SIGCHLD, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     guard_streams()
     channel = socket.socket(fileno=int(sys.argv[1]))
     channel.set_inheritable(False)

@@ -52,6 +52,8 @@ class Keeper:
     """The limit that the user had set, which the runner raises for itself."""
     logs: tuple[str, ...]
     """Empty, or a folder in `scratch` and the place to which its files must go."""
+    ignored_signals: tuple[int, ...]
+    """As the user had left them. The runner handles some, so they are not inherited."""
 
 
 @dataclass(frozen=True)
@@ -180,6 +182,7 @@ class Program:
     parent: int
     process: ProcessId
     launching: Launching
+    ignored_signals: tuple[int, ...]
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ from disttest.runner.scheduler import Scheduler
 from disttest.runner.templates.cache import LibrariesKey, Templates
 from disttest.runner.templates.pool import Pool
 from disttest.runner.templates.slot import early_env
+from disttest.system import processes
 
 _T = TypeVar("_T")
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -70,12 +71,19 @@ class Session:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MOST_OPEN_FILES)), hard))
         self._loop = asyncio.new_event_loop()
         self._loop.set_exception_handler(self._on_error)
+        self._ignored = processes.ignored_signals()
         for number in _INTERRUPTS:
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As nohup leaves it.
+            if number != signal.SIGHUP or number not in self._ignored:  # As nohup leaves it.
                 self._loop.add_signal_handler(number, self._stop, KeyboardInterrupt())
         trees = [Path.cwd(), *(suite.root for suite in self._suites)]
         self._templates = Templates(
-            self._loop, self._observer, trees, self._hash_seed, soft, lists_origins=self._origins
+            self._loop,
+            self._observer,
+            trees,
+            self._hash_seed,
+            soft,
+            lists_origins=self._origins,
+            ignored_signals=self._ignored,
         )
         self._pool = Pool(self._templates, self._pace.most)
         self._collection = Collection(self._pool)
@@ -91,6 +99,8 @@ class Session:
             self._cancel_tasks()
             self._templates.close()
             self._loop.close()
+            for number in {*_INTERRUPTS} & {*self._ignored}:  # Closing has set the defaults.
+                signal.signal(number, signal.SIG_IGN)
             resource.setrlimit(resource.RLIMIT_NOFILE, self._open_files)
 
     def detect(self) -> Machine:

@@ -64,6 +64,7 @@ class Templates:
         open_files: int,
         *,
         lists_origins: bool = False,
+        ignored_signals: tuple[int, ...] = (),
     ) -> None:
         parent = tempfile.gettempdir()
         # Short, so that `tmp_path` is no longer than under pytest.
@@ -80,6 +81,7 @@ class Templates:
         """The fork that detected the machine. It lives on where it holds a GPU's driver open."""
         self._loop = loop
         self._open_files = open_files
+        self._ignored_signals = ignored_signals
         self._shared: dict[Hashable, asyncio.Task[Template]] = {}
         self._sitecustomize = [_FOR_PROGRAMS]
         """The folders of ours. Each imports the next."""
@@ -251,7 +253,7 @@ class Templates:
 
     def _launch_keeper(self) -> Template:
         template = self.new()
-        task = requests.Keeper(self.scratch, self._open_files, self.logs.move)
+        task = requests.Keeper(self.scratch, self._open_files, self.logs.move, self._ignored_signals)
         env = {**os.environ, **self.with_sitecustomize({"PYTHONPATH": os.environ.get("PYTHONPATH")})}
         with (
             listen(template.socket) as listener,

@@ -20,6 +20,7 @@ from disttest.protocol.identity import MAIN, ProcessId
 from disttest.protocol.launch import PACKAGE, STACKS_VARIABLE
 from disttest.protocol.requests import Command, Declined, Fork, Forked, Launching, Program, ProgramTemplate
 from disttest.protocol.wire import decode, encode
+from disttest.system.processes import ignored_signals
 from disttest.worker import coverage
 from disttest.worker.agent import agent
 from disttest.worker.compat import multiprocessing as multiprocessing_private
@@ -57,11 +58,8 @@ def _inheritance() -> str:
     """What a real child would have from its parent, and a fork has from the slot."""
     with open("/proc/thread-self/status") as file:
         status = [line for line in file if line.startswith(("Umask", "Uid", "Gid", "SigBlk"))]
-    ignored = sorted(each for each in signal.valid_signals() if signal.getsignal(each) == signal.SIG_IGN)
     limits = [resource.getrlimit(getattr(resource, name)) for name in dir(resource) if "RLIMIT_" in name]
-    return repr(
-        (status, ignored, limits, sorted(os.sched_getaffinity(0)), os.getpriority(os.PRIO_PROCESS, 0))
-    )
+    return repr((status, limits, sorted(os.sched_getaffinity(0)), os.getpriority(os.PRIO_PROCESS, 0)))
 
 
 def _introduce() -> Launching | None:
@@ -125,7 +123,7 @@ def _obstacle(start: private.Start, launching: Launching) -> str:
     if start.process_group is not None and os.getsid(0) != launching.session:
         return "the caller has a session of its own"
     if _inheritance() != launching.inheritance:
-        return "the test changed its limits, cores, priority, user, umask or signals"
+        return "the test changed its limits, cores, priority, user, umask or blocked signals"
     if not all(os.path.lexists(f"/proc/self/fd/{fd}") for fd in start.streams):
         return "the test closed a standard stream"
     return ""
@@ -140,7 +138,8 @@ def _fork(start: private.Start, command: Command, process: ProcessId, launching:
     def fork_from(template: str) -> int | Declined:
         """Like `Popen`, it returns once the process has its group."""
         own = replace(launching, template=template)
-        request = Fork(Program(command, env, start.folder, group, os.getpid(), process, own), agent.context)
+        program = Program(command, env, start.folder, group, os.getpid(), process, own, ignored_signals())
+        request = Fork(program, agent.context)
         answer, into_answer = os.pipe()
         with open(answer, "rb") as file:
             try:

@@ -34,7 +34,7 @@ def keep(context: Context, task: Keeper, listener: int) -> Boot:
         request = forking.serve(listener)
     if request:
         for number, handler in zip(handled, previous, strict=True):
-            signal.signal(number, handler)
+            signal.signal(number, signal.SIG_IGN if number in task.ignored_signals else handler)
         return request
     processes.end_descendants()
     if task.logs:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -69,6 +70,22 @@ SERVER = """
     def test_it_runs(server, turn):
         assert server.poll() is None
 """
+IGNORED = """
+    import signal
+    from test_own_torchrun import TORCHRUN, record, run
+
+    HANDLERS = "[signal.getsignal(number) for number in (1, 2, 3, signal.SIGPIPE, signal.SIGALRM)]"
+
+    def test_inherited(record):
+        record(eval(HANDLERS)[:3], run([*TORCHRUN, "worker.py", "end", f"print({HANDLERS}[:3])"]))
+
+    def test_changed(record):
+        changes = {1: print, 2: signal.SIG_DFL, signal.SIGPIPE: print, signal.SIGALRM: signal.SIG_IGN}
+        before = {number: signal.signal(number, handler) for number, handler in changes.items()}
+        record(run([*TORCHRUN, "worker.py", "end", f"print({HANDLERS})"]))
+        for number, handler in before.items():
+            signal.signal(number, handler)
+"""
 TRAINING = """
     import os, sys, torch, torch.distributed as dist
     from torch.distributed.elastic.multiprocessing.errors import record
@@ -129,11 +146,11 @@ class Records:
         return {name: set(text.split()) for name, text in self.read("starts").items()}
 
 
-def under_pytest(project, target, env):
+def under_pytest(project, target, env, **options):
     records = Records(project, env)
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(FOREIGN)}
     command = [sys.executable, "-m", "pytest", "-q", target]
-    subprocess.run(command, cwd=project.path, env={**inherited, **records.env}, check=True)
+    subprocess.run(command, cwd=project.path, env={**inherited, **records.env}, check=True, **options)
     return records.read("seen")
 
 
@@ -220,3 +237,17 @@ def test_the_real_torchrun_restarts_and_logs_as_under_pytest(project):
         *expected["test_restarts_and_logs"].splitlines()
     }
     assert records.starts() == {"test_restarts_and_logs": {"warm"}}
+
+
+def test_signals_that_the_caller_ignores_reach_tests_and_warm_launches(module_project, light):
+    module_project.write("test_ignored.py", IGNORED)
+    # As `nohup COMMAND &` leaves them in a script.
+    numbers = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
+    options = {"preexec_fn": lambda: [signal.signal(number, signal.SIG_IGN) for number in numbers]}
+    expected = under_pytest(module_project, "test_ignored.py", light, **options)
+    assert expected["test_inherited"].count("SIG_IGN") == 6
+    for start, flags in {"warm": (), "cold": ("--cold",)}.items():
+        records = Records(module_project, light)
+        module_project.disttest("run", "test_ignored.py", *flags, env=records.env, **options)
+        assert records.read("seen") == expected
+        assert records.starts() == {name: {f"{start}/{start}"} for name in expected}
