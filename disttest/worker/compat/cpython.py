@@ -3,6 +3,7 @@
 import _thread
 import atexit
 import contextlib
+import functools
 import io
 import os
 import re
@@ -23,8 +24,9 @@ _FORK_WARNING = (
     None,
     0,
 )
+_FORK_MESSAGE = "This process (pid={}) is multi-threaded, use of {}() may lead to deadlocks in the child."
 _uncounted: set[str] = set()
-_listdir = os.listdir  # Tests replace it with mocks.
+_listdir, _getpid = os.listdir, os.getpid  # Tests replace it with mocks.
 
 
 def caller(depth: int = 1) -> FrameType:
@@ -47,20 +49,34 @@ def start_uncounted_thread(work: Callable[[], None]) -> None:
     started.acquire()
 
 
-def _before_fork() -> None:
+def _warn_of_other_threads_only(name: str) -> None:
     """Since Python 3.12, a fork warns of any other thread. Ours alone must not cause that."""
-    if not _uncounted:
-        return
-    filters: Any = warnings.filters
-    if _FORK_WARNING in filters:
-        filters.remove(_FORK_WARNING)
-    with contextlib.suppress(OSError):
-        if len(set(_listdir("/proc/self/task")) - _uncounted) == 1:
-            filters.insert(0, _FORK_WARNING)
+    original = getattr(os, name)
+
+    @functools.wraps(original)
+    def fork() -> Any:
+        if not _uncounted:
+            return original()
+        filters: Any = warnings.filters
+        filters.insert(0, _FORK_WARNING)
+        try:
+            result = original()
+        finally:
+            filters[:] = [each for each in filters if each is not _FORK_WARNING]
+        # As Python does: in the parent, once libraries have ended their threads, and never as an error.
+        with contextlib.suppress(OSError, DeprecationWarning):
+            if _uncounted and len(set(_listdir("/proc/self/task")) - _uncounted) > 1:
+                warnings.warn(_FORK_MESSAGE.format(_getpid(), name), DeprecationWarning, stacklevel=2)
+        return result
+
+    fork.__module__ = "os"
+    setattr(os, name, fork)
 
 
 if sys.version_info >= (3, 12):
-    os.register_at_fork(before=_before_fork, after_in_child=_uncounted.clear)
+    os.register_at_fork(after_in_child=_uncounted.clear)
+    _warn_of_other_threads_only("fork")
+    _warn_of_other_threads_only("forkpty")
 
 
 def thread_target(thread: threading.Thread) -> object:
