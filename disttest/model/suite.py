@@ -49,8 +49,8 @@ class Settings:
     isolation: Literal["test", "class", "file", "session"] | None = None
     """None: `class` for a MultiProcContinuousTest, else `test`, unless the runner chooses `session`."""
     parallel: bool = True
-    alone: bool = False
     """False: the tests of one file run one at a time."""
+    alone: bool = False
     lock: tuple[str, ...] = ()
     gpus: int | None = None
     """None: the test sees every inherited device."""

@@ -140,6 +140,7 @@ class RankTemplate:
 class Rank:
     environment: Mapping[str, str]
     process_group: int
+    ignored_signals: tuple[int, ...]
 
 
 @dataclass(frozen=True)

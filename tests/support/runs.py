@@ -1,6 +1,7 @@
 """Running sample tests through the real command, and looking at what it left."""
 
 import shutil
+import signal
 import time
 import uuid
 from pathlib import Path
@@ -63,3 +64,9 @@ def line_of(sample, text):
     lines = (SAMPLES / f"{sample}.py").read_text().splitlines()
     (number,) = [number for number, line in enumerate(lines, 1) if text in line]
     return f"test_{sample}.py:{number}"
+
+
+def as_under_nohup():
+    """For `preexec_fn`: the signals that `nohup COMMAND &` leaves ignored in a script."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_IGN)

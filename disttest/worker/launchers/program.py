@@ -16,7 +16,6 @@ from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
 from disttest.protocol.identity import ProcessId
-from disttest.protocol.launch import STACK_SIGNAL
 from disttest.protocol.requests import Boot, Context, Declined, Forked, Program, ProgramTemplate
 from disttest.protocol.wire import encode
 from disttest.system import processes
@@ -25,7 +24,7 @@ from disttest.worker.compat import interpreter
 from disttest.worker.compat import torch as harness
 from disttest.worker.exiting import flush_streams, leave
 from disttest.worker.launchers import commands, lingering, torchrun
-from disttest.worker.templates import environment, files, forking, memory, randomness
+from disttest.worker.templates import environment, files, forking, memory, randomness, signals
 
 _THREADS = "OMP_NUM_THREADS"
 _OF_LOCALE = ("LANG", "LC_", "TZ")
@@ -76,7 +75,7 @@ def run_program(task: Program, fds: Sequence[int]) -> NoReturn:
     sys.path_importer_cache.clear()
     randomness.reseed()
     _pose_as_child_of(task.parent)
-    _ignore_only(task.ignored_signals)
+    signals.ignore_only(task.ignored_signals)
     torchrun.join(task.launching, task.process)
     # The test may wait for the end of a pipe that the program has closed, so keep only our own.
     kept = {stream: fd for stream, fd in enumerate(streams) if not os.path.sameopenfile(stream, fd)}
@@ -181,14 +180,6 @@ def _use_one_thread() -> None:
             # Its function for this would first start a thread for each core.
             with contextlib.suppress(OSError, ValueError):
                 ctypes.c_int.in_dll(ctypes.CDLL(library), "blas_cpu_number").value = 1
-
-
-def _ignore_only(numbers: Sequence[int]) -> None:
-    """What the caller ignores. torchrun handles some that the slot ignores, as under `nohup`."""
-    fixed = {signal.SIGPIPE, signal.SIGXFSZ, STACK_SIGNAL}  # Python ignores two, and we handle the third.
-    for number in ({*numbers} ^ {*processes.ignored_signals()}) - fixed:
-        default = signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL
-        signal.signal(number, signal.SIG_IGN if number in numbers else default)
 
 
 def _pose_as_child_of(parent: int) -> None:

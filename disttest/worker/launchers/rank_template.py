@@ -17,7 +17,7 @@ from disttest.worker.compat import cpython
 from disttest.worker.compat.multiprocessing import prepare_like_a_child
 from disttest.worker.exiting import leave
 from disttest.worker.launchers.spawn import run_rank
-from disttest.worker.templates import canary, environment, files, forking, living, memory, randomness
+from disttest.worker.templates import canary, environment, files, forking, living, memory, randomness, signals
 from disttest.worker.templates.callers import is_project_code
 
 
@@ -27,6 +27,7 @@ def serve_ranks(context: Context, task: RankTemplate, listener: int) -> NoReturn
     prepare_like_a_child(task.sys_path, task.sys_argv, task.folder)
     coverage.start()
     variables, read = environment.Variables(), files.Files()
+    handlers = signals.handlers()
     try:
         unfit = _import(task, variables, read)
     except BaseException as error:
@@ -40,6 +41,7 @@ def serve_ranks(context: Context, task: RankTemplate, listener: int) -> NoReturn
             return f"{os.path.basename(rewritten)} has changed since an import read it"
         return unfit
 
+    signals_of_import = signals.changed_since(handlers)
     reading = files.being_read()
     request = forking.serve(listener, refusal)
     if request is None:
@@ -48,7 +50,8 @@ def serve_ranks(context: Context, task: RankTemplate, listener: int) -> NoReturn
     assert isinstance(rank, Rank)
     files.reopen(reading)
     # Under spawn the import runs after the environment is handed over, so what it sets wins.
-    run_rank(replace(rank, environment={**rank.environment, **variables.written}), request.fds)
+    rank = replace(rank, environment={**rank.environment, **variables.written})
+    run_rank(rank, request.fds, signals_of_import)
 
 
 def _import(task: RankTemplate, variables: environment.Variables, read: files.Files) -> str:

@@ -34,7 +34,7 @@ from disttest.worker.compat import cpython
 from disttest.worker.compat import multiprocessing as private
 from disttest.worker.exiting import leave
 from disttest.worker.launchers import lingering, pools, torchrun
-from disttest.worker.templates import environment, files, forking, randomness
+from disttest.worker.templates import environment, files, forking, randomness, signals
 from disttest.worker.templates.callers import is_for_project
 
 _library_modules: set[str] = set()
@@ -158,7 +158,7 @@ def _fork_rank(
         raise NoTemplate(f"{rewritten} has changed since a module under `preload` read it")
     stale = environment.changed_for_libraries(env, slot.ignore_env)
     path = template_socket((modules, sys.path, os.getcwd(), [(name, env.get(name)) for name in stale]))
-    request = Fork(Rank(env, os.getpgrp()), agent.context)
+    request = Fork(Rank(env, os.getpgrp(), processes.ignored_signals()), agent.context)
     try:
         if not os.path.exists(path):
             _start_rank_template(path, modules, env, new_interpreter=bool(stale))
@@ -214,7 +214,7 @@ def start_template(
         ask(agent.slot.socket, request, [listener.fileno()])[0].close()
 
 
-def run_rank(task: Rank, fds: Sequence[int]) -> NoReturn:
+def run_rank(task: Rank, fds: Sequence[int], signals_of_import: Sequence[int] = ()) -> NoReturn:
     data, stdout, stderr, *passed = fds
     private.inherited_fds[:] = passed
     for fd, stream in ((stdout, 1), (stderr, 2)):
@@ -223,6 +223,7 @@ def run_rank(task: Rank, fds: Sequence[int]) -> NoReturn:
     with contextlib.suppress(OSError):
         os.setpgid(0, task.process_group)
     environment.replace(task.environment)
+    signals.ignore_only(task.ignored_signals, kept=signals_of_import)
     cpython.disown_exit_handlers()
     randomness.reseed()
     try:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NoReturn
 
@@ -23,7 +24,7 @@ from disttest.worker.pytest.cases import Cases
 from disttest.worker.pytest.collecting import Collector, exit_at_import
 from disttest.worker.pytest.ending import Ending
 from disttest.worker.pytest.testing import Tester, Warnings
-from disttest.worker.templates import canary, environment, files, forking, living, randomness
+from disttest.worker.templates import canary, environment, files, forking, living, randomness, signals
 from disttest.worker.texts import failure
 
 if TYPE_CHECKING:
@@ -35,13 +36,16 @@ def open_session(context: Context, task: OpenSession, *, forked: bool) -> None:
     agent.attach(context, task.process)
     children.install()
     torchrun.install()
-    _begin_testing(task.one_thread and forked)
+    _begin_testing(task.one_thread and forked, processes.ignored_signals())
     Session(task, forked).run()
     private.abandon_children()
 
 
-def _begin_testing(one_thread: bool) -> None:
-    """Give effect to the variables of a launched rank that torch read before they were set."""
+def _begin_testing(one_thread: bool, ignored_at_start: Sequence[int]) -> None:
+    """Give a launched rank torchrun's signals, and the variables that torch read before they were set."""
+    if agent.process.is_rank:
+        inherited = signals.HANDLED_BY_TORCHRUN.intersection(ignored_at_start)
+        signals.ignore_only({*processes.ignored_signals()} - inherited)
     environment.accept_at_load("PYTHONHASHSEED")
     if one_thread and (torch := sys.modules.get("torch")):
         torch.set_num_threads(1)
@@ -54,6 +58,7 @@ class Session:
     def __init__(self, task: OpenSession, forked: bool) -> None:
         self._task = task
         self._forked = forked
+        self._ignored_at_start = processes.ignored_signals()
         self._options = options.Options(task)
         self._collector = Collector(task)
         self._warnings = Warnings()
@@ -182,7 +187,7 @@ class Session:
             os.setpgid(0, 0)
             agent.attach(request.fork.context, task.process)
             cpython.disown_exit_handlers()
-            _begin_testing(task.one_thread)
+            _begin_testing(task.one_thread, self._ignored_at_start)
             randomness.reseed()
             move_temporary_folder(session.config, task.temporary)
             if task.process.is_rank:

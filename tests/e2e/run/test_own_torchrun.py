@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import subprocess
 import sys
 
@@ -10,7 +9,7 @@ import pytest
 
 from support.light_torch import light_torchrun
 from support.project import FOREIGN
-from support.runs import SAMPLES, Finished, add_sample, line_of
+from support.runs import SAMPLES, Finished, add_sample, as_under_nohup, line_of
 
 PATH = {"PATH": os.pathsep.join((os.path.dirname(sys.executable), *os.get_exec_path()))}
 # How the launcher and the worker started, where that is not warm for both.
@@ -241,13 +240,10 @@ def test_the_real_torchrun_restarts_and_logs_as_under_pytest(project):
 
 def test_signals_that_the_caller_ignores_reach_tests_and_warm_launches(module_project, light):
     module_project.write("test_ignored.py", IGNORED)
-    # As `nohup COMMAND &` leaves them in a script.
-    numbers = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
-    options = {"preexec_fn": lambda: [signal.signal(number, signal.SIG_IGN) for number in numbers]}
-    expected = under_pytest(module_project, "test_ignored.py", light, **options)
+    expected = under_pytest(module_project, "test_ignored.py", light, preexec_fn=as_under_nohup)
     assert expected["test_inherited"].count("SIG_IGN") == 6
     for start, flags in {"warm": (), "cold": ("--cold",)}.items():
         records = Records(module_project, light)
-        module_project.disttest("run", "test_ignored.py", *flags, env=records.env, **options)
+        module_project.disttest("run", "test_ignored.py", *flags, env=records.env, preexec_fn=as_under_nohup)
         assert records.read("seen") == expected
         assert records.starts() == {name: {f"{start}/{start}"} for name in expected}

@@ -1,11 +1,13 @@
 """Tests that start processes themselves: warm ranks act as spawned ones, and nothing is left behind."""
 
 import resource
+import subprocess
+import sys
 
 import pytest
 from junitparser import JUnitXml
 
-from support.runs import Finished, add_sample
+from support.runs import Finished, add_sample, as_under_nohup
 
 
 @pytest.fixture(scope="module", params=[(), ("--cold",)], ids=["warm", "cold"])
@@ -70,3 +72,26 @@ def test_a_flood_keeps_its_ends_and_breaks_no_report(run):
     assert len(log) < 600_000
     assert sum(1 for suite in JUnitXml.fromfile(str(run.folder / "junit.xml")) for _ in suite) == len(run)
     assert "\x1b" not in run.stdout
+
+
+ON_LAUNCHED_RANKS = """
+    import signal, pytest
+
+    @pytest.mark.disttest(world_size=2)
+    def test_signals_are_as_under_torchrun():
+        assert signal.getsignal(signal.SIGHUP) == signal.getsignal(signal.SIGQUIT) == signal.SIG_DFL
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+"""
+
+
+def test_signals_and_forks_of_ranks_are_as_under_their_own_runner(project):
+    sample = add_sample(project, "signals_and_forks")
+    command = [sys.executable, "-m", "pytest", "-q", sample]
+    subprocess.run(command, cwd=project.path, preexec_fn=as_under_nohup, check=True)
+    project.write("test_launched.py", ON_LAUNCHED_RANKS)
+    for flags in ((), ("--cold",)):
+        run = project.disttest("run", ".", "--no-confirm", *flags, preexec_fn=as_under_nohup)
+        assert "4 passed" in run.stdout
+    expected, warm, cold = (project.path / "after_numpy").read_text().splitlines()
+    assert warm == cold == expected
