@@ -79,6 +79,12 @@ def dismiss_a_worker(pool: Any) -> None:
     pool._inqueue.put(None)
 
 
+def still_replaces_workers(pool: Any, after: float) -> bool:
+    """Waits that many seconds, unless the pool's thread for it has ended."""
+    pool._worker_handler.join(after)
+    return bool(pool._worker_handler.is_alive())
+
+
 def around_preparation(around: Around) -> None:
     """In the parent, around making the dictionary that a new interpreter unpickles first."""
     replace(spawn, "get_preparation_data", around)

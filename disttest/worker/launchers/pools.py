@@ -25,7 +25,10 @@ class Worker(Protocol):
 
 _first_modules: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()
 """By the queue from which a pool's workers take their tasks."""
+_leaving: "weakref.WeakKeyDictionary[Any, list[Worker]]" = weakref.WeakKeyDictionary()
+"""By the same queue: the workers that were let go, until the pool has replaced them all."""
 _replacing = threading.RLock()
+_POLL_SECONDS = 0.001
 
 
 def install() -> None:
@@ -77,6 +80,9 @@ def _give_to_pool(give: Callable[..., Any], pool: Any, /, *args: Any, **kwargs: 
             _first_modules[queue] = module if is_due else ""
             if is_due and module:
                 _let_go(pool, workers)
+                _leaving[queue] = workers
+    if queue:
+        _wait_for_replacements(pool, queue)
     return give(pool, *args, **kwargs)
 
 
@@ -85,3 +91,11 @@ def _let_go(pool: Any, workers: list[Worker]) -> None:
         private.dismiss_a_worker(pool)
     for worker in workers:
         multiprocessing.connection.wait([worker.sentinel])
+
+
+def _wait_for_replacements(pool: Any, queue: Any) -> None:
+    """`map` divides its work by the number of workers, which falls to none as they are replaced."""
+    while old := _leaving.get(queue):
+        new = [each for each in private.workers_of(pool) if each not in old]
+        if len(new) == len(old) or not private.still_replaces_workers(pool, after=_POLL_SECONDS):
+            _leaving.pop(queue, None)

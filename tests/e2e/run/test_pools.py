@@ -64,17 +64,39 @@ KEEPS_A_NAME = """
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
             assert pool.apply(place) != pool.apply(place)
 """
+SLOW_TO_IMPORT = """
+    import concurrent.futures, multiprocessing, time
+
+    time.sleep(0.5)
+
+    def double(number):
+        return 2 * number
+
+    def slowly():
+        time.sleep(0.1)
+        yield from range(3)
+
+    def test_pool_has_all_its_workers_as_it_takes_tasks():
+        def give(pool):
+            result = pool.map_async(double, slowly())
+            return len(multiprocessing.active_children()), result.get()
+
+        with multiprocessing.get_context("spawn").Pool(2) as pool:
+            with concurrent.futures.ThreadPoolExecutor(2) as threads:
+                assert list(threads.map(give, [pool, pool])) == [(2, [0, 2, 4])] * 2
+"""
 
 
 @pytest.fixture(scope="module")
 def run(module_project):
     module_project.write("test_pools.py", TESTS)
     module_project.write("test_name.py", KEEPS_A_NAME)
+    module_project.write("test_slow.py", SLOW_TO_IMPORT)
     return Finished(module_project, ".", "--no-confirm", env=light_torch(module_project))
 
 
 def test_workers_are_warm_and_act_as_spawned_ones(run):
-    assert list(run.outcomes().values()) == ["passed"] * 7
+    assert list(run.outcomes().values()) == ["passed"] * 8
     assert run["test_pool[forkserver]"].attempts[0].start == "module"
 
 
