@@ -26,7 +26,7 @@ _FORK_WARNING = (
 )
 _FORK_MESSAGE = "This process (pid={}) is multi-threaded, use of {}() may lead to deadlocks in the child."
 _uncounted: set[str] = set()
-_listdir, _getpid = os.listdir, os.getpid  # Tests replace it with mocks.
+_listdir, _getpid, _warn = os.listdir, os.getpid, warnings.warn  # Tests replace them with mocks.
 
 
 def caller(depth: int = 1) -> FrameType:
@@ -49,34 +49,38 @@ def start_uncounted_thread(work: Callable[[], None]) -> None:
     started.acquire()
 
 
-def _warn_of_other_threads_only(name: str) -> None:
-    """Since Python 3.12, a fork warns of any other thread. Ours alone must not cause that."""
-    original = getattr(os, name)
+class _Fork:
+    """Since Python 3.12, a fork warns of any other thread. Ours alone must not cause that.
 
-    @functools.wraps(original)
-    def fork() -> Any:
-        if not _uncounted:
-            return original()
+    It is no function, which would bind as a method where a built-in does not.
+    """
+
+    def __init__(self, original: Callable[[], Any]) -> None:
+        functools.update_wrapper(self, original)
+        self._original = original
+        self.__module__ = "os"
+
+    def __reduce__(self) -> str:
+        return self._original.__name__
+
+    def __call__(self) -> Any:
+        parent = _getpid()
         filters: Any = warnings.filters
-        filters.insert(0, _FORK_WARNING)
+        filters.insert(0, _FORK_WARNING)  # Python's own warning would also name this line, not the caller's.
         try:
-            result = original()
+            result = self._original()
         finally:
             filters[:] = [each for each in filters if each is not _FORK_WARNING]
         # As Python does: in the parent, once libraries have ended their threads, and never as an error.
         with contextlib.suppress(OSError, DeprecationWarning):
-            if _uncounted and len(set(_listdir("/proc/self/task")) - _uncounted) > 1:
-                warnings.warn(_FORK_MESSAGE.format(_getpid(), name), DeprecationWarning, stacklevel=2)
+            if _getpid() == parent and len(set(_listdir("/proc/self/task")) - _uncounted) > 1:
+                _warn(_FORK_MESSAGE.format(parent, self._original.__name__), DeprecationWarning, stacklevel=2)
         return result
-
-    fork.__module__ = "os"
-    setattr(os, name, fork)
 
 
 if sys.version_info >= (3, 12):
     os.register_at_fork(after_in_child=_uncounted.clear)
-    _warn_of_other_threads_only("fork")
-    _warn_of_other_threads_only("forkpty")
+    os.fork, os.forkpty = _Fork(os.fork), _Fork(os.forkpty)
 
 
 def thread_target(thread: threading.Thread) -> object:
