@@ -134,6 +134,7 @@ class RankTemplate:
     sys_path: tuple[str, ...]
     sys_argv: tuple[str, ...]
     folder: str
+    ignored_signals: tuple[int, ...]
 
 
 @dataclass(frozen=True)

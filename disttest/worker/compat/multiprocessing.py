@@ -51,6 +51,11 @@ def around_pool_tasks(of_pool: Around, of_executor: Around) -> None:
     replace(concurrent.futures.ProcessPoolExecutor, "submit", of_executor)
 
 
+def around_pool_ends(around: Around) -> None:
+    for name in ("close", "terminate"):
+        replace(multiprocessing.pool.Pool, name, around)
+
+
 def mapped_function(task: Any) -> Any:
     """The caller's own function, out of the task that an executor's `map` makes of it."""
     is_chunk = isinstance(task, functools.partial) and getattr(task.func, "__name__", "") == "_process_chunk"
@@ -91,7 +96,9 @@ def around_preparation(around: Around) -> None:
 
 
 def prepare_like_a_child(sys_path: Sequence[str], sys_argv: Sequence[str], folder: str) -> None:
-    spawn.prepare({"sys_path": list(sys_path), "sys_argv": list(sys_argv), "dir": folder})
+    spawn.prepare(
+        {"name": "SpawnProcess-1", "sys_path": list(sys_path), "sys_argv": list(sys_argv), "dir": folder}
+    )
 
 
 def start_resource_tracker() -> int | None:

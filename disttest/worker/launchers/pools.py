@@ -14,6 +14,7 @@ from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 from typing import Any, Protocol
 
+from disttest.system.processes import ignored_signals
 from disttest.worker.compat import multiprocessing as private
 
 
@@ -27,12 +28,15 @@ _first_modules: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionar
 """By the queue from which a pool's workers take their tasks."""
 _leaving: "weakref.WeakKeyDictionary[Any, list[Worker]]" = weakref.WeakKeyDictionary()
 """By the same queue: the workers that were let go, until the pool has replaced them all."""
+_delayed: "weakref.WeakKeyDictionary[Any, list[int]]" = weakref.WeakKeyDictionary()
+"""By the same queue: the threads whose task the pool would already have, but for that."""
 _replacing = threading.RLock()
 _POLL_SECONDS = 0.001
 
 
 def install() -> None:
     private.around_pool_tasks(_give_to_pool, _give_to_executor)
+    private.around_pool_ends(_end_pool)
     os.register_at_fork(after_in_child=_after_fork)
 
 
@@ -43,7 +47,7 @@ def _after_fork() -> None:
 
 def surroundings() -> object:
     """What a new process inherits, but for the phase of the test: a fixture may have made the pool."""
-    return {**os.environ, "PYTEST_CURRENT_TEST": ""}, list(sys.path), os.getcwd()
+    return {**os.environ, "PYTEST_CURRENT_TEST": ""}, list(sys.path), os.getcwd(), ignored_signals()
 
 
 def first_modules(process: BaseProcess) -> list[str]:
@@ -71,22 +75,40 @@ def _give_to_executor(give: Callable[..., Any], executor: Any, /, *args: Any, **
 
 def _give_to_pool(give: Callable[..., Any], pool: Any, /, *args: Any, **kwargs: Any) -> Any:
     queue = private.plain_task_queue(pool)
-    with _replacing:
-        if queue and queue not in _first_modules:
-            module, workers = _module_of(args[0] if args else kwargs.get("func")), private.workers_of(pool)
-            is_due = all(
-                hasattr(each, "can_be_replaced") and each.can_be_replaced(module) for each in workers
-            )
-            _first_modules[queue] = module if is_due else ""
-            if is_due and module:
-                _let_go(pool, workers)
-                _leaving[queue] = workers
-    if queue:
+    if not queue or (queue in _first_modules and queue not in _leaving):
+        return give(pool, *args, **kwargs)
+    delayed = _delayed.setdefault(queue, [])
+    delayed.append(threading.get_ident())
+    try:
+        with _replacing:
+            if queue not in _first_modules:
+                _replace_if_due(pool, queue, _module_of(args[0] if args else kwargs.get("func")))
         _wait_for_replacements(pool, queue)
-    return give(pool, *args, **kwargs)
+        return give(pool, *args, **kwargs)
+    finally:
+        delayed.remove(threading.get_ident())
 
 
-def _let_go(pool: Any, workers: list[Worker]) -> None:
+def _end_pool(end: Callable[[Any], None], pool: Any) -> None:
+    """`close` or `terminate`, after the tasks that other threads gave before it."""
+    if queue := private.plain_task_queue(pool):
+        with _replacing:  # The workers of a pool that is ending cannot be let go.
+            _first_modules.setdefault(queue, "")
+        while {*_delayed.get(queue, ())} - {threading.get_ident()}:
+            if not private.still_replaces_workers(pool, after=_POLL_SECONDS):
+                break
+    end(pool)
+
+
+def _replace_if_due(pool: Any, queue: Any, module: str) -> None:
+    workers = private.workers_of(pool)
+    if not module or not all(
+        hasattr(each, "can_be_replaced") and each.can_be_replaced(module) for each in workers
+    ):
+        _first_modules[queue] = ""
+        return
+    _leaving[queue] = workers
+    _first_modules[queue] = module
     for _ in workers:
         private.dismiss_a_worker(pool)
     for worker in workers:

@@ -6,6 +6,7 @@ import importlib
 import os
 from collections.abc import Iterator
 from dataclasses import replace
+from multiprocessing.process import BaseProcess
 from typing import Any, NoReturn
 
 from disttest.protocol.identity import ProcessId
@@ -27,7 +28,7 @@ def serve_ranks(context: Context, task: RankTemplate, listener: int) -> NoReturn
     prepare_like_a_child(task.sys_path, task.sys_argv, task.folder)
     coverage.start()
     variables, read = environment.Variables(), files.Files()
-    handlers = signals.handlers()
+    signals.ignore_only(task.ignored_signals)
     try:
         unfit = _import(task, variables, read)
     except BaseException as error:
@@ -41,7 +42,6 @@ def serve_ranks(context: Context, task: RankTemplate, listener: int) -> NoReturn
             return f"{os.path.basename(rewritten)} has changed since an import read it"
         return unfit
 
-    signals_of_import = signals.changed_since(handlers)
     reading = files.being_read()
     request = forking.serve(listener, refusal)
     if request is None:
@@ -49,9 +49,9 @@ def serve_ranks(context: Context, task: RankTemplate, listener: int) -> NoReturn
     rank = request.fork.task
     assert isinstance(rank, Rank)
     files.reopen(reading)
-    # Under spawn the import runs after the environment is handed over, so what it sets wins.
-    rank = replace(rank, environment={**rank.environment, **variables.written})
-    run_rank(rank, request.fds, signals_of_import)
+    # Under spawn the import runs after the environment and signals are handed over, so what it sets wins.
+    env = {**rank.environment, **variables.written}
+    run_rank(replace(rank, environment=env, ignored_signals=processes.ignored_signals()), request.fds)
 
 
 def _import(task: RankTemplate, variables: environment.Variables, read: files.Files) -> str:
@@ -62,6 +62,7 @@ def _import(task: RankTemplate, variables: environment.Variables, read: files.Fi
         randomness.watched() as draws,
         files.watched(read),
         _noting_exit_handlers() as exit_handlers,
+        _noting_who_reads_our_name() as readers,
     ):
         for module in task.modules:
             importlib.import_module(module)
@@ -71,6 +72,8 @@ def _import(task: RankTemplate, variables: environment.Variables, read: files.Fi
         return f"its import {owned}"
     if exit_handlers:
         return f"{exit_handlers[0]} registers an exit handler, which each rank must run for itself"
+    if readers:
+        return f"{readers[0]} reads the name of its process, which differs in each rank"
     return _canary_once(task.socket)
 
 
@@ -88,6 +91,22 @@ def _noting_exit_handlers() -> Iterator[list[str]]:
         yield owners
     finally:
         atexit.register = register
+
+
+@contextlib.contextmanager
+def _noting_who_reads_our_name() -> Iterator[list[str]]:
+    name, readers = vars(BaseProcess)["name"], []
+
+    def noting(process: BaseProcess) -> Any:
+        if is_project_code(caller := cpython.caller()):
+            readers.append(os.path.basename(caller.f_code.co_filename))
+        return name.fget(process)
+
+    BaseProcess.name = name.getter(noting)
+    try:
+        yield readers
+    finally:
+        BaseProcess.name = name
 
 
 def _canary_once(path: str) -> str:

@@ -12,7 +12,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from multiprocessing.process import BaseProcess
 from typing import Any, NoReturn
@@ -39,8 +39,8 @@ from disttest.worker.templates.callers import is_for_project
 
 _library_modules: set[str] = set()
 _launches: "weakref.WeakSet[_WarmLaunch]" = weakref.WeakSet()
-_forkserver_environment: dict[str, str] = {}
-"""A fork server's children have the environment in which it was started."""
+_of_forkserver: list[Rank] = []
+"""At most one: a fork server's children inherit what the test had when it started the first."""
 
 
 def install() -> int | None:
@@ -50,7 +50,7 @@ def install() -> int | None:
     _library_modules.update(sys.modules)
     private.around_launch(_launch)
     private.show_parents_to_psutil(_parents)
-    os.register_at_fork(after_in_child=_forkserver_environment.clear)
+    os.register_at_fork(after_in_child=_of_forkserver.clear)
     # One tracker for the slot, since starting one for every test costs an interpreter.
     return private.start_resource_tracker()
 
@@ -90,11 +90,11 @@ class _WarmLaunch(private.Launch):
             pickler.dump(process)
         if len(self.passed_fds) > MAX_FDS - 4:
             raise NoTemplate("it inherits too many file descriptors")
-        env = dict(os.environ)
+        rank = Rank(dict(os.environ), os.getpgrp(), processes.ignored_signals())
         if (preload := private.forkserver_preload(process)) is not None:
-            if not _forkserver_environment:
-                _forkserver_environment.update(env)
-            env = _forkserver_environment
+            if not _of_forkserver:
+                _of_forkserver.append(rank)
+            rank = _of_forkserver[0]
         own = (
             name for name in (*pickler.modules, *pools.first_modules(process)) if name not in _library_modules
         )
@@ -102,7 +102,7 @@ class _WarmLaunch(private.Launch):
         self._modules, self._surroundings = modules, pools.surroundings()
         data, into_data = os.pipe()
         try:
-            self._channel, self._pid = _fork_rank(env, [data, 1, 2, *self.passed_fds], modules)
+            self._channel, self._pid = _fork_rank(rank, [data, 1, 2, *self.passed_fds], modules)
         except BaseException:
             os.close(into_data)
             raise
@@ -111,7 +111,8 @@ class _WarmLaunch(private.Launch):
         # The template writes the exit code there, so it turns readable when the rank ends.
         self.sentinel = self._channel.fileno()
         self.on_close(_close, self._channel, into_data)
-        with open(into_data, "wb", closefd=False) as file:
+        # Not `open`, which the test may have mocked by the time that a pool's workers are replaced.
+        with os.fdopen(into_data, "wb", closefd=False) as file:
             file.write(pickled.getbuffer())
 
     def poll(self, flag: int = os.WNOHANG) -> int | None:
@@ -147,21 +148,20 @@ def _launch(start_cold: Callable[[BaseProcess], Any], process: BaseProcess) -> A
     return start_cold(process)
 
 
-def _fork_rank(
-    env: Mapping[str, str], fds: list[int], modules: tuple[str, ...]
-) -> tuple[Channel[Fork, Reply], int]:
+def _fork_rank(rank: Rank, fds: list[int], modules: tuple[str, ...]) -> tuple[Channel[Fork, Reply], int]:
     """From the deepest layer whose imports a new interpreter would repeat alike."""
-    slot = agent.slot
+    slot, env = agent.slot, rank.environment
     if randomness.preloaded.source:
         raise NoTemplate(f"a module under `preload` draws from {randomness.preloaded.source}, unseeded")
     if rewritten := files.preloaded.changed():
         raise NoTemplate(f"{rewritten} has changed since a module under `preload` read it")
     stale = environment.changed_for_libraries(env, slot.ignore_env)
-    path = template_socket((modules, sys.path, os.getcwd(), [(name, env.get(name)) for name in stale]))
-    request = Fork(Rank(env, os.getpgrp(), processes.ignored_signals()), agent.context)
+    variables = [(name, env.get(name)) for name in stale]
+    path = template_socket((modules, sys.path, os.getcwd(), variables, rank.ignored_signals))
+    request = Fork(rank, agent.context)
     try:
         if not os.path.exists(path):
-            _start_rank_template(path, modules, env, new_interpreter=bool(stale))
+            _start_rank_template(path, modules, rank, new_interpreter=bool(stale))
             if stale:
                 why = f"the test changed {', '.join(stale)}, which a library read (see ignore_env)"
                 agent.tell(FellBack("libraries", f"ranks waited for a new import of torch: {why}"))
@@ -187,12 +187,11 @@ def ask(path: str, request: Fork, fds: list[int]) -> tuple[Channel[Fork, Reply],
     raise NoTemplate(reply.reason if isinstance(reply, Refused) else "their template has ended")
 
 
-def _start_rank_template(
-    path: str, modules: tuple[str, ...], env: Mapping[str, str], new_interpreter: bool
-) -> None:
+def _start_rank_template(path: str, modules: tuple[str, ...], rank: Rank, new_interpreter: bool) -> None:
     """`new_interpreter`: the slot's libraries read a variable that has changed, so import them again too."""
-    env = {**env, "TMPDIR": agent.slot.address.folder}
-    task = RankTemplate(path, modules, env, tuple(map(str, sys.path)), tuple(map(str, sys.argv)), os.getcwd())
+    env = {**rank.environment, "TMPDIR": agent.slot.address.folder}
+    sys_path, argv = tuple(map(str, sys.path)), tuple(map(str, sys.argv))
+    task = RankTemplate(path, modules, env, sys_path, argv, os.getcwd(), rank.ignored_signals)
     start_template(task, new_interpreter, environment.read_at_load)
 
 
@@ -214,7 +213,7 @@ def start_template(
         ask(agent.slot.socket, request, [listener.fileno()])[0].close()
 
 
-def run_rank(task: Rank, fds: Sequence[int], signals_of_import: Sequence[int] = ()) -> NoReturn:
+def run_rank(task: Rank, fds: Sequence[int]) -> NoReturn:
     data, stdout, stderr, *passed = fds
     private.inherited_fds[:] = passed
     for fd, stream in ((stdout, 1), (stderr, 2)):
@@ -223,7 +222,7 @@ def run_rank(task: Rank, fds: Sequence[int], signals_of_import: Sequence[int] = 
     with contextlib.suppress(OSError):
         os.setpgid(0, task.process_group)
     environment.replace(task.environment)
-    signals.ignore_only(task.ignored_signals, kept=signals_of_import)
+    signals.ignore_only(task.ignored_signals)
     cpython.disown_exit_handlers()
     randomness.reseed()
     try:

@@ -12,16 +12,7 @@ HANDLED_BY_TORCHRUN = frozenset((signal.SIGTERM, signal.SIGINT, signal.SIGHUP, s
 _FIXED = {signal.SIGPIPE, signal.SIGXFSZ, STACK_SIGNAL}
 
 
-def ignore_only(numbers: Collection[int], kept: Collection[int] = ()) -> None:
-    """`kept`: leave these as they are."""
-    for number in ({*numbers} ^ {*ignored_signals()}) - _FIXED - {*kept}:
+def ignore_only(numbers: Collection[int]) -> None:
+    for number in ({*numbers} ^ {*ignored_signals()}) - _FIXED:
         default = signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL
         signal.signal(number, signal.SIG_IGN if number in numbers else default)
-
-
-def handlers() -> dict[int, object]:
-    return {number: signal.getsignal(number) for number in signal.valid_signals()}
-
-
-def changed_since(earlier: dict[int, object]) -> list[int]:
-    return [number for number, handler in handlers().items() if handler is not earlier[number]]

@@ -6,7 +6,8 @@ from support.light_torch import light_torch
 from support.runs import Finished
 
 TESTS = """
-    import concurrent.futures, multiprocessing, os, shutil, tempfile
+    import concurrent.futures, contextlib, multiprocessing, os, shutil, signal, tempfile, threading
+    from unittest import mock
     import pytest
 
     IMPORTED_IN = os.getpid()
@@ -51,6 +52,33 @@ TESTS = """
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             (seen,) = [each.pid for each in multiprocessing.active_children()]
             assert pool.apply(pid) == seen
+
+    def ignores_ctrl_c():
+        return signal.getsignal(signal.SIGINT) == signal.SIG_IGN
+
+    def test_workers_keep_the_ignored_signals_of_their_start():
+        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            signal.signal(signal.SIGINT, handler)
+            assert pool.apply(ignores_ctrl_c)
+
+    def test_first_task_under_a_mock():
+        with multiprocessing.get_context("spawn").Pool(1) as pool, mock.patch("builtins.open"):
+            assert pool.apply_async(is_warm).get(60)
+
+    def never_ends():
+        # Python itself may hang if it terminates a worker that is sending a result.
+        threading.Event().wait()
+
+    def test_terminated_around_the_first_task():
+        for milliseconds in range(12):
+            pool = multiprocessing.get_context("spawn").Pool(4)
+            ending = threading.Timer(milliseconds / 1000, pool.terminate)
+            ending.start()
+            with contextlib.suppress(ValueError):
+                pool.apply_async(never_ends)
+            ending.join()
+            assert not multiprocessing.active_children()
 """
 KEEPS_A_NAME = """
     import multiprocessing, tempfile
@@ -85,6 +113,41 @@ SLOW_TO_IMPORT = """
             with concurrent.futures.ThreadPoolExecutor(2) as threads:
                 assert list(threads.map(give, [pool, pool])) == [(2, [0, 2, 4])] * 2
 """
+CLOSED_EARLY = """
+    import multiprocessing, os, pathlib, threading, time
+
+    # The pool is closed while its workers import this.
+    if os.environ.get("IS_WORKER"):
+        pathlib.Path("importing").touch()
+        time.sleep(0.5)
+
+    def double(number):
+        return 2 * number
+
+    def test_closing_keeps_a_task_that_another_thread_gave(monkeypatch):
+        monkeypatch.setenv("IS_WORKER", "1")
+        pool, results = multiprocessing.get_context("spawn").Pool(2), []
+        giving = threading.Thread(target=lambda: results.extend(pool.map(double, range(3))))
+        giving.start()
+        while not os.path.exists("importing"):
+            time.sleep(0.01)
+        pool.close()
+        giving.join()
+        assert results == [0, 2, 4]
+"""
+READS_ITS_NAME = """
+    import multiprocessing
+
+    AT_IMPORT = multiprocessing.current_process().name
+
+    def names():
+        return AT_IMPORT, multiprocessing.current_process().name
+
+    def test_an_import_sees_the_name_of_its_worker():
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            at_import, now = pool.apply(names)
+        assert at_import == now != "MainProcess"
+"""
 
 
 @pytest.fixture(scope="module")
@@ -92,11 +155,13 @@ def run(module_project):
     module_project.write("test_pools.py", TESTS)
     module_project.write("test_name.py", KEEPS_A_NAME)
     module_project.write("test_slow.py", SLOW_TO_IMPORT)
+    module_project.write("test_closed.py", CLOSED_EARLY)
+    module_project.write("test_process_name.py", READS_ITS_NAME)
     return Finished(module_project, ".", "--no-confirm", env=light_torch(module_project))
 
 
 def test_workers_are_warm_and_act_as_spawned_ones(run):
-    assert list(run.outcomes().values()) == ["passed"] * 8
+    assert list(run.outcomes().values()) == ["passed"] * 13
     assert run["test_pool[forkserver]"].attempts[0].start == "module"
 
 

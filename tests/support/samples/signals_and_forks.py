@@ -17,10 +17,12 @@ def at_import(*_):
 
 
 signal.signal(signal.SIGUSR1, at_import)
+signal.signal(signal.SIGVTALRM, signal.SIG_DFL)
+signal.signal(signal.SIGALRM, signal.signal(signal.SIGALRM, at_import))  # Only for a moment.
 
 
-def in_a_rank(target):
-    process = multiprocessing.get_context("spawn").Process(target=target)
+def in_a_rank(target, method="spawn"):
+    process = multiprocessing.get_context(method).Process(target=target)
     process.start()
     process.join()
     assert process.exitcode == 0
@@ -29,6 +31,7 @@ def in_a_rank(target):
 def check_handlers():
     seen = [signal.getsignal(each) for each in (signal.SIGINT, signal.SIGHUP, signal.SIGALRM, signal.SIGUSR1)]
     assert seen == [signal.default_int_handler, signal.SIG_IGN, signal.SIG_IGN, at_import]
+    assert signal.getsignal(signal.SIGVTALRM) == signal.SIG_DFL
 
 
 def test_a_rank_ignores_what_the_test_ignores_and_its_import_wins():
@@ -36,7 +39,22 @@ def test_a_rank_ignores_what_the_test_ignores_and_its_import_wins():
     signal.signal(signal.SIGINT, print)
     signal.signal(signal.SIGALRM, signal.SIG_IGN)
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+    signal.signal(signal.SIGVTALRM, signal.SIG_IGN)
     in_a_rank(check_handlers)
+
+
+def check_default():
+    assert signal.getsignal(signal.SIGPROF) == signal.SIG_DFL
+
+
+def test_a_fork_server_keeps_the_signals_of_its_start():
+    in_a_rank(check_default, "forkserver")
+    signal.signal(signal.SIGPROF, signal.SIG_IGN)
+    in_a_rank(check_default, "forkserver")
+
+
+class System:
+    fork = os.fork  # A built-in does not bind.
 
 
 def fork(work=lambda: 0):
@@ -44,7 +62,7 @@ def fork(work=lambda: 0):
     with warnings.catch_warnings(record=True) as seen:
         warnings.simplefilter("always")
         filters = list(warnings.filters)
-        if not (pid := os.fork()):
+        if not (pid := System().fork()):
             os._exit(work() if warnings.filters == filters else 9)
         assert warnings.filters == filters
     assert all(each.filename == __file__ and "multi-threaded" in str(each.message) for each in seen)
@@ -73,3 +91,7 @@ def forks_after_numpy():
 @pytest.mark.parametrize("target", [forks, forks_after_numpy])
 def test_a_fork_warns_only_of_the_ranks_own_threads(target):
     in_a_rank(target)
+
+
+def test_a_fork_in_the_test_warns_at_its_own_line():
+    assert warnings_with_a_thread() == WARNS
