@@ -102,6 +102,19 @@ class Channel(Generic[_Sent, _Received]):
         self._buffer.clear()
         return None if self.ended else message
 
+    def peek(self) -> _Received | None:
+        """The last message, which is short, left unread. None if it is not there yet; EOFError at the end."""
+        try:
+            data = self.socket.recv(4096, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return None
+        except OSError:
+            data = b""
+        if not data:
+            raise EOFError
+        message: _Received = decode(data[_HEADER.size :].decode())
+        return message
+
     def take_fds(self) -> list[int]:
         """The descriptors that came with the last message. They are the caller's to close."""
         fds, self._fds = self._fds, []

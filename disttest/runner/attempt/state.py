@@ -216,7 +216,7 @@ def _watch(state: State, now: float) -> list[Action]:
     actions: list[Action] = []
     if now >= _counted_from(state, now) + state.warn_at:
         state.warn_at += SLOW_AFTER
-        actions.append(inputs.WarnSlow(now - state.since, state.limit))
+        actions.append(inputs.WarnSlow(now - _counted_from(state, now), state.limit))
     if state.rank_failed_at is not None and not state.want_terminal:
         # A failed rank's exit breaks its connections, which frees the peers that wait for it.
         actions += _let_go(state, [each for each in state.launched.values() if each.done and each.went_wrong])

@@ -30,7 +30,6 @@ class _Child:
         self.group = group
         self.note = note
         self._code: int | None = None
-        self._lock = threading.Lock()
 
     def code(self, wait: bool = False) -> int | None:
         fd = self.channel.fileno()  # First, as another thread may close it once the code is known.
@@ -38,9 +37,8 @@ class _Child:
             poll = select.poll()
             poll.register(fd, select.POLLIN)
             poll.poll()
-        with self._lock:
-            if self._code is None:
-                self._code = reported_exit(self.channel)
+        if (code := reported_exit(self.channel)) is not None and self._code is None:
+            self._code = code
         return self._code
 
 

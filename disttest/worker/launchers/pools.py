@@ -15,6 +15,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any, Protocol
 
 from disttest.system.processes import ignored_signals
+from disttest.worker.compat import cpython
 from disttest.worker.compat import multiprocessing as private
 
 
@@ -80,9 +81,7 @@ def _give_to_pool(give: Callable[..., Any], pool: Any, /, *args: Any, **kwargs: 
     delayed = _delayed.setdefault(queue, [])
     delayed.append(threading.get_ident())
     try:
-        with _replacing:
-            if queue not in _first_modules:
-                _replace_if_due(pool, queue, _module_of(args[0] if args else kwargs.get("func")))
+        _decide_once(pool, queue, _module_of(args[0] if args else kwargs.get("func")))
         _wait_for_replacements(pool, queue)
         return give(pool, *args, **kwargs)
     finally:
@@ -98,6 +97,23 @@ def _end_pool(end: Callable[[Any], None], pool: Any) -> None:
             if not private.still_replaces_workers(pool, after=_POLL_SECONDS):
                 break
     end(pool)
+
+
+def _decide_once(pool: Any, queue: Any, module: str) -> None:
+    """In another thread: a signal handler that ends the pool would wait forever for locks of this one."""
+    decided = threading.Lock()
+    decided.acquire()
+
+    def decide() -> None:
+        try:
+            with _replacing:
+                if queue not in _first_modules:
+                    _replace_if_due(pool, queue, module)
+        finally:
+            decided.release()
+
+    cpython.start_uncounted_thread(decide)
+    decided.acquire()
 
 
 def _replace_if_due(pool: Any, queue: Any, module: str) -> None:

@@ -10,7 +10,6 @@ import io
 import multiprocessing.connection
 import os
 import sys
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -69,7 +68,6 @@ class _WarmLaunch(private.Launch):
         self.parent = os.getpid()
         self.is_known = False
         """The project may have noted its pid."""
-        self._lock = threading.Lock()
         super().__init__(process)
         _launches.add(self)
 
@@ -119,9 +117,9 @@ class _WarmLaunch(private.Launch):
         if self.returncode is None:
             if flag != os.WNOHANG:
                 multiprocessing.connection.wait([self.sentinel])
-            with self._lock:
-                if self.returncode is None:
-                    self.returncode = forking.reported_exit(self._channel)
+            # Meanwhile another thread, or a signal handler, may learn the code and close the channel.
+            if (code := forking.reported_exit(self._channel)) is not None and self.returncode is None:
+                self.returncode = code
         return self.returncode
 
     def send_signal(self, number: int) -> None:

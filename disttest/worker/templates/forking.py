@@ -62,10 +62,14 @@ def serve(
 
 
 def reported_exit(channel: Channel[Fork, Reply]) -> int | None:
-    """For the caller of a fork: its exit code, once its template has told it. It is told only once."""
-    if isinstance(reply := channel.receive(wait=False), Exited):
-        return reply.code
-    return 255 if channel.ended else None  # The template died; the runner sees that too, and starts over.
+    """For the caller of a fork: its exit code, once its template has told it.
+
+    It only peeks, and so needs no lock, on which a test's signal handler could wait for its own thread.
+    """
+    try:
+        return reply.code if isinstance(reply := channel.peek(), Exited) else None
+    except EOFError:
+        return 255  # The template died; the runner sees that too, and starts over.
 
 
 def _fork(caller: _Caller, callers: dict[int, _Caller], refusal: Refusal) -> Boot | None:

@@ -6,7 +6,7 @@ from support.light_torch import light_torch
 from support.runs import Finished
 
 TESTS = """
-    import concurrent.futures, contextlib, multiprocessing, os, shutil, signal, tempfile, threading
+    import concurrent.futures, contextlib, multiprocessing, os, shutil, signal, tempfile, threading, time
     from unittest import mock
     import pytest
 
@@ -78,6 +78,17 @@ TESTS = """
             with contextlib.suppress(ValueError):
                 pool.apply_async(never_ends)
             ending.join()
+            assert not multiprocessing.active_children()
+
+    def test_terminated_by_a_signal_handler_around_the_first_task():
+        for milliseconds in range(1, 20):
+            pool, ended = multiprocessing.get_context("spawn").Pool(4), []
+            signal.signal(signal.SIGALRM, lambda *_: ended.append(pool.terminate()))
+            signal.setitimer(signal.ITIMER_REAL, milliseconds / 1000)
+            with contextlib.suppress(ValueError):
+                pool.apply_async(never_ends)
+            while not ended:
+                time.sleep(0.01)
             assert not multiprocessing.active_children()
 """
 KEEPS_A_NAME = """
@@ -161,7 +172,7 @@ def run(module_project):
 
 
 def test_workers_are_warm_and_act_as_spawned_ones(run):
-    assert list(run.outcomes().values()) == ["passed"] * 13
+    assert list(run.outcomes().values()) == ["passed"] * 14
     assert run["test_pool[forkserver]"].attempts[0].start == "module"
 
 

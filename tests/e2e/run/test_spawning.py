@@ -92,6 +92,6 @@ def test_signals_and_forks_of_ranks_are_as_under_their_own_runner(project):
     project.write("test_launched.py", ON_LAUNCHED_RANKS)
     for flags in ((), ("--cold",)):
         run = project.disttest("run", ".", "--no-confirm", *flags, preexec_fn=as_under_nohup)
-        assert "6 passed" in run.stdout
+        assert "7 passed" in run.stdout
     expected, warm, cold = (project.path / "after_numpy").read_text().splitlines()
     assert warm == cold == expected

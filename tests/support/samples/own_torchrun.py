@@ -129,6 +129,18 @@ def test_terminate(record):
     record(same_group, process.communicate(), process.returncode, is_gone(worker))
 
 
+def test_a_signal_handler_waits_too(record):
+    (process, _), seen = sleeping(), []
+    handler = signal.signal(signal.SIGALRM, lambda *_: seen.append(os.waitpid(process.pid, os.WNOHANG)))
+    for count in range(1, 50):
+        signal.setitimer(signal.ITIMER_REAL, 0.001)
+        while len(seen) < count:
+            assert process.poll() is None
+    signal.signal(signal.SIGALRM, handler)
+    process.terminate()
+    record(set(seen), process.wait())
+
+
 def test_kill_a_new_session(record):
     process, worker = sleeping(start_new_session=True)
     (child,) = psutil.Process(process.pid).children(recursive=True)

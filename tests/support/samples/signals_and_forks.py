@@ -53,6 +53,20 @@ def test_a_fork_server_keeps_the_signals_of_its_start():
     in_a_rank(check_default, "forkserver")
 
 
+def test_a_signal_handler_may_ask_about_a_rank_that_is_being_asked_about():
+    process, seen = multiprocessing.get_context("spawn").Process(target=signal.pause), []
+    process.start()
+    signal.signal(signal.SIGALRM, lambda *_: seen.append(process.is_alive()))
+    for count in range(1, 50):
+        signal.setitimer(signal.ITIMER_REAL, 0.001)
+        while len(seen) < count:
+            assert process.is_alive()
+    process.kill()
+    process.join()
+    assert all(seen)
+    assert process.exitcode == -signal.SIGKILL
+
+
 class System:
     fork = os.fork  # A built-in does not bind.
 

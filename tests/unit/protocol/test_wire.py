@@ -7,7 +7,7 @@ import pytest
 
 from disttest.protocol.events import Child, Finished, Verdict
 from disttest.protocol.identity import ProcessId
-from disttest.protocol.requests import Address, Context, Fork, Rank
+from disttest.protocol.requests import Address, Context, Exited, Fork, Rank
 from disttest.protocol.wire import Channel
 
 NESTED = ProcessId("helper", 2, started_by=ProcessId("rank", 1))
@@ -34,6 +34,15 @@ def test_a_message_keeps_its_types_and_its_descriptors(ends, message):
     (fd,) = ends[1].take_fds()
     assert os.path.samestat(os.fstat(fd), os.fstat(0))
     os.close(fd)
+
+
+def test_a_peek_leaves_the_last_message_for_the_next_one(ends):
+    assert ends[1].peek() is None
+    ends[0].send(Exited(-9))
+    ends[0].close()
+    assert ends[1].peek() == ends[1].peek() == ends[1].receive() == Exited(-9)
+    with pytest.raises(EOFError):
+        ends[1].peek()
 
 
 @pytest.mark.parametrize("body", [b"[1]", b"\xff", b'{"\\u0000": "Popen"}'])

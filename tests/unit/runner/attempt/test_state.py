@@ -120,6 +120,7 @@ def test_the_imports_of_ranks_do_not_count_up_to_their_own_limit(importing, dead
         life.feed(Told(10, events.Running("token0")))
     life.wait(deadline - 0.1 - life.now)
     assert life.state.timeout is None
+    assert life.of_kind(inputs.WarnSlow) == [inputs.WarnSlow(50, 100)]
     life.wait(0.2)
     assert life.attempt.kind == "timeout"
 
