@@ -52,6 +52,12 @@ def listen(path: str) -> socket.socket:
     return listener
 
 
+def _raise_unless_from_kernel(error: OSError) -> None:
+    """A test's signal handler may raise `TimeoutError` during a read, which does not end the connection."""
+    if error.errno in (None, errno.ETIME, errno.ETIMEDOUT):
+        raise error
+
+
 class Channel(Generic[_Sent, _Received]):
     """One end of a connection. It owns the socket, and the received descriptors until they are taken."""
 
@@ -108,7 +114,8 @@ class Channel(Generic[_Sent, _Received]):
             data = self.socket.recv(4096, socket.MSG_PEEK | socket.MSG_DONTWAIT)
         except BlockingIOError:
             return None
-        except OSError:
+        except OSError as error:
+            _raise_unless_from_kernel(error)
             data = b""
         if not data:
             raise EOFError
@@ -129,7 +136,8 @@ class Channel(Generic[_Sent, _Received]):
                 )
             except BlockingIOError:
                 return False
-            except OSError:
+            except OSError as error:
+                _raise_unless_from_kernel(error)
                 data, extras, result = b"", [], 0
             for _, _, packed in extras:
                 self._fds.extend(struct.unpack(f"{len(packed) // 4}i", packed))

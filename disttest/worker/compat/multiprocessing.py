@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import functools
 import io
+import itertools
 import multiprocessing.context
 import multiprocessing.pool
 import multiprocessing.process
@@ -80,12 +81,38 @@ def workers_of(pool: Any) -> list[Any]:
     return [getattr(process, "_popen", None) for process in pool._pool]
 
 
+Name = tuple[tuple[int, ...], str]
+"""A process's `_identity`, by which tests choose a device, and its name."""
+
+
+def names_of_workers(pool: Any) -> list[Name]:
+    return [(process._identity, process.name) for process in pool._pool]
+
+
+def rename(process: Any, name: Name) -> None:
+    process._identity, process.name = name
+
+
+@contextlib.contextmanager
+def not_numbering(processes: int) -> Iterator[None]:
+    """If just that many are made meanwhile, later ones are numbered as if they had not been."""
+    module = vars(multiprocessing.process)
+    first = next(module["_process_counter"])
+    module["_process_counter"] = itertools.count(first)
+    yield
+    following = next(module["_process_counter"])
+    module["_process_counter"] = itertools.count(first if following == first + processes else following)
+
+
 def dismiss_a_worker(pool: Any) -> None:
     pool._inqueue.put(None)
 
 
 def still_replaces_workers(pool: Any, after: float) -> bool:
-    """Waits that many seconds, unless the pool's thread for it has ended."""
+    """Waits that many seconds, unless the pool's thread for it has ended.
+
+    Not for the main thread: an exception from a signal handler makes `join` take the thread for ended.
+    """
     pool._worker_handler.join(after)
     return bool(pool._worker_handler.is_alive())
 

@@ -4,6 +4,7 @@ An executor starts a worker as it is given a task, so that task names the module
 workers first. At its first task they have run nothing yet, so they are let go, and the pool replaces them.
 """
 
+import contextlib
 import functools
 import multiprocessing.connection
 import os
@@ -12,6 +13,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from multiprocessing.process import BaseProcess
+from time import sleep
 from typing import Any, Protocol
 
 from disttest.system.processes import ignored_signals
@@ -31,6 +33,8 @@ _leaving: "weakref.WeakKeyDictionary[Any, list[Worker]]" = weakref.WeakKeyDictio
 """By the same queue: the workers that were let go, until the pool has replaced them all."""
 _delayed: "weakref.WeakKeyDictionary[Any, list[int]]" = weakref.WeakKeyDictionary()
 """By the same queue: the threads whose task the pool would already have, but for that."""
+_free_names: "weakref.WeakKeyDictionary[Any, list[private.Name]]" = weakref.WeakKeyDictionary()
+"""By the same queue: those of the workers that were let go, for the new ones to take."""
 _replacing = threading.RLock()
 _POLL_SECONDS = 0.001
 
@@ -44,11 +48,17 @@ def install() -> None:
 def _after_fork() -> None:
     global _replacing
     _replacing = threading.RLock()
+    _delayed.clear()
 
 
 def surroundings() -> object:
     """What a new process inherits, but for the phase of the test: a fixture may have made the pool."""
     return {**os.environ, "PYTEST_CURRENT_TEST": ""}, list(sys.path), os.getcwd(), ignored_signals()
+
+
+def name_like_the_replaced(process: BaseProcess) -> None:
+    if (queue := private.task_queue_of(process)) is not None and (names := _free_names.get(queue)):
+        private.rename(process, names.pop(0))
 
 
 def first_modules(process: BaseProcess) -> list[str]:
@@ -81,8 +91,8 @@ def _give_to_pool(give: Callable[..., Any], pool: Any, /, *args: Any, **kwargs: 
     delayed = _delayed.setdefault(queue, [])
     delayed.append(threading.get_ident())
     try:
-        _decide_once(pool, queue, _module_of(args[0] if args else kwargs.get("func")))
-        _wait_for_replacements(pool, queue)
+        module = _module_of(args[0] if args else kwargs.get("func"))
+        _in_another_thread(lambda: _prepare_workers(pool, queue, module))
         return give(pool, *args, **kwargs)
     finally:
         delayed.remove(threading.get_ident())
@@ -94,36 +104,49 @@ def _end_pool(end: Callable[[Any], None], pool: Any) -> None:
         with _replacing:  # The workers of a pool that is ending cannot be let go.
             _first_modules.setdefault(queue, "")
         while {*_delayed.get(queue, ())} - {threading.get_ident()}:
-            if not private.still_replaces_workers(pool, after=_POLL_SECONDS):
-                break
+            sleep(_POLL_SECONDS)
     end(pool)
 
 
-def _decide_once(pool: Any, queue: Any, module: str) -> None:
-    """In another thread: a signal handler that ends the pool would wait forever for locks of this one."""
-    decided = threading.Lock()
-    decided.acquire()
+def _in_another_thread(work: Callable[[], None]) -> None:
+    """There no signal handler can interrupt it, by raising or by ending the pool while it holds a lock."""
+    done = threading.Lock()
+    done.acquire()
 
-    def decide() -> None:
+    def run() -> None:
         try:
-            with _replacing:
-                if queue not in _first_modules:
-                    _replace_if_due(pool, queue, module)
+            work()
         finally:
-            decided.release()
+            done.release()
 
-    cpython.start_uncounted_thread(decide)
-    decided.acquire()
+    cpython.start_uncounted_thread(run)
+    done.acquire()
 
 
-def _replace_if_due(pool: Any, queue: Any, module: str) -> None:
-    workers = private.workers_of(pool)
-    if not module or not all(
-        hasattr(each, "can_be_replaced") and each.can_be_replaced(module) for each in workers
-    ):
-        _first_modules[queue] = ""
-        return
-    _leaving[queue] = workers
+def _prepare_workers(pool: Any, queue: Any, module: str) -> None:
+    with contextlib.ExitStack() as until_replaced:
+        with _replacing:
+            if queue not in _first_modules:
+                workers = private.workers_of(pool)
+                if _can_be_replaced(workers, module):
+                    until_replaced.enter_context(private.not_numbering(len(workers)))
+                    _let_go(pool, queue, workers, module)
+                else:
+                    _first_modules[queue] = ""
+        _wait_for_replacements(pool, queue)
+
+
+def _can_be_replaced(workers: list[Any], module: str) -> bool:
+    try:
+        return bool(module) and all(
+            hasattr(each, "can_be_replaced") and each.can_be_replaced(module) for each in workers
+        )
+    except OSError:  # The current folder is gone.
+        return False
+
+
+def _let_go(pool: Any, queue: Any, workers: list[Worker], module: str) -> None:
+    _leaving[queue], _free_names[queue] = workers, private.names_of_workers(pool)
     _first_modules[queue] = module
     for _ in workers:
         private.dismiss_a_worker(pool)

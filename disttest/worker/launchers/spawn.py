@@ -139,6 +139,7 @@ class NoTemplate(Exception):
 
 def _launch(start_cold: Callable[[BaseProcess], Any], process: BaseProcess) -> Any:
     if agent.context.in_test:
+        pools.name_like_the_replaced(process)
         try:
             return _WarmLaunch(process)
         except NoTemplate as error:

@@ -66,6 +66,28 @@ TESTS = """
         with multiprocessing.get_context("spawn").Pool(1) as pool, mock.patch("builtins.open"):
             assert pool.apply_async(is_warm).get(60)
 
+    def name_and_number(barrier):
+        barrier.wait()
+        worker = multiprocessing.current_process()
+        return worker.name, worker._identity, is_warm()
+
+    def test_workers_have_the_numbers_of_their_start():
+        context = multiprocessing.get_context("spawn")
+        with multiprocessing.get_context("fork").Manager() as manager:
+            (last,) = context.Process()._identity
+            for first in (last + 1, last + 3):
+                with context.Pool(2) as pool:
+                    seen = pool.map(name_and_number, [manager.Barrier(2)] * 2)
+                assert set(seen) == {(f"SpawnPoolWorker-{n}", (n,), True) for n in (first, first + 1)}
+
+    def test_first_task_from_a_deleted_folder(monkeypatch):
+        with multiprocessing.get_context("spawn").Pool(2) as pool:
+            with tempfile.TemporaryDirectory() as folder:
+                monkeypatch.chdir(folder)
+            pool.apply_async(never_ends)
+            monkeypatch.undo()
+            assert pool.apply(pid) != os.getpid()
+
     def never_ends():
         # Python itself may hang if it terminates a worker that is sending a result.
         threading.Event().wait()
@@ -125,7 +147,8 @@ SLOW_TO_IMPORT = """
                 assert list(threads.map(give, [pool, pool])) == [(2, [0, 2, 4])] * 2
 """
 CLOSED_EARLY = """
-    import multiprocessing, os, pathlib, threading, time
+    import multiprocessing, os, pathlib, signal, threading, time
+    import pytest
 
     # The pool is closed while its workers import this.
     if os.environ.get("IS_WORKER"):
@@ -145,6 +168,21 @@ CLOSED_EARLY = """
         pool.close()
         giving.join()
         assert results == [0, 2, 4]
+
+    def test_an_alarm_during_the_first_task_leaves_no_worker(monkeypatch):
+        def alarm(*_):
+            raise TimeoutError
+
+        monkeypatch.setenv("IS_WORKER", "and so another import")
+        signal.signal(signal.SIGALRM, alarm)
+        with pytest.raises(TimeoutError), multiprocessing.get_context("spawn").Pool(2) as pool:
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            pool.map(never_ends, range(2))
+        time.sleep(1)
+        assert not multiprocessing.active_children()
+
+    def never_ends(_):
+        threading.Event().wait()
 """
 READS_ITS_NAME = """
     import multiprocessing
@@ -172,7 +210,7 @@ def run(module_project):
 
 
 def test_workers_are_warm_and_act_as_spawned_ones(run):
-    assert list(run.outcomes().values()) == ["passed"] * 14
+    assert list(run.outcomes().values()) == ["passed"] * 17
     assert run["test_pool[forkserver]"].attempts[0].start == "module"
 
 

@@ -2,6 +2,7 @@
 
 import os
 import socket
+from unittest import mock
 
 import pytest
 
@@ -43,6 +44,15 @@ def test_a_peek_leaves_the_last_message_for_the_next_one(ends):
     assert ends[1].peek() == ends[1].peek() == ends[1].receive() == Exited(-9)
     with pytest.raises(EOFError):
         ends[1].peek()
+
+
+@pytest.mark.parametrize("read", [Channel.receive, Channel.peek])
+def test_what_a_signal_handler_raises_during_a_read_does_not_end_the_line(read):
+    interrupted = mock.Mock(**{f"{name}.side_effect": TimeoutError for name in ("recv", "recvmsg")})
+    channel = Channel(interrupted)
+    with pytest.raises(TimeoutError):
+        read(channel)
+    assert not channel.ended
 
 
 @pytest.mark.parametrize("body", [b"[1]", b"\xff", b'{"\\u0000": "Popen"}'])
