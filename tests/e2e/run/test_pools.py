@@ -147,8 +147,7 @@ SLOW_TO_IMPORT = """
                 assert list(threads.map(give, [pool, pool])) == [(2, [0, 2, 4])] * 2
 """
 CLOSED_EARLY = """
-    import multiprocessing, os, pathlib, signal, threading, time
-    import pytest
+    import multiprocessing, os, pathlib, threading, time
 
     # The pool is closed while its workers import this.
     if os.environ.get("IS_WORKER"):
@@ -168,21 +167,32 @@ CLOSED_EARLY = """
         pool.close()
         giving.join()
         assert results == [0, 2, 4]
+"""
+INTERRUPTED = """
+    import multiprocessing, os, signal, threading, time
+    import pytest
 
-    def test_an_alarm_during_the_first_task_leaves_no_worker(monkeypatch):
-        def alarm(*_):
-            raise TimeoutError
-
-        monkeypatch.setenv("IS_WORKER", "and so another import")
-        signal.signal(signal.SIGALRM, alarm)
-        with pytest.raises(TimeoutError), multiprocessing.get_context("spawn").Pool(2) as pool:
-            signal.setitimer(signal.ITIMER_REAL, 0.2)
-            pool.map(never_ends, range(2))
+    # The alarm goes off while the workers import this.
+    if os.environ.get("IS_SLOW"):
         time.sleep(1)
-        assert not multiprocessing.active_children()
+
+    class Alarm(Exception):
+        pass
+
+    def alarm(*_):
+        raise Alarm
 
     def never_ends(_):
         threading.Event().wait()
+
+    def test_an_alarm_during_the_first_task_leaves_no_worker(monkeypatch):
+        monkeypatch.setenv("IS_SLOW", "1")
+        signal.signal(signal.SIGALRM, alarm)
+        with pytest.raises(Alarm), multiprocessing.get_context("spawn").Pool(2) as pool:
+            signal.setitimer(signal.ITIMER_REAL, 0.4)
+            pool.map(never_ends, range(2))
+        time.sleep(2)
+        assert not multiprocessing.active_children()
 """
 READS_ITS_NAME = """
     import multiprocessing
@@ -205,6 +215,7 @@ def run(module_project):
     module_project.write("test_name.py", KEEPS_A_NAME)
     module_project.write("test_slow.py", SLOW_TO_IMPORT)
     module_project.write("test_closed.py", CLOSED_EARLY)
+    module_project.write("test_interrupted.py", INTERRUPTED)
     module_project.write("test_process_name.py", READS_ITS_NAME)
     return Finished(module_project, ".", "--no-confirm", env=light_torch(module_project))
 
