@@ -1,5 +1,6 @@
 """What only a real GPU can show. These skip elsewhere."""
 
+import os
 import shutil
 import subprocess
 
@@ -15,8 +16,14 @@ def memory_in_use():
     return sum(map(int, subprocess.check_output(query, text=True).split()))
 
 
-def test_killed_and_hung_tests_leave_no_gpu_memory_and_a_poisoned_template_is_passed_over(project):
-    project.write(
+@pytest.fixture(scope="module")
+def memory_before():
+    return memory_in_use()
+
+
+@pytest.fixture(scope="module")
+def run(module_project, memory_before):
+    module_project.write(
         "test_memory.py",
         """
         import os, signal, time, pytest, torch, torch.distributed as dist, torch.multiprocessing as mp
@@ -43,7 +50,7 @@ def test_killed_and_hung_tests_leave_no_gpu_memory_and_a_poisoned_template_is_pa
             assert torch.ones(1, device=device).is_cuda
         """,
     )
-    project.write(
+    module_project.write(
         "test_poison.py",
         """
         import torch
@@ -54,11 +61,23 @@ def test_killed_and_hung_tests_leave_no_gpu_memory_and_a_poisoned_template_is_pa
             assert (ON_GPU + 1).item() == 2
         """,
     )
-    before = memory_in_use()
-    run = Finished(project, ".", "-j", 4, "--no-confirm", code=1)
-    assert memory_in_use() <= before
+    return Finished(module_project, ".", "-j", 4, "--no-confirm", code=1)
+
+
+@pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="needs the GPU to itself: run it without -n")
+def test_killed_and_hung_tests_leave_no_gpu_memory(run, memory_before):
+    assert memory_in_use() <= memory_before
+
+
+def test_killed_and_hung_tests_fail_with_their_cause(run):
     for test in ("test_launched", "test_own"):
         assert [run[f"{test}[{fate}]"].failure.kind for fate in ("killed", "hung")] == ["crash", "timeout"]
     assert "nccl:all_reduce" in run["test_launched[hung]"].failure.details
+
+
+def test_a_context_is_recorded(run):
     assert (run["test_context"].outcome, run["test_context"].attempts[0].ranks[0].devices) == ("passed", (0,))
+
+
+def test_a_template_that_opened_a_context_is_passed_over(run):
     assert (run["test_poisoned"].outcome, run["test_poisoned"].attempts[0].start) == ("passed", "libraries")
