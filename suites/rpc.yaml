@@ -8,3 +8,6 @@ overrides:
   # Two of its threads profile at once. On a busy machine it loses events, under pytest too.
   - tests: ["*::test_profiler_rpc_key_names"]
     alone: true
+  # These take seconds, unless they meet a deadlock of torch's when they free their DDP model.
+  - tests: ["*::test_ddp_comparison", "*::test_ddp_comparison_uneven_inputs"]
+    timeout: 60
