@@ -20,6 +20,8 @@ from benchmarks.overhead import write_harness_suite
 from disttest.model.ids import split_variant
 
 RELEASE = "b5e1535"
+# The same for both versions, and short, since a few of PyTorch's tests sometimes hang.
+TIMEOUT = 60
 
 
 def files_of(against: str, folder: Path) -> Path:
@@ -33,7 +35,7 @@ def files_of(against: str, folder: Path) -> Path:
 
 def run_with(source: Path, suite: str, ids: list[str], env: dict[str, str]) -> Measured:
     env = {**env, "PYTHONPATH": f"{source}:{environment().get('PYTHONPATH', '')}".rstrip(":")}
-    run = [*DISTTEST, "run", "--suite", suite]
+    run = [*DISTTEST, "run", "--suite", suite, "--timeout", str(TIMEOUT)]
     # The first run warms the bytecode caches. Each has its own folder, and so no durations of another.
     for selection in (ids[:1], ids):
         with tempfile.TemporaryDirectory() as name:
@@ -42,7 +44,8 @@ def run_with(source: Path, suite: str, ids: list[str], env: dict[str, str]) -> M
                 [*run, "--out", str(out), "--junit", str(junit), *selection], out.parent, junit, env
             )
             repeated = [each.id for each in disttest.load(out).results if len(each.attempts) > 1]
-    print(f"{source}: {len(repeated)} tests needed a second attempt", *repeated[:10], sep="\n  ", flush=True)
+    summary = f"{source}: {measured.seconds:.1f} s; {len(repeated)} tests needed a second attempt"
+    print(summary, *repeated[:10], sep="\n  ", flush=True)
     return measured
 
 
