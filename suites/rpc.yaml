@@ -8,6 +8,9 @@ overrides:
   # Two of its threads profile at once. On a busy machine it loses events, under pytest too.
   - tests: ["*::test_profiler_rpc_key_names"]
     alone: true
+  # On a busy machine an RPC can reach a rank that is still in init_process_group.
+  - tests: ["*::test_backward_ddp_*"]
+    alone: true
   # These take seconds, unless they meet a deadlock of torch's when they free their DDP model.
   - tests: ["*::test_ddp_comparison", "*::test_ddp_comparison_uneven_inputs"]
     timeout: 60
