@@ -33,8 +33,8 @@ ANSWER_TARGET = 2.0
 """Seconds."""
 
 READ = """
-import sys, pathlib, disttest.cli.main, disttest.cli.history, disttest.app.history_store
-from disttest.results.load import read_report
+import sys, pathlib, disttest.cli.main, disttest.cli.history, disttest.track.history.record
+from disttest.track.read.load import read_report
 read_report([pathlib.Path(sys.argv[1])], details=False)
 """
 AREAS = ("fsdp", "tensor", "rpc", "checkpoint", "pipelining")

@@ -14,11 +14,11 @@ from pathlib import Path
 
 import yaml
 
-from disttest.model.machine import Machine
-from disttest.model.plan import CollectedFile, CollectedTest
-from disttest.model.suite import Suite
-from disttest.planning.decisions import plan_tests, sources_of
-from disttest.skiplists.load import load_skiplist
+from disttest.core.machine import Machine
+from disttest.core.plan import CollectedFile, CollectedTest
+from disttest.core.skiplists.load import load_skiplist
+from disttest.core.suite import Suite
+from disttest.runner.plan.decisions import plan_tests, sources_of
 
 MACHINE = Machine("rocm", gpus=8, torch="2.13.0", backends=("gloo", "nccl"))
 OPERATIONS = ("all_reduce", "all_gather", "broadcast", "reduce_scatter", "send_recv", "barrier")

@@ -17,7 +17,7 @@ from pathlib import Path
 import disttest
 from benchmarks.measure import DISTTEST, REPOSITORY, Measured, compare, environment, measure
 from benchmarks.overhead import write_harness_suite
-from disttest.model.ids import split_variant
+from disttest.core.ids import split_variant
 
 RELEASE = "b5e1535"
 # The same for both versions, and short, since a few of PyTorch's tests sometimes hang.

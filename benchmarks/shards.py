@@ -11,11 +11,11 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from disttest.model.plan import PlannedTest
-from disttest.model.suite import Settings, Source, Suite
-from disttest.planning.shards import select_shard, split_tests
-from disttest.results.load import load_run
-from disttest.results.timings import read_timings, timings_of
+from disttest.core.plan import PlannedTest
+from disttest.core.suite import Settings, Source, Suite
+from disttest.report.timings import read_timings, timings_of
+from disttest.runner.plan.shards import select_shard, split_tests
+from disttest.track.read.load import load_run
 
 SOURCE = Source(Suite("suite", Path(), ()), Path(), "", (), Settings())
 

@@ -15,9 +15,9 @@ from pathlib import Path
 
 from tests.slurm_cluster import running_cluster, wait_for, why_unavailable
 
-from disttest.model.ids import split_id
-from disttest.results.journal import JOURNAL_NAME, JournalReader
-from disttest.results.load import load_run
+from disttest.core.ids import split_id
+from disttest.report.journal import JOURNAL_NAME, JournalReader
+from disttest.track.read.load import load_run
 
 DISTTEST_RUN = (sys.executable, "-m", "disttest", "run")
 QUIET = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}

@@ -15,7 +15,7 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.measure import DISTTEST, PYTEST, REPOSITORY, environment, measure
-from disttest.model.ids import split_variant
+from disttest.core.ids import split_variant
 
 
 def main() -> int:

@@ -15,8 +15,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from disttest.app.spec import Finished, Invocation, RunSpec
-from disttest.model.errors import CannotRun
+from disttest.core.errors import CannotRun
+from disttest.runner.spec import Finished, Invocation, RunSpec
 
 
 class Request(NamedTuple):

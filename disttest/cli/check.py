@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from disttest.app.check import check
 from disttest.cli import options
+from disttest.runner.check.command import check
 
 
 @click.command("check", cls=options.Collecting)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import click
 
-from disttest.app.detect import show_machine
 from disttest.cli.options import directory_option, format_option, virtual_gpus_option
+from disttest.runner.hardware.command import show_machine
 
 
 @click.command("detect")

@@ -81,7 +81,7 @@ def add(**given: Any) -> int:
       disttest history add runs/
       disttest history add mi300=junit.xml --date 2027-01-05 --commit 4f2a91c --branch main
     """
-    from disttest.app.history_store import add_runs
+    from disttest.track.history.record import add_runs
 
     return add_runs(current_project(), **given)
 
@@ -104,7 +104,7 @@ def tests(ids: tuple[str, ...], states: tuple[str, ...], **given: Any) -> int:
       disttest history tests --label rocm
       disttest history tests test_ring.py::Ring --format json
     """
-    from disttest.app import history as answers
+    from disttest.track.history import command as answers
 
     return answers.show_tests(answers.Question(current_project(), **given), ids, states)
 
@@ -119,7 +119,7 @@ def parity(since: str | None, ignored: tuple[str, ...], **given: Any) -> int:
     Example:
       disttest history parity rocm xpu cuda --since 12w --format markdown
     """
-    from disttest.app import history as answers
+    from disttest.track.history import command as answers
 
     return answers.show_parity(answers.Question(current_project(), **given), since, ignored)
 
@@ -136,7 +136,7 @@ def changes(since: str | None, **given: Any) -> int:
     Example:
       disttest history changes --since 2027-01-05 --label rocm
     """
-    from disttest.app import history as answers
+    from disttest.track.history import command as answers
 
     return answers.show_changes(answers.Question(current_project(), **given), since)
 
@@ -153,7 +153,7 @@ def page(since: str | None, ignored: tuple[str, ...], **given: Any) -> int:
     Example:
       disttest history page rocm xpu cuda -o history.html
     """
-    from disttest.app import history as answers
+    from disttest.track.history import command as answers
 
     return answers.show_page(answers.Question(current_project(), **given), since, ignored)
 
@@ -167,7 +167,7 @@ def flaky(**given: Any) -> int:
     Example:
       disttest history flaky --format skiplist -o proposed.yaml
     """
-    from disttest.app import history as answers
+    from disttest.track.history import command as answers
 
     return answers.show_flaky(answers.Question(current_project(), **given))
 
@@ -181,7 +181,7 @@ def timings(**given: Any) -> int:
     Example:
       disttest history timings --label rocm -o timings.json
     """
-    from disttest.app import history as answers
+    from disttest.track.history import command as answers
 
     return answers.show_timings(answers.Question(current_project(), **given))
 
@@ -195,7 +195,7 @@ def runs(**given: Any) -> int:
     Example:
       disttest history runs --label rocm
     """
-    from disttest.app import history as answers
+    from disttest.track.history import command as answers
 
     return answers.show_runs(answers.Question(current_project(), **given))
 
@@ -217,6 +217,6 @@ def prune_command(**given: Any) -> int:
     Example:
       disttest history prune --before 26w
     """
-    from disttest.app.history_store import prune
+    from disttest.track.history.record import prune
 
     return prune(current_project(), **given)

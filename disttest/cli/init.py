@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from disttest.app.init import write_first_manifest
 from disttest.cli.options import current_project, directory_option
+from disttest.runner.suites.init import write_first_manifest
 
 
 @click.command("init")

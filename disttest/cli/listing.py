@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from disttest.app.listing import list_tests
 from disttest.cli import options
+from disttest.runner.plan.list_command import list_tests
 
 
 @click.command("list", cls=options.Collecting)

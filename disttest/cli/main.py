@@ -7,8 +7,8 @@ from importlib import import_module
 import click
 
 from disttest import __version__
-from disttest.model.errors import DisttestError, ExitCode
-from disttest.render.streams import guard_streams
+from disttest.core.errors import DisttestError, ExitCode
+from disttest.report.streams import guard_streams
 
 # name: (module with a `command`, summary)
 COMMANDS = {

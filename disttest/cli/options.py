@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 import click
 
-from disttest.app.project import Project, find_project
-from disttest.app.spec import RunSpec, is_pytest_option
-from disttest.config.settings import ISOLATIONS
-from disttest.hardware.virtual import MAX_VIRTUAL_GPUS
+from disttest.core.project import Project, find_project
+from disttest.runner.hardware.virtual import MAX_VIRTUAL_GPUS
+from disttest.runner.spec import RunSpec, is_pytest_option
+from disttest.runner.suites.settings import ISOLATIONS
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _DIRECTORY = "disttest.directory"

@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-from disttest.app.parity import show_parity
 from disttest.cli.options import (
     complete_names,
     current_project,
@@ -13,6 +12,7 @@ from disttest.cli.options import (
     format_option,
     skiplist_option,
 )
+from disttest.track.parity.command import show_parity
 
 
 @click.command()

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from disttest.app.fleet import show_fleet_plan
 from disttest.cli import options
+from disttest.runner.plan.fleet.command import show_fleet_plan
 
 
 @click.command("plan", cls=options.Collecting)

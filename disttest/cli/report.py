@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from disttest.app.report import report_on
 from disttest.cli.options import current_project, directory_option, format_option
+from disttest.track.report_command import report_on
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 

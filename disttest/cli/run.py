@@ -4,12 +4,12 @@ from typing import Any
 
 import click
 
-from disttest.app.inputs import read_ids
-from disttest.app.run import run_tests
-from disttest.app.spec import Invocation
 from disttest.cli import options
 from disttest.cli.options import PATH
 from disttest.cli.slurm import slurm_options, take_slurm_flags
+from disttest.runner.inputs import read_ids
+from disttest.runner.spec import Invocation
+from disttest.runner.start import run_tests
 
 
 @click.command("run", cls=options.Collecting)
@@ -99,7 +99,7 @@ def command(watch: bool, **given: Any) -> int:
     spec, slurm = options.take_spec(given), take_slurm_flags(given)
     call = Invocation(slurm=slurm, **given)
     if watch:
-        from disttest.app.watch.loop import watch_tests
+        from disttest.runner.watch.loop import watch_tests
 
         return watch_tests(spec, call)
     return run_tests(spec, call).exit_code

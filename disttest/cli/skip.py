@@ -7,9 +7,9 @@ from typing import Any, get_args
 
 import click
 
-from disttest.app.skip_entries import Details
 from disttest.cli import options
-from disttest.model.skiplist import Action
+from disttest.core.skiplists.entries import Action
+from disttest.skips.lists.entry_flags import Details
 
 
 @click.group("skip")
@@ -47,7 +47,7 @@ def list_command(**given: Any) -> None:
       disttest skip list test/distributed --match rocm
       disttest skip list --suite rpc-cuda --machine mi300x8 --format csv
     """
-    from disttest.app.skip_list import list_skips
+    from disttest.skips.source.list_command import list_skips
 
     list_skips(options.take_spec(given), **given)
 
@@ -125,7 +125,7 @@ def import_command(**given: Any) -> int:
       disttest skip import run_test.py --variable ROCM_BLOCKLIST --when platform=rocm
       disttest skip import skip_list.py --none run --match substring --strip-prefix ../../test
     """
-    from disttest.app.skip_import import import_list
+    from disttest.skips.lists.import_command import import_list
 
     return import_list(options.take_spec(given), _take_details(given), **given)
 
@@ -157,6 +157,6 @@ def add_command(**given: Any) -> None:
       disttest skip add test_p2p.py::test_send --when platform=rocm --reason "Hangs in RCCL"
       disttest skip add --last-failed --action flaky --reason "Races at shutdown"
     """
-    from disttest.app.skip_add import add_entry
+    from disttest.skips.lists.add import add_entry
 
     add_entry(options.current_project(), _take_details(given), **given)

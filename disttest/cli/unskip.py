@@ -5,8 +5,8 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from disttest.app.unskip import unskip
 from disttest.cli import options
+from disttest.skips.unskip.command import unskip
 
 
 @click.command("unskip", cls=options.Collecting)

@@ -1,1 +1,1 @@
-"""The machine's facts, and device masks."""
+"""The public base class of accelerator plugins."""

@@ -1,1 +1,1 @@
-"""The event loop that owns a run: slots, deadlines and retries."""
+"""Running tests, from a request to the journal. It is not called `run`, which is the API's function."""

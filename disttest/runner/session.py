@@ -13,29 +13,29 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, TypeVar
 
-from disttest.hardware.accelerators import mask_variables
-from disttest.hardware.detect import detect, machine_from_probe
-from disttest.model.errors import CannotRun
-from disttest.model.machine import Machine
-from disttest.model.plan import CollectedFile, PlannedTest
-from disttest.model.result import Result
-from disttest.model.suite import Jobs, Source, Suite
-from disttest.protocol.events import Probed
-from disttest.protocol.requests import Context, Fork, Inherited, Probe
-from disttest.runner import signals
-from disttest.runner.collection import Collection, Finder
-from disttest.runner.observer import Observer
-from disttest.runner.policy import Policy
-from disttest.runner.scheduler import Scheduler
-from disttest.runner.sessions.pool import Pool
-from disttest.runner.sessions.reports import Reported, Seen
-from disttest.runner.sessions.starts import Templates
-from disttest.runner.templates import hints
-from disttest.runner.templates.keeper import Keeper
-from disttest.runner.templates.libraries import Layer, Libraries, early_env
-from disttest.runner.templates.seats import Seats
-from disttest.runner.templates.template import Template
-from disttest.system import inheritance
+from disttest.core.accelerators import mask_variables
+from disttest.core.errors import CannotRun
+from disttest.core.machine import Machine
+from disttest.core.plan import CollectedFile, PlannedTest
+from disttest.core.result import Result
+from disttest.core.suite import Jobs, Source, Suite
+from disttest.runner.collect.collection import Collection, Finder
+from disttest.runner.hardware.detect import detect, machine_from_probe
+from disttest.runner.processes import signals
+from disttest.runner.processes.sessions.pool import Pool
+from disttest.runner.processes.sessions.reports import Reported, Seen
+from disttest.runner.processes.sessions.starts import Templates
+from disttest.runner.processes.templates import hints
+from disttest.runner.processes.templates.keeper import Keeper
+from disttest.runner.processes.templates.libraries import Layer, Libraries, early_env
+from disttest.runner.processes.templates.seats import Seats
+from disttest.runner.processes.templates.template import Template
+from disttest.runner.protocol.events import Probed
+from disttest.runner.protocol.requests import Context, Fork, Inherited, Probe
+from disttest.runner.schedule.observer import Observer
+from disttest.runner.schedule.policy import Policy
+from disttest.runner.schedule.scheduler import Scheduler
+from disttest.runner.system import inheritance
 
 _T = TypeVar("_T")
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

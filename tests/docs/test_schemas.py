@@ -11,16 +11,16 @@ import pytest
 import yaml
 from jsonschema import Draft7Validator
 
-from disttest.config.conditions import TEST_FACTS
-from disttest.config.machines import MACHINE_KEYS, load_machine
-from disttest.config.schema import schema_text
-from disttest.config.settings import SETTINGS
-from disttest.config.suites import SUITE_KEYS, load_suite
-from disttest.model.errors import InputError
-from disttest.model.machine import FACTS, Machine
-from disttest.model.suite import Settings
-from disttest.skiplists.gap_notes import GAP_KEYS, GAPS_KEYS, load_gap_notes
-from disttest.skiplists.load import ACTIONS, ENTRY_KEYS, SKIPLIST_KEYS, load_skiplist
+from disttest.core.config.conditions import TEST_FACTS
+from disttest.core.config.machines import MACHINE_KEYS, load_machine
+from disttest.core.errors import InputError
+from disttest.core.machine import FACTS, Machine
+from disttest.core.skiplists.load import ACTIONS, ENTRY_KEYS, SKIPLIST_KEYS, load_skiplist
+from disttest.core.suite import Settings
+from disttest.runner.suites.manifest import SUITE_KEYS, load_suite
+from disttest.runner.suites.schema import schema_text
+from disttest.runner.suites.settings import SETTINGS
+from disttest.track.gap_notes import GAP_KEYS, GAPS_KEYS, load_gap_notes
 from support.documented import page_text
 from support.project import REPOSITORY
 

@@ -5,11 +5,11 @@ from dataclasses import asdict
 
 import pytest
 
-from disttest.app.project import find_project
 from disttest.cli.main import cli
-from disttest.config.defaults import Defaults, SlurmDefaults
-from disttest.model.suite import PerGpu
-from disttest.results.journal import read_journal
+from disttest.core.config.defaults import Defaults, SlurmDefaults
+from disttest.core.project import find_project
+from disttest.core.suite import PerGpu
+from disttest.report.journal import read_journal
 from support.light_torch import light_torch
 from support.released import PROJECT, QUESTIONS, flags_of, unpack
 from support.slurm_cluster import running_cluster, why_unavailable

@@ -6,7 +6,7 @@ from io import StringIO
 from types import SimpleNamespace
 
 from disttest.cli.main import cli
-from disttest.model.errors import DisttestError
+from disttest.core.errors import DisttestError
 from support.planted_year import commit, day
 from support.reports import case, junit
 

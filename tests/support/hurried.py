@@ -9,7 +9,7 @@ import sys
 from disttest.cli.main import main
 from disttest.runner.attempt.driver import Driver
 from disttest.runner.attempt.inputs import Tick
-from disttest.system import processes
+from disttest.runner.system import processes
 
 LIMIT = 999
 feed = Driver._feed

@@ -1,10 +1,10 @@
 """Plans for made-up test files, without collection."""
 
-from disttest.app.project import find_project
-from disttest.config.suites import load_suite
-from disttest.model.machine import Machine
-from disttest.model.plan import CollectedFile, CollectedTest
-from disttest.planning.decisions import plan_tests, sources_of
+from disttest.core.machine import Machine
+from disttest.core.plan import CollectedFile, CollectedTest
+from disttest.core.project import find_project
+from disttest.runner.plan.decisions import plan_tests, sources_of
+from disttest.runner.suites.manifest import load_suite
 
 
 def machine(name):

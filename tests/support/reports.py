@@ -2,8 +2,8 @@
 
 from xml.sax.saxutils import quoteattr
 
-from disttest.model.result import Attempt, Result, RunInfo
-from disttest.results.journal import JournalWriter
+from disttest.core.result import Attempt, Result, RunInfo
+from disttest.report.journal import JournalWriter
 
 STARTED = "2026-01-05T10:00:00+00:00"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from disttest.results.journal import read_journal
+from disttest.report.journal import read_journal
 
 SAMPLES = Path(__file__).parent / "samples"
 TAG = "DISTTEST_TEST_TAG"

@@ -2,9 +2,9 @@
 
 import textwrap
 
-from disttest.model.machine import Machine
-from disttest.skiplists.source.conditions import flags_of
-from disttest.skiplists.source.inventory import SourceSkips
+from disttest.core.machine import Machine
+from disttest.skips.source.conditions import flags_of
+from disttest.skips.source.inventory import SourceSkips
 
 HEAD = """\
 import sys, unittest, pytest, torch

@@ -4,13 +4,13 @@ import asyncio
 import os
 from collections.abc import Callable
 
-from disttest.protocol.identity import MAIN, ProcessId
-from disttest.protocol.launch import stack_file
-from disttest.runner import signals
 from disttest.runner.attempt.inputs import Examined, Found
 from disttest.runner.attempt.news import Knowledge
-from disttest.runner.hub import Inbox
-from disttest.system import processes
+from disttest.runner.processes import signals
+from disttest.runner.processes.hub import Inbox
+from disttest.runner.protocol.identity import MAIN, ProcessId
+from disttest.runner.protocol.launch import stack_file
+from disttest.runner.system import processes
 
 _LEAK_GRACE = 0.5
 _LONGEST_COMMAND = 120
@@ -59,6 +59,6 @@ def _describe(pid: int, known: Knowledge) -> str:
 def _command(pid: int) -> str:
     """Without the folders of its words, which would crowd out the script's name."""
     command = processes.command_line(pid)
-    if "disttest.worker" in command:
+    if "disttest.runner.worker" in command:
         return "a fork of the test"
     return " ".join(os.path.basename(word) or word for word in command.split())[:_LONGEST_COMMAND]

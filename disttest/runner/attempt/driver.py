@@ -8,22 +8,22 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol, TypeVar
 
-from disttest.model.result import Attempt, RankReport
-from disttest.model.suite import Settings
-from disttest.protocol.events import Phase, ReturnsTerminal, Said
-from disttest.protocol.identity import ProcessId
-from disttest.protocol.launch import INTERRUPT_SIGNAL, stack_file
-from disttest.protocol.requests import Fork, Leave, RunTests, Terminal
-from disttest.runner import signals
+from disttest.core.result import Attempt, RankReport
+from disttest.core.suite import Settings
 from disttest.runner.attempt import diagnosis, inputs
 from disttest.runner.attempt import state as states
 from disttest.runner.attempt.inputs import Action, Input, News, Told, Wanted
 from disttest.runner.attempt.state import Limits, Stage
 from disttest.runner.attempt.verdict import judge
-from disttest.runner.hub import Hub, Line
-from disttest.runner.observer import Observer
-from disttest.system import processes
-from disttest.system.folders import remove_folder
+from disttest.runner.processes import signals
+from disttest.runner.processes.hub import Hub, Line
+from disttest.runner.protocol.events import Phase, ReturnsTerminal, Said
+from disttest.runner.protocol.identity import ProcessId
+from disttest.runner.protocol.launch import INTERRUPT_SIGNAL, stack_file
+from disttest.runner.protocol.requests import Fork, Leave, RunTests, Terminal
+from disttest.runner.schedule.observer import Observer
+from disttest.runner.system import processes
+from disttest.runner.system.folders import remove_folder
 
 OUTPUT_IN_REPORT = 16_000
 ANSWER_TIMEOUT = 120.0

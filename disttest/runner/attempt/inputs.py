@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from disttest.protocol.events import Event
-from disttest.protocol.identity import ProcessId
-from disttest.protocol.requests import Leave, Order, Refused, Reply, RunTests, Use, Want
-from disttest.protocol.wire import Channel
 from disttest.runner.attempt.stacks import Stack
+from disttest.runner.protocol.events import Event
+from disttest.runner.protocol.identity import ProcessId
+from disttest.runner.protocol.requests import Leave, Order, Refused, Reply, RunTests, Use, Want
+from disttest.runner.protocol.wire import Channel
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from disttest.protocol import events
-from disttest.protocol.events import Child, Verdict
-from disttest.protocol.identity import ProcessId
 from disttest.runner.attempt.inputs import Gone, Told
 from disttest.runner.attempt.process import Process
 from disttest.runner.attempt.verdict import is_echo
+from disttest.runner.protocol import events
+from disttest.runner.protocol.events import Child, Verdict
+from disttest.runner.protocol.identity import ProcessId
 
 _Told = TypeVar("_Told")
 

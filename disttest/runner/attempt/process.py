@@ -3,9 +3,9 @@
 import signal
 from dataclasses import dataclass
 
-from disttest.protocol.events import Collected, Collective, Finished, NotCollected, PhaseName, Verdict
-from disttest.protocol.identity import ProcessId
 from disttest.runner.attempt.stacks import Stack
+from disttest.runner.protocol.events import Collected, Collective, Finished, NotCollected, PhaseName, Verdict
+from disttest.runner.protocol.identity import ProcessId
 
 _LASTING = (
     "pid",

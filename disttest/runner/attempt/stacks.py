@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from disttest.protocol.events import Collective
-from disttest.protocol.identity import MAIN, ProcessId
-from disttest.protocol.launch import PACKAGE
-from disttest.support.origins import is_installed
+from disttest.core.installed import is_installed
+from disttest.runner.protocol.events import Collective
+from disttest.runner.protocol.identity import MAIN, ProcessId
+from disttest.runner.protocol.launch import PACKAGE, WORKER
 
 _Key = TypeVar("_Key")
 _THREAD = re.compile(r"^(Current thread|Thread|Stack) .*most recent call first\):$", re.MULTILINE)
@@ -31,7 +31,7 @@ class Frame(NamedTuple):
 
     @property
     def is_plumbing(self) -> bool:
-        in_worker = self.file.startswith(f"{_OURS}worker") or self.file == "<string>"
+        in_worker = self.file.startswith(WORKER) or self.file == "<string>"
         return (
             in_worker
             or self.file.startswith("<frozen importlib")

@@ -12,15 +12,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from disttest.model.suite import Settings
-from disttest.protocol import events
-from disttest.protocol.events import Collected, Verdict
-from disttest.protocol.identity import ProcessId
-from disttest.protocol.requests import Exited, Forked, Leave, Refused
+from disttest.core.suite import Settings
 from disttest.runner.attempt import inputs
 from disttest.runner.attempt.inputs import Action, CatchUp, CleanUp, Examine, Input, OfferTerminal, Send
 from disttest.runner.attempt.news import Knowledge, note
 from disttest.runner.attempt.process import Process
+from disttest.runner.protocol import events
+from disttest.runner.protocol.events import Collected, Verdict
+from disttest.runner.protocol.identity import ProcessId
+from disttest.runner.protocol.requests import Exited, Forked, Leave, Refused
 
 PEER_GRACE = 2.0
 """After a rank fails, the time that the others have to report for themselves."""

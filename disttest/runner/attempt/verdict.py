@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from disttest.model.result import Attempt, FailureKind, Outcome
-from disttest.model.suite import Settings
-from disttest.protocol.identity import MAIN
+from disttest.core.result import Attempt, FailureKind, Outcome
+from disttest.core.suite import Settings
 from disttest.runner.attempt import stacks
 from disttest.runner.attempt.process import Process, ending
+from disttest.runner.protocol.identity import MAIN
 
 # What a rank says when the one that really failed has gone.
 _ECHO = re.compile(

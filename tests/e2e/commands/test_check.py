@@ -5,7 +5,7 @@ import shlex
 import pytest
 import yaml
 
-from disttest.config.suites import load_suite
+from disttest.runner.suites.manifest import load_suite
 from support.project import REPOSITORY
 
 

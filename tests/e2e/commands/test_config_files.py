@@ -6,15 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from disttest.app.project import SHIPPED, find_project
-from disttest.config.discovery import suite_files
-from disttest.config.suites import load_suite, suite_from_paths
-from disttest.model.errors import InputError
-from disttest.model.machine import Machine
-from disttest.model.suite import PerGpu
-from disttest.skiplists.load import load_skiplist
-from disttest.support import textfile
-from disttest.support.dates import parse_date
+from disttest.core import textfile
+from disttest.core.dates import parse_date
+from disttest.core.errors import InputError
+from disttest.core.machine import Machine
+from disttest.core.project import SHIPPED, find_project
+from disttest.core.skiplists.load import load_skiplist
+from disttest.core.suite import PerGpu
+from disttest.runner.suites.discovery import suite_files
+from disttest.runner.suites.manifest import load_suite, suite_from_paths
 
 LAPTOP = Machine("cpu", torch="2.13.0+cpu", python="3.11.7", os="linux", backends=("gloo",))
 BOMB = "env:\n  a0: &a0 [x, x]\n" + "".join(f"  a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))

@@ -5,10 +5,10 @@ import re
 import pytest
 import yaml
 
-from disttest.app.project import find_project
-from disttest.hardware.detect import installed
-from disttest.hardware.masks import mask_env
-from disttest.model.machine import FACTS
+from disttest.core.machine import FACTS
+from disttest.core.project import find_project
+from disttest.runner.hardware.detect import installed
+from disttest.runner.hardware.masks import mask_env
 
 FAKE_TORCH = """
     import os, signal, sys

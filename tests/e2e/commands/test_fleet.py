@@ -12,16 +12,16 @@ from pathlib import Path
 import pytest
 import yaml
 
-from disttest.app.earlier_runs import EarlierRun, history_of
-from disttest.config.conditions import parse_expression
-from disttest.model.result import Attempt, Result, Run, RunInfo
-from disttest.planning.decisions import plan_tests
-from disttest.planning.fleet import routes
-from disttest.planning.fleet.plan import plan_fleet
-from disttest.planning.fleet.revealed import Observation
-from disttest.results.junit.writer import write_junit
-from disttest.results.load import read_report
-from disttest.skiplists.reasons import read_reason
+from disttest.core.config.conditions import parse_expression
+from disttest.core.result import Attempt, Result, Run, RunInfo
+from disttest.core.skiplists.reasons import read_reason
+from disttest.report.junit.writer import write_junit
+from disttest.runner.plan.decisions import plan_tests
+from disttest.runner.plan.fleet import routes
+from disttest.runner.plan.fleet.earlier_runs import EarlierRun, history_of
+from disttest.runner.plan.fleet.plan import plan_fleet
+from disttest.runner.plan.fleet.revealed import Observation
+from disttest.track.read.load import read_report
 from support.documented import blocks, follow_page, page_text
 from support.planning_cases import collect, machine, plan
 

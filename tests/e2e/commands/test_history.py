@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from disttest.model.machine import Machine
-from disttest.model.result import Origin, Shard
+from disttest.core.machine import Machine
+from disttest.core.result import Origin, Shard
 from support.histories import Histories
 from support.light_torch import light_torch
 from support.planted_year import day
@@ -112,7 +112,7 @@ def test_a_kill_in_the_middle_of_a_write_leaves_the_history_as_it_was(project):
     program = """
 import os, signal
 from disttest.cli.main import main
-from disttest.history.store import Store
+from disttest.track.history.store import Store
 add = Store.add
 def add_and_die(store, run):
     store._sql("PRAGMA cache_size = 1")

@@ -1,7 +1,7 @@
 """The history page, in a real Chromium."""
 
-from disttest.model.machine import Machine
-from disttest.model.result import Attempt, Origin, Result
+from disttest.core.machine import Machine
+from disttest.core.result import Attempt, Origin, Result
 from support.histories import Histories
 from support.planted_year import commit, day
 from support.reports import case, passed, write_run

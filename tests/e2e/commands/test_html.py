@@ -5,10 +5,10 @@ from typing import get_args
 
 import pytest
 
-from disttest.model.machine import Machine
-from disttest.model.result import Attempt, Origin, Outcome, RankReport, Result, Run, RunInfo
-from disttest.parity.compare import STATUSES
-from disttest.render.run_page import write_run_html
+from disttest.core.machine import Machine
+from disttest.core.result import Attempt, Origin, Outcome, RankReport, Result, Run, RunInfo
+from disttest.report.run_page import write_run_html
+from disttest.track.parity.compare import STATUSES
 from support.reports import case, failed, junit, passed, write_run
 
 MARKUP = "</script><script>window.broken=1</script><img src=x onerror='window.broken=1'><!--"

@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from disttest.app.output_files import may_replace
-from disttest.app.run_outputs import remove_stale_reports
-from disttest.app.spec import RunSpec
+from disttest.report.output_files import may_replace
+from disttest.runner.outputs import remove_stale_reports
+from disttest.runner.spec import RunSpec
 from support.histories import Histories
 from support.light_torch import light_torch
 from support.reports import case, junit

@@ -12,11 +12,11 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
-from disttest.model.machine import Machine
-from disttest.model.result import Result, Shard
-from disttest.parity.causes import from_report
-from disttest.results.cases import Case
-from disttest.skiplists.load import load_skiplist
+from disttest.core.machine import Machine
+from disttest.core.result import Result, Shard
+from disttest.core.skiplists.load import load_skiplist
+from disttest.track.cases import Case
+from disttest.track.parity.causes import from_report
 from support.reports import END, case, failed, junit, passed, write_run
 
 A = "test_a.py::TestA::"

@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 from junitparser import JUnitXml
 
-from disttest.model.machine import Machine
-from disttest.model.result import Origin, Result, RunInfo, Shard
-from disttest.results.journal import JournalWriter
-from disttest.results.junit.writer import write_junit
-from disttest.results.load import load_run
-from disttest.results.timings import read_timings
+from disttest.core.machine import Machine
+from disttest.core.result import Origin, Result, RunInfo, Shard
+from disttest.report.journal import JournalWriter
+from disttest.report.junit.writer import write_junit
+from disttest.report.timings import read_timings
+from disttest.track.read.load import load_run
 from support.reports import END, STARTED, case, failed, junit, passed, write_run
 
 A = "test_a.py::TestA::"

@@ -2,7 +2,7 @@
 
 import json
 
-from disttest.results.timings import read_timings
+from disttest.report.timings import read_timings
 from support.light_torch import light_torch
 
 

@@ -3,12 +3,12 @@
 import json
 from pathlib import Path
 
-from disttest.model.pattern_index import matches
-from disttest.skiplists.edit import format_skiplist
-from disttest.skiplists.importers.convert import read_list
-from disttest.skiplists.importers.found import Meaning
-from disttest.skiplists.load import load_skiplist, parse_skiplist
-from disttest.skiplists.match import SkipIndex
+from disttest.core.pattern_index import matches
+from disttest.core.skiplists.load import load_skiplist, parse_skiplist
+from disttest.core.skiplists.match import SkipIndex
+from disttest.skips.lists.edit import format_skiplist
+from disttest.skips.lists.importers.convert import read_list
+from disttest.skips.lists.importers.found import Meaning
 from support.light_torch import light_torch
 
 ROW = "distributed/test_x | test_a | (main.TestX)"

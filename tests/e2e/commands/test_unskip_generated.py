@@ -9,10 +9,10 @@ import sys
 
 import pytest
 
-from disttest.app.inputs import read_inputs
-from disttest.app.plan import collect, open_session
-from disttest.app.source_skips import source_skips, traced_in_workers
-from disttest.app.spec import RunSpec
+from disttest.runner.inputs import read_inputs
+from disttest.runner.plan.make import collect, open_session
+from disttest.runner.spec import RunSpec
+from disttest.skips.source.project import source_skips, traced_in_workers
 from support.generated_skips import ROUTES, generate
 from support.light_torch import light_torch
 

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from disttest.results.load import load_run
+from disttest.track.read.load import load_run
 from support.light_torch import light_torch
 from support.reports import case, junit
 

@@ -13,8 +13,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from disttest.model.ids import is_session_end
-from disttest.results.journal import read_journal
+from disttest.core.ids import is_session_end
+from disttest.report.journal import read_journal
 from support import generated_projects
 from support.generated_projects import Generated
 from support.light_torch import light_torch

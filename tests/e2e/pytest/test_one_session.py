@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 import disttest
-from disttest.runner.pace import Pace
+from disttest.runner.schedule.pace import Pace
 from support.light_torch import light_torch
 from support.project import FOREIGN
 from support.runs import Finished, wait_until

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from disttest.model.ids import split_variant
-from disttest.results.load import load_run
+from disttest.core.ids import split_variant
+from disttest.track.read.load import load_run
 
 
 def test_gloo_passes_at_every_world_size_and_nccl_says_what_it_lacks(project):

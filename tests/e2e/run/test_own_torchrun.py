@@ -94,7 +94,7 @@ TRAINING = """
     @record
     def main():
         with open(os.environ["STARTS"], "a") as file:
-            print("warm" if "disttest.worker.main" in sys.modules else "cold", file=file)
+            print("warm" if "disttest.runner.worker.main" in sys.modules else "cold", file=file)
         if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
             raise RuntimeError("the first time")
         dist.init_process_group("gloo")

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from disttest.results.journal import read_journal
+from disttest.report.journal import read_journal
 from support.light_torch import light_torch
 from support.project import Project
 from support.slurm_cluster import running_cluster, wait_for, why_unavailable

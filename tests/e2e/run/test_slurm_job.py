@@ -3,9 +3,9 @@
 import os
 import subprocess
 
-from disttest.executors.slurm.commands import SlurmOptions
-from disttest.executors.slurm.job import ShardJob
-from disttest.executors.slurm.layout import RunFolder
+from disttest.runner.executors.slurm.commands import SlurmOptions
+from disttest.runner.executors.slurm.job import ShardJob
+from disttest.runner.executors.slurm.layout import RunFolder
 from support.light_torch import light_torch
 
 

@@ -3,11 +3,11 @@
 import asyncio
 from dataclasses import replace
 
-from disttest.protocol.requests import Context, Fork, Host, Inherited
-from disttest.protocol.wire import listen
-from disttest.runner.observer import Observer
-from disttest.runner.templates.keeper import Keeper
-from disttest.system import inheritance, processes
+from disttest.runner.processes.templates.keeper import Keeper
+from disttest.runner.protocol.requests import Context, Fork, Host, Inherited
+from disttest.runner.protocol.wire import listen
+from disttest.runner.schedule.observer import Observer
+from disttest.runner.system import inheritance, processes
 from support.runs import wait_until
 
 

@@ -89,6 +89,9 @@ def spawn():
 
 if __name__ == "__main__":
     with open(os.environ["STARTS"], "a") as starts, open(f"/proc/{os.getppid()}/cmdline") as parent:
-        forked = ("disttest.worker.main" in parent.read(), "disttest.worker.main" in sys.modules)
+        forked = (
+            "disttest.runner.worker.main" in parent.read(),
+            "disttest.runner.worker.main" in sys.modules,
+        )
         starts.write("/".join("warm" if each else "cold" for each in forked) + "\n")
     globals()[sys.argv[1]]()

@@ -2,8 +2,8 @@
 
 import pytest
 
-from disttest.protocol.identity import MAIN
 from disttest.runner.attempt.stacks import describe_places, parse_stack
+from disttest.runner.protocol.identity import MAIN
 
 THREAD = "Current thread 0x01 (most recent call first):\n"
 IN_PYTEST = '  File "/lib/_pytest/runner.py", line 144 in runtestprotocol\n'

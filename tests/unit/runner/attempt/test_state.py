@@ -5,17 +5,17 @@ import random
 
 import pytest
 
-from disttest.model.suite import Settings
-from disttest.protocol import events
-from disttest.protocol.events import Child, Finished, Hello, Phase, Verdict
-from disttest.protocol.identity import MAIN, ProcessId
-from disttest.protocol.requests import Case, Exited, Forked, Leave, Refused, RunTests
+from disttest.core.suite import Settings
 from disttest.runner.attempt import inputs
 from disttest.runner.attempt import state as states
 from disttest.runner.attempt.inputs import Found, Gone, Replied, Send, Told
 from disttest.runner.attempt.stacks import Frame, Stack
 from disttest.runner.attempt.state import PEER_GRACE, TEARDOWN_GRACE, Limits, Stage
 from disttest.runner.attempt.verdict import judge
+from disttest.runner.protocol import events
+from disttest.runner.protocol.events import Child, Finished, Hello, Phase, Verdict
+from disttest.runner.protocol.identity import MAIN, ProcessId
+from disttest.runner.protocol.requests import Case, Exited, Forked, Leave, Refused, RunTests
 
 LIMITS = Limits(test=100, importing=40, exiting=30)
 ORDER = RunTests((Case("test_x.py", "test_x"),), None)

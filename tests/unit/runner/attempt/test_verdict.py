@@ -2,11 +2,11 @@
 
 import pytest
 
-from disttest.model.suite import Settings
-from disttest.protocol.events import Verdict
-from disttest.protocol.identity import MAIN, ProcessId
+from disttest.core.suite import Settings
 from disttest.runner.attempt.process import Process
 from disttest.runner.attempt.verdict import judge
+from disttest.runner.protocol.events import Verdict
+from disttest.runner.protocol.identity import MAIN, ProcessId
 
 
 @pytest.mark.parametrize(

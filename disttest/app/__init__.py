@@ -1,1 +1,0 @@
-"""Each use of disttest from start to end, for the commands and the Python API alike."""

@@ -1,1 +1,0 @@
-"""What is wrong with a project's suites and skiplists."""

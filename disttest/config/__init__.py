@@ -1,1 +1,0 @@
-"""YAML to validated values: suites, skiplists, machines and conditions."""

@@ -1,0 +1,104 @@
+"""The kinds of GPU that disttest knows: its own three, and those of the entry point `disttest.accelerators`.
+
+Other modules ask here, and name no platform or backend themselves.
+"""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from disttest.core.accelerators.cuda import Cuda
+from disttest.core.accelerators.rocm import Rocm
+from disttest.core.accelerators.xpu import Xpu
+from disttest.core.errors import CannotRun
+from disttest.hardware.accelerators import Accelerator, Build
+
+ENTRY_POINT = "disttest.accelerators"
+CPU, CPU_BACKEND = "cpu", "gloo"
+_PORTABLE_BACKENDS = ("mpi", "ucc")
+
+
+@cache
+def accelerators() -> Mapping[str, Accelerator]:
+    """By platform. A plugin with the platform of a built-in one replaces it."""
+    from importlib.metadata import entry_points
+
+    found = [Cuda(), Rocm(), Xpu(), *map(_load, sorted(entry_points(group=ENTRY_POINT), key=str))]
+    return {each.platform: each for each in found}
+
+
+def _load(entry: Any) -> Accelerator:
+    try:
+        plugin = entry.load()()
+        if not isinstance(plugin, Accelerator):
+            raise TypeError("it is not a subclass of Accelerator")
+        if not re.fullmatch(r"[a-z][a-z0-9_]*", plugin.platform) or plugin.platform == CPU:
+            raise ValueError(f"its platform must be a word in lower case, other than {CPU}")
+        if not (plugin.device_type and plugin.backend and plugin.mask_variables):
+            raise ValueError("it needs a device_type, a backend and mask_variables")
+        if type(plugin).fits is Accelerator.fits:
+            raise TypeError("it lacks the method fits")
+    except Exception as error:
+        raise CannotRun(
+            f"the accelerator plugin {entry.name} ({entry.value}) cannot be used: "
+            f"{type(error).__name__}: {error}. Mend or uninstall its package."
+        ) from None
+    return plugin
+
+
+def accelerator_of(build: Build) -> Accelerator | None:
+    """Plugins are asked first: a port of torch may look like a CUDA build."""
+    return next((each for each in reversed(list(accelerators().values())) if each.fits(build)), None)
+
+
+def platforms() -> tuple[str, ...]:
+    return (CPU, *accelerators())
+
+
+def device_type(platform: str) -> str | None:
+    """torch's name for the platform's devices. None for `cpu`."""
+    accelerator = accelerators().get(platform)
+    return accelerator.device_type if accelerator else None
+
+
+def backend_of(platform: str) -> str:
+    accelerator = accelerators().get(platform)
+    return accelerator.backend if accelerator else CPU_BACKEND
+
+
+def backends() -> tuple[str, ...]:
+    """Those that detection looks for. torch lets a package register others."""
+    return tuple(dict.fromkeys((CPU_BACKEND, *map(backend_of, accelerators()), *_PORTABLE_BACKENDS)))
+
+
+def backend_device_type(backend: str) -> str | None:
+    """The type of device that each rank of the backend needs. None where it runs on the CPU too."""
+    if backend in (CPU_BACKEND, *_PORTABLE_BACKENDS):
+        return None
+    return next((each.device_type for each in accelerators().values() if each.backend == backend), None)
+
+
+def default_backend(torch: Any) -> str:
+    """For a process that has imported torch and was told no backend."""
+    for each in reversed(list(accelerators().values())):
+        module = getattr(torch, each.device_type, None)
+        if module and module.is_available():
+            return each.backend
+    return CPU_BACKEND
+
+
+def mask_variables() -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for each in accelerators().values() for name in each.mask_variables))
+
+
+def read_at_load() -> tuple[str, ...]:
+    """The starts of the variables that come too late once torch is imported, the masks among them."""
+    starts = (start for each in accelerators().values() for start in each.read_at_load)
+    return tuple(dict.fromkeys((*mask_variables(), *starts)))
+
+
+def lacks_room(message: str) -> bool:
+    """Whether the error says that a device of any platform is full, or is taken by another process."""
+    patterns = (pattern for each in accelerators().values() for pattern in (each.out_of_memory, each.taken))
+    return any(re.search(pattern, message, re.IGNORECASE) for pattern in patterns if pattern)

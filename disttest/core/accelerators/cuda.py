@@ -1,0 +1,86 @@
+"""NVIDIA's GPUs."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from disttest.core.accelerators.cards import Card, access, cards_without_driver, pci_gpus
+from disttest.core.machine import Machine
+from disttest.hardware.accelerators import Accelerator, Build
+
+CUDA = "CUDA_VISIBLE_DEVICES"
+NCCL_ON_LOOPBACK = {
+    "NCCL_NET": "Socket",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "NCCL_IB_DISABLE": "1",
+    "NCCL_MNNVL_ENABLE": "0",
+}
+"""For ranks that NCCL takes to be on different hosts, and that would else talk over the network."""
+_COMPUTE_MODE, _EXCLUSIVE_PROCESS = 20, 3
+"""The driver's numbers for an attribute of a device, and for one of its values."""
+
+
+def is_exclusive(index: int) -> bool:
+    """Whether it is in exclusive-process mode, which torch does not tell. The driver must have started."""
+    import ctypes  # Every command imports this module.
+
+    device, mode = ctypes.c_int(), ctypes.c_int()
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:  # A port that looks like a CUDA build has no such library.
+        return False
+    if not driver.cuDeviceGet(ctypes.byref(device), index):
+        driver.cuDeviceGetAttribute(ctypes.byref(mode), _COMPUTE_MODE, device)
+    return mode.value == _EXCLUSIVE_PROCESS
+
+
+class Cuda(Accelerator):
+    platform = "cuda"
+    started_at_import = "PyTorch's test harness starts the driver at import under a mask of MIG devices"
+    device_type = "cuda"
+    backend = "nccl"
+    mask_variables = (CUDA,)
+    read_at_load = ("PYTORCH_CUDA_ALLOC_CONF",)
+    out_of_memory = (
+        r"CUDA( error:)? out of memory|Cuda failure (2 )?'out of memory'"
+        r"|CU[A-Z]+_(STATUS_)?ALLOC_FAILED|CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"
+    )
+    taken = r"CUDA-capable device\S* (is/)?are busy or unavailable"
+    no_device = r"Found no NVIDIA driver|No CUDA GPUs are available"
+
+    def fits(self, build: Build) -> bool:
+        return bool(build.get("cuda")) and not build.get("hip")
+
+    def software_facts(self, build: Build) -> dict[str, Any]:
+        return {"cuda": build["cuda"]}
+
+    def count(self, torch: Any) -> int:
+        # Until `init`, torch counts by NVML, and reports a broken driver as no devices.
+        torch.cuda.init()
+        return super().count(torch)
+
+    def properties(self, torch: Any, index: int) -> dict[str, Any]:
+        return {**super().properties(torch, index), "exclusive": is_exclusive(index)}
+
+    def device_facts(self, device: Mapping[str, Any], software: Machine) -> dict[str, Any]:
+        return _facts_of(device["major"] * 10 + device["minor"])
+
+    def implied_facts(self, machine: Machine) -> dict[str, Any]:
+        match = re.fullmatch(r"sm_(\d{2,3})[a-z]?", machine.arch or "")
+        sm = machine.sm or (int(match[1]) if match else None)
+        return _facts_of(sm) if sm else {}
+
+    def as_host(self, name: str) -> dict[str, str]:
+        return {"NCCL_HOSTID": name, **NCCL_ON_LOOPBACK}
+
+    def cards(self, root: Path) -> Iterator[Card]:
+        for node in sorted((root / "dev").glob("nvidia[0-9]*")):
+            yield Card(platform=self.platform, place=f"/dev/{node.name}", state=access(node))
+        if (root / "dev/dxg").exists():  # WSL has this one node, whatever the vendor.
+            yield Card(platform=self.platform, place="/dev/dxg", state="withheld")
+        yield from cards_without_driver(self.platform, pci_gpus(root, "0x10de"), ["nvidia"])
+
+
+def _facts_of(sm: int) -> dict[str, Any]:
+    return {"sm": sm, "arch": f"sm_{sm}", "bf16": sm >= 80, "fp8": sm >= 89}

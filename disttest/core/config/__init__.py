@@ -1,0 +1,1 @@
+"""YAML files to validated values: conditions, machines and a project's defaults."""

@@ -1,0 +1,40 @@
+"""The kinds of value that keys take, each with its reader and its JSON Schema side by side."""
+
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+from disttest.core.config.nodes import Node
+
+Schema = dict[str, Any]
+
+
+class Kind(NamedTuple):
+    schema: Schema
+    read: Callable[[Node, Collection[str]], Any]
+    """Takes the value, and the keys of the manifest's matrix."""
+
+
+def kind(schema: Schema, read: Callable[[Node], Any]) -> Kind:
+    return Kind(schema, lambda node, matrix_keys: read(node))
+
+
+def one_or_more(schema: Schema, *, least: int = 1) -> Schema:
+    """A single value stands for a list of one."""
+    return {"anyOf": [schema, {"type": "array", "items": schema, **({"minItems": least} if least else {})}]}
+
+
+def integer(least: int, most: int = 1_000_000) -> Kind:
+    return kind(
+        {"type": "integer", "minimum": least, "maximum": most}, lambda node: node.integer(least, most)
+    )
+
+
+def choice(*words: str) -> Kind:
+    return kind({"enum": list(words)}, lambda node: node.choice(words))
+
+
+SCALAR: Schema = {"type": ["string", "number", "boolean"]}
+BOOLEAN = kind({"type": "boolean"}, Node.boolean)
+NUMBER = kind({"type": "number", "minimum": 0}, Node.number)
+TEXT = kind({"type": "string", "minLength": 1}, Node.text)
+TEXTS = kind(one_or_more(TEXT.schema, least=0), Node.texts)

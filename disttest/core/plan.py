@@ -1,0 +1,111 @@
+"""What collection finds, and what the planner decides about it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from disttest.core.machine import Machine
+from disttest.core.proof import Bar
+from disttest.core.result import Attempt, Shard, SkipSource
+from disttest.core.skiplists.entries import Entry, ListedTest
+from disttest.core.suite import Settings, Source
+
+Decision = Literal["run", "skip", "xfail", "flaky"]
+
+SHARING_MARKS = frozenset({"dependency", "depends", "incremental"})
+"""Their plugins keep each test's outcome in the process, for later tests to skip by."""
+
+
+@dataclass(frozen=True, slots=True)
+class CollectedTest:
+    node: str
+    """The id without a variant."""
+    line: int | None = None
+    marks: tuple[str, ...] = ()
+    """The names of its pytest marks, for `-k`."""
+    settings: Mapping[str, Any] | None = None
+    """The keywords of its `disttest` marks, not yet validated; None without such a mark."""
+    takes_device: bool = False
+    """It takes our `device` or `process_group` fixture, which pick a GPU where there is one."""
+    shares_ranks: bool = False
+    """It belongs to a MultiProcContinuousTest class."""
+    origins: tuple[str, ...] = ()
+    """Where its function and its classes, bases too, are written, each as `/real/path.py::Class.name`."""
+
+
+class Trace(NamedTuple):
+    """What `unskip --source` learns of a test from its collection."""
+
+    node: str
+    skips: tuple[int, ...]
+    """The numbers of the traced skips that it is under."""
+    state: str
+    """It differs between two collections of which only one would skip or deselect the test."""
+
+
+@dataclass(frozen=True)
+class CollectedFile:
+    source: Source
+    tests: tuple[CollectedTest, ...] = ()
+    problem: Attempt | None = None
+    """The file failed to import or skipped itself. The file's own id then stands for what is missing."""
+    deselected: tuple[str, ...] = ()
+    """The nodes that pytest found, and that an option or a hook then took out."""
+    ignored: bool = False
+    """pytest's configuration leaves the whole file out, so nothing is known of its tests."""
+    traces: tuple[Trace, ...] = ()
+    """Of its tests, the deselected ones too. Only while skips are traced."""
+
+
+class Lifted(NamedTuple):
+    """A skip in a test's source, without which the test is to run."""
+
+    key: str
+    is_for_flakiness: bool
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedTest:
+    id: str
+    node: str
+    source: Source
+    settings: Settings
+    """Final: overrides and marks applied, `env` filled in, `isolation`, `backend` and `gpus` worked out."""
+    world_size: int | None = None
+    """At least 1 under `launch: ranks`."""
+    decision: Decision = "run"
+    reason: str = ""
+    skip_source: SkipSource | None = None
+    entry: Entry | None = None
+    """The winning skiplist entry, also where it was lifted."""
+    listed: ListedTest | None = None
+    problem: Attempt | None = None
+    """Set where this stands for a file that failed to import or skipped itself: there is nothing to start."""
+    place: str | None = None
+    """The `file:line` of the skip in its source, in a plan that is only shown."""
+    lifted: tuple[Lifted, ...] = ()
+
+    @property
+    def bar(self) -> Bar | None:
+        """What it takes to call the test fixed; None where nothing keeps it off."""
+        # An entry that is in force is not on trial.
+        flaky = [self.entry.action == "flaky"] if self.entry and self.decision == "run" else []
+        flaky += (each.is_for_flakiness for each in self.lifted)
+        return Bar.of(flaky=any(flaky)) if flaky else None
+
+    @property
+    def import_error(self) -> str | None:
+        return self.problem.message if self.problem and self.problem.outcome != "skipped" else None
+
+
+@dataclass(frozen=True)
+class Plan:
+    machine: Machine
+    tests: Sequence[PlannedTest]
+    unsharded: Sequence[PlannedTest]
+    """The tests of all shards."""
+    shard: Shard | None
+    timings: Mapping[str, float]
+    """What the timings file says of these tests, by their ids."""
+    warnings: tuple[str, ...]
+    files: Sequence[CollectedFile] = ()

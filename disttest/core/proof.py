@@ -1,0 +1,61 @@
+"""The one rule for "fixed": which executions it takes, how each starts, and when more are pointless.
+
+`unskip` follows it when it reruns tests, and `run --only-listed` and `run --lift` when they gather evidence.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from disttest.core.machine import Machine
+from disttest.core.result import Attempt
+
+
+@dataclass(frozen=True, slots=True)
+class Execution:
+    outcome: Literal["passed", "failed", "skipped"]
+    cold: bool = False
+    message: str = ""
+    machine: Machine | None = None
+    """None for a report that does not say where it was made."""
+    skipped_by: str = ""
+    """The skip in the source that could be lifted, where it is known."""
+
+    @classmethod
+    def of(cls, attempt: Attempt) -> "Execution":
+        """An unexpected pass against the test's own strict mark fails a run, so it is a failure."""
+        if attempt.outcome == "passed":
+            return cls("passed", attempt.start == "cold")
+        return cls(
+            "skipped" if attempt.outcome == "skipped" else "failed", attempt.start == "cold", attempt.message
+        )
+
+
+@dataclass(frozen=True)
+class Bar:
+    """How much it takes to settle a verdict."""
+
+    passes: int
+    failures: int
+    """This many without a pass make a test `failing`, and further runs are not worth their time."""
+
+    @classmethod
+    def of(cls, *, flaky: bool, repeat: int | None = None) -> "Bar":
+        """`flaky` is for a test that is said to fail only now and then."""
+        passes, failures = (20, 5) if flaky else (3, 2)
+        return cls(repeat or passes, min(repeat or passes, failures))
+
+    def is_cleared(self, executions: Sequence[Execution]) -> bool:
+        enough = len(executions) >= self.passes and any(each.cold for each in executions)
+        return enough and all(each.outcome == "passed" for each in executions)
+
+    def next_start(self, executions: Sequence[Execution]) -> Literal["warm", "cold"] | None:
+        """None once no further execution could change the verdict."""
+        outcomes = {each.outcome for each in executions}
+        if "skipped" in outcomes or len(outcomes) > 1 or self.is_cleared(executions):
+            return None
+        if "failed" in outcomes and len(executions) >= self.failures:
+            return None
+        # The second, so that a test which fails only when forked, or only when spawned, shows early.
+        is_due = len(executions) >= min(1, self.passes - 1) and not any(each.cold for each in executions)
+        return "cold" if is_due else "warm"

@@ -1,0 +1,1 @@
+"""Reading skiplists, and finding the entry that decides about a test."""

@@ -1,0 +1,55 @@
+"""Which skiplist entry decides about a test."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from disttest.core.config.conditions import Condition
+from disttest.core.pattern_index import PatternIndex
+from disttest.core.skiplists.entries import Entry, ListedTest, Skiplist
+from disttest.core.wildcards import has_wildcard
+
+Listing = tuple[Entry, ListedTest]
+
+# The more cautious action wins: a test that hangs must not run, and one that is flaky cannot be held to fail.
+ACTION_ORDER = {"skip": 0, "flaky": 1, "xfail": 2}
+
+
+def applies(entry: Entry, facts: Mapping[str, Any]) -> bool:
+    return all(condition.holds(facts) for condition in entry.when)
+
+
+def holds_on(entry: Entry, facts: Mapping[str, Any], keys: Collection[str]) -> bool:
+    """Whether it applies if every key outside `keys` is taken to hold."""
+    return all(condition.holds_on(facts, keys) for condition in conditions_of(entry))
+
+
+def conditions_of(entry: Entry) -> list[Condition]:
+    return [condition for condition in entry.when if isinstance(condition, Condition)]
+
+
+class SkipIndex:
+    def __init__(self, skiplists: Iterable[Skiplist]) -> None:
+        listings = (
+            (entry, listed) for skiplist in skiplists for entry in skiplist.entries for listed in entry.tests
+        )
+        self._listings = sorted(listings, key=_precedence)
+        self._index = PatternIndex(listed.pattern for _, listed in self._listings)
+
+    def all(self, test_id: str) -> list[Listing]:
+        """Every listing that covers the test, whatever its `when`, the strongest first."""
+        return [self._listings[position] for position in self._index.find(test_id)]
+
+    def find(self, test_id: str, facts: Mapping[str, Any]) -> Listing | None:
+        return next((listing for listing in self.all(test_id) if applies(listing[0], facts)), None)
+
+    def may_list_file(self, file: str, facts: Mapping[str, Any]) -> bool:
+        return any(
+            pattern.may_cover_file(file) and applies(entry, facts)
+            for pattern, (entry, _) in zip(self._index.patterns, self._listings, strict=True)
+        )
+
+
+def _precedence(listing: Listing) -> tuple[int, bool, int]:
+    """Among equal actions the most specific pattern has the best reason. Ties keep the files' order."""
+    entry, listed = listing
+    return ACTION_ORDER[entry.action], has_wildcard(listed.pattern), -len(listed.pattern)

@@ -1,0 +1,107 @@
+"""A suite, and the settings that its manifest, overrides and marks give a test."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from disttest.core.ids import Variant
+
+Jobs = int | Literal["auto"] | None
+"""How many tests run at once. None where nobody has said."""
+MAX_JOBS = 1024
+
+
+class Condition(Protocol):
+    """A parsed `when` or `requires`. `facts` are a machine's facts plus a test's matrix keys."""
+
+    def holds(self, facts: Mapping[str, Any]) -> bool: ...
+
+    def unmet(self, facts: Mapping[str, Any]) -> str:
+        """What was needed and what was found, or an empty string where the condition holds."""
+        ...
+
+
+@dataclass(frozen=True)
+class PerGpu:
+    """A world size that follows the GPU count."""
+
+    min: int = 1
+    max: int | None = None
+    cpu: int | None = None
+    """The world size without GPUs; None skips there."""
+
+
+class DefaultTimeout(float):
+    """Seconds that nobody has stated, and that may therefore follow the machine."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    launch: Literal["self", "ranks"] = "self"
+    world_size: int | PerGpu | None = None
+    nodes: int = 1
+    """Launched ranks are laid out as this many nodes."""
+    backend: str | None = None
+    env: tuple[tuple[str, str], ...] = ()
+    requires: tuple[Condition, ...] = ()
+    timeout: float = DefaultTimeout(300)
+    import_timeout: float | None = None
+    """For importing and collecting a file. None: `timeout`, but 30 seconds at least."""
+    retries: int = 0
+    start: Literal["warm", "cold"] = "warm"
+    isolation: Literal["test", "class", "file", "session"] | None = None
+    """None: `class` for a MultiProcContinuousTest, `test` for a test with our mark, else `session`."""
+    parallel: bool | None = None
+    """True: tests run at once even without `-j`. False: those of one file never do."""
+    alone: bool = False
+    lock: tuple[str, ...] = ()
+    gpus: int | None = None
+    """None: the test sees every inherited device."""
+    gpu_share: int = 1
+    strict_devices: bool = False
+    check_rank_exits: bool = True
+    """False: a rank that dies does not by itself fail the test."""
+    preload: tuple[str, ...] = ()
+    ignore_env: tuple[str, ...] = ()
+    pytest_args: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Override:
+    tests: tuple[str, ...]
+    changes: Mapping[str, Any]
+    """Validated values, by the field names of `Settings`."""
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    root: Path
+    tests: tuple[str, ...]
+    exclude: tuple[str, ...] = ()
+    matrix: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    settings: Settings = Settings()
+    overrides: tuple[Override, ...] = ()
+    description: str = ""
+    manifest: Path | None = None
+    """None for paths given on the command line."""
+    shipped: bool = False
+    places: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """The `file:line` of each pattern in `tests`."""
+    flags: Mapping[str, Any] = field(default_factory=dict)
+    """The command line's changes to the settings, which come after marks and overrides."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """One import of one test file: what the collector is asked for."""
+
+    suite: Suite = field(compare=False)
+    path: Path
+    file: str
+    """The path from the suite's root, as it stands in ids."""
+    variant: Variant
+    settings: Settings
+    """As far as they are known before the file's tests are; placeholders in `env` are filled in."""
+    world_size: int | None = None

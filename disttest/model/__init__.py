@@ -1,1 +1,0 @@
-"""Frozen values that every other package shares."""

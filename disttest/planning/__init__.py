@@ -1,1 +1,0 @@
-"""Pure functions from tests, a machine and skiplists to decisions."""

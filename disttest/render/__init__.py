@@ -1,1 +1,0 @@
-"""Terminal, Markdown, CSV and HTML."""

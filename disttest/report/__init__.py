@@ -1,0 +1,1 @@
+"""The journal of a run, and what is made from it: JUnit, the summary, GitHub's annotations and pages."""

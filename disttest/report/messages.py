@@ -1,0 +1,32 @@
+"""Tell when two messages are the same error."""
+
+import re
+
+from disttest.core.result import Result
+
+# What differs each time one error occurs: addresses, temporary files, ranks, ports and measurements.
+_NOISE = re.compile(
+    r"0x[0-9a-fA-F]+|/tmp/[^\s'\"]+|(?:(?<=[Rr]ank )|(?<=[Pp]rocess )|(?<=Thread ))\d+"
+    r"|\d+\.\d+(?:e[+-]?\d+)?|\d{4,}"
+)
+_EXCEPTION = re.compile(r"^[\w.]+(?:Error|Exception)\b.*", re.MULTILINE)
+
+
+def headline(message: str) -> str:
+    """PyTorch opens every rank's failure with the same words, and has the cause below the traceback."""
+    _, traceback, rest = message.partition("Traceback (most recent call last)")
+    causes = _EXCEPTION.findall(rest) if traceback else []
+    line: str = causes[-1] if causes else message.strip().partition("\n")[0]
+    return line.strip()
+
+
+def error_of(result: Result) -> str:
+    failure = result.failure
+    line = headline(failure.message if failure else result.reason)
+    if result.outcome in ("xpassed", "not_run"):
+        return f"{result.outcome.replace('_', ' ')}: {line}".removesuffix(": ")
+    return line or "failed, with no message"
+
+
+def signature(line: str) -> str:
+    return _NOISE.sub("#", line)

@@ -1,0 +1,78 @@
+"""The rule for every file that an option names as an output.
+
+It replaces only an empty file, or an earlier report in the same format. A format is known by how it begins.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from itertools import chain
+from pathlib import Path
+
+import click
+
+from disttest.core.errors import InputError
+from disttest.core.files import is_stream, write_atomically
+from disttest.core.textfile import encoding_of
+from disttest.report.output import refuse_overwriting
+
+GENERATED = "# Written by disttest, which may replace this file. Remove this line to keep your edits.\n"
+"""Without it, nothing would tell a skiplist that is a report from one that people keep."""
+
+_HEAD_BYTES = 2**16
+_LINE_END = r"(\*\*)?\n"
+_HEADING = (
+    r"(Parity with .+\n+\W*Candidates"
+    r"|.+ against .+: (parity )?([\d.]+%|no percentage) \(.*[\d,]+ of [\d,]+"
+    rf"|(Runs: \d+|The last \d+ of [\d,]+ runs){_LINE_END}"
+    rf"|.+: (no tests|[\d,]+ (broken|flaky|skipped|passing|gone)\b.*){_LINE_END}+[\d,]+ runs? (on|from) \d"
+    rf"|.+: [\d,]+ runs? since ?(\d+\\?-\d.*)?{_LINE_END})"
+)
+_FORMATS = {
+    "junit": ("a JUnit report", r"(\s|<\?[^>]*>|<!--((?!-->)[\s\S])*-->)*<(\w+:)?testsuites?\b"),
+    "timings": (
+        "a timings file",
+        r'\{\s*("timings":\s*\d|\})|(\{|\[\s*\[)\s*"[^"]*\.py::(\\.|[^"])*"\s*[:,]\s*\d',
+    ),
+    "html": (
+        "a page of disttest's",
+        r"<!doctype html>\n(<.*\n){4}<meta .*; img-src data:; script-src 'sha256-",
+    ),
+    "json": ("a JSON report of disttest's", r'\{\s*"version":\s*\d+,\s*"(reference|labels|runs)":'),
+    "csv": (
+        "a CSV report of disttest's",
+        r"candidate,id,file,|label,(change,was,)?id,area,|label,.*,area,parity,|number,label,date,",
+    ),
+    "markdown": ("a Markdown report of disttest's", rf"(Warning: .*\n\n)*(### |\*\*){_HEADING}"),
+    "terminal": ("a text report of disttest's", rf"(?!### |\*\*){_HEADING}"),
+    "audit": ("a list in the audit format", r"(#.*\n|\n)*.* \| .* \| \(__main__\b"),
+    "skiplist": ("a skiplist that disttest generated", re.escape(GENERATED)),
+}
+
+
+def check_output_files(outputs: Mapping[str, Path | None], inputs: Iterable[Path] = ()) -> None:
+    """`outputs` are by format."""
+    refuse_overwriting(outputs.values(), inputs)
+    for output_format, path in outputs.items():
+        if path and not may_replace(path, output_format):
+            what, _ = _FORMATS[output_format]
+            raise InputError(f"{path} exists and is not {what}; write to another file, or remove it first")
+
+
+def may_replace(path: Path, output_format: str) -> bool:
+    if is_stream(path) or not path.is_file():
+        return True
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    text = head.decode(encoding_of(head), "replace").replace("\r\n", "\n")
+    _, opening = _FORMATS[output_format]
+    return not text.strip() or bool(re.match(opening, text))
+
+
+def write_output(path: Path, output_format: str, chunks: Iterable[str], inputs: Iterable[Path] = ()) -> None:
+    """What `-o` does."""
+    check_output_files({output_format: path}, inputs)
+    if output_format == "terminal":
+        chunks = map(click.unstyle, chunks)
+    elif output_format == "skiplist":
+        chunks = chain([GENERATED], chunks)
+    write_atomically(path, chunks)

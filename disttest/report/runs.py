@@ -1,0 +1,138 @@
+"""Where a project keeps its runs, and which files in a run's folder are ours."""
+
+import json
+import os
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from datetime import datetime, timezone
+from pathlib import Path
+
+from disttest.report.journal import JOURNAL_NAME, is_run_folder
+
+JUNIT_NAME = "junit.xml"
+LOGS_NAME = "output"
+
+_OPENING = b'{"journal"'
+
+
+def own_folder(project_root: Path) -> Path:
+    return project_root / ".disttest"
+
+
+def _runs(project_root: Path) -> Path:
+    return own_folder(project_root) / "runs"
+
+
+def history_file(project_root: Path) -> Path:
+    return own_folder(project_root) / "history.db"
+
+
+def _order_file(project_root: Path) -> Path:
+    """The runs' ids, a line each, in the order in which they were made. A clock can go back."""
+    return own_folder(project_root) / "order"
+
+
+def new_run_id() -> str:
+    """Tells the time, and differs between runs that start together."""
+    return f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S-%f}"[:-3] + f"-{os.urandom(2).hex()}"
+
+
+def make_folders(project_root: Path) -> None:
+    with suppress(OSError):  # Opening a file in them reports it.
+        _runs(project_root).mkdir(parents=True, exist_ok=True)
+        with (own_folder(project_root) / ".gitignore").open("x") as file:
+            file.write("*\n")
+
+
+def run_folder(project_root: Path, run_id: str) -> Path:
+    """From now on, a run in that folder is the project's latest."""
+    make_folders(project_root)
+    with suppress(OSError), _order_file(project_root).open("a", encoding="utf-8") as order:
+        order.write(f"\n{run_id}")  # The newline first, in case a full disk cut the last line short.
+    return _runs(project_root) / run_id
+
+
+def remember_run(project_root: Path, run_id: str, folder: Path) -> None:
+    """Make a run in a folder of the user's choice count as the project's latest."""
+    with suppress(OSError):
+        run_folder(project_root, run_id).symlink_to(folder.absolute())
+
+
+def latest_run(project_root: Path) -> Path | None:
+    """Runs that the order lacks, such as those of version 0.1.0, count as older, and go by their names."""
+    made: dict[str, int] = {}
+    with suppress(OSError):
+        ids = _order_file(project_root).read_text("utf-8", "replace").split()
+        made = {run_id: place for place, run_id in enumerate(ids)}
+    try:
+        folders = list(_runs(project_root).iterdir())
+    except OSError:
+        return None
+    folders.sort(key=lambda folder: (made.get(folder.name, -1), folder.name), reverse=True)
+    return next((folder for folder in folders if is_run_folder(folder)), None)
+
+
+def runs_named(project_root: Path, run_ids: Collection[str | None]) -> list[Path]:
+    """Their folders, and the links to those that had an `--out`."""
+    with suppress(OSError):
+        return sorted(folder for folder in _runs(project_root).iterdir() if folder.name in run_ids)
+    return []
+
+
+def is_foreign_journal(path: Path) -> bool:
+    # A full disk may have cut ours short at any byte.
+    return not _OPENING.startswith(_head(path, len(_OPENING)))
+
+
+def is_foreign_junit(path: Path) -> bool:
+    head = _head(path, 2**16)
+    return bool(head) and b"disttest.format" not in head
+
+
+def is_others_report(path: Path) -> bool:
+    return b"<testsuite" in _head(path, 2**16) and is_foreign_junit(path)
+
+
+def _head(path: Path, size: int) -> bytes:
+    if not os.path.isfile(path):
+        return b""
+    with path.open("rb") as file:
+        return file.read(size)
+
+
+def remove_run(folder: Path) -> None:
+    """Remove what a run wrote, and the folder too unless it holds other files."""
+    journal, junit = folder / JOURNAL_NAME, folder / JUNIT_NAME
+    if is_foreign_journal(journal):
+        return
+    remove_logs(folder)
+    if not is_foreign_junit(junit):
+        junit.unlink(missing_ok=True)
+    journal.unlink(missing_ok=True)
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def remove_logs(folder: Path) -> None:
+    """Only those that the journal names: a user may keep files of their own in `output/`."""
+    logs = {folder / log for log in _logs_named(folder / JOURNAL_NAME)}
+    for log in logs:
+        with suppress(OSError):
+            log.unlink()
+    tests = {log.parent for log in logs}
+    for emptied in (*tests, *{test.parent for test in tests}):
+        with suppress(OSError):
+            emptied.rmdir()
+
+
+def _logs_named(journal: Path) -> Iterator[Path]:
+    """In every line, also in a result that a later one replaced."""
+    if not os.path.isfile(journal):
+        return
+    with journal.open("rb") as lines:
+        for line in lines:
+            with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
+                ranks = [rank for each in json.loads(line)["result"]["attempts"] for rank in each["ranks"]]
+                for log in (Path(rank["log"]) for rank in ranks if rank.get("log")):
+                    if log.parts[:1] == (LOGS_NAME,) and log.suffix == ".log" and ".." not in log.parts:
+                        yield log

@@ -1,1 +1,0 @@
-"""JUnit, in and out."""

@@ -1,0 +1,1 @@
+"""`disttest check`: what is wrong with a project's suites and skiplists."""

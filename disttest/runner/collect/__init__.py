@@ -1,0 +1,1 @@
+"""Asking pytest which tests there are."""

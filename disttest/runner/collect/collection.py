@@ -1,0 +1,277 @@
+"""Collecting as `pytest PATHS` would: one session for all the files that are imported alike.
+
+Only a file that crashes, hangs or clashes with another's name is taken out of that session.
+"""
+
+import asyncio
+import os
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from disttest.core.errors import CannotRun, InputError
+from disttest.core.ids import split_variant
+from disttest.core.plan import CollectedFile, CollectedTest, PlannedTest, Trace
+from disttest.core.result import Attempt
+from disttest.core.suite import Jobs, Settings, Source, Suite
+from disttest.runner.attempt.driver import TemplateLost
+from disttest.runner.attempt.state import Limits
+from disttest.runner.collect.listing import Listing, failure_of, merged
+from disttest.runner.processes.sessions.keys import FileSet, session_key
+from disttest.runner.processes.sessions.pool import Pool
+from disttest.runner.processes.sessions.slot import Reopen, Slot
+from disttest.runner.processes.templates.hints import of_file, of_files
+from disttest.runner.protocol.events import Collected, Item
+from disttest.runner.schedule.pace import jobs_on, usable_cores
+from disttest.runner.schedule.policy import MAX_LOST_TEMPLATES
+from disttest.runner.suites.discovery import suite_paths
+
+_LOST = Attempt("failed", kind="crash", message="the process above its import died, time and again")
+Finder = Callable[[Suite, Path], Sequence[Source]]
+"""The sources for a file that pytest has found in a suite, and that we had not expected."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What the runner keeps of a collected file."""
+
+    files: FileSet
+    file: str
+    """From pytest's rootdir."""
+    items: dict[str, tuple[int, Item]]
+    """By name, with the place in pytest's order."""
+
+
+def _alike(source: Source) -> Hashable:
+    """Equal for the sources that one session can import."""
+    suite, each = source.suite, source.settings
+    ranks = (source.world_size, each.nodes) if each.launch == "ranks" else None
+    imported_with = each.env, each.preload, each.ignore_env, each.pytest_args, each.start
+    return suite.manifest, suite.root, imported_with, ranks
+
+
+@dataclass
+class _Search:
+    """The files for one session."""
+
+    sources: dict[Path, list[Source]]
+    """One file has several where variants import it alike. A folder stands for what pytest finds in it."""
+    paths: tuple[str, ...]
+    cold: bool
+    is_open: bool = True
+    """It also takes the files that pytest finds, and that we had not expected."""
+
+    @property
+    def like(self) -> Source:
+        return next(iter(self.sources.values()))[0]
+
+    def part(self, files: Sequence[Path]) -> "_Search":
+        return _Search({path: self.sources[path] for path in files}, self.paths, self.cold, is_open=False)
+
+
+class Collection:
+    """Owns `catalog`, which has an entry for each source that has been collected with tests."""
+
+    def __init__(self, pool: Pool, jobs: Jobs) -> None:
+        self.catalog: dict[Source, Entry] = {}
+        self.warnings: dict[FileSet, tuple[str, ...]] = {}
+        """Python's warnings during each import, until a test's result has carried them."""
+        self._pool = pool
+        self._jobs = jobs
+        self._listings = 0
+        self._found: dict[Source, CollectedFile] = {}
+        self._finder: Finder | None = None
+        self._expected: set[tuple[Path | None, Path]] = set()
+        self._unclaimed: dict[Source, None] = {}
+        self._ids: Sequence[str] = ()
+
+    async def collect(
+        self, sources: Sequence[Source], cold: bool, finder: Finder | None, ids: Sequence[str]
+    ) -> list[CollectedFile]:
+        self._found, self._finder, self._unclaimed, self._ids = {}, finder, {}, ids
+        self._expected = {(source.suite.manifest, source.path) for source in sources}
+        await self._search_all(sources, cold)
+        self._finder = None
+        await self._search_all([source for source in self._unclaimed if source not in self._found], cold)
+        return list(self._found.values())
+
+    def nodeid(self, test: PlannedTest) -> str:
+        """As pytest has it."""
+        if entry := self.catalog.get(test.source):
+            return f"{entry.file}::{test.node.partition('::')[2]}"
+        return test.node
+
+    async def _search_all(self, sources: Sequence[Source], cold: bool) -> None:
+        searches: dict[Hashable, _Search] = {}
+        for source in sources:
+            if (key := _alike(source)) not in searches:
+                searches[key] = _Search({}, tuple(map(str, suite_paths(source.suite))), cold)
+            searches[key].sources.setdefault(source.path, []).append(source)
+        # As with tests, sessions are open at once only where that was asked for.
+        at_once = jobs_on(self._pool.machine, self._jobs) != 1 and (
+            self._jobs or all(each.settings.parallel for each in sources)
+        )
+        turns = asyncio.Semaphore(usable_cores() + 1 if at_once else 1)
+        self._listings += len(searches)
+
+        async def work(search: _Search) -> None:
+            async with turns:
+                await self._search(search)
+
+        if searches:
+            await self._pool.close_all()
+        await asyncio.gather(*map(work, searches.values()))
+
+    async def _search(self, search: _Search) -> None:
+        """Give each of its sources a result."""
+        problems: dict[Path, Attempt] = {}
+        clashes = await self._list(search, problems)
+        for path, problem in problems.items():
+            for source in search.sources[path]:
+                self._found[source] = replace(self._found.get(source, CollectedFile(source)), problem=problem)
+        if clashes:
+            await self._search(search.part(clashes))
+
+    async def _list(self, search: _Search, problems: dict[Path, Attempt]) -> list[Path]:
+        """Until a session gets through. Fills in `problems`, and returns the files whose names clash."""
+        like, suite, lost = search.like, search.like.suite, 0
+        settings = replace(like.settings, isolation=like.settings.isolation or "session")
+        files = FileSet(suite.name, suite.root, search.paths, settings.pytest_args, of_files(search.sources))
+        files.order = tuple(f"{suite.root}/{split_variant(each)[0]}" for each in self._ids)
+        key, limits = session_key(files, like, settings, like.world_size, search.cold), Limits.of(settings)
+        while left := [path for path in search.sources if path not in problems]:
+            listing = Listing(lambda path: self._wants(search, path, problems), self._pool.observer)
+            files.apart = tuple(map(str, _apart(list(search.sources))))
+            try:
+                slot = await self._pool.open(key, (), None, limits, "collection", on_news=listing.on_news)
+            except TemplateLost as error:
+                if (lost := lost + (not isinstance(error, Reopen))) == MAX_LOST_TEMPLATES:
+                    problems.update(dict.fromkeys(left, _LOST))
+                continue
+            if slot.session.waiting:
+                if listing.clashes.keys() == search.sources.keys():  # Not with each other, then.
+                    listing.problems.update(listing.clashes)
+                    listing.clashes.clear()
+                self._listings += bool(listing.clashes)
+                await self._record(search, slot, listing, problems)
+                return [path for path in listing.files if path in listing.clashes]
+            failure, told = failure_of(slot.session)
+            culprit = listing.culprit(slot.session)
+            await self._pool.discard(slot)
+            if told and told.stops_run:
+                raise CannotRun(told.verdict.message)
+            given = (*os.environ.get("PYTEST_ADDOPTS", "").split(), *files.arguments)
+            if told and told.refused and given:  # Its message repeats them, and a result gets published.
+                arguments = " ".join(given)
+                raise InputError(f"pytest refuses its arguments ({arguments}): {told.verdict.message}")
+            if told and told.conftest:
+                self._claim_folder(search, Path(told.conftest).parent)
+            left = [path for path in search.sources if path not in problems]
+            if told and told.conftest:
+                left = _leave_out(files, Path(told.conftest).parent, left)
+            problems.update(dict.fromkeys([culprit] if culprit else left, _started(failure, slot)))
+        return []
+
+    def _wants(self, search: _Search, path: Path, problems: dict[Path, Attempt]) -> Settings | None:
+        suite = search.like.suite
+        is_new = path not in search.sources and (suite.manifest, path) not in self._expected
+        for source in self._finder(suite, path) if is_new and search.is_open and self._finder else ():
+            self._unclaimed[source] = None
+            if _alike(source) == _alike(search.like):
+                search.sources.setdefault(path, []).append(source)
+        return search.sources[path][0].settings if path in search.sources and path not in problems else None
+
+    def _claim_folder(self, search: _Search, path: Path) -> None:
+        """A folder that failed stands for its tests, if it holds no file that can."""
+        if path not in search.sources and not any(each.is_relative_to(path) for _, each in self._expected):
+            self._wants(search, path, {})
+
+    async def _record(
+        self, search: _Search, slot: Slot, listing: Listing, problems: dict[Path, Attempt]
+    ) -> None:
+        collected, items = merged(slot.session)
+        files = slot.key.files
+        files.options, files.depends = collected.options, collected.depends
+        for path in items.keys() - search.sources.keys():  # Of a plugin whose collector is not a file.
+            if self._wants(search, path, problems) is None:
+                self._pool.observer.warn_once(
+                    f"pytest has tests for {path}, which is not in the suite; they are left out"
+                )
+        for path in listing.problems:
+            self._claim_folder(search, path)
+        for path in search.sources.keys() - problems.keys():
+            if problem := listing.problem_of(path):
+                problems[path] = _started(problem, slot)
+        files.files = [str(path) for path in listing.files if path in items]
+        files.count = sum(map(len, items.values())) + len(collected.deselected)
+        settings = (search.sources[Path(path)][0].settings for path in files.files)
+        files.import_limit = max((Limits.of(each).importing for each in settings), default=0)
+        sets = _split(search, files, collected, items)
+        deselected: dict[Path, list[str]] = {}
+        for case in collected.deselected:
+            deselected.setdefault(Path(case.path), []).append(case.name)
+        for path in dict.fromkeys((*items, *listing.files, *search.sources)):
+            for source in search.sources.get(path, ()) if path not in listing.clashes else ():
+                tests = tuple(_test(source.file, item, files.options.each) for _, item in items.get(path, ()))
+                left_out = tuple(f"{source.file}::{name}" for name in deselected.get(path, ()))
+                ignored = path not in listing.files and path not in problems
+                traces = tuple(
+                    Trace(f"{source.file}::{each.case.name}", each.skips, each.state)
+                    for each in listing.traces.get(path, ())
+                )
+                if tests or not path.is_dir():
+                    self._found[source] = CollectedFile(source, tests, None, left_out, ignored, traces)
+                if tests:
+                    named = {item.case.name: (place, item) for place, item in items[path]}
+                    file = os.path.relpath(path, collected.rootdir)
+                    self.catalog[source] = Entry(sets.get(path, files), file, named)
+        self.warnings[files] = collected.warnings
+        # It goes on to run the tests, unless another session will be opened first.
+        await (self._pool.release(slot) if self._listings == 1 else self._pool.close(slot))
+
+
+def _started(problem: Attempt, slot: Slot) -> Attempt:
+    return replace(problem, start="cold" if slot.is_cold or slot.key.files.bare else "libraries")
+
+
+def _split(
+    search: _Search, files: FileSet, collected: Collected, items: Mapping[Path, list[tuple[int, Item]]]
+) -> dict[Path, FileSet]:
+    """The files whose tests are not to run from the session that has listed them, each with its set."""
+    apart, sets = _apart(list(search.sources)), {}
+    rest = [path for path in items if path not in apart]
+    for paths in [*([path] for path in items if path in apart), rest] if apart else ():
+        names = list(map(str, paths))
+        deselected = sum(case.path in names for case in collected.deselected)
+        count = sum(len(items[path]) for path in paths) + deselected
+        part = replace(files, files=names, hints=of_files(paths), apart=(), count=count, with_marked_tests=[])
+        sets.update(dict.fromkeys(paths, part))
+    return sets
+
+
+def _leave_out(files: FileSet, folder: Path, left: list[Path]) -> list[Path]:
+    """The files that a broken `conftest.py` takes with it. If it can be, pytest is then kept from it."""
+    ignoring = f"--ignore={folder}"
+    others = [path for path in files.paths if not Path(path).is_relative_to(folder)]
+    inside = [path for path in left if path.is_relative_to(folder)]
+    if ignoring in files.arguments or not others or inside == left:
+        return left
+    files.paths, files.arguments = tuple(others), (*files.arguments, ignoring)
+    return inside
+
+
+def _apart(paths: Sequence[Path]) -> set[Path]:
+    return {path for path in paths if of_file(path).runs_itself} if len(paths) > 1 else set()
+
+
+def _test(file: str, item: Item, each: int) -> CollectedTest:
+    on_workers = {"world_size": each, "isolation": "session", **(item.settings or {})}
+    return CollectedTest(
+        node=f"{file}::{item.case.name}",
+        line=item.line,
+        marks=item.marks,
+        settings=on_workers if each else item.settings,
+        takes_device=item.takes_device,
+        shares_ranks=item.shares_ranks,
+        origins=item.origins,
+    )

@@ -1,0 +1,124 @@
+"""One pytest session that lists tests: which files it imports, and what becomes of each."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from disttest.core.result import Attempt, RankReport
+from disttest.core.suite import Settings
+from disttest.core.text import counted
+from disttest.runner.attempt.driver import OUTPUT_IN_REPORT, Driver
+from disttest.runner.attempt.inputs import News, Told
+from disttest.runner.attempt.state import Limits
+from disttest.runner.attempt.verdict import first_line
+from disttest.runner.processes.templates import hints
+from disttest.runner.protocol.events import (
+    Collected,
+    Importing,
+    ImportProblem,
+    Item,
+    NotCollected,
+    Traced,
+    TracedItem,
+)
+from disttest.runner.protocol.requests import Proceed
+from disttest.runner.schedule.observer import Observer
+
+_PROGRESS_EVERY = 10.0
+
+
+@dataclass
+class Listing:
+    """Answers the session's questions while it imports, and keeps what it has heard."""
+
+    wants: Callable[[Path], Settings | None]
+    """The settings of a file that this session is to import."""
+    observer: Observer
+    files: dict[Path, None] = field(default_factory=dict)
+    """Those that it has begun to import, in order."""
+    problems: dict[Path, Attempt] = field(default_factory=dict)
+    """By file or folder."""
+    clashes: dict[Path, Attempt] = field(default_factory=dict)
+    traces: dict[Path, dict[TracedItem, None]] = field(default_factory=dict)
+    """By file. Ranks mostly tell the same."""
+    current: dict[int, Path | None] = field(default_factory=dict)
+    """The file that each process is importing."""
+    _said_at: float = field(default_factory=time.monotonic)
+
+    def on_news(self, driver: Driver, news: News) -> None:
+        if not isinstance(news, Told) or not (line := driver.inbox.line(news.pid)):
+            return
+        if isinstance(news.event, Importing):
+            path = Path(news.event.path) if news.event.path else None
+            settings = self.wants(path) if path else None
+            self.current[news.pid] = path if settings else None
+            if path and settings:
+                self.files[path] = None
+                driver.label = f"the import of {path.name}"
+                driver.state.limit = Limits.of(settings).importing
+                driver.output_of(news.pid)  # What follows is this file's own.
+                self._show_progress()
+            if path:
+                line.send(Proceed(settings is not None))
+        elif isinstance(news.event, ImportProblem):
+            output = news.event.output + line.captured() + driver.output_of(news.pid)
+            path, problem = Path(news.event.path), _problem(news.event, output)
+            if news.event.clashes:
+                self.clashes[path] = problem
+            elif path not in self.problems or problem.outcome == "failed":
+                self.problems[path] = problem
+            line.send(Proceed())
+        elif isinstance(news.event, Traced):
+            for item in news.event.items:
+                self.traces.setdefault(Path(item.case.path), {})[item] = None
+
+    def _show_progress(self) -> None:
+        if time.monotonic() - self._said_at > _PROGRESS_EVERY:
+            self._said_at = time.monotonic()
+            self.observer.say(f"collecting: {counted(len(self.files), 'file')} so far")
+
+    def problem_of(self, file: Path) -> Attempt | None:
+        return next((self.problems[path] for path in (file, *file.parents) if path in self.problems), None)
+
+    def culprit(self, driver: Driver) -> Path | None:
+        """The file in which a session died or hung."""
+        stuck = (process for process in driver.state.launched.values() if process.collected is None)
+        return next(filter(None, (self.current.get(process.pid) for process in stuck)), None)
+
+
+def _problem(problem: ImportProblem, output: str) -> Attempt:
+    message = problem.verdict.message
+    # PyTorch's files skip themselves in this way, and its runner gives each an interpreter of its own.
+    if problem.verdict.outcome == "skipped" and (
+        not problem.exited or hints.of_file(Path(problem.path)).runs_itself
+    ):
+        # Such a guard prints its reason first.
+        said = output.strip().rpartition("\n")[2][:300] if problem.exited else ""
+        return Attempt("skipped", message=f"{said} ({message})" if said else message)
+    end = output[-OUTPUT_IN_REPORT:]
+    details = problem.verdict.details or end.strip()
+    ranks = (RankReport("import", "failed", end if problem.verdict.details else ""),)
+    return Attempt("failed", 0.0, "error", f"import failed: {first_line(message)}", details, ranks=ranks)
+
+
+def failure_of(driver: Driver) -> tuple[Attempt, NotCollected | None]:
+    """Of a session that did not get as far as a list of tests, and what it said of that, if anything."""
+    found = driver.state.collected(NotCollected)
+    attempt = driver.attempt(Settings())
+    if not (told := min(found, key=lambda each: each.verdict.outcome != "failed", default=None)):
+        return attempt, None
+    output = "".join(rank.output for rank in attempt.ranks)
+    return _problem(ImportProblem("", told.verdict, told.exited), output), told
+
+
+def merged(driver: Driver) -> tuple[Collected, Mapping[Path, list[tuple[int, Item]]]]:
+    """Each file's items with their places in pytest's order. One that a rank lacks fails there."""
+    lists = driver.state.collected(Collected)
+    items: dict[tuple[str, str, int], Item] = {}
+    for item in (item for each in lists for item in each.items):
+        items.setdefault((*item.case.function, item.case.position), item)
+    by_file: dict[str, list[tuple[int, Item]]] = {}
+    for position, item in enumerate(items.values()):
+        by_file.setdefault(item.case.path, []).append((position, item))
+    return lists[0], {Path(path): found for path, found in by_file.items()}

@@ -1,0 +1,118 @@
+"""Keep one journal that holds the results of all shards, true at every moment."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from disttest.core.ids import is_session_end
+from disttest.core.result import Result, RunInfo
+from disttest.report.journal import JournalWriter
+from disttest.runner.executors.slurm.job import ShardJob
+from disttest.runner.executors.slurm.layout import RunFolder
+from disttest.runner.executors.slurm.split import read_split
+from disttest.runner.plan.shards import check_shards
+
+
+class Progress(Protocol):
+    def set_total(self, total: int, /) -> None: ...
+
+    def finished(self, result: Result, /) -> None: ...
+
+
+class MergedJournal:
+    def __init__(
+        self,
+        folder: RunFolder,
+        writer: JournalWriter,
+        info: RunInfo,
+        jobs: Sequence[ShardJob],
+        settled: Iterable[str],
+        progress: Progress,
+    ) -> None:
+        self._folder, self._writer, self._info = folder, writer, info
+        self._jobs, self._progress = jobs, progress
+        self._settled = set(settled)
+        self._earlier = frozenset(self._settled)
+        self._shard_of: dict[str, tuple[str, int]] = {}
+        self._seen: set[int] = set()
+        self._has_split = False
+        self._written: list[tuple[str, str]] | None = None
+        self.failed = False
+        """Whether a result that fails the run has arrived."""
+
+    def update(self, jobs: Iterable[ShardJob]) -> None:
+        arrived = [(job, job.refresh()) for job in jobs]
+        self._update_plan([job for job, _ in arrived if job.planned and job.index not in self._seen])
+        for job, results in arrived:
+            for result in results:
+                if is_session_end(result.id):  # Or the plan of a later shard would drop it.
+                    self._shard_of.setdefault(result.id, (result.suite, job.index))
+                # What an interrupted job did not run is left for the next one.
+                if result.outcome != "not_run" and result.id not in self._settled:
+                    self._add(job, result)
+                    self._progress.finished(result)
+
+    def close(self) -> None:
+        """Give every test that still lacks a result the reason why."""
+        self.update(self._jobs)
+        for test_id, (suite, index) in self._shard_of.items():
+            if test_id in self._settled:
+                continue
+            job = self._jobs[index - 1]
+            result = job.journal.results.get(test_id)
+            if result and (result.outcome != "not_run" or not job.stopped):
+                self._add(job, result, final=test_id not in job.journal.provisional)
+            else:
+                why = job.stopped or f"{job.name} made a different plan, without this test"
+                self._add(job, Result(test_id, "not_run", suite, reason=why))
+        for job in self._unknown():
+            self._add(job, Result(job.name, "not_run", reason=job.stopped))
+
+        infos = [job.journal.info for job in self._jobs if job.planned and job.journal.info]
+        if len({info.shard.plan for info in infos if info.shard}) > 1:
+            self._writer.plan(self._info, [*self._plan(), ("shards", "")])
+            self._writer.result(Result("shards", "not_run", reason=check_shards(infos)[0]))
+
+    def _update_plan(self, newly_planned: Sequence[ShardJob]) -> None:
+        if self._written is not None and not newly_planned:
+            return
+        if not self._has_split and (split := read_split(self._folder.split)) is not None:
+            self._shard_of, self._has_split = {**split, **self._shard_of}, True
+        for job in newly_planned:
+            if not self._seen and (info := job.journal.info):
+                self._info = replace(
+                    self._info,
+                    machine=info.machine,
+                    suites=info.suites,
+                    only_listed=info.only_listed,
+                    lift=info.lift,
+                    warnings=info.warnings,
+                )
+                self._written = None
+            self._seen.add(job.index)
+            for test_id, suite in job.journal.planned.items():
+                self._shard_of[test_id] = (suite, job.index)
+        if (plan := self._plan()) != self._written:
+            self._writer.plan(self._info, plan)
+            self._written = plan
+            if self._shard_of:
+                due = self._shard_of.keys() - self._earlier
+                self._progress.set_total(sum(not is_session_end(test_id) for test_id in due))
+
+    def _plan(self) -> list[tuple[str, str]]:
+        """A shard stands in for its tests until they are known, so that a cut-off run never looks whole."""
+        tests = [(test_id, suite) for test_id, (suite, _) in self._shard_of.items()]
+        return tests + [(job.name, "") for job in self._unknown()]
+
+    def _unknown(self) -> list[ShardJob]:
+        return [] if self._has_split else [job for job in self._jobs if job.index not in self._seen]
+
+    def _add(self, job: ShardJob, result: Result, *, final: bool = True) -> None:
+        prefix = self._folder.shard(job.index).relative_to(self._folder.path)
+        attempts = []
+        for attempt in result.attempts:
+            ranks = tuple(replace(rank, log=rank.log and str(prefix / rank.log)) for rank in attempt.ranks)
+            attempts.append(replace(attempt, ranks=ranks))
+        self._writer.result(replace(result, attempts=tuple(attempts)), final=final)
+        self._settled.add(result.id)
+        self.failed |= result.fails_run

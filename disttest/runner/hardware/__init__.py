@@ -1,0 +1,1 @@
+"""Detecting this machine, device masks, and virtual GPUs."""

@@ -1,0 +1,173 @@
+"""Turn what `worker.probe` saw into a machine's facts."""
+
+import ast
+import json
+import re
+import subprocess
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from disttest.core.accelerators import CPU, CPU_BACKEND, accelerator_of, accelerators, backend_device_type
+from disttest.core.accelerators.cards import Card
+from disttest.core.errors import CannotRun
+from disttest.core.machine import Machine
+from disttest.hardware.accelerators import Accelerator
+
+PROBE_TIMEOUT = 300
+"""Seconds. A first import of torch from a network file system can take minutes."""
+
+
+def detect() -> Machine:
+    return machine_from_probe(run_probe())
+
+
+def run_disposable(
+    module: str, *arguments: str, env: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
+    """For a module that starts the GPU driver, which can crash or hang, and which poisons fork."""
+    try:
+        return subprocess.run(
+            [sys.executable, "-m", module, *arguments],
+            env=env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=PROBE_TIMEOUT,
+        )
+    except subprocess.TimeoutExpired:
+        raise CannotRun(f"the GPUs did not answer in {PROBE_TIMEOUT} s; the driver may hang") from None
+
+
+def run_probe() -> dict[str, Any]:
+    done = run_disposable("disttest.runner.worker.probe")
+    answers = [line for line in done.stdout.splitlines() if line.startswith('{"torch"')]
+    if done.returncode or not answers:
+        how = f"signal {-done.returncode}" if done.returncode < 0 else f"exit code {done.returncode}"
+        last_line = done.stderr.strip().rpartition("\n")[2] or "it printed nothing"
+        raise CannotRun(
+            f"cannot detect the hardware: the process that asks torch ended with {how}: {last_line}"
+        )
+    raw: dict[str, Any] = json.loads(answers[-1])
+    return raw
+
+
+def machine_from_probe(raw: Mapping[str, Any]) -> Machine:
+    """Raises CannotRun where the machine has a GPU for this torch, and torch cannot use it."""
+    software, accelerator = _software(raw), accelerator_of(raw)
+    if accelerator and (fault := accelerator.mask_fault(raw["masks"])):
+        raise CannotRun(fault)
+    if not (accelerator and raw["devices"]):
+        if accelerator and (fault := _driver_fault(accelerator, raw)):
+            hide = " ".join(f"{name}={value}" for name, value in accelerator.mask((), {}).items())
+            raise CannotRun(
+                f"the GPU driver is broken or unusable: {fault}\n"
+                f"Mend it, or set {hide} to run on the CPU on purpose."
+            )
+        return replace(software, backends=tuple(b for b in software.backends if not backend_device_type(b)))
+
+    gpus = [_gpu(accelerator, device, software) for device in raw["devices"]]
+    # gfx names have no useful order, so features and then memory decide there.
+    weakest = min(gpus, key=lambda gpu: (gpu.sm or 0, gpu.bf16, gpu.fp8, gpu.gpu_memory_gb))
+    return replace(
+        weakest,
+        gpus=len(gpus),
+        virtual_gpus=bool(raw.get("virtual")),
+        exclusive_gpus=any(device.get("exclusive") for device in raw["devices"]),
+        gpu_memory_gb=min(gpu.gpu_memory_gb or 0.0 for gpu in gpus),
+        bf16=all(gpu.bf16 for gpu in gpus),
+        fp8=all(gpu.fp8 for gpu in gpus),
+    )
+
+
+def why_no_gpu(raw: Mapping[str, Any]) -> str:
+    """Why a machine that has GPUs counts as `cpu`, or an empty string."""
+    cards = [card for card in raw["cards"] if card["state"] == "usable"]
+    if not cards:
+        return ""
+    accelerator = accelerator_of(raw)
+    if accelerator and any(card["platform"] == accelerator.platform for card in cards):
+        return f"the GPUs are hidden by {_masks(raw)}"
+    return f"{cards[0]['place']} is a {cards[0]['platform']} GPU, which torch {raw['torch']} is not built for"
+
+
+def find_cards(root: Path = Path("/")) -> list[Card]:
+    return [card for accelerator in accelerators().values() for card in accelerator.cards(root)]
+
+
+def torch_libraries(package: Path) -> list[str]:
+    return sorted(file.name for file in package.glob("lib/*.so"))
+
+
+def installed_build() -> dict[str, Any]:
+    """What the probe would say of the build, read without the seconds that importing torch takes."""
+    values: dict[str, Any] = {}
+    spec = find_spec("torch")
+    version_file = Path(spec.origin).with_name("version.py") if spec and spec.origin else None
+    if version_file and version_file.is_file():
+        values["libraries"] = torch_libraries(version_file.parent)
+        for statement in ast.parse(version_file.read_bytes()).body:
+            match statement:
+                case ast.Assign([ast.Name(name)], ast.Constant(value)):
+                    values[name] = value
+                case ast.AnnAssign(ast.Name(name), _, ast.Constant(value)):
+                    values[name] = value
+    return {**values, "torch": values.get("__version__")}
+
+
+def installed() -> Machine:
+    """The software facts of this installation."""
+    build = installed_build()
+    # What the published wheels have; only an import could tell for a source build.
+    on_gpu = [accelerator.backend] if (accelerator := accelerator_of(build)) else []
+    return _software({**build, "backends": dict.fromkeys([CPU_BACKEND, *on_gpu])})
+
+
+def _software(raw: Mapping[str, Any]) -> Machine:
+    accelerator = accelerator_of(raw)
+    return Machine(
+        CPU,
+        torch=raw["torch"],
+        python=".".join(map(str, sys.version_info[:3])),
+        os=sys.platform,
+        backends=tuple(raw["backends"]),
+        **(accelerator.software_facts(raw) if accelerator else {}),
+    )
+
+
+def _gpu(accelerator: Accelerator, device: Mapping[str, Any], software: Machine) -> Machine:
+    facts = {
+        "platform": accelerator.platform,
+        "gpu_name": device.get("name") or None,
+        "gpu_memory_gb": round(device.get("total_memory", 0) / 2**30, 1),
+        **accelerator.device_facts(device, software),
+    }
+    return replace(software, **facts)
+
+
+def _driver_fault(accelerator: Accelerator, raw: Mapping[str, Any]) -> str:
+    """Why torch has no device although it should, or an empty string where it should have none."""
+    error = raw["error"] or ""
+    if raw["count"]:
+        return f"torch counts {raw['count']} GPUs but cannot query them: {error}"
+    cards = [card for card in raw["cards"] if card["platform"] == accelerator.platform]
+    if not cards or accelerator.hides_all(raw["masks"], sum(card["state"] == "usable" for card in cards)):
+        return ""
+    problems = {
+        "forbidden": "this user may not open {} (is it in the video and render groups?)",
+        "usable": "{} exists, but torch finds no device",
+        "no driver": "{} is a GPU without a working kernel driver",
+    }
+    said = f". Torch says: {error}" if error else ""
+    for state, problem in problems.items():
+        if card := next((card for card in cards if card["state"] == state), None):
+            return problem.format(card["place"]) + (f", with {_masks(raw)}" if raw["masks"] else "") + said
+    return "" if accelerator.no_device and re.search(accelerator.no_device, error) else error
+
+
+def _masks(raw: Mapping[str, Any]) -> str:
+    return " and ".join(f"{name}={value!r}" for name, value in raw["masks"].items())

@@ -1,0 +1,75 @@
+"""Switch virtual GPUs on for the processes that this one starts."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from disttest.core.accelerators import accelerator_of
+from disttest.core.accelerators.cuda import CUDA, NCCL_ON_LOOPBACK, Cuda
+from disttest.core.errors import CannotRun
+from disttest.hardware.accelerators import listed_devices
+from disttest.runner.hardware.detect import installed_build, run_disposable
+from disttest.runner.hardware.virtual import COUNT, REAL, check
+from disttest.runner.hardware.virtual.build import built_shim
+
+_CUDA_VERSIONS = ("12", "13")
+
+
+@contextmanager
+def virtual_gpus(count: int | None) -> Iterator[None]:
+    """Inside, `os.environ` gives a new process `count` checked virtual GPUs. With None it does nothing."""
+    try:
+        changes = _checked_variables(count) if count else {}
+    except CannotRun as error:
+        raise CannotRun(f"--virtual-gpus {count} cannot be used: {error}") from None
+    before = {name: os.environ.get(name) for name in changes}
+    _apply(changes)
+    try:
+        yield
+    finally:
+        _apply(before)
+
+
+def _checked_variables(count: int) -> dict[str, str | None]:
+    _refuse_other_builds()
+    # Inside a run on virtual GPUs, the driver's count is virtual already.
+    real = os.environ.get(REAL)
+    real = real or ",".join(listed_devices(os.environ.get(CUDA), _ask({}, "real", count))[:count])
+    # Ours comes last: a sanitizer insists on being first, and a tracer then sees what torch asked for.
+    preload = dict.fromkeys([*os.environ.get("LD_PRELOAD", "").replace(":", " ").split(), str(built_shim())])
+    changes = {"LD_PRELOAD": ":".join(preload), COUNT: str(count), REAL: real, CUDA: None, **NCCL_ON_LOOPBACK}
+    _ask(changes, "virtual", count)
+    return changes
+
+
+def _refuse_other_builds() -> None:
+    build = installed_build()
+    accelerator = accelerator_of(build)
+    if not isinstance(accelerator, Cuda):
+        built_for = accelerator.platform if accelerator else "the CPU"
+        raise CannotRun(f"it works on NVIDIA GPUs only, and torch {build['torch']} is built for {built_for}")
+    if build["cuda"].partition(".")[0] not in _CUDA_VERSIONS:
+        known = " and ".join(_CUDA_VERSIONS)
+        raise CannotRun(f"it works with CUDA {known}, and torch is built for CUDA {build['cuda']}")
+
+
+def _ask(changes: Mapping[str, str | None], question: str, count: int) -> int:
+    env = {name: value for name, value in {**os.environ, **changes}.items() if value is not None}
+    done = run_disposable(check.__name__, question, str(count), env=env)
+    if done.returncode < 0:
+        raise CannotRun(
+            f"the self-check was killed by signal {-done.returncode}: {done.stderr.strip()[-500:]}"
+        )
+    if done.returncode:
+        raise CannotRun(
+            done.stderr.strip().rpartition("\n")[2] or f"the self-check exited with {done.returncode}"
+        )
+    return int(done.stdout.rpartition(check.ANSWER)[2].split()[0])
+
+
+def _apply(changes: Mapping[str, str | None]) -> None:
+    for name, value in changes.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value

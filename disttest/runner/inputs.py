@@ -1,0 +1,142 @@
+"""The files that a RunSpec names, read and checked before any process starts."""
+
+import os
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from disttest.core.config.conditions import parse_expression
+from disttest.core.errors import InputError, NothingSelected
+from disttest.core.machine import Machine
+from disttest.core.patterns import EVERYTHING
+from disttest.core.project import Project, find_project
+from disttest.core.skiplists.entries import Skiplist
+from disttest.core.spelling import nearest
+from disttest.core.suite import Condition, Override, Suite
+from disttest.core.textfile import decode, read_text
+from disttest.runner.hardware.virtual import with_virtual_gpus
+from disttest.runner.spec import RunSpec
+from disttest.runner.suites.discovery import suite_files
+from disttest.runner.suites.manifest import split_path, suite_from_paths
+from disttest.track.baseline import timings_in
+
+if TYPE_CHECKING:
+    from disttest.skips.source.lifts import Lifts
+
+
+@dataclass(frozen=True)
+class Inputs:
+    spec: RunSpec
+    project: Project
+    suites: Sequence[Suite]
+    skiplists: Sequence[Skiplist] = ()
+    ids: Sequence[str] = ()
+    """The spec's, each from its suite's root."""
+    assumed: Machine | None = None
+    expectations: Sequence[Condition] = ()
+    timings: Mapping[str, float] = field(default_factory=dict)
+
+    @cached_property
+    def lifts(self) -> "Lifts | None":
+        if not self.spec.lift:
+            return None
+        from disttest.skips.source.lifts import choose_lifts
+
+        return choose_lifts(self.spec.lift, self.project, self.files)
+
+    @cached_property
+    def files(self) -> list[tuple[Suite, list[Path]]]:
+        return [(suite, suite_files(suite)) for suite in self.suites]
+
+    @property
+    def timings_file(self) -> Path | None:
+        return self.spec.timings or self.project.defaults.existing_timings
+
+    def paths(self) -> list[Path]:
+        """Every file that was read, or will be imported."""
+        machine = self.project.locate("machine", self.spec.machine) if self.spec.machine else None
+        paths = [self.project.defaults_file, self.timings_file, machine]
+        paths += [suite.manifest for suite in self.suites] + [skiplist.path for skiplist in self.skiplists]
+        return [*filter(None, paths), *(path for _, files in self.files for path in files)]
+
+
+def project_of(spec: RunSpec) -> Project:
+    return find_project(Path(spec.project) if spec.project else None)
+
+
+def read_inputs(spec: RunSpec) -> Inputs:
+    """A slip is refused here, and so costs no import of torch."""
+    project = project_of(spec)
+    suites, ids = chosen_suites(project, spec.suites, spec.ids)
+    if spec.world_size:
+        if spec.suites or not spec.ids:
+            raise InputError("--world-size is for test paths; a suite has `world_size` in its manifest")
+        settings = replace(suites[0].settings, launch="ranks", world_size=spec.world_size)
+        suites = [replace(suites[0], settings=settings)]
+    if spec.nodes:
+        everywhere = Override((EVERYTHING,), {"nodes": spec.nodes})
+        suites = [replace(suite, overrides=(*suite.overrides, everywhere)) for suite in suites]
+    suites = [with_flags(suite, spec) for suite in suites]
+    timings = spec.timings or project.defaults.existing_timings
+    inputs = Inputs(
+        spec,
+        project,
+        suites,
+        project.skiplists(spec.skiplists, suites),
+        ids,
+        with_virtual_gpus(project.machine(spec.machine), spec.virtual_gpus) if spec.machine else None,
+        [parse_expression(text, "--expect") for text in spec.expect],
+        timings_in(timings, virtual=bool(spec.virtual_gpus)) if timings else {},
+    )
+    _ = inputs.files, inputs.lifts
+    return inputs
+
+
+def with_flags(suite: Suite, spec: RunSpec) -> Suite:
+    return replace(suite, flags=spec.settings())
+
+
+def read_ids(path: Path) -> tuple[str, ...]:
+    """One id a line; `-` is stdin."""
+    text = decode(sys.stdin.buffer.read(), "stdin") if str(path) == "-" else read_text(path)
+    lines = (line.strip() for line in text.split("\n"))
+    if ids := tuple(line for line in lines if line and not line.startswith("#")):
+        return ids
+    raise NothingSelected(f"--ids-from {shlex.quote(str(path))} names no test")
+
+
+def chosen_suites(
+    project: Project, suite_names: Sequence[str], ids: Sequence[str]
+) -> tuple[list[Suite], list[str]]:
+    """The named suites, else the paths given, else the project's defaults; and the ids from their roots."""
+    if ids and not suite_names:
+        suite, relative = suite_from_paths(ids)
+        return [suite], relative
+    names = suite_names or project.defaults.suites
+    if not names:
+        raise InputError(f"give test paths, or --suite with one of: {', '.join(project.suite_names())}")
+    suites = list({suite.manifest: suite for suite in map(project.suite, names)}.values())
+    split = [split_path(test_id) for test_id in ids]
+    paths = {path: _from_root(path, suites) for path in dict.fromkeys(path for path, _ in split)}
+    return suites, [paths[path] + rest for path, rest in split]
+
+
+def _from_root(path: str, suites: Sequence[Suite]) -> str:
+    """Shells complete paths from the current folder, while ids start at a suite's root."""
+    if "*" in path:
+        return path
+    for base in (None, Path.cwd()):
+        for suite in suites:
+            full = Path(os.path.normpath((base or suite.root) / path))
+            if os.path.exists(full) and full.is_relative_to(suite.root):
+                return full.relative_to(suite.root).as_posix()
+    files = (file.relative_to(suite.root).as_posix() for suite in suites for file in suite_files(suite))
+    close = nearest(path, files)
+    raise InputError(
+        f"{path}: no such file or folder in {' or '.join(suite.name for suite in suites)}"
+        + (f"; did you mean {close!r}?" if close else "; to select tests by name, use -k")
+    )

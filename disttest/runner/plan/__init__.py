@@ -1,0 +1,1 @@
+"""What runs, on which devices, in which shard and on which machine."""

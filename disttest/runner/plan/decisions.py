@@ -1,0 +1,304 @@
+"""The planner: tests, a machine and skiplists give a decision for each test."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from disttest.core.errors import InputError
+from disttest.core.ids import Variant, make_variant, with_variant
+from disttest.core.machine import Machine
+from disttest.core.pattern_index import PatternIndex
+from disttest.core.patterns import EVERYTHING, Pattern
+from disttest.core.plan import SHARING_MARKS, CollectedFile, CollectedTest, PlannedTest
+from disttest.core.skiplists.entries import Skiplist
+from disttest.core.skiplists.match import Listing, SkipIndex
+from disttest.core.suite import Source, Suite
+from disttest.core.textfile import shown
+from disttest.runner.plan.keywords import Keyword
+from disttest.runner.plan.needs import Resolved, facts_for, resolve
+from disttest.runner.plan.selection import Selection, no_such_test, starred_ids
+from disttest.runner.suites.settings import apply_changes, read_mark
+
+
+def variants_of(suite: Suite) -> list[Variant]:
+    rows = product(*suite.matrix.values())
+    return [make_variant(dict(zip(suite.matrix, row, strict=True))) for row in rows]
+
+
+def facts_of(test: PlannedTest, machine: Machine) -> dict[str, Any]:
+    """What the conditions of a planned test were judged by."""
+    return facts_for(
+        machine, test.source.variant, test.settings.backend, test.world_size, test.settings.nodes
+    )
+
+
+def sources_of(
+    suite: Suite, files: Sequence[Path], machine: Machine, ids: Sequence[str] = ()
+) -> list[Source]:
+    """Each file in each variant, less those that `ids`, `tests` or `exclude` rule out."""
+    rules = _SuiteRules(suite, machine)
+    wanted = Selection(ids)
+    variants = variants_of(suite)
+    sources = []
+    for path in files:
+        file = path.relative_to(suite.root).as_posix()
+        for variant in variants:
+            if ids and not wanted.may_select(file, variant):
+                continue
+            if rules.tests.may_select(file, variant) and not rules.exclude.covers(
+                with_variant(file, variant)
+            ):
+                resolved = rules.resolve_file(file, variant)
+                sources.append(Source(suite, path, file, variant, resolved.settings, resolved.world_size))
+    return sources
+
+
+class Decisions(NamedTuple):
+    tests: list[PlannedTest]
+    warnings: list[str]
+    """The suites and paths that were asked for, and have no tests."""
+
+
+def decide(
+    files: Sequence[CollectedFile],
+    machine: Machine,
+    skiplists: Sequence[Skiplist],
+    *,
+    suites: Sequence[Suite] = (),
+    ids: Sequence[str] = (),
+    keyword: str | None = None,
+    timeout: float | None = None,
+    only_listed: bool = False,
+    check: bool = True,
+) -> Decisions:
+    """The selected tests, in the order of collection. `only_listed` keeps listed tests, entries lifted.
+
+    `suites` are those that were collected whole, some of which may have no file. Without `check`, an id
+    or a manifest may name tests that `files` lack.
+    """
+    planner = _Planner(files, machine, skiplists, ids, keyword, timeout, only_listed)
+    planned: dict[str, PlannedTest] = {}
+    for file in files:
+        for test in planner.plan_file(file):
+            first = planned.setdefault(test.id, test)
+            if first is not test:
+                _check_same(first, test)
+    if check:
+        planner.check_selection()
+    return Decisions(list(planned.values()), list(planner.empty_choices(suites)))
+
+
+def plan_tests(
+    files: Sequence[CollectedFile], machine: Machine, skiplists: Sequence[Skiplist], **selection: Any
+) -> list[PlannedTest]:
+    """Just the tests of `decide`."""
+    return decide(files, machine, skiplists, **selection).tests
+
+
+class _SuiteRules:
+    """A suite's patterns, and the settings that they lead to. Most tests share theirs."""
+
+    def __init__(self, suite: Suite, machine: Machine, timeout: float | None = None) -> None:
+        self.suite = suite
+        self.tests = Selection(suite.tests)
+        self.exclude = PatternIndex(suite.exclude)
+        self._machine = machine
+        self._timeout = timeout
+        self._overrides = PatternIndex(text for override in suite.overrides for text in override.tests)
+        self._owners = [number for number, override in enumerate(suite.overrides) for _ in override.tests]
+        self._resolved: dict[tuple[Any, ...], Resolved] = {}
+        self.has_tests = False
+
+    def selects(self, test_id: str) -> bool:
+        included = self.suite.tests == (EVERYTHING,) or self.tests.selects(test_id)
+        return included and not self.exclude.covers(test_id)
+
+    def resolve_file(self, file: str, variant: Variant) -> Resolved:
+        return self.resolve(with_variant(file, variant), variant, CollectedTest(file))
+
+    def resolve(self, test_id: str, variant: Variant, test: CollectedTest) -> Resolved:
+        overrides = tuple(dict.fromkeys(self._owners[position] for position in self._overrides.find(test_id)))
+        is_free = SHARING_MARKS.isdisjoint(test.marks)
+        key = (variant, overrides, repr(test.settings), test.takes_device, test.shares_ranks, is_free)
+        if key not in self._resolved:
+            changes: list[Mapping[str, Any]] = [self.suite.overrides[number].changes for number in overrides]
+            if test.settings is not None:
+                changes.insert(0, read_mark(test.settings, self._mark_place(test), self.suite.matrix))
+            changes.append(self.suite.flags)
+            if self._timeout is not None:
+                changes.append({"timeout": self._timeout})
+            settings = self.suite.settings
+            for change in changes:
+                settings = apply_changes(settings, change)
+            if settings.isolation is None:
+                is_marked = test.settings is not None and settings.launch == "ranks" and is_free
+                settings = replace(
+                    settings, isolation="class" if test.shares_ranks else "test" if is_marked else "session"
+                )
+            self._resolved[key] = resolve(
+                settings, variant, self._machine, self.suite.root, test.takes_device
+            )
+        return self._resolved[key]
+
+    def _mark_place(self, test: CollectedTest) -> str:
+        file, _, name = test.node.partition("::")
+        return shown(self.suite.root / file) + (f":{test.line}" if test.line else "") + f": mark of {name}"
+
+
+class _Planner:
+    def __init__(
+        self,
+        files: Sequence[CollectedFile],
+        machine: Machine,
+        skiplists: Sequence[Skiplist],
+        ids: Sequence[str],
+        keyword: str | None,
+        timeout: float | None,
+        only_listed: bool,
+    ) -> None:
+        self._files = files
+        self._wanted = Selection(ids, starred_ids(files)) if ids else None
+        self._deselected = Selection(ids)
+        self._keyword = Keyword(keyword) if keyword else None
+        self._only_listed = only_listed
+        suites = {_suite_key(file.source.suite): file.source.suite for file in files}
+        self._rules = {key: _SuiteRules(suite, machine, timeout) for key, suite in suites.items()}
+        self._skips = {
+            shipped: SkipIndex(each for each in skiplists if shipped or not each.shipped_suites_only)
+            for shipped in {suite.shipped for suite in suites.values()}
+        }
+
+    def plan_file(self, file: CollectedFile) -> Iterator[PlannedTest]:
+        source = file.source
+        rules, skips = self._rules[_suite_key(source.suite)], self._skips[source.suite.shipped]
+        whole = rules.resolve_file(source.file, source.variant)
+        if file.problem or whole.unmet:
+            rules.tests.excuse(source.file, source.variant)
+        if file.problem:
+            rules.has_tests = True
+            if self._wanted:
+                self._wanted.excuse(source.file, source.variant)
+            if not self._only_listed or skips.may_list_file(source.file, whole.facts):
+                yield self._stand_in(file, whole, skips)
+        for test_id in (with_variant(node, source.variant) for node in file.deselected):
+            if rules.selects(test_id):
+                rules.has_tests = True
+                self._deselected.selects(test_id)
+        for test in file.tests:
+            test_id = with_variant(test.node, source.variant)
+            if not rules.selects(test_id):
+                continue
+            rules.has_tests = True
+            if self._wanted and not self._wanted.selects(test_id):
+                continue
+            if self._keyword and not self._keyword.holds(test_id, test.marks):
+                continue
+            resolved = rules.resolve(test_id, source.variant, test)
+            if resolved.settings.pytest_args != source.settings.pytest_args:
+                raise InputError(
+                    f"{test_id} has its own `pytest_args`, but pytest takes them before any import; "
+                    "give them to the whole file, in the manifest"
+                )
+            listing = skips.find(test_id, resolved.facts)
+            if listing or not self._only_listed:
+                yield self._decide(test_id, test.node, source, resolved, listing)
+
+    def _decide(
+        self, test_id: str, node: str, source: Source, resolved: Resolved, listing: Listing | None
+    ) -> PlannedTest:
+        entry, listed = listing or (None, None)
+        known = (test_id, node, source, resolved.settings, resolved.world_size)
+        in_force = None if self._only_listed else entry
+        if in_force and in_force.action == "skip":
+            return PlannedTest(*known, "skip", in_force.reason, "skiplist", entry, listed)
+        if resolved.unmet:
+            return PlannedTest(*known, "skip", resolved.unmet, "requirement", entry, listed)
+        if in_force:
+            return PlannedTest(*known, in_force.action, in_force.reason, None, entry, listed)
+        return PlannedTest(*known, entry=entry, listed=listed)
+
+    def _stand_in(self, file: CollectedFile, whole: Resolved, skips: SkipIndex) -> PlannedTest:
+        """The one test that stands for a file that failed to import or skipped itself."""
+        source, problem = file.source, file.problem
+        file_id = with_variant(source.file, source.variant)
+        test = self._decide(file_id, source.file, source, whole, skips.find(file_id, whole.facts))
+        if test.decision == "skip":
+            return test
+        if problem and problem.outcome == "skipped":
+            return replace(test, decision="skip", reason=problem.message, skip_source="test", problem=problem)
+        return replace(test, problem=problem)
+
+    def _unused(self, wanted: Selection, *, deselected: bool) -> list[str]:
+        """The ids without a test: those whose tests pytest has deselected, or the others."""
+        unknown = set(self._deselected.unused())
+        return [text for text in wanted.unused() if (text not in unknown) == deselected]
+
+    def check_selection(self) -> None:
+        """An id that names nothing is a typo or a renamed test, which must not pass for a green run."""
+        if self._wanted:
+            for text in self._unused(self._wanted, deselected=False):
+                pattern = Pattern.parse(text)
+                near = [file for file in self._files if pattern.may_cover_file(file.source.file)]
+                if any(pattern.covers(with_variant(t.node, f.source.variant)) for f in near for t in f.tests):
+                    raise InputError(f"{text!r} is left out by the suite's `tests` or `exclude`")
+                if "::" in pattern.node or pattern.is_wildcard or not near:
+                    raise InputError(no_such_test(text, self._files))
+            return  # The ids have narrowed what was collected, so the manifests cannot be judged.
+        for key, rules in self._rules.items():
+            files = [file for file in self._files if _suite_key(file.source.suite) == key]
+            for text in rules.tests.unused():
+                pattern = Pattern.parse(text)
+                near = [file for file in files if pattern.may_cover_file(file.source.file)]
+                # What pytest leaves out exists all the same, and gets the warning of `empty_choices`.
+                left_out = (
+                    with_variant(node, file.source.variant) for file in near for node in file.deselected
+                )
+                collected = (
+                    near and not any(file.ignored for file in near) and not any(map(pattern.covers, left_out))
+                )
+                if collected and ("::" in pattern.node or pattern.file is None) and pattern.node != "*":
+                    raise InputError(_place(rules.suite, text) + no_such_test(text, files))
+
+    def empty_choices(self, suites: Sequence[Suite]) -> Iterator[str]:
+        """pytest lets a file without tests pass, so these only warn. `-k` leaves tests out on purpose."""
+        if self._wanted:
+            if unused := self._unused(self._wanted, deselected=False):
+                yield f"found no test in {_some(unused)}"
+            if named := [text for text in self._unused(self._wanted, deselected=True) if "::" in text]:
+                yield f"pytest's options or hooks deselect {_some(named)}"
+            return
+        for suite in suites:
+            rules = self._rules.get(_suite_key(suite))
+            if rules is None or not rules.has_tests:
+                yield f"found no test in the suite {suite.name}, whose root is {shown(suite.root)}"
+            elif suite.tests != (EVERYTHING,) and (unused := rules.tests.unused()):
+                yield f"{_place(suite, unused[0])}found no test in {_some(unused)}"
+
+
+def _place(suite: Suite, pattern: str) -> str:
+    return f"{suite.places[pattern]}: " if pattern in suite.places else ""
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:10]) + (f" and {len(names) - 10:,} more" if len(names) > 10 else "")
+
+
+def _suite_key(suite: Suite) -> tuple[str, Path | None]:
+    return suite.name, suite.manifest
+
+
+def _check_same(first: PlannedTest, second: PlannedTest) -> None:
+    if first.source.path != second.source.path:
+        difference = f"is {shown(first.source.path)} in one and {shown(second.source.path)} in the other"
+    elif keys := [
+        key for key, value in vars(first.settings).items() if getattr(second.settings, key) != value
+    ]:
+        difference = f"has another {' and '.join(keys)} in each"
+    else:
+        return
+    raise InputError(
+        f"{first.id} is in the suites {first.source.suite.name} and {second.source.suite.name}, and "
+        f"{difference}; run them apart, or exclude it from one"
+    )

@@ -1,0 +1,116 @@
+"""`disttest plan`: what a fleet of machines would run."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from disttest.core.errors import ExitCode, InputError, NothingSelected
+from disttest.core.labels import split_label
+from disttest.core.machine import Machine
+from disttest.core.plan import PlannedTest
+from disttest.core.project import Project
+from disttest.core.text import counted
+from disttest.report.output import warn
+from disttest.runner.inputs import Inputs, project_of, read_inputs
+from disttest.runner.plan.decisions import decide
+from disttest.runner.plan.fleet.earlier_runs import EarlierRun, history_of
+from disttest.runner.plan.fleet.output import fleet_json, fleet_lines, github_matrix
+from disttest.runner.plan.fleet.plan import plan_fleet
+from disttest.runner.plan.fleet.virtual import virtual_gains, virtual_twins
+from disttest.runner.plan.make import collect_for, open_session, unused_timings
+from disttest.runner.plan.timings import timings_for
+from disttest.runner.spec import RunSpec
+from disttest.skips.source.project import source_skips, with_source_skips
+from disttest.track.read.load import read_report
+
+# GitHub's limits on a matrix, and on a job's outputs, which it counts in UTF-16.
+_MAX_JOBS = 256
+_MAX_CHARACTERS = 2**19
+
+
+def show_fleet_plan(
+    spec: RunSpec,
+    *,
+    machine_names: Sequence[str],
+    reports: Sequence[str],
+    jobs_at_once: int,
+    check: bool,
+    output_format: str,
+) -> ExitCode:
+    project = project_of(spec)
+    names = spec.suites or project.defaults.suites or tuple(suite.name for suite in project.suites())
+    inputs = read_inputs(replace(spec, suites=names))
+    machines = _machines(project, machine_names)
+    earlier = [_earlier_run(project, argument) for argument in reports]
+
+    plans, warnings = _plan_each(inputs, [*machines, *virtual_twins(machines).values()])
+    tests = [test for planned in plans.values() for test in planned]
+    history = history_of(earlier, {test.id: None for test in tests})
+    seconds = timings_for(tests, inputs.timings)
+    plan = plan_fleet({each: plans[each] for each in machines}, history.observations, seconds, jobs_at_once)
+    gains = virtual_gains(plan, plans, history.observations)
+    if not plan.tests:
+        raise NothingSelected("the suites have no tests")
+
+    warnings += [*history.warnings, *(() if seconds else unused_timings(inputs, tests))]
+    warnings += [f"the tests of {file} are unknown: {why}" for file, why in plan.import_errors.items()]
+    arguments: dict[Path | None, str] = {project.locate("suite", name): name for name in names}
+    if output_format == "terminal":
+        click.echo("\n".join(fleet_lines(plan, gains)))
+    elif output_format == "json":
+        click.echo(json.dumps(fleet_json(plan, gains, arguments), indent=2))
+    else:
+        matrix = github_matrix(plan, arguments)
+        text = json.dumps(matrix, separators=(",", ":"))
+        click.echo(text)
+        if plan.nowhere:
+            warnings.append(f"no job runs {counted(len(plan.nowhere), 'test')}, such as {plan.nowhere[0].id}")
+        if plan.unknown:
+            warnings.append(
+                f"the needs of {counted(len(plan.unknown), 'test')} are unknown; they may skip in their job"
+            )
+        if len(matrix["include"]) > _MAX_JOBS or len(text) > _MAX_CHARACTERS:
+            warnings.append(f"GitHub takes at most {_MAX_JOBS} jobs and 1 MB; plan fewer suites at a time")
+    warn(warnings)
+    return ExitCode.FAILED if check and (plan.nowhere or plan.import_errors) else ExitCode.OK
+
+
+def _machines(project: Project, names: Sequence[str]) -> list[Machine]:
+    machines = list(dict.fromkeys(project.machine(name) for name in names))
+    for machine in machines:
+        if machine.virtual_gpus:
+            raise InputError(
+                f"{machine.name} has virtual GPUs, which are no coverage; describe its real ones"
+            )
+    labels = [machine.name for machine in machines]
+    for label in labels:
+        if labels.count(label) > 1:
+            raise InputError(f"two machines are called {label!r}; give one of the files another `name`")
+    return machines
+
+
+def _earlier_run(project: Project, argument: str) -> EarlierRun:
+    name, path = split_label(argument)
+    machine = project.machine(name) if name else None
+    return EarlierRun(path, read_report([Path(path)]), machine)
+
+
+def _plan_each(
+    inputs: Inputs, machines: Sequence[Machine]
+) -> tuple[dict[Machine, list[PlannedTest]], list[str]]:
+    with open_session(inputs, origins=True) as session:
+        collections = collect_for(inputs, session, machines)
+    plans: dict[Machine, list[PlannedTest]] = {machine: [] for machine in machines}
+    warnings = []
+    skips = source_skips(inputs.project, (suite.root for suite in inputs.suites))
+    for machine, files, _ in collections:
+        # Suite by suite, since two that could not share a run can each have a job.
+        for suite in inputs.suites:
+            own = [file for file in files if file.source.suite is suite]
+            decided = decide(own, machine, inputs.skiplists, suites=[suite])
+            plans[machine] += with_source_skips(decided.tests, own, machine, skips)
+            warnings += decided.warnings
+    return plans, list(dict.fromkeys(warnings))

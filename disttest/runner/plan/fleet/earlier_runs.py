@@ -1,0 +1,84 @@
+"""Earlier runs, joined to the tests of a fleet plan."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from disttest.core.accelerators import backends
+from disttest.core.machine import Machine
+from disttest.core.text import counted
+from disttest.runner.plan.fleet.revealed import Observation
+from disttest.track.cases import Case, Scope, Table, as_case, locate
+from disttest.track.join import join
+from disttest.track.read.load import Report
+
+
+class EarlierRun(NamedTuple):
+    name: str
+    report: Report
+    machine: Machine | None
+    """Where the user said that it ran."""
+
+
+@dataclass
+class History:
+    observations: defaultdict[str, list[Observation]] = field(default_factory=lambda: defaultdict(list))
+    warnings: list[str] = field(default_factory=list)
+
+
+def history_of(runs: Sequence[EarlierRun], ids: Collection[str]) -> History:
+    planned: Table = {}
+    for scope, name in map(locate, ids):
+        planned.setdefault(scope, {})[name] = 0.0
+    files = {scope.file for scope in planned}
+    history = History()
+    for label, report, machine in runs:
+        history.warnings += [*report.warnings, *report.holes()]
+        if machine is None and report.machine and not report.machine.assumed:
+            machine = report.machine
+        # A report without variants is not about a backend that its machine lacks.
+        possible = {scope: tests for scope, tests in planned.items() if _has_backend(machine, scope)}
+        joined = join(report.table, possible, (report.guessed, ()), ())
+        for scope, tests in joined.table.items():
+            for name, record in tests.items():
+                if seen := _observation(as_case(record), machine):
+                    history.observations[scope.id(name)].append(seen)
+
+        rest = (
+            scope.id(name)
+            for scope, tests in joined.rest.items()
+            if scope.file in files
+            for name in tests
+            if name
+        )
+        unplanned = [test_id for test_id in rest if test_id not in ids]
+        if joined.ambiguities:
+            theirs = joined.ambiguities[0].references
+            history.warnings.append(
+                f"{label}: ignored {counted(len(joined.ambiguities), 'result')} that several tests "
+                f"could own, such as {' and '.join(theirs[:2])}"
+            )
+        elif not len(joined):
+            history.warnings.append(f"{label} has none of the planned tests")
+        if unplanned:
+            history.warnings.append(
+                f"{label} has {counted(len(unplanned), 'test')} of these files that the plan lacks, such as "
+                f"{unplanned[0]}: removed, in another suite, or generated only on other hardware"
+            )
+    return history
+
+
+def _has_backend(machine: Machine | None, scope: Scope) -> bool:
+    backend = dict(scope.variant).get("backend")
+    return machine is None or backend not in backends() or backend in machine.backends
+
+
+def _observation(case: Case, machine: Machine | None) -> Observation | None:
+    if case.outcome == "not_run":
+        return None
+    if case.outcome != "skipped":
+        return Observation(machine, case.duration)
+    # A skip by the planner only repeats that day's manifests and skiplists.
+    by_itself = case.result is None or case.result.skip_source in (None, "test")
+    return Observation(machine, skip_reason=case.message) if by_itself else None

@@ -1,0 +1,80 @@
+"""A plan, as `disttest list` shows it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import date
+from typing import Any, get_args
+
+from disttest.core.machine import Machine
+from disttest.core.plan import Decision, PlannedTest
+from disttest.core.text import counted, one_line
+from disttest.core.textfile import shown
+
+
+def listing_lines(tests: Sequence[PlannedTest], machine: Machine) -> Iterator[str]:
+    """One line a test, so that grep works on it."""
+    yield one_line(f"Machine: {machine.describe()}")
+    for test in tests:
+        notes = [error] if (error := test.import_error) else []
+        notes += [test.reason] if test.reason else []
+        if test.entry and test.skip_source in (None, "skiplist"):
+            lifted = "lifted: " if test.decision == "run" else ""
+            notes.append(f"[{lifted}{shown(test.entry.path)}:{test.entry.line}]")
+        notes += [f"[{test.place}]"] if test.place else []
+        yield one_line("  ".join((f"{test.decision:<5}", test.id, *notes)))
+    counts = ", ".join(f"{count:,} {decision}" for decision, count in _counts(tests).items() if count)
+    yield counted(len(tests), "test") + (f": {counts}" if counts else "")
+
+
+def listing_json(tests: Sequence[PlannedTest], machine: Machine) -> dict[str, Any]:
+    return {
+        "machine": {**machine.to_json(), "assumed": machine.assumed},
+        "counts": _counts(tests),
+        "tests": [
+            {
+                "id": test.id,
+                "suite": test.source.suite.name,
+                "decision": test.decision,
+                "reason": test.reason,
+                "skip_source": test.skip_source,
+                "entry": _entry_json(test),
+                "place": test.place,
+                "launch": test.settings.launch,
+                "world_size": test.world_size,
+                "nodes": test.settings.nodes,
+                "backend": test.settings.backend,
+                "gpus": test.settings.gpus,
+                "error": test.import_error,
+            }
+            for test in tests
+        ],
+    }
+
+
+def listing_warnings(tests: Sequence[PlannedTest]) -> Iterator[str]:
+    for test in tests:
+        if error := test.import_error:
+            yield one_line(f"the tests of {test.id} are not listed: {error}")
+    for entry in dict.fromkeys(test.entry for test in tests):
+        if entry and entry.expires and entry.expires < date.today():
+            yield one_line(f"{shown(entry.path)}:{entry.line}: expired on {entry.expires}, and still applies")
+
+
+def _counts(tests: Sequence[PlannedTest]) -> dict[str, int]:
+    counts = Counter(test.decision for test in tests)
+    return {decision: counts[decision] for decision in get_args(Decision)}
+
+
+def _entry_json(test: PlannedTest) -> dict[str, Any] | None:
+    if not (test.entry and test.listed):
+        return None
+    return {
+        "file": shown(test.entry.path),
+        "line": test.entry.line,
+        "pattern": test.listed.pattern,
+        "pattern_line": test.listed.line,
+        "action": test.entry.action,
+        "issue": test.entry.issue,
+        "owner": test.entry.owner,
+        "expires": test.entry.expires and test.entry.expires.isoformat(),
+    }

@@ -1,0 +1,191 @@
+"""The one path from a RunSpec to a plan: `read_inputs`, then detect, collect and decide.
+
+    inputs = read_inputs(spec)
+    with open_session(inputs) as session:
+        plan = make_plan(inputs, session)
+
+A command that decides in its own way stops after `collect`.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from disttest.core.errors import CannotRun, NothingSelected
+from disttest.core.ids import split_id, with_variant
+from disttest.core.machine import Machine
+from disttest.core.plan import CollectedFile, Plan, PlannedTest
+from disttest.core.suite import Source, Suite
+from disttest.core.text import counted
+from disttest.core.textfile import shown
+from disttest.runner.inputs import Inputs
+from disttest.runner.plan.decisions import decide, sources_of
+from disttest.runner.plan.selection import ids_in
+from disttest.runner.plan.shards import parse_shard, select_shard
+from disttest.runner.plan.timings import timings_for
+from disttest.runner.schedule.observer import Observer
+from disttest.runner.session import Session
+from disttest.runner.suites.discovery import suite_paths
+
+
+class Collection(NamedTuple):
+    machine: Machine
+    files: list[CollectedFile]
+    unopened: list[Source]
+    """Those that `keep` turned down."""
+
+
+@contextmanager
+def open_session(
+    inputs: Inputs, observer: Observer | None = None, run_id: str = "", *, origins: bool = False
+) -> Iterator[Session]:
+    """The shards and resumptions of one run must give the same ids to parameters from a set.
+
+    `origins` is for a command that will look for the skips in its tests' source.
+    """
+    seed = "shard" if inputs.spec.shard else run_id
+    jobs, lifts = inputs.spec.jobs or inputs.project.defaults.jobs, inputs.lifts
+    to_run = (
+        [path for _, files in inputs.files for path in files] if run_id and not inputs.spec.cold else None
+    )
+    with (
+        lifts.in_workers() if lifts else nullcontext(),
+        Session(
+            inputs.suites, jobs, observer, seed, origins=origins or bool(lifts), to_run=to_run
+        ) as session,
+    ):
+        yield session
+
+
+def collect(inputs: Inputs, session: Session, keep: Callable[[Source], bool] | None = None) -> Collection:
+    """Detect this machine, unless one is assumed, and import the test files."""
+    if inputs.expectations:
+        facts = session.detect().facts()
+        if unmet := [text for condition in inputs.expectations if (text := condition.unmet(facts))]:
+            raise CannotRun(f"this is not the expected machine: {'; '.join(unmet)}")
+    return collect_for(inputs, session, [inputs.assumed or session.detect()], keep)[0]
+
+
+def collect_for(
+    inputs: Inputs,
+    session: Session,
+    machines: Sequence[Machine],
+    keep: Callable[[Source], bool] | None = None,
+) -> list[Collection]:
+    """Machines mostly give a file the same settings, and then share its import."""
+    files = [(suite, [*listed, *_also_meant(inputs, suite, listed)]) for suite, listed in inputs.files]
+
+    def sources(machine: Machine, suite: Suite, paths: Sequence[Path]) -> list[Source]:
+        return sources_of(
+            suite, [each for each in paths if each.is_relative_to(suite.root)], machine, inputs.ids
+        )
+
+    def kept(suite: Suite, paths: Sequence[Path]) -> list[Source]:
+        every = (source for machine in machines for source in sources(machine, suite, paths))
+        return [source for source in dict.fromkeys(every) if keep is None or keep(source)]
+
+    wanted = list(dict.fromkeys(source for suite, paths in files for source in kept(suite, paths)))
+    collected = session.collect(
+        wanted, cold=inputs.spec.cold, finder=lambda suite, path: kept(suite, [path]), ids=inputs.ids
+    )
+    found = {file.source: file for file in collected}
+    for suite, paths in files:
+        known = set(paths)
+        # In pytest's order, with the files that only it has found.
+        order = [source.path for source in found if source.suite is suite or source.path in known]
+        paths[:] = dict.fromkeys((*order, *paths))
+    groups = [
+        [source for suite, paths in files for source in sources(machine, suite, paths)]
+        for machine in machines
+    ]
+    return [
+        Collection(
+            machine,
+            [replace(found[source], source=source) for source in group if source in found],
+            [source for source in group if source not in found and not source.path.is_dir()],
+        )
+        for machine, group in zip(machines, groups, strict=True)
+    ]
+
+
+def _also_meant(inputs: Inputs, suite: Suite, listed: Sequence[Path]) -> list[Path]:
+    """Doctests and plugins have tests in other files than test modules, of which only pytest can tell."""
+    known = set(listed)
+    named = {suite.root / split_id(test_id).file for test_id in (*inputs.ids, *inputs.spec.only)}
+    others = [path for path in sorted(named) if path not in known and path.is_file()]
+    return others or ([] if listed else suite_paths(suite))
+
+
+def make_plan(inputs: Inputs, session: Session) -> Plan:
+    spec = inputs.spec
+    # Ids are checked against all the files that they name, so then none is spared.
+    needed = set() if inputs.ids else {split_id(test_id).file for test_id in spec.only}
+    machine, files, _ = collect(inputs, session, (lambda source: source.file in needed) if needed else None)
+    planned = partial(
+        decide,
+        files,
+        machine,
+        inputs.skiplists,
+        suites=() if spec.only else inputs.suites,
+        ids=inputs.ids,
+        keyword=spec.keyword,
+        timeout=spec.timeout,
+    )
+    tests, warnings = planned(only_listed=spec.only_listed)
+    if inputs.lifts:
+        marked = {test.id: test for test in inputs.lifts.mark(tests, files, machine)}
+        everything = inputs.lifts.mark(planned().tests, files, machine) if spec.only_listed else ()
+        # A lifted skip counts as a listing.
+        tests = [*marked.values(), *(test for test in everything if test.lifted and test.id not in marked)]
+        warnings += inputs.lifts.warnings
+        if not any(test.lifted for test in tests):
+            warnings.append("--lift changes nothing here: none of its skips applies to a selected test")
+    if spec.only:
+        tests = _narrowed(tests, set(spec.only))
+        warnings += _gone(spec.only, files)
+    if not tests:
+        count = sum(len(file.tests) for file in files)
+        if deselected := sum(len(file.deselected) for file in files):
+            warnings.append(f"pytest deselected {deselected:,}")
+        total = count + deselected
+        raise NothingSelected("; ".join((f"no test is selected, of {total:,} collected", *warnings)))
+    if spec.nodes and (others := sum(test.settings.launch != "ranks" for test in tests)):
+        warnings.append(
+            f"--nodes lays out only ranks that disttest launches, which {others:,} of these tests lack"
+        )
+    timings = timings_for(tests, inputs.timings)
+    if not timings and (spec.timings or spec.shard):
+        warnings += unused_timings(inputs, tests)
+    part, shard = select_shard(tests, *parse_shard(spec.shard), timings) if spec.shard else (tests, None)
+    return Plan(machine, part, tests, shard, timings, tuple(warnings), files)
+
+
+def unused_timings(inputs: Inputs, tests: Sequence[PlannedTest]) -> list[str]:
+    if not (inputs.timings and inputs.timings_file and tests):
+        return []
+    return [
+        f"{shown(inputs.timings_file)} has the time of none of these tests; its ids are like "
+        f"{next(iter(inputs.timings))}, and theirs like {tests[0].id}"
+    ]
+
+
+def _narrowed(tests: Sequence[PlannedTest], only: set[str]) -> list[PlannedTest]:
+    """A file's own id stands for all its tests, and a file that fails to import may hold any."""
+    return [
+        test
+        for test in tests
+        if test.problem or test.id in only or with_variant(test.source.file, test.source.variant) in only
+    ]
+
+
+def _gone(only: Sequence[str], files: Sequence[CollectedFile]) -> list[str]:
+    """A failure that was renamed must not look mended."""
+    broken = {file.source.file for file in files if file.problem}
+    found = {*ids_in(files), *(with_variant(file.source.file, file.source.variant) for file in files)}
+    gone = [test_id for test_id in only if test_id not in found and split_id(test_id).file not in broken]
+    if not gone:
+        return []
+    return [f"did not find {counted(len(gone), 'failed test')} of the last run here, such as {gone[0]}"]

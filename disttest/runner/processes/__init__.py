@@ -1,0 +1,1 @@
+"""The runner's end of its workers: templates, sessions, output and signals."""

@@ -1,0 +1,49 @@
+"""The files that keep each process's output."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from disttest.core.errors import CannotRun
+from disttest.runner.system.folders import move_files
+
+
+class Logs:
+    """Where the run's folder lies in the project, files wait elsewhere while any test runs.
+
+    Some projects have a fixture that fails a test during which a file appeared in their tree.
+    """
+
+    def __init__(self, folder: Path | None, scratch: str, trees: Iterable[Path]) -> None:
+        self._folder = folder and folder.absolute()
+        in_tree = self._folder and any(self._folder.is_relative_to(tree) for tree in trees)
+        self.move = (f"{scratch}/logs", str(self._folder)) if in_tree else ()
+        """From where and to where the waiting files must go."""
+
+    def keep(self, test_id: str, attempt: int, name: str, output: str) -> str | None:
+        """Returns the file's path from the run's folder."""
+        if self._folder is None:
+            return None
+        digest = hashlib.blake2s(test_id.encode(errors="replace"), digest_size=5).hexdigest()
+        file = Path(
+            f"{_safe(test_id.partition('::')[2] or test_id)[-100:]}-{digest}", f"{attempt}-{_safe(name)}.log"
+        )
+        path = (Path(self.move[0]) if self.move else self._folder) / file
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(output, encoding="utf-8")
+        except OSError as error:
+            raise CannotRun(f"cannot write {path}: {error.strerror}") from None
+        return f"{self._folder.name}/{file}"
+
+    def put_in_place(self) -> None:
+        try:
+            if self.move:
+                move_files(*self.move)
+        except OSError as error:
+            raise CannotRun(f"cannot write to {self._folder}: {error.strerror or error}") from None
+
+
+def _safe(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.=-]+", "-", text)

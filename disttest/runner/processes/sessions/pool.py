@@ -1,0 +1,258 @@
+"""Opening, keeping and ending sessions.
+
+A primary session is pytest as it runs alone, and its plugins see the results of all tests below its root.
+Tests run in one at a time. Beside it, any other session is what a worker of xdist is to its controller.
+"""
+
+import asyncio
+import itertools
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from disttest.core.accelerators import CPU
+from disttest.core.machine import Machine
+from disttest.core.suite import Settings
+from disttest.runner.attempt.driver import Driver, TemplateLost
+from disttest.runner.attempt.inputs import News
+from disttest.runner.attempt.state import Limits
+from disttest.runner.hardware.masks import node_envs, visible_device_type
+from disttest.runner.processes import rank_env
+from disttest.runner.processes.sessions.ends import SessionEnds
+from disttest.runner.processes.sessions.keys import FileSet, SessionKey
+from disttest.runner.processes.sessions.reports import Reports
+from disttest.runner.processes.sessions.slot import Place, Reopen, Slot
+from disttest.runner.processes.sessions.starts import Templates
+from disttest.runner.processes.templates.libraries import Env
+from disttest.runner.protocol.events import Verdict, WorkerData
+from disttest.runner.protocol.identity import MAIN
+from disttest.runner.protocol.requests import ConfigureWorker, Leave, OpenSession, WorkerDown
+
+_START, _END = Limits(120.0, 120.0, 30.0), Limits(0, 0, 120.0)
+_IDLE_BESIDE = 4
+"""In a serial run: the sessions for isolated tests that stay open beside the primary one."""
+_ENDING = "the end of pytest's session"
+
+
+class Pool:
+    """Owns all slots, busy and idle. No two have the same worker number."""
+
+    def __init__(self, templates: Templates, machine: Machine | None, *, origins: bool, runs: bool) -> None:
+        self.templates = templates
+        self.observer = templates.keeper.observer
+        self.machine = machine
+        self.workers = 1
+        self.reports = Reports(templates.keeper.scratch)
+        self.ends = SessionEnds()
+        self.has_tests_left: Callable[[FileSet], bool] = lambda files: True
+        self._origins, self._runs = origins, runs
+        self._run = os.urandom(6).hex()
+        self._idle: list[Slot] = []
+        self._busy: set[Slot] = set()
+        self._first_keys: dict[Path, SessionKey] = {}
+        """By root: that of the first session which got as far as its tests."""
+        self._controlling = asyncio.Lock()
+        self._has_ended_one = False
+
+    def idle_keys(self) -> list[SessionKey]:
+        return [slot.key for slot in self._idle]
+
+    def primary(self, root: Path) -> Slot | None:
+        primaries = (each for each in self._idle if each.place.worker is None)
+        return next((each for each in primaries if each.key.files.root == root), None)
+
+    async def take(
+        self, key: SessionKey, mask: Env, files: Callable[[], Sequence[str]], limits: Limits, label: str
+    ) -> Slot:
+        """An idle slot, or else a new one over `files`, whose session may have failed."""
+        for slot in [each for each in reversed(self._idle) if (each.key, each.place.mask) == (key, mask)]:
+            if slot in self._idle and slot.is_fit_for_use():
+                self._idle.remove(slot)
+                self._busy.add(slot)
+                return slot
+            if slot in self._idle:
+                await self.close(slot)
+        primary = self.primary(key.files.root)
+        stays = primary and key.isolates and (key.ranks or not primary.key.isolates)
+        is_worker = bool(key.at_once or key.files.options.each or stays)
+        if not is_worker:
+            await self.close_all()
+        while True:
+            try:
+                return await self.open(key, mask, files(), limits, label, is_worker=is_worker)
+            except Reopen:
+                continue
+
+    async def open(
+        self,
+        key: SessionKey,
+        mask: Env,
+        files: Sequence[str] | None,
+        limits: Limits,
+        label: str,
+        *,
+        is_worker: bool = False,
+        on_news: Callable[[Driver, News], None] | None = None,
+    ) -> Slot:
+        """Without `files` it lists the tests of all that `on_news` lets through."""
+        keeper = self.templates.keeper
+        slot = Slot(self.templates, key, self._place(key, mask, is_worker), label)
+        self._busy.add(slot)
+        if self._runs and files != ():
+            slot.prepare_for_ranks()
+        try:
+            for other in [each for each in self._idle if each.place.worker == slot.place.worker is not None]:
+                await self.close(other)
+            task = OpenSession(
+                MAIN,
+                key.files.paths,
+                key.files.arguments,
+                None if files is None else tuple(files),
+                "worker" if is_worker else "primary",
+                self.reports.file(key.files.root),
+                f"{keeper.scratch}/coverage",
+                await self._configure(slot) if is_worker else "",
+                self._has_ended_one,
+                key.isolates,
+                self.observer.streams_output,
+                key.files.apart,
+                key.files.order,
+                self._origins,
+            )
+            await slot.open(task, limits, on_news)
+        except TemplateLost:
+            await self.discard(slot)
+            raise
+        if slot.session.waiting:
+            self._first_keys.setdefault(key.files.root, key)
+        if files and (most := max((each.count for each in slot.collected), default=0)) > key.files.count:
+            where = os.path.basename(files[0]) if len(files) == 1 else f"the suite {key.files.suite}"
+            self.observer.warn_once(
+                f"a later import of {where} has {most} tests, not {key.files.count}; the others do not run"
+            )
+        return slot
+
+    def _place(self, key: SessionKey, mask: Env, is_worker: bool) -> Place:
+        env, worker = {rank_env.RUN: self._run}, None
+        if is_worker:
+            taken = {each.place.worker for each in self._busy}
+            resting = [each.place.worker for each in self._idle]
+            free = (number for number in itertools.count() if number not in taken)
+            count = self.workers if key.at_once else _IDLE_BESIDE
+            numbers = list(itertools.islice(free, max(1, count - len(taken - {None}))))
+            # One that no idle session has, or else that of the one which has been idle for longest.
+            worker = min(numbers, key=lambda number: resting.index(number) if number in resting else -1)
+            env |= rank_env.of_worker(worker, count, self._run)
+        whole = self.templates.keeper.environment({**dict(key.env), **dict(mask)})
+        gpu = visible_device_type(self.machine, whole) if self.machine else None
+        return Place(worker, env, mask, gpu, node_envs(self.machine or Machine(CPU), key.nodes, whole))
+
+    async def _controller(self, root: Path) -> Slot | None:
+        """The primary session. Where there is none, one that imports no test file."""
+        if (slot := self.primary(root)) and not slot.is_fit_for_use():
+            await self.close(slot)
+        while not (slot := self.primary(root)):
+            try:
+                key = replace(self._first_keys[root], isolates=False, at_once=False)
+                slot = await self.open(key, (), (), _START, "the start of pytest")
+            except Reopen:
+                continue
+            if not slot.session.waiting:
+                self.ends.note(key.files, None, slot.session.attempt(Settings()))
+                await self.discard(slot)
+                return None
+            await self.release(slot)
+        slot.select(tuple)
+        return slot
+
+    async def _configure(self, worker: Slot) -> str:
+        """Its `workerinput`, as the primary session's hooks have made it."""
+        async with self._controlling:
+            if not (primary := await self._controller(worker.key.files.root)):
+                return ""
+            first, count = primary.session.lines[0], worker.key.files.options.each or self.workers
+            first.send(ConfigureWorker(f"gw{worker.place.worker}", count))
+            try:
+                return (await primary.session.answers(WorkerData, [first]))[0].packed
+            except TemplateLost:  # A hook has failed, which the session's end reports.
+                primary.has_tested = True
+                await self.close(primary)
+                return ""
+
+    async def release(self, slot: Slot, *, is_needed: bool = True) -> None:
+        """A primary session stays in any case, for the results that are to come."""
+        if slot.session.waiting and (is_needed or slot.place.worker is None):
+            self._busy.discard(slot)
+            self._idle.append(slot)
+        else:
+            await self.close(slot)
+
+    async def close(self, slot: Slot, order: Leave | None = None) -> None:
+        """Let pytest finish, as `conftest.py` may have things to stop, and note how that went."""
+        self._idle = [each for each in self._idle if each is not slot]
+        self._busy.add(slot)
+        self.reports.flush()
+        session = slot.session
+        order = order or Leave(slot.place.worker is None and not self.has_tests_left(slot.key.files))
+        try:
+            if session.waiting and not slot.is_broken():
+                await self._end(slot, order)
+        except TemplateLost:
+            pass  # Something has killed it, which says nothing about the session.
+        if slot.place.worker is None:
+            self._has_ended_one = True
+        elif primary := self.primary(slot.key.files.root):
+            primary.session.lines[0].send(WorkerDown(f"gw{slot.place.worker}", session.state.worker_data))
+        await self.discard(slot)
+
+    async def end_early(self, slot: Slot) -> None:
+        """Its imports will not do. It is still to be released."""
+        if slot.session.waiting:
+            await self._end(slot, Leave())
+
+    async def _end(self, slot: Slot, order: Leave) -> None:
+        session = slot.session
+        for line in session.lines:
+            session.output_of(line.pid)
+        session.label = _ENDING
+        session.begin_next(_END, True, order)
+        await session.release(order)
+        attempt, failure = session.attempt(Settings()), session.state.session_failure
+        if slot.has_tested or order.last:
+            self.ends.note(slot.key.files, failure, attempt)
+        if order.last and attempt.outcome != "failed" and not failure and attempt.ranks[0].output.strip():
+            self.observer.say(attempt.ranks[0].output.strip("\n"))
+        if session.leaks and slot.has_tested:
+            self.observer.warn_once(f"a session of pytest {session.leaks}")
+
+    async def discard(self, slot: Slot) -> None:
+        await slot.close()
+        self._busy.discard(slot)
+        self.templates.libraries.retire_idle()
+
+    async def close_all(self) -> None:
+        await self.close_workers()
+        await asyncio.gather(*map(self.close, list(self._idle)))
+
+    async def close_workers(self) -> None:
+        await asyncio.gather(*[self.close(each) for each in self._idle if each.place.worker is not None])
+
+    async def finish(self) -> None:
+        """For each root a primary session ends last, so that its plugins see all the results."""
+        await self.close_workers()
+        roots = [root for root in self._first_keys if self.reports.has_any(root)]
+        for root in roots:
+            try:
+                if slot := await self._controller(root):
+                    await self.close(slot, Leave(last=True, last_of_run=root == roots[-1]))
+            except TemplateLost:
+                lost = Verdict("failed", "a template died before pytest's session could end")
+                self.ends.note(self._first_keys[root].files, lost)
+        await self.close_all()
+
+    async def interrupt(self) -> None:
+        """After Ctrl-C: let every session tear down its fixtures."""
+        slots = (*self._idle, *self._busy)
+        await asyncio.gather(*(each.fork.interrupt() for each in slots if each.fork))
+        await asyncio.gather(*(each.session.interrupt() for each in slots))

@@ -1,0 +1,263 @@
+"""A slot: one session of pytest, or one for each launched rank, with all that its tests start."""
+
+import contextlib
+import socket
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from disttest.runner.attempt.driver import ANSWER_TIMEOUT, Driver, Launch, TemplateLost
+from disttest.runner.attempt.inputs import News, Wanted
+from disttest.runner.attempt.state import Limits
+from disttest.runner.processes import rank_env, signals
+from disttest.runner.processes.hub import Inbox
+from disttest.runner.processes.sessions.keys import SessionKey
+from disttest.runner.processes.sessions.starts import Starts, Templates
+from disttest.runner.processes.templates.libraries import Env, Layer, TooManyValues
+from disttest.runner.processes.templates.template import Template
+from disttest.runner.protocol import requests
+from disttest.runner.protocol.events import CanaryResult, Collected, Ready, StorePort
+from disttest.runner.protocol.identity import MAIN, ProcessId
+from disttest.runner.protocol.launch import STACKS_VARIABLE
+from disttest.runner.protocol.requests import Case, Changes, Context, Fork, ForkTest, Inherited, OpenSession
+from disttest.runner.protocol.wire import Channel, listen
+from disttest.runner.system import processes
+
+
+class Reopen(TemplateLost):
+    """The import has shown that it must be done in a new interpreter, which its files now say."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where among the sessions of a run a slot stands."""
+
+    worker: int | None
+    """None for a primary session."""
+    env: Mapping[str, str]
+    mask: Env
+    gpu: str | None
+    """The type of the devices that the mask leaves."""
+    node_envs: Sequence[Changes]
+    """For each node, what gives it its own part of those devices."""
+
+
+class Slot:
+    """Owns its session's processes, the hosts from which they and their ranks start, and a store."""
+
+    def __init__(self, templates: Templates, key: SessionKey, place: Place, label: str) -> None:
+        self.key = key
+        self.place = place
+        self.starts = Starts(templates, key, place.mask, place.gpu)
+        self.has_tested = self.has_process_group = False
+        self.files: Sequence[str] | None = None
+        """Those that the session has imported. None for all."""
+        self._keeper, self._libraries = templates.keeper, templates.libraries
+        self.session = self._driver(label)
+        self.fork: Driver | None = None
+        """The processes of the isolated tests that are running."""
+        self._env = {**place.env, **dict(key.env), **dict(place.mask)}
+        self._store: Template | None = None
+        self._has_selected = False
+
+    @property
+    def is_cold(self) -> bool:
+        return self.key.cold or bool(self.key.files.only_cold)
+
+    @property
+    def collected(self) -> list[Collected]:
+        return self.session.state.collected(Collected)
+
+    def _driver(self, label: str) -> Driver:
+        return Driver(self._keeper.hub, self, self._keeper.observer, label)
+
+    def _context(self, driver: Driver) -> Context:
+        pdb = self._keeper.observer.post_mortem
+        return Context(driver.inbox.address, True, not self.is_cold, pdb, self.key.ignore_env)
+
+    async def _environments(self, driver: Driver) -> dict[ProcessId, Changes]:
+        """Each process's changes to the slot's environment."""
+        ranks, nodes, folder = self.key.ranks, self.key.nodes, self.session.inbox.address.folder
+        common = {STACKS_VARIABLE: driver.inbox.address.folder}
+        if not ranks:
+            return {MAIN: common}
+        if self.key.files.options.each:
+            run = self._env[rank_env.RUN] or ""
+            return {ProcessId("rank", n): common | rank_env.of_worker(n, ranks, run) for n in range(ranks)}
+        common |= rank_env.shared(ranks, nodes, dict(self.key.env)) | await self.rendezvous(new_ranks=True)
+        ids = (ProcessId("rank", n, node=n * nodes // ranks) for n in range(ranks))
+        own = {each: rank_env.own(each.rank, ranks, nodes, folder) for each in ids}
+        return {each: {**common, **self.place.node_envs[each.node], **own[each]} for each in own}
+
+    def prepare_for_ranks(self) -> None:
+        if self.key.files.hints.starts_ranks and not self.key.ranks and not self.is_cold:
+            self.starts.prepare_for_ranks(self._keeper.environment(self._env))
+
+    async def open(
+        self, task: OpenSession, limits: Limits, on_news: Callable[[Driver, News], None] | None
+    ) -> None:
+        """Start pytest. Afterwards the session waits for orders, or has failed."""
+        files, driver, self.files = self.key.files, self.session, task.files
+        if on_news:
+            driver.on_news = lambda news: on_news(driver, news)
+        launches, canaries = {}, []
+        with contextlib.ExitStack() as sockets:
+            changes = await self._environments(driver)
+            envs = {each: self._keeper.environment({**self._env, **own}) for each, own in changes.items()}
+            layers = {each: self._layer(each) for each in envs if not (self.is_cold or files.bare)}
+            for process in list(layers)[:2]:
+                self._libraries.prepare(layers[process], envs[process], self.key.ignore_env)
+            for process, env in envs.items():
+                role = "peer" if task.role == "primary" and process.rank else task.role
+                own = replace(task, process=process, role=role)
+                fork = Fork(own, self._context(driver), env, inherited=self._inherited())
+                if process not in layers:
+                    seed = self._libraries.hash_seed(process.rank, env)
+                    fork = replace(fork, new_interpreter=True, hash_seed=seed)
+                    launches[process] = Launch(await self.starts.host(await self._keeper.template()), fork)
+                    continue
+                try:
+                    libraries = await self._libraries.template(layers[process], env, self.key.ignore_env)
+                except TooManyValues as name:
+                    files.bare = (
+                        f"torch reads {name} as it is imported, which differs from session to session"
+                    )
+                    raise Reopen from None
+                canaries.append(self.starts.why_forks_fail(layers[process], libraries, env))
+                ours, theirs = socket.socketpair()
+                sockets.enter_context(theirs)
+                use = await self.starts.use(libraries, process, (), env, Channel(ours))
+                launches[process] = Launch(use.socket, replace(fork, use=use), (theirs.fileno(),))
+            limits = replace(limits, importing=max(limits.importing, files.import_limit))
+            driver.launch(launches, limits, forks=False)
+        try:
+            await driver.wait_for_import()
+        except TemplateLost:
+            if True not in driver.state.stale:
+                raise
+            files.bare = driver.state.stale[True]
+            raise Reopen from None
+        for canary in canaries:
+            if broken := await canary:
+                files.only_cold = f"after importing the libraries, {broken}"
+                raise Reopen
+
+    def _layer(self, process: ProcessId) -> Layer:
+        """torch's compiler is imported ahead only where that serves more processes than this one."""
+        key, harness = self.key, bool(self.key.files.hints.harness)
+        full = self.starts.layer(process.interpreter, compiler=True, harness=harness)
+        if key.ranks or key.at_once or key.isolates or self._libraries.is_ready(full):
+            return full
+        return self.starts.layer(process.interpreter, compiler=False, harness=harness)
+
+    def _inherited(self) -> Inherited:
+        return rank_env.inherited(self._keeper.inherited) if self.key.ranks else self._keeper.inherited
+
+    def select(self, cases: Callable[[], Sequence[Case]]) -> None:
+        """The tests that are to run in the session's own process. Only the first call counts."""
+        if not self._has_selected and self.session.waiting:
+            self._has_selected = True
+            is_primary = self.place.worker is None
+            if is_primary and (header := self.collected[0].header):
+                self._keeper.observer.say_once(header)
+            order = requests.Select(tuple(cases()) if is_primary or self.key.isolates else None)
+            for line in self.session.lines:
+                line.send(order)
+
+    async def why_it_cannot_fork(self) -> str:
+        """If it can, the session is a template from now on."""
+        session = self.session
+        if session.lines[0].ready:
+            return ""
+        if unfit := max((each.unfit for each in self.collected), default=""):
+            return f"its import {unfit}"
+        if any(child.running for child in session.state.children.values()):
+            return "its import started other processes"
+        for line in session.lines:
+            line.send(requests.Canary(self.place.gpu))
+        if broken := max(each.broken for each in await session.answers(CanaryResult, session.lines)):
+            return f"after its import, {broken}"
+        for line in session.lines:
+            with listen(self._socket(line.pid)) as listener:
+                line.send(requests.Serve(), [listener.fileno()])
+        await session.answers(Ready, session.lines)
+        return ""
+
+    def _socket(self, pid: int) -> str:
+        return f"{self.session.inbox.address.folder}/fork-{pid}"
+
+    async def fork_tests(self, limits: Limits, label: str) -> Driver:
+        """The processes of one isolated test, or of several that keep them."""
+        self.fork = driver = self._driver(label)
+        context, changes = self._context(driver), await self._environments(driver)
+        launches = {
+            process: Launch(self._socket(line.pid), Fork(ForkTest(process), context, changes=own))
+            for line, (process, own) in zip(self.session.lines, changes.items(), strict=True)
+        }
+        driver.launch(launches, limits, forks=True)
+        await driver.wait_for_import()
+        return driver
+
+    def end_fork(self) -> None:
+        """Once its processes are over."""
+        if self.fork:
+            self.fork.close()
+            self.fork = None
+
+    async def rendezvous(self, *, new_ranks: bool) -> dict[str, str]:
+        """The port of an empty store, as a variable."""
+        env = dict(self.key.env)
+        if not rank_env.uses_our_store(env):
+            with socket.create_server(("127.0.0.1", 0)) as free:
+                return {rank_env.PORT: env.get(rank_env.PORT) or str(free.getsockname()[1])}
+        if self._store is None:
+            layer = replace(self.starts.layer(0, compiler=False, harness=False), ahead=())
+            whole = self._keeper.environment(self._env)
+            parent = await self._libraries.template(layer, whole, self.key.ignore_env)
+            self._store = self._keeper.new()
+            self._store.fork_from(parent, Fork(requests.HostStores(), Context(self._store.address)))
+            await self._store.becomes_ready(ANSWER_TIMEOUT)
+        if self._store.line:
+            self._store.line.send(requests.EmptyStore(new_ranks))
+        if not self._store.alive or not (store := await self._store.wait_for(StorePort, ANSWER_TIMEOUT)):
+            raise TemplateLost(self._store.output()[-2000:])
+        return {rank_env.PORT: str(store.port)}
+
+    def answer(self, wanted: Wanted) -> None:
+        self.starts.answer(wanted.want, wanted.channel)
+
+    def _inboxes(self) -> list[Inbox]:
+        return [part.inbox for part in (*self.starts.hosts, self.session, self._store) if part]
+
+    def is_broken(self) -> bool:
+        for inbox in self._inboxes():
+            self._keeper.hub.drain(inbox)
+        return any(line.ready and line.gone for inbox in self._inboxes() for line in inbox.lines)
+
+    def is_fit_for_use(self) -> bool:
+        """Between tests."""
+        session = self.session
+        return session.waiting and not self.is_broken() and not any(line.gone for line in session.lines)
+
+    def leftovers(self) -> list[int]:
+        """Every process below the hosts, but for templates and what their imports have started."""
+        serving = {line.pid: line.ready.residents for line in self.session.lines if line.ready}
+        roots = [pid for host in self.starts.hosts if host.alive for pid in processes.children(host.pid)]
+        roots += [child for pid in serving for child in processes.children(pid) if child not in serving[pid]]
+        if roots := [pid for pid in roots if pid not in serving]:
+            templates = self._keeper.template_pids()
+            roots = [pid for pid in roots if pid not in templates]
+        return [member for pid in roots for member in (pid, *processes.descendants(pid))]
+
+    async def close(self) -> None:
+        """End all that is left, without asking it."""
+        was_broken = self.is_broken()
+        for line in self.session.lines:
+            line.ready = None
+        await signals.end_processes(self.leftovers)
+        self.end_fork()
+        self.session.close()
+        self.starts.close()
+        if self._store:
+            self._keeper.discard(self._store)
+        if was_broken:
+            await signals.end_processes(self._keeper.strays)

@@ -1,0 +1,170 @@
+"""Where the processes of one slot start: in a host, which is the slot's own fork of a shared template."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Awaitable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from disttest.core.errors import CannotRun
+from disttest.runner.attempt.driver import ANSWER_TIMEOUT, TemplateLost
+from disttest.runner.processes.sessions.keys import SessionKey
+from disttest.runner.processes.templates.hints import HARNESS
+from disttest.runner.processes.templates.keeper import Keeper
+from disttest.runner.processes.templates.libraries import Env, Layer, Libraries, TooManyValues, early_env
+from disttest.runner.processes.templates.seats import SEATS, Imports, Seats
+from disttest.runner.processes.templates.template import Template
+from disttest.runner.protocol.requests import Ahead, Context, Fork, Host, Refused, Step, Use, Want
+from disttest.runner.protocol.wire import Channel
+from disttest.runner.system import processes
+
+_IDLE_HOSTS = 24
+
+
+@dataclass(frozen=True)
+class Templates:
+    """Those that all slots share."""
+
+    keeper: Keeper
+    libraries: Libraries
+    seats: Seats
+
+
+@dataclass
+class Started:
+    """How the processes that one test has asked for were started."""
+
+    refuses: bool = False
+    """They are to start cold."""
+    warm: bool = False
+    imported: list[bool] = field(default_factory=list)
+    """For each warm one that needs modules of the project: whether its template had them."""
+    slow: str = ""
+    """Why one had to, where it will have to again."""
+    cold: str = ""
+    """Why one started in a new interpreter."""
+
+
+class Starts:
+    """Owns the hosts. Each is a subreaper, so whatever is left below it is this slot's."""
+
+    def __init__(self, templates: Templates, key: SessionKey, mask: Env, gpu: str | None) -> None:
+        self.started = Started()
+        self._keeper, self._libraries, self._seats = templates.keeper, templates.libraries, templates.seats
+        self._key = key
+        self._env = early_env(tuple({**dict(key.env), **dict(mask)}.items()))
+        self._gpu = gpu
+        self._hosts: dict[Template, tuple[Template, asyncio.Task[bool]]] = {}
+        self._taken: dict[str, tuple[int, int]] = {}
+        """The interpreter and the seat in it, by the token of each process of the test."""
+        self._answering: set[asyncio.Task[None]] = set()
+
+    @property
+    def hosts(self) -> list[Template]:
+        return [host for host, _ in self._hosts.values()]
+
+    def layer(self, interpreter: int, *, compiler: bool, harness: bool, torch: bool = False) -> Layer:
+        key = self._key
+        preload = tuple(name for name in key.preload if name.partition(".")[0] == "torch")
+        last = (Ahead(preload, is_preload=True),) if preload else (Ahead(HARNESS),) if harness else ()
+        torch = torch or key.files.hints.heavy or bool(key.preload or key.ranks)
+        ahead = (Ahead(), *last) if torch and (compiler or last) else ()
+        return Layer(self._env, self._keeper.inherited.cores, torch, interpreter, ahead)
+
+    def prepare_for_ranks(self, env: Mapping[str, str]) -> None:
+        """Side by side with the session's own import."""
+        for interpreter in (1, 0):
+            layer = self.layer(interpreter, compiler=True, harness=bool(self._key.files.hints.harness))
+            self._libraries.prepare(layer, env, self._key.ignore_env)
+
+    def why_forks_fail(self, layer: Layer, template: Template, env: Mapping[str, str]) -> Awaitable[str]:
+        return self._libraries.why_forks_fail(replace(layer, interpreter=0), template, env, self._gpu)
+
+    async def host(self, template: Template) -> str:
+        """Its socket."""
+        if not (entry := self._hosts.pop(template, None)):
+            host = self._keeper.new()
+            host.fork_from(template, Fork(Host(), Context(host.address)))
+            entry = host, asyncio.ensure_future(host.becomes_ready(ANSWER_TIMEOUT))
+        self._hosts[template] = host, is_ready = entry  # The most recently used come last.
+        if not await asyncio.shield(is_ready):
+            raise TemplateLost
+        return host.socket
+
+    async def use(
+        self,
+        libraries: Template,
+        seat: object,
+        steps: tuple[Step, ...],
+        env: Mapping[str, str],
+        channel: Channel[Any, Any],
+    ) -> Use:
+        """`steps` come after those of `preload`. This takes over `channel`, as `Seats.origin` does."""
+        key, paths = self._key, (str(self._key.files.root), os.getcwd())
+        own = (name for name in key.preload if name.partition(".")[0] != "torch")
+        steps = (*(Step((name,), is_preload=True) for name in own), *steps)
+        imports = Imports(libraries, seat and (seat, paths), steps, env, key.ignore_env, self._gpu)
+        origin = await self._seats.origin(imports, channel)
+        self.started.slow = self.started.slow or origin.reason
+        return Use(await self.host(origin.template), origin.steps, paths)
+
+    def begin_test(self, living: Collection[str], *, refuses: bool) -> None:
+        """`living` has the tokens of the processes that earlier tests have left running."""
+        self.started = Started(refuses)
+        self._taken = {token: seat for token, seat in self._taken.items() if token in living}
+        for template, (host, is_ready) in list(self._hosts.items())[:-_IDLE_HOSTS]:
+            if is_ready.done() and not processes.children(host.pid):
+                del self._hosts[template]
+                self._keeper.discard(host)
+
+    def answer(self, want: Want, channel: Channel[Use | Refused, Want]) -> None:
+        self._answering.add(task := asyncio.ensure_future(self._answer(want, channel)))
+        task.add_done_callback(self._answering.discard)
+
+    async def _answer(self, want: Want, channel: Channel[Use | Refused, Want]) -> None:
+        started = self.started
+        answer: Use | Refused = Refused("")
+        try:
+            if not started.refuses:
+                answer = await self._use_for(want, channel)
+        except TooManyValues as variable:
+            who = want.places.get(str(variable), "the test")
+            answer = Refused(
+                f"{who} gives {variable} yet another value, and torch reads it as it is imported; "
+                "if it makes no difference to the import, name it in `ignore_env`"
+            )
+        except (CannotRun, TemplateLost) as error:
+            answer = Refused(str(error).partition("\n")[0] or "its template has ended")
+        finally:
+            with contextlib.suppress(OSError):
+                channel.send(answer)
+            if isinstance(answer, Use):
+                started.warm = True
+                started.imported += [not answer.steps] if want.steps else []
+            else:
+                started.cold = started.cold or answer.reason
+                self._seats.close_unless_taken(channel)
+
+    async def _use_for(self, want: Want, channel: Channel[Use | Refused, Want]) -> Use | Refused:
+        env, ignored = want.environment, self._key.ignore_env
+        free = (n for n in range(SEATS) if (want.interpreter, n) not in self._taken.values())
+        number = next(free, None) if want.steps or self._key.preload else None
+        if number is not None:
+            self._taken[want.token] = want.interpreter, number
+        layer = self.layer(want.interpreter, compiler=True, harness=want.harness, torch=want.torch)
+        layer = replace(layer, cores=want.inherited.cores)
+        # The next process will ask for the other interpreter.
+        self._libraries.prepare(replace(layer, interpreter=1 - want.interpreter), env, ignored)
+        libraries = await self._libraries.template(layer, env, ignored)
+        if broken := await self.why_forks_fail(layer, libraries, env):
+            return Refused(f"after importing the libraries, {broken}")
+        seat = None if number is None else (number, want.sys_path, want.folder, want.inherited)
+        return await self.use(libraries, seat, want.steps, env, channel)
+
+    def close(self) -> None:
+        for task in (*self._answering, *(is_ready for _, is_ready in self._hosts.values())):
+            task.cancel()
+        for host in self.hosts:
+            self._keeper.discard(host)
+        self._hosts.clear()

@@ -1,0 +1,183 @@
+"""The keeper: the root of all workers, which ends them and removes our files however the run ends."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from disttest.core.errors import CannotRun
+from disttest.runner.attempt.process import ending
+from disttest.runner.processes import signals
+from disttest.runner.processes.hub import Hub
+from disttest.runner.processes.logs import Logs
+from disttest.runner.processes.templates.template import Template
+from disttest.runner.protocol import requests
+from disttest.runner.protocol.launch import STACKS_VARIABLE, WORKER, interpreter_command
+from disttest.runner.protocol.requests import Boot, Changes, Context, Fork, Inherited
+from disttest.runner.protocol.wire import encode, listen
+from disttest.runner.schedule.observer import Observer
+from disttest.runner.system import processes
+from disttest.runner.system.folders import remove_folder
+
+_MAX_SCRATCH_PARENT = 60  # Socket paths end at 107 bytes.
+_FOR_PROGRAMS = f"{WORKER}/launchers/programs"
+
+
+class Keeper:
+    """Owns the run's temporary folder, the hub, the keeper's process and the handles of all templates.
+
+    Every worker is below a living keeper, or is about to be ended: when a keeper dies, so do its descendants.
+    """
+
+    def __init__(
+        self, loop: asyncio.AbstractEventLoop, observer: Observer, trees: Iterable[Path], inherited: Inherited
+    ) -> None:
+        is_short = len(tempfile.gettempdir()) <= _MAX_SCRATCH_PARENT
+        self.scratch = tempfile.mkdtemp(prefix="dt-", dir=None if is_short else "/tmp")
+        self.hub = Hub(loop, self.scratch)
+        self.report_to(observer, trees)
+        self.inherited = inherited
+        """What a program would have had from this process, before the run changed its limits and signals."""
+        self.all: set[Template] = set()
+        self._loop = loop
+        self._template: asyncio.Task[Template] | None = None
+        self._sitecustomize = [_FOR_PROGRAMS]
+        """The folders of ours. Each imports the next."""
+        self._keepers: list[subprocess.Popen[bytes]] = []
+        self._foreign = set(processes.children(os.getpid()))
+        processes.adopt_orphans()  # In case the keeper is killed.
+
+    def add_sitecustomize(self, file: str) -> str:
+        """Before any process starts. Returns the folder of the copy that every interpreter will run."""
+        os.mkdir(folder := f"{self.scratch}/site")
+        shutil.copyfile(file, f"{folder}/sitecustomize.py")
+        self._sitecustomize.insert(0, folder)
+        return folder
+
+    def environment(self, changes: Changes) -> dict[str, str]:
+        """Ours with those changes, and with our `sitecustomize` on whatever PYTHONPATH that gives."""
+        env = {**os.environ, STACKS_VARIABLE: None, **changes}
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, (*self._sitecustomize, env.get("PYTHONPATH"))))
+        return {name: value for name, value in env.items() if value is not None}
+
+    def report_to(self, observer: Observer, trees: Iterable[Path]) -> None:
+        self.observer, self.logs = observer, Logs(observer.logs, self.scratch, trees)
+
+    def new(self) -> Template:
+        template = Template(self.hub)
+        self.all.add(template)
+        return template
+
+    def discard(self, template: Template) -> None:
+        self.all.discard(template)
+        self.hub.close(template.inbox)
+        remove_folder(template.address.folder)
+
+    async def template(self) -> Template:
+        """The keeper's own, whose forks become new interpreters."""
+        if self._template is None:
+            self._template = self._loop.create_task(self._start_keeper())
+        return await asyncio.shield(self._template)
+
+    def template_pids(self) -> set[int]:
+        return {pid for template in self.all for pid in template.possible_pids()}
+
+    async def keep_only(self, kept: Collection[Template]) -> None:
+        """End all other processes and remove their files."""
+        self.all = {*kept, await self.template()}
+        self.hub.close_all(but=[template.inbox for template in self.all])
+        spared = self.template_pids()
+        for line in filter(None, (template.line for template in self.all)):
+            residents = line.ready.residents if line.ready else ()
+            spared.update(member for pid in residents for member in (pid, *processes.descendants(pid)))
+        await signals.end_processes(lambda: self._living_below(processes.children(os.getpid()), spared))
+        self.logs.put_in_place()
+        folders = {*self._sitecustomize, *(template.address.folder for template in self.all)}
+        for entry in list(os.scandir(self.scratch)):
+            if entry.is_file():
+                os.unlink(entry.path)
+            elif entry.is_dir() and entry.path not in folders:
+                remove_folder(entry.path)
+
+    async def _start_keeper(self) -> Template:
+        return await self._ready_keeper(self._launch_keeper())
+
+    def _launch_keeper(self) -> Template:
+        template = self.new()
+        task = requests.Keeper(self.scratch, self.logs.move)
+        with (
+            listen(template.socket) as listener,
+            tempfile.TemporaryFile("w+", dir=template.address.folder) as file,
+        ):
+            file.write(encode(Boot(Fork(task, Context(template.address)), (listener.fileno(),))))
+            file.seek(0)
+            # In a session of its own: Ctrl-C, and a kill of our process group, are for us alone.
+            keeper = subprocess.Popen(
+                interpreter_command(file.fileno()),
+                pass_fds=[listener.fileno(), file.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,
+                env=self.environment({}),
+            )
+        self._keepers.append(keeper)
+        return template
+
+    async def _ready_keeper(self, template: Template) -> Template:
+        keeper = self._keepers[-1]
+        while not await template.becomes_ready(1.0):
+            if keeper.poll() == -signal.SIGKILL:
+                return await self._start_keeper()
+            if keeper.poll() is not None:
+                raise CannotRun(f"cannot start a worker: it {ending(keeper.returncode)}")
+        template.inbox.on_gone = self._replace_keeper
+        return template
+
+    def _replace_keeper(self) -> None:
+        """At once, and not when the next one is needed: we may be killed at any time."""
+        self._keepers[-1].kill()
+        self._keepers[-1].wait()
+        self._kill_orphans()
+        template = self._launch_keeper()
+
+        async def replace() -> Template:
+            while self._kill_orphans():
+                await asyncio.sleep(0.005)
+            return await self._ready_keeper(template)
+
+        self._template = self._loop.create_task(replace())
+
+    def _kill_orphans(self) -> bool:
+        """Nothing would end a dead keeper's descendants after us. Parents go first, and report no exits."""
+        orphans = self._living_below(set(processes.children(os.getpid())) - {self._keepers[-1].pid})
+        processes.send_signal(orphans, signal.SIGKILL)
+        return bool(orphans)
+
+    def _living_below(self, roots: Iterable[int], spared: Collection[int] = ()) -> list[int]:
+        family = (each for pid in {*roots} - self._foreign for each in (pid, *processes.descendants(pid)))
+        return [pid for pid in family if pid not in spared and processes.state(pid) not in ("", "Z")]
+
+    def strays(self) -> list[int]:
+        """What a dead slot left behind, now adopted by the keeper."""
+        keepers = (keeper.pid for keeper in self._keepers if keeper.poll() is None)
+        orphans, spared = {pid for each in keepers for pid in processes.children(each)}, self.template_pids()
+        return self._living_below(orphans - spared, spared)
+
+    def close(self) -> None:
+        """The keeper ends everything below it when its line closes."""
+        self.hub.shut()
+        for keeper in self._keepers:
+            keeper.send_signal(signal.SIGCONT)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                keeper.wait(90)
+        if any(keeper.returncode for keeper in self._keepers):
+            processes.end_descendants(spared=self._foreign)
+        processes.adopt_orphans(False)
+        with contextlib.suppress(CannotRun):
+            self.logs.put_in_place()
+        remove_folder(self.scratch)

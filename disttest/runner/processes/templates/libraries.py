@@ -1,0 +1,194 @@
+"""The templates of the libraries, in two interpreters that differ in their hash seed and their addresses.
+
+    keeper ─> torch and pytest ─> torch's compiler ─> PyTorch's test harness, or the torch.* of `preload`
+
+A fork sees none of these modules until it imports them, but for those of `preload`.
+"""
+
+import asyncio
+import contextlib
+import signal
+from collections.abc import Awaitable, Callable, Collection, Hashable, Mapping
+from dataclasses import dataclass, replace
+
+from disttest.core.accelerators import read_at_load
+from disttest.core.errors import CannotRun
+from disttest.runner.attempt.driver import ANSWER_TIMEOUT, TemplateLost
+from disttest.runner.attempt.process import ending
+from disttest.runner.processes.templates.keeper import Keeper
+from disttest.runner.processes.templates.template import Template
+from disttest.runner.protocol import requests
+from disttest.runner.protocol.events import CanaryResult, Ready
+from disttest.runner.protocol.requests import Ahead, Context, Fork
+from disttest.runner.system import processes
+
+LIBRARY_TIMEOUT = 600.0  # torch from a cold network file system takes minutes.
+MOST_VARIANTS = 4
+"""Of one template, for the values that tests give to the variables which its import reads."""
+_TRIES = 20
+_DEATHS = 5
+_IDLE_TEMPLATES = 16
+# No library reads these as it loads, so suites that differ only in them share one import of torch.
+_LATE = ("BACKEND", "WORLD_SIZE")
+
+Env = tuple[tuple[str, str | None], ...]
+
+
+class TooManyValues(Exception):
+    """Its text is the variable that would call for yet another import."""
+
+
+def early_env(env: Env) -> Env:
+    return tuple(sorted((name, value) for name, value in env if name not in _LATE))
+
+
+@dataclass(frozen=True)
+class Layer:
+    env: Env
+    """What the suite and the device mask set."""
+    cores: tuple[int, ...]
+    """Thread pools take their size from these as they load."""
+    torch: bool = True
+    interpreter: int = 0
+    ahead: tuple[Ahead, ...] = ()
+    """What is imported on top, in turn."""
+
+
+class Libraries:
+    """Starts each layer once, and again for an environment in which its imports would go otherwise."""
+
+    def __init__(self, keeper: Keeper, hash_seed: str) -> None:
+        self._keeper = keeper
+        self._hash_seed = hash_seed
+        self._variants: dict[Layer, list[asyncio.Task[Template]]] = {}
+        self._canaries: dict[Hashable, asyncio.Task[str]] = {}
+        self._ahead: set[asyncio.Task[None]] = set()
+        self._failed: set[Ahead] = set()
+
+    def hash_seed(self, interpreter: int, env: Mapping[str, str]) -> str | None:
+        """The interpreters that list tests share one, or parameters from a set would change their ids."""
+        return None if interpreter or "PYTHONHASHSEED" in env else self._hash_seed
+
+    async def template(self, layer: Layer, env: Mapping[str, str], ignored: Collection[str] = ()) -> Template:
+        self._variants[layer] = variants = self._variants.pop(layer, [])  # The most recently used come last.
+        unfit: dict[asyncio.Task[Template], str] = {}
+        while task := next((each for each in variants if each not in unfit), None):
+            if not (template := await asyncio.shield(task)).alive:
+                variants[:] = [each for each in variants if each is not task]
+            elif changed := template.imported.changed_variables(env, ignored):
+                unfit[task] = changed[0]
+            else:
+                return template
+        if len(unfit) >= MOST_VARIANTS:
+            raise TooManyValues(unfit.popitem()[1])
+        variants.append(task := asyncio.ensure_future(self._start(layer, env, ignored)))
+        return await asyncio.shield(task)
+
+    def prepare(self, layer: Layer, env: Mapping[str, str], ignored: Collection[str] = ()) -> None:
+        """Begin its import now. An error is raised to whoever comes to need it."""
+
+        async def start() -> None:
+            with contextlib.suppress(CannotRun, TooManyValues):
+                await self.template(layer, env, ignored)
+
+        self._ahead.add(task := asyncio.ensure_future(start()))
+        task.add_done_callback(self._ahead.discard)
+
+    def is_ready(self, layer: Layer) -> bool:
+        return any(map(_living, self._variants.get(layer, ())))
+
+    @property
+    def is_importing(self) -> bool:
+        return not all(task.done() for tasks in self._variants.values() for task in tasks)
+
+    async def _start(self, layer: Layer, env: Mapping[str, str], ignored: Collection[str]) -> Template:
+        inherited = replace(self._keeper.inherited, cores=layer.cores)
+        if not layer.ahead:
+            task = requests.Libraries(layer.torch, read_at_load())
+            seed = self.hash_seed(layer.interpreter, env)
+            return await self._fork(
+                self._keeper.template,
+                lambda context: Fork(task, context, env, {}, inherited, new_interpreter=True, hash_seed=seed),
+                "importing torch and pytest",
+            )
+
+        def parent() -> Awaitable[Template]:
+            return self.template(replace(layer, ahead=layer.ahead[:-1]), env, ignored)
+
+        await parent()
+        if (ahead := layer.ahead[-1]) not in self._failed:
+            try:
+                return await self._fork(parent, lambda context: Fork(ahead, context, env), "importing ahead")
+            except CannotRun as error:  # It only costs time, as whoever needs the modules imports them.
+                self._failed.add(ahead)
+                if ahead.is_preload:
+                    cause = str(error).splitlines()[-1]
+                    self._keeper.observer.warn_once(f"going on without `preload`: {cause}")
+        return await parent()
+
+    async def _fork(
+        self, parent: Callable[[], Awaitable[Template]], fork: Callable[[Context], Fork], doing: str
+    ) -> Template:
+        deaths = 0
+        for _ in range(_TRIES):
+            source = await parent()
+            template = self._keeper.new()
+            template.fork_from(source, fork(Context(template.address)))
+            if await template.becomes_ready(LIBRARY_TIMEOUT):
+                return template
+            failure, output = await template.explain(LIBRARY_TIMEOUT), template.output()
+            deaths += template.exit_code is not None
+            if not template.ended or template.exit_code not in (None, -signal.SIGKILL) or deaths == _DEATHS:
+                break
+            self._keeper.discard(template)
+            await asyncio.sleep(0.05)  # If it was its parent that died, let us hear of that first.
+        cause = f"the process {ending(template.exit_code)}" if template.ended else failure.message
+        details = failure.details if "\n" in failure.details else ""
+        raise CannotRun(f"{doing} failed: {cause}\n{details}\n{output[-3000:]}".strip())
+
+    def why_forks_fail(
+        self, imports: Hashable, template: Template, env: Mapping[str, str], gpu: str | None
+    ) -> Awaitable[str]:
+        """Only a canary proves a template sound. One is sent, at once, for all with the same `imports`."""
+
+        async def send() -> str:
+            canary = self._keeper.new()
+            try:
+                canary.fork_from(template, Fork(requests.Canary(gpu), Context(canary.address), env))
+                result = await canary.wait_for(CanaryResult, ANSWER_TIMEOUT)
+                if result is None and canary.ended and canary.exit_code in (None, -signal.SIGKILL):
+                    raise TemplateLost
+                if result and gpu:  # Its context must be gone before a test has the GPU.
+                    await canary.wait_for(Ready, 5)
+                return result.broken if result else "a fork crashed" if canary.ended else "a fork hung"
+            finally:
+                self._keeper.discard(canary)
+
+        task = self._canaries.get((imports, gpu))
+        if task is None or (task.done() and (task.cancelled() or task.exception())):
+            task = self._canaries[imports, gpu] = asyncio.ensure_future(send())
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return _shielded(task)
+
+    def keep_living(self) -> set[Template]:
+        """Forget those that have ended, failed or been cut short."""
+        for variants in self._variants.values():
+            variants[:] = filter(_living, variants)
+        self._failed.clear()
+        return {task.result() for variants in self._variants.values() for task in variants}
+
+    def retire_idle(self) -> None:
+        """Many device masks mean many imports of torch; keep the memory of only the latest."""
+        living = (task.result() for variants in self._variants.values() for task in filter(_living, variants))
+        for template in [each for each in living if not processes.children(each.pid)][:-_IDLE_TEMPLATES]:
+            self._keeper.discard(template)
+
+
+def _living(task: asyncio.Task[Template]) -> bool:
+    return task.done() and not task.cancelled() and not task.exception() and task.result().alive
+
+
+def _shielded(task: asyncio.Task[str]) -> Awaitable[str]:
+    shield = asyncio.shield(task)
+    shield.add_done_callback(lambda done: done.cancelled() or done.exception())  # Nobody may wait for it.
+    return shield

@@ -1,0 +1,99 @@
+"""The runner's handle on one template, or on another process that only answers."""
+
+import time
+from typing import TypeVar
+
+from disttest.core.result import Attempt
+from disttest.core.suite import Settings
+from disttest.runner.attempt.inputs import News, Replied, Told
+from disttest.runner.attempt.process import Process
+from disttest.runner.attempt.verdict import judge
+from disttest.runner.processes import signals
+from disttest.runner.processes.hub import Hub, Line
+from disttest.runner.protocol.events import Event, Hello, Ready
+from disttest.runner.protocol.identity import MAIN
+from disttest.runner.protocol.imports import Imported
+from disttest.runner.protocol.launch import stack_file, template_socket
+from disttest.runner.protocol.requests import Exited, Fork, Forked
+from disttest.runner.protocol.wire import listen
+from disttest.runner.system import processes
+
+_Event = TypeVar("_Event", bound=Event)
+
+
+class Template:
+    """Owns an inbox, whose first line is the process's own, and the path at which it listens."""
+
+    def __init__(self, hub: Hub) -> None:
+        self.inbox = hub.open()
+        self.address = self.inbox.address
+        self.socket = template_socket(self.address.folder)
+        self.pid = 0
+        self.ended = False
+        self.exit_code: int | None = None
+        """None also where it ended because its parent did."""
+        self._hub = hub
+        self._parent = 0
+        self._elders: set[int] = set()
+
+    @property
+    def line(self) -> Line | None:
+        return self.inbox.lines[0] if self.inbox.lines else None
+
+    @property
+    def alive(self) -> bool:
+        return bool(self.line and self.line.ready and not self.line.ready.unfit and not self.line.gone)
+
+    @property
+    def imported(self) -> Imported:
+        return self.line.ready.imported if self.line and self.line.ready else Imported()
+
+    def fork_from(self, parent: "Template", fork: Fork) -> None:
+        self._parent, self._elders = parent.pid, set(processes.children(parent.pid))
+        with listen(self.socket) as listener:
+            self._hub.fork(parent.socket, fork, MAIN, self.inbox, [listener.fileno()])
+
+    def possible_pids(self) -> set[int]:
+        """Until its parent has told us its pid, it may be any new child of that parent."""
+        if not self.line:
+            self._hub.drain(self.inbox)
+        if self.line:
+            return set() if self.line.gone else {self.line.pid}
+        for news in self.inbox.news:
+            self._note(news)
+        if self.ended or not self._parent:
+            return set()
+        return {self.pid} if self.pid else set(processes.children(self._parent)) - self._elders
+
+    async def wait_for(self, kind: type[_Event], timeout: float) -> _Event | None:
+        """None where it ends or the time passes first."""
+        deadline = time.monotonic() + timeout
+        while (self.inbox.news or not self.ended) and (news := await self.inbox.next(deadline)):
+            self._note(news)
+            if isinstance(news, Told) and isinstance(news.event, kind):
+                return news.event
+        return None
+
+    async def becomes_ready(self, timeout: float) -> bool:
+        return await self.wait_for(Ready, timeout) is not None
+
+    def _note(self, news: News) -> None:
+        match news:
+            case Replied(_, Forked(pid)) | Told(pid, Hello()):
+                self.pid = self.pid or pid
+            case Replied(_, reply):
+                self.ended, self.exit_code = True, reply.code if isinstance(reply, Exited) else None
+
+    async def explain(self, timeout: float) -> Attempt:
+        """Why it did not become ready in that time."""
+        process = Process(MAIN, self.pid, launched=True, exit_code=self.exit_code)
+        dump = stack_file(self.address.folder, self.pid)
+        if self.ended:
+            process.crash_dump = signals.read_dump(dump)
+            return judge([process], Settings())
+        process.stack = (await signals.take_stacks({self.pid: dump})).get(self.pid) if self.pid else None
+        return judge([process], Settings(), f"timed out after {timeout:g} s in import")
+
+    def output(self) -> str:
+        self._hub.drain(self.inbox)
+        return self.line.output.take() if self.line else ""

@@ -1,0 +1,367 @@
+"""What workers tell the runner."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from disttest.runner.protocol.identity import ProcessId
+from disttest.runner.protocol.imports import Imported
+from disttest.runner.protocol.requests import Case
+
+PhaseName = Literal["import", "collection", "set-up", "body", "teardown", "exit"]
+
+
+@dataclass(frozen=True)
+class Hello:
+    """A process's first message. It comes with its output and a pipe on which to ask for its `Snapshot`."""
+
+    inbox: int
+    process: ProcessId
+    pid: int
+    launched: bool = True
+    """The runner asked for it. Otherwise a test started it."""
+    token: str = ""
+    """As in its parent's `Starting`."""
+    serves_class: bool = False
+
+
+@dataclass(frozen=True)
+class Ready:
+    """A template takes requests from now on."""
+
+    residents: tuple[int, ...] = ()
+    """The children that it had by then."""
+    imported: Imported = field(default_factory=Imported)
+    unfit: str = ""
+    """Why its forks would differ from new interpreters. It then takes no request."""
+
+
+@dataclass(frozen=True)
+class Probed:
+    facts: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class CanaryResult:
+    broken: str
+
+
+@dataclass(frozen=True)
+class StorePort:
+    port: int
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One process's own view of a test, or of a file."""
+
+    outcome: Literal["passed", "skipped", "xfailed", "xpassed", "failed"]
+    message: str = ""
+    details: str = ""
+    kind: Literal["assertion", "error"] = "error"
+    time: float = 0.0
+    """Of a failure, on the monotonic clock."""
+    reruns: int = 0
+    """On a launched rank: how many a rerun plugin would allow after this failure."""
+    rerun_delay: float = 0.0
+
+
+@dataclass(frozen=True)
+class Item:
+    case: Case
+    line: int | None = None
+    marks: tuple[str, ...] = ()
+    settings: Mapping[str, Any] | None = None
+    takes_device: bool = False
+    shares_ranks: bool = False
+    groups: tuple[str, ...] = ()
+    """From its `xdist_group` marks."""
+    alone: bool = False
+    takes_worker_id: bool = False
+    origins: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class TracedItem:
+    """Its fields are those of `Trace`."""
+
+    case: Case
+    skips: tuple[int, ...]
+    state: str
+
+
+@dataclass(frozen=True)
+class Traced:
+    """From a session that lists tests while skips are traced, before its `Collected`."""
+
+    items: tuple[TracedItem, ...]
+
+
+@dataclass(frozen=True)
+class Importing:
+    """A session is about to import a file. While it lists tests, it waits for `Proceed`."""
+
+    path: str
+    """Empty when it has finished with a file. It does not wait then."""
+
+
+@dataclass(frozen=True)
+class ImportProblem:
+    """A file or folder failed or skipped. While it lists tests, the session waits for `Proceed`."""
+
+    path: str
+    verdict: Verdict
+    exited: bool = False
+    clashes: bool = False
+    """Another file has its module's name."""
+    output: str = ""
+
+
+@dataclass(frozen=True)
+class Captures:
+    """It comes with the files in which pytest captures output, to be read if the process dies."""
+
+
+@dataclass(frozen=True)
+class Said:
+    """What pytest and its plugins wrote to the terminal, or a warning of ours."""
+
+    text: str
+    is_warning: bool = False
+
+
+@dataclass(frozen=True)
+class Options:
+    """Those of pytest's options that the runner carries out."""
+
+    maxfail: int = 0
+    workers: int | Literal["auto"] = 0
+    """xdist's `-n`."""
+    dist: str = "no"
+    each: int = 0
+    """The number of xdist's workers under `--dist=each`."""
+    captures: bool = True
+
+
+@dataclass(frozen=True)
+class Collected:
+    """The session now waits for `Select`, or for `Leave`."""
+
+    items: tuple[Item, ...] = ()
+    """In the order in which pytest would run them."""
+    deselected: tuple[Case, ...] = ()
+    count: int = 0
+    depends: str = ""
+    """What shows that the tests depend on each other."""
+    options: Options = Options()
+    rootdir: str = ""
+    header: str = ""
+    warnings: tuple[str, ...] = ()
+    unfit: str = ""
+    """What a fork of this session would lack."""
+
+
+@dataclass(frozen=True)
+class NotCollected:
+    """pytest ended before its loop over the tests."""
+
+    verdict: Verdict
+    refused: bool = False
+    """It refused its options or its configuration."""
+    stops_run: bool = False
+    exited: bool = False
+    conftest: str = ""
+    """The `conftest.py` that failed, if one did."""
+
+
+@dataclass(frozen=True)
+class Stale:
+    """A module that was imported ahead would have been imported differently here. The attempt is void."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class WorkerData:
+    """xdist's `workerinput` from a controller, or `workeroutput` from a worker."""
+
+    packed: str
+
+
+@dataclass(frozen=True)
+class Phase:
+    """A test begins in its set-up, which is not told."""
+
+    name: PhaseName
+
+
+@dataclass(frozen=True)
+class MayFail:
+    """The test is expected to."""
+
+
+@dataclass(frozen=True)
+class Failing:
+    """At once, since the teardown may wait for ranks that wait for this one."""
+
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Again:
+    """A rerun plugin runs the test again, after this failure."""
+
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Child:
+    process: ProcessId
+    pid: int
+    code: int | None = None
+    """None while it runs."""
+    signalled: bool = False
+    """The test ended it."""
+    seen: bool = False
+    """The test has looked at its exit code."""
+
+
+@dataclass(frozen=True)
+class Aftermath:
+    """What a test leaves to tell, besides its verdict."""
+
+    reports: str = ""
+    """pytest's reports and warnings, as JSON."""
+    shown: int = -1
+    """How many of those reports the session's plugins have seen. -1: not even the test's start."""
+    held: bool = True
+    """False where they have seen all."""
+    output: str = ""
+    """What pytest has captured."""
+    properties: Mapping[str, Any] = field(default_factory=dict)
+    """From `record_property`: the values of each name."""
+    warnings: tuple[str, ...] = ()
+    """Python's warnings, as pytest records them."""
+    notices: tuple[str, ...] = ()
+    """Our own warnings about this test."""
+    stops_run: str = ""
+    """Why pytest would run no further test."""
+    off_gpu: bool = False
+    """Nothing can have opened a context but the processes that report their own."""
+
+
+@dataclass(frozen=True)
+class Finished:
+    verdict: Verdict
+    time: float = 0.0
+    children: tuple[Child, ...] = ()
+    devices: tuple[int, ...] = ()
+    """The visible devices on which it has a context."""
+    has_process_group: bool = False
+    aftermath: Aftermath = field(default_factory=Aftermath)
+    seconds: float = 0.0
+    goes_on: bool = False
+    """The session has begun the next test of its order."""
+
+
+@dataclass(frozen=True)
+class Stopped:
+    """In place of `Finished`: pytest will not begin the test."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class TeardownFailed:
+    """Fixtures that were kept for a test that did not come."""
+
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class SessionFailed:
+    """It would have ended pytest with an error, whatever the tests did."""
+
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Collective:
+    group: str
+    number: int
+    operation: str
+    sizes: str
+    finished: bool
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    children: tuple[Child, ...] = ()
+    collectives: tuple[Collective, ...] = ()
+
+
+@dataclass(frozen=True)
+class HelperEnded:
+    child: Child
+
+
+@dataclass(frozen=True)
+class Supervised:
+    """torchrun has started this worker, or seen it end. What that means for the test, torchrun decides."""
+
+    worker: Child
+
+
+@dataclass(frozen=True)
+class Joining:
+    """A harness waits for these ranks, and each must run to its end."""
+
+    ranks: tuple[Child, ...]
+
+
+@dataclass(frozen=True)
+class Starting:
+    token: str
+
+
+@dataclass(frozen=True)
+class Running:
+    """The process of that `Starting` has done its imports, or will never come."""
+
+    token: str
+
+
+@dataclass(frozen=True)
+class Leaving:
+    pass
+
+
+@dataclass(frozen=True)
+class FellBack:
+    """A process of the test started in a new interpreter, although a template was there."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class HarnessTimedOut:
+    pass
+
+
+@dataclass(frozen=True)
+class WantsTerminal:
+    pass
+
+
+@dataclass(frozen=True)
+class ReturnsTerminal:
+    pass
+
+
+TemplateEvent = Ready | Probed | CanaryResult | StorePort
+ImportEvent = Importing | ImportProblem | Traced | Collected | NotCollected | Stale
+SessionEvent = Captures | Said | WorkerData | WantsTerminal | ReturnsTerminal
+VerdictEvent = Phase | MayFail | Failing | Again | Finished | HarnessTimedOut
+EndEvent = Stopped | TeardownFailed | SessionFailed
+ChildEvent = Snapshot | HelperEnded | Supervised | Joining | Starting | Running | Leaving | FellBack
+Event = Hello | TemplateEvent | ImportEvent | SessionEvent | VerdictEvent | EndEvent | ChildEvent

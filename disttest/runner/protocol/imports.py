@@ -1,0 +1,72 @@
+"""What a template's imports took from their surroundings, and whether another start would differ."""
+
+import os
+import stat
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from disttest.runner.protocol.launch import STACKS_VARIABLE
+
+NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
+THREADS = "OMP_NUM_THREADS"
+# These differ from test to test by our doing or pytest's, or a fork puts them into effect itself.
+HARMLESS = frozenset(
+    {"TMPDIR", "PYTEST_CURRENT_TEST", "PYTEST_VERSION", "PYTHONBREAKPOINT", NVML_CHECK, STACKS_VARIABLE}
+    | {"PYTHONPATH", "PYTHONUNBUFFERED"}
+)
+_stat, _listdir = os.stat, os.listdir  # Tests replace them with mocks.
+
+
+@dataclass(frozen=True)
+class Imported:
+    """Of a template and all those above it."""
+
+    read: Mapping[str, str | None] = field(default_factory=dict)
+    written: Mapping[str, str | None] = field(default_factory=dict)
+    prefixes: tuple[str, ...] = ()
+    """Every variable that starts with one counts as read, also if it was not set."""
+    files: Mapping[str, str] = field(default_factory=dict)
+    """The `version_of` each path that was read. One that ends in a slash was listed."""
+    places: Mapping[str, str] = field(default_factory=dict)
+    """The `file:line` that read each variable."""
+
+    def changed_variables(self, env: Mapping[str, str], ignored: Collection[str] = ()) -> list[str]:
+        """Those for which `env` would have given these imports another value."""
+        names = {*self.read, *(name for name in env if name.startswith(self.prefixes))} - HARMLESS
+        return sorted(name for name in names if name not in ignored and not self._is_alike(name, env))
+
+    def changed_file(self) -> str:
+        return next((path for path, version in self.files.items() if version_of(path) != version), "")
+
+    def _is_alike(self, name: str, env: Mapping[str, str]) -> bool:
+        was, now = self.read.get(name), env.get(name)
+        if now in (was, self.written.get(name, was)):
+            return True
+        if name == "LD_LIBRARY_PATH":  # `import cv2` adds a folder that holds no library.
+            return _library_folders(was) == _library_folders(now)
+        return name == THREADS and was is None and asks_for_one_thread(env)
+
+
+def asks_for_one_thread(env: Mapping[str, str]) -> bool:
+    """As torchrun does. A fork can follow this after torch's import."""
+    return env.get(THREADS) == "1" and "MKL_NUM_THREADS" not in env
+
+
+def version_of(path: str) -> str:
+    try:
+        found = _stat(path)
+    except (OSError, ValueError):
+        return ""
+    if stat.S_ISDIR(found.st_mode) and not path.endswith("/"):
+        return "folder"
+    return f"{found.st_ino} {found.st_size} {found.st_ctime_ns}"
+
+
+def _library_folders(search_path: str | None) -> list[str]:
+    def has_library(folder: str) -> bool:
+        try:
+            return any(name.startswith("lib") and ".so" in name for name in _listdir(folder or "."))
+        except (OSError, ValueError):
+            return "$" in folder  # The loader fills in names such as $ORIGIN.
+
+    return list(filter(has_library, dict.fromkeys(search_path.split(":") if search_path else ())))

@@ -1,0 +1,34 @@
+"""How a worker's interpreter is started, and how its stack is asked for."""
+
+import os
+import signal
+import sys
+
+STACK_SIGNAL = signal.SIGRTMIN + 9
+"""A real-time signal, since tests and torch use SIGUSR1 and SIGUSR2 themselves."""
+INTERRUPT_SIGNAL = signal.SIGRTMIN + 10
+"""It is to pytest what Ctrl-C is, also where SIGINT is ignored."""
+STACKS_VARIABLE = "DISTTEST_STACKS"
+"""Names the folder for the stacks of the Python programs that a test runs."""
+WORKER_VARIABLE = "PYTEST_XDIST_WORKER"
+PACKAGE = os.path.abspath(f"{__file__}/../../..")
+WORKER = f"{PACKAGE}/runner/worker"
+
+# `-c` and not `-m`, which would let the current folder shadow torch.
+_BOOT = (
+    "import sys; sys.path[:] = [sys.argv.pop(1), *filter(None, sys.path)]; import disttest; del sys.path[0]; "
+    "from disttest.runner.worker.main import main; main()"
+)
+
+
+def interpreter_command(request_fd: int) -> list[str]:
+    """Starts a new interpreter that reads its request from `request_fd`."""
+    return [sys.executable, "-c", _BOOT, os.path.dirname(PACKAGE), str(request_fd)]
+
+
+def stack_file(folder: str, pid: int) -> str:
+    return f"{folder}/stack-{pid}"
+
+
+def template_socket(folder: str) -> str:
+    return f"{folder}/fork"

@@ -1,0 +1,349 @@
+"""What workers are asked: a `Fork` of a template with the task for it, and orders to a running process."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from disttest.runner.protocol.identity import ProcessId
+
+Changes = Mapping[str, str | None]
+"""To the environment. None unsets a variable."""
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where a process reports."""
+
+    hub: str
+    inbox: int
+    folder: str
+    """For its stacks, and for its socket if it is a template."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """A process's surroundings. Those that it starts inherit them."""
+
+    address: Address
+    in_test: bool = False
+    """The project's code runs here, so the processes that it starts are watched."""
+    warm: bool = False
+    """Those processes may come from templates."""
+    pdb: bool = False
+    ignore_env: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Inherited:
+    """What a new program has from the process that starts it, besides its environment and folder."""
+
+    umask: int
+    limits: tuple[int, ...]
+    """The soft and the hard limit of each resource in turn."""
+    cores: tuple[int, ...]
+    priority: int
+    blocked_signals: tuple[int, ...]
+    ignored_signals: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Step:
+    """Modules that a process imports before its work. After them, it may leave a template behind."""
+
+    modules: tuple[str, ...]
+    is_preload: bool = False
+    template: Address | None = None
+
+
+@dataclass(frozen=True)
+class Want:
+    """A test asks, on a connection of its own, where to start a process. It gets `Use` or `Refused`."""
+
+    inbox: int
+    process: ProcessId
+    token: str
+    interpreter: int
+    environment: Mapping[str, str]
+    inherited: Inherited
+    folder: str
+    sys_path: tuple[str, ...]
+    steps: tuple[Step, ...] = ()
+    torch: bool = True
+    harness: bool = False
+    """It will import PyTorch's test harness."""
+    places: Mapping[str, str] = field(default_factory=dict)
+    """The `file:line` that has set each variable."""
+
+
+@dataclass(frozen=True)
+class Use:
+    """The fork gets the connection, and closes it when it has left the templates that `steps` ask for."""
+
+    socket: str
+    steps: tuple[Step, ...]
+    """Those that the template at that socket lacks."""
+    paths: tuple[str, ...] = ()
+    """Where else to look for the modules of `preload`."""
+
+
+@dataclass(frozen=True)
+class Keeper:
+    scratch: str
+    logs: tuple[str, ...]
+    """Empty, or a folder in `scratch` and the place to which its files must go."""
+
+
+@dataclass(frozen=True)
+class Libraries:
+    """In a new interpreter."""
+
+    torch: bool
+    read_at_load: tuple[str, ...]
+    """The starts of the variables that the accelerators read as torch loads."""
+
+
+@dataclass(frozen=True)
+class Ahead:
+    """In a fork of the libraries: add parts of torch. Without `modules`, its compiler."""
+
+    modules: tuple[str, ...] = ()
+    is_preload: bool = False
+    """Forks find them imported. Otherwise they are hidden until a fork imports them."""
+
+
+@dataclass(frozen=True)
+class Host:
+    """Be a slot's own copy of this template."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    pass
+
+
+@dataclass(frozen=True)
+class HostStores:
+    pass
+
+
+@dataclass(frozen=True)
+class Canary:
+    """As a task or as an order: try whether forks of this process work."""
+
+    gpu: str | None
+    """The type of the devices that it sees."""
+
+
+Role = Literal["primary", "peer", "worker"]
+"""A primary session is pytest as it runs alone, or xdist's controller. Its other ranks are peers."""
+
+
+@dataclass(frozen=True)
+class OpenSession:
+    """Run pytest until it has collected, and wait for orders."""
+
+    process: ProcessId
+    paths: tuple[str, ...]
+    arguments: tuple[str, ...]
+    files: tuple[str, ...] | None
+    """Those to import. None: ask about each that pytest finds, and list their tests."""
+    role: Role
+    reports: str
+    """The file of the reports that the plugins of a primary session and its peers are to see."""
+    coverage: str
+    """The folder for the data of `--cov`."""
+    worker_input: str = ""
+    is_later: bool = False
+    """An earlier session of the run has left data of `--cov`."""
+    may_fork: bool = False
+    streams: bool = False
+    apart: tuple[str, ...] = ()
+    """Files whose changes to the environment must not reach the next file."""
+    order: tuple[str, ...] = ()
+    """The paths and ids that the user has named, from the file system's root."""
+    origins: bool = False
+    """List where each test is written, too. That is a kilobyte a test."""
+
+
+@dataclass(frozen=True)
+class ForkTest:
+    """In a fork of a session: wait for orders."""
+
+    process: ProcessId
+
+
+@dataclass(frozen=True)
+class Rank:
+    """Be a child of `multiprocessing`."""
+
+    process_group: int
+
+
+@dataclass(frozen=True)
+class Command:
+    """`python [-u] SCRIPT ARGUMENTS`, or the same with `-m MODULE`."""
+
+    python: str
+    words: tuple[str, ...]
+    """All of it, as the interpreter would get it."""
+    target: str
+    arguments: tuple[str, ...]
+    is_module: bool
+    unbuffered: bool
+
+
+@dataclass(frozen=True)
+class Launching:
+    """What a torchrun and its workers know of the test that started them."""
+
+    context: Context
+    outputs: tuple[int, ...]
+    """The inodes of the files to which the test's own output goes."""
+    session: int
+
+
+@dataclass(frozen=True)
+class Program:
+    """Be torchrun or its worker. It comes with three streams and a pipe to answer on."""
+
+    command: Command
+    folder: str
+    process_group: int | None
+    """0 for a new one, and None for a new session."""
+    parent: int
+    process: ProcessId
+    launching: Launching
+
+
+Task = (Keeper | Libraries | Ahead | Host | Probe | HostStores | Canary) | (
+    OpenSession | ForkTest | Rank | Program
+)
+
+
+@dataclass(frozen=True)
+class Fork:
+    task: Task
+    context: Context
+    environment: Mapping[str, str] | None = None
+    """The whole of it. None keeps the template's."""
+    changes: Changes = field(default_factory=dict)
+    inherited: Inherited | None = None
+    use: Use | None = None
+    """Its connection is the last of the descriptors that come with the request."""
+    new_interpreter: bool = False
+    hash_seed: str | None = None
+    """For the new interpreter alone: the programs that it starts draw their own."""
+
+
+@dataclass(frozen=True)
+class Boot:
+    """A request as its process gets it."""
+
+    fork: Fork
+    fds: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Forked:
+    pid: int
+
+
+@dataclass(frozen=True)
+class Exited:
+    code: int
+    """Or the negated signal."""
+
+
+@dataclass(frozen=True)
+class Refused:
+    reason: str
+
+
+Reply = Forked | Exited | Refused
+"""A template's answers to a `Fork`: `Forked` and later `Exited`, or `Refused`."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """Finds a test again in another import, which may have named its parameters otherwise."""
+
+    path: str
+    name: str
+    fingerprint: str = ""
+    """Of its parameters' values."""
+    position: int = 0
+    """Among the cases of its function."""
+
+    @property
+    def function(self) -> tuple[str, str]:
+        return self.path, self.name.partition("[")[0]
+
+
+@dataclass(frozen=True)
+class Proceed:
+    """The answer to `Importing` and `ImportProblem`."""
+
+    wanted: bool = True
+
+
+@dataclass(frozen=True)
+class Select:
+    """The answer to `Collected`: pytest deselects all other tests. None keeps all, as in xdist's workers."""
+
+    cases: tuple[Case, ...] | None
+
+
+@dataclass(frozen=True)
+class Serve:
+    """Become a template, on the socket that comes with this."""
+
+
+@dataclass(frozen=True)
+class RunTests:
+    """Run them in turn. The session stops early after one that failed or started a process."""
+
+    cases: tuple[Case, ...]
+    following: Case | None
+    """The test that is likely to come next, for which pytest keeps the fixtures that they share."""
+    env: Changes = field(default_factory=dict)
+    holds: bool = False
+    """The runner may change the result, so no plugin sees the reports yet."""
+    reruns: int = 0
+    """How often the first test has been run again in the place of a rerun plugin."""
+
+
+@dataclass(frozen=True)
+class ConfigureWorker:
+    """To a primary session, which answers with `WorkerData`."""
+
+    name: str
+    count: int
+
+
+@dataclass(frozen=True)
+class WorkerDown:
+    name: str
+    packed: str
+    """Its `WorkerData`, or empty where it died."""
+
+
+@dataclass(frozen=True)
+class Leave:
+    last: bool = False
+    """No test of these files is left, so the session's summary and exit code count."""
+    last_of_run: bool = False
+
+
+@dataclass(frozen=True)
+class Terminal:
+    """The answer to `WantsTerminal`. It comes with the keyboard and the screen, if there are any."""
+
+
+@dataclass(frozen=True)
+class EmptyStore:
+    new_ranks: bool
+
+
+Order = (Proceed | Select | Serve | RunTests | ConfigureWorker | WorkerDown) | (
+    Leave | Terminal | Canary | EmptyStore
+)

@@ -1,0 +1,179 @@
+"""Going on from an earlier run: `--resume` and `--last-failed`."""
+
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from datetime import datetime
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from disttest.core.errors import InputError, NothingSelected
+from disttest.core.ids import is_session_end, session_end_id, split_id
+from disttest.core.plan import Plan
+from disttest.core.result import RunInfo
+from disttest.core.text import counted
+from disttest.core.textfile import shown
+from disttest.report.journal import Digests, JournalReader, is_run_folder, read_journal
+from disttest.report.runs import latest_run
+from disttest.runner.digests import changed_files, defining_files
+from disttest.runner.executors.local import Work
+from disttest.runner.inputs import Inputs, project_of
+from disttest.runner.spec import REPRODUCING, SELECTING, RunSpec
+
+
+def resumed(spec: RunSpec, folder: Path) -> tuple[RunSpec, JournalReader]:
+    """The earlier run's spec, with what is given anew."""
+    journal = _reopen(folder, "--resume")
+    stored = stored_spec(journal)
+    stored = replace(stored, executor=stored.executor or "local")
+    spec = _on_top(spec, stored, journal)
+    if spec.part(*SELECTING) != stored.part(*SELECTING):
+        raise InputError(f"--resume runs the tests that {folder} planned; leave out what selects others")
+    if spec.executor != stored.executor:
+        raise InputError(f"{folder} was run with --executor {stored.executor}, which must stay")
+    return spec, journal
+
+
+def last_failed(spec: RunSpec, out: Path | None) -> RunSpec:
+    root = project_of(spec).root
+    folder = out if out and is_run_folder(out) else latest_run(root)
+    if folder is None:
+        raise InputError(f"--last-failed: there is no run in {root}")
+    journal = _reopen(folder, "--last-failed")
+    failed = [each for each in journal.run().results if each.fails_run or each.outcome == "failed"]
+    if not failed:
+        raise NothingSelected(f"nothing failed in the last run ({folder})")
+    if not spec.ids and not spec.suites:
+        # --cold belongs to one try at a failure, and the next may be warm again.
+        stored = replace(stored_spec(journal).part("ids", "suites", *REPRODUCING), cold=False)
+        spec = _on_top(spec, stored, journal)
+    if spec.verify_cold is None and any(each.fails_only_cold for each in failed):
+        spec = replace(spec, verify_cold=100)  # Or its warm pass would look like a mend.
+    return replace(
+        spec, only=tuple(dict.fromkeys(id_ for each in failed for id_ in _tests_behind(each.id, journal)))
+    )
+
+
+def _tests_behind(test_id: str, journal: JournalReader) -> list[str]:
+    """To see a session end again takes the tests that it ran."""
+    if not is_session_end(test_id):
+        return [test_id]
+    return [
+        other
+        for other, suite in journal.planned.items()
+        if not is_session_end(other) and test_id in map(session_end_id, (suite, split_id(other).file))
+    ]
+
+
+def stored_spec(journal: JournalReader) -> RunSpec:
+    arguments = journal.run().info.arguments
+    try:
+        return RunSpec.from_arguments(arguments) if journal.spec is None else RunSpec.from_json(journal.spec)
+    except InputError as error:
+        raise InputError(f"{journal.path}: {error}") from None
+    except (AttributeError, KeyError, StopIteration, TypeError, ValueError):
+        raise InputError(f"{journal.path}: its record of the flags is damaged; start a new run") from None
+
+
+def _reopen(folder: Path, flag: str) -> JournalReader:
+    if not is_run_folder(folder):
+        raise InputError(f"{flag}: {folder} is not the folder of a run; it has no journal")
+    return read_journal(folder)
+
+
+def _on_top(spec: RunSpec, stored: RunSpec, journal: JournalReader) -> RunSpec:
+    """Also moves to the earlier run's directory, from which its paths start."""
+    given: dict[str, Any] = {
+        name: each.absolute() if isinstance(each, Path) else each for name, each in spec.given().items()
+    }
+    if os.path.isdir(directory := journal.run().info.directory):
+        os.chdir(directory)
+    return replace(stored, **given)
+
+
+def continued_info(now: RunInfo, earlier: JournalReader) -> RunInfo:
+    """A resumed run keeps its identity. Results from two commits belong to neither."""
+    first = earlier.run().info
+    info = replace(now, id=first.id, started=first.started, warnings=first.warnings)
+    if not any(map(earlier.is_settled, earlier.planned)):
+        return info
+    origin = replace(now.origin, dirty=first.origin.dirty or now.origin.dirty)
+    for what, old, new in (
+        ("commit", first.origin.commit, origin.commit),
+        ("torch's commit", first.origin.torch_commit, origin.torch_commit),
+    ):
+        if old and new and old != new:
+            origin = replace(origin, dirty=True)
+            warning = f"the run began at {what} {old[:10]} and went on at {new[:10]}; it has results of both"
+            info = replace(info, warnings=(*info.warnings, warning))
+    return replace(info, origin=origin)
+
+
+def refuse_changed_shard(inputs: Inputs, journal: JournalReader, digests: Digests) -> None:
+    """The other shards cannot be made to follow a change."""
+    is_shard = journal.info is not None and journal.info.shard is not None
+    if is_shard and journal.digests and (changed := changed_files(inputs.suites, journal.digests, digests)):
+        raise InputError(
+            f"{_names(changed)} changed since the run began, so its shards would not add up; "
+            "undo the change, or start a new run"
+        )
+
+
+def work_left(inputs: Inputs, plan: Plan, earlier: JournalReader, digests: Digests) -> Work:
+    """The first plan stands, but for files that have changed: those are planned and run anew."""
+    first = earlier.run().info
+    suites = {suite.name: suite for suite in inputs.suites}
+    changed = changed_files(inputs.suites, earlier.digests, digests) if earlier.digests else set()
+
+    @cache
+    def has_changed(suite: str, file: str) -> bool:
+        if not changed or suite not in suites:
+            return False
+        return not changed.isdisjoint(defining_files(suites[suite], suites[suite].root / file))
+
+    outdated = {
+        id_: suite
+        for id_, suite in earlier.planned.items()
+        if changed and all(has_changed(suite, split_id(each).file) for each in _tests_behind(id_, earlier))
+    }
+    standing = {id_: suite for id_, suite in earlier.planned.items() if id_ not in outdated}
+    anew = {t.id for t in plan.unsharded if has_changed(t.source.suite.name, t.source.file)}
+    tests = [test for test in plan.unsharded if test.id in anew or test.id in standing]
+    planned = {**{test.id: test.source.suite.name for test in tests}, **standing} if changed else standing
+
+    warnings = list(plan.warnings)
+    if outdated or anew:
+        dropped = counted(sum(map(earlier.is_settled, outdated)), "earlier result")
+        warnings.append(
+            f"{_names(changed)} changed since the run began: dropped {dropped}, "
+            f"and planned {counted(len(anew), 'test')} anew"
+        )
+    elif not earlier.digests and (newer := _newer_files(inputs, first)):
+        warnings.append(
+            f"{_names(newer)} may have changed since the run began, which its journal is too old to tell; "
+            "its earlier results were kept"
+        )
+    if first.machine and first.machine.facts() != plan.machine.facts():
+        warnings.append(f"the run began on another machine: {first.machine.describe()}")
+    return Work(
+        replace(plan, tests=tests, shard=first.shard, warnings=tuple(warnings)),
+        planned,
+        settled={test_id: earlier.results[test_id] for test_id in standing if earlier.is_settled(test_id)},
+        unsettled={test_id: earlier.results[test_id] for test_id in earlier.provisional & standing.keys()},
+        outdated={test_id: suite for test_id, suite in outdated.items() if test_id in earlier.results},
+    )
+
+
+def _newer_files(inputs: Inputs, info: RunInfo) -> Sequence[Path]:
+    """Journals of version 0.1.0 have no digests. A new checkout is newer too, so this is only a hint."""
+    try:
+        began = datetime.fromisoformat(info.started).timestamp() + 1
+        return [path for _, files in inputs.files for path in files if path.stat().st_mtime > began]
+    except (OSError, ValueError):
+        return []
+
+
+def _names(paths: Collection[Path]) -> str:
+    names = sorted(map(shown, paths))
+    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")

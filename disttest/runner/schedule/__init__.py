@@ -1,0 +1,1 @@
+"""Which test starts when, and whether it runs again."""

@@ -1,0 +1,49 @@
+"""What a run tells the outside while it goes."""
+
+import sys
+from pathlib import Path
+
+from disttest.core.result import Result
+from disttest.core.text import printable
+
+
+class Observer:
+    """The quiet default. `disttest run` has its own."""
+
+    logs: Path | None = None
+    """The folder in which to keep each process's output."""
+    streams_output = False
+    post_mortem = False
+    _said: frozenset[str] = frozenset()
+
+    def started(self, test_id: str) -> None:
+        pass
+
+    def attempted(self, result: Result) -> None:
+        """`result` is how the test stands while another attempt is due."""
+
+    def warn(self, text: str) -> None:
+        print(f"warning: {printable(text)}", file=sys.stderr)
+
+    def warn_once(self, text: str) -> None:
+        if self._is_new(text):
+            self.warn(text)
+
+    def say_once(self, text: str) -> None:
+        if self._is_new(text):
+            self.say(text)
+
+    def _is_new(self, text: str) -> bool:
+        said, self._said = self._said, self._said | {text}
+        return text not in said
+
+    def say(self, text: str) -> None:
+        """Progress, or what the project's hooks and plugins print at the end of a session."""
+        print(printable(text), file=sys.stderr)
+
+    def output(self, test_id: str, process: str, lines: str) -> None:
+        pass
+
+    def lend_terminal(self) -> bool:
+        """A debugger wants the terminal. False where there is none to give."""
+        return False

@@ -1,0 +1,208 @@
+"""Retries, repeats and confirmation: when a test runs again, and what its attempts add up to. Pure."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from disttest.core.accelerators import lacks_room
+from disttest.core.plan import PlannedTest
+from disttest.core.proof import Execution
+from disttest.core.result import Attempt, Outcome, Purpose, Result
+from disttest.core.textfile import shown
+from disttest.runner.attempt.state import Limits
+from disttest.runner.processes.sessions.keys import SessionKey
+from disttest.runner.processes.sessions.reports import Reported, Seen
+from disttest.runner.protocol.events import Item
+from disttest.runner.protocol.requests import Case
+
+CONFIRMED_FAILURES_A_FILE = 3
+MAX_LOST_TEMPLATES = 3
+
+
+@dataclass(frozen=True)
+class Policy:
+    retries: int | None = None
+    """None: as each test's settings say."""
+    repeat: int = 1
+    cold: bool = False
+    confirm: bool = True
+    fail_fast: bool = False
+    prove: bool = False
+    """Gather the evidence that `unskip` needs: several attempts at each listed test, the last one cold."""
+    verify_cold: float = 0.0
+    """The percentage of warm passes to run again cold."""
+
+
+@dataclass(eq=False)
+class Progress:
+    """One test's attempts so far. It is in one place at a time: queued, running, put off, or settled."""
+
+    test: PlannedTest
+    policy: Policy
+    first_key: SessionKey | None = None
+    """None where there is nothing to run."""
+    item: Item = field(default_factory=lambda: Item(Case("", "")))
+    position: int = 0
+    """In pytest's order."""
+    attempts: list[Attempt] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    purpose: Purpose | None = None
+    """Of its next attempt."""
+    verify: bool = False
+    """It is in the sample for `--verify-cold`."""
+    reruns: int = 0
+    """How many a rerun plugin would allow, where we do its job."""
+    tries: int = 0
+    """The failures after which such a plugin has itself run it again."""
+    templates_lost: int = 0
+    """While it ran, which may be its own doing."""
+    starts_lost: int = 0
+    """Before it began. One death can cost several, as each idle slot below is found broken in turn."""
+    reported: dict[bool, Reported] = field(default_factory=dict)
+    """Of its last attempt that failed, under True, and of the last that did not."""
+    seen: Seen | None = None
+    properties: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    @property
+    def retries(self) -> int:
+        """Those that are allowed after the failures so far."""
+        asked = self.test.settings.retries if self.policy.retries is None else self.policy.retries
+        return max(asked, self.reruns) + self.tries
+
+    @property
+    def key(self) -> SessionKey:
+        """Of the session for its next attempt. A test that is not isolated is confirmed in its own."""
+        assert self.first_key is not None
+        proves_cold = self._proves and self._next_proof() == "cold"
+        is_cold = (self.purpose and self.first_key.isolates) or proves_cold or self._loses_templates
+        return replace(self.first_key, cold=True) if is_cold else self.first_key
+
+    @property
+    def limits(self) -> Limits:
+        return Limits.of(self.test.settings)
+
+    @property
+    def stale(self) -> str:
+        """Why its ranks must start cold."""
+        return self.key.files.stale.get(self.item.case.function, "")
+
+    @property
+    def has_cold_ranks(self) -> bool:
+        return bool(self.purpose or self.stale)
+
+    @property
+    def runs_alone(self) -> bool:
+        wants_it = self.item.alone or self.test.settings.alone or self.purpose == "confirmation"
+        return wants_it or not self.key.at_once
+
+    @property
+    def holds(self) -> bool:
+        """Whether its result may be another than pytest's, even if it starts no process."""
+        may_run_again = self.retries or self.policy.repeat > 1 or self._proves or self.attempts or self.seen
+        return bool(may_run_again or self.test.decision != "run" or self.key.ranks)
+
+    def goes_with(self, other: "Progress") -> bool:
+        """Whether one order can have a session run both."""
+        return self.test.settings is other.test.settings and self.key == other.key and not self.holds
+
+    @property
+    def _loses_templates(self) -> bool:
+        return self.templates_lost >= MAX_LOST_TEMPLATES or self.starts_lost >= 5 * MAX_LOST_TEMPLATES
+
+    @property
+    def _ordinary(self) -> list[Attempt]:
+        return [attempt for attempt in self.attempts if attempt.purpose is None]
+
+    @property
+    def _proves(self) -> bool:
+        return self.policy.prove and self.test.bar is not None
+
+    def _next_proof(self) -> str | None:
+        bar = self.test.bar
+        return bar.next_start(list(map(Execution.of, self.attempts))) if bar else None
+
+    def next_step(self) -> Literal["again"] | Purpose | None:
+        last, count = self.attempts[-1], len(self.attempts)
+        failed = last.outcome == "failed"
+        if last.outcome == "skipped" or self.test.problem:
+            return None
+        if self._proves:
+            return "again" if self._next_proof() else None
+        if last.purpose == "confirmation":
+            return None
+        if last.purpose == "verification":
+            return "confirmation" if failed and collided(last) and self.policy.confirm else None
+        if count - self.tries < self.policy.repeat:
+            return "again"
+        if failed and self.policy.repeat == 1 and self.test.decision != "xfail":
+            if count <= self.retries:
+                return "again"
+            # Only what we may have caused: by a warm start, or by running other tests beside it.
+            is_ours = last.warm or (last.crowded and not self.key.files.depends)
+            return "confirmation" if is_ours and self.policy.confirm and self.test.decision == "run" else None
+        passed_warm = all(each.outcome == "passed" and each.warm for each in self.attempts)
+        return "verification" if self.verify and passed_warm and self.test.decision != "xfail" else None
+
+    def result(self) -> Result:
+        test, entry = self.test, self.test.entry
+        outcome, remark = self._explained(self._outcome())
+        reason, source = test.reason, test.skip_source
+        if test.decision != "skip" and (outcome == "skipped" or not reason):
+            reason = next((each.message for each in self.attempts if each.outcome == outcome != "failed"), "")
+            source = "test" if outcome == "skipped" else None
+        applied = entry if test.decision in ("xfail", "flaky") or source == "skiplist" else None
+        # A pass in confirmation is no retry.
+        retried = self.retries > 0 and any(attempt.outcome == "passed" for attempt in self._ordinary)
+        forgiving = test.decision == "flaky" or (outcome == "flaky" and retried)
+        return Result(
+            id=test.id,
+            outcome=outcome,
+            suite=test.source.suite.name,
+            attempts=tuple(self.attempts),
+            reason=reason,
+            skip_source=source,
+            action=applied.action if applied else None,
+            entry=f"{shown(applied.path)}:{(test.listed or applied).line}" if applied else None,
+            properties=tuple((name, value) for name, values in self.properties.items() for value in values),
+            lifted=tuple(each.key for each in test.lifted),
+            issue=applied.issue if applied else None,
+            owner=applied.owner if applied else None,
+            tolerated=outcome in ("failed", "flaky") and forgiving,
+            warnings=tuple(dict.fromkeys(filter(None, (*self.warnings, remark)))),
+        )
+
+    def _outcome(self) -> Outcome:
+        seen = {attempt.outcome for attempt in self.attempts}
+        if self.test.decision == "skip":
+            return "skipped"
+        if self.test.decision == "xfail" and seen != {"skipped"}:
+            return "xpassed" if seen & {"passed", "xpassed"} else "xfailed"
+        if "failed" in seen:
+            return "flaky" if "passed" in seen else "failed"
+        order: tuple[Outcome, ...] = ("xpassed", "xfailed", "skipped", "passed")
+        return next(outcome for outcome in order if outcome in seen)
+
+    def _explained(self, outcome: Outcome) -> tuple[Outcome, str]:
+        """What a cold attempt has shown about a test that both passed and failed."""
+        if outcome != "flaky" or not any(attempt.purpose for attempt in self.attempts):
+            return outcome, ""
+        failures = [attempt for attempt in self.attempts if attempt.outcome == "failed"]
+        confirmed_pass = (self.attempts[-1].purpose, self.attempts[-1].outcome) == ("confirmation", "passed")
+        if confirmed_pass and all(map(collided, failures)):
+            return "passed", "collided with another test over a port or a GPU; give it a `lock`"
+        if any(attempt.purpose == "verification" for attempt in self.attempts):
+            return "failed", "passed warm, but failed in new interpreters (--verify-cold); set `start: cold`"
+        if not confirmed_pass:
+            return outcome, ""
+        remedies = []
+        if any(attempt.warm for attempt in failures):
+            remedies.append("if the warm start is the cause, set `start: cold`")
+        if any(attempt.crowded for attempt in failures):
+            remedies.append("if other tests are, give it a `lock`")
+        return outcome, "; ".join(["failed, then passed cold and alone", *remedies])
+
+
+def collided(attempt: Attempt) -> bool:
+    lacks_port = re.search("address already in use|EADDRINUSE", attempt.message, re.IGNORECASE)
+    return attempt.crowded and bool(lacks_port or lacks_room(attempt.message))

@@ -1,0 +1,1 @@
+"""Manifests, their settings, and the files that they name."""

@@ -1,0 +1,140 @@
+"""The files of a suite, found as pytest would find them but without importing anything."""
+
+import os
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatch
+from pathlib import Path, PurePosixPath
+
+from disttest.core.config.yamlfile import load_yaml
+from disttest.core.errors import InputError
+from disttest.core.patterns import Pattern
+from disttest.core.spelling import nearest
+from disttest.core.suite import Suite
+from disttest.core.textfile import shown
+from disttest.runner.suites.pytest_ini import PytestRules, pytest_rules
+
+
+def suite_files(suite: Suite) -> list[Path]:
+    """Each file that `tests` may cover."""
+    if not os.path.isdir(suite.root):
+        raise InputError(f"{manifest_place(suite, 'root')}root {shown(suite.root)} is not a folder")
+    files: list[Path] = []
+    for text in suite.tests:
+        pattern = Pattern.parse(text)
+        if pattern.file and "*" not in pattern.file and not os.path.isdir(suite.root / pattern.file):
+            files.append(_named_file(suite, text, suite.root / pattern.file))
+            continue
+        found = _files_of_pattern(suite.root, pattern)
+        if not found and pattern.is_wildcard and pattern.node != "*":
+            raise InputError(f"{manifest_place(suite, 'tests', text)}{text!r} matches no test file")
+        files += found
+    return list(dict.fromkeys(files))
+
+
+def suite_paths(suite: Suite) -> list[Path]:
+    """The files and folders that pytest is given. None lies in another, unless it is named on purpose."""
+    paths: dict[Path, None] = {}
+    for pattern in map(Pattern.parse, suite.tests):
+        found = (
+            _files_of_pattern(suite.root, pattern)
+            if _spells_names(pattern)
+            else [_start_of(suite.root, pattern)]
+        )
+        paths.update(dict.fromkeys(found))
+    return [path for path in paths if path.is_file() or not any(above in paths for above in path.parents)]
+
+
+def _start_of(root: Path, pattern: Pattern) -> Path:
+    path = pattern.node.partition("::")[0]
+    return root / (os.path.dirname(path.partition("*")[0]) if "*" in path else path)
+
+
+def _spells_names(pattern: Pattern) -> bool:
+    """As `check_*.py` does, whatever pytest's `python_files` says."""
+    path = pattern.node.partition("::")[0]
+    return "*" in path and path.endswith(".py") and os.path.basename(path).strip("*") != ".py"
+
+
+def _named_file(suite: Suite, text: str, path: Path) -> Path:
+    if os.path.isfile(path):
+        return path
+    known = (file.relative_to(suite.root).as_posix() for file in find_test_files(suite.root))
+    file = path.relative_to(suite.root).as_posix()
+    close = nearest(file, {name for file in known for name in (file, os.path.dirname(file))})
+    raise InputError(
+        f"{manifest_place(suite, 'tests', text)}no file or folder {file!r} in {shown(suite.root)}"
+        + (f"; did you mean {close!r}?" if close else "")
+    )
+
+
+def _files_of_pattern(root: Path, pattern: Pattern) -> list[Path]:
+    folder = _start_of(root, pattern)
+    rules = pytest_rules(folder)
+    if _spells_names(pattern):
+        rules = rules._replace(python_files=("*.py",))
+    return [
+        file for file in _walk(folder, rules) if pattern.may_cover_file(file.relative_to(root).as_posix())
+    ]
+
+
+def find_file(file: str, roots: Sequence[Path]) -> Path | None:
+    """The file of a report's id, in this checkout."""
+    parts = PurePosixPath(file).parts
+    # An absolute path may be another machine's, and a report may start one folder higher.
+    cuts = range(len(parts) if parts[:1] == ("/",) else 1 + (parts[:1] == ("test",)))
+    return next(filter(os.path.isfile, (root.joinpath(*parts[cut:]) for cut in cuts for root in roots)), None)
+
+
+def find_test_files(folder: Path) -> list[Path]:
+    return list(_walk(folder, pytest_rules(folder)))
+
+
+def python_files(path: Path) -> Iterator[Path]:
+    """Helpers too, since base classes with tests live in them."""
+    if not path.is_dir():
+        yield path
+    for folder, inside, names in os.walk(path):
+        inside[:] = sorted(
+            name
+            for name in inside
+            if not name.startswith(".")
+            and name != "node_modules"
+            and not any(
+                os.path.exists(os.path.join(folder, name, sign)) for sign in ("pyvenv.cfg", "conda-meta")
+            )
+        )
+        yield from (Path(folder, name) for name in sorted(names) if name.endswith(".py"))
+
+
+def _walk(folder: Path, rules: PytestRules, above: frozenset[str] = frozenset()) -> Iterator[Path]:
+    real = os.path.realpath(folder)
+    if real in above or not os.path.isdir(folder):
+        return
+    try:
+        children = sorted(folder.iterdir())
+    except OSError as error:
+        raise InputError(f"cannot list {shown(folder)}: {error.strerror}") from None
+    for path in children:
+        if os.path.isdir(path):
+            is_environment = any(os.path.exists(path / sign) for sign in ("pyvenv.cfg", "conda-meta/history"))
+            if not (is_environment or path.name == "__pycache__" or _fits(path, rules.norecursedirs)):
+                yield from _walk(path, rules, above | {real})
+        elif path.suffix == ".py" and _fits(path, rules.python_files) and path.is_file():
+            yield path
+
+
+def _fits(path: Path, globs: tuple[str, ...]) -> bool:
+    return any(fnmatch(str(path), f"*/{glob}") if "/" in glob else fnmatch(path.name, glob) for glob in globs)
+
+
+def manifest_place(suite: Suite, key: str, text: str | None = None) -> str:
+    """`file:line: ` for a key of the suite's manifest, or for the item of it that reads `text`."""
+    if suite.manifest is None:
+        return ""
+    node = load_yaml(suite.manifest).mapping().get(key) if suite.manifest.is_file() else None
+    if node is None:
+        return f"{shown(suite.manifest)}: "
+    items = node.items()
+    if key == "overrides":
+        items = [item for override in items for item in override.mapping()["tests"].items()]
+    return f"{next((item for item in items if item.value == text), node).place}: "

@@ -1,0 +1,164 @@
+"""Manifests, and the suite that stands in for one when paths are given."""
+
+import math
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from disttest.core.config.conditions import TEST_FACTS, check_backend
+from disttest.core.config.nodes import Node
+from disttest.core.config.yamlfile import load_yaml
+from disttest.core.errors import InputError
+from disttest.core.ids import split_variant
+from disttest.core.machine import FACTS
+from disttest.core.patterns import EVERYTHING, Pattern
+from disttest.core.spelling import nearest
+from disttest.core.suite import Override, Settings, Suite
+from disttest.runner.suites.settings import RANKS, SETTINGS, apply_changes, expand_variables, read_settings
+
+SUITE_KEYS = ("description", "root", "tests", "exclude", "matrix", "overrides", *SETTINGS)
+MAX_VARIANTS = 10_000
+NUMBERS_IN_A_MATRIX = {"world_size": RANKS, "nodes": RANKS}
+
+
+def load_suite(path: Path, *, shipped: bool = False) -> Suite:
+    document = load_yaml(path)
+    if document.value is None:
+        raise document.error("the manifest is empty; `disttest init FOLDER` writes a first one")
+    given = document.document(SUITE_KEYS)
+    matrix = _matrix(given["matrix"]) if "matrix" in given else {}
+    for key in TEST_FACTS:
+        if key in given and key in matrix:
+            raise given[key].error("it is in the matrix too; keep one of the two")
+    root = os.path.expanduser(expand_variables(given["root"])) if "root" in given else "."
+    tests = document.mapping().get("tests")
+    if tests and not tests.items():
+        raise tests.error("the list is empty; leave it out to run every test file under root")
+    return Suite(
+        name=path.stem,
+        root=(path.parent / root).resolve(),
+        tests=_patterns(tests, matrix) if tests else (EVERYTHING,),
+        exclude=_patterns(given["exclude"], matrix) if "exclude" in given else (),
+        matrix=matrix,
+        settings=apply_changes(Settings(), read_settings(given, matrix)),
+        overrides=tuple(_override(item, matrix) for item in given["overrides"].items())
+        if "overrides" in given
+        else (),
+        description=given["description"].text(empty=True).strip() if "description" in given else "",
+        manifest=path,
+        shipped=shipped,
+        places={item.text(): item.place for item in reversed(tests.items())} if tests else {},
+    )
+
+
+def _override(node: Node, matrix: dict[str, tuple[str, ...]]) -> Override:
+    if "matrix" in node.mapping():
+        raise node.mapping()["matrix"].key_error(
+            "an override cannot change the matrix; exclude variants instead, as in test_x.py@backend=nccl"
+        )
+    given = node.fields(("tests", *SETTINGS), required=["tests"])
+    return Override(_patterns(given["tests"], matrix), read_settings(given, matrix))
+
+
+def _patterns(node: Node, matrix: dict[str, tuple[str, ...]]) -> tuple[str, ...]:
+    for item in node.items():
+        pattern = Pattern.parse(read_pattern(item))
+        for key, value in pattern.variant:
+            if key not in matrix:
+                raise item.error(f"the matrix has no key {key!r}")
+            if "*" not in value and value not in matrix[key]:
+                raise item.error(f"the matrix has no {key} {value!r}, only {', '.join(matrix[key])}")
+    return node.texts()
+
+
+def read_pattern(node: Node) -> str:
+    text = node.text()
+    path = text.partition("::")[0]
+    if path.startswith(("/", "../")) or path == ".." or "/../" in path:
+        raise node.error(f"{text!r} leaves the suite's root; give the path from root, or change root")
+    if "\\" in path.partition("[")[0]:
+        raise node.error(f"{text!r} has a backslash in its path; separate folders with /")
+    if "\n" in text or re.search(r"\.py::[^\s\[]*\s+\S+\.py\b", text):
+        raise node.error(f"{text!r} holds several ids; start each on its own line with '- '")
+    return text
+
+
+def _matrix(node: Node) -> dict[str, tuple[str, ...]]:
+    matrix = {}
+    for key, values in node.mapping().items():
+        if not re.fullmatch(r"[A-Za-z_][\w.-]*", key):
+            raise values.key_error(f"matrix key {key!r} must be a word of letters, digits, _, . and -")
+        if key in (*FACTS, "root"):
+            hint = "; did you mean 'backend'?" if key == "backends" else "; choose another name"
+            raise values.key_error(f"{key!r} is reserved and cannot be a matrix key{hint}")
+        texts = tuple(_matrix_value(key, item) for item in values.items())
+        if not texts:
+            raise values.error("has no values, so the suite would have no tests")
+        if len(set(texts)) < len(texts):
+            raise values.error("a value is given twice")
+        matrix[key] = texts
+    if math.prod(map(len, matrix.values())) > MAX_VARIANTS:
+        raise node.error(f"has more than the limit of {MAX_VARIANTS:,} variants")
+    return matrix
+
+
+def _matrix_value(key: str, node: Node) -> str:
+    if key in NUMBERS_IN_A_MATRIX:
+        return str(NUMBERS_IN_A_MATRIX[key].read(node, ()))
+    text = node.text()
+    if re.search(r"[,@\[\]:/*\n]", text):
+        raise node.error(f"matrix value {text!r} enters test ids, so it cannot hold any of , @ [ ] : / *")
+    if key == "backend":
+        check_backend(text, node)
+        return text.lower()
+    return text
+
+
+def yaml_files(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        return []
+    # Editors leave hidden lock and backup files beside the real ones.
+    files = (path for path in folder.iterdir() if not path.name.startswith("."))
+    return sorted(path for path in files if path.suffix.lower() in (".yaml", ".yml"))
+
+
+def matrix_keys_in(folder: Path) -> set[str]:
+    """The matrix keys of a folder's manifests. One that is broken is reported where it is used."""
+    keys: set[str] = set()
+    for path in yaml_files(folder):
+        with suppress(InputError, KeyError):
+            keys.update(load_yaml(path).mapping()["matrix"].mapping())
+    return keys
+
+
+def suite_from_paths(arguments: Sequence[str]) -> tuple[Suite, list[str]]:
+    """A suite for paths and ids from the command line, and those ids from its root."""
+    here = Path.cwd()
+    split = [split_path(argument) for argument in arguments]
+    paths = {text: Path(os.path.abspath(text)) for text, _ in split}
+    for text, path in paths.items():
+        if "*" not in text and not os.path.exists(path):
+            siblings = os.listdir(path.parent) if os.path.isdir(path.parent) else []
+            close = nearest(path.name, siblings)
+            hint = f"; did you mean {str(Path(text).with_name(close))!r}?" if close else ""
+            raise InputError(f"{text}: no such file or folder{hint or '; to name a suite, use --suite'}")
+    root = here
+    if not all(path.is_relative_to(here) for path in paths.values()):
+        root = Path(os.path.commonpath([_folder_of(path) for path in paths.values()]))
+    ids = [paths[text].relative_to(root).as_posix() + rest for text, rest in split]
+    tests = tuple(dict.fromkeys(path.relative_to(root).as_posix() for path in paths.values()))
+    return Suite("paths", root, tests), ids
+
+
+def split_path(test_id: str) -> tuple[str, str]:
+    """An id's path, and all that follows it."""
+    path = split_variant(test_id)[0].partition("::")[0]
+    return path, test_id[len(path) :]
+
+
+def _folder_of(path: Path) -> Path:
+    while not os.path.isdir(path):
+        path = path.parent
+    return path

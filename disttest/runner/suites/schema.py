@@ -1,0 +1,148 @@
+"""The JSON Schemas of the YAML files that users write, made from the declarations of their keys."""
+
+import json
+import re
+from typing import get_args
+
+from disttest.core.accelerators import platforms
+from disttest.core.config.conditions import FLAGS, NUMBERS, VERSIONS
+from disttest.core.config.kinds import BOOLEAN, SCALAR, TEXT, Schema, one_or_more
+from disttest.core.config.machines import MACHINE_FIELDS
+from disttest.core.config.nodes import FORMAT_VERSION
+from disttest.core.machine import FACTS
+from disttest.core.skiplists.entries import Action
+from disttest.runner.suites.manifest import NUMBERS_IN_A_MATRIX
+from disttest.runner.suites.settings import SETTINGS
+
+_PATTERNS = "Folders, files, classes or test ids; * is the only wildcard."
+
+
+def schema_text(name: str) -> str:
+    """`name` is suite, skiplist, machine or gaps. The platforms include those of installed plugins."""
+    schema = {"suite": _suite, "skiplist": _skiplist, "machine": _machine, "gaps": _gaps}[name]()
+    schema["properties"] = {
+        "version": _described("The format of this file.", {"const": FORMAT_VERSION}),
+        "description": _described("Free text.", {"type": "string"}),
+        **schema["properties"],
+    }
+    head = {"$schema": "http://json-schema.org/draft-07/schema#", "title": f"disttest {name}"}
+    return json.dumps({**head, **schema}, indent=2) + "\n"
+
+
+def _suite() -> Schema:
+    settings = {key: _reference(key) for key in SETTINGS}
+    some_tests = _described(_PATTERNS, one_or_more(TEXT.schema, least=0))
+    matrix = {
+        "type": "object",
+        "properties": {key: one_or_more(kind.schema) for key, kind in NUMBERS_IN_A_MATRIX.items()},
+        "additionalProperties": one_or_more(SCALAR),
+    }
+    overrides = {"type": "array", "items": _mapping({"tests": some_tests, **settings}, "tests")}
+    properties = {
+        "root": _described("Where ids start, from this file's folder. ${VAR} expands.", TEXT.schema),
+        "tests": _described(_PATTERNS, one_or_more(TEXT.schema)),
+        "exclude": some_tests,
+        "matrix": _described("Each test runs once for every combination.", matrix),
+        **settings,
+        "overrides": _described("Settings for some tests. Later ones win.", overrides),
+    }
+    definitions = {key: _described(setting.meaning, setting.kind.schema) for key, setting in SETTINGS.items()}
+    return {**_mapping(properties), "definitions": {**definitions, **_conditions()}}
+
+
+def _skiplist() -> Schema:
+    entry = {
+        "reason": _described("Shown in every report.", TEXT.schema),
+        "tests": _described(_PATTERNS, one_or_more(TEXT.schema)),
+        "action": _described(
+            "skip: not run. xfail: runs, must fail. flaky: runs, cannot fail the run.",
+            {"enum": list(get_args(Action))},
+        ),
+        "when": _described("Must hold as well as the file's.", _reference("condition")),
+        "issue": _described("Where it is tracked.", {"type": ["string", "integer"]}),
+        "owner": _described("Who looks after it.", TEXT.schema),
+        "expires": _described("A date, such as 2027-06-30, after which unskip --check fails.", TEXT.schema),
+    }
+    properties = {
+        "when": _described("Where the file's entries apply.", _reference("condition")),
+        "entries": {"type": ["array", "null"], "items": _mapping(entry, "reason", "tests")},
+    }
+    return {**_mapping(properties), "definitions": _conditions()}
+
+
+def _gaps() -> Schema:
+    item = {
+        "tests": _described(_PATTERNS, one_or_more(TEXT.schema)),
+        "when": _described("Must hold as well as the file's.", _reference("condition")),
+        "note": _described("Shown beside the gap.", TEXT.schema),
+        "category": _described("Any word by which to group gaps.", TEXT.schema),
+        "assignee": _described("Who is working on it.", TEXT.schema),
+        "issue": _described("Where it is tracked.", {"type": ["string", "integer"]}),
+        "never_applies": _described("The tests make no sense on this platform.", BOOLEAN.schema),
+    }
+    rules = {
+        "anyOf": [{"required": [key]} for key in item if key not in ("tests", "when")],
+        "if": {"properties": {"never_applies": {"const": True}}, "required": ["never_applies"]},
+        "then": {"required": ["note"]},
+    }
+    properties = {
+        "when": _described("Where the file's notes apply.", _reference("condition")),
+        "gaps": {"type": ["array", "null"], "items": {**_mapping(item, "tests"), **rules}},
+    }
+    return {**_mapping(properties), "definitions": _conditions()}
+
+
+def _machine() -> Schema:
+    # `detect --format json` gives null for a fact that the machine lacks.
+    properties = {
+        key: _described(meaning, {"anyOf": [kind.schema, {"type": "null"}]})
+        for key, (kind, meaning) in MACHINE_FIELDS.items()
+    }
+    platform = _described(MACHINE_FIELDS["platform"][1], {"enum": list(platforms())})
+    return _mapping({**properties, "platform": platform}, "platform")
+
+
+def _conditions() -> dict[str, Schema]:
+    meanings = {
+        **{fact: MACHINE_FIELDS[fact][1] for fact in FACTS},
+        "backend": "The test's backend.",
+        "world_size": "The test's world size.",
+        "nodes": "The number of nodes that the test's ranks are laid out as.",
+    }
+    kinds = {
+        "platform": "platforms",
+        **dict.fromkeys((*NUMBERS, *VERSIONS), "comparisons"),
+        **dict.fromkeys(FLAGS, "flags"),
+        "nodes": "values",  # As a matrix key it may hold names too.
+    }
+    facts = {
+        "type": "object",
+        "properties": {
+            key: _described(meaning, _reference(kinds.get(key, "names"))) for key, meaning in meanings.items()
+        },
+        "additionalProperties": one_or_more(SCALAR),
+    }
+    other_platform = {"type": "string", "pattern": r"^\s*(!=|==)"}
+    comparison = {"type": "string", "pattern": r"^\s*(==|!=|>=|<=|>|<|=)?\s*(v|sm_)?[0-9]"}
+    return {
+        "condition": one_or_more(_reference("facts")),
+        "facts": _described("All keys must hold. Other keys than these must be matrix keys.", facts),
+        "platforms": one_or_more({"anyOf": [{"enum": list(platforms())}, other_platform]}),
+        "comparisons": one_or_more({"anyOf": [{"type": "number", "minimum": 0}, comparison]}),
+        "names": one_or_more(TEXT.schema),
+        "values": one_or_more(SCALAR),
+        "flags": one_or_more(BOOLEAN.schema),
+    }
+
+
+def _mapping(properties: dict[str, Schema], *required: str) -> Schema:
+    needed = {"required": list(required)} if required else {}
+    return {"type": "object", "properties": properties, **needed, "additionalProperties": False}
+
+
+def _described(markdown: str, schema: Schema) -> Schema:
+    return {"description": re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", markdown), **schema}
+
+
+def _reference(name: str) -> Schema:
+    return {"$ref": f"#/definitions/{name}"}

@@ -1,0 +1,1 @@
+"""Linux's processes, cgroups, sockets and folders, for the runner and its workers alike."""

@@ -1,0 +1,208 @@
+"""The files and folders that the rounds have read, and which of them have changed since."""
+
+import os
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from disttest.runner.suites.pytest_ini import CONFIGURATION_FILES
+from disttest.runner.watch.rounds import Note
+from disttest.runner.worker.compat import reading
+from disttest.runner.worker.compat.reading import DATA, FILE, IMPORT, MODULES, WROTE
+
+_MODULE = (".py", ".so")
+_YAML = (".yaml", ".yml")
+_BACKUP = ("~", ".swp", ".swx", ".tmp", ".bak", ".orig", "___jb_tmp___", "___jb_old___")
+_FOLDERS_SEARCHED = 50
+_ROUNDS_OF_CHANGING_DATA = 3
+
+
+class Watched(NamedTuple):
+    kind: str
+    path: str
+
+
+class Change(NamedTuple):
+    path: str
+    """The file, or the entry that a folder has gained or lost."""
+    watched: Watched
+
+    @property
+    def is_source(self) -> bool:
+        """People write these, and tests seldom do."""
+        is_configuration = self.path.endswith(_YAML) and self.watched.kind == FILE
+        return self.path.endswith(".py") or is_configuration or Path(self.path).name in CONFIGURATION_FILES
+
+
+@dataclass
+class _Round:
+    """What has been heard since it began."""
+
+    notes: dict[int, list[Note]] = field(default_factory=dict)
+    """By process."""
+    read: set[str] = field(default_factory=set)
+    written: set[str] = field(default_factory=set)
+    texts: dict[str, bytes | None] = field(default_factory=dict)
+    """As it found the sources that changed during the round before. A build step may write them anew."""
+
+
+@dataclass
+class Sources:
+    """Holds, for each path, the version that the latest round saw. Whatever differs from it is a change.
+
+    A version is taken before the path is read, so a save at any moment of a round shows afterwards.
+    """
+
+    trees: Collection[Path] = ()
+    """Only in these does any new file count. Elsewhere, as in /tmp, other programs come and go."""
+    outputs: set[str] = field(default_factory=set)
+    """What disttest writes."""
+    _own: dict[Watched, Any] = field(default_factory=dict)
+    _libraries: dict[Watched, Any] = field(default_factory=dict)
+    """What is installed, and all else that a kept template has read. A change calls for a new import."""
+    _searched: set[Watched] = field(default_factory=set)
+    """The top-level modules that the kept templates have asked for, found or not, and where they looked."""
+    _outdated: list[str] = field(default_factory=list)
+    _round: _Round = field(default_factory=_Round)
+    _streaks: Counter[Watched] = field(default_factory=Counter)
+    """For how many rounds in a row each has changed during the round, and we heard nobody write it."""
+    _rewritten: list[str] = field(default_factory=list)
+
+    def add(self, notes: Iterable[Note]) -> None:
+        for note in notes:
+            self._round.notes.setdefault(note.pid, []).append(note)
+            watched = Watched(note.kind, note.path)
+            if note.kind == WROTE:
+                self._round.written.add(note.path)
+            elif note.kind == IMPORT or watched in self._libraries or not self._is_watched(watched):
+                continue
+            elif reading.is_installed(note.path) or reading.holds_packages(note.path):
+                self._libraries[watched] = note.version
+            elif note.kind != FILE:  # An import may have used an earlier listing.
+                self._own.setdefault(watched, note.version)
+            elif note.path not in self._round.read:
+                self._round.read.add(note.path)
+                self._own[watched] = note.version
+
+    def add_files(self, paths: Iterable[Path]) -> None:
+        """They need not exist."""
+        names = map(os.path.abspath, paths)
+        self.add(Note(0, FILE, name, reading.version_of(name)) for name in names)
+
+    def _is_watched(self, watched: Watched) -> bool:
+        is_near = watched.kind != DATA or any(Path(watched.path).is_relative_to(tree) for tree in self.trees)
+        return is_near and not self._is_output(watched.path)
+
+    def _is_output(self, path: str) -> bool:
+        is_ours = "/.disttest/" in f"{path}/" or "/.pytest_cache/" in f"{path}/"
+        return is_ours or _is_within(path, self.outputs)
+
+    def changes(self, *, libraries: bool) -> list[Change]:
+        """With `libraries` it looks at thousands of files more."""
+        watched = [*self._own.items(), *(self._libraries.items() if libraries else ())]
+        found = (Change(path, each) for each, version in watched for path in _changed(each, version))
+        return [change for change in found if not self._is_output(change.path)]
+
+    def outdates_round(self, change: Change) -> bool:
+        """Data waits for the end of the round, since native code may have written it. Add the notes first."""
+        is_used = change.watched.kind != FILE or change.path in self._round.read
+        return change.is_source and is_used and not self._is_by_tests(change) and self._is_still(change)
+
+    def _is_still(self, change: Change) -> bool:
+        """The round may have come to the file only after we looked."""
+        return change.path in _changed(change.watched, self._own[change.watched])
+
+    def _is_by_tests(self, change: Change) -> bool:
+        texts = self._round.texts
+        is_as_before = change.path in texts and texts[change.path] == _text_of(change.path)
+        return is_as_before or _is_within(change.path, self._round.written)
+
+    def end_round(self, kept: Collection[int]) -> list[str]:
+        """`kept` are the processes that live on. Returns what it now takes for the tests' output, unheard."""
+        for note in (note for pid in kept for note in self._round.notes.get(pid, ())):
+            watched = Watched(note.kind, note.path)
+            if note.kind in (IMPORT, MODULES):
+                self._searched.add(watched)
+            elif note.kind == FILE and watched in self._own:
+                self._libraries[watched] = self._own.pop(watched)
+        changes = self.changes(libraries=True)
+        self._rewritten = [each.path for each in changes if each.is_source]
+        unheard = {each: None for each in changes if not self._is_by_tests(each)}
+        data = [each for each in unheard if not each.is_source]
+        self._streaks = Counter({each.watched: self._streaks[each.watched] + 1 for each in data})
+        restless = {each for each in data if self._streaks[each.watched] >= _ROUNDS_OF_CHANGING_DATA}
+        self._accept(each for each in changes if each not in unheard or each in restless)
+        return sorted(
+            each.path for each in restless if self._streaks[each.watched] == _ROUNDS_OF_CHANGING_DATA
+        )
+
+    def begin_round(self) -> list[str]:
+        """Take all as it now is. Returns the changes for which the libraries must be imported again."""
+        self._accept(self.changes(libraries=True))
+        self._round = _Round(texts={path: _text_of(path) for path in self._rewritten})
+        # Whatever still wants a missing file will ask for it again.
+        self._own = {each: version for each, version in self._own.items() if version is not None}
+        outdated, self._outdated = self._outdated, []
+        if outdated:
+            self._libraries.clear()
+            self._searched.clear()
+        return outdated
+
+    def concerns_libraries(self, change: Change) -> bool:
+        """A new module may also hide one of theirs, or be one that they missed."""
+        module = Watched(IMPORT, os.path.basename(change.path).partition(".")[0])
+        return change.watched in self._libraries or {change.watched, module} <= self._searched
+
+    def _accept(self, changes: Iterable[Change]) -> None:
+        for change in changes:
+            if self.concerns_libraries(change):
+                self._outdated.append(change.path)
+            watched = change.watched
+            versions = self._libraries if watched in self._libraries else self._own
+            if watched.kind == FILE:
+                versions[watched] = reading.version_of(watched.path)
+            else:
+                versions[watched] ^= {os.path.basename(change.path)}
+
+
+def _text_of(path: str) -> bytes | None:
+    try:
+        return Path(path).read_bytes()
+    except OSError:
+        return None
+
+
+def _is_within(path: str, places: Collection[str]) -> bool:
+    while path and path not in places:
+        path = path.rpartition("/")[0]
+    return bool(path)
+
+
+def _changed(watched: Watched, version: Any) -> Iterator[str]:
+    kind, path = watched
+    if kind == FILE:
+        if reading.version_of(path) != version:
+            yield path
+        return
+    for name in sorted(reading.names_in(path) ^ version):
+        entry = os.path.join(path, name)
+        if name in CONFIGURATION_FILES:
+            yield entry
+        elif name.startswith((".", "#")) or name.endswith(_BACKUP) or name == "__pycache__":
+            continue
+        elif (
+            kind == DATA
+            or reading.holds_packages(path)
+            or name.endswith(_MODULE + _YAML)
+            or _has_modules(entry)
+        ):
+            yield entry
+
+
+def _has_modules(folder: str) -> bool:
+    """One that has gone has taken along the files that were read in it, which show by themselves."""
+    walk = islice(os.walk(folder), _FOLDERS_SEARCHED)
+    return any(name.endswith(_MODULE) for _, _, names in walk for name in names)

@@ -1,0 +1,119 @@
+"""A worker process's line to the runner: events, output, and stacks on demand."""
+
+import contextlib
+import faulthandler
+import os
+import sys
+import threading
+from collections.abc import Callable, Sequence
+
+from disttest.runner.protocol.events import Captures, Event, Hello, Snapshot
+from disttest.runner.protocol.identity import MAIN, ProcessId
+from disttest.runner.protocol.launch import STACK_SIGNAL, stack_file
+from disttest.runner.protocol.requests import Address, Context, Order
+from disttest.runner.protocol.wire import Channel
+from disttest.runner.worker.compat import cpython
+
+
+class Agent:
+    """Owns the channel and the stack file of its process. A fork has no channel until it attaches."""
+
+    def __init__(self) -> None:
+        self.channel: Channel[Event, Order] | None = None
+        self.context = Context(Address("", 0, ""))
+        self.process = MAIN
+        self.outputs: set[int] = set()
+        """The inodes of our pipe, and of the files in which pytest captures."""
+        self._stacks = -1
+        self._questions = -1
+        self._answering = False
+        self._lock = threading.RLock()
+        os.register_at_fork(after_in_child=self._after_fork)
+
+    def attach(
+        self,
+        context: Context,
+        process: ProcessId,
+        *,
+        streams: Sequence[int] = (1, 2),
+        token: str = "",
+        serves_class: bool = False,
+    ) -> None:
+        """Announce this process, and send `streams` to the runner from now on. A child has a `token`."""
+        self.context, self.process = context, process
+        self.channel = Channel.connect(context.address.hub)
+        output, into_output = os.pipe()
+        self._questions, ask = os.pipe()
+        self.outputs = {os.fstat(into_output).st_ino}
+        self.watch_stacks()
+        hello = Hello(context.address.inbox, process, os.getpid(), not token, token, serves_class)
+        self.channel.send(hello, [output, ask])
+        for stream in streams:
+            os.dup2(into_output, stream)
+        for fd in (output, into_output, ask):
+            os.close(fd)
+        # A rank that is killed must not take its last lines with it.
+        with contextlib.suppress(AttributeError, ValueError):
+            sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+
+    def watch_stacks(self) -> None:
+        """faulthandler writes from the signal handler, so it works while native code holds the GIL."""
+        previous = self._stacks
+        path = stack_file(self.context.address.folder, os.getpid())
+        self._stacks = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        faulthandler.enable(self._stacks)
+        faulthandler.register(STACK_SIGNAL, self._stacks)
+        if previous >= 0:
+            os.close(previous)
+
+    def share_captures(self, fds: Sequence[int]) -> None:
+        self.outputs.update(os.fstat(fd).st_ino for fd in fds)
+        self.tell(Captures(), fds)
+
+    def is_our_output(self, fd: int) -> bool:
+        """False where the test has redirected `fd`, as `capfd` does."""
+        try:
+            return os.fstat(fd).st_ino in self.outputs
+        except OSError:
+            return True
+
+    def tell(self, event: Event, fds: Sequence[int] = ()) -> None:
+        if self.channel is not None:
+            # The runner may have given up on us already.
+            with self._lock, contextlib.suppress(OSError):
+                self.channel.send(event, fds)
+
+    def listen(self) -> Order | None:
+        """None when the runner has let go."""
+        return self.channel.receive() if self.channel else None
+
+    def take_fds(self) -> list[int]:
+        return self.channel.take_fds() if self.channel else []
+
+    def answer_with(self, snapshot: Callable[[], Snapshot]) -> None:
+        """Let the runner ask for a snapshot while the main thread is blocked."""
+        if self.channel is None or self._answering:
+            return
+        self._answering = True
+
+        def answer() -> None:
+            with contextlib.suppress(OSError):
+                while os.read(self._questions, 1):
+                    self.tell(snapshot())
+
+        cpython.start_uncounted_thread(answer)
+
+    def _after_fork(self) -> None:
+        """The line belongs to the parent."""
+        if self.channel is not None:
+            with contextlib.suppress(OSError):
+                self.channel.close()
+                os.close(self._questions)
+        self.channel, self._answering, self._lock = None, False, threading.RLock()
+        # A template's forks attach by themselves; a test's own forks still get their stacks shown.
+        if self.context.in_test:
+            with contextlib.suppress(OSError):
+                self.watch_stacks()
+
+
+agent = Agent()

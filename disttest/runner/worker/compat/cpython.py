@@ -1,0 +1,106 @@
+"""The private parts of the interpreter that forks need."""
+
+import _thread
+import atexit
+import contextlib
+import functools
+import io
+import os
+import re
+import sys
+import threading
+import warnings
+import weakref
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from disttest.runner.worker.compat import patches
+
+FILE_CLASS: type = io.IOBase.__mro__[1]
+"""The C base of all files. A check against it calls no Python code."""
+_FORK_WARNING = (
+    "ignore",
+    re.compile(r"This process \(pid=\d+\) is multi-threaded"),
+    DeprecationWarning,
+    None,
+    0,
+)
+_FORK_MESSAGE = "This process (pid={}) is multi-threaded, use of {}() may lead to deadlocks in the child."
+_uncounted: set[str] = set()
+_listdir, _getpid, _warn = os.listdir, os.getpid, warnings.warn  # Tests replace them with mocks.
+
+
+def caller(depth: int = 1) -> FrameType:
+    """The frame that called the function that asks, or one further out."""
+    return sys._getframe(depth + 1)
+
+
+def start_uncounted_thread(work: Callable[[], None]) -> None:
+    """Below `threading`, so that tests which count threads see none of ours."""
+    started = _thread.allocate_lock()
+    started.acquire()
+
+    def run() -> None:
+        _uncounted.add(str(_thread.get_native_id()))
+        started.release()
+        work()
+
+    _thread.start_new_thread(run, ())
+    # Python 3.14's faulthandler stops at a thread that has not yet begun, and so would give no stack.
+    started.acquire()
+
+
+class _Fork:
+    """Since Python 3.12, a fork warns of any other thread. Ours alone must not cause that.
+
+    It is no function, which would bind as a method where a built-in does not.
+    """
+
+    def __init__(self, original: Callable[[], Any]) -> None:
+        functools.update_wrapper(self, original)
+        self._original = original
+        self.__module__ = "os"
+
+    def __reduce__(self) -> str:
+        return self._original.__name__
+
+    def __call__(self) -> Any:
+        parent = _getpid()
+        filters: Any = warnings.filters
+        filters.insert(0, _FORK_WARNING)  # Python's own warning would also name this line, not the caller's.
+        try:
+            result = self._original()
+        finally:
+            filters[:] = [each for each in filters if each is not _FORK_WARNING]
+        # As Python does: in the parent, once libraries have ended their threads, and never as an error.
+        with contextlib.suppress(OSError, DeprecationWarning):
+            if _getpid() == parent and len(set(_listdir("/proc/self/task")) - _uncounted) > 1:
+                _warn(_FORK_MESSAGE.format(parent, self._original.__name__), DeprecationWarning, stacklevel=2)
+        return result
+
+
+if sys.version_info >= (3, 12):
+    os.register_at_fork(after_in_child=_uncounted.clear)
+    patches.put(patches.Patch.FORK, _Fork)
+
+
+def thread_target(thread: threading.Thread) -> object:
+    return getattr(thread, "_target", None) or thread.run
+
+
+def disown_exit_handlers() -> None:
+    """What has been set up so far is not a fork's to remove, since the next fork needs it too."""
+    atexit._clear()
+    finalize = weakref.finalize
+    for finalizer in getattr(finalize, "_registry", {}).values():
+        finalizer.atexit = False
+    finalize._registered_with_atexit = False  # type: ignore[attr-defined]
+    # Since Python 3.13 nothing else flushes a process's queues and ends its daemons.
+    if util := sys.modules.get("multiprocessing.util"):
+        atexit.register(util._exit_function)
+
+
+def join_threads_and_run_exit_handlers() -> None:
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()

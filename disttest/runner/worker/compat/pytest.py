@@ -1,0 +1,151 @@
+"""The private parts of pytest and pluggy."""
+
+import argparse
+import contextlib
+import gc
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import pytest
+
+from disttest.runner.worker.compat import patches
+
+AroundHook = Callable[[Callable[[], Any], Mapping[str, Any]], Any]
+"""It gets a function that calls the hook's implementations, and the hook's arguments."""
+
+
+def around_hooks(config: pytest.Config, arounds: Mapping[str, AroundHook]) -> None:
+    """Unlike a hook wrapper, these are outside of all plugins, and can keep a call from them."""
+    manager: Any = config.pluginmanager
+    call = manager._inner_hookexec
+
+    def execute(name: str, methods: Any, arguments: Mapping[str, Any], first: bool) -> Any:
+        __tracebackhide__ = True
+        if name in arounds:
+            return arounds[name](lambda: call(name, methods, arguments, first), arguments)
+        return call(name, methods, arguments, first)
+
+    manager._inner_hookexec = execute
+
+
+def tear_down_fixtures(session: pytest.Session, following: pytest.Item | None) -> Exception | None:
+    """End those that pytest has kept and that `following` does not share. Returns what they raised."""
+    try:
+        session._setupstate.teardown_exact(following)
+    except Exception as error:
+        return error
+    return None
+
+
+def prepare_to_run_again(item: pytest.Item) -> None:
+    """Or it would meet a fixture's cached error, and the instance and the output of its last run."""
+    definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+    for definition in (each for chain in definitions.values() for each in chain):
+        if (cached := getattr(definition, "cached_result", None)) and cached[2] is not None:
+            definition.cached_result = None
+            definition._finalizers.clear()
+    if isinstance(item, pytest.Function) and item.cls is not None:
+        vars(item).pop("_instance", None)
+        item._obj = None
+    item._report_sections.clear()
+
+
+def let_others_override(session: pytest.Session, module: str) -> None:
+    """Put that plugin's fixtures below all others of their names, whichever plugin was loaded first."""
+
+    def is_ours(definition: Any) -> bool:
+        return getattr(definition.func, "__module__", "") == module
+
+    manager = getattr(session, "_fixturemanager", None)
+    for definitions in getattr(manager, "_arg2fixturedefs", {}).values():
+        definitions.sort(key=lambda each: not is_ours(each))
+    for by_node in getattr(manager, "_arg2node2fixturedefs", {}).values():  # From pytest 9.2, the first wins.
+        by_node.get(session, []).sort(key=is_ours)
+
+
+def share_temporary_folders() -> None:
+    """All sessions tidy one folder as they end, and pytest fails if another has just removed a link there."""
+
+    def tidy(original: Callable[..., None], *args: Any) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            original(*args)
+
+    patches.apply(patches.Patch.DEAD_LINKS, tidy)
+
+
+def base_of_temporary_folders(config: pytest.Config) -> str | None:
+    factory = getattr(config, "_tmp_path_factory", None)
+    return factory and str(factory.getbasetemp())
+
+
+def capture_files(config: pytest.Config) -> list[int]:
+    """Those into which pytest sends descriptors 1 and 2 while a test runs."""
+    capturing = getattr(config.pluginmanager.get_plugin("capturemanager"), "_global_capturing", None)
+    captures = (getattr(capturing, name, None) for name in ("out", "err"))
+    return [each.tmpfile.fileno() for each in captures if each and hasattr(each, "targetfd")]
+
+
+def drop_captured(config: pytest.Config) -> None:
+    if manager := config.pluginmanager.get_plugin("capturemanager"):
+        manager.read_global_capture()
+
+
+def write_terminal_to(config: pytest.Config, file: Any, *, short_summary: bool) -> None:
+    """And leave out those parts of pytest's summary that ours has."""
+    if terminal := config.pluginmanager.get_plugin("terminalreporter"):
+        terminal._tw._file, terminal._tw.hasmarkup = file, False
+        terminal.isatty, terminal._show_progress_info = type(terminal.isatty)(False), False
+        ours = ["summary_errors", "summary_failures", "summary_warnings", "summary_stats", "report_collect"]
+        vars(terminal).update(dict.fromkeys(ours, lambda *_, **__: None))
+        if not short_summary:
+            terminal.short_test_summary = lambda: None
+
+
+def is_default(config: pytest.Config, option: str) -> bool:
+    own: Any = config._parser
+    parser: argparse.ArgumentParser = getattr(own, "optparser", None) or own._getparser()
+    return bool(getattr(config.option, option, None) == parser.get_default(option))
+
+
+def raise_unraisable(config: pytest.Config) -> None:
+    """As at the end of a session: collect the garbage, and raise the warnings that the filters forbid."""
+    if check := getattr(sys.modules.get("_pytest.unraisableexception"), "collect_unraisable", None):
+        gc.collect()
+        with contextlib.suppress(KeyError):  # The plugin is switched off.
+            check(config)
+
+
+def in_order_of_fixtures(items: Sequence[pytest.Item]) -> list[pytest.Item]:
+    """pytest's own order, which keeps together the tests that share a fixture's parameter."""
+    reorder = getattr(sys.modules.get("_pytest.fixtures"), "reorder_items", list)
+    return list(reorder(items))
+
+
+def parameters_of(item: pytest.Item) -> dict[str, Any]:
+    callspec = getattr(item, "callspec", None)
+    return {**getattr(callspec, "funcargs", {}), **getattr(callspec, "params", {})}
+
+
+def unwrapped(error: BaseException) -> BaseException:
+    """What a file raised, out of the exception in which pytest wraps it."""
+    wrapped = type(error).__name__ in ("ConftestImportFailure", "CollectError")
+    return unwrapped(error.__cause__) if wrapped and error.__cause__ else error
+
+
+def failed_conftest(error: BaseException) -> str:
+    return str(getattr(error, "path", "")) if type(error).__name__ == "ConftestImportFailure" else ""
+
+
+def replace_findings(collector: pytest.Collector, nodes: Sequence[Any]) -> None:
+    """Have it give these, and import nothing."""
+    collector.collect = lambda: list(nodes)  # type: ignore[method-assign]
+
+
+def error_of(report: pytest.CollectReport) -> BaseException | None:
+    return getattr(getattr(getattr(report, "call", None), "excinfo", None), "value", None)
+
+
+def is_expected_to_fail(item: pytest.Item) -> bool:
+    by_unittest = getattr(getattr(item, "_obj", None), "__unittest_expecting_failure__", False)
+    return bool(by_unittest or item.get_closest_marker("xfail"))

@@ -1,0 +1,128 @@
+"""Programs that a template has forked for this process, which treats them as its own children.
+
+The kernel takes them for the template's. So the functions of `os` for children get their answers here.
+"""
+
+import contextlib
+import errno
+import os
+import select
+import signal
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from disttest.runner.protocol.requests import Fork, Reply
+from disttest.runner.protocol.wire import Channel
+from disttest.runner.worker.agent import agent
+from disttest.runner.worker.compat import patches
+from disttest.runner.worker.compat import subprocess as private
+from disttest.runner.worker.compat.patches import Around, Patch
+from disttest.runner.worker.templates.forking import reported_exit
+
+_PARENT = "parent-"
+
+
+class _Child:
+    """Owns the channel on which the template reports its end. It turns readable then, and stays so."""
+
+    def __init__(self, channel: Channel[Fork, Reply], group: int, note: str) -> None:
+        self.channel = channel
+        self.group = group
+        self.note = note
+        self._code: int | None = None
+
+    def code(self, wait: bool = False) -> int | None:
+        fd = self.channel.fileno()  # First, as another thread may close it once the code is known.
+        if wait and self._code is None:
+            poll = select.poll()
+            poll.register(fd, select.POLLIN)
+            poll.poll()
+        if (code := reported_exit(self.channel)) is not None and self._code is None:
+            self._code = code
+        return self._code
+
+
+_children: dict[int, _Child] = {}
+"""Until they have been waited for."""
+_installed = False
+_installing = threading.Lock()
+_known_waitpid = os.waitpid
+
+
+def can_answer() -> bool:
+    """The end of a test's patch would take ours along, and `Popen` would then report exit code 0."""
+    return os.waitpid is _known_waitpid
+
+
+def _install() -> None:
+    global _installed, _known_waitpid
+    with _installing:
+        if _installed:
+            return
+        os.register_at_fork(after_in_child=_children.clear)
+        private.poll_through_os(_children.__contains__)
+        patches.apply(Patch.WAIT_PID, _waitpid)
+        patches.apply(Patch.WAIT_ID, _waitid)
+        patches.apply_each(Patch.SIGNAL_ENDED_CHILD, _after_its_end)
+        _known_waitpid = os.waitpid
+        _installed = True
+
+
+def adopt(pid: int, channel: Channel[Fork, Reply], group: int) -> None:
+    if not _installed:
+        _install()
+    _children[pid] = child = _Child(channel, group, f"{agent.context.address.folder}/{_PARENT}{pid}")
+    with contextlib.suppress(OSError):
+        os.symlink(str(os.getpid()), child.note)
+
+
+def parents() -> dict[int, int]:
+    """By pid, for all processes of the test: one that ends torchrun with psutil must find the workers."""
+    folder, found = agent.context.address.folder, {}
+    with contextlib.suppress(OSError):
+        for name in os.listdir(folder):
+            with contextlib.suppress(OSError):
+                if name.startswith(_PARENT):
+                    found[int(name.removeprefix(_PARENT))] = int(os.readlink(f"{folder}/{name}"))
+    return found
+
+
+def _waitpid(original: Callable[[int, int], tuple[int, int]], pid: int, options: int) -> tuple[int, int]:
+    if (child := _children.get(pid)) is None:
+        return original(pid, options)
+    if (code := child.code(wait=not options & os.WNOHANG)) is None:
+        return 0, 0
+    if _children.pop(pid, None) is None:
+        raise ChildProcessError(errno.ECHILD, os.strerror(errno.ECHILD))
+    child.channel.close()
+    with contextlib.suppress(OSError):
+        os.unlink(child.note)
+    return pid, -code if code < 0 else code << 8
+
+
+def _waitid(original: Callable[[int, int, int], Any], kind: int, pid: int, options: int) -> Any:
+    if kind != os.P_PID or not options & os.WEXITED or (child := _children.get(pid)) is None:
+        return original(kind, pid, options)
+    if (code := child.code(wait=not options & os.WNOHANG)) is None:
+        return None
+    if not options & os.WNOWAIT:
+        os.waitpid(pid, 0)
+    how = os.CLD_KILLED if code < 0 else os.CLD_EXITED
+    return os.waitid_result((pid, os.getuid(), int(signal.SIGCHLD), abs(code), how))
+
+
+def _after_its_end(name: str) -> Around:
+    """A real child keeps its pid until it is waited for, and these calls succeed until then."""
+
+    def call(original: Callable[..., Any], pid: int, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(pid, *args, **kwargs)
+        except ProcessLookupError:
+            if (child := _children.get(pid)) is None or (name == "killpg" and child.group != pid):
+                raise
+            if name == "pidfd_open":
+                return os.dup(child.channel.fileno())
+            return child.group if name == "getpgid" else None
+
+    return call

@@ -1,0 +1,166 @@
+"""Warm workers for pools, whose processes start before anyone knows which module they will import.
+
+An executor starts a worker as it is given a task, so that task names the module. A `Pool` starts its
+workers first. At its first task they have run nothing yet, so they are let go, and the pool replaces them.
+"""
+
+import contextlib
+import functools
+import multiprocessing.connection
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from multiprocessing.process import BaseProcess
+from time import sleep
+from typing import Any, Protocol
+
+from disttest.runner.system import inheritance
+from disttest.runner.worker.compat import cpython, patches
+from disttest.runner.worker.compat import multiprocessing as private
+from disttest.runner.worker.compat.patches import Patch
+
+
+class Worker(Protocol):
+    sentinel: int
+
+    def can_be_replaced(self, module: str) -> bool: ...
+
+
+_first_modules: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()
+"""By the queue from which a pool's workers take their tasks."""
+_leaving: "weakref.WeakKeyDictionary[Any, list[Worker]]" = weakref.WeakKeyDictionary()
+"""By the same queue: the workers that were let go, until the pool has replaced them all."""
+_delayed: "weakref.WeakKeyDictionary[Any, list[int]]" = weakref.WeakKeyDictionary()
+"""By the same queue: the threads whose task the pool would already have, but for that."""
+_free_names: "weakref.WeakKeyDictionary[Any, list[private.Name]]" = weakref.WeakKeyDictionary()
+"""By the same queue: those of the workers that were let go, for the new ones to take."""
+_replacing = threading.RLock()
+_POLL_SECONDS = 0.001
+
+
+def install() -> None:
+    patches.apply(Patch.POOL_TASK, _give_to_pool)
+    patches.apply(Patch.EXECUTOR_TASK, _give_to_executor)
+    patches.apply(Patch.POOL_END, _end_pool)
+
+
+def _after_fork() -> None:
+    global _replacing
+    _replacing = threading.RLock()
+    _delayed.clear()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def surroundings() -> object:
+    """What a new process inherits, but for the phase of the test: a fixture may have made the pool."""
+    return {**os.environ, "PYTEST_CURRENT_TEST": ""}, list(sys.path), os.getcwd(), inheritance.read()
+
+
+def name_like_the_replaced(process: BaseProcess) -> None:
+    if (queue := private.task_queue_of(process)) is not None and (names := _free_names.get(queue)):
+        private.rename(process, names.pop(0))
+
+
+def first_modules(process: BaseProcess) -> list[str]:
+    """What a pool's worker will import for its first task."""
+    if (queue := private.task_queue_of(process)) is None:
+        return []
+    with _replacing:  # Or a new worker could take the leave that is meant for an old one.
+        return [module] if (module := _first_modules.get(queue)) else []
+
+
+def _module_of(task: object) -> str:
+    """One that unpickling the task is sure to import."""
+    while isinstance(task, functools.partial):
+        task = task.func
+    owner = getattr(task, "__self__", task)
+    module = getattr(owner if hasattr(owner, "__qualname__") else type(owner), "__module__", None)
+    return module if isinstance(module, str) and module != "__main__" else ""
+
+
+def _give_to_executor(give: Callable[..., Any], executor: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if args and (queue := private.plain_task_queue(executor)):
+        _first_modules[queue] = _module_of(private.mapped_function(args[0]))
+    return give(executor, *args, **kwargs)
+
+
+def _give_to_pool(give: Callable[..., Any], pool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    queue = private.plain_task_queue(pool)
+    if not queue or (queue in _first_modules and queue not in _leaving):
+        return give(pool, *args, **kwargs)
+    delayed = _delayed.setdefault(queue, [])
+    delayed.append(threading.get_ident())
+    try:
+        module = _module_of(args[0] if args else kwargs.get("func"))
+        _in_another_thread(lambda: _prepare_workers(pool, queue, module))
+        return give(pool, *args, **kwargs)
+    finally:
+        delayed.remove(threading.get_ident())
+
+
+def _end_pool(end: Callable[[Any], None], pool: Any) -> None:
+    """`close` or `terminate`, after the tasks that other threads gave before it."""
+    if queue := private.plain_task_queue(pool):
+        with _replacing:  # The workers of a pool that is ending cannot be let go.
+            _first_modules.setdefault(queue, "")
+        while {*_delayed.get(queue, ())} - {threading.get_ident()}:
+            sleep(_POLL_SECONDS)
+    end(pool)
+
+
+def _in_another_thread(work: Callable[[], None]) -> None:
+    """There no signal handler can interrupt it, by raising or by ending the pool while it holds a lock."""
+    done = threading.Lock()
+    done.acquire()
+
+    def run() -> None:
+        try:
+            work()
+        finally:
+            done.release()
+
+    cpython.start_uncounted_thread(run)
+    done.acquire()
+
+
+def _prepare_workers(pool: Any, queue: Any, module: str) -> None:
+    with contextlib.ExitStack() as until_replaced:
+        with _replacing:
+            if queue not in _first_modules:
+                workers = private.workers_of(pool)
+                if _can_be_replaced(workers, module):
+                    until_replaced.enter_context(private.not_numbering(len(workers)))
+                    _let_go(pool, queue, workers, module)
+                else:
+                    _first_modules[queue] = ""
+        _wait_for_replacements(pool, queue)
+
+
+def _can_be_replaced(workers: list[Any], module: str) -> bool:
+    try:
+        return bool(module) and all(
+            hasattr(each, "can_be_replaced") and each.can_be_replaced(module) for each in workers
+        )
+    except OSError:  # The current folder is gone.
+        return False
+
+
+def _let_go(pool: Any, queue: Any, workers: list[Worker], module: str) -> None:
+    _leaving[queue], _free_names[queue] = workers, private.names_of_workers(pool)
+    _first_modules[queue] = module
+    for _ in workers:
+        private.dismiss_a_worker(pool)
+    for worker in workers:
+        multiprocessing.connection.wait([worker.sentinel])
+
+
+def _wait_for_replacements(pool: Any, queue: Any) -> None:
+    """`map` divides its work by the number of workers, which falls to none as they are replaced."""
+    while old := _leaving.get(queue):
+        new = [each for each in private.workers_of(pool) if each not in old]
+        if len(new) == len(old) or not private.still_replaces_workers(pool, after=_POLL_SECONDS):
+            _leaving.pop(queue, None)

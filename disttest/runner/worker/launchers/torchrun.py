@@ -1,0 +1,187 @@
+"""The `torchrun` that a test starts, and its workers: watched as ranks, and forked from templates.
+
+This is the side of the process that calls `Popen`. `program.py` is the side of the fork. A launcher or a
+worker in a new interpreter comes here through our `sitecustomize`, so it is watched as well.
+"""
+
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from disttest.runner.protocol import events
+from disttest.runner.protocol.identity import MAIN, ProcessId
+from disttest.runner.protocol.launch import PACKAGE
+from disttest.runner.protocol.requests import Command, Forked, Launching, Program, Want
+from disttest.runner.protocol.wire import decode, encode
+from disttest.runner.worker import coverage
+from disttest.runner.worker.agent import agent
+from disttest.runner.worker.compat import patches
+from disttest.runner.worker.compat import subprocess as private
+from disttest.runner.worker.compat.patches import Patch
+from disttest.runner.worker.launchers import adopted, children, commands, warm
+from disttest.runner.worker.launchers.warm import NoTemplate
+from disttest.runner.worker.templates import environment
+
+LAUNCHER = ProcessId("launcher")
+
+# Tests replace these with mocks, and count the calls.
+_open, _write, _close, _getsid = os.open, os.write, os.close, os.getsid
+_HOME = os.path.dirname(PACKAGE)
+
+_launching: Launching | None = None
+"""Set in a launcher."""
+_workers: dict[int, events.Child] = {}
+
+
+def install() -> None:
+    private.around_start(_start_warm, _note_start)
+    patches.apply(Patch.SYSTEM, _system)
+
+
+def _introduce() -> Launching | None:
+    """Leave word for the new interpreters below this test. None where launches are not watched."""
+    if _launching or not agent.context.in_test or agent.process != MAIN:
+        return _launching
+    children.has_started = True
+    launching = Launching(agent.context, tuple(agent.outputs), _getsid(0))
+    # Whatever the test has done to `open` or to its folder, its command must still run.
+    with contextlib.suppress(OSError):
+        fd = _open(f"{agent.context.address.folder}/launching", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        _write(fd, os.fsencode(f"{sys.prefix}\0{_HOME}\0{encode(launching)}"))
+        _close(fd)
+    return launching
+
+
+def _system(system: Callable[[Any], int], command: Any) -> int:
+    _introduce()
+    return system(command)
+
+
+def _start_warm(start: private.Start) -> int | None:
+    if (launching := _introduce()) is None:
+        return None
+    if start.is_worker:
+        _watch_workers(launching)
+    try:
+        if not launching.context.warm or not (start.is_worker or commands.may_be_torchrun(start.words)):
+            return None
+        env, folder = start.environment, start.folder
+        if "\0" in "".join((*start.words, *env, *env.values())) or "=" in "".join(env):
+            raise ValueError
+        command = commands.read(start.words, env, folder) if os.path.isdir(folder) else None
+    except (OSError, TypeError, ValueError):
+        return None  # `Popen` has its own words for a bad argument.
+    if command is None or not (start.is_worker or commands.is_torchrun(command, folder)):
+        return None
+    process = _identify(env) if start.is_worker else LAUNCHER
+    try:
+        if obstacle := _obstacle(start, launching):
+            raise NoTemplate(obstacle)
+        return _fork(start, command, process, launching)
+    except NoTemplate as error:
+        if str(error):
+            who = "torchrun" if process == LAUNCHER else "torchrun's workers"
+            agent.tell(events.FellBack(f"{who} started in a new interpreter, since {error}"))
+        return None
+
+
+def _obstacle(start: private.Start, launching: Launching) -> str:
+    if option := start.unusual_option:
+        return f"Popen was given `{option}`"
+    if signal.getsignal(signal.SIGCHLD) != signal.SIG_DFL:
+        return "the test handles SIGCHLD"
+    if not adopted.can_answer():
+        return "the test replaced os.waitpid"
+    if start.process_group is not None and os.getsid(0) != launching.session:
+        return "the caller has a session of its own"
+    if not all(os.path.lexists(f"/proc/self/fd/{fd}") for fd in start.streams):
+        return "the test closed a standard stream"
+    return ""
+
+
+def _fork(start: private.Start, command: Command, process: ProcessId, launching: Launching) -> int:
+    """Like `Popen`, it returns once the process has its group."""
+    group, token = start.process_group, os.urandom(8).hex()
+    interpreter = 0 if process == LAUNCHER else 1 - process.interpreter
+    surroundings = start.environment, warm.inherited(), start.folder
+    path = (os.path.dirname(command.target), start.environment.get("PYTHONPATH", ""))
+    inbox = agent.context.address.inbox
+    want = Want(inbox, process, token, interpreter, *surroundings, path, places=environment.set_at)
+    program = Program(command, start.folder, group, os.getpid(), process, launching)
+    agent.tell(events.Starting(token))
+    answer, into_answer = os.pipe()
+    with os.fdopen(answer, "rb") as file:
+        try:
+            channel, pid = warm.fork(want, program, [*start.streams, into_answer])
+        finally:
+            os.close(into_answer)
+            agent.tell(events.Running(token))
+        said = decode(file.read().decode() or "null")
+    if not isinstance(said, Forked):
+        channel.close()
+        raise NoTemplate(said.reason if said else "its fork failed")
+    adopted.adopt(pid, channel, group or pid)
+    return pid
+
+
+def _identify(env: Mapping[str, str]) -> ProcessId:
+    rank, node = (
+        int(text) if (text := env.get(name, "")).isdecimal() else 0 for name in ("RANK", "GROUP_RANK")
+    )
+    return ProcessId("rank", rank, node)
+
+
+def _watch_workers(launching: Launching) -> None:
+    """In a launcher, before it starts one."""
+    with contextlib.suppress(OSError):  # A worker in a new interpreter knows itself by this.
+        os.mkdir(f"{launching.context.address.folder}/launcher-{os.getpid()}")
+    private.after_exit(_note_exit)
+    patches.apply(Patch.KILL_GROUP, _killpg)
+
+
+def _note_start(start: private.Start, pid: int) -> None:
+    if start.is_worker and (_launching or agent.process == MAIN) and agent.context.in_test:
+        _workers[pid] = events.Child(_identify(start.environment), pid, seen=True)
+        agent.tell(events.Supervised(_workers[pid]))
+
+
+def _killpg(killpg: Callable[[int, int], None], pid: int, number: int) -> None:
+    if number and pid in _workers:
+        _workers[pid] = replace(_workers[pid], signalled=True)
+    killpg(pid, number)
+
+
+def _note_exit(pid: int, code: int) -> None:
+    if worker := _workers.pop(pid, None):
+        agent.tell(events.Supervised(replace(worker, code=code)))
+
+
+def join_from_new_interpreter(text: str, is_worker: bool) -> None:
+    """Called by our `sitecustomize`, with what `_introduce` wrote."""
+    by_line = sys.stdout.line_buffering
+    with contextlib.suppress(OSError):  # The test may be over.
+        join(decode(text), _identify(os.environ) if is_worker else LAUNCHER)
+    sys.stdout.reconfigure(line_buffering=by_line)  # type: ignore[union-attr]
+
+
+def join(launching: Launching, process: ProcessId) -> None:
+    """In a launcher or a worker: report to the runner from now on."""
+    global _launching
+    # What goes to the test's own output is kept by rank. What the test or torchrun captures stays theirs.
+    streams = [fd for fd in (1, 2) if process != LAUNCHER and os.fstat(fd).st_ino in launching.outputs]
+    agent.attach(launching.context, process, streams=streams, token=os.urandom(8).hex())
+    if os.environ.get("PYTHONFAULTHANDLER"):
+        import faulthandler
+
+        faulthandler.enable(2)
+    if process == LAUNCHER:
+        _launching = launching
+        install()
+        return
+    coverage.start()
+    agent.answer_with(children.snapshot)
+    children.join_as_program()

@@ -1,0 +1,121 @@
+"""Where every worker starts: a request names its task, and templates hand requests on to their forks.
+
+Imports are late, so that the keeper stays small and a cold session imports only what it asks for.
+"""
+
+import os
+import sys
+import tempfile
+from typing import NoReturn
+
+from disttest.runner.protocol import requests
+from disttest.runner.protocol.events import CanaryResult, Probed
+from disttest.runner.protocol.identity import ProcessId
+from disttest.runner.protocol.launch import interpreter_command
+from disttest.runner.protocol.requests import Boot, Fork, Inherited
+from disttest.runner.protocol.wire import decode, encode
+from disttest.runner.system import inheritance
+from disttest.runner.worker.agent import agent
+from disttest.runner.worker.compat.torch import renew_thread_pool
+from disttest.runner.worker.exiting import leave
+from disttest.runner.worker.templates import canary, environment, files, libraries, randomness
+
+_inherited: list[Inherited] = []
+"""What this process has last taken on. An import may have changed it since, as it would in a new one."""
+
+
+def main() -> None:
+    with open(int(sys.argv.pop())) as file:
+        boot: Boot = decode(file.read())
+    for fd in boot.fds:
+        os.set_inheritable(fd, False)
+    if boot.fork.hash_seed:
+        del os.environ["PYTHONHASHSEED"]
+    # A cold session ends as any interpreter does.
+    if request := _work(boot):
+        work_in_fork(request)
+
+
+def work_in_fork(request: Boot) -> NoReturn:
+    next_request: Boot | None = request
+    try:
+        while next_request:
+            take_on(next_request.fork)
+            if next_request.fork.new_interpreter:
+                _start_interpreter(next_request)
+            next_request = _work(next_request)
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+        leave(1)
+    leave(0)
+
+
+def take_on(fork: Fork) -> None:
+    """Give a fork what a new interpreter would have from its caller, and what it would have for itself."""
+    if fork.environment is not None:
+        environment.start_with(fork.environment)
+    environment.change(fork.changes)
+    if fork.inherited and [fork.inherited] != _inherited:
+        _inherited[:] = [fork.inherited]
+        inheritance.take_on(**vars(fork.inherited))
+    files.reopen()
+    randomness.reseed()
+    renew_thread_pool()
+
+
+def _start_interpreter(boot: Boot) -> NoReturn:
+    if boot.fork.hash_seed:
+        os.environ["PYTHONHASHSEED"] = boot.fork.hash_seed
+    with tempfile.TemporaryFile("w+", dir=boot.fork.context.address.folder) as file:
+        file.write(encode(boot))
+        file.seek(0)
+        for fd in (file.fileno(), *boot.fds):
+            os.set_inheritable(fd, True)
+        os.execv(sys.executable, interpreter_command(file.fileno()))
+
+
+def _work(request: Boot) -> Boot | None:
+    """Do the task. A template returns in each of its forks, with the request for that fork."""
+    context, task, fds = request.fork.context, request.fork.task, request.fds
+    match task:
+        case requests.Keeper():
+            return libraries.keep(context, task, fds[0])
+        case requests.Libraries():
+            return libraries.import_libraries(context, task, fds[0])
+        case requests.Ahead():
+            return libraries.import_ahead(context, task, fds[0])
+        case requests.Host():
+            return libraries.host(context, fds[0])
+        case requests.Probe():
+            from disttest.runner.worker.probe import probe
+
+            agent.attach(context, ProcessId.other("detection"))
+            agent.tell(Probed(facts := probe()))
+            if facts["count"]:
+                # A driver that some process keeps open is quicker to start in all others.
+                agent.listen()
+            os._exit(0)
+        case requests.Canary():
+            agent.attach(context, ProcessId.other("canary"))
+            agent.tell(CanaryResult(canary.why_forks_fail(task.gpu)))
+            os._exit(0)
+        case requests.HostStores():
+            from disttest.runner.worker.store import host_stores
+
+            agent.attach(context, ProcessId.other("rendezvous"))
+            host_stores()
+        case requests.OpenSession():
+            from disttest.runner.worker.pytest.session import open_session
+
+            open_session(request, task)
+        case requests.Rank():
+            from disttest.runner.worker.launchers.spawn import run_rank
+
+            run_rank(request, task)
+        case requests.Program():
+            from disttest.runner.worker.launchers.program import run_program
+
+            run_program(request, task)
+        case requests.ForkTest():
+            raise RuntimeError("only a session can fork a test")
+    return None

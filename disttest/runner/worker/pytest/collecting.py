@@ -1,0 +1,168 @@
+"""The pytest plugin that imports the files that the runner wants, and notes what goes wrong in them."""
+
+import builtins
+import os
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from disttest.runner.protocol.events import Importing, ImportProblem, NotCollected, Phase, Verdict
+from disttest.runner.protocol.requests import OpenSession, Proceed
+from disttest.runner.worker.agent import agent
+from disttest.runner.worker.compat.lifting import TRACE
+from disttest.runner.worker.compat.pytest import error_of, failed_conftest, replace_findings, unwrapped
+from disttest.runner.worker.pytest.options import refusal
+from disttest.runner.worker.pytest.traces import traces_of
+from disttest.runner.worker.templates import environment
+from disttest.runner.worker.texts import captured, clip, headline
+
+
+class Collector:
+    def __init__(self, task: OpenSession) -> None:
+        self.found: list[pytest.Item] = []
+        """In the order of the source, before any is deselected."""
+        self.problems: dict[Path, Verdict] = {}
+        """By file or folder."""
+        self.not_collected: NotCollected | None = None
+        """Why pytest did not get as far as its tests, where a hook saw that."""
+        self._task = task
+        self._lists = task.files is None
+        self._wanted = dict.fromkeys(task.files or (), True)
+        self._targets = set(map(Path, task.paths if task.files is None else task.files))
+        self._above = {folder for path in self._targets for folder in path.parents}
+        self._file: Path | None = None
+        self._environment: dict[str, str] | None = None
+        self._importing = False
+        self._folders: dict[pytest.Collector, list[Any]] = {}
+        """What each holds. pytest would look through a folder again for each file of it that is named."""
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_cmdline_parse(self) -> Generator[None, Any]:
+        outcome = yield
+        if outcome.excinfo:
+            error = unwrapped(outcome.excinfo[1])
+            refused = isinstance(error, pytest.UsageError)
+            lines = [line for line in str(error).splitlines() if "error: " in line]
+            message = (lines[0].partition("error: ")[2] if lines else str(error)) if refused else ""
+            verdict, conftest = (
+                Verdict("failed", message or headline(error)),
+                failed_conftest(outcome.excinfo[1]),
+            )
+            self.not_collected = NotCollected(verdict, refused, conftest=conftest)
+        elif message := refusal(self._task, outcome.get_result()):
+            self.not_collected = NotCollected(Verdict("failed", message), True)
+
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self.not_collected = NotCollected(Verdict("failed", headline(excinfo.value)))
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        if isinstance(excinfo.value, pytest.exit.Exception):
+            verdict = Verdict("failed", f"pytest.exit was called: {excinfo.value.msg}")
+            self.not_collected = NotCollected(verdict, stops_run=True)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        if collection_path in self._above or collection_path in self._targets:
+            return None if self._lists else False
+        if collection_path.name == "__init__.py" or not self._targets.isdisjoint(collection_path.parents):
+            return None
+        return True
+
+    def pytest_pycollect_makeitem(self) -> None:
+        if self._importing:
+            self._importing = False
+            agent.tell(Phase("collection"))
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any]:
+        is_file = isinstance(collector, pytest.File) and not isinstance(collector, pytest.Package)
+        if is_file and not self._begin(collector.path):
+            replace_findings(collector, [])
+        elif isinstance(collector, pytest.Package) or not collector.path.is_file():
+            self._end_file()
+        if collector in self._folders:
+            replace_findings(collector, self._folders[collector])
+        outcome = yield
+        if outcome.excinfo and isinstance(error := outcome.excinfo[1], SystemExit):
+            self._note(collector, exit_at_import(error), exited=True)
+            outcome.force_result(pytest.CollectReport(collector.nodeid, "passed", None, []))
+        elif not outcome.excinfo and not (report := outcome.get_result()).passed:
+            self._on_problem(collector, report)
+        elif not outcome.excinfo and isinstance(collector, getattr(pytest, "Directory", ())):
+            self._folders[collector] = list(report.result)
+
+    def _begin(self, path: Path) -> bool:
+        """Whether to import the file. Several collectors may come for one."""
+        name = str(path)
+        if path != self._file and self._wanted.get(name, self._lists):
+            self._restore_environment()
+            self._file, self._importing = path, True
+            agent.tell(Importing(name))
+            if self._lists:
+                self._wanted[name] = agent.listen() == Proceed(True)
+            self._environment = dict(os.environ) if name in self._task.apart else None
+        return self._wanted.get(name, False)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, Any]:
+        self._end_file()
+        outcome = yield
+        if outcome.excinfo and isinstance(error := outcome.excinfo[1], pytest.UsageError):  # As for a bad -m.
+            self.not_collected = NotCollected(Verdict("failed", str(error)), True)
+        elif self._lists and hasattr(builtins, TRACE):
+            agent.tell(traces_of(self.found, items))
+
+    def _end_file(self) -> None:
+        if self._file:
+            self._file = None
+            self._restore_environment()
+            agent.tell(Importing(""))
+
+    def _restore_environment(self) -> None:
+        if self._environment is not None:
+            environment.replace(self._environment)
+            self._environment = None
+
+    def _on_problem(self, collector: pytest.Collector, report: pytest.CollectReport) -> None:
+        if report.skipped:
+            self._note(collector, Verdict("skipped", skip_reason(report)))
+            return
+        text, raised = report.longreprtext, error_of(report)
+        if raised and isinstance(raised, SystemExit):  # Later releases of pytest let it through.
+            self._note(collector, exit_at_import(raised), captured(report.sections), exited=True)
+            return
+        message = headline(unwrapped(raised)) if raised else text
+        verdict = Verdict("failed", message.removeprefix("CollectError: "), clip(text))
+        if isinstance(collector, pytest.Session):
+            self.not_collected = NotCollected(verdict, conftest=failed_conftest(raised) if raised else "")
+        else:
+            clashes = text.startswith("import file mismatch")
+            self._note(collector, verdict, captured(report.sections), clashes=clashes)
+
+    def _note(self, collector: pytest.Collector, verdict: Verdict, output: str = "", **kind: bool) -> None:
+        path = collector.path.parent if collector.path.name == "__init__.py" else collector.path
+        earlier = self.problems.get(path)
+        if earlier is None or (verdict.outcome, earlier.outcome) == ("failed", "skipped"):
+            self.problems[path] = verdict
+            if self._lists:
+                agent.tell(ImportProblem(str(path), verdict, output=output, **kind))
+                agent.listen()
+
+    def problem_of(self, file: Path) -> Verdict | None:
+        return next((self.problems[path] for path in (file, *file.parents) if path in self.problems), None)
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self.found.append(item)
+
+
+def skip_reason(report: pytest.CollectReport | pytest.TestReport) -> str:
+    reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
+    return clip(reason.removeprefix("Skipped: "))
+
+
+def exit_at_import(error: SystemExit) -> Verdict:
+    if error.code in (0, None):
+        return Verdict("skipped", "the file called sys.exit(0) at import")
+    return Verdict("failed", f"the file called sys.exit({error.code!r}) at import")

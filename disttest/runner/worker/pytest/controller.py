@@ -1,0 +1,60 @@
+"""A primary session as xdist's controller: plugins configure each worker there, and hear of its end."""
+
+import marshal
+import os
+import sys
+from types import SimpleNamespace
+from typing import Any
+
+import pytest
+
+from disttest.runner.protocol.requests import ConfigureWorker, WorkerDown
+from disttest.runner.worker import coverage
+from disttest.runner.worker.compat.pytest import base_of_temporary_folders
+
+
+def pack(data: dict[str, Any]) -> str:
+    """marshal takes the same types as the channel of xdist."""
+    return marshal.dumps(data).hex()
+
+
+def unpack(packed: str) -> dict[str, Any]:
+    return dict(marshal.loads(bytes.fromhex(packed)))
+
+
+class Controller:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._nodes: dict[str, SimpleNamespace] = {}
+        self._started = 0
+
+    def configure(self, order: ConfigureWorker) -> str:
+        """Returns the worker's `workerinput`, and its folder for `tmp_path`."""
+        config, spec = self._config, SimpleNamespace(id=order.name, popen=True, chdir=None)
+        if not self._started:
+            config.option.dist = "load"
+            self._call("pytest_xdist_setupnodes", config=config, specs=[spec] * order.count)
+        self._started += 1
+        given = {"workerid": order.name, "workercount": order.count, "mainargv": sys.argv}
+        given["testrunuid"] = getattr(config.option, "testrunuid", None) or os.environ["DISTTEST_RUN"]
+        gateway = SimpleNamespace(id=order.name, spec=spec)
+        info = {**vars(gateway), "version_info": sys.version_info[:], "executable": sys.executable}
+        node = SimpleNamespace(config=config, workerinput=given, workerinfo=info, gateway=gateway)
+        self._nodes[order.name] = node
+        self._call("pytest_configure_node", node=node)
+        self._call("pytest_testnodeready", node=node)
+        base = base_of_temporary_folders(config)
+        return pack({"workerinput": node.workerinput, "basetemp": base and f"{base}/popen-{self._started}"})
+
+    def note_end(self, order: WorkerDown) -> None:
+        if node := self._nodes.get(order.name):
+            if order.packed:
+                node.workeroutput = unpack(order.packed)
+            error = None if order.packed else "Not properly terminated"
+            self._call("pytest_testnodedown", node=node, error=error)
+
+    def _call(self, name: str, **arguments: Any) -> None:
+        """Without xdist, a hook exists only if a plugin has it. Coverage travels in our own way."""
+        plugins = self._config.pluginmanager
+        if hasattr(plugins.hook, name):
+            plugins.subset_hook_caller(name, {plugins.get_plugin(coverage.PLUGIN)} - {None})(**arguments)

@@ -1,0 +1,26 @@
+"""The end of a session: what its hooks do to pytest's exit code counts."""
+
+import pytest
+
+from disttest.runner.protocol.events import SessionFailed, Verdict
+from disttest.runner.worker.agent import agent
+from disttest.runner.worker.compat.pytest import raise_unraisable
+from disttest.runner.worker.texts import failure
+
+
+def judge(code: int, *, last: bool, has_failures: bool, said: str) -> Verdict:
+    """`has_failures` is of the tests alone. A session that is not the last has seen only some of them."""
+    expected = {0, pytest.ExitCode.NO_TESTS_COLLECTED, pytest.ExitCode.TESTS_FAILED if has_failures else 0}
+    if code in expected or not (last or code == pytest.ExitCode.INTERNAL_ERROR):
+        return Verdict("passed")
+    return Verdict("failed", f"a hook or plugin made pytest's exit code {code}", said)
+
+
+def finish_fork(config: pytest.Config) -> None:
+    """A fork skips the end of its session, which is where pytest looks for objects that leaked."""
+    filters = (*config.getini("filterwarnings"), *(config.option.pythonwarnings or ()))
+    if any(each.startswith("error") for each in filters):
+        try:
+            raise_unraisable(config)
+        except Exception as error:
+            agent.tell(SessionFailed(failure(error)))

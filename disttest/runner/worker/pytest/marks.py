@@ -1,0 +1,71 @@
+"""What the marks, fixtures and order of a session's items mean to the runner."""
+
+import json
+from collections.abc import Sequence
+
+import pytest
+
+from disttest.core.plan import SHARING_MARKS
+from disttest.runner.protocol.events import Item
+from disttest.runner.protocol.requests import Case
+from disttest.runner.worker import fixtures
+from disttest.runner.worker.compat.pytest import in_order_of_fixtures
+from disttest.runner.worker.compat.torch import shares_ranks
+from disttest.runner.worker.pytest.origins import origins_of
+
+_DEPENDENT = (*SHARING_MARKS, "order")
+_SHUFFLING = ("randomly_reorganize", "random_order_enabled")
+
+
+def describe(item: pytest.Item, case: Case, origins: bool) -> Item:
+    marks = list(item.iter_markers())
+    settings = None
+    for mark in reversed(marks):
+        if mark.name == fixtures.MARK:
+            settings = {**(settings or {}), **fixtures.mark_settings(mark)}
+    groups = (mark for mark in marks if mark.name == "xdist_group")
+    return Item(
+        case,
+        # Finding it reads the source, so only where an error in a mark may need it.
+        line=None if settings is None else (item.location[1] or 0) + 1,
+        marks=tuple(sorted({mark.name for mark in marks})),
+        settings=settings and json.loads(json.dumps(settings, default=repr)),
+        takes_device=fixtures.takes_device(item),
+        shares_ranks=shares_ranks(getattr(item, "cls", None)),
+        groups=tuple(
+            str(mark.args[0] if mark.args else mark.kwargs.get("name", "default")) for mark in groups
+        ),
+        alone=any(mark.name == "serial" for mark in marks),
+        takes_worker_id="worker_id" in getattr(item, "fixturenames", ()),
+        origins=origins_of(item) if origins else (),
+    )
+
+
+def sort_as_named(items: list[pytest.Item], named: Sequence[str]) -> None:
+    """As pytest would have collected them from those paths and ids."""
+    places = {name: place for place, name in reversed(list(enumerate(named)))}
+
+    def place(item: pytest.Item) -> int:
+        parts = [str(item.path), *item.nodeid.partition("[")[0].split("::")[1:]]
+        above = ("::".join(parts[:count]) for count in range(1, len(parts) + 1))
+        names = (f"{item.path}::{item.nodeid.partition('::')[2]}", *above, *map(str, item.path.parents))
+        return min(places.get(name, len(named)) for name in names)
+
+    items.sort(key=place)
+
+
+def dependence(found: Sequence[pytest.Item], ordered: Sequence[pytest.Item], config: pytest.Config) -> str:
+    """What shows that the tests depend on each other. `found` is in the order of the source."""
+    for item in ordered:
+        if mark := next((mark for mark in item.iter_markers() if mark.name in _DEPENDENT), None):
+            return f"{item.nodeid} has the mark `{mark.name}`"
+    order = [id(item) for item in ordered]
+    kept = set(order)
+    if any(map(vars(config.option).get, _SHUFFLING)) or order == [
+        id(item) for item in found if id(item) in kept
+    ]:
+        return ""
+    plain = map(in_order_of_fixtures, (found, [item for item in found if id(item) in kept]))
+    if all(order != [id(item) for item in each if id(item) in kept] for each in plain):
+        return "the project puts them in an order of its own"
+    return ""

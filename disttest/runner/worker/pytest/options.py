@@ -1,0 +1,124 @@
+"""pytest's command line for a session, and the options of the project's that we take over."""
+
+import argparse
+import functools
+import importlib.util
+import os
+import sys
+from collections.abc import Generator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from disttest.runner.protocol import events
+from disttest.runner.protocol.launch import WORKER_VARIABLE
+from disttest.runner.protocol.requests import OpenSession
+from disttest.runner.worker import coverage, fixtures
+from disttest.runner.worker.agent import agent
+from disttest.runner.worker.pytest import controller, reruns, worker_fixtures
+
+# The runner starts the sessions, and counts the failures of all of them.
+_OVERRULED: dict[str, Any] = {
+    **{"numprocesses": 0, "dist": "no", "distload": False, "tx": [], "looponfail": False},
+    **{"maxfail": 0, "usepdb": False},
+}
+_NO_RUN = {
+    "help": "--help",
+    "collectonly": "--collect-only",
+    "markers": "--markers",
+    "showfixtures": "--fixtures",
+    "show_fixtures_per_test": "--fixtures-per-test",
+    "setupplan": "--setup-plan",
+    "setuponly": "--setup-only",
+}
+_OURS = ("-p", fixtures.__name__, "-W", "ignore::pytest.PytestAssertRewriteWarning")
+
+
+def command_line(task: OpenSession) -> list[str]:
+    return [*_paths(task), *task.arguments, *(["--capture=no"] if task.streams else []), *_OURS]
+
+
+def refusal(task: OpenSession, config: pytest.Config) -> str:
+    """What is wrong with options that pytest itself accepts."""
+    for name, flag in _NO_RUN.items():
+        if getattr(config.option, name, None):
+            return f"{flag} runs no test; give it to pytest itself, or use `disttest list`"
+    # The runner knows nothing of such a path, and would leave its tests out.
+    stray = set(task.arguments).intersection(config.args).difference(_paths(task))
+    return f"it takes {min(stray)!r} for a path; paths and ids go before pytest's options" if stray else ""
+
+
+def _paths(task: OpenSession) -> list[str]:
+    return list(dict.fromkeys(map(_as_argument, task.paths)))
+
+
+def _as_argument(path: str) -> str:
+    """pytest takes `[` and `::` in an argument for a part of an id, so it gets the folder above them."""
+    while "[" in (relative := os.path.relpath(path)) or "::" in relative:
+        path = os.path.dirname(path)
+    return os.path.join(".", relative) if relative.startswith(("-", "@")) else relative
+
+
+_pytest_main = functools.cache(lambda: importlib.util.find_spec("pytest.__main__"))
+
+
+def pose_as_pytest(path: Path | None, nodeid: str, arguments: Sequence[str]) -> None:
+    """For a test that starts its peers by repeating its own command line."""
+    spec = _pytest_main()
+    assert spec is not None
+    sys.modules["__main__"].__spec__, sys.modules["__main__"].__file__ = spec, spec.origin
+    target = [f"{path}::{nodeid.partition('::')[2]}"] if path else []
+    sys.argv = [str(spec.origin), *target, *arguments]
+    sys.orig_argv = [sys.executable, "-m", "pytest", *sys.argv[1:]]
+
+
+class Options:
+    """The plugin that hands some options to the runner, and makes a worker what xdist's is."""
+
+    def __init__(self, task: OpenSession) -> None:
+        self._task = task
+        self.for_runner = events.Options()
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None]:
+        _overrule(early_config.known_args_namespace)
+        coverage.configure(early_config.known_args_namespace, self._task)
+        yield
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None]:
+        option, task = config.option, self._task
+        self.for_runner = _for_runner(vars(option))
+        if getattr(option, "usepdb", False):
+            agent.tell(events.Said("pytest's --pdb has no effect here; use disttest's --pdb", True))
+        _overrule(option)
+        if task.worker_input:
+            given = controller.unpack(task.worker_input)
+            name = os.environ.get(WORKER_VARIABLE, given["workerinput"]["workerid"])
+            vars(config).update(workerinput={**given["workerinput"], "workerid": name}, workeroutput={})
+            option.basetemp = given["basetemp"]
+        if getattr(option, "basetemp", None) and task.process.rank:  # Each session empties its own.
+            option.basetemp = f"{option.basetemp}-rank{task.process.rank}"
+        yield
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        if agent.process.is_rank:
+            reruns.take_over(config)
+        if agent.process.is_rank or not config.pluginmanager.hasplugin("xdist"):
+            config.pluginmanager.register(worker_fixtures, "disttest-workers")
+
+
+def _overrule(options: argparse.Namespace) -> None:
+    vars(options).update({name: value for name, value in _OVERRULED.items() if hasattr(options, name)})
+
+
+def _for_runner(options: dict[str, Any]) -> events.Options:
+    asked, dist = options.get("numprocesses") or 0, options.get("dist", "no")
+    counts = (spec.rpartition("*")[0] or "1" for spec in options.get("tx", ()))
+    workers = asked or (sum(int(count) for count in counts if count.isdecimal()) if dist != "no" else 0)
+    maxfail, captures = options.get("maxfail") or 0, options.get("capture") in ("fd", "sys")
+    if dist == "each" and isinstance(workers, int):
+        return events.Options(maxfail, 0, dist, workers, captures)
+    return events.Options(maxfail, workers if isinstance(workers, int) else "auto", dist, 0, captures)

@@ -1,0 +1,159 @@
+"""What a session's plugins see of the tests: each test's reports once, with the runner's verdict.
+
+They see them as they come while the runner can add nothing. From the moment that it may, the reports are
+held back. The runner then writes the final ones to a file, from which the primary session shows them.
+"""
+
+import json
+import os
+import sys
+import warnings
+from collections.abc import Callable, Mapping
+from io import BufferedReader, FileIO
+from typing import Any
+
+import pytest
+
+from disttest.runner.worker.agent import agent
+from disttest.runner.worker.compat.pytest import AroundHook
+from disttest.runner.worker.pytest import reruns
+from disttest.runner.worker.pytest.terminal import Screen
+from disttest.runner.worker.texts import MAX_OUTPUT, clip
+
+_VERDICT = ("outcome", "longrepr", "wasxfail", "sections")
+_MOST_WARNINGS = 20
+_to_json = json.JSONEncoder(default=repr, skipkeys=True).encode
+_from_json = json.JSONDecoder().decode
+
+
+class Reports:
+    def __init__(self, screen: Screen) -> None:
+        self.holds: Callable[[], bool] = bool
+        self.on_report: Callable[[pytest.TestReport], None] = lambda report: None
+        self.shown = -1
+        """As in `Aftermath`."""
+        self._screen = screen
+        self._in_test = False
+        self._reports: list[Any] = []
+        self._warnings: list[dict[str, Any]] = []
+        self._originals: dict[str, pytest.TestReport] = {}
+        """Of the reports that were held back. JSON cannot carry all that plugins put on them."""
+        self.held = False
+        self._file, self._offset = -1, 0
+        self._reruns: dict[str, int] = {}
+        """How many each test had that the plugins have seen."""
+
+    def arounds(self, config: pytest.Config) -> dict[str, AroundHook]:
+        self._config = config
+        names = ("logstart", "logreport", "logfinish")
+        return {
+            **{f"pytest_runtest_{name}": self._log for name in names},
+            "pytest_warning_recorded": self._warn,
+            "pytest_runtestloop": self._count_tests,
+            "pytest_sessionfinish": self._judge_reruns,
+        }
+
+    def begin(self) -> None:
+        self._in_test, self.held, self._reports, self._warnings, self.shown = True, False, [], [], -1
+
+    def end(self) -> str:
+        self._in_test = False
+        try:
+            return _to_json({"reports": self._reports, "warnings": self._warnings})
+        except ValueError:  # A plugin's value contains itself. The runner then makes plain reports.
+            return ""
+
+    def take_warnings(self) -> tuple[str, ...]:
+        """As pytest would summarise them."""
+        recorded, self._warnings = self._warnings, []
+        return tuple(dict.fromkeys(map(_summary, recorded)))[:_MOST_WARNINGS]
+
+    def _log(self, call: Callable[[], Any], arguments: Mapping[str, Any]) -> Any:
+        __tracebackhide__ = True
+        report = arguments.get("report")
+        self.held = self._in_test and (self.held or self.holds())
+        if not self.held:
+            with self._screen.muted():  # pytest's dots.
+                call()
+            self.shown = max(self.shown, 0) + (report is not None)
+            if report is not None:
+                self._reruns[report.nodeid] = getattr(report, "rerun", 0)
+        if report is not None and self._in_test:
+            self.on_report(report)
+            data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
+            data["user_properties"] = [(str(name), str(value)) for name, value in report.user_properties]
+            data["sections"] = [(title, clip(text, MAX_OUTPUT)) for title, text in report.sections]
+            if self.held:
+                data["original"] = f"{os.getpid()} {id(report)}"
+                self._originals[data["original"]] = report
+            self._reports.append(data)
+        return []
+
+    def _warn(self, call: Callable[[], Any], arguments: Mapping[str, Any]) -> Any:
+        warned = arguments["warning_message"]
+        kind = [warned.category.__module__, warned.category.__name__]
+        place = {"filename": warned.filename, "lineno": warned.lineno, "nodeid": arguments["nodeid"]}
+        self._warnings.append({"text": str(warned.message), "kind": kind, **place})
+        return [] if self.held and self._in_test else call()
+
+    def _count_tests(self, call: Callable[[], Any], arguments: Mapping[str, Any]) -> Any:
+        """Or a session that ran no test itself would end as one without tests, which no plugin judges."""
+        result, session = call(), arguments["session"]
+        session.testscollected = max(session.testscollected, len(self._reruns))
+        return result
+
+    def _judge_reruns(self, call: Callable[[], Any], arguments: Mapping[str, Any]) -> Any:
+        result = call()
+        reruns.judge(arguments["session"], sum(self._reruns.values()))
+        return result
+
+    def show_final(self, path: str) -> None:
+        """Those that the runner has written since the last call. Each line is `inbox shown JSON`."""
+        if self._file < 0:
+            self._file = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
+        with BufferedReader(FileIO(self._file, closefd=False)) as file:
+            file.seek(self._offset)
+            while (line := file.readline()).endswith(b"\n"):
+                self._offset += len(line)
+                inbox, shown, text = line.decode().split(" ", 2)
+                is_own = int(inbox) == agent.context.address.inbox
+                if not (is_own and shown == "all"):
+                    self._show(_from_json(text), int(shown) if is_own else -1)
+
+    def _show(self, record: dict[str, Any], shown: int) -> None:
+        config, hook = self._config, self._config.hook
+        found = (hook.pytest_report_from_serializable(config=config, data=each) for each in record["reports"])
+        if not (reports := list(filter(None, found))):
+            return
+        test = {"nodeid": reports[0].nodeid, "location": tuple(reports[0].location)}
+        if shown < 0:
+            hook.pytest_runtest_logstart(**test)
+        for report in reports[max(shown, 0) :]:
+            report.location = test["location"]
+            report.user_properties = list(map(tuple, report.user_properties))
+            report.sections = list(map(tuple, report.sections))
+            if original := self._originals.pop(vars(report).pop("original", ""), None):
+                # The copy's output was cut, and the runner has put that of the ranks after it.
+                report.sections[: len(original.sections)] = original.sections
+                vars(report).update(
+                    {name: each for name, each in vars(original).items() if name not in _VERDICT}
+                )
+            if isinstance(report.longrepr, list):  # A skip's.
+                report.longrepr = tuple(report.longrepr)
+            hook.pytest_runtest_logreport(report=report)
+        hook.pytest_runtest_logfinish(**test)
+        for each in record["warnings"]:
+            kind = getattr(sys.modules.get(each["kind"][0]), each["kind"][1], Warning)
+            message = warnings.WarningMessage(each["text"], kind, each["filename"], each["lineno"])
+            given = {
+                "warning_message": message,
+                "when": "runtest",
+                "nodeid": each["nodeid"],
+                "location": None,
+            }
+            hook.pytest_warning_recorded.call_historic(kwargs=given)
+
+
+def _summary(warned: Mapping[str, Any]) -> str:
+    text = warned["text"].strip().partition("\n")[0][:300]
+    return f"{os.path.basename(warned['filename'])}:{warned['lineno']}: {warned['kind'][1]}: {text}"

@@ -1,0 +1,98 @@
+"""What makes a process a template: it forks on request, and reports how each fork ended."""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+from collections.abc import Callable
+
+from disttest.runner.protocol.events import Ready
+from disttest.runner.protocol.imports import Imported
+from disttest.runner.protocol.requests import Boot, Exited, Fork, Forked, Refused, Reply
+from disttest.runner.protocol.wire import Channel
+from disttest.runner.system import processes
+from disttest.runner.worker.agent import agent
+from disttest.runner.worker.exiting import freeze
+
+_Caller = Channel[Reply, Fork]
+
+
+def serve(
+    listener_fd: int, imported: Imported | None = None, when_ready: Callable[[], None] = lambda: None
+) -> Boot | None:
+    """Return each request in a new fork. In the template, return None when the runner speaks or goes."""
+    assert agent.channel is not None
+    # Or a stopped template would never see that the runner has gone.
+    processes.wake_when_orphaned()
+    listener = socket.socket(fileno=listener_fd)
+    listener.settimeout(None)
+    wake, into_wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    on_child = signal.signal(signal.SIGCHLD, lambda *_: None)
+    wakeup = signal.set_wakeup_fd(into_wake, warn_on_full_buffer=False)
+    callers: dict[int, _Caller] = {}
+    poll = select.poll()
+    for fd in (listener_fd, wake, agent.channel.fileno()):
+        poll.register(fd, select.POLLIN)
+    freeze()
+    agent.tell(Ready(tuple(processes.children(os.getpid())), imported or Imported()))
+    when_ready()
+    try:
+        while True:
+            readable = {fd for fd, _ in poll.poll()}
+            if agent.channel.fileno() in readable:
+                return None
+            if wake in readable:
+                os.read(wake, 4096)
+                for pid, code in processes.reap():
+                    if pid in callers:
+                        _reply_and_close(callers.pop(pid), Exited(code))
+            if listener_fd in readable and (request := _fork(Channel(listener.accept()[0]), callers)):
+                return request
+    finally:
+        signal.set_wakeup_fd(wakeup)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL if on_child is None else on_child)
+        listener.close()
+        for caller in callers.values():
+            caller.close()
+        os.close(wake)
+        os.close(into_wake)
+
+
+def reported_exit(channel: Channel[Fork, Reply]) -> int | None:
+    """For the caller of a fork: its exit code, once its template has told it.
+
+    It only peeks, and so needs no lock, on which a test's signal handler could wait for its own thread.
+    """
+    try:
+        return reply.code if isinstance(reply := channel.peek(), Exited) else None
+    except EOFError:
+        return 255  # The template died; the runner sees that too, and starts over.
+
+
+def _fork(caller: _Caller, callers: dict[int, _Caller]) -> Boot | None:
+    try:
+        fork = caller.receive()
+        reason = "" if fork else "no request came"
+        pid = -1 if reason else os.fork()
+    except OSError as error:
+        fork, reason, pid = None, f"cannot fork: {error.strerror}", -1
+    fds = tuple(caller.take_fds())
+    if fork and pid == 0:
+        caller.close()
+        return Boot(fork, fds)
+    for fd in fds:
+        os.close(fd)
+    if reason:
+        _reply_and_close(caller, Refused(reason))
+    else:
+        callers[pid] = caller
+        with contextlib.suppress(OSError):
+            caller.send(Forked(pid))
+    return None
+
+
+def _reply_and_close(caller: _Caller, reply: Reply) -> None:
+    with contextlib.suppress(OSError):
+        caller.send(reply)
+    caller.close()

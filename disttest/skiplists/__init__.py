@@ -1,1 +1,0 @@
-"""Skiplists: loading, matching, editing and importing them."""

@@ -1,0 +1,1 @@
+"""Editing skiplists, and importing the lists that teams already have."""

@@ -1,0 +1,53 @@
+"""What `skip add` and `skip import` share: the details of an entry, as their flags give them."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import click
+
+from disttest.core.config.conditions import parse_expression
+from disttest.core.dates import parse_date
+from disttest.core.errors import InputError
+from disttest.core.text import one_line
+from disttest.report.output import warn
+from disttest.skips.lists.file import is_installed
+
+
+@dataclass(frozen=True)
+class Details:
+    """Each field is the flag of its name."""
+
+    reason: str | None = None
+    when: Sequence[str] = ()
+    action: str | None = None
+    issue: str | None = None
+    owner: str | None = None
+    expires: str | None = None
+
+    def condition(self, matrix_keys: Collection[str]) -> Any:
+        return parse_expression(",".join(self.when), "--when", matrix_keys).to_data() if self.when else None
+
+    def fields(self) -> dict[str, Any]:
+        """The entry's keys that were given, but for `reason` and `when`."""
+        given = {key: getattr(self, key) for key in ("action", "issue", "owner", "expires")}
+        fields: dict[str, Any] = {key: value.strip() for key, value in given.items() if value}
+        if "expires" in fields:
+            try:
+                fields["expires"] = parse_date(fields["expires"])
+            except ValueError as error:
+                raise InputError(f"--expires: {error}") from None
+            if fields["expires"] < date.today():
+                warn([f"--expires {fields['expires']} is in the past"])
+        return fields
+
+
+def refuse_installed(path: Path) -> None:
+    if is_installed(path):
+        raise InputError(f"{path} is part of an installed package; keep your lists in skiplists/")
+
+
+def tell(text: str) -> None:
+    click.echo(one_line(text), err=True)

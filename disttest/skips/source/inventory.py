@@ -1,0 +1,111 @@
+"""The skips that a project's test files hold or import, and the tests that each covers."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from disttest.core.ids import split_id
+from disttest.core.plan import CollectedFile, PlannedTest
+from disttest.skips.source.calls import CallReader
+from disttest.skips.source.classes import WrittenTests, origin
+from disttest.skips.source.decorators import Decorator
+from disttest.skips.source.modules import Module, Modules
+from disttest.skips.source.scan import scan
+from disttest.skips.source.skip import SourceSkip
+
+_HOLDS_TESTS = re.compile(r"\bdef test")
+
+
+class SourceSkips:
+    """Owns the parsed files and their skips. A file is read when it is first asked about, and only then."""
+
+    def __init__(self, roots: Iterable[Path], declared: Iterable[Decorator] = ()) -> None:
+        self.modules = Modules(roots)
+        self.written = WrittenTests(self.modules)
+        self._reader = CallReader(self.modules, declared)
+        self._skips: dict[Module, list[SourceSkip]] = {}
+        self._by_origin: dict[str, list[SourceSkip]] = defaultdict(list)
+        self._scanned_origins: set[str] = set()
+
+    def in_file(self, path: Path) -> list[SourceSkip]:
+        module = self.modules.get(path)
+        if module and module not in self._skips:
+            self._skips[module] = scan(module, self._reader)
+            module.forget_bodies()
+            for skip in self._skips[module]:
+                for target in skip.targets:
+                    self._by_origin[origin(module, target)].append(skip)
+        return self._skips[module] if module else []
+
+    def within_reach(self, path: Path) -> list[SourceSkip]:
+        """Those of a test file, and those on the tests of the modules that it may take tests from."""
+        found = list(self.in_file(path))
+        first = self.modules.get(path)
+        queue, seen = [first] if first else [], {first}
+        for module in queue:
+            for imported in self.modules.imported_by(module):
+                if not _may_hold_tests(imported, module.path):
+                    continue
+                other = self.modules.get(imported)
+                if other and other not in seen and not _is_pytorchs_harness(other):
+                    seen.add(other)
+                    queue.append(other)
+                    skips = self.in_file(imported) if _HOLDS_TESTS.search(other.text) else ()
+                    found += (skip for skip in skips if any(skip.targets))
+        return found
+
+    def covering(self, path: Path, node: str, origins: Sequence[str] = ()) -> list[SourceSkip]:
+        """The skips on a test of the file at `path`. Without `origins`, they are inferred from its name."""
+        _, classes, name, _ = split_id(node)
+        module = self.modules.get(path)
+        if not origins and module and (written := self.written.find(module, classes, name)):
+            origins = written.origins
+        return [skip for skip in self._on(path, origins) if _concerns(skip, classes, name)]
+
+    def on_tests(
+        self, tests: Iterable[PlannedTest], files: Iterable[CollectedFile]
+    ) -> Iterator[tuple[PlannedTest, list[SourceSkip]]]:
+        origins = {(file.source.path, test.node): test.origins for file in files for test in file.tests}
+        for test in tests:
+            path = test.source.path
+            yield test, self.covering(path, test.node, origins.get((path, test.node), ()))
+
+    def tests_under(self, files: Iterable[tuple[Path, str]]) -> dict[SourceSkip, list[str]]:
+        """The tests that each skip covers in these files, each given with its name in ids."""
+        covered: dict[SourceSkip, list[str]] = defaultdict(list)
+        for path, file in files:
+            module = self.modules.get(path)
+            for test in self.written.of(module) if module else []:
+                node = test.node(file)
+                for skip in self._on(path, test.origins):
+                    covered[skip].append(f"{node}[*{skip.parameter}*]" if skip.parameter else node)
+        return {skip: list(dict.fromkeys(tests)) for skip, tests in covered.items()}
+
+    def _on(self, path: Path, origins: Sequence[str]) -> list[SourceSkip]:
+        found = [skip for skip in self.in_file(path) if "" in skip.targets]
+        for each in origins:
+            if (file := each.rpartition("::")[0]) not in self._scanned_origins:
+                self._scanned_origins.add(file)
+                self.in_file(Path(file))
+            found += self._by_origin.get(each, ())
+        return list(dict.fromkeys(found))
+
+
+def _concerns(skip: SourceSkip, classes: Sequence[str], name: str) -> bool:
+    if not skip.is_for_device_of(classes):
+        return False
+    return skip.parameter is None or f"-{skip.parameter}-" in f"-{name.partition('[')[2][:-1]}-"
+
+
+def _may_hold_tests(imported: Path, importer: Path) -> bool:
+    """Tests are inherited from helpers, not from the library that is being tested."""
+    return (
+        imported.is_relative_to(importer.parent)
+        or "test" in os.path.relpath(imported, importer.parent).lower()
+    )
+
+
+def _is_pytorchs_harness(module: Module) -> bool:
+    return module.path.match("torch/testing/_internal/common_*.py") and not _HOLDS_TESTS.search(module.text)

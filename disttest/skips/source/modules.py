@@ -1,0 +1,266 @@
+"""Python files and the names in them, followed through imports without executing anything."""
+
+import ast
+import io
+import os
+import re
+import sys
+import tokenize
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from disttest.core.textfile import MAX_BYTES, shown
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+Span = tuple[int, int]
+_MAX_HOPS = 8
+_MAX_NESTING = 150
+"""Our walkers and `ast.unparse` recurse, with several frames for each level."""
+_FUNCTION = re.compile(r"^( *)def .*\)(?: -> [^#\n]*)?:\r?\n((?:(?:\r?\n)*\1 .*\n)+)", re.MULTILINE)
+_SKIP_WORDS = (
+    "kip",
+    "SKIP",
+    "xfail",
+    "Failure",
+    "DecorateInfo",
+    "def test",
+    "return\n",
+    "return\r",
+    "return #",
+    "return  #",
+    "return None",
+)
+
+
+def _may_skip(function: str) -> bool:
+    """False only for the text of a function's body in which no skip can be found."""
+    return any(word in function for word in _SKIP_WORDS)
+
+
+def _outline(text: str) -> ast.Module:
+    """The tree, less the bodies that cannot skip. They are most of a file, and parsing is slow."""
+
+    def shortened(found: re.Match[str]) -> str:
+        indent, body = found[1], found[2]
+        # A string whose lines start further left makes the body seem to end early.
+        if _may_skip(body) or body.count('"""') % 2 or body.count("'''") % 2:
+            return found[0]
+        return found[0][: -len(body)] + "\n" * (body.count("\n") - 1) + f"{indent} pass\n"
+
+    try:
+        return parse(_FUNCTION.sub(shortened, text))
+    except SyntaxError:
+        return parse(text)
+
+
+def check_limits(tree: ast.AST) -> None:
+    level: list[ast.AST] = [tree]
+    for _ in range(_MAX_NESTING):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+        # Python refuses to write a number of some thousand digits.
+        numbers = (node.value for node in level if isinstance(node, ast.Constant) and type(node.value) is int)
+        if any(number.bit_length() > 10_000 for number in numbers):
+            raise ValueError("a number in it is too long")
+        if not level:
+            return
+    raise ValueError(f"it is nested more than {_MAX_NESTING} levels deep")
+
+
+def parse(text: str) -> ast.Module:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Such as an invalid escape in a file that we only read.
+        return ast.parse(text)
+
+
+def blocks_of(statement: ast.AST) -> list[list[ast.stmt]]:
+    blocks = [getattr(statement, name, None) for name in ("body", "orelse", "finalbody")]
+    blocks += [part.body for name in ("handlers", "cases") for part in getattr(statement, name, ())]
+    return [block for block in blocks if block]
+
+
+def statements_in(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
+    """Those of one scope, also the ones under `if`, `try` and their kin."""
+    for statement in body:
+        yield statement
+        if not isinstance(statement, Function | ast.ClassDef):
+            for block in blocks_of(statement):
+                yield from statements_in(block)
+
+
+class Module:
+    """One parsed file. `text` has the file's own line endings, and `encoding` gives its bytes back."""
+
+    def __init__(self, path: Path, data: bytes) -> None:
+        self.path, self.data = path, data
+        self.encoding = tokenize.detect_encoding(io.BytesIO(data).readline)[0]
+        self.text = data.decode(self.encoding)
+        self.tree = _outline(self.text)
+        check_limits(self.tree)
+        self.imports: dict[str, str] = {}
+        """The dotted name that each imported name stands for. A relative one starts with its dots."""
+        self.stars: list[str] = []
+        self.definitions: dict[str, ast.stmt] = {}
+        self._assigned: Counter[str] = Counter()
+        for statement in statements_in(self.tree.body):
+            self._bind(statement)
+
+    def _bind(self, statement: ast.stmt) -> None:
+        match statement:
+            case ast.Import(aliases):
+                self.imports.update((each.asname or each.name, each.name) for each in aliases)
+            case ast.ImportFrom(name, aliases, level):
+                package = "." * (level or 0) + (f"{name}." if name else "")
+                self.stars += (package for each in aliases if each.name == "*")
+                self.imports.update((each.asname or each.name, package + each.name) for each in aliases)
+            case ast.ClassDef(name) | ast.FunctionDef(name) | ast.AsyncFunctionDef(name):
+                self.definitions[name] = statement
+            case ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name)) | ast.AugAssign(ast.Name(name)):
+                self.definitions[name] = statement
+                self._assigned[name] += 1
+
+    def forget_bodies(self) -> None:
+        """Functions' bodies are nearly all of a tree, and a large suite's trees would take gigabytes."""
+        scopes: list[ast.Module | ast.ClassDef] = [self.tree]
+        for scope in scopes:
+            for statement in statements_in(scope.body):
+                if isinstance(statement, ast.ClassDef):
+                    scopes.append(statement)
+                elif isinstance(statement, Function):
+                    statement.body = []
+
+    def value_of(self, name: str) -> ast.expr | None:
+        """What a name is set to, if that happens once and on no condition."""
+        statement = self.definitions.get(name)
+        if not isinstance(statement, ast.Assign | ast.AnnAssign) or statement.col_offset:
+            return None
+        is_settled = self._assigned[name] == 1 and name not in self.imports and name not in self._globals
+        return statement.value if is_settled else None
+
+    def dotted(self, node: ast.AST) -> str | None:
+        """`ut.skip` gives `unittest.skip` after `import unittest as ut`."""
+        if isinstance(node, ast.Attribute):
+            outer = self.dotted(node.value)
+            return outer and f"{outer}.{node.attr}"
+        return self.imports.get(node.id, node.id) if isinstance(node, ast.Name) else None
+
+    def span(self, node: ast.expr | ast.stmt | ast.keyword) -> Span:
+        end = self._offset(node.end_lineno or node.lineno, node.end_col_offset or 0)
+        return self._offset(node.lineno, node.col_offset), end
+
+    def written(self, node: ast.expr) -> str:
+        """Its text, on one line."""
+        return self.text[slice(*self.span(node))] if node.lineno == node.end_lineno else ast.unparse(node)
+
+    def line_span(self, first: int, last: int) -> Span:
+        return self._starts[first - 1], self._starts[last]
+
+    def line(self, number: int) -> str:
+        return self.text[slice(*self.line_span(number, number))]
+
+    def _offset(self, line: int, column: int) -> int:
+        # The tree counts columns in bytes of UTF-8.
+        return self._starts[line - 1] + len(self.line(line).encode()[:column].decode())
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [0, *(found.end() for found in re.finditer(r"\r\n?|\n", self.text)), len(self.text)]
+
+    @cached_property
+    def _globals(self) -> set[str]:
+        return set(re.findall(r"\w+", " ".join(re.findall(r"\bglobal (.*)", self.text))))
+
+
+class Modules:
+    """Owns the parsed files, each read once. One that cannot be read is None, and adds to `warnings`."""
+
+    def __init__(self, roots: Iterable[Path]) -> None:
+        """`roots` are the folders from which the project's own modules may be imported."""
+        self._roots = list(dict.fromkeys(roots))
+        self._parsed: dict[Path, Module | None] = {}
+        self._real: dict[Path, Path] = {}
+        self._found: dict[tuple[Path, str], tuple[Path, str] | None] = {}
+        self.warnings: list[str] = []
+
+    def get(self, path: Path) -> Module | None:
+        if path not in self._real:
+            self._real[path] = Path(os.path.realpath(path))
+        real = self._real[path]
+        if real not in self._parsed:
+            self._parsed[real] = self._read(real)
+        return self._parsed[real]
+
+    def paths(self) -> list[Path]:
+        """Of the files that have been read so far."""
+        return list(self._parsed)
+
+    def definition(self, module: Module, node: ast.AST) -> tuple[Module, str] | None:
+        """The module that defines what a name or attribute stands for, and its dotted name in there."""
+        name = module.dotted(node)
+        for _ in range(_MAX_HOPS):
+            if not name:
+                return None
+            first, dot, rest = name.partition(".")
+            if first in module.definitions:
+                return module, name
+            places = filter(None, (self._locate(module, start + name) for start in ("", *module.stars)))
+            for path, inner in places:
+                other = self.get(path) if inner else None
+                first, dot, rest = inner.partition(".")
+                if other and (first in other.definitions or first in other.imports or other.stars):
+                    module, name = other, other.imports.get(first, first) + dot + rest
+                    break
+            else:
+                return None
+        return None
+
+    def imported_by(self, module: Module) -> list[Path]:
+        names = (*module.imports.values(), *module.stars)
+        return list(dict.fromkeys(found[0] for name in names if (found := self._locate(module, name))))
+
+    def _locate(self, module: Module, name: str) -> tuple[Path, str] | None:
+        """The file of the longest start of a dotted name, and the rest of the name."""
+        key = module.path.parent, name
+        if key not in self._found:
+            self._found[key] = self._search(*key)
+        return self._found[key]
+
+    def _search(self, folder: Path, name: str) -> tuple[Path, str] | None:
+        parts = name.strip(".").split(".")
+        if level := len(name) - len(name.lstrip(".")):
+            folders = [folder, *folder.parents][level - 1 : level]
+        elif parts[0] in sys.stdlib_module_names and parts[0] != "test":
+            return None
+        else:
+            above = next(up for up in (folder, *folder.parents) if not os.path.isfile(up / "__init__.py"))
+            # Of libraries, only the parts that hold tests are read: torch.testing, but not torch.
+            is_for_tests = "test" in name.lower() and parts[0] not in ("pytest", "_pytest", "expecttest")
+            folders = [above, *self._roots, *(map(Path, sys.path) if is_for_tests else ())]
+            folders = [each for each in folders if is_for_tests or each.name != "site-packages"]
+        folders = [
+            each for each in folders if any(os.path.exists(each / (parts[0] + end)) for end in ("", ".py"))
+        ]
+        for length in range(len(parts), 0, -1):
+            for base in (each.joinpath(*parts[:length]) for each in folders):
+                for path in (base.parent / f"{base.name}.py", base / "__init__.py"):
+                    if os.path.isfile(path):
+                        return path, ".".join(parts[length:])
+        return None
+
+    def _read(self, path: Path) -> Module | None:
+        try:
+            if path.stat().st_size > MAX_BYTES:
+                raise ValueError(f"it is larger than the limit of {MAX_BYTES // 2**20} MB")
+            return Module(path, path.read_bytes())
+        except SyntaxError as error:
+            cause = f":{error.lineno or 1}: its skips are not known: {error.msg}"
+        except OSError as error:
+            cause = f": its skips are not known: {error.strerror}"
+        except (RecursionError, MemoryError):
+            cause = ": its skips are not known: it is nested too deeply for Python's parser"
+        except ValueError as error:
+            cause = f": its skips are not known: {error}"
+        self.warnings.append(shown(path) + cause)
+        return None

@@ -1,0 +1,396 @@
+"""Find the skips of one file: on functions, classes, the module and parameters, in bodies, and in OpInfos."""
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from disttest.core.skiplists.reasons import issue_in
+from disttest.skips.source.calls import CallReader, Use, on_device
+from disttest.skips.source.conditions import platforms_in, unknown
+from disttest.skips.source.edit import without_decorator, without_item, without_statement
+from disttest.skips.source.modules import Function, Module, blocks_of
+from disttest.skips.source.skip import Cause, Edit, Level, SourceSkip
+
+_SET_UP = ("setUp", "setUpClass", "setup_method", "setup_class", "setUpModule", "setup_module")
+_CASES = re.compile("marks|decorators")
+_PROSE = re.compile(r"""#.*|(?s:"{3}.*?"{3}|'{3}.*?'{3})|("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')""")
+"""Comments and docstrings. Other strings are captured to be kept, since one may name a fixture."""
+_ALWAYS = Cause("True", ast.Constant(True))
+_ODD_LAYOUT = "it shares its lines with other code"
+_NOT_A_TEST = "it does not stand on a test, so the tests that it reaches are not known"
+
+
+class _Scope(NamedTuple):
+    prefix: str = ""
+    """The qualified name of the class or function, with its dot."""
+    function: Function | None = None
+    guards: tuple[tuple[ast.stmt, Sequence[ast.stmt], bool | None], ...] = ()
+    """The statements around this place, each with its block, and which branch of an `if` this is."""
+
+
+def scan(module: Module, reader: CallReader) -> list[SourceSkip]:
+    scanner = _Scanner(module, reader)
+    found = [*scanner.block(module.tree.body, _Scope())]
+    found = [scanner.unless_redefined(skip) for skip in found]
+    if "DecorateInfo" in module.text:
+        found += scanner.op_infos()
+    return sorted(found, key=lambda skip: skip.line)
+
+
+class _Scanner:
+    def __init__(self, module: Module, reader: CallReader) -> None:
+        self.module, self.reader = module, reader
+        self._bound: dict[Function, set[str]] = {}
+        self._defined: Counter[str] = Counter()
+
+    def unless_redefined(self, skip: SourceSkip) -> SourceSkip:
+        """Once the file is scanned. A pass of the name's other definition would say nothing of this one."""
+        is_shared = skip.removal and any(self._defined[target] > 1 for target in skip.targets)
+        return _unliftable(skip, "what it stands on is defined more than once") if is_shared else skip
+
+    def block(self, body: Sequence[ast.stmt], scope: _Scope) -> Iterator[SourceSkip]:
+        for statement in body:
+            if isinstance(statement, Function | ast.ClassDef):
+                yield from self._definition(statement, scope)
+            elif isinstance(statement, ast.Expr | ast.Raise | ast.Return):
+                yield from self._statement(statement, body, scope)
+            elif isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign):
+                yield from self._assignment(statement, body, scope) if not scope.function else ()
+            else:
+                for block in blocks_of(statement):
+                    branch = block is statement.body if isinstance(statement, ast.If) else None
+                    yield from self.block(
+                        block, scope._replace(guards=(*scope.guards, (statement, body, branch)))
+                    )
+
+    def _definition(self, node: Function | ast.ClassDef, scope: _Scope) -> Iterator[SourceSkip]:
+        name, is_class = scope.prefix + node.name, isinstance(node, ast.ClassDef)
+        self._defined[name] += 1
+        for decorator in node.decorator_list:
+            if use := self.reader.read(self.module, decorator):
+                targets, is_exact = self._reach(node, scope)
+                removal = without_decorator(self.module, decorator)
+                skip = self._skip(use, decorator, "class" if is_class else "function", targets, removal)
+                yield skip if is_exact else _unliftable(skip, _NOT_A_TEST)
+            elif chosen := self._by_predicate(decorator):
+                skip = self._skip(chosen, decorator, "parameter", self._reach(node, scope)[0], None)
+                yield _unliftable(skip, "a function chooses its parameters")
+            elif _CASES.search(self._text(decorator)):
+                yield from self._cases(decorator, *self._reach(node, scope))
+        if isinstance(node, ast.ClassDef):
+            yield from self.block(node.body, _Scope(f"{name}."))
+        else:
+            yield from self.block(node.body, _Scope(f"{name}.<locals>.", node))
+
+    def _reach(self, function: Function | ast.ClassDef, scope: _Scope) -> tuple[tuple[str, ...], bool]:
+        """What a skip on or in a function covers, and whether that is certain."""
+        if isinstance(function, ast.ClassDef) or (function.name.startswith("test") and not scope.function):
+            return (scope.prefix + function.name,), True
+        if function.name in _SET_UP:
+            return (scope.prefix.removesuffix("."),), True
+        return self._users(function.name), False
+
+    def _by_predicate(self, node: ast.expr) -> Use | None:
+        match node:
+            case ast.Call(function, [inner, predicate]) if self._is(function, "decorateIf"):
+                cause = Cause(self.module.written(predicate), unknown("predicate"))
+                use = self.reader.read(self.module, inner)
+                return use and use._replace(causes=(cause,))
+        return None
+
+    def _assignment(
+        self, node: ast.Assign | ast.AnnAssign | ast.AugAssign, block: Sequence[ast.stmt], scope: _Scope
+    ) -> Iterator[SourceSkip]:
+        target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+        if not isinstance(target, ast.Name) or node.value is None:
+            return
+        if target.id != "pytestmark":
+            if _CASES.search(self._text(node)):
+                yield from self._cases(node.value, self._users(target.id), True)
+            return
+        whole = without_statement(self.module, node, block)
+        for mark, removal in self._items(node.value, whole):
+            if use := self.reader.read(self.module, mark):
+                if scope.guards:
+                    use = use._replace(causes=(self._all_of(scope, use.causes),), condition_span=None)
+                level: Level = "class" if scope.prefix else "module"
+                yield self._skip(use, mark, level, (scope.prefix.removesuffix("."),), removal)
+
+    def _items(self, value: ast.expr, whole: Edit | None) -> list[tuple[ast.expr, Edit | None]]:
+        """One mark or a list of them, each with the edit that removes it."""
+        if not isinstance(value, ast.List | ast.Tuple):
+            return [(value, whole)]
+        return [
+            (item, whole if len(value.elts) == 1 else without_item(self.module, item)) for item in value.elts
+        ]
+
+    def _cases(self, tree: ast.expr, users: tuple[str, ...], is_certain: bool) -> Iterator[SourceSkip]:
+        """`pytest.param(..., marks=)` and PyTorch's `subtest(..., decorators=)`."""
+        for call in ast.walk(tree):
+            if not isinstance(call, ast.Call) or not self._is(call.func, "param", "subtest"):
+                continue
+            for keyword in (each for each in call.keywords if each.arg in ("marks", "decorators")):
+                for mark, removal in self._items(keyword.value, without_item(self.module, keyword)):
+                    if use := self.reader.read(self.module, mark):
+                        part = _case_id(call) if keyword.arg == "marks" and not _has_ids(tree, call) else None
+                        skip = self._skip(use, mark, "parameter", users, removal, parameter=part)
+                        yield replace(skip, is_exact=is_certain and part is not None)
+
+    def _statement(self, node: ast.stmt, block: Sequence[ast.stmt], scope: _Scope) -> Iterator[SourceSkip]:
+        if not (found := self._skipping(node, scope)):
+            return
+        name, action, reason = found
+        tests = (guard.test for guard, _, _ in scope.guards if isinstance(guard, ast.If))
+        terms = (self.reader.resolver.term(self.module, test) for test in tests)
+        if action == "return" and not any(platforms_in(t) or platforms_in(t, negated=True) for t in terms):
+            return
+        plain = len(scope.guards) == 1 and scope.guards[0][2] and scope.guards[0][0]
+        span, local = None, self._locals(scope)
+        if isinstance(plain, ast.If):
+            causes = self.reader.causes(self.module, plain.test, local)
+            span = self.module.span(plain.test)
+        elif scope.guards or not scope.function or _opens(node, scope.function):
+            causes = (self._all_of(scope, ()),)
+        else:
+            causes = (
+                Cause("...", unknown("...")),
+            )  # Only what comes before it decides whether it is reached.
+        if name == "pytest.importorskip":
+            causes = (Cause(f"no module {reason}", ast.UnaryOp(ast.Not(), unknown(reason))),)
+
+        targets: tuple[str, ...] = ("",)
+        removal, obstacle, is_exact = None, "the file's tests are not known until it is gone", True
+        if scope.function:
+            outer = _Scope(scope.prefix.removesuffix(f"{scope.function.name}.<locals>."))
+            targets, is_exact = self._reach(scope.function, outer)
+            obstacle = "it is part of the test's own logic" if is_exact else _NOT_A_TEST
+            if is_exact and _opens(node, scope.function) and node is not scope.function.body[-1]:
+                removal = without_statement(self.module, node, block)
+            elif is_exact and isinstance(plain, ast.If) and not plain.orelse and _only_skips(block):
+                # With nothing after it, a test would pass without it and have tested no more.
+                is_last = plain is scope.function.body[-1]
+                removal = None if is_last else without_statement(self.module, plain, scope.guards[0][1])
+        comment = self._comment(scope.guards[-1][0] if scope.guards else node) or self._comment(node)
+        yield SourceSkip(
+            *(self.module, node.lineno, name, "body" if scope.function else "module", causes, targets),
+            action=action,
+            reason=reason,
+            comment=comment,
+            issue=issue_in(f"{reason} {comment}"),
+            is_exact=is_exact,
+            span=self.module.span(node),
+            removal=removal,
+            condition_span=span if removal else None,
+            obstacle="" if removal else obstacle,
+        )
+
+    def _skipping(self, node: ast.stmt, scope: _Scope) -> tuple[str, Any, str] | None:
+        """The name, the action and the reason of a statement that ends a test early."""
+        match node:
+            case ast.Return(None | ast.Constant(None)):
+                in_test = scope.function and scope.guards and "test" in scope.function.name
+                return ("return", "return", "") if in_test else None
+            case ast.Raise(ast.Name() | ast.Attribute() as error) if self._is(error, "SkipTest"):
+                return "raise SkipTest", "skip", ""
+            case (
+                ast.Expr(ast.Call() as call) | ast.Return(ast.Call() as call) | ast.Raise(ast.Call() as call)
+            ):
+                name = self.module.dotted(call.func) or ""
+            case _:
+                return None
+        first = next(
+            iter([*call.args, *(each.value for each in call.keywords if each.arg in ("reason", "msg"))]), None
+        )
+        if name.endswith((".skipTest", "SkipTest")):
+            name = "raise SkipTest" if name.endswith("SkipTest") else "self.skipTest"
+        elif name == "sys.exit" and first:
+            # PyTorch's files leave at import, and its ranks with a code that stands for a skip.
+            leaves_file = not scope.function and scope.guards and ast.unparse(first) == "0"
+            is_main = scope.guards and "__main__" in self.module.line(scope.guards[0][0].lineno)
+            return (
+                (name, "skip", "")
+                if "TEST_SKIPS" in ast.unparse(first) or (leaves_file and not is_main)
+                else None
+            )
+        elif name not in ("pytest.skip", "pytest.xfail", "pytest.importorskip"):
+            return None
+        return name, "xfail" if name == "pytest.xfail" else "skip", self.reader.text(self.module, first)
+
+    def _all_of(self, scope: _Scope, either: Sequence[Cause]) -> Cause:
+        """The conditions of all the statements around a place, and one of `either`."""
+        parts = []
+        for statement, _, branch in scope.guards:
+            if isinstance(statement, ast.If):
+                test = statement.test if branch else _negation(statement.test)
+                term = self.reader.resolver.term(self.module, test, self._locals(scope))
+                parts.append(Cause(ast.unparse(test), term))
+            elif not isinstance(statement, ast.With):
+                # What a `try` guards is nearly always an import, and so a need.
+                word = "except" if isinstance(statement, ast.Try) else "..."
+                parts.append(Cause(word, unknown("no_import" if word == "except" else word)))
+        return _both([*parts, *([_either(either)] if either else [])])
+
+    def op_infos(self) -> Iterator[SourceSkip]:
+        def visit(node: ast.AST, operator: str) -> Iterator[SourceSkip]:
+            match node:
+                case ast.Call(function, [_, *_]) if self._is(function, "DecorateInfo"):
+                    yield from self._op_info(node, operator)
+                    return
+                case ast.Call(function, [ast.Constant(str(name)), *_]) if "Info" in ast.unparse(function):
+                    operator = name.replace(".", "_")
+            for child in ast.iter_child_nodes(node):
+                yield from visit(child, operator)
+
+        return visit(self.module.tree, "")
+
+    def _op_info(self, call: ast.Call, operator: str) -> Iterator[SourceSkip]:
+        given = dict(zip(("decorators", "cls_name", "test_name"), call.args, strict=False))
+        given |= {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
+        cls, test, device = (
+            self.reader.text(self.module, given.get(key)) for key in ("cls_name", "test_name", "device_type")
+        )
+        for mark, _ in self._items(given["decorators"], None):
+            if use := self.reader.read(self.module, mark):
+                causes = self.reader.causes(self.module, given["active_if"]) if "active_if" in given else ()
+                cause = _both([_either(each) for each in (causes, use.causes) if each])
+                use = use._replace(causes=(on_device(cause, device) if device.isidentifier() else cause,))
+                name = "_".join(
+                    filter(None, (test or "*", operator, device if device.isidentifier() else ""))
+                )
+                skip = self._skip(use, call, "opinfo", (), None, pattern=f"*::{cls}*::{name}*")
+                skip = replace(skip, decorator="DecorateInfo", device=device or None)
+                yield _unliftable(skip, "its tests are generated in other files")
+
+    def _skip(
+        self,
+        use: Use,
+        node: ast.expr,
+        level: Level,
+        targets: tuple[str, ...],
+        removal: Edit | None,
+        **more: Any,
+    ) -> SourceSkip:
+        comment = self._comment(node)
+        skip = SourceSkip(
+            *(self.module, node.lineno, use.decorator.name, level, use.causes, targets),
+            action=use.decorator.action,
+            reason=use.reason,
+            comment=comment,
+            issue=issue_in(f"{use.reason} {comment}"),
+            device=use.decorator.device,
+            span=self.module.span(node),
+            removal=removal,
+            condition_span=use.condition_span,
+            obstacle="" if removal else _ODD_LAYOUT,
+            **more,
+        )
+        return _unliftable(skip, use.decorator.unliftable) if use.decorator.unliftable else skip
+
+    def _comment(self, node: ast.expr | ast.stmt) -> str:
+        """The one at the end of its line, else the ones right above it."""
+        last = node.test if isinstance(node, ast.If) else node
+        end = self.module.span(last)[1]
+        rest = self.module.text[end : self.module.line_span(node.lineno, last.end_lineno or node.lineno)[1]]
+        comments = re.findall(r"^[\s,:)\]]*#(.*)", rest)
+        line = node.lineno - 1
+        while not rest.count("#") and line and (above := self.module.line(line).strip()).startswith("#"):
+            comments.insert(0, above)
+            line -= 1
+        return " ".join(filter(None, (comment.strip("# \r") for comment in comments)))
+
+    def _locals(self, scope: _Scope) -> set[str]:
+        if scope.function and scope.function not in self._bound:
+            nodes = [node for node in ast.walk(scope.function) if isinstance(node, ast.Name | ast.arg)]
+            stored = (
+                node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+            )
+            self._bound[scope.function] = {
+                *stored,
+                *(node.arg for node in nodes if isinstance(node, ast.arg)),
+            }
+        return self._bound[scope.function] if scope.function else set()
+
+    def _text(self, node: ast.expr | ast.stmt) -> str:
+        """Of its lines; for a function, without its decorators."""
+        return self.module.text[slice(*self.module.line_span(node.lineno, node.end_lineno or node.lineno))]
+
+    def _is(self, node: ast.expr, *names: str) -> bool:
+        return (self.module.dotted(node) or "").rpartition(".")[2] in names
+
+    def _users(self, name: str) -> tuple[str, ...]:
+        """The file's tests whose own code mentions a name."""
+        word = re.compile(rf"\b{re.escape(name)}\b")
+        return tuple(
+            test for test, text in self._tests if name in text and word.search(_PROSE.sub(r"\1", text))
+        )
+
+    @cached_property
+    def _tests(self) -> list[tuple[str, str]]:
+        def visit(body: Sequence[ast.stmt], prefix: str) -> Iterator[tuple[str, str]]:
+            for node in body:
+                if not isinstance(node, Function):
+                    inner = f"{prefix}{node.name}." if isinstance(node, ast.ClassDef) else prefix
+                    yield from (test for block in blocks_of(node) for test in visit(block, inner))
+                elif node.name.startswith("test"):
+                    first = min(each.lineno for each in (node, *node.decorator_list))
+                    span = self.module.line_span(first, node.end_lineno or first)
+                    yield prefix + node.name, self.module.text[slice(*span)]
+
+        return list(visit(self.module.tree.body, ""))
+
+
+def _unliftable(skip: SourceSkip, why: str) -> SourceSkip:
+    return replace(skip, removal=None, condition_span=None, obstacle=why, is_exact=False)
+
+
+def _negation(test: ast.expr) -> ast.expr:
+    match test:
+        case ast.UnaryOp(ast.Not(), operand):
+            return operand
+    return ast.UnaryOp(ast.Not(), test)
+
+
+def _either(causes: Sequence[Cause]) -> Cause:
+    terms = [cause.term for cause in causes]
+    return Cause(
+        " or ".join(cause.text for cause in causes), ast.BoolOp(ast.Or(), terms) if terms[1:] else terms[0]
+    )
+
+
+def _both(causes: Sequence[Cause]) -> Cause:
+    causes = [cause for cause in causes if cause.text != _ALWAYS.text] or [_ALWAYS]
+    if len(causes) == 1:
+        return causes[0]
+    text = " and ".join(f"({cause.text})" if " or " in cause.text else cause.text for cause in causes)
+    return Cause(text, ast.BoolOp(ast.And(), [cause.term for cause in causes]))
+
+
+def _opens(statement: ast.stmt, function: Function) -> bool:
+    return statement is function.body[ast.get_docstring(function) is not None]
+
+
+def _only_skips(block: Sequence[ast.stmt]) -> bool:
+    """Nothing but a message comes before the skip."""
+    return all(re.match(r"(print|log\w*\.\w+)\(", ast.unparse(statement)) for statement in block[:-1])
+
+
+def _has_ids(tree: ast.expr, case: ast.Call) -> bool:
+    """`parametrize(ids=...)` names the cases that have no `id` of their own."""
+    renames = isinstance(tree, ast.Call) and any(keyword.arg == "ids" for keyword in tree.keywords)
+    return renames and not any(keyword.arg == "id" for keyword in case.keywords)
+
+
+def _case_id(case: ast.Call) -> str | None:
+    """As pytest spells it, where all its values are plain."""
+    named = [keyword.value for keyword in case.keywords if keyword.arg == "id"]
+    try:
+        values = [ast.literal_eval(value) for value in named or case.args]
+    except (ValueError, TypeError):
+        return None
+    text = "-".join(map(str, values))
+    is_plain = all(isinstance(value, str | int | float | None) for value in values)
+    return text if text and is_plain and text.isascii() and text.isprintable() and "\\" not in text else None

@@ -1,0 +1,148 @@
+"""One skip that is written in the source."""
+
+import ast
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from disttest.core.patterns import Pattern
+from disttest.core.skiplists.reasons import read_reason
+from disttest.core.textfile import shown
+from disttest.core.wildcards import fits
+from disttest.skips.source.conditions import Flags, holds, lacks, platforms_in
+from disttest.skips.source.modules import Module, Span
+
+Level = Literal["function", "class", "module", "parameter", "body", "opinfo"]
+
+
+class Cause(NamedTuple):
+    """One side of the `or` in a condition, or all of a condition without one."""
+
+    text: str
+    term: ast.expr
+
+    @property
+    def is_need(self) -> bool:
+        return lacks(self.term) == {True}
+
+
+class Edit(NamedTuple):
+    start: int
+    end: int
+    new: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class SourceSkip:
+    module: Module = field(repr=False)
+    line: int
+    decorator: str
+    """Or, for a skip in a body, the call or statement that skips."""
+    level: Level
+    causes: tuple[Cause, ...]
+    targets: tuple[str, ...]
+    """The qualified names of the functions or classes that it covers; `""` is the whole module."""
+    action: Literal["skip", "xfail", "return"] = "skip"
+    reason: str = ""
+    comment: str = ""
+    issue: str | None = None
+    device: str | None = None
+    parameter: str | None = None
+    """At the level `parameter`, its part of the test's id, where that can be told."""
+    is_exact: bool = True
+    """False where it may spare some of its targets' tests."""
+    pattern: str = ""
+    """At the level `opinfo`, the tests that it concerns."""
+    span: Span = (0, 0)
+    """Of its mark or decorator, or of the statement that skips."""
+    removal: Edit | None = None
+    condition_span: Span | None = None
+    """Where its causes stand, if they can be changed without touching another skip."""
+    obstacle: str = ""
+    """Why there is no removal."""
+
+    @property
+    def path(self) -> Path:
+        return self.module.path
+
+    @property
+    def place(self) -> str:
+        return f"{shown(self.path)}:{self.line}"
+
+    @property
+    def label(self) -> str:
+        return f"@{self.decorator}" if self.level in ("function", "class") else self.decorator
+
+    @property
+    def condition(self) -> str:
+        """Empty where it always applies."""
+        text = " or ".join(cause.text for cause in self.causes)
+        return "" if text == "True" else text
+
+    @property
+    def key(self) -> str:
+        """Its name in a run's results. Without a line, it outlasts edits elsewhere in the file."""
+        condition = f" if {self.condition}" if self.condition else ""
+        return f"{self.label}{condition} on {self.written_as(self.path.name)[0]}"
+
+    @property
+    def is_for_flakiness(self) -> bool:
+        return read_reason(f"{self.reason} {self.comment}").flaky
+
+    @property
+    def is_need(self) -> bool:
+        return all(cause.is_need for cause in self.causes)
+
+    @property
+    def platforms(self) -> list[str]:
+        return list(
+            dict.fromkeys(
+                name for cause in self.causes if not cause.is_need for name in platforms_in(cause.term)
+            )
+        )
+
+    @property
+    def unliftable(self) -> str:
+        """Why it cannot be lifted; empty where it can."""
+        if self.is_need:
+            return "it states a need"
+        kinds = [lacks(cause.term) for cause in self.causes]
+        if {True, False} in kinds or ({True} in kinds and not self.condition_span):
+            return "its condition also states a need"
+        return self.obstacle
+
+    @property
+    def lifting(self) -> Edit | None:
+        """The edit that takes it away. What its condition says of needs stays."""
+        needs = [cause.text for cause in self.causes if cause.is_need]
+        if self.unliftable:
+            return None
+        return (
+            Edit(*self.condition_span, " or ".join(needs)) if needs and self.condition_span else self.removal
+        )
+
+    def applies(self, flags: Flags, *, needs: bool = True) -> bool | None:
+        """None where that cannot be told. Without `needs`, only what lifting would take away counts."""
+        outcomes = {holds(cause.term, flags) for cause in self.causes if needs or not cause.is_need}
+        return True if True in outcomes else None if None in outcomes else False
+
+    def is_for_device_of(self, classes: Sequence[str]) -> bool:
+        """PyTorch ends the name of a generated class with its device."""
+        return not self.device or bool(classes and classes[-1].lower().endswith(self.device))
+
+    def written_as(self, file: str) -> list[str]:
+        """Its targets as ids, if `file` is the name of its own file."""
+        return ["::".join(filter(None, (file, *target.split(".")))) for target in self.targets or [""]]
+
+    def matches(self, pattern: str, tests: Sequence[str]) -> bool:
+        """Whether a pattern names its decorator, a platform of its condition, its place or one of `tests`."""
+        names = (self.decorator, self.decorator.rpartition(".")[2], *self.platforms)
+        if any(fits(pattern.removeprefix("@").lower(), name.lower()) for name in names):
+            return True
+        places = (f"{self.path}:{self.line}", str(self.path))
+        spelled = os.path.normpath(pattern)
+        if any(fits(f"*/{spelled}", place) or fits(os.path.abspath(spelled), place) for place in places):
+            return True
+        return any(map(Pattern.parse(pattern).covers, tests))

@@ -1,0 +1,160 @@
+"""The executions of an `unskip` that has not finished, from which `--resume` goes on.
+
+One JSON object a line, appended as things happen:
+
+    {"unskip": 1, "seed": "...", "folder": "...", "directory": "...", "spec": {...}, "options": {...}}
+    {"suite": "...", "id": "...", "stamp": "...", "outcome": "passed", "cold": false, "message": ""}
+"""
+
+import hashlib
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from disttest.core.errors import InputError
+from disttest.core.machine import Machine
+from disttest.core.plan import PlannedTest
+from disttest.core.proof import Execution
+from disttest.core.text import counted
+from disttest.report.output import warn
+from disttest.report.runs import make_folders, new_run_id, own_folder
+from disttest.runner.spec import RunSpec
+from disttest.skips.unskip.project_files import ProjectFiles
+from disttest.skips.unskip.rounds import TestKey, key_of
+
+_NAME = "unskip.jsonl"
+_FORMAT_VERSION = 1
+_MAY_CHANGE = ("jobs", "timeout")
+_OF_THE_LOGIN = re.compile(
+    r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|STY|WINDOW(ID)?|(TERM|TMUX|SSH_|XDG_SESSION_|SLURM_).*"
+)
+"""Variables that differ in each new terminal or Slurm job, where one would then never be able to resume."""
+
+Stamp = Callable[[PlannedTest], str]
+"""A digest of all that an execution of a test depends on."""
+
+
+class Journal:
+    """Owns the folder, which exists only until the command has finished."""
+
+    def __init__(self, folder: Path | None = None, seed: str = "") -> None:
+        """Without a folder, nothing is kept."""
+        self.folder, self.seed = folder, seed or new_run_id()
+        self.is_interrupted, self.is_empty = False, True
+        self._earlier: dict[TestKey, list[tuple[str, Execution]]] = defaultdict(list)
+
+    @classmethod
+    def begin(cls, project_root: Path, spec: RunSpec, options: Mapping[str, Any]) -> "Journal":
+        seed = new_run_id()
+        make_folders(project_root)
+        journal = cls(folder := own_folder(project_root) / "unskip" / seed, seed)
+        place = {"folder": os.path.realpath(folder), "directory": os.getcwd()}
+        journal._append(
+            {"unskip": _FORMAT_VERSION, "seed": seed, **place, "spec": spec.to_json(), "options": options}
+        )
+        return journal
+
+    @classmethod
+    def resume(cls, folder: Path, given: RunSpec) -> tuple["Journal", RunSpec, dict[str, Any]]:
+        """Also moves to the earlier directory, from which the spec's paths start."""
+        given = replace(given, project=None)  # The folder's own stands.
+        if given != given.part(*_MAY_CHANGE):
+            raise InputError(f"--resume goes on with the tests of {folder}; leave out what selects others")
+        path = folder / _NAME
+        if not os.path.isfile(path):
+            raise InputError(f"--resume: {folder} is not the folder of an interrupted unskip")
+        records = []
+        for line in path.read_bytes().splitlines():
+            with suppress(ValueError, RecursionError):  # A kill may have torn it.
+                records.append(json.loads(line))
+        try:
+            opening = records[0]
+            if opening["unskip"] > _FORMAT_VERSION:
+                raise InputError(f"{path} is from a later disttest; upgrade disttest")
+            # The directory, and any absolute path in the spec, lead to the project in which it began.
+            if opening["folder"] != os.path.realpath(folder):
+                raise InputError(
+                    f"--resume: {folder} was copied or moved from {opening['folder']}, and goes on only "
+                    "there; run unskip without --resume"
+                )
+            journal = cls(folder.absolute(), str(opening["seed"]))
+            journal.is_empty = False
+            for each in records[1:]:
+                execution = Execution(each["outcome"], each["cold"], each["message"])
+                journal._earlier[each["suite"], each["id"]].append((each["stamp"], execution))
+            spec, options = RunSpec.from_json(opening["spec"]), dict(opening["options"])
+            os.chdir(opening["directory"])
+        except OSError as error:
+            raise InputError(f"--resume: cannot go back to {error.filename}: {error.strerror}") from None
+        except (LookupError, TypeError, ValueError, AttributeError):
+            raise InputError(f"{path} is damaged; run unskip without --resume") from None
+        return journal, replace(spec, **given.given()), options
+
+    def recall(
+        self, tests: Iterable[PlannedTest], stamp: Stamp, machine: Machine
+    ) -> dict[TestKey, list[Execution]]:
+        """The earlier executions that still count."""
+        executions: dict[TestKey, list[Execution]] = defaultdict(list)
+        dropped = 0
+        for key, test in {key_of(test): test for test in tests}.items():
+            for then, execution in self._earlier.get(key, ()):
+                if then == stamp(test):
+                    executions[key].append(replace(execution, machine=machine))
+                else:
+                    dropped += 1
+        if dropped:
+            what = "files, environment variables, the time limit or the machine"
+            warn([f"{what} have changed: dropped {counted(dropped, 'earlier result')}"])
+        return executions
+
+    def add(self, stamp: Stamp, test: PlannedTest, executions: Iterable[Execution]) -> None:
+        for each in executions:
+            self.is_empty = False
+            about = {"suite": test.source.suite.name, "id": test.id, "stamp": stamp(test)}
+            self._append({**about, "outcome": each.outcome, "cold": each.cold, "message": each.message})
+
+    @contextmanager
+    def until_interrupted(self) -> Iterator[None]:
+        """Ctrl-C ends only the block, so that what has been found can still be reported."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.is_interrupted = True
+
+    def remove(self) -> None:
+        if self.folder:
+            with suppress(OSError):
+                (self.folder / _NAME).unlink()
+                self.folder.rmdir()
+
+    def _append(self, record: Mapping[str, Any]) -> None:
+        if not self.folder:
+            return
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with (self.folder / _NAME).open("a", encoding="utf-8") as file:
+                file.write("\n" + json.dumps(record))  # The line before may be torn.
+        except OSError as error:
+            warn([f"cannot write to {self.folder}, so there will be nothing to resume: {error.strerror}"])
+            self.remove()  # Without a later failure, its passes would mislead.
+            self.folder = None
+
+
+def stamps(project: ProjectFiles, machine: Machine, lifted: Mapping[TestKey, object] = {}) -> Stamp:
+    """A test depends on the project's files, the machine, the environment, its time limit, and the skips
+    that are `lifted` for it. All go into one digest, so that no variable's value can be guessed by itself.
+    """
+    files = sorted((str(path), digest) for path, digest in project.digests.items())
+    variables = sorted(each for each in os.environ.items() if not _OF_THE_LOGIN.fullmatch(each[0]))
+    start = _digest([files, machine.to_json(), variables])
+    return lambda test: _digest([start, float(test.settings.timeout), lifted.get(key_of(test))])
+
+
+def _digest(value: object) -> str:
+    return hashlib.blake2s(json.dumps(value).encode(), digest_size=8).hexdigest()

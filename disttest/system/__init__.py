@@ -1,1 +1,0 @@
-"""Processes, signals, cgroups and folders."""

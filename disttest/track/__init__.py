@@ -1,0 +1,1 @@
+"""Reading anyone's results, and comparing them between platforms and over time."""

@@ -1,0 +1,84 @@
+"""`configs/gaps.yaml`: what a team has noted about gaps. Unlike a skiplist, it never changes what runs."""
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from disttest.core.config.conditions import Condition
+from disttest.core.config.nodes import Node
+from disttest.core.config.yamlfile import load_yaml
+from disttest.core.pattern_index import PatternIndex
+from disttest.core.skiplists.load import read_when
+from disttest.core.wildcards import has_wildcard
+from disttest.runner.suites.manifest import read_pattern, yaml_files
+
+GAPS_KEYS = ("description", "when", "gaps")
+GAP_KEYS = ("tests", "when", "note", "category", "assignee", "issue", "never_applies")
+_TEXTS = ("note", "category", "assignee", "issue")
+
+
+class Note(NamedTuple):
+    note: str | None = None
+    category: str | None = None
+    assignee: str | None = None
+    issue: str | None = None
+    never_applies: bool = False
+    """The test makes no sense on the platform, so a second percentage leaves it out."""
+
+
+class NotedTest(NamedTuple):
+    pattern: str
+    when: tuple[Condition, ...]
+    fields: Mapping[str, Any]
+    """Those of `Note` that its item gives."""
+
+
+class GapNotes:
+    """The notes of one file, indexed by their patterns."""
+
+    def __init__(self, tests: Sequence[NotedTest] = ()) -> None:
+        # From the widest pattern to the narrowest, so that each overrides those before it.
+        self.tests = sorted(tests, key=lambda test: (not has_wildcard(test.pattern), len(test.pattern)))
+        self._index = PatternIndex(test.pattern for test in self.tests)
+        self.marks_any = any(test.fields.get("never_applies") for test in tests)
+        """Whether any test is marked as never applying."""
+
+    def find(self, test_id: str, facts: Mapping[str, Any]) -> Note | None:
+        """`facts` are the machine's and the test's variant. Each field comes from the narrowest pattern."""
+        fields: dict[str, Any] = {}
+        for position in self._index.find(test_id):
+            if all(condition.holds(facts) for condition in self.tests[position].when):
+                fields.update(self.tests[position].fields)
+        return Note(**fields) if fields else None
+
+
+def gap_notes_file(project: Path) -> Path | None:
+    return next((path for path in yaml_files(project / "configs") if path.stem == "gaps"), None)
+
+
+def load_gap_notes(path: Path | None, matrix_keys: Collection[str] = ()) -> GapNotes:
+    """Conditions may name `matrix_keys` beside the facts. Without a file there are no notes."""
+    if path is None:
+        return GapNotes()
+    document = load_yaml(path)
+    given = document.document(GAPS_KEYS)
+    when = read_when(document, matrix_keys)
+    items = given["gaps"].items() if "gaps" in given else []
+    return GapNotes([test for item in items for test in _item(item, when, matrix_keys)])
+
+
+def _item(node: Node, when: tuple[Condition, ...], keys: Collection[str]) -> list[NotedTest]:
+    if isinstance(node.value, str):
+        raise node.expected("an item with `tests` and a `note`")
+    given = node.fields(GAP_KEYS, required=("tests",))
+    fields: dict[str, Any] = {key: given[key].text() for key in _TEXTS if key in given}
+    if "never_applies" in given:
+        fields["never_applies"] = given["never_applies"].boolean()
+    if not fields:
+        raise node.error("this item says nothing; give a note, category, assignee, issue or never_applies")
+    if fields.get("never_applies") and "note" not in fields:
+        raise given["never_applies"].error("give a `note` that says why, since this changes a percentage")
+    if not given["tests"].items():
+        raise given["tests"].error("the list is empty; remove the item")
+    when += read_when(node, keys)
+    return [NotedTest(read_pattern(item), when, fields) for item in given["tests"].items()]

@@ -1,0 +1,187 @@
+"""How one run's results are stored: a few compressed columns, and no row for each test.
+
+Each test has a number in the store. The columns, each in zlib's format, which has a checksum:
+
+    outcomes    a byte for each number from the run's first to its last; 0 where the run lacks the test
+    durations   a 16-bit float for each test of the run: all the low bytes, then all the high bytes
+    errors      a 32-bit little-endian checksum of the error, for each failed or flaky test
+    notes       JSON: {"notes": [each distinct note], "of": [an index for each test marked NOTED]}
+    tracebacks  JSON: {"number": text}, for as many failures as fit
+
+Writing needs only the standard library, so that the end of a run pays for no import.
+"""
+
+import hashlib
+import json
+import re
+import struct
+import zlib
+from collections.abc import Mapping
+from functools import lru_cache
+from itertools import compress
+from typing import Any, NamedTuple
+
+from disttest.core.result import FailureKind, Outcome, SkipSource
+from disttest.report.junit.size import clip
+from disttest.report.messages import headline, signature
+from disttest.track.cases import Case, Scope, Table
+
+OUTCOMES: tuple[Outcome | None, ...] = (
+    None, "passed", "failed", "flaky", "skipped", "xfailed", "xpassed", "not_run",
+)  # fmt: skip
+ABSENT, PASSED, FAILED, FLAKY, SKIPPED, XFAILED, XPASSED, NOT_RUN = range(8)
+OUTCOME_BITS = 0x07
+NOTED = 0x08
+COLD = 0x10
+"""Its last attempt started cold."""
+LISTED = 0x20
+"""A skiplist entry applied to it."""
+
+MAX_SECONDS = 65504.0
+MESSAGE_LIMIT = 500
+TRACEBACK_LIMIT = 6_000
+TRACEBACKS_LIMIT = 1_000_000
+"""Characters for one run. Each error gets a traceback before any gets a second."""
+
+_CODES = {outcome: code for code, outcome in enumerate(OUTCOMES)}
+# PyTorch's own skiplist, the disabled-tests file.
+_DISABLED = re.compile(r"Test is disabled because an issue exists disabling it: (\S+)")
+
+
+class Note(NamedTuple):
+    """What a result says beyond its outcome and duration. Only fields that differ from these are stored."""
+
+    message: str = ""
+    """The error, or the reason for a skip."""
+    kind: FailureKind | None = None
+    suite: str = ""
+    skip_source: SkipSource | None = None
+    action: str | None = None
+    entry: str | None = None
+    issue: str | None = None
+    owner: str | None = None
+    job_url: str | None = None
+    """Where it is not the run's own."""
+    lifted: tuple[str, ...] = ()
+    attempts: str = ""
+    """Where there were several, a digit for each attempt's outcome, with a `c` after a cold one."""
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Note":
+        note = cls(**{name: value for name, value in data.items() if name in cls._fields})
+        return note._replace(lifted=tuple(note.lifted)) if note.lifted else note
+
+
+class Columns(NamedTuple):
+    first_test: int
+    outcomes: bytes
+    durations: bytes
+    errors: bytes
+    notes: bytes
+    tracebacks: bytes = b""
+
+
+class Encoded(NamedTuple):
+    columns: Columns
+    digest: str
+    """Equal for equal results."""
+    tests: int
+
+
+def encode(table: Table, numbers: Mapping[Scope, Mapping[str, int]], limit: int) -> Encoded:
+    """`numbers` has each test of the table, and all are below `limit`."""
+    codes = bytearray(limit)
+    seconds = [0.0] * limit
+    cases: dict[int, Case] = {}
+    for scope, tests in table.items():
+        known = numbers[scope]
+        for name, record in tests.items():
+            number = known[name]
+            if isinstance(record, Case):
+                cases[number] = record
+            else:
+                codes[number] = PASSED
+                seconds[number] = record
+
+    notes: dict[Note, int] = {}
+    noted, errors = [], []
+    failures: dict[int, list[tuple[int, Case]]] = {}
+    for number, case in sorted(cases.items()):
+        codes[number], note = _code_and_note(case)
+        seconds[number] = max(case.duration, 0.0)
+        if note is not None:
+            noted.append(notes.setdefault(note, len(notes)))
+            if case.outcome in ("failed", "flaky"):
+                errors.append(_checksum(note.message))
+                failures.setdefault(errors[-1], []).append((number, case))
+
+    present = list(compress(seconds, codes))
+    if max(present, default=0.0) > MAX_SECONDS:
+        present = [min(each, MAX_SECONDS) for each in present]
+    halves = struct.pack(f"<{len(present)}e", *present)
+    trimmed = codes.lstrip(b"\0")
+    first = limit - len(trimmed)
+    plain = (
+        bytes(trimmed.rstrip(b"\0")),
+        halves[::2] + halves[1::2],
+        struct.pack(f"<{len(errors)}I", *errors),
+        _json({"notes": [_stated(note) for note in notes], "of": noted}),
+    )
+    digest = hashlib.sha256(b"%d " % first + b"".join(plain)).hexdigest()[:32]
+    columns = Columns(first, *map(zlib.compress, (*plain, _json(_tracebacks(failures)))))
+    return Encoded(columns, digest, len(present))
+
+
+def _code_and_note(case: Case) -> tuple[int, Note | None]:
+    code, result = _CODES[case.outcome], case.result
+    attempts = result.attempts if result else case.attempts
+    if attempts and attempts[-1].start == "cold":
+        code |= COLD
+    if case.outcome == "passed" and len(attempts) <= 1 and not (result and (result.action or result.lifted)):
+        return code, None
+    message, issue = _headline(case.message)
+    kind = next((attempt.kind for attempt in attempts if attempt.outcome == "failed"), None)
+    story = "".join(f"{_CODES[each.outcome]}{'c' * (each.start == 'cold')}" for each in attempts)
+    story = story if len(attempts) > 1 else ""
+    if result is None:
+        return code | NOTED | (LISTED if issue else 0), Note(message, kind, issue=issue, attempts=story)
+    listed = LISTED if issue or result.action or result.skip_source == "skiplist" else 0
+    entry = (result.skip_source, result.action, result.entry, result.issue or issue, result.owner)
+    return code | NOTED | listed, Note(
+        message, kind, result.suite, *entry, result.job_url, result.lifted, story
+    )
+
+
+@lru_cache(maxsize=4096)
+def _headline(message: str) -> tuple[str, str | None]:
+    disabled = _DISABLED.search(message)
+    return headline(message)[:MESSAGE_LIMIT], disabled[1] if disabled else None
+
+
+@lru_cache(maxsize=4096)
+def _checksum(message: str) -> int:
+    return zlib.crc32(signature(message).encode(errors="replace"))
+
+
+def _stated(note: Note) -> dict[str, Any]:
+    return {name: value for name, value in zip(Note._fields, note, strict=True) if value}
+
+
+def _tracebacks(failures: Mapping[int, list[tuple[int, Case]]]) -> dict[str, str]:
+    groups = sorted(failures.values(), key=len, reverse=True)
+    texts, room = {}, TRACEBACKS_LIMIT
+    for number, case in (*(group[0] for group in groups), *(each for group in groups for each in group[1:])):
+        attempts = case.result.attempts if case.result else case.attempts
+        failure = next((attempt for attempt in attempts if attempt.outcome == "failed"), None)
+        # PyTorch puts a rank's traceback into the message.
+        text = failure and (failure.details or (failure.message if "\n" in failure.message else ""))
+        if text:
+            texts[str(number)] = text = clip(text, TRACEBACK_LIMIT)
+            room -= len(text)
+            if room < 0:
+                break
+    return texts
+
+
+def _json(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()

@@ -1,0 +1,320 @@
+"""The history file: one SQLite database. `columns` has the format of the results in it."""
+
+import errno
+import fcntl
+import json
+import struct
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict, astuple
+from datetime import datetime
+from itertools import pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from disttest.core.errors import CannotRun, InputError
+from disttest.core.machine import Machine
+from disttest.core.result import Origin, Rerun, Shard
+from disttest.core.textfile import shown
+from disttest.report.history_file import is_history
+from disttest.track.cases import Scope, Table
+from disttest.track.history.columns import Columns, Encoded, encode
+from disttest.track.history.records import About, NewRun, StoredRun
+
+if TYPE_CHECKING:
+    import sqlite3
+
+FORMAT_VERSION = 1
+APPLICATION_ID = int.from_bytes(b"dtst", "big")
+WAIT_SECONDS = 120.0
+
+_SCHEMA = (
+    # A row numbers some tests of one scope, from `first` on. A test keeps its number for good.
+    """CREATE TABLE tests (
+        first INTEGER PRIMARY KEY, count INTEGER NOT NULL, scope TEXT NOT NULL, guessed INTEGER NOT NULL,
+        names BLOB NOT NULL)""",
+    "CREATE INDEX tests_by_scope ON tests (scope)",
+    # `about` is JSON, to which a later release may add keys without a new format.
+    """CREATE TABLE runs (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, label TEXT NOT NULL, virtual_gpus INTEGER NOT NULL,
+        started TEXT NOT NULL, identity TEXT NOT NULL, tests_commit TEXT, torch_commit TEXT,
+        tests INTEGER NOT NULL, about TEXT NOT NULL)""",
+    "CREATE INDEX runs_by_identity ON runs (identity)",
+    """CREATE TABLE results (
+        run INTEGER PRIMARY KEY, first_test INTEGER NOT NULL, outcomes BLOB NOT NULL, durations BLOB NOT NULL,
+        errors BLOB NOT NULL, notes BLOB NOT NULL, tracebacks BLOB NOT NULL)""",
+    f"PRAGMA application_id = {APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+_RUN = "number, label, virtual_gpus, started, tests_commit, torch_commit, tests, about"
+
+Change = Literal["added", "updated", "known"]
+
+
+class Names(NamedTuple):
+    """Tests of one scope, numbered from `first`."""
+
+    first: int
+    scope: Scope
+    guessed: bool
+    names: list[str]
+
+
+@contextmanager
+def open_store(path: Path, *, create: bool = False, wait: float = WAIT_SECONDS) -> Iterator["Store"]:
+    """Whatever is wrong with the file, then or in the block, becomes a message."""
+    name, lock = shown(path), ""
+    try:
+        import sqlite3
+    except ImportError:
+        raise CannotRun(f"cannot use {name}: this Python was built without the module sqlite3") from None
+    try:
+        if not create and not path.exists():
+            raise InputError(f"there is no history at {name}; `disttest run` or `history add` starts one")
+        # SQLite takes a file of one byte for an empty database, and would write over it.
+        if path.exists() and not (path.is_file() and (not path.stat().st_size or is_history(path))):
+            raise InputError(f"{name} is not a disttest history; it was left as it is")
+        if create:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        address = f"{path.absolute().as_uri()}?mode={'rwc' if create else 'rw'}"
+        if not _has_locks(path):
+            # SQLite then locks by making a folder beside the file.
+            address, lock = f"{address}&vfs=unix-dotfile", f", or remove {name}.lock if that process has died"
+        with closing(sqlite3.connect(address, uri=True, timeout=wait, isolation_level=None)) as connection:
+            yield Store(connection, name)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        raise CannotRun(f"cannot use {error.filename}: {error.strerror}") from None
+    except sqlite3.OperationalError as error:
+        if "locked" in str(error):
+            raise CannotRun(f"{name} was in use by another process for {wait:g} s; try again{lock}") from None
+        if str(error).startswith("no such"):
+            raise damaged(name, error) from None
+        raise CannotRun(f"cannot use {name}: {error}") from None
+    except sqlite3.DatabaseError as error:
+        raise damaged(name, error) from None
+    except UnicodeDecodeError:  # SQLite's own message quotes the damaged bytes.
+        raise damaged(name, "malformed text") from None
+
+
+def _has_locks(path: Path) -> bool:
+    """NFS without its lock daemon has none, nor has Lustre with `noflock`."""
+    with path.open("rb" if path.exists() else "a+b") as file:
+        try:
+            fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB, 1)
+        except OSError as error:
+            return error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+    return True
+
+
+def damaged(name: str, cause: object) -> InputError:
+    return InputError(f"{name} is damaged ({cause}) and was left as it is; restore it, or move it away")
+
+
+@contextmanager
+def decoding(name: str) -> Iterator[None]:
+    """Around code that unpacks stored bytes, which SQLite does not check."""
+    try:
+        yield
+    except (zlib.error, struct.error, ValueError, KeyError, IndexError, TypeError, AttributeError) as error:
+        raise damaged(name, error) from None
+
+
+class Store:
+    """Owns a connection. All access is inside `reading` or `writing`, which check the format first.
+
+    A write is one transaction with a rollback journal: a kill leaves the old content, other writers wait,
+    and at rest there is only the one file, which CI can cache.
+    """
+
+    def __init__(self, connection: "sqlite3.Connection", name: str) -> None:
+        self._sql = connection.execute
+        self._connection = connection
+        self.name = name
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        self._sql("BEGIN")
+        with self._connection:
+            if self._is_blank():
+                raise InputError(f"{self.name} holds no runs yet; `disttest history add` adds some")
+            yield
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        self._sql("BEGIN IMMEDIATE")
+        with self._connection:
+            if self._is_blank():
+                for statement in _SCHEMA:
+                    self._sql(statement)
+            elif (verdict := self._one("PRAGMA quick_check(1)")) != "ok":
+                raise damaged(self.name, verdict.splitlines()[-1])
+            yield
+
+    def _one(self, statement: str) -> Any:
+        return self._sql(statement).fetchone()[0]
+
+    def _is_blank(self) -> bool:
+        application, version = self._one("PRAGMA application_id"), self._one("PRAGMA user_version")
+        if not (application or version or self._one("SELECT count(*) FROM sqlite_master")):
+            return True
+        if application != APPLICATION_ID:
+            raise InputError(f"{self.name} is another program's database; it was left as it is")
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{self.name} has history format {version}, and this disttest reads up to {FORMAT_VERSION}; "
+                "upgrade disttest"
+            )
+        return False
+
+    def add(self, run: NewRun) -> tuple[Change, StoredRun]:
+        """A run that is there already is replaced, as after `--resume`, but never by a part of itself."""
+        about = run.about
+        numbers = self._number(run.table, run.guessed)
+        encoded = encode(run.table, numbers, self._limit())
+        shard = f" {about.shard.index}/{about.shard.count}" if about.shard else ""
+        identity = f"run {about.run_id}{shard}" if about.run_id else encoded.digest
+        earlier = self._earlier(about, identity)
+        if earlier is None:
+            return "added", self._put(None, about, identity, encoded)
+        about = about.filled_from(earlier.about)
+        same = self.columns(earlier.number)[:3] == encoded.columns[:3] and about == earlier.about
+        if same or (earlier.about.finished and not about.finished):
+            return "known", earlier
+        return "updated", self._put(earlier.number, about, identity, encoded)
+
+    def _earlier(self, about: About, identity: str) -> StoredRun | None:
+        query = f"SELECT {_RUN} FROM runs WHERE identity = ? AND started = ? ORDER BY number"
+        for run in map(self._run, self._sql(query, (identity, _moment(about.started))).fetchall()):
+            commits = {run.about.origin.commit, about.origin.commit} - {None}
+            # Equal results at two commits are two runs.
+            if run.about.full_label == about.full_label and (about.run_id or len(commits) < 2):
+                return run
+        return None
+
+    def _put(self, number: int | None, about: About, identity: str, encoded: Encoded) -> StoredRun:
+        origin = asdict(about.origin)
+        commits = (origin.pop("commit"), origin.pop("torch_commit"))
+        rest = {
+            **origin,
+            **{name: getattr(about, name) for name in _PLAIN},
+            "machine": about.machine and about.machine.to_json(),
+            "shard": about.shard and asdict(about.shard),
+            "reruns": [astuple(rerun) for rerun in about.reruns],
+            "later_commits": about.later_commits,
+        }
+        head = (number, about.label, about.virtual_gpus, _moment(about.started), identity, *commits)
+        row = (*head, encoded.tests, json.dumps(rest))
+        number = self._sql("REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
+        assert number is not None
+        self._sql("REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?)", (number, *encoded.columns))
+        return StoredRun(number, about, encoded.tests)
+
+    def _limit(self) -> int:
+        last = self._sql("SELECT first + count FROM tests ORDER BY first DESC LIMIT 1").fetchone()
+        with decoding(self.name):
+            return int(last[0]) if last else 0
+
+    def _number(self, table: Table, guessed: Collection[str]) -> dict[Scope, dict[str, int]]:
+        """Reads only the scopes of the table, so that a small run is cheap in a large store."""
+        numbers: dict[Scope, dict[str, int]] = {}
+        limit = self._limit()
+        for scope, tests in table.items():
+            key = json.dumps(scope, separators=(",", ":"))
+            known = numbers[scope] = {}
+            with decoding(self.name):
+                for first, blob in self._sql("SELECT first, names FROM tests WHERE scope = ?", (key,)):
+                    names = json.loads(zlib.decompress(blob))
+                    known.update(zip(names, range(first, first + len(names)), strict=True))
+            if new := [name for name in tests if name not in known]:
+                blob = zlib.compress(json.dumps(new, separators=(",", ":")).encode())
+                row = (limit, len(new), key, scope.file in guessed, blob)
+                self._sql("INSERT INTO tests VALUES (?, ?, ?, ?, ?)", row)
+                known.update(zip(new, range(limit, limit + len(new)), strict=True))
+                limit += len(new)
+        return numbers
+
+    def runs(self) -> list[StoredRun]:
+        """Oldest first. Those that entered by themselves keep the order of that, whatever the clock did."""
+        runs = [self._run(row) for row in self._sql(f"SELECT {_RUN} FROM runs ORDER BY number")]
+        moments = {run.number: run.about.started for run in runs}
+        for following, run in pairwise(run for run in reversed(runs) if run.about.local):
+            moments[run.number] = min(moments[run.number], moments[following.number])
+        return sorted(runs, key=lambda run: moments[run.number])
+
+    def last_origins(self, label: str) -> set[Origin]:
+        """Those of the runs that were added last."""
+        query = f"SELECT {_RUN} FROM runs WHERE label = ? ORDER BY number DESC LIMIT 200"
+        return {self._run(row).about.origin for row in self._sql(query, (label,))}
+
+    def _run(self, row: tuple[Any, ...]) -> StoredRun:
+        number, label, virtual, started, commit, torch_commit, tests, text = row
+        with decoding(self.name):
+            rest = json.loads(text)
+            plain: dict[str, Any] = {**{name: rest[name] for name in _PLAIN}, "suites": tuple(rest["suites"])}
+            about = About(
+                label,
+                datetime.fromisoformat(started),
+                Origin(commit, torch_commit=torch_commit, **{name: rest.get(name) for name in _ORIGIN}),
+                bool(virtual),
+                machine=rest["machine"] and Machine.from_json(rest["machine"]),
+                shard=rest["shard"] and Shard(*(rest["shard"][key] for key in ("index", "count", "plan"))),
+                reruns=tuple(
+                    Rerun(suite, tuple(words), root, *map(tuple, more))
+                    for suite, words, root, *more in rest["reruns"]
+                ),
+                later_commits=None if (later := rest.get("later_commits")) is None else tuple(later),
+                **plain,
+            )
+        return StoredRun(number, about, tests)
+
+    def names(self) -> list[Names]:
+        found = []
+        with decoding(self.name):
+            for first, key, guessed, blob in self._sql("SELECT first, scope, guessed, names FROM tests"):
+                file, classes, variant = json.loads(key)
+                scope = Scope(file, tuple(classes), tuple(map(tuple, variant)))
+                found.append(Names(first, scope, bool(guessed), json.loads(zlib.decompress(blob))))
+        return found
+
+    def columns(self, run: int) -> Columns:
+        """Without the tracebacks."""
+        query = "SELECT first_test, outcomes, durations, errors, notes FROM results WHERE run = ?"
+        with decoding(self.name):
+            return Columns(*self._sql(query, (run,)).fetchone())
+
+    def tracebacks(self, run: int) -> dict[int, str]:
+        """By the test's number. Nothing for a run that has been pruned since it was read."""
+        row = self._sql("SELECT tracebacks FROM results WHERE run = ?", (run,)).fetchone()
+        with decoding(self.name):
+            texts = json.loads(zlib.decompress(row[0])) if row else {}
+            return {int(number): text for number, text in texts.items()}
+
+    def remove(self, runs: Collection[int]) -> None:
+        """Also forgets the names that no run has any more."""
+        for run in runs:
+            self._sql("DELETE FROM runs WHERE number = ?", (run,))
+            self._sql("DELETE FROM results WHERE run = ?", (run,))
+        seen = 0
+        with decoding(self.name):
+            for first, outcomes in self._sql("SELECT first_test, outcomes FROM results"):
+                seen |= int.from_bytes(zlib.decompress(outcomes), "little") << 8 * first
+        used = seen.to_bytes(self._limit(), "little")
+        for first, count in self._sql("SELECT first, count FROM tests").fetchall():
+            if not any(used[first : first + count]):
+                self._sql("DELETE FROM tests WHERE first = ?", (first,))
+
+    def shrink(self) -> None:
+        """Outside a transaction."""
+        self._sql("VACUUM")
+
+
+_ORIGIN = ("branch", "dirty", "host", "job_url", "pull_request", "committed")
+_PLAIN = ("run_id", "suites", "selection", "finished", "lifted", "local")
+
+
+def _moment(started: datetime) -> str:
+    """Of one width, so that the text sorts as the time does."""
+    return started.isoformat(timespec="microseconds")

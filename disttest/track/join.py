@@ -1,0 +1,220 @@
+"""Find each test of one report in another, however their producers spell it.
+
+Scopes are paired in rounds, the surest first: equal ids, the same path from another root, then a class
+without a file; within each, equal variants before those that merely do not contradict each other. A test is
+joined only where it has exactly one partner in its round. With several it is ambiguous, and joins none.
+"""
+
+import posixpath
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple
+
+from disttest.core.ids import Variant, without_addresses
+from disttest.track.cases import Scope, Table
+from disttest.track.read.naming import steps
+
+Test = tuple[Scope, str]
+_Pair = tuple[Scope, Scope]
+_Steps = tuple[str, ...]
+_Place = tuple[str, tuple[str, ...]]
+
+
+class Ambiguity(NamedTuple):
+    candidates: tuple[str, ...]
+    references: tuple[str, ...]
+
+
+class _Root(NamedTuple):
+    """The leading folders that one side has and the other lacks."""
+
+    candidate: _Steps
+    reference: _Steps
+
+    def extends(self, other: "_Root") -> bool:
+        return all(mine[: len(theirs)] == theirs for mine, theirs in zip(self, other, strict=True))
+
+
+@dataclass
+class Join:
+    table: Table = field(default_factory=dict)
+    """The candidate's records, under the reference's scopes and names."""
+    rest: Table = field(default_factory=dict)
+    """The candidate's tests that the reference does not have."""
+    ambiguities: list[Ambiguity] = field(default_factory=list)
+    unsure: set[Test] = field(default_factory=set)
+    """The reference's tests among the ambiguities."""
+    _scopes: dict[Scope, Scope] = field(default_factory=dict)
+    _tests: dict[Test, Test] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.table.values()))
+
+    def origin(self, scope: Scope, name: str) -> Test:
+        """What the candidate calls a test of the reference, or would call it, judging by its neighbours."""
+        return self._tests.get((scope, name)) or (self._scopes.get(scope, scope), name)
+
+
+def join(
+    candidate: Table,
+    reference: Table,
+    guessed: tuple[Collection[str], Collection[str]],
+    ignored: Collection[str],
+) -> Join:
+    """Takes `candidate` apart, as a copy doubles the memory. `guessed` is each side's `Report.guessed`."""
+    joined = Join(rest=candidate)
+    rounds: dict[tuple[int, int], list[_Pair]] = defaultdict(list)
+    for distance, ours, theirs in _places(candidate, reference, guessed):
+        unpaired = [scope for scope in theirs if scope not in candidate]
+        for scope in ours:
+            for other in unpaired if scope in reference else theirs:
+                looseness = _looseness(scope.variant, other.variant, ignored)
+                if looseness is not None:
+                    rounds[distance, looseness].append((scope, other))
+    rounds[-1, 0] = [(scope, scope) for scope in candidate if scope in reference]
+    for _, pairs in sorted(rounds.items()):
+        _join_round(pairs, reference, joined)
+    joined.rest = {scope: tests for scope, tests in candidate.items() if tests}
+    return joined
+
+
+def _looseness(ours: Variant, theirs: Variant, ignored: Collection[str]) -> int | None:
+    """None where the two contradict each other."""
+    if ours == theirs:
+        return 0
+    values = dict(theirs)
+    differing = [key for key, value in ours if values.get(key, value) != value]
+    if not differing:
+        return 1
+    return 2 if all(key in ignored for key in differing) else None
+
+
+def _places(
+    candidate: Table, reference: Table, guessed: tuple[Collection[str], Collection[str]]
+) -> Iterator[tuple[int, list[Scope], list[Scope]]]:
+    """Files and classes that may be the same, each with its variants, and how far apart they are spelled."""
+    ours, theirs = _by_place(candidate), _by_place(reference)
+    shifted = []
+    votes: dict[tuple[bool, bool], Counter[_Root]] = defaultdict(Counter)
+    for place, other, root in _overlaps(ours, theirs):
+        if not (place[0] and other[0]):
+            yield 0 if place == other else 3, ours[place], theirs[other]
+            continue
+        # A report can mix producers, each with a root of its own.
+        producers = (place[0] in guessed[0], other[0] in guessed[1])
+        votes[producers][root] += 1
+        shifted.append((place, other, root, producers))
+    usual = {producers: _usual_root(counts) for producers, counts in votes.items()}
+    for place, other, root, producers in shifted:
+        expected = usual[producers]
+        if place == other or root == expected:
+            yield int(root != expected), ours[place], theirs[other]
+        # Once the roots are known, `test_nn.py` and `distributed/test_nn.py` are two files.
+        elif expected is None or not root.extends(expected):
+            yield 2, ours[place], theirs[other]
+
+
+def _usual_root(votes: Counter[_Root]) -> _Root | None:
+    most = max(votes.values())
+    leaders = [root for root, count in votes.items() if count == most]
+    if _Root((), ()) in leaders:
+        return _Root((), ())
+    return leaders[0] if len(leaders) == 1 else None
+
+
+def _by_place(table: Table) -> dict[_Place, list[Scope]]:
+    """Absolute paths lose the folder that they all share, which differs from machine to machine."""
+    absolute = {posixpath.dirname(scope.file) for scope in table if scope.file.startswith("/")}
+    shared = posixpath.commonpath(absolute).rstrip("/") + "/" if absolute else ""
+    places = defaultdict(list)
+    for scope in table:
+        places[scope.file.removeprefix(shared), scope.classes].append(scope)
+    return places
+
+
+def _overlaps(ours: Collection[_Place], theirs: Collection[_Place]) -> Iterator[tuple[_Place, _Place, _Root]]:
+    """Pairs in which one path is the end of the other."""
+    our_paths, their_paths = _by_path(ours), _by_path(theirs)
+    for longer, shorter, first_cut in ((our_paths, their_paths, 0), (their_paths, our_paths, 1)):
+        for path, places in longer.items():
+            for cut in range(first_cut, len(path) + 1):
+                for short in shorter.get(path[cut:], ()):
+                    for long in places:
+                        if cut == len(path) and long[1]:
+                            continue  # A function without a file is not a method.
+                        if longer is our_paths:
+                            yield long, short, _Root(path[:cut], ())
+                        else:
+                            yield short, long, _Root((), path[:cut])
+
+
+def _by_path(places: Collection[_Place]) -> dict[_Steps, list[_Place]]:
+    paths = defaultdict(list)
+    for place in places:
+        paths[steps(Scope(*place))].append(place)
+    return paths
+
+
+def _join_round(pairs: list[_Pair], reference: Table, joined: Join) -> None:
+    ours, theirs = Counter(scope for scope, _ in pairs), Counter(other for _, other in pairs)
+    crowded = []
+    for scope, other in pairs:
+        if ours[scope] > 1 or theirs[other] > 1 or other in joined.table or joined.unsure:
+            crowded.append((scope, other))
+            continue
+        # The usual case, a whole class at a time.
+        tests = joined.rest[scope]
+        extra = tests.keys() - reference[other].keys()
+        joined.rest[scope] = {name: tests.pop(name) for name in list(tests) if name in extra} if extra else {}
+        joined.table[other] = tests
+        joined._scopes[other] = scope
+    _join_tests(crowded, reference, joined, by_address=False)
+    _join_tests(pairs, reference, joined, by_address=True)
+
+
+def _join_tests(pairs: list[_Pair], reference: Table, joined: Join, *, by_address: bool) -> None:
+    def by_key(names: Iterable[str]) -> dict[str, list[str]]:
+        keys = defaultdict(list)
+        for name in names:
+            if not by_address or "0x" in name:
+                keys[without_addresses(name) if by_address else name].append(name)
+        return keys
+
+    @cache
+    def open_names(scope: Scope) -> dict[str, list[str]]:
+        return by_key(joined.rest[scope])
+
+    @cache
+    def free_names(other: Scope) -> dict[str, list[str]]:
+        taken = joined.table.get(other, {})
+        return by_key(n for n in reference[other] if n not in taken and (other, n) not in joined.unsure)
+
+    # Tests that share a key within one scope stand or fall together, so links run between such groups.
+    partners: dict[Test, dict[Scope, list[str]]] = defaultdict(dict)
+    claims: Counter[Test] = Counter()
+    for scope, other in pairs:
+        ours = open_names(scope)
+        theirs = free_names(other) if ours else {}
+        # The smaller, since one class without a file can face thousands of its name.
+        for key in min(ours, theirs, key=len):
+            if key in ours and key in theirs:
+                partners[scope, key][other] = theirs[key]
+                claims[other, key] += 1
+
+    doubts: dict[tuple[Test, ...], list[str]] = defaultdict(list)
+    for (scope, key), found in partners.items():
+        names = open_names(scope)[key]
+        records = [joined.rest[scope].pop(name) for name in names]
+        matches = tuple((other, name) for other, others in found.items() for name in others)
+        other, name = matches[0]
+        if len(names) == len(matches) == claims[other, key] == 1:
+            joined.table.setdefault(other, {})[name] = records[0]
+            if joined._scopes.setdefault(other, scope) != scope or name != names[0]:
+                joined._tests[other, name] = (scope, names[0])
+        else:
+            doubts[matches] += map(scope.id, names)
+    for matches, ids in doubts.items():
+        joined.unsure.update(matches)
+        joined.ambiguities.append(Ambiguity(tuple(ids), tuple(other.id(name) for other, name in matches)))

@@ -1,0 +1,1 @@
+"""Reading JUnit of any dialect, and runs, into one table of results."""

@@ -1,0 +1,397 @@
+"""Stream one JUnit document, of any dialect, into compact records."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pyexpat import ExpatError, ParserCreate, errors
+
+from disttest.core.errors import InputError
+from disttest.core.result import Attempt, Outcome, RankReport, Result, Run
+from disttest.core.text import counted
+from disttest.report.journal import result_from_json, run_info_from_json
+from disttest.report.junit import writer as ours
+from disttest.track.cases import Case, Record, Scope, Table, add, as_case, locate, record_of, retried
+from disttest.track.read.children import COLLECTION, Child
+from disttest.track.read.naming import Folder, find_scope, module_file, suite_name
+from disttest.track.read.xml_text import clean_utf8
+
+DEPTH_LIMIT = 100
+TAG_LIMIT = 64 * 2**20
+
+_VERDICTS = ("failure", "error", "skipped")
+_RERUNS = ("rerun", "rerunFailure", "rerunError", "flakyFailure", "flakyError")
+_OUTPUT = ("system-out", "system-err")
+_CHILDREN = frozenset((*_VERDICTS, *_RERUNS, *_OUTPUT))
+# Surefire's header counts each failed attempt. pytest's leaves out PyTorch's `rerun`.
+_COUNTED = frozenset(("failure", "error", *_RERUNS)) - {"rerun"}
+_SKIPPED = ("notrun", "disabled", "skipped", "suppressed", "ignored", "pending")
+_FAILED = ("fail", "failed", "failure", "error")
+_UNEXPECTED_PASS = re.compile(r"\[XPASS\(strict\)\]|(Failed: )?Unexpected success", re.IGNORECASE)
+_RERUN_MESSAGE = "failed and was rerun; pytest-rerunfailures does not record the error"
+
+
+class OtherXml(InputError):
+    """XML of another kind, such as the coverage report beside a job's test reports."""
+
+
+@dataclass
+class Document:
+    """What one process reported: a file, or one session of pytest in a file that holds several."""
+
+    name: str
+    tables: dict[str, Table] = field(default_factory=dict)
+    """By the name of the testsuite, where that may be all that tells two tests apart."""
+    guessed: set[str] = field(default_factory=set)
+    """Files that were read off a dotted name, whose root is unknown."""
+    runs: list[Run] = field(default_factory=list)
+    """The disttest runs that it comes from, without their results."""
+    timestamp: str = ""
+    incomplete: str = ""
+    """Why it lacks some of its tests, as words to follow its name."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def read_junit(
+    chunks: Iterator[bytes], name: str, folder: Folder, *, details: bool, as_retries: bool, named: bool = True
+) -> list[Document]:
+    """Without `details`, tracebacks and output are dropped as they stream by.
+
+    A file that ends before its first element is truncated, unless the user `named` it as a report.
+    """
+    return _Reader(name, folder, details, as_retries).read(chunks, named)
+
+
+def _count(header: dict[str, str], name: str) -> int:
+    digits = re.match(r"\s*([0-9]{1,18})", header.get(name, ""))
+    return int(digits[1]) if digits else 0
+
+
+class _Durations(dict[str, float]):
+    """Plain numbers of seconds by their text. Most recur, and one object for each saves memory and time."""
+
+    def __missing__(self, text: str) -> float:
+        try:
+            value = float(text)
+        except ValueError:
+            raise KeyError(text) from None
+        value = value if 0 <= value < 1e9 else 0.0
+        if len(self) < 100_000:
+            self[text] = value
+        return value
+
+
+class _Reader:
+    def __init__(self, name: str, folder: Folder, details: bool, as_retries: bool) -> None:
+        self.document = Document(name)
+        self.documents = [self.document]
+        self.root_name = ""
+        self.by_pytest = False
+        self.repeats: dict[tuple[int, str], tuple[dict[str, Record], list[Record]]] = {}
+        """Each test that the open session of pytest reported again: where it is kept, and its cases."""
+        self.cases = 0
+        """In the open suite."""
+        self.failures = 0
+        self.failures_due: list[tuple[int, int]] = []
+        """For each open suite, and the root: the failures before it, and how many its header counts."""
+        self.as_retries = as_retries
+        self.folder = folder
+        self.details = details
+        self.parser = ParserCreate("utf-8")
+        self.parser.buffer_text = True
+        self.parser.EntityDeclHandler = self.refuse_entity
+        self.parser.StartElementHandler = self.start_root
+        self.parser.EndElementHandler = self.end
+        self.has_root = False
+        self.depth = 0
+        self.suites: list[dict[str, str]] = []
+        self.groups: dict[tuple[str | None, str | None], dict[str, Record]] = {}
+        """The tests of the open suite, by `classname` and `file`."""
+        self.case: dict[str, str] | None = None
+        self.case_depth = 0
+        self.children: list[Child] = []
+        self.unnamed = 0
+        self.messages: dict[str, str] = {}
+        self.durations = _Durations()
+        self.exact: dict[tuple[str, str], list[Result]] = {}
+        """Results that disttest's own properties hold, until their testcases come."""
+        self.headers: set[str] = set()
+
+    def read(self, chunks: Iterator[bytes], named: bool) -> list[Document]:
+        name = self.document.name
+        size = 0
+        try:
+            for chunk in clean_utf8(chunks, self.document.warnings.append):
+                self.parser.Parse(chunk)
+                size += len(chunk)
+                if size - self.parser.CurrentByteIndex > TAG_LIMIT:
+                    raise self.error(f"one tag is longer than the limit of {TAG_LIMIT >> 20} MiB")
+        except ExpatError as error:
+            what = "damaged JUnit XML" if self.has_root else "not JUnit XML"
+            cause = errors.messages[error.code]
+            raise InputError(f"{name}:{error.lineno}: {what}: {cause} at column {error.offset + 1}") from None
+        try:
+            self.parser.Parse(b"", True)
+        except ExpatError:
+            if named and size and not self.has_root:
+                raise InputError(f"{name}: not JUnit XML: it has no <testsuite>") from None
+            self.document.incomplete = "is truncated; only the tests before the cut were read"
+            # A test that was cut off before its verdict must not count as passed.
+            if self.case is not None and any(child.tag in _VERDICTS for child in self.children):
+                self.end("testcase")
+            self.find_reruns(0)
+        return self.documents
+
+    def error(self, cause: str) -> InputError:
+        return InputError(f"{self.document.name}:{self.parser.CurrentLineNumber}: {cause}")
+
+    def refuse_entity(self, *declaration: object) -> None:
+        raise self.error("entity declarations are refused; JUnit has no use for them")
+
+    def start_root(self, tag: str, attributes: dict[str, str]) -> None:
+        if tag.rpartition(":")[2] not in ("testsuites", "testsuite"):
+            raise OtherXml(f"{self.document.name}: not JUnit XML: it starts with <{tag[:80]}>")
+        self.has_root = True
+        self.root_name = attributes.get("name", "")
+        self.parser.StartElementHandler = self.start
+        self.start(tag, attributes)
+
+    def start(self, tag: str, attributes: dict[str, str]) -> None:
+        if tag == "testcase" and self.case is None:
+            self.case = attributes
+            self.cases += 1
+            return
+        if ":" in tag:
+            return self.start(tag.rpartition(":")[2], attributes)
+        self.depth += 1
+        if self.depth > DEPTH_LIMIT:
+            raise self.error(f"elements are nested deeper than the limit of {DEPTH_LIMIT}")
+        if self.case is None:
+            self.start_outside_case(tag, attributes)
+            return
+        self.case_depth += 1
+        if tag == "testcase":
+            raise self.error("damaged JUnit XML: a <testcase> inside another")
+        if self.case_depth == 1 and tag in _CHILDREN and (self.details or tag not in _OUTPUT):
+            child = Child(tag, attributes)
+            self.children.append(child)
+            self.failures += tag in _COUNTED
+            if self.details or attributes.get("message", "") in ("", *COLLECTION):
+                self.parser.CharacterDataHandler = child.append
+
+    def start_outside_case(self, tag: str, attributes: dict[str, str]) -> None:
+        if tag in ("testsuites", "testsuite"):
+            counts = (_count(attributes, "failures"), _count(attributes, "errors"))
+            self.failures_due.append((self.failures, sum(counts)))
+        if tag == "testsuite":
+            self.start_suite(attributes)
+        elif tag in ("failure", "error"):
+            self.document.incomplete = f"is incomplete: one <{tag}> in it belongs to no test"
+        elif tag == "property" and attributes.get("name", "").startswith("disttest."):
+            try:
+                self.read_property(attributes["name"], attributes["value"])
+            except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
+                raise self.error(f"damaged property {attributes['name'][:200]!r}: {error!r}") from None
+
+    def start_suite(self, attributes: dict[str, str]) -> None:
+        self.suites.append(attributes)
+        self.groups, self.cases = {}, 0
+        is_ours = self.root_name == "disttest"  # One of our suites may be called `pytest` too.
+        self.by_pytest = (
+            attributes.get("name") == "pytest" and not is_ours
+        ) or self.root_name == "pytest tests"
+        if self.by_pytest and self.document.tables:
+            self.document = Document(self.document.name)
+            self.documents.append(self.document)
+        self.document.timestamp = self.document.timestamp or attributes.get("timestamp", "")
+
+    def read_property(self, name: str, value: str) -> None:
+        if name.startswith(ours.RESULT_PROPERTY):
+            result = result_from_json({"id": name[len(ours.RESULT_PROPERTY) :], **json.loads(value)})
+            self.exact.setdefault(ours.case_names(result.id), []).append(result)
+        elif name == ours.FORMAT_PROPERTY and int(value) > ours.FORMAT_VERSION:
+            raise self.error(f"written in format {value} by a newer disttest; upgrade disttest")
+        elif name == ours.RUN_PROPERTY and value not in self.headers:
+            self.headers.add(value)
+            header = json.loads(value)
+            info = run_info_from_json(header["run"])
+            self.document.runs.append(Run(info, (), float(header["duration"]), bool(header["finished"])))
+
+    def end(self, tag: str) -> None:
+        case = self.case
+        if tag != "testcase" or case is None:
+            return self.end_other(tag)
+        self.case = None
+        # A plain pass in a known class is nearly every element of a large report, so it takes no call.
+        if not (self.children or self.exact or "status" in case or "result" in case):
+            try:
+                tests = self.groups[case.get("classname"), case.get("file")]
+                name = case["name"]
+                duration = self.durations[case["time"]]
+            except KeyError:
+                pass
+            else:
+                if name and name not in tests and "::" not in name:
+                    tests[name] = duration
+                    return
+        self.add_case(case)
+        self.children = []
+
+    def end_other(self, tag: str) -> None:
+        if ":" in tag:
+            return self.end(tag.rpartition(":")[2])
+        self.depth -= 1
+        if self.case is not None:
+            self.case_depth -= 1
+            if not self.case_depth:
+                self.parser.CharacterDataHandler = None
+        elif tag in ("testsuites", "testsuite"):
+            self.check_header(*self.failures_due.pop())
+            if tag == "testsuite":
+                self.find_reruns(_count(self.suites.pop(), "tests"))
+                self.groups = {}
+
+    def check_header(self, before: int, due: int) -> None:
+        """Its count of tests proves nothing: subtests raise it, and reruns are left out of it."""
+        if (found := self.failures - before) < due and not self.document.incomplete:
+            self.document.incomplete = (
+                f"is incomplete: its header counts {counted(due, 'failure')}, and its tests have {found:,}"
+            )
+
+    def add_case(self, case: dict[str, str]) -> None:
+        classname, file, name = case.get("classname"), case.get("file"), case.get("name", "")
+        if self.exact and (result := self.take_exact(classname or "", name)):
+            scope, name = locate(result.id)
+            add(self.tests_of(scope), name, record_of(result, details=self.details), as_retry=self.as_retries)
+            return
+        record = self.judge(case)
+        if not classname and isinstance(record, Case) and record.message.startswith("collection "):
+            # pytest's way to report a file that failed to import, or skipped itself.
+            self.document.guessed.add(file or module_file(name))
+            add(self.tests_of(Scope(file or module_file(name), (), self.folder.variant)), "", record)
+            return
+        if not (name or classname or self.children) and (self.by_pytest or case.keys() == {"time"}):
+            # pytest names a case when its first phase ends, which a signal can prevent.
+            cut = ours.stand_in("interrupted", f"pytest was interrupted in a test of {self.document.name}")
+            scope, name = locate(cut.id)
+            add(self.tests_of(scope), name, record_of(cut))
+            return
+        if not name:
+            self.unnamed += 1
+            name = f"(unnamed {self.unnamed})"
+        if name == classname and not file:
+            classname = None  # CTest has no classes, and repeats the name.
+        outer, colons, _ = name.partition("[")[0].rpartition("::")
+        if outer and name[len(outer) + len(colons) :]:
+            # Divided as its id will be, or the test would not be found again by that id.
+            inner = self.open_group(classname or "", file or "", tuple(outer.split("::")))
+            self.add_attempt(inner, name[len(outer) + len(colons) :], record)
+            return
+        tests = self.groups.get((classname, file))
+        if tests is None:
+            tests = self.groups[classname, file] = self.open_group(classname or "", file or "")
+        self.add_attempt(tests, name, record)
+
+    def add_attempt(self, tests: dict[str, Record], name: str, record: Record) -> None:
+        if self.by_pytest and name in tests:
+            _, cases = self.repeats.setdefault((id(tests), name), (tests, [tests[name]]))
+            cases.append(record)
+        add(tests, name, record, as_retry=self.as_retries)
+
+    def find_reruns(self, tests_in_header: int) -> None:
+        """pytest-rerunfailures and flaky write a failed attempt as an empty case, and do not count it."""
+        repeats, self.repeats = self.repeats, {}
+        rerun = []
+        for (_, name), (tests, cases) in repeats.items() if tests_in_header != self.cases else ():
+            *earlier, last = map(as_case, cases)
+            if not last.fails_run and all(each.outcome == "passed" for each in earlier):
+                failures = tuple(Attempt("failed", each.duration, message=_RERUN_MESSAGE) for each in earlier)
+                tests[name] = retried(Case("failed", last.duration, _RERUN_MESSAGE, failures), last)
+                rerun.append(name)
+        if rerun:
+            self.document.warnings.append(
+                f"pytest reported {counted(len(rerun), 'test')} more than once, such as {rerun[0]}; "
+                "the earlier, empty cases were taken for failed attempts, which is how "
+                "pytest-rerunfailures writes them"
+            )
+
+    def take_exact(self, classname: str, name: str) -> Result | None:
+        waiting = self.exact.get((classname, name))
+        if not waiting:
+            return None
+        result = waiting.pop(0)
+        if not waiting:
+            del self.exact[classname, name]
+        # A failure that another tool added since must not be lost.
+        edited = not result.fails_run and any(child.tag in ("failure", "error") for child in self.children)
+        return None if edited else result
+
+    def open_group(self, classname: str, file: str, inner: tuple[str, ...] = ()) -> dict[str, Record]:
+        names = [suite_name(suite.get("name", "")) for suite in self.suites]
+        if not file and self.suites and len(named := self.suites[-1].get("file", "")) > len(".py"):
+            file = named
+        scope, guessed = find_scope(classname, file, names, self.folder)
+        if guessed:
+            self.document.guessed.add(scope.file)
+        suite = names[-1] if names else ""
+        telling = classname and suite not in ("pytest", classname, scope.file, *scope.classes)
+        return self.tests_of(scope._replace(classes=scope.classes + inner), suite if telling else "")
+
+    def tests_of(self, scope: Scope, suite: str = "") -> dict[str, Record]:
+        return self.document.tables.setdefault(suite, {}).setdefault(scope, {})
+
+    def judge(self, case: dict[str, str]) -> Record:
+        duration = self.seconds(case.get("time", ""))
+        failures, reruns, skip = [], [], None
+        for child in self.children:
+            if child.tag == "skipped":
+                skip = child
+            elif child.tag in _VERDICTS:
+                failures.append(child)
+            elif child.tag in _RERUNS:
+                reruns.append(child)
+        if failures or reruns:
+            return self.judge_failures(failures, reruns, skip is not None, duration)
+        if skip:
+            message = skip.message()
+            message = self.messages.setdefault(message, message)  # One copy of a reason that thousands share.
+            if message == "xfail-marked test passes unexpectedly":
+                return duration
+            expected = (
+                "xfail" in skip.attributes.get("type", "").lower() or message == "expected test failure"
+            )
+            return Case("xfailed" if expected else "skipped", duration, message)
+        for status in (case.get("status", "").lower(), case.get("result", "").lower()):
+            if status in _SKIPPED or status in _FAILED:
+                self.failures += status in _FAILED
+                return Case("skipped" if status in _SKIPPED else "failed", duration, f"status: {status}")
+        return duration
+
+    def judge_failures(self, failures: list[Child], reruns: list[Child], skipped: bool, time: float) -> Case:
+        first = (failures or reruns)[0]
+        message = first.message()
+        unexpected = _UNEXPECTED_PASS.match(message) or first.attributes.get("type") == "UnexpectedSuccess"
+        if len(failures) == 1 and unexpected:
+            return Case("xpassed", time, message)
+        # Surefire writes rerunFailure only for a test that never passed.
+        passed = not failures and not skipped and first.tag not in ("rerunFailure", "rerunError")
+        outcome: Outcome = "flaky" if passed else "failed"
+        if not self.details:
+            return Case(outcome, time, message)
+        output = [(child.tag, "".join(child.text).strip()) for child in self.children if child.tag in _OUTPUT]
+        ranks = tuple(RankReport(tag, output=text) for tag, text in output if text)
+        rest = [child.attempt(0.0) for child in (*failures, *reruns) if child is not first]
+        last = [Attempt("passed", time)] if passed else []
+        return Case(outcome, time, message, (first.attempt(0.0 if passed else time, ranks), *rest, *last))
+
+    def seconds(self, text: str) -> float:
+        if "," in text:
+            # "6,435" has a decimal comma, unless the suite's own time shows that this producer writes points.
+            points = bool(self.suites) and "." in self.suites[-1].get("time", "")
+            grouped = text.rfind(".") > text.rfind(",") or text.count(",") > 1
+            grouped = grouped or (points and bool(re.fullmatch(r"[1-9]\d{0,2},\d{3}", text)))
+            text = text.replace(",", "") if grouped else text.replace(".", "").replace(",", ".")
+        try:
+            return self.durations[text.removesuffix("s")]
+        except KeyError:
+            return 0.0

@@ -1,0 +1,249 @@
+"""Read runs and JUnit files, and merge them so that each test has one result."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+from disttest.core.gc_pause import collector_paused
+from disttest.core.ids import is_session_end
+from disttest.core.machine import Machine
+from disttest.core.result import Origin, Run, RunInfo
+from disttest.report.journal import is_run_folder
+from disttest.report.junit.writer import stand_in
+from disttest.runner.plan.shards import check_shards
+from disttest.track.cases import Case, Record, Scope, Table, add, as_case, locate, results_of
+from disttest.track.read.junit import Document
+from disttest.track.read.nights import parse_time
+from disttest.track.read.repeats import Source, one_result
+from disttest.track.read.sources import Finder, read_run
+
+_STAND_INS, _ = locate(stand_in("any", "").id)
+_NO_FILE = "tests that name no file occur in several reports, and each was taken for one test ({})"
+_NO_RETRIES = (
+    "tests that failed in one report and passed in a later one count as failed ({}); "
+    "if those were retries, give --as-retries"
+)
+
+_SOME_VIRTUAL = "some of the merged runs had virtual GPUs"
+
+
+@dataclass
+class Report:
+    """Everything under some paths, as one table."""
+
+    table: Table = field(default_factory=dict)
+    guessed: set[str] = field(default_factory=set)
+    """Files that were read off a dotted name, whose root is unknown."""
+    runs: list[Run] = field(default_factory=list)
+    """The disttest runs among the paths, without their results."""
+    files: list[Path] = field(default_factory=list)
+    incomplete: list[str] = field(default_factory=list)
+    """What is wrong with each file that lacks some of its tests."""
+    warnings: list[str] = field(default_factory=list)
+    timestamp: str = ""
+    """Of the first report that has one, as it was written."""
+
+    def __len__(self) -> int:
+        return sum(map(len, self.table.values()))
+
+    @property
+    def machines(self) -> list[Machine]:
+        return list(dict.fromkeys(run.info.machine for run in self.runs if run.info.machine))
+
+    @property
+    def machine(self) -> Machine | None:
+        """None where it is unknown, or the runs come from different machines."""
+        machines = self.machines
+        return machines[0] if len(machines) == 1 else None
+
+    @property
+    def has_virtual_gpus(self) -> bool:
+        return any(used_virtual_gpus(run.info) for run in self.runs)
+
+    def holes(self) -> list[str]:
+        """Why tests may be absent without a trace: incomplete files, and shards that do not add up."""
+        return [hole for holes in self._holes().values() for hole in holes]
+
+    def stand_ins(self) -> list[str]:
+        """The holes that were found before this report was written."""
+        return [as_case(record).message for record in self.table.get(_STAND_INS, {}).values()]
+
+    def _holes(self) -> dict[str, list[str]]:
+        return {"incomplete": self.incomplete, "shards": check_shards([run.info for run in self.runs])}
+
+    def run(self) -> Run:
+        finished = not self.incomplete and all(run.finished for run in self.runs)
+        duration = max((run.duration for run in self.runs), default=0.0)
+        return Run(self.info(), tuple(results_of(self.table)), duration, finished)
+
+    def whole_run(self) -> Run:
+        """The run with an error for each hole, so that its exit code and its JUnit both show them."""
+        run = self.run()
+        errors = (
+            stand_in(f"{kind}[{number}]", hole)
+            for kind, holes in self._holes().items()
+            for number, hole in enumerate(holes, 1)
+        )
+        return replace(run, results=(*run.results, *errors))
+
+    def info(self) -> RunInfo:
+        """What all its runs have in common."""
+        infos = [run.info for run in self.runs]
+        if len(infos) <= 1:
+            return infos[0] if infos else RunInfo("", self.timestamp)
+        origins = [asdict(info.origin) for info in infos]
+        agreed = {key: value for key, value in origins[0].items() if all(o[key] == value for o in origins)}
+        if any(origin["pull_request"] for origin in origins):
+            agreed["pull_request"] = True
+        # As in a resumed run, results from two commits belong to neither.
+        is_mixed = any(len({o[key] for o in origins} - {None}) > 1 for key in ("commit", "torch_commit"))
+        if is_mixed or any(origin["dirty"] for origin in origins):
+            agreed["dirty"] = True
+        warnings = [warning for info in infos for warning in info.warnings]
+        if self.machine is None and self.has_virtual_gpus:
+            warnings.append(_SOME_VIRTUAL)
+        return RunInfo(
+            id=infos[0].id,
+            started=min(info.started for info in infos),
+            machine=self.machine,
+            suites=tuple(dict.fromkeys(suite for info in infos for suite in info.suites)),
+            only_listed=all(info.only_listed for info in infos),
+            lift=tuple(dict.fromkeys(pattern for info in infos for pattern in info.lift)),
+            origin=Origin(**agreed),
+            selection="+".join(sorted({info.selection for info in infos} - {""})),
+            reruns=tuple(dict.fromkeys(rerun for info in infos for rerun in info.reruns)),
+            warnings=tuple(dict.fromkeys(warnings)),
+        )
+
+
+def used_virtual_gpus(info: RunInfo) -> bool:
+    """Also where only some of the runs that were merged into it did."""
+    return _SOME_VIRTUAL in info.warnings or bool(info.machine and info.machine.virtual_gpus)
+
+
+def load_run(path: Path) -> Run:
+    """A run's folder or journal, or any JUnit file, tree, zip or `.gz`. One with holes is unfinished."""
+    return read_run(path) if is_run_folder(path) else read_report([path]).run()
+
+
+def read_report(paths: Sequence[Path], *, details: bool = True, as_retries: bool = False) -> Report:
+    """Without `details` there are no tracebacks and no output, and a passed test is only its duration.
+
+    `as_retries` is the user's word that a test's later results are retries of its earlier ones.
+    """
+    return report_of(*read_documents(paths, details=details, as_retries=as_retries), as_retries=as_retries)
+
+
+def read_documents(
+    paths: Sequence[Path], *, details: bool, as_retries: bool = False
+) -> tuple[list[Document], list[Path], list[str]]:
+    """Each report by itself, the files that they came from, and warnings about what was passed over."""
+    finder = Finder(details, as_retries)
+    with collector_paused():
+        documents = [document for path in paths for document in finder.documents(path)]
+    return documents, finder.files, finder.warnings
+
+
+def report_of(
+    documents: Sequence[Document],
+    files: Sequence[Path] = (),
+    warnings: Sequence[str] = (),
+    *,
+    as_retries: bool = False,
+) -> Report:
+    """Uses up the tables of the documents."""
+    # Retries count in this order; CI names files at random.
+    times = {id(document): moment for document in documents if (moment := parse_time(document.timestamp))}
+    if len(times) == len(documents):
+        documents = sorted(documents, key=lambda document: times[id(document)])
+    report = Report(files=list(files), warnings=list(warnings))
+    for document in documents:
+        report.guessed |= document.guessed
+        report.runs += document.runs
+        if not report.timestamp and id(document) in times:
+            report.timestamp = document.timestamp
+        report.warnings += (f"{document.name}: {warning}" for warning in document.warnings)
+        if any(run.info.shard for run in document.runs):
+            # A report on one shard says that the others are absent. They may be here now.
+            document.tables.get("", {}).get(_STAND_INS, {}).pop("shards[1]", None)
+        if document.incomplete:
+            report.incomplete.append(f"{document.name} {document.incomplete}")
+    if len({run.info.origin.job_url for run in report.runs}) > 1:
+        for document in documents:
+            _note_job(document)
+    if len(report.machines) > 1:
+        machines = "; ".join(machine.describe() for machine in report.machines)
+        report.warnings.append(f"runs from different machines were merged: {machines}")
+    _merge(documents, report, as_retries)
+    return report
+
+
+def _note_job(document: Document) -> None:
+    """The merged run has no one job, so each failure keeps its own."""
+    job = document.runs[0].info.origin.job_url if len(document.runs) == 1 else None
+    for tests in document.tables.get("", {}).values() if job else ():
+        for name, record in tests.items():
+            if (
+                isinstance(record, Case)
+                and record.result
+                and record.result.outcome not in ("passed", "skipped")
+            ):
+                tests[name] = record._replace(result=replace(record.result, job_url=job))
+
+
+def _merge(documents: Sequence[Document], report: Report, as_retries: bool) -> None:
+    scopes: dict[Scope, dict[str, list[tuple[Source, dict[str, Record]]]]] = {}
+    for document in documents:
+        source = Source.named(document.name)
+        for suite, table in document.tables.items():
+            for scope, tests in table.items():
+                scopes.setdefault(scope, {}).setdefault(suite, []).append((source, tests))
+    doubts: dict[str, list[str]] = {_NO_FILE: [], _NO_RETRIES: []}
+    for scope, suites in scopes.items():
+        merged = {suite: _merge_tests(scope, parts, doubts, as_retries) for suite, parts in suites.items()}
+        _keep_suites_apart(scope, merged, report.table)
+    report.warnings += (text.format(f"{len(ids):,}, such as {ids[0]}") for text, ids in doubts.items() if ids)
+
+
+def _merge_tests(
+    scope: Scope,
+    parts: Sequence[tuple[Source, dict[str, Record]]],
+    doubts: dict[str, list[str]],
+    as_retries: bool,
+) -> dict[str, Record]:
+    if len(parts) == 1:
+        return parts[0][1]
+    seen: dict[str, list[tuple[Source, Record]]] = {}
+    for source, tests in parts:
+        for name, record in tests.items():
+            seen.setdefault(name, []).append((source, record))
+    merged = {}
+    for name, records in seen.items():
+        if len(records) == 1:
+            merged[name] = records[0][1]
+            continue
+        merged[name] = record = one_result(records, as_retries=as_retries)
+        if not scope.file and "." not in "".join(scope.classes) and not is_session_end(name):
+            doubts[_NO_FILE].append(scope.id(name))
+        if record.outcome == "failed" and one_result(records, as_retries=True).outcome == "flaky":
+            doubts[_NO_RETRIES].append(scope.id(name))
+    return merged
+
+
+def _keep_suites_apart(scope: Scope, suites: dict[str, dict[str, Record]], table: Table) -> None:
+    """Equal names in differently named suites are different tests, so the suite becomes a variant."""
+    groups = list(suites.values())
+    if len(groups) == 1:
+        table[scope] = groups[0]
+        return
+    united = {name: record for tests in groups for name, record in tests.items()}
+    if len(united) == sum(map(len, groups)):
+        table[scope] = united
+        return
+    for suite, tests in suites.items():
+        value = re.sub(r"[,@\[\]:/]", "_", suite)
+        variant = tuple(sorted((*scope.variant, ("testsuite", value)))) if suite else scope.variant
+        known = table.setdefault(scope._replace(variant=variant), {})
+        for name, record in tests.items():
+            add(known, name, record)

@@ -1,0 +1,102 @@
+"""When a test runs again, and what its attempts add up to."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+from disttest.core.result import Attempt
+from disttest.runner.schedule.policy import Policy
+from support.progress import file_set, progress
+
+STEPS = {
+    "p": Attempt("passed"),
+    "f": Attempt("failed", message="ValueError: no"),
+    "s": Attempt("skipped"),
+    "c": Attempt("failed", message="OSError: Address already in use", crowded=True),
+    "a": Attempt("failed", message="OSError: Address already in use"),
+}
+
+
+def play(script, policy=None, warm=True, **facts):
+    """Each attempt does what the next letter says. Returns the result, and the letters that were used."""
+    test = progress(policy=policy, **facts)
+    for letter in script:
+        is_cold = test.key.cold or test.has_cold_ranks
+        start = "cold" if is_cold else "module"
+        test.attempts.append(
+            replace(STEPS[letter], start=start, purpose=test.purpose, warm=warm and not is_cold)
+        )
+        if (step := test.next_step()) is None:
+            return test.result(), script[: len(test.attempts)]
+        test.purpose = None if step == "again" else step
+    raise AssertionError("it wants another attempt")
+
+
+@pytest.mark.parametrize(
+    ("script", "given", "outcome", "fails_run"),
+    [
+        ("p", {}, "passed", False),
+        ("ff", {}, "failed", True),
+        ("fp", {}, "flaky", True),
+        ("fs", {}, "failed", True),
+        ("cp", {}, "passed", False),
+        ("ap", {}, "flaky", True),
+        ("f", {"policy": Policy(confirm=False)}, "failed", True),
+        ("fp", {"policy": Policy(retries=1)}, "flaky", False),
+        ("ffp", {"policy": Policy(retries=1)}, "flaky", True),
+        ("ffp", {"reruns": 2}, "flaky", False),
+        ("pp", {"verify": True}, "passed", False),
+        ("pf", {"verify": True, "policy": Policy(retries=3)}, "failed", True),
+        ("pcp", {"verify": True}, "passed", False),
+        ("pcf", {"verify": True}, "failed", True),
+        ("p", {"verify": True, "policy": Policy(cold=True)}, "passed", False),
+        ("f", {"warm": False}, "failed", True),
+        ("p", {"warm": False, "verify": True}, "passed", False),
+        ("cp", {"warm": False}, "passed", False),
+        ("c", {"warm": False, "files": file_set(depends="a mark")}, "failed", True),
+    ],
+)
+def test_what_attempts_add_up_to(script, given, outcome, fails_run):
+    result, used = play(script + "ppp", **given)
+    assert (used, result.outcome, result.fails_run) == (script, outcome, fails_run)
+
+
+@pytest.mark.parametrize(
+    ("message", "outcome"),
+    [
+        ("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB", "passed"),
+        ("RuntimeError: CUDA error: CUDA-capable device(s) is/are busy or unavailable", "passed"),
+        ("RuntimeError: CUDA error: all CUDA-capable devices are busy or unavailable", "passed"),
+        (
+            "RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+            "passed",
+        ),
+        ("RuntimeError: CUDA error: HIPBLAS_STATUS_ALLOC_FAILED when calling `hipblasCreate(h)`", "passed"),
+        ("RuntimeError: cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED", "passed"),
+        ("ncclUnhandledCudaError: Call to CUDA function failed. Cuda failure 2 'out of memory'", "passed"),
+        ("RuntimeError: CUDA error: CUBLAS_STATUS_EXECUTION_FAILED", "flaky"),
+    ],
+)
+def test_a_gpu_that_another_test_has_filled_or_taken_is_a_collision(message, outcome):
+    failure = Attempt("failed", message=message, crowded=True)
+    alone = Attempt("passed", start="cold", purpose="confirmation")
+    assert progress(attempts=[failure, alone]).result().outcome == outcome
+
+
+def test_a_collision_before_an_interruption_is_still_known_on_resuming():
+    resumed = progress(attempts=[STEPS["c"]])
+    assert resumed.next_step() == "confirmation"
+    resumed.attempts.append(Attempt("passed", start="cold", purpose="confirmation"))
+    assert resumed.result().outcome == "passed"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_attempts_are_bounded_and_a_real_failure_is_never_a_plain_pass(seed):
+    chance = random.Random(seed)
+    for _ in range(300):
+        policy = Policy(chance.randrange(3), chance.choice([1, 1, 3]), confirm=chance.random() < 0.7)
+        result, used = play("".join(chance.choices("ppfsca", k=6)), policy, verify=chance.random() < 0.5)
+        if {"f", "a"} & set(used):
+            assert result.outcome in ("failed", "flaky")
+            assert result.fails_run or "p" in used[: max(policy.retries + 1, policy.repeat)]

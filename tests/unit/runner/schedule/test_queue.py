@@ -1,0 +1,94 @@
+"""Which test starts next, stepped through without a process."""
+
+import random
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from disttest.runner.plan.devices import Allocator
+from disttest.runner.protocol.events import Options
+from disttest.runner.schedule.queue import Queue, jobs_of
+from support.progress import file_set, progress
+
+NODES = ("a.py::C::1", "a.py::C::2", "a.py::3", "b.py::4")
+
+
+def names(jobs):
+    return ["".join(test.test.id[-1] for test in job.tests) for job in jobs]
+
+
+def placed(nodes, **facts):
+    return [progress(node, position=position, **facts) for position, node in enumerate(nodes)]
+
+
+def test_a_serial_run_is_one_job_in_pytests_order():
+    (job,) = jobs_of(reversed(placed(NODES)))
+    assert names([job]) == ["1234"] and job.alone
+
+
+@pytest.mark.parametrize(
+    ("facts", "jobs"),
+    [
+        ({}, "1 2 3 4"),
+        ({"settings": {"isolation": "class"}}, "12 3 4"),
+        ({"settings": {"isolation": "file"}}, "123 4"),
+        ({"settings": {"parallel": False}}, "123 4"),
+        ({"files": file_set(options=Options(dist="loadfile"))}, "123 4"),
+        ({"files": file_set(options=Options(dist="loadscope"))}, "12 3 4"),
+        ({"files": file_set(depends="a mark")}, "1234"),
+    ],
+)
+def test_which_tests_stay_together_when_tests_run_at_once(facts, jobs):
+    assert names(jobs_of(placed(NODES, at_once=True, **facts))) == jobs.split()
+
+
+@pytest.mark.parametrize(("depends", "order"), [("", "1342"), ("a mark", "1234")])
+def test_a_test_that_needs_another_session_waits_unless_the_order_matters(depends, order):
+    files = file_set(depends=depends)
+    tests = placed(NODES, files=files)
+    tests[1] = progress(NODES[1], settings={"env": (("A", "1"),)}, files=files, position=1)
+    assert names(jobs_of(tests)) == [order]
+
+
+def test_a_marked_test_keeps_its_place():
+    tests = placed(NODES)
+    tests[1] = progress(NODES[1], settings={"launch": "ranks", "isolation": "test"}, position=1)
+    assert names(jobs_of(tests)) == ["1234"]
+
+
+@pytest.mark.parametrize(("depends", "order"), [("", "4123"), ("a mark", "1234")])
+def test_earlier_failures_come_first_unless_the_order_matters(depends, order):
+    assert names(jobs_of(placed(NODES, files=file_set(depends=depends)), first={"b.py::4"})) == [order]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_every_test_starts_once_and_never_beside_one_that_excludes_it(seed):
+    chance, tests = random.Random(seed), []
+    for number in range(60):
+        file = chance.randrange(5)
+        settings = {
+            "parallel": file > 1,
+            "lock": chance.choice([(), (), ("port",)]),
+            "gpus": chance.choice([None, 1, 2]),
+        }
+        tests.append(
+            test := progress(f"{file}.py::{number}", settings=settings, at_once=True, position=number)
+        )
+        test.item = replace(
+            test.item, alone=chance.random() < 0.1, groups=chance.choice([(), (), ("group",)])
+        )
+    queue, running, started = Queue(Allocator(["0", "1"]), has_gpus=True), [], []
+    for job in jobs_of(tests):
+        queue.add(job)
+    while queue or running:
+        running += iter(lambda: queue.take((), lambda lane: True), None)
+        now = [turn.job.tests[0] for turn in running]
+        held = Counter(lock for test in now for lock in (*test.test.settings.lock, *test.item.groups))
+        held.update(test.test.source.file for test in now if not test.test.settings.parallel)
+        assert max(held.values(), default=1) == 1
+        assert len(now) == 1 or not any(test.item.alone for test in now)
+        turn = running.pop(chance.randrange(len(running)))
+        started.append(turn.job.tests.popleft())
+        queue.finish(turn)
+    assert sorted(test.position for test in started) == list(range(60))

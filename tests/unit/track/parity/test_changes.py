@@ -1,0 +1,73 @@
+"""What `parity --previous` makes of each way in which a test can change."""
+
+import json
+from itertools import product
+from pathlib import Path
+
+import pytest
+
+from disttest.core.project import Project
+from disttest.report.outline import terminal
+from disttest.track.parity.changes import changes_since, parse_previous
+from disttest.track.parity.command import compare_reports
+from disttest.track.parity.data import as_json
+from disttest.track.parity.outline import outline
+from support.reports import case, junit
+
+STATES = list(product(("passed", "failed", "skipped", "absent"), repeat=2))
+"""A test's outcome on the candidate and on the reference."""
+PAIRS = list(product(STATES, repeat=2))
+
+
+def expected(before, now):
+    was_gap, is_gap = (here != "passed" and there == "passed" for here, there in (before, now))
+    if was_gap and is_gap:
+        return "changed" if before[0] != now[0] else None
+    if was_gap:
+        return "closed" if now[0] == "passed" else "dropped"
+    if not is_gap:
+        return None
+    return "regressed" if before[0] == "passed" else "new" if before == ("absent",) * 2 else "newly counted"
+
+
+def compared(project, states, folder="", root=""):
+    for side, (label, classname) in enumerate({"rocm": f"{root}test_a.T", "cuda": "test_a.T"}.items()):
+        cases = (
+            case(name, state[side], "why", classname) for name, state in states if state[side] != "absent"
+        )
+        project.write(f"{label}/{folder}/r.xml", junit(*cases))
+    return compare_reports(Project(project.path), [(n, str(project.path / n)) for n in ("rocm", "cuda")])
+
+
+def changes(earlier_text, comparison):
+    return changes_since(parse_previous(earlier_text, Path("old.json")), comparison)
+
+
+@pytest.mark.parametrize(("folder", "root"), [("", ""), ("dist-gloo", ""), ("", "test.")])
+def test_every_pair_of_states(project, folder, root):
+    old = compared(project, [(f"t{n}", before) for n, (before, _) in enumerate(PAIRS)], folder, root)
+    text = "".join(as_json(old, {}))
+    new = compared(project, [(f"t{n}", now) for n, (_, now) in enumerate(PAIRS)], folder, root)
+    words = changes(text, new)["rocm"].words()
+    found = {int(test.split("::t")[1].partition("@")[0]): word for test, word in words.items()}
+    assert {PAIRS[n]: found.get(n) for n in range(len(PAIRS))} == {pair: expected(*pair) for pair in PAIRS}
+
+
+def test_a_skip_that_became_a_failure_is_named(project):
+    text = "".join(as_json(compared(project, [("t", ("skipped", "passed"))]), {}))
+    new = compared(project, [("t", ("failed", "passed"))])
+    found = changes(text, new)
+    lines = "".join(terminal(outline(new, found, 10))).splitlines()
+    assert "Since the previous report (0.0%): 0 gaps opened, 0 closed, 1 changed" in lines
+    assert ["skipped", "failed", "test_a.py::T::t", "why"] in [line.split() for line in lines]
+    (rocm,) = json.loads("".join(as_json(new, found)))["candidates"]
+    assert rocm["changes"]["changed"] == [{"id": "test_a.py::T::t", "was": "skipped", "now": "failed"}]
+
+
+def test_a_report_without_its_passes_is_not_guessed_at(project):
+    old = json.loads("".join(as_json(compared(project, [("a", ("passed", "passed"))]), {})))
+    del old["candidates"][0]["others"]
+    new = compared(project, [(name, ("failed", "passed")) for name in "ab"])
+    found = changes(json.dumps(old), new)
+    assert list(found["rocm"].words().values()) == ["opened", "opened"]
+    assert "too old to say" in "".join(terminal(outline(new, found, 10)))

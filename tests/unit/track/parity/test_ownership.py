@@ -1,0 +1,123 @@
+"""Owners and notes on gaps, and the percentage without the tests that never apply."""
+
+import csv
+import json
+import re
+
+import pytest
+import yaml
+
+from disttest.core.errors import InputError
+from disttest.core.project import Project
+from disttest.track.parity.command import compare_reports, show_parity
+from support.documented import page_text
+from support.reports import case, junit
+
+NOTES = """
+    when: {platform: rocm}
+    gaps:
+      - {tests: [test_nv.py], never_applies: true, note: NVLink only}
+      - {tests: ["test_nv.py::T::portable"], never_applies: false}
+      - {tests: ["test_a.py::T::broken"], assignee: kim, issue: "https://example.org/3"}
+      - {tests: ["test_a*"], assignee: lee, category: numerics}
+"""
+TESTS = {
+    "a listed": "skipped",
+    "a broken": "failed",
+    "a ok": "passed",
+    "nv link": "skipped",
+    "nv lucky": "passed",
+    "nv portable": "failed",
+}
+
+
+def write_sides(project, root=""):
+    def side(outcomes):
+        names = (test.split() for test in TESTS)
+        cases = zip(names, outcomes, strict=True)
+        return junit(*(case(name, outcome, "why", f"{root}test_{file}.T") for (file, name), outcome in cases))
+
+    project.write("rocm.xml", side(TESTS.values()))
+    project.write("cuda.xml", side(["passed"] * len(TESTS)))
+
+
+@pytest.fixture
+def port(project, monkeypatch):
+    monkeypatch.chdir(project.path)
+    write_sides(project)
+    project.write("configs/gaps.yaml", NOTES)
+    project.write("skiplists/a.yaml", "entries: [{reason: hangs, owner: ring, tests: ['*::listed']}]")
+    project.write("test_a.py", '# Owner(s): ["module: a"]')
+    project.write("CODEOWNERS", "*.py @all")
+    return Project(project.path)
+
+
+def shown(port, capsys, output_format, code=0, check=False):
+    options = {"output": None, "fail_under": None, "previous": None, "top": 10, "check": check}
+    assert show_parity(port, ["rocm.xml", "cuda.xml"], output_format=output_format, **options) == code
+    return capsys.readouterr().out
+
+
+@pytest.mark.parametrize("root", ["", "ci.checks."])
+def test_each_gap_has_its_owner_and_the_narrowest_notes(port, project, capsys, root):
+    write_sides(project, root)
+    project.write("ci/checks/test_a.py", '# Owner(s): ["module: a"]')
+    (rocm,) = json.loads(shown(port, capsys, "json"))["candidates"]
+    keys = ("owner", "owner_source", "assignee", "category", "issue", "never_applies", "cause")
+    assert {gap["id"].rpartition("::")[2]: tuple(map(gap.get, keys)) for gap in rocm["gaps"]} == {
+        "listed": ("ring", "entry", "lee", "numerics", None, False, "explained"),
+        "broken": ("module: a", "header", "kim", "numerics", "https://example.org/3", False, "unexplained"),
+        "link": ("@all", "codeowners", None, None, None, True, "explained"),
+        "portable": ("@all", "codeowners", None, None, None, False, "unexplained"),
+    }
+    assert (rocm["numerator"], rocm["denominator"]) == (2, 6)
+    assert rocm["applicable"] == {"parity": 25, "numerator": 1, "denominator": 4, "left_out": 2}
+    assert rocm["by_owner"][0] == {"count": 2, "owner": "@all"}
+
+
+@pytest.mark.parametrize("output_format", ["terminal", "markdown", "html"])
+def test_readers_see_owners_notes_and_both_percentages(port, capsys, output_format):
+    text = shown(port, capsys, output_format)
+    for expected in ("ring", "module: a", "kim", "numerics", "NVLink only", "33.3%", "25.0% (1 of 4)"):
+        assert expected in text
+
+
+def test_programs_see_owners(port, capsys):
+    rows = {row["name"]: row for row in csv.DictReader(shown(port, capsys, "csv").splitlines())}
+    assert [rows["link"][key] for key in ("owner", "note", "never_applies")] == [
+        "'@all",
+        "NVLink only",
+        "yes",
+    ]
+    assert rows["ok"]["owner"] == ""
+    assert "# owner: ring\ntest_a | listed | (__main__.T)\n" in shown(port, capsys, "audit")
+    entries = yaml.safe_load(shown(port, capsys, "skiplist"))["entries"]
+    owners = {test.rpartition("::")[2]: entry["owner"] for entry in entries for test in entry["tests"]}
+    assert owners == {"listed": "ring", "broken": "module: a", "link": "@all", "portable": "@all"}
+
+
+def test_the_check_accepts_what_never_applies_but_not_a_mere_note(port, project, capsys):
+    project.write("configs/gaps.yaml", "gaps: [{tests: '*', note: known}]")
+    shown(port, capsys, "json", code=1, check=True)
+    project.write("configs/gaps.yaml", "gaps: [{tests: '*', note: known, never_applies: true}]")
+    assert "never apply (2 of which passed): no percentage" in shown(port, capsys, "terminal", check=True)
+
+
+@pytest.mark.parametrize(("label", "warned"), [("xpu", False), ("nightly", True)])
+def test_notes_hold_only_for_their_platform(port, label, warned):
+    comparison = compare_reports(port, [(label, "rocm.xml"), ("", "cuda.xml")])
+    assert [gap.note for gap in comparison.candidates[0].gaps] == [None] * 4
+    assert any("notes for one platform were left out" in text for text in comparison.warnings) == warned
+
+
+def test_a_wrong_file_is_named_with_its_line(port, project):
+    project.write("configs/gaps.yaml", "gaps:\n  - tests: a.py\n    asignee: kim")
+    with pytest.raises(InputError, match=r"gaps\.yaml:3: unknown key 'asignee'; did you mean 'assignee'"):
+        port.gap_notes()
+
+
+def test_the_example_in_the_manual(port, project):
+    project.write("configs/gaps.yaml", re.search(r"```yaml\n(.*?)```", page_text("parity.md"), re.DOTALL)[1])
+    test = "distributed/fsdp/test_fsdp_core.py::TestParityWithDDP::test_x"
+    note = port.gap_notes().find(test, {"platform": "rocm"})
+    assert (note.assignee, note.note) == ("kim", "Differs in the last bit of bfloat16.")

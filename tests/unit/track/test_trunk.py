@@ -1,0 +1,414 @@
+"""Which runs forgive a failure, and which stand for the present, in real git repositories."""
+
+import json
+import os
+import random
+from dataclasses import replace
+from datetime import datetime, timedelta, timezone
+
+import pytest
+
+from disttest.core.machine import Machine
+from disttest.core.project import Project
+from disttest.core.result import Origin, Shard
+from disttest.runner.origin import find_origin
+from disttest.skips.unskip.from_reports import read_evidence
+from disttest.track.history.record import record_run
+from disttest.track.read.load import load_run
+from support.histories import Histories
+from support.project import FOREIGN
+from support.reports import case, failed, junit, passed, write_run
+from support.repository import Git
+
+NAMES = "abcd"
+
+
+@pytest.fixture(autouse=True)
+def outside_ci(monkeypatch):
+    for name in [name for name in os.environ if name.startswith(FOREIGN)]:
+        monkeypatch.delenv(name)
+
+
+class Work(Histories):
+    """A checkout whose test_x.py holds the letters of its broken tests. Its runs are written, not run."""
+
+    def __init__(self, path, trunk="main"):
+        super().__init__(path)
+        self.git, self.file, self.count = Git(path, trunk), path / "test_x.py", 0
+        self.clock = datetime(2027, 1, 1, tzinfo=timezone.utc)
+
+    def commit(self, broken="", *flags):
+        self.count += 1
+        return self.git.commit(*flags, message=self.count, test_x=broken)
+
+    def run(self, names=NAMES, env=(), torch="t1", broken="", **info):
+        """Returns its folder. It enters the history."""
+        self.count, self.clock = self.count + 1, self.clock + timedelta(minutes=5)
+        project, broken = Project(self.path), self.file.read_text() + broken
+        with pytest.MonkeyPatch.context() as patch:
+            for name, value in dict(env).items():
+                patch.setenv(name, value)
+            origin = replace(find_origin(project.repository(), [self.file]), torch_commit=torch)
+        results = [(failed if name in broken else passed)(f"test_x.py::test_{name}") for name in names]
+        info = {"selection": "" if names == NAMES or "shard" in info else names, "suites": ("s",), **info}
+        folder = self.path / ".disttest" / f"run{self.count}"
+        write_run(
+            folder, results, started=self.clock.isoformat(), machine=Machine("cpu"), origin=origin, **info
+        )
+        record_run(project, load_run(folder))
+        return folder
+
+    def new(self, folder, baseline=None, *flags):
+        """The letters of the failures that count, and the warnings."""
+        command = ("report", folder, "--baseline", baseline or self.db, "--format", "json", *flags)
+        found = self.disttest(*command, code=None)
+        new = "".join(test[-1] for test in json.loads(found.stdout)["baseline"]["new"])
+        assert found.code == bool(new)
+        return new, found.stderr
+
+    def broken(self, *flags):
+        return "".join(name[-1] for name, state in self.states(*flags).items() if state == "broken")
+
+
+@pytest.fixture
+def work(tmp_path):
+    return Work(tmp_path / "work")
+
+
+def test_a_red_job_stays_red_however_often_and_late_it_is_rerun(work):
+    work.commit("a")
+    work.run()
+    red = work.commit("ab")
+    assert [work.new(work.run())[0] for _ in range(2)] == ["b", "b"]
+    work.commit("ab")
+    assert work.new(work.run())[0] == ""
+    work.git("checkout", "-q", red)
+    assert work.new(work.run(env={"GITHUB_SHA": red, "GITHUB_REF_NAME": "main"}))[0] == "b"
+
+
+def test_a_new_torch_is_other_code_and_an_unknown_one_is_not(work):
+    work.commit("a")
+    work.run()
+    assert [work.new(work.run(torch="t2", broken="b"))[0] for _ in range(2)] == ["b", "b"]
+    assert work.new(work.run(torch=None))[0] == "a"
+
+
+@pytest.mark.parametrize("way", ["defaults", "origin/HEAD", "nothing"])
+def test_the_trunk_is_named_by_the_defaults_or_by_git(tmp_path, way):
+    work = Work(tmp_path, "develop")
+    if way == "defaults":
+        work.write("configs/disttest.yaml", "trunk: develop")
+    if way != "nothing":
+        branch = "feature" if way == "defaults" else "develop"
+        work.git("symbolic-ref", "refs/remotes/origin/HEAD", f"refs/remotes/origin/{branch}")
+    work.commit("a")
+    work.run()
+    work.git("checkout", "-qb", "feature")
+    work.commit("ab")
+    work.run()
+    work.git("checkout", "-q", "develop")
+    work.git("merge", "-q", "--no-ff", "-m", "Merge", "feature")
+    new, said = work.new(work.run())
+    assert (new, "set `trunk:`" in said) == (("ab", True) if way == "nothing" else ("b", False))
+
+
+def test_a_commit_that_was_amended_or_a_test_that_was_never_added_forgives_nothing(work):
+    work.git.commit()
+    work.file.write_text("a")
+    work.run()
+    work.commit("a")
+    assert work.new(work.run())[0] == "a"
+    work.commit("a", "--amend")
+    assert work.new(work.run())[0] == "a"
+
+
+@pytest.mark.parametrize("name", ["junit.xml", "other/conftest.py", "conftest.py", "tests/helper.py"])
+def test_untracked_python_beside_or_above_the_tests_is_an_edit(work, tmp_path, name):
+    work.write("tests/deep/test_y.py", "")
+    work.git("add", "tests")
+    work.commit()
+    work.write(name, "")
+    (link := tmp_path / "link").symlink_to(work.path)
+    origin = find_origin(Project(link).repository(), [link / "tests/deep/test_y.py"])
+    assert origin.dirty == (name in ("conftest.py", "tests/helper.py"))
+
+
+def test_an_edit_in_a_submodule_is_an_edit(work):
+    Git(work.path / "lib", "main").commit(part="")
+    work.git("add", "lib")
+    work.commit()
+    work.write("lib/part.py", "edited")
+    assert load_run(work.run()).info.origin.dirty
+
+
+def test_runs_of_the_trunk_count_where_its_ref_is_stale(work):
+    work.commit("a")
+    work.run()
+    work.git("checkout", "-q", "--detach")
+    work.run(env={"GITHUB_SHA": work.commit("b"), "GITHUB_REF_NAME": "main"})
+    work.commit("ab")
+    assert work.new(work.run())[0] == "a"
+
+
+def test_a_commit_may_be_given_by_any_name_that_git_knows(work):
+    commit = work.commit()
+    work.git("tag", "v1")
+    report = work.write("r.xml", junit(case("test_a", "failed")))
+    work("add", report, "--date", "2027-01-01", "--commit", "v1", "--branch", "main")
+    assert [work.new(report, None, "--commit", name)[0] for name in ("HEAD", commit[:5])] == ["a", "a"]
+    assert "give its hash" in work.disttest("report", report, "--commit", "v2", code=2).stderr
+
+
+def test_in_a_shallow_clone_a_later_commit_of_the_trunk_forgives_nothing(work, tmp_path, monkeypatch):
+    clone, runs = Work(tmp_path / "clone"), []
+    for hour, broken in enumerate(("a", "ab", "ab")):
+        monkeypatch.setenv("GIT_COMMITTER_DATE", f"2027-01-01T0{hour}:00:00Z")
+        work.git("tag", f"c{hour}", work.commit(broken))
+    for tag in ("c0", "c2", "c1"):
+        clone.git("fetch", "-q", "--depth=1", work.path.as_uri(), tag)
+        clone.git("checkout", "-q", "--detach", "FETCH_HEAD")
+        runs.append(clone.run(env={"GITHUB_SHA": clone.git("rev-parse", "HEAD"), "GITHUB_REF_NAME": "main"}))
+    assert [clone.new(runs[2], baseline)[0] for baseline in (None, runs[0], runs[1])] == ["b", "b", "ab"]
+
+
+def test_a_stored_branch_may_have_its_remote(work):
+    work.commit("a")
+    origin = Origin(work.git("rev-parse", "HEAD"), "origin/main", False)
+    work(
+        "add",
+        write_run(work.path / "old", [failed("test_x.py::test_a")], machine=Machine("cpu"), origin=origin),
+    )
+    work.commit("a")
+    assert work.new(work.run())[0] == ""
+    names = ("main", "origin/main")
+    assert [len(work.json("runs", "--branch", name)["runs"]) for name in names] == [2, 2]
+
+
+def test_a_checkout_that_git_refuses_has_no_baseline_and_is_none(work, capsys):
+    env = {"GITHUB_SHA": work.commit("a"), "GITHUB_REF_NAME": "main"}
+    refused = {**env, "GIT_TEST_ASSUME_DIFFERENT_OWNER": "1", "GIT_CONFIG_GLOBAL": os.devnull}
+    work.run(env={**refused, "GIT_CONFIG_NOSYSTEM": "1"})
+    assert "safe.directory" in capsys.readouterr().err
+    work.commit("a")
+    assert work.new(work.run())[0] == "a"
+    assert work.new(work.run(env={**refused, "GIT_CONFIG_NOSYSTEM": "1"}))[0] == "a"
+
+
+def test_another_runners_reports_count_once_they_are_given_a_commit_and_a_branch(work):
+    old, new = (work.write(f"{n}.xml", junit(case("test_a", "failed", time=n))) for n in (1, 2))
+    work("add", old, "--date", "2027-01-01", "--commit", "abcdef1")
+    assert "give --branch to `history add`" in work.new(new, None, "--commit", "1234567")[1]
+    work("add", old, "--date", "2027-01-01", "--commit", "abcdef1", "--branch", "origin/main")
+    assert work.new(new, None, "--commit", "1234567") == ("", "")
+    assert work.new(new, None, "--commit", "abcdef1" + "0" * 33)[0] == "a"
+    found, said = work.new(new)
+    assert found == "a" and "give `report` a --commit" in said
+
+
+def test_a_run_that_is_named_counts_unless_it_speaks_against_itself(work):
+    first = work.commit("a")
+    trunk = work.run()
+    same = work.run()
+    work.commit("a")
+    later, pull = work.run(), work.run(env={"GITHUB_HEAD_REF": "main"})
+    work.file.write_text("ab")
+    edited = work.run()
+    work.git("checkout", "-qfb", "feature", first)
+    work.commit("a")
+    feature = work.run()
+    work.commit("a")
+    judged = work.run()
+    assert [work.new(judged, each)[0] for each in (trunk, trunk / "journal.jsonl", later)] == [""] * 3
+    for run, baseline, why in [
+        (same, trunk, "the same code"),
+        (trunk, later, "a later commit"),
+        (judged, pull, "a pull request"),
+        (judged, edited, "not of committed code"),
+        (judged, feature, "the branch feature"),
+    ]:
+        new, said = work.new(run, baseline)
+        assert new == "a" and why in said
+
+    names = [str(each) for each in (trunk, pull, edited, feature)]
+    witnesses, evidence = read_evidence(Project(work.path), names, ["test_x.py"])
+    assert ([bool(each.refused) for each in witnesses], len(evidence)) == ([False, True, True, True], 1)
+    assert len(read_evidence(Project(work.path), [str(work.db)], ["test_x.py"])[1]) == 3
+
+
+def test_runs_under_bisect_are_not_the_present(work):
+    commits = [work.commit(), work.run(), work.commit(), work.commit("a"), work.commit("a"), work.run()]
+    for commit in commits[3], commits[2]:
+        work.git("checkout", "-q", commit)
+        work.run()
+    assert (work.broken(), work.broken("--branch", "main"), work.tests()["test_a"]["recent"]) == (
+        "a",
+        "a",
+        ".F",
+    )
+    assert "apart from 2 of older commits" in work("tests").stdout
+
+
+def test_the_trunk_is_not_old_beside_a_branch_or_after_a_reset(work):
+    work.commit()
+    work.git("checkout", "-qb", "feature")
+    work.commit("a")
+    work.run()
+    work.git("checkout", "-q", "main")
+    work.run()
+    assert work.broken() == ""
+    work.commit("b")
+    work.run()
+    work.git("reset", "-q", "--hard", "HEAD~")
+    work.run()
+    assert work.broken() == ""
+
+
+def test_without_git_a_rerun_of_an_old_job_is_old_and_a_late_shard_is_not(tmp_path):
+    history = Histories(tmp_path)
+    jobs = [
+        ("old", 1, passed),
+        ("new", 1, failed),
+        ("old", 2, passed),
+        ("new", 2, failed),
+        ("old", 1, passed),
+    ]
+    for number, (commit, shard, result) in enumerate(jobs):
+        about = {"shard": Shard(shard, 2, commit), "origin": Origin(commit, "main", False, host="runner")}
+        started = f"2027-01-01T10:0{number}:00+00:00"
+        folder = tmp_path / str(number)
+        history("add", write_run(folder, [result(f"t.py::test_{shard}")], started=started, **about))
+    assert {name: test["recent"] for name, test in history.tests().items()} == {
+        "test_1": ".F",
+        "test_2": ".F",
+    }
+
+
+def test_a_few_selected_tests_are_not_the_present_or_a_point_of_the_trend(work):
+    work.commit("ab")
+    whole = work.run()
+    work.commit("")
+    few = [work.run("a"), work.run("z")]
+    assert work.broken() == "ab"
+    work("add", *(f"cuda={each}" for each in (whole, *few)))
+    points = work.json("parity", "cpu", "cuda")["points"]
+    assert [point["denominator"] for point in points] == [2]
+    work.run("abc")
+    assert work.broken("--label", "cpu") == ""
+
+
+def test_the_run_that_was_made_last_is_the_present_whatever_the_clock_did(work):
+    work.commit()
+    now, work.clock = work.clock, work.clock + timedelta(days=900)
+    work.run()
+    work.clock = now
+    work.commit("a")
+    work.run()
+    assert work.broken() == "a"
+    work("prune", "--keep", 1)
+    assert work.tests()["test_a"]["recent"] == "F"
+
+
+class Team:
+    """Works in a repository at random. Each breakage is of a test that nothing has broken before."""
+
+    def __init__(self, path, seed):
+        self.random = random.Random(seed)
+        self.trunk = self.random.choice(["main", "master", "develop"])
+        self.work = work = Work(path, self.trunk)
+        if self.trunk == "develop":
+            work.write("configs/disttest.yaml", "trunk: develop")
+        self.names = "abcdefghijklmnopqrstuvwxyz"
+        self.unused = list(self.names)
+        self.own = {}
+        """By commit: what it broke, or brought to the trunk."""
+        self.seen = ""
+        """What has failed in runs of the trunk's commits so far."""
+        self.commits = [self.commit()]
+        self.forgiven = self.caught = 0
+
+    def commit(self, *flags):
+        before = self.work.file.read_text() if self.work.file.exists() else ""
+        own = self.unused.pop() if self.random.random() < 0.6 else ""
+        commit = self.work.commit(before + own, *flags)
+        self.own[commit] = own
+        return commit
+
+    def ci(self, commit, branch, pull=False):
+        """The checkout as one of the CI systems leaves it, and that system's variables."""
+        system = self.random.choice(["github", "gitlab", "jenkins"] + ["desk"] * (not pull))
+        if system != "desk":
+            self.work.git("checkout", "-q", "--detach", commit)
+        return {
+            "desk": {},
+            "github": {"GITHUB_SHA": commit, "GITHUB_REF_NAME": branch, "GITHUB_HEAD_REF": branch * pull},
+            "gitlab": {
+                "CI_COMMIT_SHA": commit,
+                "CI_COMMIT_REF_NAME": branch,
+                "CI_MERGE_REQUEST_IID": "7" * pull,
+            },
+            "jenkins": {"GIT_COMMIT": commit, "GIT_BRANCH": f"origin/{branch}", "ghprbPullId": "7" * pull},
+        }[system]
+
+    def check(self, expected, env=()):
+        """Runs it once or twice, under a clock that may have jumped."""
+        for _ in range(self.random.choice([1, 2])):
+            self.work.clock += timedelta(days=self.random.choice([0, 0, 0, 0.1, -0.1]))
+            folder = self.work.run(self.names, env, selection="")
+            assert sorted(self.work.new(folder)[0]) == sorted(expected)
+            self.caught += bool(expected)
+            self.forgiven += bool(self.work.file.read_text() and not expected)
+
+    def unseen(self):
+        return set(self.work.file.read_text()) - set(self.seen)
+
+    def run_the_trunk(self, commit):
+        self.own[commit] = self.unseen()
+        self.check(self.own[commit], self.ci(commit, self.trunk))
+        self.seen = self.work.file.read_text()
+        self.commits.append(commit)
+
+    def push(self):
+        self.run_the_trunk(self.commit())
+
+    def amend(self):
+        self.commit()
+        self.check(self.unseen())
+        self.run_the_trunk(self.commit("--amend"))
+
+    def edit(self):
+        self.work.file.write_text(self.work.file.read_text() + self.unused.pop())
+        self.check(self.unseen())
+        self.run_the_trunk(self.commit())
+
+    def propose(self):
+        git, pull = self.work.git, self.random.random() < 0.6
+        git("checkout", "-qB", "feature")
+        for _ in range(2):
+            git("checkout", "-q", "feature")
+            commit = self.commit()
+            name = self.random.choice(["feature", self.trunk]) if pull else "feature"
+            self.check(self.unseen(), self.ci(commit, name, pull))
+        git("checkout", "-q", self.trunk)
+        if way := self.random.choice(["", "--ff", "--no-ff"]):
+            git("merge", "-q", way, "-m", "Merge", "feature")
+            self.run_the_trunk(git("rev-parse", "HEAD"))
+
+    def rerun(self):
+        commit = self.random.choice(self.commits[1:])
+        self.work.git("checkout", "-q", commit)
+        self.check(self.own[commit], self.ci(commit, self.trunk))
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("DISTTEST_TEST_SEEDS", 4))))
+def test_exactly_the_failures_that_the_trunk_did_not_have_fail_the_job(tmp_path, seed):
+    team = Team(tmp_path, seed)
+    team.push()
+    for _ in range(7):
+        team.work.git("checkout", "-q", team.trunk)
+        team.random.choice([team.push, team.amend, team.edit, team.propose, team.propose, team.rerun])()
+    team.work.git("checkout", "-q", team.trunk)
+    team.work.file.write_text(team.work.file.read_text() + team.unused.pop())
+    team.run_the_trunk(team.commit())
+    team.work.git("checkout", "-q", team.trunk)
+    team.run_the_trunk(team.work.git.commit())
+    assert team.caught and team.forgiven
