@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import click
 
+from disttest.core.machine import MAX_VIRTUAL_GPUS
 from disttest.core.project import Project, find_project
-from disttest.runner.hardware.virtual import MAX_VIRTUAL_GPUS
 from disttest.runner.spec import RunSpec, is_pytest_option
 from disttest.runner.suites.settings import ISOLATIONS
 

@@ -1,7 +1,8 @@
 """Dates in the spellings that people use, refusing those that can be read in two ways."""
 
 import re
-from datetime import date
+from contextlib import suppress
+from datetime import date, datetime, timezone
 
 _MONTHS = "january february march april may june july august september october november december"
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+")
@@ -34,3 +35,13 @@ def _month(text: str) -> int:
         if len(text) >= 3 and name.startswith(text):
             return number
     return int(text)
+
+
+def parse_time(text: str) -> datetime | None:
+    """In UTC, which is also what a time without a zone is taken for."""
+    # Python 3.10 reads neither a `Z` nor a fraction of any length but three or six.
+    text = re.sub(r"\.\d+", lambda part: part[0].ljust(7, "0")[:7], text.strip()).replace("Z", "+00:00")
+    with suppress(ValueError, OverflowError):
+        moment = datetime.fromisoformat(text)
+        return moment.replace(tzinfo=moment.tzinfo or timezone.utc).astimezone(timezone.utc)
+    return None

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """Reports hold millions of objects and no cycles; looking for some would take a fifth of the time."""
     enabled = gc.isenabled()
     gc.disable()

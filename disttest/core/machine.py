@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+MAX_VIRTUAL_GPUS = 16
+"""As many devices as torch is compiled for."""
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -74,3 +77,7 @@ class Machine:
 
 _NOT_FACTS = ("name", "cost_per_hour", "exclusive_gpus")
 FACTS = tuple(each.name for each in fields(Machine) if each.name not in _NOT_FACTS)
+
+
+def can_have_virtual_gpus(machine: Machine) -> bool:
+    return machine.platform == "cuda" and machine.gpus > 0

@@ -4,10 +4,8 @@ from collections import Counter, deque
 from collections.abc import Iterable
 
 from disttest.core.ids import split_variant
-from disttest.core.patterns import Pattern, holders, matches, scope_ends
+from disttest.core.patterns import Pattern, holders, scope_ends
 from disttest.core.wildcards import fits_up_to, pieces_of
-
-__all__ = ["PatternIndex", "matches"]
 
 # Up to this many wildcards, trying each is quicker than scanning the id.
 _FEW = 4

@@ -12,9 +12,6 @@ from disttest.core.suite import Settings, Source
 
 Decision = Literal["run", "skip", "xfail", "flaky"]
 
-SHARING_MARKS = frozenset({"dependency", "depends", "incremental"})
-"""Their plugins keep each test's outcome in the process, for later tests to skip by."""
-
 
 @dataclass(frozen=True, slots=True)
 class CollectedTest:

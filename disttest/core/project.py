@@ -9,7 +9,9 @@ from pathlib import Path
 
 from disttest.core.config.defaults import Defaults, load_defaults
 from disttest.core.config.machines import load_machine
+from disttest.core.config.yamlfile import matrix_keys_in, yaml_files
 from disttest.core.errors import InputError
+from disttest.core.files import shown
 from disttest.core.git import Repository, find_repository, is_hash
 from disttest.core.machine import Machine
 from disttest.core.result import Origin
@@ -17,8 +19,7 @@ from disttest.core.skiplists.entries import Skiplist
 from disttest.core.skiplists.load import load_skiplist
 from disttest.core.spelling import suggest
 from disttest.core.suite import Suite
-from disttest.core.textfile import shown
-from disttest.runner.suites.manifest import load_suite, matrix_keys_in, yaml_files
+from disttest.runner.suites.manifest import load_suite
 from disttest.track.gap_notes import GapNotes, gap_notes_file, load_gap_notes
 from disttest.track.owners import Owners
 from disttest.track.trunk import Trunk

@@ -1,10 +1,9 @@
 """Attempts, results and runs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from disttest.core.machine import Machine
-from disttest.core.pytest_options import without_secrets
 
 Outcome = Literal["passed", "flaky", "failed", "skipped", "xfailed", "xpassed", "not_run"]
 FailureKind = Literal["assertion", "error", "crash", "timeout"]
@@ -147,10 +146,6 @@ class Rerun:
     whole: tuple[str, ...] = ()
     """In place of the id, to run all that the run had of the suite."""
 
-    def public(self) -> "Rerun":
-        """For everything but the journal and the terminal."""
-        return replace(self, pytest_args=without_secrets(self.pytest_args))
-
 
 @dataclass(frozen=True)
 class RunInfo:
@@ -185,3 +180,14 @@ class Run:
     duration: float = 0.0
     finished: bool = True
     """False where the run was interrupted or killed, or is still going."""
+
+
+def stand_in(name: str, reason: str) -> Result:
+    """An error that stands for tests whose ids nobody knows, so that their absence never looks green."""
+    return Result(f"disttest::{name}", "not_run", reason=reason)
+
+
+def reported_results(run: Run) -> tuple[Result, ...]:
+    if run.results or run.finished:
+        return run.results
+    return (stand_in("plan", "the run ended before it had planned its tests"),)

@@ -3,23 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
+from disttest.core.config.conditions import Condition
 from disttest.core.ids import Variant
 
 Jobs = int | Literal["auto"] | None
 """How many tests run at once. None where nobody has said."""
 MAX_JOBS = 1024
-
-
-class Condition(Protocol):
-    """A parsed `when` or `requires`. `facts` are a machine's facts plus a test's matrix keys."""
-
-    def holds(self, facts: Mapping[str, Any]) -> bool: ...
-
-    def unmet(self, facts: Mapping[str, Any]) -> str:
-        """What was needed and what was found, or an empty string where the condition holds."""
-        ...
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,10 @@
 import os
 import sys
 from collections.abc import Iterable
-from pathlib import Path
 
 import click
 
-from disttest.core.errors import InputError
 from disttest.core.text import one_line
-from disttest.report.history_file import is_history
 
 
 def warn(messages: Iterable[str]) -> None:
@@ -31,15 +28,5 @@ def emit(chunks: Iterable[str]) -> None:
     sys.stdout.flush()
 
 
-def refuse_overwriting(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:
-    """A report is evidence, which a slip on the command line must not destroy."""
-    written = list(filter(None, outputs))
-    read = {path.resolve() for path in inputs} if written else set()
-    targets = [output.resolve() for output in written]
-    for output, target in zip(written, targets, strict=True):
-        if target in read:
-            raise InputError(f"{output} is also an input; write to another file")
-        if is_history(target):
-            raise InputError(f"{output} is a database, such as a history; write to another file")
-        if targets.count(target) > 1 and (target.is_file() or not target.exists()):
-            raise InputError(f"{output} is given for two outputs; name a file for each")
+def tell(text: str) -> None:
+    click.echo(one_line(text), err=True)

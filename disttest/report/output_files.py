@@ -11,9 +11,8 @@ from pathlib import Path
 import click
 
 from disttest.core.errors import InputError
-from disttest.core.files import is_stream, write_atomically
-from disttest.core.textfile import encoding_of
-from disttest.report.output import refuse_overwriting
+from disttest.core.files import encoding_of, is_stream, write_atomically
+from disttest.report.history_file import is_history
 
 GENERATED = "# Written by disttest, which may replace this file. Remove this line to keep your edits.\n"
 """Without it, nothing would tell a skiplist that is a report from one that people keep."""
@@ -76,3 +75,17 @@ def write_output(path: Path, output_format: str, chunks: Iterable[str], inputs: 
     elif output_format == "skiplist":
         chunks = chain([GENERATED], chunks)
     write_atomically(path, chunks)
+
+
+def refuse_overwriting(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:
+    """A report is evidence, which a slip on the command line must not destroy."""
+    written = list(filter(None, outputs))
+    read = {path.resolve() for path in inputs} if written else set()
+    targets = [output.resolve() for output in written]
+    for output, target in zip(written, targets, strict=True):
+        if target in read:
+            raise InputError(f"{output} is also an input; write to another file")
+        if is_history(target):
+            raise InputError(f"{output} is a database, such as a history; write to another file")
+        if targets.count(target) > 1 and (target.is_file() or not target.exists()):
+            raise InputError(f"{output} is given for two outputs; name a file for each")

@@ -11,14 +11,14 @@ from disttest.core.result import Result
 from disttest.core.text import one_line, printable
 
 
-class Progress:
+class ProgressDisplay:
     def __init__(self, total: int, *, live: bool = True) -> None:
         self._total = total
         self._counts: Counter[str] = Counter()
         self._bar: Any = None
         self._live = live and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> "ProgressDisplay":
         if self._live:
             from rich import progress
             from rich.console import Console

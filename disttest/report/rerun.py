@@ -1,10 +1,23 @@
 """The command that runs one test of a run again."""
 
 import os
+import re
 import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from disttest.core.ids import session_end_id
 from disttest.core.result import Rerun, Result, RunInfo
+
+HIDDEN = "..."
+_KEPT = frozenset(
+    (
+        *("-k", "-m", "-p", "-c", "-r", "-n", "-W", "--deselect", "--ignore", "--ignore-glob", "--rootdir"),
+        *("--import-mode", "--capture", "--tb", "--maxfail", "--log-level", "--dist"),
+    )
+)
+"""Options of pytest and xdist whose values say what ran, and are no secret."""
+_NAME = re.compile(r"--[\w-]+(?==|$)|-[lqsvx]+$|-[A-Za-z]")
 
 
 def rerun_command(info: RunInfo, result: Result, *, on_terminal: bool = False) -> str:
@@ -13,7 +26,7 @@ def rerun_command(info: RunInfo, result: Result, *, on_terminal: bool = False) -
         return ""
     rerun = next((each for each in info.reruns if each.suite == result.suite), None)
     rerun = rerun or _guessed(info, result.suite)
-    rerun = rerun if on_terminal else rerun.public()
+    rerun = rerun if on_terminal else public_rerun(rerun)
     if result.id == session_end_id(result.suite):
         tests = rerun.whole
     else:
@@ -35,3 +48,22 @@ def _guessed(info: RunInfo, suite: str) -> Rerun:
     if info.machine and info.machine.name:
         arguments += ("--machine", info.machine.name)
     return Rerun(suite, arguments)
+
+
+def public_rerun(rerun: Rerun) -> Rerun:
+    """For everything but the journal and the terminal."""
+    return replace(rerun, pytest_args=without_secrets(rerun.pytest_args))
+
+
+def without_secrets(arguments: Sequence[str]) -> tuple[str, ...]:
+    """Any other option keeps its name and loses its value, which may be a token."""
+    return tuple(_words(arguments))
+
+
+def _words(arguments: Sequence[str]) -> Iterator[str]:
+    for before, word in zip(("", *arguments), arguments, strict=False):
+        name = found[0] if (found := _NAME.match(word)) else ""
+        if word == name or name in _KEPT or before in _KEPT:
+            yield word
+        else:
+            yield f"{name}{'=' * name.startswith('--')}{HIDDEN}"

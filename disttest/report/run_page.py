@@ -5,11 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from disttest.core.files import write_atomically
-from disttest.core.result import Outcome, Result, Run
+from disttest.core.result import Outcome, Result, Run, reported_results
 from disttest.core.text import counted
-from disttest.report.junit.writer import reported_results
+from disttest.report.describe import Fact
 from disttest.report.messages import error_of, headline
-from disttest.report.origin import Fact
 from disttest.report.page.table import Cell, Panel, Table, run_facts, table_page
 from disttest.track.cases import as_case, file_of, locate, record_of
 

@@ -3,16 +3,17 @@
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import get_args
 
 import click
 
+from disttest.core.machine import MAX_VIRTUAL_GPUS, Machine, can_have_virtual_gpus
 from disttest.core.result import Attempt, Outcome, Result, Run
+from disttest.core.skiplists.reasons import read_reason
 from disttest.core.text import counted, one_line, printable
 from disttest.report.rerun import rerun_command
-from disttest.runner.plan.fleet.virtual import wanting_gpus
 
 _FULL_FAILURES = 20
 _NO_RANK = re.compile(r"variable (RANK|WORLD_SIZE) expected|KeyError: '((LOCAL_)?RANK|WORLD_SIZE)'")
@@ -186,3 +187,13 @@ def _verdict(run: Run) -> Iterator[str]:
     colour = "red" if any(result.fails_run for result in run.results) else "green"
     took = f" in {run.duration:.1f}s" if run.duration else ""
     yield click.style((tally or "no tests") + took, fg=colour, bold=True)
+
+
+def wanting_gpus(machine: Machine, skip_reasons: Iterable[str]) -> list[int]:
+    """For each skip that virtual GPUs would lift, how many it needs."""
+    if machine.virtual_gpus or not can_have_virtual_gpus(machine):
+        return []
+    needs = (read_reason(reason).need for reason in skip_reasons)
+    counts = range(machine.gpus, MAX_VIRTUAL_GPUS + 1)
+    enough = (next((gpus for gpus in counts if need.holds({"gpus": gpus})), 0) for need in needs if need)
+    return [gpus for gpus in enough if gpus > machine.gpus]

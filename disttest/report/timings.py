@@ -14,10 +14,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from disttest.core.errors import InputError
-from disttest.core.files import write_atomically
+from disttest.core.files import read_text, write_atomically
 from disttest.core.ids import is_session_end
 from disttest.core.result import Result, Run
-from disttest.core.textfile import read_text
 
 FORMAT_VERSION = 1
 MAX_SECONDS = 10**7

@@ -9,15 +9,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from disttest.core.config.conditions import parse_expression
+from disttest.core.config.conditions import Condition, parse_expression
 from disttest.core.errors import InputError, NothingSelected
+from disttest.core.files import decode, read_text
 from disttest.core.machine import Machine
 from disttest.core.patterns import EVERYTHING
 from disttest.core.project import Project, find_project
 from disttest.core.skiplists.entries import Skiplist
 from disttest.core.spelling import nearest
-from disttest.core.suite import Condition, Override, Suite
-from disttest.core.textfile import decode, read_text
+from disttest.core.suite import Override, Suite
 from disttest.runner.hardware.virtual import with_virtual_gpus
 from disttest.runner.spec import RunSpec
 from disttest.runner.suites.discovery import suite_files

@@ -9,8 +9,7 @@ from disttest.core.files import is_stream
 from disttest.core.result import Run
 from disttest.report.journal import JOURNAL_NAME
 from disttest.report.junit.writer import write_junit
-from disttest.report.output import refuse_overwriting
-from disttest.report.output_files import check_output_files, may_replace
+from disttest.report.output_files import check_output_files, may_replace, refuse_overwriting
 from disttest.report.runs import JUNIT_NAME, is_foreign_journal, is_foreign_junit
 from disttest.runner.spec import RunSpec
 

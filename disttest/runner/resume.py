@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from disttest.core.errors import InputError, NothingSelected
+from disttest.core.files import shown
 from disttest.core.ids import is_session_end, session_end_id, split_id
 from disttest.core.plan import Plan
 from disttest.core.result import RunInfo
 from disttest.core.text import counted
-from disttest.core.textfile import shown
 from disttest.report.journal import Digests, JournalReader, is_run_folder, read_journal
 from disttest.report.runs import latest_run
 from disttest.runner.digests import changed_files, defining_files

@@ -13,9 +13,9 @@ from pathlib import Path
 import click
 
 from disttest.core.errors import DisttestError, ExitCode, InputError, RunStopped
+from disttest.core.files import shown
 from disttest.core.result import Rerun, Result, Run, RunInfo
 from disttest.core.suite import Suite
-from disttest.core.textfile import shown
 from disttest.report.journal import JournalReader, read_journal
 from disttest.report.output import warn
 from disttest.report.rerun import as_argument

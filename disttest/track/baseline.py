@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from disttest.core.dates import parse_time
 from disttest.core.errors import DisttestError, InputError
-from disttest.core.labels import split_label
+from disttest.core.files import split_label
 from disttest.core.project import Project
 from disttest.core.result import RunInfo
 from disttest.core.suite import Suite
@@ -17,7 +18,6 @@ from disttest.track.history.intake import is_virtual, label_of
 from disttest.track.history.records import RECENT, VIRTUAL, StoredRun, only_label, recent
 from disttest.track.history.store import open_store
 from disttest.track.read.load import Report, read_report
-from disttest.track.read.nights import parse_time
 from disttest.track.trunk import is_same_code
 
 _NOTHING = "every failure is new, since"

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from disttest.core.config.conditions import Condition
+from disttest.core.config.kinds import read_pattern
 from disttest.core.config.nodes import Node
-from disttest.core.config.yamlfile import load_yaml
+from disttest.core.config.yamlfile import load_yaml, yaml_files
 from disttest.core.pattern_index import PatternIndex
 from disttest.core.skiplists.load import read_when
 from disttest.core.wildcards import has_wildcard
-from disttest.runner.suites.manifest import read_pattern, yaml_files
 
 GAPS_KEYS = ("description", "when", "gaps")
 GAP_KEYS = ("tests", "when", "note", "category", "assignee", "issue", "never_applies")

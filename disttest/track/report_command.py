@@ -12,11 +12,10 @@ from disttest.core.project import Project
 from disttest.core.result import Run
 from disttest.report import github, outline
 from disttest.report.journal import is_run_folder
-from disttest.report.json_lines import stream_json
+from disttest.report.json_output import run_json, stream_json
 from disttest.report.junit.writer import write_junit
 from disttest.report.output import emit, show, warn
 from disttest.report.output_files import check_output_files
-from disttest.report.run_json import run_json
 from disttest.report.runs import JUNIT_NAME, is_foreign_junit, latest_run
 from disttest.report.summary import summary_lines
 from disttest.track.baseline import Baseline

@@ -5,13 +5,14 @@ duplicate key win, and leaves aliases uncounted.
 """
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from disttest.core.config.nodes import Node
 from disttest.core.errors import InputError
-from disttest.core.textfile import read_text, shown
+from disttest.core.files import read_text, shown
 
 MAX_DEPTH = 32
 MAX_ALIASED_VALUES = 1_000_000
@@ -156,3 +157,20 @@ class _Builder:
                 first = values[name].key or values[name]
                 raise node.key_error(f"duplicate key {name!r}, first given on line {first.line}")
             values[name] = node
+
+
+def yaml_files(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        return []
+    # Editors leave hidden lock and backup files beside the real ones.
+    files = (path for path in folder.iterdir() if not path.name.startswith("."))
+    return sorted(path for path in files if path.suffix.lower() in (".yaml", ".yml"))
+
+
+def matrix_keys_in(folder: Path) -> set[str]:
+    """The matrix keys of a folder's manifests. One that is broken is reported where it is used."""
+    keys: set[str] = set()
+    for path in yaml_files(folder):
+        with suppress(InputError, KeyError):
+            keys.update(load_yaml(path).mapping()["matrix"].mapping())
+    return keys

@@ -5,7 +5,7 @@ from datetime import date
 from pathlib import Path
 from typing import Literal
 
-from disttest.core.suite import Condition
+from disttest.core.config.conditions import Condition
 
 Action = Literal["skip", "xfail", "flaky"]
 

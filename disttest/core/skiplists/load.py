@@ -5,12 +5,12 @@ from datetime import date
 from pathlib import Path
 
 from disttest.core.config.conditions import Condition, parse_condition
+from disttest.core.config.kinds import read_pattern
 from disttest.core.config.nodes import Node
-from disttest.core.config.yamlfile import parse_yaml
+from disttest.core.config.yamlfile import matrix_keys_in, parse_yaml
 from disttest.core.dates import parse_date
+from disttest.core.files import read_text, shown
 from disttest.core.skiplists.entries import Action, Entry, ListedTest, Skiplist
-from disttest.core.textfile import read_text, shown
-from disttest.runner.suites.manifest import matrix_keys_in, read_pattern
 
 SKIPLIST_KEYS = ("description", "when", "entries")
 ENTRY_KEYS = ("reason", "tests", "action", "when", "issue", "owner", "expires")

@@ -3,12 +3,11 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from disttest.core.config.conditions import Condition
 from disttest.core.pattern_index import PatternIndex
 from disttest.core.skiplists.entries import Entry, ListedTest, Skiplist
 from disttest.core.wildcards import has_wildcard
 
-Listing = tuple[Entry, ListedTest]
+SkipMatch = tuple[Entry, ListedTest]
 
 # The more cautious action wins: a test that hangs must not run, and one that is flaky cannot be held to fail.
 ACTION_ORDER = {"skip": 0, "flaky": 1, "xfail": 2}
@@ -20,11 +19,7 @@ def applies(entry: Entry, facts: Mapping[str, Any]) -> bool:
 
 def holds_on(entry: Entry, facts: Mapping[str, Any], keys: Collection[str]) -> bool:
     """Whether it applies if every key outside `keys` is taken to hold."""
-    return all(condition.holds_on(facts, keys) for condition in conditions_of(entry))
-
-
-def conditions_of(entry: Entry) -> list[Condition]:
-    return [condition for condition in entry.when if isinstance(condition, Condition)]
+    return all(condition.holds_on(facts, keys) for condition in entry.when)
 
 
 class SkipIndex:
@@ -35,11 +30,11 @@ class SkipIndex:
         self._listings = sorted(listings, key=_precedence)
         self._index = PatternIndex(listed.pattern for _, listed in self._listings)
 
-    def all(self, test_id: str) -> list[Listing]:
+    def all(self, test_id: str) -> list[SkipMatch]:
         """Every listing that covers the test, whatever its `when`, the strongest first."""
         return [self._listings[position] for position in self._index.find(test_id)]
 
-    def find(self, test_id: str, facts: Mapping[str, Any]) -> Listing | None:
+    def find(self, test_id: str, facts: Mapping[str, Any]) -> SkipMatch | None:
         return next((listing for listing in self.all(test_id) if applies(listing[0], facts)), None)
 
     def may_list_file(self, file: str, facts: Mapping[str, Any]) -> bool:
@@ -49,7 +44,7 @@ class SkipIndex:
         )
 
 
-def _precedence(listing: Listing) -> tuple[int, bool, int]:
+def _precedence(listing: SkipMatch) -> tuple[int, bool, int]:
     """Among equal actions the most specific pattern has the best reason. Ties keep the files' order."""
     entry, listed = listing
     return ACTION_ORDER[entry.action], has_wildcard(listed.pattern), -len(listed.pattern)

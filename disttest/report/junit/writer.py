@@ -6,7 +6,6 @@ which carries both, and a property about one test has the test's id in its name.
 
 import json
 import os
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, fields, is_dataclass, replace
@@ -20,17 +19,19 @@ from junitparser import xunit2
 
 from disttest.core.files import write_atomically
 from disttest.core.ids import Variant, format_variant, split_id, with_variant
-from disttest.core.result import Attempt, Rerun, Result, Run
+from disttest.core.result import Attempt, Result, Run, reported_results
+from disttest.report.describe import describe_attempt, rank_output
+from disttest.report.junit.format import (
+    FORMAT_PROPERTY,
+    FORMAT_VERSION,
+    RESULT_PROPERTY,
+    RUN_PROPERTY,
+    case_names,
+    xml_text,
+)
 from disttest.report.junit.size import clipped, output_limit
+from disttest.report.rerun import public_rerun
 
-FORMAT_VERSION = 1
-FORMAT_PROPERTY = "disttest.format"
-RUN_PROPERTY = "disttest.run"
-RESULT_PROPERTY = "disttest.result:"
-
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
-_STARTS = {"module": "warm, from the test module", "libraries": "warm, from the libraries", "cold": "cold"}
 _VERDICTS = {"failure": junitparser.Failure, "error": junitparser.Error, "skipped": junitparser.Skipped}
 # From JDK 24, Java refuses a document with 100,000 named references, but does not count numbered ones.
 _NUMBERED = {"&quot;": "&#34;", "&lt;": "&#60;", "&gt;": "&#62;", "&amp;": "&#38;", "\r": "&#13;"}
@@ -43,24 +44,6 @@ class _TestCase(xunit2.TestCase):
 def write_junit(run: Run, *paths: Path) -> None:
     for path, document in zip(paths, tee(_document(run), len(paths)), strict=True):
         write_atomically(path, document)
-
-
-def stand_in(name: str, reason: str) -> Result:
-    """An error that stands for tests whose ids nobody knows, so that their absence never looks green."""
-    return Result(f"disttest::{name}", "not_run", reason=reason)
-
-
-def reported_results(run: Run) -> tuple[Result, ...]:
-    if run.results or run.finished:
-        return run.results
-    return (stand_in("plan", "the run ended before it had planned its tests"),)
-
-
-def case_names(test_id: str) -> tuple[str, str]:
-    """`classname` and `name` as pytest writes them, plus the variant, so that viewers keep them apart."""
-    file, classes, name, variant = split_id(test_id)
-    module = file.removesuffix(".py").replace("/", ".") if file.endswith(".py") else file
-    return _legal(".".join((module, *classes))), _legal(with_variant(name or file, variant))
 
 
 def _names_files() -> bool:
@@ -93,11 +76,11 @@ def _document(run: Run) -> Iterator[str]:
 def _suite(
     run: Run, file: str, variant: Variant, results: Sequence[Result], shared: Sequence[tuple[str, str]]
 ) -> xunit2.TestSuite:
-    suite = xunit2.TestSuite(_legal(with_variant(file, variant)))
-    path = _legal(file) if file.endswith(".py") or "/" in file else ""
+    suite = xunit2.TestSuite(xml_text(with_variant(file, variant)))
+    path = xml_text(file) if file.endswith(".py") or "/" in file else ""
     for name, value in (("file", path), ("timestamp", run.info.started), ("hostname", run.info.origin.host)):
         if value:
-            setattr(suite, name, _legal(value))
+            setattr(suite, name, xml_text(value))
     suite.tests, suite.failures, suite.errors, suite.skipped, suite.time = _totals(results)
     own = [("variant", format_variant(variant))] if variant else []
     suite.append(_properties([*shared, *own, *(p for result in results for p in _test_properties(result))]))
@@ -116,7 +99,7 @@ def _run_properties(run: Run) -> Iterator[tuple[str, str]]:
     info = run.info
     yield FORMAT_PROPERTY, str(FORMAT_VERSION)
     # The command line and the folder stay in the journal: they are long, and JUnit files get published.
-    public = asdict(replace(info, arguments=(), directory="", reruns=tuple(map(Rerun.public, info.reruns))))
+    public = asdict(replace(info, arguments=(), directory="", reruns=tuple(map(public_rerun, info.reruns))))
     yield RUN_PROPERTY, _json({"run": public, "duration": run.duration, "finished": run.finished})
     if info.machine:
         yield "machine", info.machine.describe()
@@ -138,7 +121,7 @@ def _run_properties(run: Run) -> Iterator[tuple[str, str]]:
 
 def _test_properties(result: Result) -> Iterator[tuple[str, str]]:
     record = _without_defaults(result)
-    if _legal(result.id) == result.id:
+    if xml_text(result.id) == result.id:
         del record["id"]
     plain = {"outcome": result.outcome, "skip_source": result.skip_source}
     yield from ((f"{name}:{result.id}", value) for name, value in plain.items() if value)
@@ -186,7 +169,7 @@ def _children(result: Result) -> Iterator[junitparser.Element]:
     tag = _verdict_tag(result)
     failures = [attempt for attempt in result.attempts if attempt.outcome == "failed"]
     if tag:
-        kind, message, text = map(_legal, _verdict(result))
+        kind, message, text = map(xml_text, _verdict(result))
         verdict = _VERDICTS[tag](message, kind)
         if text:
             verdict.text = text
@@ -204,7 +187,7 @@ def _children(result: Result) -> Iterator[junitparser.Element]:
         if tag and failures:
             story.append(rank_output(failures[0]))
         if text := "\n".join(filter(None, story)):
-            yield junitparser.SystemOut(_legal(text))
+            yield junitparser.SystemOut(xml_text(text))
 
 
 def _verdict(result: Result) -> tuple[str, str, str]:
@@ -231,26 +214,11 @@ def _verdict(result: Result) -> tuple[str, str, str]:
 
 
 def _rerun(element: type[xunit2.InterimResult], attempt: Attempt) -> xunit2.InterimResult:
-    rerun = element(_legal(attempt.message), attempt.kind or "failed")
-    rerun.append(xunit2.StackTrace(_legal(attempt.details) or None))
+    rerun = element(xml_text(attempt.message), attempt.kind or "failed")
+    rerun.append(xunit2.StackTrace(xml_text(attempt.details) or None))
     if output := rank_output(attempt):
-        rerun.system_out = _legal(output)
+        rerun.system_out = xml_text(output)
     return rerun
-
-
-def describe_attempt(number: int, attempt: Attempt) -> str:
-    purpose = f" ({attempt.purpose})" if attempt.purpose else ""
-    line = f"attempt {number}{purpose}: {attempt.outcome} in {attempt.duration:.2f} s"
-    if attempt.start:
-        line += f", started {_STARTS.get(attempt.start, attempt.start)}"
-    return f"{line} ({attempt.start_reason})" if attempt.start_reason else line
-
-
-def rank_output(attempt: Attempt) -> str:
-    return "\n".join(
-        f"--- {rank.name}{': ' if rank.status else ''}{rank.status} ---\n{rank.output}".rstrip()
-        for rank in attempt.ranks
-    )
 
 
 def _seconds(duration: float) -> float:
@@ -263,7 +231,7 @@ def _json(value: object) -> str:
 
 def _properties(pairs: Sequence[tuple[str, str]]) -> junitparser.Properties:
     properties = junitparser.Properties()
-    properties.extend(junitparser.Property(_legal(name), _legal(value)) for name, value in pairs)
+    properties.extend(junitparser.Property(xml_text(name), xml_text(value)) for name, value in pairs)
     return properties
 
 
@@ -273,10 +241,3 @@ def _xml(element: junitparser.Element) -> str:
     for named, numbered in _NUMBERED.items():
         text = text.replace(named, numbered)
     return text + "\n"
-
-
-def _legal(text: str) -> str:
-    """XML 1.0 cannot hold most control characters, not even as references."""
-    if text.isprintable():
-        return text
-    return _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], _COLOUR.sub("", text))

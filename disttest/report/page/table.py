@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 from disttest.core.machine import Machine
 from disttest.core.result import Attempt, Result, RunInfo
 from disttest.core.text import one_line, printable
+from disttest.report.describe import Fact, describe_attempt, origin_facts
 from disttest.report.junit.size import MESSAGE_LIMIT, TEXT_LIMIT, clip
-from disttest.report.junit.writer import describe_attempt
 from disttest.report.messages import signature
-from disttest.report.origin import Fact, origin_facts
 from disttest.report.page import ASSETS, render_page
 from disttest.report.rerun import rerun_command
 

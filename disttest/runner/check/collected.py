@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from disttest.core.files import shown
 from disttest.core.ids import with_variant
 from disttest.core.machine import Machine
 from disttest.core.pattern_index import PatternIndex
@@ -12,7 +13,6 @@ from disttest.core.plan import CollectedFile
 from disttest.core.skiplists.entries import Skiplist
 from disttest.core.skiplists.match import SkipIndex
 from disttest.core.suite import Suite
-from disttest.core.textfile import shown
 from disttest.core.wildcards import has_wildcard
 from disttest.runner.check.files import Findings
 from disttest.runner.plan.decisions import plan_tests

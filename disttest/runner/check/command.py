@@ -8,12 +8,12 @@ from pathlib import Path
 import click
 
 from disttest.core.errors import ExitCode, InputError
+from disttest.core.files import shown
 from disttest.core.machine import Machine
 from disttest.core.patterns import EVERYTHING
 from disttest.core.project import Project
 from disttest.core.skiplists.entries import Skiplist
 from disttest.core.suite import Suite
-from disttest.core.textfile import shown
 from disttest.runner.check.collected import check_tests
 from disttest.runner.check.files import Findings, check_across_files, may_be_ignored
 from disttest.runner.check.report import check_json, check_lines

@@ -9,16 +9,15 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from disttest.core import suite as model
 from disttest.core.config.conditions import Condition
 from disttest.core.errors import InputError
+from disttest.core.files import shown
 from disttest.core.ids import with_variant
 from disttest.core.machine import Machine
 from disttest.core.patterns import Pattern
 from disttest.core.skiplists.entries import Entry, Skiplist
-from disttest.core.skiplists.match import ACTION_ORDER, Listing, SkipIndex
+from disttest.core.skiplists.match import ACTION_ORDER, SkipIndex, SkipMatch
 from disttest.core.suite import Suite
-from disttest.core.textfile import shown
 from disttest.runner.plan.decisions import sources_of
 from disttest.runner.suites.discovery import find_test_files, suite_files
 
@@ -29,8 +28,8 @@ _ANY_MACHINE = Machine("cpu")
 class Redundancy(NamedTuple):
     """A listed test that never decides anything, and the one that makes it so."""
 
-    listing: Listing
-    by: Listing
+    listing: SkipMatch
+    by: SkipMatch
 
 
 @dataclass
@@ -41,7 +40,7 @@ class Findings:
     orphans: list[Path] = field(default_factory=list)
     duplicates: list[Redundancy] = field(default_factory=list)
     shadowed: list[Redundancy] = field(default_factory=list)
-    wildcards: dict[Listing, int] | None = None
+    wildcards: dict[SkipMatch, int] | None = None
     """How many tests each covers; None without collection."""
     unselected: list[str] = field(default_factory=list)
     """Tests that no suite runs, in files that some suite does."""
@@ -141,7 +140,7 @@ def find_redundant(skiplists: Sequence[Skiplist]) -> tuple[list[Redundancy], lis
     listings = [(entry, listed) for each in skiplists for entry in each.entries for listed in entry.tests]
     order = {id(listed): position for position, (_, listed) in enumerate(listings)}
     patterns = {listed.pattern: Pattern.parse(listed.pattern) for _, listed in listings}
-    spelled_alike: defaultdict[Pattern, list[Listing]] = defaultdict(list)
+    spelled_alike: defaultdict[Pattern, list[SkipMatch]] = defaultdict(list)
     for listing in listings:
         spelled_alike[patterns[listing[1].pattern]].append(listing)
 
@@ -172,14 +171,13 @@ def _gives_way(entry: Entry, other: Entry) -> bool:
     if ACTION_ORDER[other.action] > ACTION_ORDER[entry.action]:
         return False
     ours = _joined(entry.when)
-    return all(isinstance(theirs, Condition) and ours.implies(theirs) for theirs in other.when)
+    return all(ours.implies(theirs) for theirs in other.when)
 
 
-def _joined(conditions: Iterable[model.Condition]) -> Condition:
+def _joined(conditions: Iterable[Condition]) -> Condition:
     joined = Condition(((),))
     for condition in conditions:
-        if isinstance(condition, Condition):
-            joined = Condition(tuple(a + b for a in joined.alternatives for b in condition.alternatives))
+        joined = Condition(tuple(a + b for a in joined.alternatives for b in condition.alternatives))
     return joined
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from disttest.core.skiplists.match import Listing
+from disttest.core.files import shown
+from disttest.core.skiplists.match import SkipMatch
 from disttest.core.text import counted, one_line
-from disttest.core.textfile import shown
 from disttest.runner.check.files import Findings, Redundancy
 
 
@@ -39,7 +39,7 @@ def _lines(findings: Findings) -> Iterator[str]:
     )
 
 
-def _place(listing: Listing) -> str:
+def _place(listing: SkipMatch) -> str:
     return f"{shown(listing[0].path)}:{listing[1].line}"
 
 
@@ -47,7 +47,7 @@ def check_json(findings: Findings, root: Path) -> dict[str, Any]:
     def from_root(path: Path) -> str:
         return str(path.relative_to(root) if path.is_relative_to(root) else path)
 
-    def listed(listing: Listing) -> dict[str, Any]:
+    def listed(listing: SkipMatch) -> dict[str, Any]:
         entry, test = listing
         return {
             "test": test.pattern,

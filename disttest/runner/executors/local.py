@@ -13,7 +13,7 @@ from disttest.core.plan import Plan, PlannedTest
 from disttest.core.result import Attempt, Result, Run, RunInfo
 from disttest.core.text import counted, one_line
 from disttest.report.journal import JOURNAL_NAME, Digests, JournalWriter, read_journal
-from disttest.report.progress import Progress
+from disttest.report.progress import ProgressDisplay
 from disttest.report.runs import JUNIT_NAME, LOGS_NAME, remove_logs
 from disttest.runner.schedule.observer import Observer
 from disttest.runner.schedule.policy import Policy
@@ -61,7 +61,7 @@ class LocalRun(Observer):
         self._began = time.monotonic()
         with ExitStack() as stack:
             self._journal = stack.enter_context(closing(JournalWriter(self.folder)))
-            self._progress = stack.enter_context(Progress(0, live=not self.post_mortem))
+            self._progress = stack.enter_context(ProgressDisplay(0, live=not self.post_mortem))
             self._opened = stack.pop_all()
         return self
 

@@ -7,18 +7,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from disttest.core.errors import InputError
+from disttest.core.files import shown
 from disttest.core.ids import Variant, make_variant, with_variant
 from disttest.core.machine import Machine
 from disttest.core.pattern_index import PatternIndex
 from disttest.core.patterns import EVERYTHING, Pattern
-from disttest.core.plan import SHARING_MARKS, CollectedFile, CollectedTest, PlannedTest
+from disttest.core.plan import CollectedFile, CollectedTest, PlannedTest
 from disttest.core.skiplists.entries import Skiplist
-from disttest.core.skiplists.match import Listing, SkipIndex
+from disttest.core.skiplists.match import SkipIndex, SkipMatch
 from disttest.core.suite import Source, Suite
-from disttest.core.textfile import shown
 from disttest.runner.plan.keywords import Keyword
 from disttest.runner.plan.needs import Resolved, facts_for, resolve
 from disttest.runner.plan.selection import Selection, no_such_test, starred_ids
+from disttest.runner.protocol.events import SHARING_MARKS
 from disttest.runner.suites.settings import apply_changes, read_mark
 
 
@@ -206,7 +207,7 @@ class _Planner:
                 yield self._decide(test_id, test.node, source, resolved, listing)
 
     def _decide(
-        self, test_id: str, node: str, source: Source, resolved: Resolved, listing: Listing | None
+        self, test_id: str, node: str, source: Source, resolved: Resolved, listing: SkipMatch | None
     ) -> PlannedTest:
         entry, listed = listing or (None, None)
         known = (test_id, node, source, resolved.settings, resolved.world_size)

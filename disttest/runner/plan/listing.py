@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from datetime import date
 from typing import Any, get_args
 
+from disttest.core.files import shown
 from disttest.core.machine import Machine
 from disttest.core.plan import Decision, PlannedTest
 from disttest.core.text import counted, one_line
-from disttest.core.textfile import shown
 
 
 def listing_lines(tests: Sequence[PlannedTest], machine: Machine) -> Iterator[str]:

@@ -15,12 +15,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from disttest.core.errors import CannotRun, NothingSelected
+from disttest.core.files import shown
 from disttest.core.ids import split_id, with_variant
 from disttest.core.machine import Machine
 from disttest.core.plan import CollectedFile, Plan, PlannedTest
 from disttest.core.suite import Source, Suite
 from disttest.core.text import counted
-from disttest.core.textfile import shown
 from disttest.runner.inputs import Inputs
 from disttest.runner.plan.decisions import decide, sources_of
 from disttest.runner.plan.selection import ids_in

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from disttest.core.accelerators import lacks_room
+from disttest.core.files import shown
 from disttest.core.plan import PlannedTest
 from disttest.core.proof import Execution
 from disttest.core.result import Attempt, Outcome, Purpose, Result
-from disttest.core.textfile import shown
 from disttest.runner.attempt.state import Limits
 from disttest.runner.processes.sessions.keys import SessionKey
 from disttest.runner.processes.sessions.reports import Reported, Seen

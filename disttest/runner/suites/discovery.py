@@ -7,10 +7,10 @@ from pathlib import Path, PurePosixPath
 
 from disttest.core.config.yamlfile import load_yaml
 from disttest.core.errors import InputError
+from disttest.core.files import shown
 from disttest.core.patterns import Pattern
 from disttest.core.spelling import nearest
 from disttest.core.suite import Suite
-from disttest.core.textfile import shown
 from disttest.runner.suites.pytest_ini import PytestRules, pytest_rules
 
 

@@ -7,10 +7,9 @@ from pathlib import Path
 import click
 
 from disttest.core.errors import InputError
-from disttest.core.files import write_atomically
+from disttest.core.files import shown, write_atomically
 from disttest.core.project import Project
 from disttest.core.text import counted
-from disttest.core.textfile import shown
 from disttest.runner.suites.discovery import find_test_files
 from disttest.runner.suites.first_manifest import first_manifest
 

@@ -4,10 +4,10 @@ import math
 import os
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from disttest.core.config.conditions import TEST_FACTS, check_backend
+from disttest.core.config.kinds import read_pattern
 from disttest.core.config.nodes import Node
 from disttest.core.config.yamlfile import load_yaml
 from disttest.core.errors import InputError
@@ -73,18 +73,6 @@ def _patterns(node: Node, matrix: dict[str, tuple[str, ...]]) -> tuple[str, ...]
     return node.texts()
 
 
-def read_pattern(node: Node) -> str:
-    text = node.text()
-    path = text.partition("::")[0]
-    if path.startswith(("/", "../")) or path == ".." or "/../" in path:
-        raise node.error(f"{text!r} leaves the suite's root; give the path from root, or change root")
-    if "\\" in path.partition("[")[0]:
-        raise node.error(f"{text!r} has a backslash in its path; separate folders with /")
-    if "\n" in text or re.search(r"\.py::[^\s\[]*\s+\S+\.py\b", text):
-        raise node.error(f"{text!r} holds several ids; start each on its own line with '- '")
-    return text
-
-
 def _matrix(node: Node) -> dict[str, tuple[str, ...]]:
     matrix = {}
     for key, values in node.mapping().items():
@@ -114,23 +102,6 @@ def _matrix_value(key: str, node: Node) -> str:
         check_backend(text, node)
         return text.lower()
     return text
-
-
-def yaml_files(folder: Path) -> list[Path]:
-    if not folder.is_dir():
-        return []
-    # Editors leave hidden lock and backup files beside the real ones.
-    files = (path for path in folder.iterdir() if not path.name.startswith("."))
-    return sorted(path for path in files if path.suffix.lower() in (".yaml", ".yml"))
-
-
-def matrix_keys_in(folder: Path) -> set[str]:
-    """The matrix keys of a folder's manifests. One that is broken is reported where it is used."""
-    keys: set[str] = set()
-    for path in yaml_files(folder):
-        with suppress(InputError, KeyError):
-            keys.update(load_yaml(path).mapping()["matrix"].mapping())
-    return keys
 
 
 def suite_from_paths(arguments: Sequence[str]) -> tuple[Suite, list[str]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from disttest.core.errors import InputError
-from disttest.core.textfile import read_text, shown
+from disttest.core.files import read_text, shown
 
 # In pytest's order of precedence.
 CONFIGURATION_FILES = (

@@ -14,10 +14,10 @@ import click
 
 from disttest.core.accelerators import accelerators
 from disttest.core.errors import CannotRun, DisttestError, ExitCode, InputError, NothingSelected
+from disttest.core.files import shown
 from disttest.core.project import FOLDERS
 from disttest.core.result import Run
 from disttest.core.text import one_line, printable
-from disttest.core.textfile import shown
 from disttest.report.output import warn
 from disttest.report.runs import JUNIT_NAME, is_foreign_junit, remember_run, remove_run, run_folder
 from disttest.runner import resume

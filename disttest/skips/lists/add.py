@@ -9,24 +9,24 @@ from typing import Any
 import click
 
 from disttest.core.accelerators import platforms
+from disttest.core.config.kinds import read_pattern
 from disttest.core.config.nodes import node_from_data
+from disttest.core.config.yamlfile import matrix_keys_in
 from disttest.core.errors import InputError, NothingSelected
-from disttest.core.files import write_atomically
+from disttest.core.files import shown, write_atomically
 from disttest.core.ids import is_session_end
 from disttest.core.project import Project
 from disttest.core.skiplists.entries import Entry
 from disttest.core.skiplists.load import load_skiplist, parse_skiplist
 from disttest.core.skiplists.match import holds_on
 from disttest.core.text import counted, printable
-from disttest.core.textfile import shown
 from disttest.core.wildcards import literal
-from disttest.report.output import warn
+from disttest.report.output import tell, warn
 from disttest.report.runs import latest_run
 from disttest.runner.check.files import wrong_root
-from disttest.runner.suites.manifest import matrix_keys_in, read_pattern
+from disttest.skips.editing import SavedText, diff, locked
 from disttest.skips.lists.edit import append_entries
-from disttest.skips.lists.entry_flags import Details, refuse_installed, tell
-from disttest.skips.lists.file import SavedText, diff, locked
+from disttest.skips.lists.entry_flags import Details, refuse_installed
 from disttest.skips.lists.real_tests import as_patterns
 from disttest.track.read.load import load_run
 

@@ -12,43 +12,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from disttest.core.config.nodes import Node
 from disttest.core.config.yamlfile import parse_yaml
 from disttest.core.errors import InputError
-from disttest.core.textfile import shown
+from disttest.core.files import shown
+from disttest.core.skiplists.write import entry_lines, format_skiplist, inline
 from disttest.skips.lists.layout import Change, Layout, Part
-
-_KEY_ORDER = ("reason", "issue", "owner", "action", "expires", "when")
-_PLAIN_ID = re.compile(r"[A-Za-z][\w/.-]*\.py(?:::\w+)*", re.ASCII)
-
-
-def format_skiplist(entries: Sequence[Mapping[str, Any]], when: Mapping[str, Any] | None = None) -> str:
-    """A new skiplist. Each entry has the keys that it has in the file; empty ones are left out.
-
-    An entry may also have `comments`, a mapping from a test to the text to put beside it.
-    """
-    lines = [f"when: {inline(when)}"] if when else []
-    lines.append("entries:" if entries else "entries: []")
-    for entry in entries:
-        lines += _entry_lines(entry, "  - ", "  ")
-    return "\n".join(lines) + "\n"
-
-
-def inline(value: Any) -> str:
-    """YAML for a value, on one line."""
-    if isinstance(value, str) and _PLAIN_ID.fullmatch(value):
-        return value
-    text: str = yaml.safe_dump(
-        value,
-        default_flow_style=True,
-        default_style='"' if isinstance(value, str) and not value.isprintable() else None,
-        width=2**30,
-        allow_unicode=True,
-        sort_keys=False,
-    )
-    return text.removesuffix("\n...\n").rstrip("\n")
 
 
 def remove_tests(text: str, path: Path, tests: Collection[tuple[int, str]]) -> str:
@@ -131,7 +100,7 @@ def _appended(
         at = layout.after_comments(end, deeper_than=dash.index("-"))
     else:
         changes.append((len(layout.text[:start].rstrip(" \t")), end, ""))
-    lines = [line for entry in added for line in _entry_lines(entry, dash, step)]
+    lines = [line for entry in added for line in entry_lines(entry, dash, step)]
     return [*changes, layout.insert_lines(at, lines)]
 
 
@@ -178,15 +147,6 @@ def _written(part: Part) -> Any:
     if part.kind == "mapping":
         return dict(zip(map(str, values[::2]), values[1::2], strict=True))
     return values if part.kind == "list" else part.text
-
-
-def _entry_lines(entry: Mapping[str, Any], dash: str, step: str) -> list[str]:
-    fields = [f"{key}: {inline(entry[key])}" for key in _KEY_ORDER if entry.get(key)]
-    fields.append("tests:")
-    for test in entry["tests"]:
-        comment = "".join(c if c.isprintable() else " " for c in entry.get("comments", {}).get(test, ""))
-        fields.append(f"{step}- {inline(test)}" + (f"  # {comment}" if comment else ""))
-    return [dash + fields[0], *(" " * len(dash) + field for field in fields[1:])]
 
 
 def _meaning(text: str) -> dict[str, Any]:

@@ -6,14 +6,11 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-import click
-
 from disttest.core.config.conditions import parse_expression
 from disttest.core.dates import parse_date
 from disttest.core.errors import InputError
-from disttest.core.text import one_line
+from disttest.core.installed import is_installed
 from disttest.report.output import warn
-from disttest.skips.lists.file import is_installed
 
 
 @dataclass(frozen=True)
@@ -45,9 +42,5 @@ class Details:
 
 
 def refuse_installed(path: Path) -> None:
-    if is_installed(path):
+    if is_installed(str(path.resolve())):
         raise InputError(f"{path} is part of an installed package; keep your lists in skiplists/")
-
-
-def tell(text: str) -> None:
-    click.echo(one_line(text), err=True)

@@ -7,17 +7,17 @@ from typing import Any
 import click
 
 from disttest.core.config.conditions import parse_expression
+from disttest.core.config.yamlfile import matrix_keys_in
 from disttest.core.errors import ExitCode, InputError
-from disttest.core.files import write_atomically
+from disttest.core.files import read_text, write_atomically
+from disttest.core.skiplists.write import format_skiplist
 from disttest.core.text import counted
-from disttest.core.textfile import read_text
-from disttest.report.output import refuse_overwriting, warn
+from disttest.report.output import tell, warn
+from disttest.report.output_files import refuse_overwriting
 from disttest.runner.inputs import project_of
 from disttest.runner.spec import RunSpec
-from disttest.runner.suites.manifest import matrix_keys_in
-from disttest.skips.lists.edit import format_skiplist
-from disttest.skips.lists.entry_flags import Details, refuse_installed, tell
-from disttest.skips.lists.file import locked
+from disttest.skips.editing import locked
+from disttest.skips.lists.entry_flags import Details, refuse_installed
 from disttest.skips.lists.importers.convert import entries_of, read_list
 from disttest.skips.lists.importers.found import Meaning
 from disttest.skips.lists.importers.matching import settle

@@ -7,7 +7,7 @@ from difflib import unified_diff
 from typing import NamedTuple
 
 from disttest.core.errors import InputError
-from disttest.core.textfile import shown
+from disttest.core.files import shown
 from disttest.skips.source.modules import Module, parse, statements_in
 from disttest.skips.source.skip import Edit
 

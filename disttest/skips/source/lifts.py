@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from disttest.core.errors import InputError
-from disttest.core.gc_pause import collector_paused
+from disttest.core.gc_pause import gc_paused
 from disttest.core.machine import Machine
 from disttest.core.plan import CollectedFile, Lifted, PlannedTest
 from disttest.core.project import Project
@@ -41,7 +41,7 @@ class Lifts(NamedTuple):
             lifted = tuple(Lifted(skip.key, skip.is_for_flakiness) for skip in possible)
             return replace(test, lifted=lifted) if lifted and test.decision != "skip" else test
 
-        with collector_paused():
+        with gc_paused():
             return [marked(test, covering) for test, covering in self.skips.on_tests(tests, files)]
 
 
@@ -50,7 +50,7 @@ def choose_lifts(
 ) -> Lifts:
     skips = source_skips(project, (suite.root for suite, _ in files))
     names = [(path, path.relative_to(suite.root).as_posix()) for suite, paths in files for path in paths]
-    with collector_paused():
+    with gc_paused():
         found = [*dict.fromkeys(skip for path, _ in names for skip in skips.within_reach(path))]
         tests = skips.tests_under(names)
     chosen: set[SourceSkip] = set()

@@ -9,15 +9,15 @@ from pathlib import Path
 import click
 
 from disttest.core.errors import InputError
-from disttest.core.gc_pause import collector_paused
+from disttest.core.files import shown
+from disttest.core.gc_pause import gc_paused
 from disttest.core.suite import Suite
-from disttest.core.textfile import shown
 from disttest.report.output import emit, warn
 from disttest.runner.inputs import chosen_suites, project_of
 from disttest.runner.spec import RunSpec
 from disttest.runner.suites.discovery import python_files, suite_files
 from disttest.runner.suites.manifest import suite_from_paths
-from disttest.skips.lists.file import dates_in
+from disttest.skips.ages import dates_in
 from disttest.skips.source.listing import Row, as_csv, as_json, as_lines
 from disttest.skips.source.project import flags_on, source_skips
 from disttest.skips.source.skip import SourceSkip
@@ -46,7 +46,7 @@ def list_skips(spec: RunSpec, *, matching: Sequence[str], no_age: bool, output_f
 
     skips = source_skips(project, (suite.root for suite in suites))
     found: dict[SourceSkip, Suite] = {}
-    with collector_paused():
+    with gc_paused():
         for suite, path in files:
             for skip in skips.in_file(path) if by_paths else skips.within_reach(path):
                 found.setdefault(skip, suite)

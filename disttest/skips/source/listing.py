@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from datetime import date
 from typing import Any, NamedTuple
 
+from disttest.core.files import shown
 from disttest.core.machine import Machine
 from disttest.core.text import counted, csv_cell, one_line
-from disttest.core.textfile import shown
 from disttest.skips.source.skip import SourceSkip
 
 _APPLIES = {True: "applies", False: "not here", None: "unknown"}

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from disttest.core.textfile import MAX_BYTES, shown
+from disttest.core.files import MAX_BYTES, shown
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Span = tuple[int, int]

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from disttest.core.gc_pause import collector_paused
+from disttest.core.gc_pause import gc_paused
 from disttest.core.machine import Machine
 from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.project import Project
@@ -46,7 +46,7 @@ def with_source_skips(
                 return replace(test, decision="skip", reason=reason, skip_source="test", place=skip.place)
         return test
 
-    with collector_paused():
+    with gc_paused():
         return [decided(test, covering) for test, covering in skips.on_tests(tests, files)]
 
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from disttest.core.files import shown
 from disttest.core.patterns import Pattern
 from disttest.core.skiplists.reasons import read_reason
-from disttest.core.textfile import shown
 from disttest.core.wildcards import fits
 from disttest.skips.source.conditions import Flags, holds, lacks, platforms_in
 from disttest.skips.source.modules import Module, Span

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 
+from disttest.core.files import shown
 from disttest.core.machine import Machine
 from disttest.core.skiplists.entries import Entry, ListedTest
-from disttest.core.textfile import shown
 from disttest.skips.source.skip import SourceSkip
 from disttest.skips.unskip.evidence import VERDICTS, Judged, Verdict
 

@@ -14,20 +14,21 @@ from typing import Any
 import click
 
 from disttest.core.errors import DisttestError, ExitCode
-from disttest.core.files import write_atomically
+from disttest.core.files import shown, write_atomically
+from disttest.core.installed import is_installed
 from disttest.core.machine import Machine
 from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.proof import Execution
 from disttest.core.skiplists.entries import Skiplist
-from disttest.core.textfile import shown
 from disttest.report.output import warn
 from disttest.runner.hardware.virtual.switch import virtual_gpus
 from disttest.runner.inputs import Inputs, project_of, read_inputs
 from disttest.runner.plan.make import open_session
 from disttest.runner.plan.selection import ids_in
 from disttest.runner.spec import RunSpec
+from disttest.skips.ages import line_dates
+from disttest.skips.editing import SavedText, diff, locked
 from disttest.skips.lists.edit import remove_tests
-from disttest.skips.lists.file import SavedText, diff, is_installed, line_dates, locked
 from disttest.skips.source.inventory import SourceSkips
 from disttest.skips.source.project import flags_on, source_skips
 from disttest.skips.unskip import report as render
@@ -172,7 +173,11 @@ def _name_source_skips(
 
 def _with_file_facts(findings: Sequence[Finding], skiplists: Sequence[Skiplist]) -> list[Finding]:
     dates = {skiplist.path: line_dates(skiplist.path) for skiplist in skiplists}
-    installed = {skiplist.path for skiplist in skiplists if skiplist.shipped or is_installed(skiplist.path)}
+    installed = {
+        skiplist.path
+        for skiplist in skiplists
+        if skiplist.shipped or is_installed(str(skiplist.path.resolve()))
+    }
     completed = []
     for finding in findings:
         path = finding.entry.path

@@ -7,13 +7,12 @@ from pathlib import Path
 
 from disttest.core.accelerators import platforms
 from disttest.core.errors import InputError
-from disttest.core.labels import split_label
+from disttest.core.files import shown, split_label
 from disttest.core.machine import Machine
 from disttest.core.project import Project
 from disttest.core.result import Run, RunInfo
 from disttest.core.suite import Suite
 from disttest.core.text import counted
-from disttest.core.textfile import shown
 from disttest.report.history_file import is_history
 from disttest.report.journal import JOURNAL_NAME, is_run_folder
 from disttest.report.output import warn

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import date
 from typing import Any
 
+from disttest.core.files import shown
 from disttest.core.skiplists.entries import Entry
 from disttest.core.text import (
     counted,
@@ -15,7 +16,6 @@ from disttest.core.text import (
     one_line,
     printable,
 )
-from disttest.core.textfile import shown
 from disttest.skips.unskip.audit import Audit, Finding
 from disttest.skips.unskip.evidence import VERDICTS
 from disttest.skips.unskip.verdicts import describe_when

@@ -10,21 +10,22 @@ from pathlib import Path
 import click
 
 from disttest.core.errors import DisttestError
-from disttest.core.files import write_atomically
-from disttest.core.gc_pause import collector_paused
+from disttest.core.files import shown, write_atomically
+from disttest.core.gc_pause import gc_paused
 from disttest.core.ids import split_id, split_variant
+from disttest.core.installed import is_installed
 from disttest.core.machine import Machine
 from disttest.core.pattern_index import PatternIndex
 from disttest.core.proof import Execution
 from disttest.core.result import Result
 from disttest.core.text import counted
-from disttest.core.textfile import shown
 from disttest.report.output import warn
 from disttest.runner.inputs import Inputs
 from disttest.runner.plan.make import collect, open_session
 from disttest.runner.plan.selection import ids_in
 from disttest.runner.session import Session
-from disttest.skips.lists.file import dates_in, is_installed, locked
+from disttest.skips.ages import dates_in
+from disttest.skips.editing import locked
 from disttest.skips.source.edit import edit, patch
 from disttest.skips.source.inventory import SourceSkips
 from disttest.skips.source.modules import Module
@@ -56,7 +57,7 @@ def audit_source(
     skips = source_skips(project, (suite.root for suite in everything.suites))
     fleet = [project.machine(path) for path in project.own_files("machine")]
     selected = {path for _, files in inputs.files for path in files}
-    with collector_paused():
+    with gc_paused():
         found = [*dict.fromkeys(skip for path in sorted(selected) for skip in skips.within_reach(path))]
     found = [skip for skip in found if not skip.is_need]
     traced = [skip for skip in found if not skip.unliftable]
@@ -76,7 +77,7 @@ def audit_source(
         )
         plain = collect_plainly(everything, session, files) if may_go else []
         _, inventory = take_inventory(inputs, session, lambda source: may_go, skips)
-        with collector_paused():
+        with gc_paused():
             uses = survey_source(found, traced, inventory, plain, skips, files)
             uses = _selected_uses(uses, inputs, inventory, skips)
         judge = SourceJudge(lambda test: flags(test.settings.env), fleet, inputs.spec.repeat, trust)
@@ -249,7 +250,7 @@ def _with_file_facts(findings: Sequence[Finding], inputs: Inputs) -> list[Findin
     completed = []
     for finding in findings:
         path, owner = finding.entry.path, owners.of(finding.entry.path)
-        if finding.removable and is_installed(path):
+        if finding.removable and is_installed(str(path.resolve())):
             finding = replace(finding, kept_because=_INSTALLED)
         entry = replace(finding.entry, owner=str(owner) if owner else None)
         completed.append(replace(finding, entry=entry, since=dates.get((path, finding.listed.line))))
@@ -279,7 +280,7 @@ def write_source(audit: Audit) -> tuple[Audit, dict[Path, DisttestError]]:
 def _save(module: Module, text: str) -> str:
     """Returns the diff. For an installed package, it starts at the folder that holds the package."""
     path = module.path
-    if is_installed(path):
+    if is_installed(str(path.resolve())):
         top = next((up for up in path.parents if up.name in ("site-packages", "dist-packages")), path.parent)
         return patch(path.relative_to(top).as_posix(), module.text, text, ("a/", "b/"))
     with locked(path):

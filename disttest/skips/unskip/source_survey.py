@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from disttest.core.ids import split_id, with_variant
-from disttest.core.plan import SHARING_MARKS, CollectedFile, PlannedTest
+from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.suite import Source
+from disttest.runner.protocol.events import SHARING_MARKS
 from disttest.skips.source.inventory import SourceSkips
 from disttest.skips.source.skip import SourceSkip
 from disttest.skips.unskip.project_files import ProjectFiles

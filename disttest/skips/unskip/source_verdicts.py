@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from disttest.core.files import shown
 from disttest.core.machine import Machine
 from disttest.core.plan import PlannedTest
 from disttest.core.proof import Bar, Execution
 from disttest.core.result import Result
 from disttest.core.skiplists.entries import Action, Entry, ListedTest
 from disttest.core.skiplists.reasons import read_reason
-from disttest.core.textfile import shown
 from disttest.skips.source.conditions import Flags, flags_of
 from disttest.skips.source.skip import SourceSkip
 from disttest.skips.unskip.audit import Finding

@@ -12,7 +12,7 @@ from disttest.core.pattern_index import PatternIndex
 from disttest.core.plan import PlannedTest
 from disttest.core.proof import Bar, Execution
 from disttest.core.skiplists.entries import Entry
-from disttest.core.skiplists.match import applies, conditions_of, holds_on
+from disttest.core.skiplists.match import applies, holds_on
 from disttest.runner.plan.decisions import facts_of
 from disttest.runner.plan.needs import facts_for
 from disttest.skips.unskip.audit import Finding
@@ -81,7 +81,7 @@ class Judge:
 
         def counts(test_id: str, machine: Machine | None) -> bool:
             unknown = set(FACTS) - set(machine.known_facts() if machine else ())
-            if any(each.keys() & unknown for each in conditions_of(entry)):
+            if any(each.keys() & unknown for each in entry.when):
                 return False
             if test := planned.get(test_id):
                 return applies(entry, facts_of(test, machine or self.machine))
@@ -140,7 +140,7 @@ class Judge:
 
     def _held(self, entry: Entry, machines: Iterable[Machine | None]) -> str:
         facts = [machine.known_facts() for machine in machines if machine]
-        for kind in () if self.trust_this_machine else kinds_of_machine(conditions_of(entry)):
+        for kind in () if self.trust_this_machine else kinds_of_machine(entry.when):
             if not any(map(kind.holds, facts)):
                 return f"no evidence from a machine with {kind}; --trust-this-machine overrides this"
         return ""

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from disttest.core.errors import ExitCode, InputError, NothingSelected
-from disttest.core.gc_pause import collector_paused
+from disttest.core.gc_pause import gc_paused
 from disttest.core.pattern_index import PatternIndex
 from disttest.core.patterns import Pattern
 from disttest.core.project import Project
@@ -120,7 +120,7 @@ class Question:
         return ExitCode.OK
 
 
-@collector_paused()
+@gc_paused()
 def show_tests(question: Question, ids: Sequence[str], wanted: Sequence[str]) -> ExitCode:
     history, ownership = question.history, question.ownership
     named = _named(history, ids)
@@ -158,7 +158,7 @@ def _named(history: History, patterns: Sequence[str]) -> Array:
     return named
 
 
-@collector_paused()
+@gc_paused()
 def show_changes(question: Question, since: str | None) -> ExitCode:
     day = since and parse_day(since, "--since")
     history, ownership = question.history, question.ownership
@@ -171,7 +171,7 @@ def show_changes(question: Question, since: str | None) -> ExitCode:
     )
 
 
-@collector_paused()
+@gc_paused()
 def show_parity(question: Question, since: str | None, ignored: Sequence[str]) -> ExitCode:
     if len(question.labels) < 2:
         raise InputError("give a candidate's label and then the reference's, as in: history parity rocm cuda")
@@ -215,7 +215,7 @@ def _trends(
         yield trend
 
 
-@collector_paused()
+@gc_paused()
 def show_page(question: Question, since: str | None, ignored: Sequence[str]) -> ExitCode:
     from disttest.track.history.page import history_page
 
@@ -234,13 +234,13 @@ def show_page(question: Question, since: str | None, ignored: Sequence[str]) -> 
     )
 
 
-@collector_paused()
+@gc_paused()
 def show_flaky(question: Question) -> ExitCode:
     history, ownership = question.history, question.ownership
     chosen = [(s, feeds.flaky_proposals(s, ownership)) for s in history.judge(history.labels)]
 
     def skiplist() -> Iterator[str]:
-        from disttest.skips.lists.edit import format_skiplist
+        from disttest.core.skiplists.write import format_skiplist
 
         entries = []
         for states, tests in chosen:
@@ -264,7 +264,7 @@ def show_flaky(question: Question) -> ExitCode:
     )
 
 
-@collector_paused()
+@gc_paused()
 def show_timings(question: Question) -> ExitCode:
     history = History(
         question.path, lambda runs: recent(question.ordinary(runs)), older_commits=True, few_tests=True

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from disttest.core.text import csv_cell
-from disttest.report.json_lines import stream_json
+from disttest.report.json_output import stream_json
 from disttest.track.history.changes import Changes
 from disttest.track.history.columns import OUTCOMES
 from disttest.track.history.nights import Night

@@ -11,8 +11,8 @@ from disttest.core.accelerators import platforms
 from disttest.core.errors import InputError
 from disttest.core.ids import without_addresses
 from disttest.core.machine import Machine
-from disttest.core.result import Origin, Rerun, Run
-from disttest.report.junit.writer import stand_in
+from disttest.core.result import Origin, Run, stand_in
+from disttest.report.rerun import public_rerun
 from disttest.track.cases import Case, Record, Table, locate, table_of
 from disttest.track.history.records import VIRTUAL, About, NewRun
 from disttest.track.read.junit import Document
@@ -120,7 +120,7 @@ def _about(label: str, moment: datetime, report: Report) -> About:
         suites=tuple(sorted(info.suites)),
         # Version 0.1.0 recorded neither a host nor what narrowed a run.
         selection=info.selection if info.selection or info.origin.host else None,
-        reruns=tuple(map(Rerun.public, info.reruns)),
+        reruns=tuple(map(public_rerun, info.reruns)),
         shard=info.shard,
         finished=all(run.finished for run in runs),
         lifted=any(run.info.only_listed for run in runs) or _has_lifted(report.table),

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import click
 
+from disttest.core.dates import parse_time
 from disttest.core.errors import ExitCode, InputError
-from disttest.core.gc_pause import collector_paused
+from disttest.core.files import split_label
+from disttest.core.gc_pause import gc_paused
 from disttest.core.git import Repository
-from disttest.core.labels import split_label
 from disttest.core.project import Project
 from disttest.core.result import Origin, Run
 from disttest.core.suite import Suite
@@ -21,7 +22,6 @@ from disttest.track.history.days import parse_day
 from disttest.track.history.intake import Given, local_run, runs_in
 from disttest.track.history.records import NewRun, StoredRun, only_label
 from disttest.track.history.store import Change, Store, open_store
-from disttest.track.read.nights import parse_time
 from disttest.track.trunk import later_commits, plain_branch
 
 RUN_WAIT_SECONDS = 10.0
@@ -79,7 +79,7 @@ def add_runs(
     found, repository = False, project.repository()
     for label, path in named:
         warnings: list[str] = []
-        with collector_paused():
+        with gc_paused():
             for run in runs_in(path, label, given, warnings):
                 with open_store(db or history_file(project.root), create=True) as store:
                     change, stored = _add(store, run, project, repository)

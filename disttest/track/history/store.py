@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from disttest.core.errors import CannotRun, InputError
+from disttest.core.files import shown
 from disttest.core.machine import Machine
 from disttest.core.result import Origin, Rerun, Shard
-from disttest.core.textfile import shown
 from disttest.report.history_file import is_history
 from disttest.track.cases import Scope, Table
 from disttest.track.history.columns import Columns, Encoded, encode

@@ -11,13 +11,12 @@ import click
 
 from disttest.core.accelerators import platforms
 from disttest.core.errors import ExitCode, InputError
-from disttest.core.gc_pause import collector_paused
-from disttest.core.labels import split_label
+from disttest.core.files import read_text, split_label
+from disttest.core.gc_pause import gc_paused
 from disttest.core.project import Project
 from disttest.core.skiplists.entries import Entry
 from disttest.core.skiplists.match import SkipIndex, applies, holds_on
 from disttest.core.text import counted, one_line
-from disttest.core.textfile import read_text
 from disttest.report import outline
 from disttest.report.output import emit, show, warn
 from disttest.report.output_files import write_output
@@ -54,7 +53,7 @@ def compare_reports(
     # Whoever names a list vouches for the facts that the report leaves open.
     find_entry = _entry_finder(index, lenient=bool(skiplist_names)) if index else None
     ignored = [key.strip() for keys in ignore_variant for key in keys.split(",")]
-    with collector_paused():
+    with gc_paused():
         *candidates, reference = everything = _read_sides(named, details, as_retries)
         warnings = _choose_variants(everything, variant, ignored)
         _assume_machines(project, candidates, machines)
@@ -95,7 +94,7 @@ def show_parity(
     named = [split_label(side) for side in sides]
     earlier = parse_previous(read_text(previous, PREVIOUS_BYTES), previous) if previous else None
 
-    with collector_paused():
+    with gc_paused():
         comparison = compare_reports(
             project, named, gaps=gaps, details=output_format == "html", as_retries=as_retries, **choices
         )

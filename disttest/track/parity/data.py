@@ -11,7 +11,7 @@ from disttest.core.ids import format_variant, without_addresses
 from disttest.core.skiplists.reasons import read_reason
 from disttest.core.text import csv_cell, one_line
 from disttest.core.wildcards import literal
-from disttest.report.json_lines import stream_json
+from disttest.report.json_output import stream_json
 from disttest.track.cases import Record, as_case, file_of
 from disttest.track.gap_notes import Note
 from disttest.track.owners import Owner
@@ -164,7 +164,7 @@ def as_audit(comparison: Comparison) -> Iterator[str]:
 
 def as_skiplist(comparison: Comparison) -> tuple[str, list[str]]:
     """The text, and warnings about what it could not say."""
-    from disttest.skips.lists.edit import format_skiplist
+    from disttest.core.skiplists.write import format_skiplist
 
     entries, warnings = [], []
     for candidate in comparison.candidates:

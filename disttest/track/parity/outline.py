@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from disttest.core.text import counted, percentage
-from disttest.report.origin import origin_line
+from disttest.report.describe import origin_line
 from disttest.report.outline import Block, Cell, Heading, Link, Name, Section
 from disttest.track.cases import file_of
 from disttest.track.gap_notes import Note

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from disttest.core.result import Result
 from disttest.core.text import percentage
-from disttest.report.origin import Fact
+from disttest.report.describe import Fact
 from disttest.report.page.table import Cell, Panel, Table, run_facts, table_page
 from disttest.track.cases import Case, Record, as_case, file_of, result_of
 from disttest.track.gap_notes import Note

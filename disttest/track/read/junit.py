@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pyexpat import ExpatError, ParserCreate, errors
 
 from disttest.core.errors import InputError
-from disttest.core.result import Attempt, Outcome, RankReport, Result, Run
+from disttest.core.result import Attempt, Outcome, RankReport, Result, Run, stand_in
 from disttest.core.text import counted
 from disttest.report.journal import result_from_json, run_info_from_json
-from disttest.report.junit import writer as ours
+from disttest.report.junit import format as ours
 from disttest.track.cases import Case, Record, Scope, Table, add, as_case, locate, record_of, retried
 from disttest.track.read.children import COLLECTION, Child
 from disttest.track.read.naming import Folder, find_scope, module_file, suite_name
@@ -272,7 +272,7 @@ class _Reader:
             return
         if not (name or classname or self.children) and (self.by_pytest or case.keys() == {"time"}):
             # pytest names a case when its first phase ends, which a signal can prevent.
-            cut = ours.stand_in("interrupted", f"pytest was interrupted in a test of {self.document.name}")
+            cut = stand_in("interrupted", f"pytest was interrupted in a test of {self.document.name}")
             scope, name = locate(cut.id)
             add(self.tests_of(scope), name, record_of(cut))
             return

@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from disttest.core.gc_pause import collector_paused
+from disttest.core.dates import parse_time
+from disttest.core.gc_pause import gc_paused
 from disttest.core.ids import is_session_end
 from disttest.core.machine import Machine
-from disttest.core.result import Origin, Run, RunInfo
+from disttest.core.result import Origin, Run, RunInfo, stand_in
 from disttest.report.journal import is_run_folder
-from disttest.report.junit.writer import stand_in
 from disttest.runner.plan.shards import check_shards
 from disttest.track.cases import Case, Record, Scope, Table, add, as_case, locate, results_of
 from disttest.track.read.junit import Document
-from disttest.track.read.nights import parse_time
 from disttest.track.read.repeats import Source, one_result
 from disttest.track.read.sources import Finder, read_run
 
@@ -140,7 +139,7 @@ def read_documents(
 ) -> tuple[list[Document], list[Path], list[str]]:
     """Each report by itself, the files that they came from, and warnings about what was passed over."""
     finder = Finder(details, as_retries)
-    with collector_paused():
+    with gc_paused():
         documents = [document for path in paths for document in finder.documents(path)]
     return documents, finder.files, finder.warnings
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 
+from disttest.core.dates import parse_time
 from disttest.track.cases import Case, Scope
 from disttest.track.read.junit import Document
 
@@ -18,16 +19,6 @@ Passes = dict[tuple[str, Scope], set[str]]
 """The names of tests that passed, by suite and scope."""
 
 _DAY = re.compile(r"(?<!\d)(20\d\d)([-_.]?)([01]\d)\2([0-3]\d)(?!\d)")
-
-
-def parse_time(text: str) -> datetime | None:
-    """In UTC, which is also what a time without a zone is taken for."""
-    # Python 3.10 reads neither a `Z` nor a fraction of any length but three or six.
-    text = re.sub(r"\.\d+", lambda part: part[0].ljust(7, "0")[:7], text.strip()).replace("Z", "+00:00")
-    with suppress(ValueError, OverflowError):
-        moment = datetime.fromisoformat(text)
-        return moment.replace(tzinfo=moment.tzinfo or timezone.utc).astimezone(timezone.utc)
-    return None
 
 
 def started(document: Document) -> datetime | None:

@@ -9,9 +9,8 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from disttest.core.errors import InputError
-from disttest.core.result import Result, Run
+from disttest.core.result import Result, Run, reported_results
 from disttest.report.journal import JOURNAL_NAME, read_journal
-from disttest.report.junit.writer import reported_results
 from disttest.report.runs import is_others_report
 from disttest.track.cases import table_of
 from disttest.track.read.junit import Document, OtherXml, read_junit

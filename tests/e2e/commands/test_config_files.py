@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from disttest.core import textfile
+from disttest.core import files
 from disttest.core.dates import parse_date
 from disttest.core.errors import InputError
 from disttest.core.machine import Machine
@@ -157,7 +157,7 @@ def test_other_encodings_and_huge_files_are_refused(project, monkeypatch):
     path.write_bytes("entries:\n  - reason: caf\xe9\n".encode("latin-1"))
     with pytest.raises(InputError, match=r"list\.yaml:2: byte 0xe9 is not valid UTF-8"):
         load_skiplist(path)
-    monkeypatch.setattr(textfile, "MAX_BYTES", 10)
+    monkeypatch.setattr(files, "MAX_BYTES", 10)
     with pytest.raises(InputError, match="larger than the limit"):
         load_skiplist(path)
 

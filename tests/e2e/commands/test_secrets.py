@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from disttest.core.pytest_options import without_secrets
+from disttest.report.rerun import without_secrets
 from support.light_torch import light_torch
 
 

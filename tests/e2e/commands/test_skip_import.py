@@ -3,10 +3,10 @@
 import json
 from pathlib import Path
 
-from disttest.core.pattern_index import matches
+from disttest.core.patterns import matches
 from disttest.core.skiplists.load import load_skiplist, parse_skiplist
 from disttest.core.skiplists.match import SkipIndex
-from disttest.skips.lists.edit import format_skiplist
+from disttest.core.skiplists.write import format_skiplist
 from disttest.skips.lists.importers.convert import read_list
 from disttest.skips.lists.importers.found import Meaning
 from support.light_torch import light_torch

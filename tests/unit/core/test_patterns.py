@@ -5,8 +5,8 @@ import pytest
 from _pytest.mark.expression import Expression
 
 from disttest.core.errors import InputError
-from disttest.core.pattern_index import PatternIndex, matches
-from disttest.core.patterns import Pattern, starred_names
+from disttest.core.pattern_index import PatternIndex
+from disttest.core.patterns import Pattern, matches, starred_names
 from disttest.core.wildcards import literal
 from disttest.runner.plan.keywords import Keyword
 from disttest.runner.plan.selection import Selection

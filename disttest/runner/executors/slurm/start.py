@@ -8,7 +8,7 @@ from typing import Any
 
 from disttest.core.result import Run, RunInfo
 from disttest.report.journal import is_run_folder, read_journal
-from disttest.report.progress import Progress
+from disttest.report.progress import ProgressDisplay
 from disttest.runner.digests import digests_of
 from disttest.runner.executors.slurm.commands import SlurmOptions
 from disttest.runner.executors.slurm.executor import run_shards
@@ -29,7 +29,7 @@ def run_on_slurm(
     for_jobs = replace(spec, ids=only or spec.ids, junit=None, html=None, baseline=None, executor=None)
     configured = {field.name: getattr(defaults, field.name, None) for field in fields(SlurmOptions)}
     remove_stale_reports(spec)
-    with Progress(0) as progress:
+    with ProgressDisplay(0) as progress:
         run = run_shards(
             for_jobs.arguments(),
             info,

@@ -2,18 +2,11 @@
 
 from dataclasses import replace
 
-from disttest.core.accelerators.cuda import Cuda
 from disttest.core.errors import InputError
-from disttest.core.machine import Machine
+from disttest.core.machine import Machine, can_have_virtual_gpus
 
-MAX_VIRTUAL_GPUS = 16
-"""As many devices as torch is compiled for."""
 COUNT, REAL = "DISTTEST_VIRTUAL_GPUS", "DISTTEST_REAL_GPUS"
 """The shim's variables: the number of virtual GPUs, and the real ones as a mask."""
-
-
-def can_have_virtual_gpus(machine: Machine) -> bool:
-    return machine.platform == Cuda.platform and machine.gpus > 0
 
 
 def with_virtual_gpus(machine: Machine, count: int | None) -> Machine:

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from disttest.core.errors import ExitCode, InputError, NothingSelected
-from disttest.core.labels import split_label
+from disttest.core.files import split_label
 from disttest.core.machine import Machine
 from disttest.core.plan import PlannedTest
 from disttest.core.project import Project

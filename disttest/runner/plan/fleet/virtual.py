@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from disttest.core.machine import Machine
+from disttest.core.machine import Machine, can_have_virtual_gpus
 from disttest.core.plan import PlannedTest
-from disttest.core.skiplists.reasons import read_reason
-from disttest.runner.hardware.virtual import MAX_VIRTUAL_GPUS, can_have_virtual_gpus, with_virtual_gpus
+from disttest.runner.hardware.virtual import with_virtual_gpus
 from disttest.runner.plan.fleet.plan import FleetPlan, plan_fleet
 from disttest.runner.plan.fleet.revealed import Observation
 
@@ -20,16 +19,6 @@ class Gain(NamedTuple):
     """Those that the machine runs only with virtual GPUs."""
     otherwise_nowhere: int
     """How many of them no machine of the fleet runs on real ones."""
-
-
-def wanting_gpus(machine: Machine, skip_reasons: Iterable[str]) -> list[int]:
-    """For each skip that virtual GPUs would lift, how many it needs."""
-    if machine.virtual_gpus or not can_have_virtual_gpus(machine):
-        return []
-    needs = (read_reason(reason).need for reason in skip_reasons)
-    counts = range(machine.gpus, MAX_VIRTUAL_GPUS + 1)
-    enough = (next((gpus for gpus in counts if need.holds({"gpus": gpus})), 0) for need in needs if need)
-    return [gpus for gpus in enough if gpus > machine.gpus]
 
 
 def virtual_twins(machines: Iterable[Machine]) -> dict[Machine, Machine]:

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 import pytest
 
-from disttest.core.plan import SHARING_MARKS
-from disttest.runner.protocol.events import Item
+from disttest.runner.protocol.events import SHARING_MARKS, Item
 from disttest.runner.protocol.requests import Case
 from disttest.runner.worker import fixtures
 from disttest.runner.worker.compat.pytest import in_order_of_fixtures

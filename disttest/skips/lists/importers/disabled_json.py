@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from disttest.core.pytorch_names import PytorchName
+from disttest.core.patterns import PytorchName
 from disttest.skips.lists.importers.found import MODE_TAGS, PYTORCH_TAGS, Findings, FoundTest, Meaning, When
 
 _SPACE = re.compile(r"[\s,:]*")

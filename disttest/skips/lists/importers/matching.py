@@ -5,14 +5,13 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
+from disttest.core.config.kinds import read_pattern
 from disttest.core.config.nodes import node_from_data
 from disttest.core.errors import InputError
 from disttest.core.ids import split_id, split_variant
 from disttest.core.pattern_index import PatternIndex
-from disttest.core.patterns import starred_names
-from disttest.core.pytorch_names import PytorchName
+from disttest.core.patterns import PytorchName, starred_names
 from disttest.core.wildcards import has_wildcard, literal, pieces_of
-from disttest.runner.suites.manifest import read_pattern
 from disttest.skips.lists.importers.found import Findings, FoundTest, Meaning, Name, Regex
 from disttest.skips.lists.importers.regexes import wildcards_for
 

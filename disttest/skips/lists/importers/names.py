@@ -2,7 +2,7 @@
 
 import re
 
-from disttest.core.pytorch_names import PytorchName
+from disttest.core.patterns import PytorchName
 
 _UNITTEST = re.compile(r"(\S+)\s+\(([^()]*)\)")
 _NODE = re.compile(r"(?:[\w*]|\\\*)+(?:::(?:[\w*.-]|\\\*)+)*(?:\[.*\])?(?:@\S+)?")

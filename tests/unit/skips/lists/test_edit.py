@@ -9,8 +9,9 @@ import yaml
 
 from disttest.core.errors import InputError
 from disttest.core.skiplists.load import parse_skiplist
+from disttest.core.skiplists.write import format_skiplist
 from disttest.runner.check.files import find_redundant
-from disttest.skips.lists.edit import append_entries, format_skiplist, remove_tests
+from disttest.skips.lists.edit import append_entries, remove_tests
 
 PATH = Path("list.yaml")
 LIST = """\

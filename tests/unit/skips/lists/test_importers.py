@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from disttest.core.errors import InputError
-from disttest.core.pattern_index import matches
+from disttest.core.patterns import matches
 from disttest.core.skiplists.load import parse_skiplist
 from disttest.core.skiplists.match import SkipIndex
+from disttest.core.skiplists.write import format_skiplist
 from disttest.core.wildcards import fits
-from disttest.skips.lists.edit import format_skiplist
 from disttest.skips.lists.importers.convert import entries_of, read_list
 from disttest.skips.lists.importers.found import Meaning
 from disttest.skips.lists.importers.matching import settle

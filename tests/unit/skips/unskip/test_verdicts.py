@@ -13,9 +13,9 @@ from disttest.core.plan import CollectedFile, CollectedTest
 from disttest.core.proof import Execution
 from disttest.core.result import Attempt, Result, Run, RunInfo
 from disttest.core.skiplists.load import parse_skiplist
+from disttest.core.skiplists.write import format_skiplist
 from disttest.core.suite import Suite
 from disttest.runner.plan.decisions import plan_tests, sources_of
-from disttest.skips.lists.edit import format_skiplist
 from disttest.skips.unskip.audit import Audit
 from disttest.skips.unskip.evidence import Evidence
 from disttest.skips.unskip.from_reports import under_our_ids, witness

@@ -1,23 +1,16 @@
-"""A skiplist as it lies on disk: its exact text, where it may be edited, and the age of its lines."""
+"""Edit a user's file in place: keep its encoding, keep other commands out, and show the difference."""
 
 import codecs
 import fcntl
 import os
-import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import date, datetime, timezone
 from difflib import unified_diff
 from pathlib import Path
 
 from disttest.core.errors import CannotRun
-from disttest.core.git import find_repository
-from disttest.core.textfile import encoding_of, shown
-
-_PACKAGE = Path(__file__).resolve().parents[2]
+from disttest.core.files import encoding_of, shown
 
 
 @dataclass(frozen=True)
@@ -80,29 +73,6 @@ def _is_at(descriptor: int, path: Path) -> bool:
         return False
 
 
-def is_installed(path: Path) -> bool:
-    real = path.resolve()
-    return real.is_relative_to(_PACKAGE) or not {"site-packages", "dist-packages"}.isdisjoint(real.parts)
-
-
 def diff(path: Path, old: str, new: str) -> str:
     lines = unified_diff(old.splitlines(), new.splitlines(), shown(path), shown(path), lineterm="")
     return "".join(line + "\n" for line in lines)
-
-
-def line_dates(path: Path, lines: Iterable[int] = ()) -> dict[int, date]:
-    """When each line, or each of these, was committed. Empty outside git, and in a shallow clone."""
-    real = path.resolve()
-    repository = find_repository([real.parent])
-    blame = repository.blame(real, sorted(set(lines))) if repository else ""
-    found = re.findall(r"^[0-9a-f]{40,} \d+ (\d+).*\n.*\n.*\nauthor-time (\d+)$", blame, re.MULTILINE)
-    return {int(line): datetime.fromtimestamp(int(time), timezone.utc).date() for line, time in found}
-
-
-def dates_in(places: Iterable[tuple[Path, int]]) -> dict[tuple[Path, int], date]:
-    lines = defaultdict(list)
-    for path, line in places:
-        lines[path].append(line)
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        dates = zip(lines, pool.map(line_dates, lines, lines.values()), strict=True)
-        return {(path, line): day for path, days in dates for line, day in days.items()}
