@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
-from disttest.runner.plan.shards import MAX_SHARDS
+from disttest.core.shards import MAX_SHARDS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

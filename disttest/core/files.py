@@ -3,9 +3,9 @@
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from disttest.core.errors import CannotRun, InputError
 
@@ -104,3 +104,11 @@ def split_label(side: str) -> tuple[str, str]:
         raise InputError(f"{side!r} names no path")
     # Shells leave a `~` after `=` alone.
     return label, os.path.expanduser(path)
+
+
+def find_file(file: str, roots: Sequence[Path]) -> Path | None:
+    """The file of a report's id, in this checkout."""
+    parts = PurePosixPath(file).parts
+    # An absolute path may be another machine's, and a report may start one folder higher.
+    cuts = range(len(parts) if parts[:1] == ("/",) else 1 + (parts[:1] == ("test",)))
+    return next(filter(os.path.isfile, (root.joinpath(*parts[cut:]) for cut in cuts for root in roots)), None)

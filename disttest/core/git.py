@@ -153,3 +153,8 @@ class Repository:
 @cache
 def _is_shallow(repository: Repository) -> bool:
     return repository._git("rev-parse", "--is-shallow-repository").strip() != "false"
+
+
+def plain_branch(name: str) -> str:
+    """Jenkins, for one, says `origin/main`."""
+    return re.sub(r"^(refs/heads/|(refs/)?(remotes/)?origin/)", "", name)

@@ -21,7 +21,7 @@ from disttest.core.suite import Override, Suite
 from disttest.runner.hardware.virtual import with_virtual_gpus
 from disttest.runner.spec import RunSpec
 from disttest.runner.suites.discovery import suite_files
-from disttest.runner.suites.manifest import split_path, suite_from_paths
+from disttest.runner.suites.manifest import find_suite, split_path, suite_from_paths
 from disttest.track.baseline import timings_in
 
 if TYPE_CHECKING:
@@ -118,8 +118,8 @@ def chosen_suites(
         return [suite], relative
     names = suite_names or project.defaults.suites
     if not names:
-        raise InputError(f"give test paths, or --suite with one of: {', '.join(project.suite_names())}")
-    suites = list({suite.manifest: suite for suite in map(project.suite, names)}.values())
+        raise InputError(f"give test paths, or --suite with one of: {', '.join(project.names('suite'))}")
+    suites = list({suite.manifest: suite for suite in (find_suite(project, name) for name in names)}.values())
     split = [split_path(test_id) for test_id in ids]
     paths = {path: _from_root(path, suites) for path in dict.fromkeys(path for path, _ in split)}
     return suites, [paths[path] + rest for path, rest in split]

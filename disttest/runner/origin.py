@@ -8,11 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from disttest.core.git import Checkout, GitFailed, Repository
+from disttest.core.accelerators.installed import installed_build
+from disttest.core.git import Checkout, GitFailed, Repository, plain_branch
 from disttest.core.result import Origin
 from disttest.report.output import warn
-from disttest.runner.hardware.detect import installed_build
-from disttest.track.trunk import plain_branch
 
 
 class _CiSystem(NamedTuple):

@@ -12,9 +12,9 @@ from disttest.core.config.defaults import EXECUTORS
 from disttest.core.errors import ExitCode, InputError
 from disttest.core.machine import MAX_VIRTUAL_GPUS
 from disttest.core.result import Run
+from disttest.core.shards import parse_shard
 from disttest.core.suite import MAX_JOBS, Jobs
 from disttest.runner.plan.keywords import Keyword
-from disttest.runner.plan.shards import parse_shard
 from disttest.runner.suites.manifest import split_path
 from disttest.runner.suites.settings import ISOLATIONS, is_module_name
 

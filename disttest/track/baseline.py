@@ -18,7 +18,7 @@ from disttest.track.history.intake import is_virtual, label_of
 from disttest.track.history.records import RECENT, VIRTUAL, StoredRun, only_label, recent
 from disttest.track.history.store import open_store
 from disttest.track.read.load import Report, read_report
-from disttest.track.trunk import is_same_code
+from disttest.track.trunk import Trunk, is_same_code
 
 _NOTHING = "every failure is new, since"
 
@@ -69,7 +69,9 @@ class Baseline:
             return Report(warnings=[str(error)])
 
     def _objection(self, runs: Sequence[RunInfo], judged: RunInfo) -> str:
-        trunk = self.project.trunk([run.origin for run in runs], self.suites)
+        trunk = Trunk(
+            self.project.defaults.trunk, self.project.repository(self.suites), [run.origin for run in runs]
+        )
         if any(is_same_code(run.origin, judged.origin) for run in runs):
             return "it is a run of the same code"
         if trunk.commits_after(judged.origin):
@@ -89,7 +91,11 @@ class Baseline:
                 known = ", ".join(labels) or "none"
                 why_none = f"no label of the history is this run's; give LABEL=FILE with one of: {known}"
                 return []
-            trunk = self.project.trunk({run.about.origin for run in runs}, self.suites)
+            trunk = Trunk(
+                self.project.defaults.trunk,
+                self.project.repository(self.suites),
+                {run.about.origin for run in runs},
+            )
             chosen, why_none = baseline_runs(only_label(runs, [label]), info, trunk)
             return chosen
 

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from disttest.core.config.conditions import Condition
 from disttest.core.config.kinds import read_pattern
 from disttest.core.config.nodes import Node
-from disttest.core.config.yamlfile import load_yaml, yaml_files
+from disttest.core.config.yamlfile import load_yaml, matrix_keys_in, yaml_files
 from disttest.core.pattern_index import PatternIndex
+from disttest.core.project import Project
 from disttest.core.skiplists.load import read_when
 from disttest.core.wildcards import has_wildcard
 
@@ -82,3 +83,9 @@ def _item(node: Node, when: tuple[Condition, ...], keys: Collection[str]) -> lis
         raise given["tests"].error("the list is empty; remove the item")
     when += read_when(node, keys)
     return [NotedTest(read_pattern(item), when, fields) for item in given["tests"].items()]
+
+
+def gap_notes_of(project: Project, file: Path | None = None) -> GapNotes:
+    """Those in `file`, else the project's own."""
+    file = file or gap_notes_file(project.root)
+    return load_gap_notes(file, matrix_keys_in(project.root / "suites") if file else ())

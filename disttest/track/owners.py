@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from disttest.core.errors import InputError
-from disttest.core.files import read_text, shown
+from disttest.core.files import find_file, read_text, shown
 from disttest.core.git import repository_top
-from disttest.runner.suites.discovery import find_file
 from disttest.track.codeowners import Rules, read_codeowners
 
 # Where GitHub and GitLab look, in their order.

@@ -1,19 +1,13 @@
 """Which runs may forgive a failure, or show that a skip can go: those of committed code on the trunk."""
 
-import re
 from collections.abc import Collection
 from functools import cached_property
 
-from disttest.core.git import Repository, is_same_commit
+from disttest.core.git import Repository, is_same_commit, plain_branch
 from disttest.core.result import Origin
 
 USUAL_NAMES = ("main", "master", "trunk")
 HOW_TO_NAME_IT = "set `trunk:` in configs/disttest.yaml"
-
-
-def plain_branch(name: str) -> str:
-    """Jenkins, for one, says `origin/main`."""
-    return re.sub(r"^(refs/heads/|(refs/)?(remotes/)?origin/)", "", name)
 
 
 def is_same_code(one: Origin, other: Origin) -> bool:

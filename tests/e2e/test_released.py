@@ -10,6 +10,7 @@ from disttest.core.config.defaults import Defaults, SlurmDefaults
 from disttest.core.project import find_project
 from disttest.core.suite import PerGpu
 from disttest.report.journal import read_journal
+from disttest.runner.suites.manifest import find_suite
 from support.light_torch import light_torch
 from support.released import PROJECT, QUESTIONS, flags_of, unpack
 from support.slurm_cluster import running_cluster, why_unavailable
@@ -81,7 +82,7 @@ def test_the_settings_that_no_answer_shows_are_read():
     assert project.defaults == Defaults(
         ("all",), 1, root / "build/junit.xml", root / "stored/timings.json", "local", slurm
     )
-    suite = project.suite("all")
+    suite = find_suite(project, "all")
     assert asdict(suite.settings).items() >= {
         ("env", (("FROM_SHELL", "unset"), ("MODE", "{mode}"))),
         ("timeout", 120),

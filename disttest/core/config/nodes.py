@@ -5,8 +5,9 @@ false where a name is meant.
 """
 
 import math
+import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -137,3 +138,15 @@ def node_from_data(data: Any, place: str, key: Node | None = None) -> Node:
         return Node([node_from_data(item, place) for item in data], place, key=key)
     text = str(data).lower() if isinstance(data, bool) else str(data)
     return Node(None if data is None else text, place, key=key, from_float=isinstance(data, float))
+
+
+def expand_variables(node: Node, quote: Callable[[str], str] = str) -> str:
+    """The node's text with `${NAME}` and `${NAME:-default}` filled in from the environment."""
+
+    def expand(match: re.Match[str]) -> str:
+        name, default = match.groups()
+        if name not in os.environ and default is None:
+            raise node.error(f"the variable {name} is not set; set it, or write ${{{name}:-default}}")
+        return quote(os.environ.get(name) or default or "")
+
+    return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", expand, node.text(empty=True))

@@ -9,7 +9,6 @@ import click
 
 from disttest.core.errors import ExitCode, InputError
 from disttest.core.files import shown
-from disttest.core.machine import Machine
 from disttest.core.patterns import EVERYTHING
 from disttest.core.project import Project
 from disttest.core.skiplists.entries import Skiplist
@@ -20,9 +19,10 @@ from disttest.runner.check.report import check_json, check_lines
 from disttest.runner.inputs import Inputs, project_of, with_flags
 from disttest.runner.spec import RunSpec
 from disttest.runner.suites.discovery import suite_files
+from disttest.runner.suites.manifest import find_suite
 from disttest.runner.suites.schema import schema_text
 from disttest.skips.source.declared import read_declared
-from disttest.track.gap_notes import gap_notes_file
+from disttest.track.gap_notes import gap_notes_file, gap_notes_of
 
 
 def check(spec: RunSpec, *, no_collect: bool, schema: str | None, output_format: str) -> ExitCode:
@@ -59,11 +59,11 @@ def _check_files(project: Project, spec: RunSpec) -> tuple[Findings, list[Suite]
     machines = list(dict.fromkeys((*project.own_files("machine"), *named("machine", [spec.machine]))))
     findings = Findings(checked=[*manifests, *lists, *machines])
 
-    loaded = (findings.attempt(project.suite, path) for path in manifests)
+    loaded = (findings.attempt(find_suite, project, path) for path in manifests)
     suites = [suite for suite in loaded if suite and findings.attempt(suite_files, suite) is not None]
     skiplists = [each for path in lists for each in findings.attempt(project.skiplists, [path], suites) or ()]
     for path in machines:
-        findings.attempt(project.machine, path, Machine("cpu"))
+        findings.attempt(project.machine, path)
     for kind in ("suite", "skiplist", "machine"):
         for path in project.own_files(kind):
             findings.attempt(project.locate, kind, path.stem)  # x.yaml beside x.yml
@@ -72,7 +72,7 @@ def _check_files(project: Project, spec: RunSpec) -> tuple[Findings, list[Suite]
         findings.attempt(_check_defaults, project, project.defaults_file)
     if notes := gap_notes_file(project.root):
         findings.checked.append(notes)
-        findings.attempt(project.gap_notes)
+        findings.attempt(gap_notes_of, project)
     check_across_files(
         findings, project.root, suites, skiplists, has_all_suites=len(suites) == len(manifests)
     )

@@ -1,21 +1,19 @@
-"""Turn what `worker.probe` saw into a machine's facts."""
+"""Turn what the probe saw into a machine's facts."""
 
-import ast
 import json
 import re
 import subprocess
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
-from disttest.core.accelerators import CPU, CPU_BACKEND, accelerator_of, accelerators, backend_device_type
-from disttest.core.accelerators.cards import Card
+from disttest.core.accelerators import accelerator_of, backend_device_type
+from disttest.core.accelerators.installed import software_of
 from disttest.core.errors import CannotRun
 from disttest.core.machine import Machine
 from disttest.hardware.accelerators import Accelerator
+from disttest.runner.hardware import probe
 
 PROBE_TIMEOUT = 300
 """Seconds. A first import of torch from a network file system can take minutes."""
@@ -44,7 +42,7 @@ def run_disposable(
 
 
 def run_probe() -> dict[str, Any]:
-    done = run_disposable("disttest.runner.worker.probe")
+    done = run_disposable(probe.__name__)
     answers = [line for line in done.stdout.splitlines() if line.startswith('{"torch"')]
     if done.returncode or not answers:
         how = f"signal {-done.returncode}" if done.returncode < 0 else f"exit code {done.returncode}"
@@ -58,7 +56,7 @@ def run_probe() -> dict[str, Any]:
 
 def machine_from_probe(raw: Mapping[str, Any]) -> Machine:
     """Raises CannotRun where the machine has a GPU for this torch, and torch cannot use it."""
-    software, accelerator = _software(raw), accelerator_of(raw)
+    software, accelerator = software_of(raw), accelerator_of(raw)
     if accelerator and (fault := accelerator.mask_fault(raw["masks"])):
         raise CannotRun(fault)
     if not (accelerator and raw["devices"]):
@@ -93,50 +91,6 @@ def why_no_gpu(raw: Mapping[str, Any]) -> str:
     if accelerator and any(card["platform"] == accelerator.platform for card in cards):
         return f"the GPUs are hidden by {_masks(raw)}"
     return f"{cards[0]['place']} is a {cards[0]['platform']} GPU, which torch {raw['torch']} is not built for"
-
-
-def find_cards(root: Path = Path("/")) -> list[Card]:
-    return [card for accelerator in accelerators().values() for card in accelerator.cards(root)]
-
-
-def torch_libraries(package: Path) -> list[str]:
-    return sorted(file.name for file in package.glob("lib/*.so"))
-
-
-def installed_build() -> dict[str, Any]:
-    """What the probe would say of the build, read without the seconds that importing torch takes."""
-    values: dict[str, Any] = {}
-    spec = find_spec("torch")
-    version_file = Path(spec.origin).with_name("version.py") if spec and spec.origin else None
-    if version_file and version_file.is_file():
-        values["libraries"] = torch_libraries(version_file.parent)
-        for statement in ast.parse(version_file.read_bytes()).body:
-            match statement:
-                case ast.Assign([ast.Name(name)], ast.Constant(value)):
-                    values[name] = value
-                case ast.AnnAssign(ast.Name(name), _, ast.Constant(value)):
-                    values[name] = value
-    return {**values, "torch": values.get("__version__")}
-
-
-def installed() -> Machine:
-    """The software facts of this installation."""
-    build = installed_build()
-    # What the published wheels have; only an import could tell for a source build.
-    on_gpu = [accelerator.backend] if (accelerator := accelerator_of(build)) else []
-    return _software({**build, "backends": dict.fromkeys([CPU_BACKEND, *on_gpu])})
-
-
-def _software(raw: Mapping[str, Any]) -> Machine:
-    accelerator = accelerator_of(raw)
-    return Machine(
-        CPU,
-        torch=raw["torch"],
-        python=".".join(map(str, sys.version_info[:3])),
-        os=sys.platform,
-        backends=tuple(raw["backends"]),
-        **(accelerator.software_facts(raw) if accelerator else {}),
-    )
 
 
 def _gpu(accelerator: Accelerator, device: Mapping[str, Any], software: Machine) -> Machine:

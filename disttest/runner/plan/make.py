@@ -19,12 +19,13 @@ from disttest.core.files import shown
 from disttest.core.ids import split_id, with_variant
 from disttest.core.machine import Machine
 from disttest.core.plan import CollectedFile, Plan, PlannedTest
+from disttest.core.shards import parse_shard
 from disttest.core.suite import Source, Suite
 from disttest.core.text import counted
 from disttest.runner.inputs import Inputs
 from disttest.runner.plan.decisions import decide, sources_of
 from disttest.runner.plan.selection import ids_in
-from disttest.runner.plan.shards import parse_shard, select_shard
+from disttest.runner.plan.shards import select_shard
 from disttest.runner.plan.timings import timings_for
 from disttest.runner.schedule.observer import Observer
 from disttest.runner.session import Session

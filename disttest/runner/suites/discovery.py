@@ -1,9 +1,9 @@
 """The files of a suite, found as pytest would find them but without importing anything."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from fnmatch import fnmatch
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from disttest.core.config.yamlfile import load_yaml
 from disttest.core.errors import InputError
@@ -75,14 +75,6 @@ def _files_of_pattern(root: Path, pattern: Pattern) -> list[Path]:
     return [
         file for file in _walk(folder, rules) if pattern.may_cover_file(file.relative_to(root).as_posix())
     ]
-
-
-def find_file(file: str, roots: Sequence[Path]) -> Path | None:
-    """The file of a report's id, in this checkout."""
-    parts = PurePosixPath(file).parts
-    # An absolute path may be another machine's, and a report may start one folder higher.
-    cuts = range(len(parts) if parts[:1] == ("/",) else 1 + (parts[:1] == ("test",)))
-    return next(filter(os.path.isfile, (root.joinpath(*parts[cut:]) for cut in cuts for root in roots)), None)
 
 
 def find_test_files(folder: Path) -> list[Path]:

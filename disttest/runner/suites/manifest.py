@@ -14,13 +14,24 @@ from disttest.core.errors import InputError
 from disttest.core.ids import split_variant
 from disttest.core.machine import FACTS
 from disttest.core.patterns import EVERYTHING, Pattern
+from disttest.core.project import Project, read_root, shipped_files
 from disttest.core.spelling import nearest
 from disttest.core.suite import Override, Settings, Suite
-from disttest.runner.suites.settings import RANKS, SETTINGS, apply_changes, expand_variables, read_settings
+from disttest.runner.suites.settings import RANKS, SETTINGS, apply_changes, read_settings
 
 SUITE_KEYS = ("description", "root", "tests", "exclude", "matrix", "overrides", *SETTINGS)
 MAX_VARIANTS = 10_000
 NUMBERS_IN_A_MATRIX = {"world_size": RANKS, "nodes": RANKS}
+
+
+def find_suite(project: Project, name_or_file: str | Path) -> Suite:
+    path = project.locate("suite", name_or_file)
+    return load_suite(path, shipped=project.is_shipped("suite", path))
+
+
+def all_suites(project: Project) -> list[Suite]:
+    """The project's own suites, else the shipped ones."""
+    return [find_suite(project, path) for path in project.own_files("suite") or shipped_files("suite")]
 
 
 def load_suite(path: Path, *, shipped: bool = False) -> Suite:
@@ -32,13 +43,12 @@ def load_suite(path: Path, *, shipped: bool = False) -> Suite:
     for key in TEST_FACTS:
         if key in given and key in matrix:
             raise given[key].error("it is in the matrix too; keep one of the two")
-    root = os.path.expanduser(expand_variables(given["root"])) if "root" in given else "."
     tests = document.mapping().get("tests")
     if tests and not tests.items():
         raise tests.error("the list is empty; leave it out to run every test file under root")
     return Suite(
         name=path.stem,
-        root=(path.parent / root).resolve(),
+        root=read_root(path, document),
         tests=_patterns(tests, matrix) if tests else (EVERYTHING,),
         exclude=_patterns(given["exclude"], matrix) if "exclude" in given else (),
         matrix=matrix,

@@ -4,15 +4,14 @@ To add one, give `Settings` a field and `SETTINGS` a row. `make reference` then 
 the manual.
 """
 
-import os
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from disttest.core.config.conditions import TEST_FACTS, Condition, check_backend, parse_condition
 from disttest.core.config.kinds import BOOLEAN, SCALAR, TEXT, TEXTS, Kind, choice, integer, kind
-from disttest.core.config.nodes import Node, node_from_data
+from disttest.core.config.nodes import Node, expand_variables, node_from_data
 from disttest.core.spelling import suggest
 from disttest.core.suite import PerGpu, Settings
 
@@ -22,7 +21,6 @@ PER_GPU_KEYS = ("per_gpu", "min", "max", "cpu")
 RANKS = integer(1, MAX_WORLD_SIZE)
 
 _PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_][\w.-]*\})\}|\{([A-Za-z_][\w.-]*)\}")
-_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hours?)", re.IGNORECASE)
 
 
@@ -223,15 +221,3 @@ def apply_changes(settings: Settings, changes: Mapping[str, Any]) -> Settings:
 def fill_placeholders(text: str, values: Mapping[str, object]) -> str:
     """`{name}` gives its value, or nothing where the test has none, and `{{name}}` gives `{name}`."""
     return _PLACEHOLDER.sub(lambda match: match[1] or str(values.get(match[2], "")), text)
-
-
-def expand_variables(node: Node, quote: Callable[[str], str] = str) -> str:
-    """The node's text with `${NAME}` and `${NAME:-default}` filled in from the environment."""
-
-    def expand(match: re.Match[str]) -> str:
-        name, default = match.groups()
-        if name not in os.environ and default is None:
-            raise node.error(f"the variable {name} is not set; set it, or write ${{{name}:-default}}")
-        return quote(os.environ.get(name) or default or "")
-
-    return _VARIABLE.sub(expand, node.text(empty=True))

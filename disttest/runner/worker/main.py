@@ -87,7 +87,7 @@ def _work(request: Boot) -> Boot | None:
         case requests.Host():
             return libraries.host(context, fds[0])
         case requests.Probe():
-            from disttest.runner.worker.probe import probe
+            from disttest.runner.hardware.probe import probe
 
             agent.attach(context, ProcessId.other("detection"))
             agent.tell(Probed(facts := probe()))

@@ -24,6 +24,7 @@ from disttest.core.wildcards import literal
 from disttest.report.output import tell, warn
 from disttest.report.runs import latest_run
 from disttest.runner.check.files import wrong_root
+from disttest.runner.suites.manifest import find_suite
 from disttest.skips.editing import SavedText, diff, locked
 from disttest.skips.lists.edit import append_entries
 from disttest.skips.lists.entry_flags import Details, refuse_installed
@@ -78,7 +79,7 @@ def _warn_of_wrong_root(project: Project, tests: Sequence[str]) -> None:
     suites = []
     for manifest in project.own_files("suite"):
         with suppress(InputError):
-            suites.append(project.suite(manifest))
+            suites.append(find_suite(project, manifest))
     if problem := next(filter(None, (wrong_root(test, Path.cwd(), suites) for test in tests)), None):
         warn([problem])
 

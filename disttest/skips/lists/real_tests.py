@@ -12,6 +12,7 @@ from disttest.core.project import Project
 from disttest.core.wildcards import has_wildcard, literal
 from disttest.runner.inputs import read_inputs
 from disttest.runner.spec import RunSpec
+from disttest.runner.suites.manifest import find_suite
 
 
 def collected_ids(spec: RunSpec) -> tuple[list[str], list[str]]:
@@ -61,9 +62,9 @@ def _names_in(project: Project, file: str) -> list[str]:
 
 
 def _ways_to_collect(project: Project, file: str) -> Iterator[RunSpec]:
-    for name in project.suite_names():
+    for name in project.names("suite"):
         with suppress(InputError):
-            if (project.suite(name).root / file).is_file():
+            if (find_suite(project, name).root / file).is_file():
                 yield RunSpec(ids=(file,), suites=(name,), project=str(project.root))
     if path := next(filter(Path.is_file, (Path(file), project.root / file)), None):
         yield RunSpec(ids=(str(path),), project=str(project.root))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from disttest.runner.suites.discovery import find_file
+from disttest.core.files import find_file
 from disttest.skips.source.conditions import Flags, flags_of
 from disttest.skips.source.inventory import SourceSkips
 from disttest.skips.source.returns import AT_ONCE, EARLY

@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from disttest.core.files import find_file
 from disttest.core.text import counted
-from disttest.runner.suites.discovery import find_file
 from disttest.skips.source.conditions import flags_of
 from disttest.skips.source.inventory import SourceSkips
 from disttest.skips.source.modules import Function, Module, blocks_of

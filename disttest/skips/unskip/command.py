@@ -26,6 +26,7 @@ from disttest.runner.inputs import Inputs, project_of, read_inputs
 from disttest.runner.plan.make import open_session
 from disttest.runner.plan.selection import ids_in
 from disttest.runner.spec import RunSpec
+from disttest.runner.suites.manifest import all_suites
 from disttest.skips.ages import line_dates
 from disttest.skips.editing import SavedText, diff, locked
 from disttest.skips.lists.edit import remove_tests
@@ -87,7 +88,7 @@ def _unskip(spec: RunSpec, options: Options, reports: Sequence[str], journal: Jo
     if not (spec.suites or spec.ids):
         if not project.own_files("suite"):
             warn(["this project has no suites, so the shipped ones are judged; for your tests, give paths"])
-        spec = replace(spec, suites=tuple(str(suite.manifest) for suite in project.suites()))
+        spec = replace(spec, suites=tuple(str(suite.manifest) for suite in all_suites(project)))
     inputs, saved = read_inputs(spec), {}
     if write and not source:
         saved = {skiplist.path: SavedText.read(skiplist.path) for skiplist in inputs.skiplists}

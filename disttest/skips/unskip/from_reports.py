@@ -22,6 +22,7 @@ from disttest.track.cases import Table, locate
 from disttest.track.history.records import StoredRun, only_label, recent
 from disttest.track.join import join
 from disttest.track.read.load import load_run, read_report, used_virtual_gpus
+from disttest.track.trunk import Trunk
 
 
 def read_evidence(
@@ -51,7 +52,12 @@ def read_evidence(
             origin = witness(path, run, named)
             identity = (run.info.id, run.info.shard) if run.info.id else (run.results, origin.machine)
             made = [each.info.origin for each in ([run] if report is None else report.runs)]
-            if objection := next(filter(None, map(project.trunk(made, suites).objection, made)), ""):
+            if objection := next(
+                filter(
+                    None, map(Trunk(project.defaults.trunk, project.repository(suites), made).objection, made)
+                ),
+                "",
+            ):
                 origin = replace(origin, refused=objection)
             if identity in seen:
                 origin = replace(origin, refused="it repeats another report")
@@ -80,7 +86,7 @@ def _from_history(
     from disttest.track.history.reading import History
 
     def choose(runs: Sequence[StoredRun]) -> list[StoredRun]:
-        trunk = project.trunk({run.about.origin for run in runs}, suites)
+        trunk = Trunk(project.defaults.trunk, project.repository(suites), {run.about.origin for run in runs})
         runs = only_label(runs, [label] if label else [])
         chosen = [run for run in runs if not trunk.doubt(run.about.origin)]
         if runs and not chosen:

@@ -26,6 +26,7 @@ from disttest.runner.plan.make import collect
 from disttest.runner.schedule.policy import Policy
 from disttest.runner.session import Session
 from disttest.runner.suites.discovery import find_test_files, suite_files
+from disttest.runner.suites.manifest import find_suite
 from disttest.skips.source.inventory import SourceSkips
 from disttest.skips.unskip.evidence import executions_of
 from disttest.skips.unskip.rounds import TestKey, Trial, key_of, next_round
@@ -39,7 +40,7 @@ def with_other_suites(selected: Inputs) -> tuple[Inputs, str]:
     for manifest in project.own_files("suite"):
         if manifest not in manifests:
             try:
-                suite = with_flags(project.suite(manifest), selected.spec)
+                suite = with_flags(find_suite(project, manifest), selected.spec)
                 suite_files(suite)
                 suites.append(suite)
             except InputError as error:
@@ -143,9 +144,9 @@ def _uncollected(source: Source, files: Sequence[CollectedFile], skips: SourceSk
 
 def _shipped_suites(project: Project) -> Iterator[Suite]:
     """A project's skiplists apply to these too."""
-    for name in project.suite_names():
+    for name in project.names("suite"):
         with suppress(InputError):
-            if (suite := project.suite(name)).shipped:
+            if (suite := find_suite(project, name)).shipped:
                 yield suite
 
 

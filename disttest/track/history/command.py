@@ -10,6 +10,7 @@ import numpy as np
 
 from disttest.core.errors import ExitCode, InputError, NothingSelected
 from disttest.core.gc_pause import gc_paused
+from disttest.core.git import plain_branch
 from disttest.core.pattern_index import PatternIndex
 from disttest.core.patterns import Pattern
 from disttest.core.project import Project
@@ -20,6 +21,7 @@ from disttest.report.output import emit, show, warn
 from disttest.report.output_files import write_output
 from disttest.report.runs import history_file
 from disttest.report.timings import timings_text
+from disttest.track.gap_notes import gap_notes_of
 from disttest.track.history import data, feeds, outline
 from disttest.track.history.changes import changes_since
 from disttest.track.history.days import parse_day
@@ -30,7 +32,8 @@ from disttest.track.history.records import StoredRun, only_label, recent
 from disttest.track.history.states import STATES
 from disttest.track.history.store import open_store
 from disttest.track.history.trend import Trend, trend_of
-from disttest.track.trunk import plain_branch
+from disttest.track.owners import Owners
+from disttest.track.trunk import Trunk
 
 USUAL_REFERENCE = "cuda"
 
@@ -66,7 +69,12 @@ class Question:
                     f"--branch: no run is of {self.branch!r}{suggest(self.branch, sorted(named))}"
                 )
             runs = [run for run in runs if named.get(run.about.origin.branch or "", branch) == branch]
-            if branch == self.project.trunk({run.about.origin for run in runs}).name:
+            if (
+                branch
+                == Trunk(
+                    self.project.defaults.trunk, self.project.repository(), {run.about.origin for run in runs}
+                ).name
+            ):
                 runs = [run for run in runs if not run.about.origin.pull_request]
         if self.until:
             last = parse_day(self.until, "--until")
@@ -102,7 +110,13 @@ class Question:
             if not any(pattern.covers(scope.id("")) for scope in self.history.tests.scopes)
         )
         index = SkipIndex(project.skiplists((), ())) if project.own_files("skiplist") else None
-        return Ownership(self.history.tests, project.owners(), index, project.gap_notes(self.gaps), own_areas)
+        return Ownership(
+            self.history.tests,
+            Owners(project.root, project.suite_roots()),
+            index,
+            gap_notes_of(project, self.gaps),
+            own_areas,
+        )
 
     def answer(self, outlined: Callable[[], Iterable[blocks.Block]] | None, **formats: _Chunks) -> ExitCode:
         if outlined:

@@ -11,7 +11,7 @@ from disttest.core.dates import parse_time
 from disttest.core.errors import ExitCode, InputError
 from disttest.core.files import split_label
 from disttest.core.gc_pause import gc_paused
-from disttest.core.git import Repository
+from disttest.core.git import Repository, plain_branch
 from disttest.core.project import Project
 from disttest.core.result import Origin, Run
 from disttest.core.suite import Suite
@@ -22,7 +22,7 @@ from disttest.track.history.days import parse_day
 from disttest.track.history.intake import Given, local_run, runs_in
 from disttest.track.history.records import NewRun, StoredRun, only_label
 from disttest.track.history.store import Change, Store, open_store
-from disttest.track.trunk import later_commits, plain_branch
+from disttest.track.trunk import later_commits
 
 RUN_WAIT_SECONDS = 10.0
 

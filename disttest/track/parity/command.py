@@ -23,6 +23,8 @@ from disttest.report.output_files import write_output
 from disttest.skips.source.gap_lines import add_source_places
 from disttest.skips.source.project import source_skips
 from disttest.skips.source.returns import EarlyReturns
+from disttest.track.gap_notes import gap_notes_of
+from disttest.track.owners import Owners
 from disttest.track.parity.causes import FindEntry, from_skiplists
 from disttest.track.parity.changes import PREVIOUS_BYTES, Changes, changes_since, parse_previous
 from disttest.track.parity.compare import Candidate, Comparison, Side, compare
@@ -47,7 +49,7 @@ def compare_reports(
 
     `details` keeps the candidates' tracebacks and output.
     """
-    notes = project.gap_notes(gaps)
+    notes = gap_notes_of(project, gaps)
     has_lists = skiplist_names or project.own_files("skiplist")
     index = SkipIndex(project.skiplists(skiplist_names, ())) if has_lists else None
     # Whoever names a list vouches for the facts that the report leaves open.
@@ -57,7 +59,7 @@ def compare_reports(
         *candidates, reference = everything = _read_sides(named, details, as_retries)
         warnings = _choose_variants(everything, variant, ignored)
         _assume_machines(project, candidates, machines)
-        owners = project.owners()
+        owners = Owners(project.root, project.suite_roots())
         roots = list(dict.fromkeys((*owners.roots, *_run_roots(everything))))
         skips = source_skips(project, roots)
         returns = EarlyReturns(skips, roots)

@@ -10,8 +10,8 @@ from disttest.core.gc_pause import gc_paused
 from disttest.core.ids import is_session_end
 from disttest.core.machine import Machine
 from disttest.core.result import Origin, Run, RunInfo, stand_in
+from disttest.core.shards import check_shards
 from disttest.report.journal import is_run_folder
-from disttest.runner.plan.shards import check_shards
 from disttest.track.cases import Case, Record, Scope, Table, add, as_case, locate, results_of
 from disttest.track.read.junit import Document
 from disttest.track.read.repeats import Source, one_result

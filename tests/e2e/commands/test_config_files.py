@@ -14,7 +14,7 @@ from disttest.core.project import SHIPPED, find_project
 from disttest.core.skiplists.load import load_skiplist
 from disttest.core.suite import PerGpu
 from disttest.runner.suites.discovery import suite_files
-from disttest.runner.suites.manifest import load_suite, suite_from_paths
+from disttest.runner.suites.manifest import all_suites, find_suite, load_suite, suite_from_paths
 
 LAPTOP = Machine("cpu", torch="2.13.0+cpu", python="3.11.7", os="linux", backends=("gloo",))
 BOMB = "env:\n  a0: &a0 [x, x]\n" + "".join(f"  a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
@@ -210,16 +210,16 @@ def test_the_project_is_found_upward_and_falls_back_on_shipped_files(project):
     assert (found.defaults.suites, found.defaults.junit) == (("mine",), project.path / "out.xml")
     assert (found.defaults.slurm.time, found.defaults.slurm.gpus) == ("1:00:00", "8")
 
-    mine, shipped = found.suite("mine"), found.suite("join")
-    assert (found.suites(), mine.shipped, shipped.shipped) == ([mine], False, True)
+    mine, shipped = find_suite(found, "mine"), find_suite(found, "join")
+    assert (all_suites(found), mine.shipped, shipped.shipped) == ([mine], False, True)
     assert [each.path.stem for each in found.skiplists([], [mine])] == ["mine"]
     own, *others = found.skiplists([], [mine, shipped])
     assert others and all(each.shipped_suites_only for each in others) and not own.shipped
     (named,) = found.skiplists(["rocm-tensorpipe"], [mine])
     assert named.shipped and not named.shipped_suites_only
     with pytest.raises(InputError, match="no suite named 'mien'; did you mean 'mine'"):
-        found.suite("mien")
-    assert not find_project(SHIPPED).suite("join").shipped
+        find_suite(found, "mien")
+    assert not find_suite(find_project(SHIPPED), "join").shipped
 
 
 def test_the_defaults_file_takes_a_number_of_jobs_or_auto(project):

@@ -5,9 +5,9 @@ import re
 import pytest
 import yaml
 
+from disttest.core.accelerators.installed import installed_software
 from disttest.core.machine import FACTS
 from disttest.core.project import find_project
-from disttest.runner.hardware.detect import installed
 from disttest.runner.hardware.masks import mask_env
 
 FAKE_TORCH = """
@@ -46,7 +46,7 @@ def test_detect_agrees_with_the_real_torch(project):
     assert tuple(facts) == FACTS
     assert (facts["platform"], facts["gpus"], facts["torch"]) == ("cpu", 0, torch.__version__)
     assert "gloo" in facts["backends"]
-    assert (installed().torch, installed().cuda, installed().python) == (
+    assert (installed_software().torch, installed_software().cuda, installed_software().python) == (
         facts["torch"],
         facts["cuda"],
         facts["python"],

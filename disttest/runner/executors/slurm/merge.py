@@ -6,11 +6,11 @@ from typing import Protocol
 
 from disttest.core.ids import is_session_end
 from disttest.core.result import Result, RunInfo
+from disttest.core.shards import check_shards
 from disttest.report.journal import JournalWriter
 from disttest.runner.executors.slurm.job import ShardJob
 from disttest.runner.executors.slurm.layout import RunFolder
 from disttest.runner.executors.slurm.split import read_split
-from disttest.runner.plan.shards import check_shards
 
 
 class Progress(Protocol):

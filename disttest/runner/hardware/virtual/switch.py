@@ -6,9 +6,10 @@ from contextlib import contextmanager
 
 from disttest.core.accelerators import accelerator_of
 from disttest.core.accelerators.cuda import CUDA, NCCL_ON_LOOPBACK, Cuda
+from disttest.core.accelerators.installed import installed_build
 from disttest.core.errors import CannotRun
 from disttest.hardware.accelerators import listed_devices
-from disttest.runner.hardware.detect import installed_build, run_disposable
+from disttest.runner.hardware.detect import run_disposable
 from disttest.runner.hardware.virtual import COUNT, REAL, check
 from disttest.runner.hardware.virtual.build import built_shim
 

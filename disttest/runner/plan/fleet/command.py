@@ -23,6 +23,7 @@ from disttest.runner.plan.fleet.virtual import virtual_gains, virtual_twins
 from disttest.runner.plan.make import collect_for, open_session, unused_timings
 from disttest.runner.plan.timings import timings_for
 from disttest.runner.spec import RunSpec
+from disttest.runner.suites.manifest import all_suites
 from disttest.skips.source.project import source_skips, with_source_skips
 from disttest.track.read.load import read_report
 
@@ -41,7 +42,7 @@ def show_fleet_plan(
     output_format: str,
 ) -> ExitCode:
     project = project_of(spec)
-    names = spec.suites or project.defaults.suites or tuple(suite.name for suite in project.suites())
+    names = spec.suites or project.defaults.suites or tuple(suite.name for suite in all_suites(project))
     inputs = read_inputs(replace(spec, suites=names))
     machines = _machines(project, machine_names)
     earlier = [_earlier_run(project, argument) for argument in reports]

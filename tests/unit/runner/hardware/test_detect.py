@@ -9,13 +9,15 @@ from types import SimpleNamespace
 
 import pytest
 
+from disttest.core.accelerators.installed import installed_software
 from disttest.core.accelerators.rocm import CUDA, HIP, ROCR
 from disttest.core.accelerators.xpu import SELECTOR, ZE, Xpu
 from disttest.core.errors import CannotRun
 from disttest.core.machine import Machine
 from disttest.core.project import find_project
-from disttest.runner.hardware.detect import find_cards, installed, machine_from_probe, why_no_gpu
+from disttest.runner.hardware.detect import machine_from_probe, why_no_gpu
 from disttest.runner.hardware.masks import inherited_devices, mask_env, node_envs, visible_device_type
+from disttest.runner.hardware.probe import find_cards
 
 BUILDS = {
     "cpu": {"backends": ["gloo"]},
@@ -416,5 +418,5 @@ def test_a_test_without_gpus_sees_no_device_type(platform, kind):
 )
 def test_shipped_machines_agree_with_detection(tmp_path, name, raw):
     detected = machine_from_probe(raw)
-    software = replace(installed(), torch=detected.torch, cuda=detected.cuda, rocm=detected.rocm)
+    software = replace(installed_software(), torch=detected.torch, cuda=detected.cuda, rocm=detected.rocm)
     assert find_project(tmp_path).machine(name, software).facts() == detected.facts()

@@ -12,8 +12,9 @@ from disttest.core.errors import InputError
 from disttest.core.ids import split_variant
 from disttest.core.plan import PlannedTest
 from disttest.core.result import RunInfo, Shard
+from disttest.core.shards import check_shards, parse_shard
 from disttest.core.suite import Settings, Source, Suite
-from disttest.runner.plan.shards import check_shards, parse_shard, select_shard, split_tests
+from disttest.runner.plan.shards import select_shard, split_tests
 
 SOURCE = Source(Suite("suite", Path(), ()), Path("t.py"), "t.py", (), Settings())
 

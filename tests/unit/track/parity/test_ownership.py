@@ -9,6 +9,7 @@ import yaml
 
 from disttest.core.errors import InputError
 from disttest.core.project import Project
+from disttest.track.gap_notes import gap_notes_of
 from disttest.track.parity.command import compare_reports, show_parity
 from support.documented import page_text
 from support.reports import case, junit
@@ -113,11 +114,11 @@ def test_notes_hold_only_for_their_platform(port, label, warned):
 def test_a_wrong_file_is_named_with_its_line(port, project):
     project.write("configs/gaps.yaml", "gaps:\n  - tests: a.py\n    asignee: kim")
     with pytest.raises(InputError, match=r"gaps\.yaml:3: unknown key 'asignee'; did you mean 'assignee'"):
-        port.gap_notes()
+        gap_notes_of(port)
 
 
 def test_the_example_in_the_manual(port, project):
     project.write("configs/gaps.yaml", re.search(r"```yaml\n(.*?)```", page_text("parity.md"), re.DOTALL)[1])
     test = "distributed/fsdp/test_fsdp_core.py::TestParityWithDDP::test_x"
-    note = port.gap_notes().find(test, {"platform": "rocm"})
+    note = gap_notes_of(port).find(test, {"platform": "rocm"})
     assert (note.assignee, note.note) == ("kim", "Differs in the last bit of bfloat16.")

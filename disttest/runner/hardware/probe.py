@@ -10,16 +10,17 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import torch
-import torch.distributed
-
-from disttest.core.accelerators import accelerator_of, backends, mask_variables
+from disttest.core.accelerators import accelerator_of, accelerators, backends, mask_variables
+from disttest.core.accelerators.cards import Card
+from disttest.core.accelerators.installed import torch_libraries
 from disttest.runner.hardware import virtual
-from disttest.runner.hardware.detect import find_cards, torch_libraries
 
 
 def probe() -> dict[str, Any]:
     """Raw facts, ready for JSON. What the driver raises is returned under `error`."""
+    import torch
+    import torch.distributed
+
     versions = {name: getattr(torch.version, name) for name in dir(torch.version) if not name.startswith("_")}
     raw: dict[str, Any] = {
         "torch": str(torch.__version__),
@@ -39,14 +40,18 @@ def probe() -> dict[str, Any]:
         raw["error"] = str(error).strip() or type(error).__name__
     raw["cards"] = [] if raw["devices"] else find_cards()
     # Last, since a plugin's `count` may import the package that registers its backend.
-    raw["backends"] = [name for name in backends() if _has_backend(name)]
+    raw["backends"] = [name for name in backends() if _has_backend(torch.distributed, name)]
     return raw
 
 
-def _has_backend(name: str) -> bool:
-    if check := getattr(torch.distributed, f"is_{name}_available", None):
+def find_cards(root: Path = Path("/")) -> list[Card]:
+    return [card for accelerator in accelerators().values() for card in accelerator.cards(root)]
+
+
+def _has_backend(distributed: Any, name: str) -> bool:
+    if check := getattr(distributed, f"is_{name}_available", None):
         return bool(check())
-    check = getattr(torch.distributed, "is_backend_available", None)
+    check = getattr(distributed, "is_backend_available", None)
     return bool(check and check(name))
 
 
