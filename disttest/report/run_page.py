@@ -10,7 +10,7 @@ from disttest.core.text import counted
 from disttest.report.describe import Fact
 from disttest.report.messages import error_of, headline
 from disttest.report.page.table import Cell, Panel, Table, run_facts, table_page
-from disttest.track.cases import as_case, file_of, locate, record_of
+from disttest.track.table import as_case, file_of, locate, record_of
 
 _OUTCOMES: tuple[Outcome, ...] = ("passed", "flaky", "failed", "xpassed", "not_run", "xfailed", "skipped")
 

@@ -13,8 +13,8 @@ from functools import cache
 from typing import NamedTuple
 
 from disttest.core.ids import Variant, without_addresses
-from disttest.track.cases import Scope, Table
 from disttest.track.read.naming import steps
+from disttest.track.table import Scope, Table
 
 Test = tuple[Scope, str]
 _Pair = tuple[Scope, Scope]

@@ -13,9 +13,9 @@ from disttest.skips.source.conditions import flags_of
 from disttest.skips.source.inventory import SourceSkips
 from disttest.skips.source.modules import Function, Module, blocks_of
 from disttest.skips.source.skip import SourceSkip
-from disttest.track.cases import Case, Scope, Table, as_case
 from disttest.track.join import Test
 from disttest.track.parity.compare import Candidate, Comparison, Side, passes
+from disttest.track.table import Case, Scope, Table, as_case
 
 AT_ONCE = "returns at once, and so tests nothing"
 EARLY = "returns early, and so tests less than on the reference"

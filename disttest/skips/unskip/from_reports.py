@@ -18,10 +18,10 @@ from disttest.report.journal import JOURNAL_NAME, is_run_folder
 from disttest.report.output import warn
 from disttest.skips.unskip.audit import Witness
 from disttest.skips.unskip.evidence import Evidence
-from disttest.track.cases import Table, locate
 from disttest.track.history.records import StoredRun, only_label, recent
 from disttest.track.join import join
 from disttest.track.read.load import load_run, read_report, used_virtual_gpus
+from disttest.track.table import Table, locate
 from disttest.track.trunk import Trunk
 
 

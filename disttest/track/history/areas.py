@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from disttest.core.patterns import Pattern
-from disttest.track.cases import Scope
+from disttest.track.table import Scope
 
 # Whole words of a path in PyTorch's tree. The first that fits counts, since a test of FSDP may name DTensor.
 _PYTORCH = {

@@ -6,11 +6,11 @@ from itertools import takewhile
 import numpy as np
 
 from disttest.core.result import RunInfo
-from disttest.track.cases import Case, Record, Table
 from disttest.track.history import columns as stored
 from disttest.track.history.records import StoredRun, recent
 from disttest.track.history.states import BROKEN, FLAKY, GONE, SKIPPED, States
 from disttest.track.read.load import Report
+from disttest.track.table import Case, Record, Table
 from disttest.track.trunk import Trunk, is_same_code
 
 

@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 from disttest.core.result import FailureKind, Outcome, SkipSource
 from disttest.report.junit.size import clip
 from disttest.report.messages import headline, signature
-from disttest.track.cases import Case, Scope, Table
+from disttest.track.table import Case, Scope, Table
 
 OUTCOMES: tuple[Outcome | None, ...] = (
     None, "passed", "failed", "flaky", "skipped", "xfailed", "xpassed", "not_run",

@@ -7,10 +7,10 @@ from functools import cache
 import numpy as np
 
 from disttest.core.result import Attempt, Outcome, Result
-from disttest.track.cases import Scope
 from disttest.track.history.columns import COLD, NOTED, OUTCOME_BITS, OUTCOMES, Note
 from disttest.track.history.nights import Part
 from disttest.track.history.timeline import Tests
+from disttest.track.table import Scope
 
 BROKEN_AFTER = 2
 """Failed attempts in a row."""

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from disttest.core.ids import SESSION_END
-from disttest.track.cases import Scope
 from disttest.track.history.nights import Array, Request
 from disttest.track.history.timeline import Tests, Timeline, last_rows
+from disttest.track.table import Scope
 
 DAYS_ABSENT = 3
 """Where a report may be a mere part of a run, a test is gone once this many days lack it."""

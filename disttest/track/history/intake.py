@@ -13,11 +13,11 @@ from disttest.core.ids import without_addresses
 from disttest.core.machine import Machine
 from disttest.core.result import Origin, Run, stand_in
 from disttest.report.rerun import public_rerun
-from disttest.track.cases import Case, Record, Table, locate, table_of
 from disttest.track.history.records import VIRTUAL, About, NewRun
 from disttest.track.read.junit import Document
 from disttest.track.read.load import Report, read_documents, report_of
-from disttest.track.read.nights import count_repeats, separate_runs, started
+from disttest.track.read.separate import count_repeats, separate_runs, started
+from disttest.track.table import Case, Record, Table, locate, table_of
 
 DEFAULT_LABEL = "default"
 _STAND_INS, _ = locate(stand_in("any", "").id)

@@ -8,7 +8,7 @@ from disttest.core.errors import InputError
 from disttest.core.machine import Machine
 from disttest.core.result import Origin, Rerun, Shard
 from disttest.core.spelling import suggest
-from disttest.track.cases import Table
+from disttest.track.table import Table
 
 VIRTUAL = "+virtual"
 """Ends the label of runs on virtual GPUs, so that no answer mixes them with real ones."""

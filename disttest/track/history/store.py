@@ -18,9 +18,9 @@ from disttest.core.files import shown
 from disttest.core.machine import Machine
 from disttest.core.result import Origin, Rerun, Shard
 from disttest.report.history_file import is_history
-from disttest.track.cases import Scope, Table
 from disttest.track.history.columns import Columns, Encoded, encode
 from disttest.track.history.records import About, NewRun, StoredRun
+from disttest.track.table import Scope, Table
 
 if TYPE_CHECKING:
     import sqlite3

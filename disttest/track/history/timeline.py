@@ -9,10 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from disttest.core.ids import SESSION_END, with_variant
-from disttest.track.cases import Scope
 from disttest.track.history.columns import FAILED, OUTCOME_BITS, SKIPPED, Note
 from disttest.track.history.nights import Array, Night, Part, Request, nights_of
 from disttest.track.history.store import Names
+from disttest.track.table import Scope
 
 
 class Tests:

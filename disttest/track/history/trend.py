@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from disttest.track.cases import Table
 from disttest.track.history import columns as stored
 from disttest.track.history.nights import SPAN, Array, Night
 from disttest.track.history.ownership import Account, Ownership, facts_of
 from disttest.track.history.records import RECENT
 from disttest.track.history.states import States
 from disttest.track.join import join
+from disttest.track.table import Table
 
 DIP = 20
 """Percentage points."""

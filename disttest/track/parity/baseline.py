@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from disttest.core.ids import SESSION_END
 from disttest.core.result import Result, Run
 from disttest.report.messages import error_of, signature
-from disttest.track.cases import NOT_EXECUTED, Case, as_case, locate, table_of
 from disttest.track.join import Test, join
 from disttest.track.read.load import Report
+from disttest.track.table import NOT_EXECUTED, Case, as_case, locate, table_of
 
 
 @dataclass

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from disttest.core.skiplists.entries import Entry
 from disttest.core.skiplists.reasons import Reading, read_reason
 from disttest.report.messages import headline
-from disttest.track.cases import Case, Scope
+from disttest.track.table import Case, Scope
 
 Cause = Literal["unexplained", "hardware", "explained"]
 CAUSES: tuple[Cause, ...] = ("unexplained", "hardware", "explained")

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from disttest.core.errors import InputError
 from disttest.core.ids import with_variant, without_addresses
-from disttest.track.cases import Table
 from disttest.track.parity.compare import Candidate, Comparison, Gap, Status, passes
+from disttest.track.table import Table
 
 JSON_VERSION = 1
 PREVIOUS_BYTES = 512 * 2**20

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from disttest.core.machine import Machine
-from disttest.track.cases import NOT_EXECUTED, PASSING, Case, Record, Scope, Table, as_case
 from disttest.track.gap_notes import Note
 from disttest.track.join import Join, Test, join
 from disttest.track.owners import Owner
 from disttest.track.parity.causes import CAUSES, FindEntry, Why, from_report, from_skiplists
 from disttest.track.read.load import Report
 from disttest.track.read.naming import steps
+from disttest.track.table import NOT_EXECUTED, PASSING, Case, Record, Scope, Table, as_case
 
 Status = Literal["match", "failed", "skipped", "missing", "ahead", "neither"]
 STATUSES: tuple[Status, ...] = ("match", "failed", "skipped", "missing", "ahead", "neither")

@@ -12,13 +12,13 @@ from disttest.core.skiplists.reasons import read_reason
 from disttest.core.text import csv_cell, one_line
 from disttest.core.wildcards import literal
 from disttest.report.json_output import stream_json
-from disttest.track.cases import Record, as_case, file_of
 from disttest.track.gap_notes import Note
 from disttest.track.owners import Owner
 from disttest.track.parity.causes import Why
 from disttest.track.parity.changes import JSON_VERSION, Changes, other_tests
 from disttest.track.parity.compare import STATUSES, Candidate, Comparison, Gap, Side, status_of
 from disttest.track.parity.groups import by_class, by_file, by_owner, by_reason, owner_of
+from disttest.track.table import Record, as_case, file_of
 
 _NO_NOTE = Note()
 CSV_HEADER = (

@@ -4,9 +4,9 @@ from collections.abc import Callable, Hashable, Iterable
 from functools import cache
 
 from disttest.report.messages import signature
-from disttest.track.cases import file_of
 from disttest.track.parity.causes import Why
 from disttest.track.parity.compare import Gap, Status
+from disttest.track.table import file_of
 
 
 def by_reason(gaps: Iterable[Gap]) -> list[list[Gap]]:

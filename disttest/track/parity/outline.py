@@ -7,11 +7,11 @@ from typing import TypeVar
 from disttest.core.text import counted, percentage
 from disttest.report.describe import origin_line
 from disttest.report.outline import Block, Cell, Heading, Link, Name, Section
-from disttest.track.cases import file_of
 from disttest.track.gap_notes import Note
 from disttest.track.parity.changes import Changes
 from disttest.track.parity.compare import STATUSES, Candidate, Comparison, Gap
 from disttest.track.parity.groups import by_class, by_file, by_note, by_owner, by_reason, owner_of
+from disttest.track.table import file_of
 
 _Item = TypeVar("_Item")
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from disttest.track.cases import Case, Scope
 from disttest.track.gap_notes import GapNotes, Note
 from disttest.track.join import Test
 from disttest.track.owners import Owners
 from disttest.track.parity.causes import FindEntry
 from disttest.track.parity.compare import Candidate, Comparison, Gap, passes
+from disttest.track.table import Case, Scope
 
 
 def add_ownership(

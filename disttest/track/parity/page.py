@@ -8,12 +8,12 @@ from disttest.core.result import Result
 from disttest.core.text import percentage
 from disttest.report.describe import Fact
 from disttest.report.page.table import Cell, Panel, Table, run_facts, table_page
-from disttest.track.cases import Case, Record, as_case, file_of, result_of
 from disttest.track.gap_notes import Note
 from disttest.track.parity.changes import Changes
 from disttest.track.parity.compare import STATUSES, Candidate, Comparison, Gap, Row, passes, status_of
 from disttest.track.parity.groups import owner_of
 from disttest.track.parity.outline import applicable_line, fraction, group_of
+from disttest.track.table import Case, Record, as_case, file_of, result_of
 
 _CAUSES = {
     "unexplained": "unexplained",

@@ -11,10 +11,10 @@ from disttest.core.result import Attempt, Outcome, RankReport, Result, Run, stan
 from disttest.core.text import counted
 from disttest.report.journal import result_from_json, run_info_from_json
 from disttest.report.junit import format as ours
-from disttest.track.cases import Case, Record, Scope, Table, add, as_case, locate, record_of, retried
 from disttest.track.read.children import COLLECTION, Child
 from disttest.track.read.naming import Folder, find_scope, module_file, suite_name
 from disttest.track.read.xml_text import clean_utf8
+from disttest.track.table import Case, Record, Scope, Table, add, as_case, locate, record_of, retried
 
 DEPTH_LIMIT = 100
 TAG_LIMIT = 64 * 2**20

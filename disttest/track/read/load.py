@@ -12,10 +12,10 @@ from disttest.core.machine import Machine
 from disttest.core.result import Origin, Run, RunInfo, stand_in
 from disttest.core.shards import check_shards
 from disttest.report.journal import is_run_folder
-from disttest.track.cases import Case, Record, Scope, Table, add, as_case, locate, results_of
 from disttest.track.read.junit import Document
 from disttest.track.read.repeats import Source, one_result
 from disttest.track.read.sources import Finder, read_run
+from disttest.track.table import Case, Record, Scope, Table, add, as_case, locate, results_of
 
 _STAND_INS, _ = locate(stand_in("any", "").id)
 _NO_FILE = "tests that name no file occur in several reports, and each was taken for one test ({})"

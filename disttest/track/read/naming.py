@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from disttest.core.accelerators import backends
 from disttest.core.ids import Variant, make_variant
-from disttest.track.cases import Scope
+from disttest.track.table import Scope
 
 # test-reports/dist-gloo-init-env/distributed.test_x/*.xml
 _BACKEND_FOLDER = re.compile(r"dist-(\w+)(?:-init-(\w+))?")

@@ -7,7 +7,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from disttest.core.result import RankReport
-from disttest.track.cases import Case, Record, as_case, badness, retried, worse
+from disttest.track.table import Case, Record, as_case, badness, retried, worse
 
 # `result.rank0.xml`, `local_rank_0/`, and torchrun's `attempt_0/0/`.
 _RANK = re.compile(

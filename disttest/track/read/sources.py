@@ -12,9 +12,9 @@ from disttest.core.errors import InputError
 from disttest.core.result import Result, Run, reported_results
 from disttest.report.journal import JOURNAL_NAME, read_journal
 from disttest.report.runs import is_others_report
-from disttest.track.cases import table_of
 from disttest.track.read.junit import Document, OtherXml, read_junit
 from disttest.track.read.naming import read_folder
+from disttest.track.table import table_of
 
 SIZE_LIMIT = 8 * 2**30
 EXPANSION_LIMIT = 200

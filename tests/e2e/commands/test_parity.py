@@ -15,8 +15,8 @@ from markdown_it import MarkdownIt
 from disttest.core.machine import Machine
 from disttest.core.result import Result, Shard
 from disttest.core.skiplists.load import load_skiplist
-from disttest.track.cases import Case
 from disttest.track.parity.causes import from_report
+from disttest.track.table import Case
 from support.reports import END, case, failed, junit, passed, write_run
 
 A = "test_a.py::TestA::"

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from disttest.track.cases import locate
 from disttest.track.join import join
+from disttest.track.table import locate
 
 
 def joined(ours, theirs, ignored=()):

@@ -9,9 +9,9 @@ from disttest.core.accelerators import backends
 from disttest.core.machine import Machine
 from disttest.core.text import counted
 from disttest.runner.plan.fleet.revealed import Observation
-from disttest.track.cases import Case, Scope, Table, as_case, locate
 from disttest.track.join import join
 from disttest.track.read.load import Report
+from disttest.track.table import Case, Scope, Table, as_case, locate
 
 
 class EarlierRun(NamedTuple):

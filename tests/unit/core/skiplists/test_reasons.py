@@ -3,8 +3,8 @@
 import pytest
 
 from disttest.core.skiplists.reasons import read_reason
-from disttest.track.cases import Case
 from disttest.track.parity.causes import from_report
+from disttest.track.table import Case
 
 MACHINES = {
     "h100": {"platform": "cuda", "arch": "sm_90", "sm": 90, "bf16": True},

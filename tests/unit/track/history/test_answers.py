@@ -8,8 +8,8 @@ import pytest
 
 from disttest.core.machine import Machine
 from disttest.core.result import Result
-from disttest.track.cases import Scope
 from disttest.track.history.areas import areas_of
+from disttest.track.table import Scope
 from support.histories import Histories
 from support.planted_year import commit, day
 from support.reports import case, junit, passed, write_run

@@ -7,8 +7,8 @@ from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 
 from disttest.core.dates import parse_time
-from disttest.track.cases import Case, Scope
 from disttest.track.read.junit import Document
+from disttest.track.table import Case, Scope
 
 PAUSE = timedelta(hours=6)
 """No run goes this long without starting a report."""
