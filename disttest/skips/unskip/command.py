@@ -95,7 +95,7 @@ def _unskip(spec: RunSpec, options: Options, reports: Sequence[str], journal: Jo
         # Loaded after their text is kept, the lists either are that text or will not be written.
         inputs = read_inputs(spec)
     names = [path.relative_to(suite.root).as_posix() for suite, files in inputs.files for path in files]
-    wanted = names if source else listed_files(inputs.skiplists, names)
+    wanted = None if source else listed_files(inputs.skiplists, names)
     witnesses, evidence = read_evidence(project, reports, wanted, inputs.suites)
 
     judge = partial(audit_source, run_files=write or options.check) if source else _audit_lists

@@ -26,11 +26,11 @@ from disttest.track.trunk import Trunk
 
 
 def read_evidence(
-    project: Project, arguments: Sequence[str], files: Collection[str], suites: Sequence[Suite] = ()
+    project: Project, arguments: Sequence[str], files: Collection[str] | None, suites: Sequence[Suite] = ()
 ) -> tuple[list[Witness], list[Evidence]]:
     """Every report's origin, and the reports that count. An argument is `PATH` or `MACHINE=PATH`.
 
-    Of a history, which may be huge, only tests in files with the names of `files` are taken.
+    Of a history, which may be huge, only tests in files with the names of `files` are taken, if given.
     """
     witnesses: list[Witness] = []
     evidence: list[Evidence] = []
@@ -78,7 +78,7 @@ def _from_history(
     suites: Sequence[Suite],
     path: Path,
     label: str,
-    files: Collection[str],
+    files: Collection[str] | None,
     seen: set[object],
 ) -> dict[Witness, list[Evidence]]:
     """Another runner's reports are of the machine or platform that their label names, if it does."""
@@ -95,11 +95,13 @@ def _from_history(
 
     # Runs of the listed tests alone are the very evidence that is wanted.
     history = History(path, choose, few_tests=True)
-    names = {"", *map(os.path.basename, files)}
+    names = {"", *map(os.path.basename, files or ())}
     found: dict[Witness, list[Evidence]] = {}
     for name in history.labels:
         parts = [part for part in history.parts if part.about.full_label == name]
-        results = results_of(parts, history.tests, lambda scope: os.path.basename(scope.file) in names)
+        results = results_of(
+            parts, history.tests, lambda scope: files is None or os.path.basename(scope.file) in names
+        )
         for about, own in zip((part.about for part in parts), results, strict=True):
             identity = (
                 (about.run_id, about.shard)

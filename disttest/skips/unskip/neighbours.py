@@ -1,21 +1,27 @@
 """Run the tests around some skips, to see whether their removal breaks a test that is not under them."""
 
+import shlex
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import click
 
+from disttest.core.files import shown
+from disttest.core.ids import split_id
 from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.result import Result
-from disttest.core.suite import Suite
+from disttest.core.suite import Source, Suite
 from disttest.core.text import counted
+from disttest.report.messages import error_of
 from disttest.runner.inputs import Inputs
 from disttest.runner.plan.decisions import plan_tests
 from disttest.runner.plan.make import collect, open_session
+from disttest.runner.plan.selection import ids_in
 from disttest.skips.source.project import lifted_in_workers
 from disttest.skips.source.skip import SourceSkip
+from disttest.skips.unskip.evidence import Evidence
 from disttest.skips.unskip.session import run_once
 from disttest.skips.unskip.side_effects import Failures
 from disttest.skips.unskip.source_survey import place_of
@@ -36,7 +42,7 @@ def failures_without(
     failures: dict[Path, dict[str, str]] = defaultdict(dict)
 
     def note(test: PlannedTest, result: Result) -> None:
-        if result.outcome in ("failed", "flaky", "not_run") and not result.tolerated:
+        if result.fails_run:
             why = next((each.message for each in result.attempts if each.outcome == "failed"), result.reason)
             failures[test.source.path][f"{test.id} of suite {result.suite}"] = why
 
@@ -58,3 +64,46 @@ def failures_without(
             for suite in others.values():
                 run(suite, in_suites)
     return failures
+
+
+def all_tests(in_suites: Sequence[CollectedFile], plain: Sequence[CollectedFile]) -> dict[str, Source]:
+    """Every test of the project by its id, under a suite's root if it is in a suite."""
+    places = {place_of(file.source, test.node) for file in in_suites for test in file.tests}
+    tests = {each: file.source for file in in_suites for each in ids_in([file])}
+    for file in plain:
+        for test in file.tests:
+            if place_of(file.source, test.node) not in places:
+                tests.setdefault(test.node, file.source)
+    return tests
+
+
+def why_reports_fall_short(
+    skip: SourceSkip,
+    neighbours: Mapping[str, Source],
+    without: Sequence[Evidence],
+    is_excused: Callable[[Evidence, Result], bool],
+) -> str:
+    """Empty if the reports that were made `without` the skip show that its neighbours do not need it.
+
+    That has to be shown on each kind of hardware that these reports are from.
+    """
+    files = {source.file for source in neighbours.values()}
+    shown_on: dict[object, set[str]] = defaultdict(set)
+    for report in without:
+        machine = report.machine
+        ran = shown_on[machine and (machine.platform, machine.arch, machine.virtual_gpus)]
+        for result in report.results:
+            if result.outcome != "not_run" and split_id(result.id).file in files:
+                ran.add(result.id)
+                if result.fails_run and not is_excused(report, result):
+                    return f"without it, {result.id} fails: {error_of(result)}"
+    missing = next((each for ran in shown_on.values() for each in neighbours if each not in ran), None)
+    if missing is None:
+        return ""
+    words = ["disttest", "run", "--lift", skip.place]
+    if neighbours[missing].suite.manifest:
+        suites = dict.fromkeys(each.suite.name for each in neighbours.values() if each.suite.manifest)
+        words += (word for name in suites for word in ("--suite", name))
+    else:
+        words += dict.fromkeys(shown(source.path) for source in neighbours.values())
+    return f"{missing} may need it, and no report has that test without it; run `{shlex.join(words)}`"

@@ -16,13 +16,13 @@ from disttest.core.ids import split_id, split_variant
 from disttest.core.installed import is_installed
 from disttest.core.machine import Machine
 from disttest.core.pattern_index import PatternIndex
+from disttest.core.plan import CollectedFile
 from disttest.core.proof import Execution
 from disttest.core.result import Result
 from disttest.core.text import counted
 from disttest.report.output import warn
 from disttest.runner.inputs import Inputs
 from disttest.runner.plan.make import collect, open_session
-from disttest.runner.plan.selection import ids_in
 from disttest.runner.session import Session
 from disttest.skips.ages import dates_in
 from disttest.skips.editing import locked
@@ -35,7 +35,7 @@ from disttest.skips.unskip.audit import Audit, Finding
 from disttest.skips.unskip.evidence import Evidence
 from disttest.skips.unskip.from_reports import under_our_ids
 from disttest.skips.unskip.journal import Journal, stamps
-from disttest.skips.unskip.neighbours import failures_without
+from disttest.skips.unskip.neighbours import all_tests, failures_without, why_reports_fall_short
 from disttest.skips.unskip.project import collect_plainly, read_project
 from disttest.skips.unskip.project_files import ProjectFiles
 from disttest.skips.unskip.rounds import TestKey, Trial, key_of, next_round, progress_of
@@ -86,7 +86,7 @@ def audit_source(
                 observed = _observe(session, machine, uses, judge)
 
     if evidence is not None:
-        findings = _by_reports(judge, uses, evidence, inventory, skips)
+        findings = _by_reports(judge, uses, evidence, inventory, plain, skips)
     else:
         trials = judge.trials(uses, observed)
         executions = _try_lifted(inputs, trials, machine, files, journal)
@@ -222,14 +222,15 @@ def _by_reports(
     uses: Sequence[SkipUse],
     evidence: Sequence[Evidence],
     inventory: Inventory,
+    plain: Sequence[CollectedFile],
     skips: SourceSkips,
 ) -> list[Finding]:
-    paths = {file.source.file: file.source.path for file in inventory.files}
+    paths = {file.source.file: file.source.path for file in (*plain, *inventory.files)}
     under = defaultdict(list)
     for use in uses:
         for test in (*use.tests, *use.unselected):
             under[test.id].append(use.skip)
-    ids, traced = set(ids_in(inventory.files)), {use.skip for use in uses if use.is_traced}
+    ids, traced = all_tests(inventory.files, plain), {use.skip for use in uses if use.is_traced}
     reported: dict[SourceSkip, list[tuple[Evidence, Result]]] = defaultdict(list)
     for each in (under_our_ids(each, ids) for each in evidence):
         for result in each.results:
@@ -241,7 +242,22 @@ def _by_reports(
                 for skip in dict.fromkeys((*under[result.id], *unseen)):
                     reported[skip].append((each, result))
     machines = {each.machine for each in evidence}
-    return [judge.by_reports(use, reported[use.skip], machines) for use in uses]
+    tried = {
+        skip: [(each, result) for each, result in pairs if judge.executions_without(skip, each, result)]
+        for skip, pairs in reported.items()
+    }
+    charged = {id(result) for pairs in tried.values() for _, result in pairs}
+
+    def checked(use: SkipUse) -> Finding:
+        finding = judge.by_reports(use, reported[use.skip], machines)
+        if finding.verdict != "fixed":
+            return finding
+        without = [*{id(each): each for each, _ in tried[use.skip]}.values()]
+        neighbours = {each: source for each, source in ids.items() if source.path in use.files}
+        why = why_reports_fall_short(use.skip, neighbours, without, lambda _, result: id(result) in charged)
+        return replace(finding, verdict="unchecked", detail=why, kept_because="") if why else finding
+
+    return list(map(checked, uses))
 
 
 def _with_file_facts(findings: Sequence[Finding], inputs: Inputs) -> list[Finding]:

@@ -85,17 +85,8 @@ class SourceJudge:
 
         seen: dict[str, list[Execution]] = {test.id: [] for test in (*use.tests, *use.unselected)}
         for evidence, result in reported:
-            executions = executions_of(result, evidence.machine, foreign=evidence.is_foreign)
-            is_lifted = skip.key in result.lifted
-            there = applies(evidence.machine)
-            # A run lifts a skip that may apply; it is certain only where the machine or a variable said so.
-            if is_lifted and (there is not None or self.trust_this_machine):
+            if (executions := self.executions_without(skip, evidence, result)) is not None:
                 seen.setdefault(result.id, []).extend(executions)
-            elif there and skip.action == "skip":
-                # Where it applies, a test that did not skip was run without it.
-                seen.setdefault(result.id, []).extend(
-                    each for each in executions if each.outcome != "skipped"
-                )
         if any(seen.values()) and not skip.unliftable:
             why = "no report has an execution of it without the skip"
             tried = [Tried(test_id, each, why) for test_id, each in seen.items()]
@@ -108,6 +99,21 @@ class SourceJudge:
         if None in outcomes:
             return _untried(use, f"cannot tell whether {skip.condition} held where the reports were made")
         return _untried(use, f"no report is from where it applies ({skip.condition})", applies=False)
+
+    def executions_without(
+        self, skip: SourceSkip, report: Evidence, result: Result
+    ) -> list[Execution] | None:
+        """Those in which a test ran without the skip. None where the report says nothing of the skip."""
+        executions = executions_of(result, report.machine, foreign=report.is_foreign)
+        facts = report.machine.known_facts() if report.machine else {}
+        there = skip.applies(flags_of(facts, {}), needs=False)
+        # A run lifts a skip that may apply; it is certain only where the machine or a variable said so.
+        if skip.key in result.lifted and (there is not None or self.trust_this_machine):
+            return executions
+        if there and skip.action == "skip":
+            # Where it applies, a test that did not skip was run without it.
+            return [each for each in executions if each.outcome != "skipped"]
+        return None
 
     def _bar(self, skip: SourceSkip) -> Bar:
         return Bar.of(flaky=skip.is_for_flakiness, repeat=self.repeat)

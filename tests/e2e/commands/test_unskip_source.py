@@ -215,6 +215,8 @@ def test_a_skip_stays_if_a_test_around_it_fails_without_it(project):
             def test_fixed(self): ...
             @unittest.skip("called")
             def test_login(self): ...
+            @unittest.skip("called by an expected failure")
+            def test_logout(self): ...
         """,
     )
     project.write(
@@ -224,6 +226,10 @@ def test_a_skip_stays_if_a_test_around_it_fails_without_it(project):
         @pytest.fixture
         def session(): test_a.TestA().test_login()
         def test_upload(session): assert 1 == 2
+        @pytest.fixture
+        def no_session(): test_a.TestA().test_logout()
+        @pytest.mark.xfail(strict=True)
+        def test_refused(no_session): ...
         """,
     )
     env = light_torch(project) | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
@@ -234,7 +240,51 @@ def test_a_skip_stays_if_a_test_around_it_fails_without_it(project):
         "test_second": (False, "without it, test_a.py::test_second"),
         "test_fixed": (True, "passed 1"),
         "test_login": (False, "without it, test_in_no_suite.py::test_upload"),
+        "test_logout": (False, "without it, test_in_no_suite.py::test_refused"),
     }
+
+
+def test_reports_remove_a_skip_only_if_they_show_that_its_neighbours_do_not_need_it(project):
+    project.write("suites/a.yaml", "root: ..\ntests: [test_a.py, test_b.py]")
+    called = "import unittest\nclass TestA:\n    @unittest.skip('x')\n    def test_login(self): ..."
+    project.write("test_a.py", called)
+    project.write(
+        "test_in_no_suite.py",
+        """
+        import pytest, test_a
+        @pytest.fixture
+        def session(): test_a.TestA().test_login()
+        def test_upload(session): assert 1 == 2
+        """,
+    )
+    project.write(
+        "test_b.py",
+        """
+        import unittest
+        @unittest.skip("mended")
+        def test_fixed(): ...
+        @unittest.skip("still needed")
+        def test_broken(): assert False
+        def test_plain(): ...
+        """,
+    )
+    env = light_torch(project) | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+
+    def judged(*reports):
+        entries = by_test(project.json("unskip", "--source", "--write", "--from", *reports, env=env))
+        return {name: each["removed"] or each["detail"] for name, each in entries.items()}
+
+    project.disttest("run", "--suite", "a", "--lift", "*", "--only-listed", "--out", "few", env=env, code=1)
+    found = judged("few")
+    assert found["test_fixed"].endswith("run `disttest run --lift test_b.py:2 --suite a`")
+    assert found["test_login"].startswith("test_in_no_suite.py::test_upload may need it")
+
+    project.disttest(*found["test_login"].split("`")[1].split()[1:], "--out", "rest", env=env, code=1)
+    project.disttest("run", "--suite", "a", "--lift", "*", "--out", "whole", env=env, code=1)
+    found = judged("few", "rest", "whole")
+    assert found["test_login"].startswith("without it, test_in_no_suite.py::test_upload fails")
+    assert (found["test_fixed"], found["test_broken"][:6]) == (True, "failed")
+    assert "@unittest.skip('x')" in (project.path / "test_a.py").read_text()
 
 
 def test_list_plan_and_parity_point_at_the_line(project):
