@@ -37,8 +37,8 @@ from disttest.runner.inputs import Inputs, project_of, read_inputs
 from disttest.runner.origin import find_origin
 from disttest.runner.outputs import check_outputs, remove_stale_reports, write_reports
 from disttest.runner.plan.make import make_plan, open_session
+from disttest.runner.runner import Runner
 from disttest.runner.schedule.policy import Policy
-from disttest.runner.session import Session
 from disttest.runner.spec import REPRODUCING, Finished, Invocation, RunSpec
 from disttest.track.baseline import Baseline
 from disttest.track.history.record import record_run
@@ -158,7 +158,7 @@ def run_here(
     local: LocalRun,
     call: Invocation,
     earlier: JournalReader | None = None,
-    opened: Callable[[Inputs, LocalRun, str], AbstractContextManager[Session]] = open_session,
+    opened: Callable[[Inputs, LocalRun, str], AbstractContextManager[Runner]] = open_session,
 ) -> tuple[Run, RunStopped | None]:
     spec, folder = inputs.spec, local.folder
     # Before the import, so that an edit during it counts as a change.

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from disttest.core.plan import PlannedTest
 from disttest.core.suite import Settings, Source, Suite
-from disttest.runner.processes.sessions.keys import FileSet, session_key
-from disttest.runner.processes.templates.hints import Hints
 from disttest.runner.schedule.policy import Policy, Progress
+from disttest.runner.sessions.keys import FileSet, session_key
+from disttest.runner.templates.hints import Hints
 
 SUITE = Suite("s", Path("/x"), (".",))
 

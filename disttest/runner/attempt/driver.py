@@ -15,13 +15,13 @@ from disttest.runner.attempt import state as states
 from disttest.runner.attempt.inputs import Action, Input, News, Told, Wanted
 from disttest.runner.attempt.state import Limits, Stage
 from disttest.runner.attempt.verdict import judge
+from disttest.runner.observer import Observer
 from disttest.runner.processes import signals
 from disttest.runner.processes.hub import Hub, Line
 from disttest.runner.protocol.events import Phase, ReturnsTerminal, Said
 from disttest.runner.protocol.identity import ProcessId
 from disttest.runner.protocol.launch import INTERRUPT_SIGNAL, stack_file
 from disttest.runner.protocol.requests import Fork, Leave, RunTests, Terminal
-from disttest.runner.schedule.observer import Observer
 from disttest.runner.system import processes
 from disttest.runner.system.folders import remove_folder
 

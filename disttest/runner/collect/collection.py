@@ -17,14 +17,14 @@ from disttest.core.suite import Jobs, Settings, Source, Suite
 from disttest.runner.attempt.driver import TemplateLost
 from disttest.runner.attempt.state import Limits
 from disttest.runner.collect.listing import Listing, failure_of, merged
-from disttest.runner.processes.sessions.keys import FileSet, session_key
-from disttest.runner.processes.sessions.pool import Pool
-from disttest.runner.processes.sessions.slot import Reopen, Slot
-from disttest.runner.processes.templates.hints import of_file, of_files
 from disttest.runner.protocol.events import Collected, Item
 from disttest.runner.schedule.pace import jobs_on, usable_cores
 from disttest.runner.schedule.policy import MAX_LOST_TEMPLATES
+from disttest.runner.sessions.keys import FileSet, session_key
+from disttest.runner.sessions.pool import Pool
+from disttest.runner.sessions.slot import Reopen, Slot
 from disttest.runner.suites.discovery import suite_paths
+from disttest.runner.templates.hints import of_file, of_files
 
 _LOST = Attempt("failed", kind="crash", message="the process above its import died, time and again")
 Finder = Callable[[Suite, Path], Sequence[Source]]

@@ -12,7 +12,7 @@ from disttest.runner.attempt.driver import OUTPUT_IN_REPORT, Driver
 from disttest.runner.attempt.inputs import News, Told
 from disttest.runner.attempt.state import Limits
 from disttest.runner.attempt.verdict import first_line
-from disttest.runner.processes.templates import hints
+from disttest.runner.observer import Observer
 from disttest.runner.protocol.events import (
     Collected,
     Importing,
@@ -23,7 +23,7 @@ from disttest.runner.protocol.events import (
     TracedItem,
 )
 from disttest.runner.protocol.requests import Proceed
-from disttest.runner.schedule.observer import Observer
+from disttest.runner.templates import hints
 
 _PROGRESS_EVERY = 10.0
 

@@ -15,9 +15,9 @@ from disttest.core.text import counted, one_line
 from disttest.report.journal import JOURNAL_NAME, Digests, JournalWriter, read_journal
 from disttest.report.progress import ProgressDisplay
 from disttest.report.runs import JUNIT_NAME, LOGS_NAME, remove_logs
-from disttest.runner.schedule.observer import Observer
+from disttest.runner.observer import Observer
+from disttest.runner.runner import Runner
 from disttest.runner.schedule.policy import Policy
-from disttest.runner.session import Session
 
 _LINES_OF_A_FAILURE = 40
 
@@ -88,7 +88,7 @@ class LocalRun(Observer):
         for warning in warnings:
             self.warn(one_line(warning))
 
-    def execute(self, session: Session, work: Work, policy: Policy, timings: Mapping[str, float]) -> None:
+    def execute(self, session: Runner, work: Work, policy: Policy, timings: Mapping[str, float]) -> None:
         machine, by_id = work.plan.machine, {test.id: test for test in work.plan.tests}
         due = [test_id for test_id in work.planned if test_id not in work.settled]
         self._progress.say(f"{counted(len(due), 'test')} on {machine.describe()}")
@@ -150,7 +150,7 @@ class LocalRound(LocalRun):
         self._failed = failed
         self._has_shown_failure = False
 
-    def execute(self, session: Session, work: Work, policy: Policy, timings: Mapping[str, float]) -> None:
+    def execute(self, session: Runner, work: Work, policy: Policy, timings: Mapping[str, float]) -> None:
         self._first = set(failures_first(work.plan.tests, self._failed))
         super().execute(session, work, policy, timings)
 

@@ -60,7 +60,7 @@ def machine_from_probe(raw: Mapping[str, Any]) -> Machine:
     if accelerator and (fault := accelerator.mask_fault(raw["masks"])):
         raise CannotRun(fault)
     if not (accelerator and raw["devices"]):
-        if accelerator and (fault := _driver_fault(accelerator, raw)):
+        if accelerator and (fault := driver_fault(raw)):
             hide = " ".join(f"{name}={value}" for name, value in accelerator.mask((), {}).items())
             raise CannotRun(
                 f"the GPU driver is broken or unusable: {fault}\n"
@@ -103,8 +103,10 @@ def _gpu(accelerator: Accelerator, device: Mapping[str, Any], software: Machine)
     return replace(software, **facts)
 
 
-def _driver_fault(accelerator: Accelerator, raw: Mapping[str, Any]) -> str:
+def driver_fault(raw: Mapping[str, Any]) -> str:
     """Why torch has no device although it should, or an empty string where it should have none."""
+    if raw["devices"] or not (accelerator := accelerator_of(raw)):
+        return ""
     error = raw["error"] or ""
     if raw["count"]:
         return f"torch counts {raw['count']} GPUs but cannot query them: {error}"

@@ -23,13 +23,14 @@ from disttest.core.shards import parse_shard
 from disttest.core.suite import Source, Suite
 from disttest.core.text import counted
 from disttest.runner.inputs import Inputs
+from disttest.runner.observer import Observer
 from disttest.runner.plan.decisions import decide, sources_of
 from disttest.runner.plan.selection import ids_in
 from disttest.runner.plan.shards import select_shard
 from disttest.runner.plan.timings import timings_for
-from disttest.runner.schedule.observer import Observer
-from disttest.runner.session import Session
+from disttest.runner.runner import Runner
 from disttest.runner.suites.discovery import suite_paths
+from disttest.runner.workers import Workers
 
 
 class Collection(NamedTuple):
@@ -42,7 +43,7 @@ class Collection(NamedTuple):
 @contextmanager
 def open_session(
     inputs: Inputs, observer: Observer | None = None, run_id: str = "", *, origins: bool = False
-) -> Iterator[Session]:
+) -> Iterator[Runner]:
     """The shards and resumptions of one run must give the same ids to parameters from a set.
 
     `origins` is for a command that will look for the skips in its tests' source.
@@ -54,14 +55,15 @@ def open_session(
     )
     with (
         lifts.in_workers() if lifts else nullcontext(),
-        Session(
-            inputs.suites, jobs, observer, seed, origins=origins or bool(lifts), to_run=to_run
+        Workers(seed) as workers,
+        Runner(
+            workers, inputs.suites, jobs, observer, definitions=origins or bool(lifts), to_run=to_run
         ) as session,
     ):
         yield session
 
 
-def collect(inputs: Inputs, session: Session, keep: Callable[[Source], bool] | None = None) -> Collection:
+def collect(inputs: Inputs, session: Runner, keep: Callable[[Source], bool] | None = None) -> Collection:
     """Detect this machine, unless one is assumed, and import the test files."""
     if inputs.expectations:
         facts = session.detect().facts()
@@ -72,7 +74,7 @@ def collect(inputs: Inputs, session: Session, keep: Callable[[Source], bool] | N
 
 def collect_for(
     inputs: Inputs,
-    session: Session,
+    session: Runner,
     machines: Sequence[Machine],
     keep: Callable[[Source], bool] | None = None,
 ) -> list[Collection]:
@@ -120,7 +122,7 @@ def _also_meant(inputs: Inputs, suite: Suite, listed: Sequence[Path]) -> list[Pa
     return others or ([] if listed else suite_paths(suite))
 
 
-def make_plan(inputs: Inputs, session: Session) -> Plan:
+def make_plan(inputs: Inputs, session: Runner) -> Plan:
     spec = inputs.spec
     # Ids are checked against all the files that they name, so then none is spared.
     needed = set() if inputs.ids else {split_id(test_id).file for test_id in spec.only}

@@ -1,10 +1,10 @@
 """What a template's imports took from their surroundings, and whether another start would differ."""
 
 import os
-import stat
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+from disttest.runner.protocol.file_notes import version_of
 from disttest.runner.protocol.launch import STACKS_VARIABLE
 
 NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
@@ -14,7 +14,7 @@ HARMLESS = frozenset(
     {"TMPDIR", "PYTEST_CURRENT_TEST", "PYTEST_VERSION", "PYTHONBREAKPOINT", NVML_CHECK, STACKS_VARIABLE}
     | {"PYTHONPATH", "PYTHONUNBUFFERED"}
 )
-_stat, _listdir = os.stat, os.listdir  # Tests replace them with mocks.
+_listdir = os.listdir  # Bound now, since tests replace it with mocks.
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Imported:
     prefixes: tuple[str, ...] = ()
     """Every variable that starts with one counts as read, also if it was not set."""
     files: Mapping[str, str] = field(default_factory=dict)
-    """The `version_of` each path that was read. One that ends in a slash was listed."""
+    """The `version_of` each path that was read. The path of a listed folder ends in `LISTED`."""
     places: Mapping[str, str] = field(default_factory=dict)
     """The `file:line` that read each variable."""
 
@@ -50,16 +50,6 @@ class Imported:
 def asks_for_one_thread(env: Mapping[str, str]) -> bool:
     """As torchrun does. A fork can follow this after torch's import."""
     return env.get(THREADS) == "1" and "MKL_NUM_THREADS" not in env
-
-
-def version_of(path: str) -> str:
-    try:
-        found = _stat(path)
-    except (OSError, ValueError):
-        return ""
-    if stat.S_ISDIR(found.st_mode) and not path.endswith("/"):
-        return "folder"
-    return f"{found.st_ino} {found.st_size} {found.st_ctime_ns}"
 
 
 def _library_folders(search_path: str | None) -> list[str]:

@@ -12,15 +12,15 @@ from typing import Any, Protocol
 from disttest.core.result import Attempt, Start
 from disttest.runner.attempt.driver import Driver, TemplateLost
 from disttest.runner.attempt.verdict import first_line
-from disttest.runner.processes import rank_env
-from disttest.runner.processes.sessions.pool import Pool
-from disttest.runner.processes.sessions.reports import Reported, Seen
-from disttest.runner.processes.sessions.slot import Slot
-from disttest.runner.processes.templates.libraries import Env
 from disttest.runner.protocol.events import Aftermath, NotCollected
 from disttest.runner.protocol.requests import Case, Leave, RunTests
 from disttest.runner.schedule.policy import Progress
 from disttest.runner.schedule.queue import Turn, scope
+from disttest.runner.sessions import rank_env
+from disttest.runner.sessions.pool import Pool
+from disttest.runner.sessions.reports import Reported, Seen
+from disttest.runner.sessions.slot import Slot
+from disttest.runner.templates.libraries import Env
 
 _MOST_IN_AN_ORDER = 100
 

@@ -11,10 +11,10 @@ from disttest.core.plan import PlannedTest
 from disttest.core.proof import Execution
 from disttest.core.result import Attempt, Outcome, Purpose, Result
 from disttest.runner.attempt.state import Limits
-from disttest.runner.processes.sessions.keys import SessionKey
-from disttest.runner.processes.sessions.reports import Reported, Seen
 from disttest.runner.protocol.events import Item
 from disttest.runner.protocol.requests import Case
+from disttest.runner.sessions.keys import SessionKey
+from disttest.runner.sessions.reports import Reported, Seen
 
 CONFIRMED_FAILURES_A_FILE = 3
 MAX_LOST_TEMPLATES = 3

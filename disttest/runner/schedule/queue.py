@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from disttest.core.errors import InputError
 from disttest.core.ids import split_id
 from disttest.core.suite import Source
-from disttest.runner.plan.devices import Allocator, Grant, Request
-from disttest.runner.processes.sessions.keys import SessionKey
 from disttest.runner.protocol.events import SHARING_MARKS
+from disttest.runner.schedule.devices import Allocator, Grant, Request
 from disttest.runner.schedule.policy import Progress
+from disttest.runner.sessions.keys import SessionKey
 
 
 @dataclass(eq=False)

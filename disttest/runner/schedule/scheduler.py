@@ -17,12 +17,8 @@ from disttest.core.suite import Jobs
 from disttest.runner.attempt.driver import TemplateLost
 from disttest.runner.collect.collection import Collection
 from disttest.runner.hardware.masks import inherited_devices, mask_env
-from disttest.runner.plan.devices import Allocator
-from disttest.runner.processes import rank_env
-from disttest.runner.processes.sessions.keys import FileSet, SessionKey, session_key
-from disttest.runner.processes.sessions.pool import Pool
-from disttest.runner.processes.sessions.reports import Reported, Seen
 from disttest.runner.protocol.events import Aftermath
+from disttest.runner.schedule.devices import Allocator
 from disttest.runner.schedule.jobs import JobRun
 from disttest.runner.schedule.pace import Pace, jobs_on
 from disttest.runner.schedule.policy import (
@@ -33,6 +29,10 @@ from disttest.runner.schedule.policy import (
     collided,
 )
 from disttest.runner.schedule.queue import Job, Lane, Queue, Turn, jobs_of, refuse_split_chains, scope
+from disttest.runner.sessions import rank_env
+from disttest.runner.sessions.keys import FileSet, SessionKey, session_key
+from disttest.runner.sessions.pool import Pool
+from disttest.runner.sessions.reports import Reported, Seen
 
 _MOST_LOST_STARTS = 30
 _LONG = 1.0

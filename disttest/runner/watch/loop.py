@@ -26,13 +26,15 @@ from disttest.runner.executors.local import LocalRound, LocalRun
 from disttest.runner.hardware.virtual.switch import virtual_gpus
 from disttest.runner.inputs import Inputs, project_of, read_inputs
 from disttest.runner.outputs import check_outputs, remove_stale_reports
+from disttest.runner.protocol import file_notes
+from disttest.runner.protocol.file_notes import FileNote
 from disttest.runner.protocol.launch import PACKAGE
+from disttest.runner.runner import Runner
 from disttest.runner.spec import Invocation, RunSpec
 from disttest.runner.suites.discovery import suite_paths
 from disttest.runner.suites.pytest_ini import CONFIGURATION_FILES
-from disttest.runner.watch.rounds import Note, Rounds
+from disttest.runner.watch.rounds import Rounds
 from disttest.runner.watch.sources import Change, Sources
-from disttest.runner.worker.compat import reading
 from disttest.track.baseline import Baseline
 from disttest.track.history.record import record_run
 
@@ -80,7 +82,7 @@ class Watch:
         self._is_first = True
         self._exit_code = ExitCode.INTERRUPTED
         self._pause = _SHORTEST_PAUSE
-        self._reader: reading.Reader | None = None
+        self._reader: file_notes.Reader | None = None
         sys.addaudithook(self._hear)
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -90,7 +92,7 @@ class Watch:
     def until_stopped(self) -> ExitCode:
         with suppress(KeyboardInterrupt):
             while True:
-                with Rounds(reading.__file__, reading.NOTES) as session:
+                with Rounds() as session:
                     outdated = self._rounds(session)
                 if any(path.startswith(f"{PACKAGE}/") for path in outdated):
                     raise CannotRun("disttest itself has changed; start it again")
@@ -142,11 +144,11 @@ class Watch:
         outputs = (spec.junit, spec.html, *(folder / name for name in LocalRun.NAMES if call.out))
         self._sources.outputs = {os.path.abspath(path) for path in outputs if path}
 
-        def begin(inputs: Inputs, local: LocalRun, run_id: str) -> "nullcontext[Rounds]":
-            session.begin_round(inputs.suites, inputs.spec.jobs, local)
+        def begin(inputs: Inputs, local: LocalRun, run_id: str) -> "nullcontext[Runner]":
+            runner = session.begin_round(inputs.suites, inputs.spec.jobs, local)
             if not call.pdb:  # People edit while they debug.
                 session.supersede_when(lambda: self._has_edit(session), lambda: self._pause)
-            return nullcontext(session)
+            return nullcontext(runner)
 
         local = LocalRound(folder, self._failed, stream=call.stream, pdb=call.pdb)
         try:
@@ -184,14 +186,14 @@ class Watch:
 
     @contextmanager
     def _noting_our_reads(self) -> Iterator[None]:
-        notes: list[Note] = []
+        notes: list[FileNote] = []
 
         def keep(kind: str, path: str, version: Any) -> None:
-            notes.append(Note(0, reading.MODULES if kind == reading.DATA else kind, path, version))
+            notes.append(FileNote(0, file_notes.MODULES if kind == file_notes.DATA else kind, path, version))
 
-        self._reader = reading.Reader(keep)
+        self._reader = file_notes.Reader(keep)
         for name in ("configs", *FOLDERS.values()):  # They may come to exist.
-            self._reader.note(reading.MODULES, str(self._root / name))
+            self._reader.note(file_notes.MODULES, str(self._root / name))
         try:
             yield
         finally:
@@ -258,7 +260,7 @@ class Watch:
 
 
 def _state(changes: Sequence[Change]) -> object:
-    return [(each.path, reading.version_of(each.path)) for each in changes]
+    return [(each.path, file_notes.version_of(each.path)) for each in changes]
 
 
 def _may_be_mended(error: DisttestError) -> bool:

@@ -8,10 +8,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from disttest.runner.protocol import file_notes
+from disttest.runner.protocol.file_notes import DATA, FILE, IMPORT, MODULES, WROTE, FileNote
 from disttest.runner.suites.pytest_ini import CONFIGURATION_FILES
-from disttest.runner.watch.rounds import Note
-from disttest.runner.worker.compat import reading
-from disttest.runner.worker.compat.reading import DATA, FILE, IMPORT, MODULES, WROTE
 
 _MODULE = (".py", ".so")
 _YAML = (".yaml", ".yml")
@@ -41,7 +40,7 @@ class Change(NamedTuple):
 class _Round:
     """What has been heard since it began."""
 
-    notes: dict[int, list[Note]] = field(default_factory=dict)
+    notes: dict[int, list[FileNote]] = field(default_factory=dict)
     """By process."""
     read: set[str] = field(default_factory=set)
     written: set[str] = field(default_factory=set)
@@ -71,7 +70,7 @@ class Sources:
     """For how many rounds in a row each has changed during the round, and we heard nobody write it."""
     _rewritten: list[str] = field(default_factory=list)
 
-    def add(self, notes: Iterable[Note]) -> None:
+    def add(self, notes: Iterable[FileNote]) -> None:
         for note in notes:
             self._round.notes.setdefault(note.pid, []).append(note)
             watched = Watched(note.kind, note.path)
@@ -79,7 +78,7 @@ class Sources:
                 self._round.written.add(note.path)
             elif note.kind == IMPORT or watched in self._libraries or not self._is_watched(watched):
                 continue
-            elif reading.is_installed(note.path) or reading.holds_packages(note.path):
+            elif file_notes.is_installed(note.path) or file_notes.holds_packages(note.path):
                 self._libraries[watched] = note.version
             elif note.kind != FILE:  # An import may have used an earlier listing.
                 self._own.setdefault(watched, note.version)
@@ -90,7 +89,7 @@ class Sources:
     def add_files(self, paths: Iterable[Path]) -> None:
         """They need not exist."""
         names = map(os.path.abspath, paths)
-        self.add(Note(0, FILE, name, reading.version_of(name)) for name in names)
+        self.add(FileNote(0, FILE, name, file_notes.version_of(name)) for name in names)
 
     def _is_watched(self, watched: Watched) -> bool:
         is_near = watched.kind != DATA or any(Path(watched.path).is_relative_to(tree) for tree in self.trees)
@@ -144,7 +143,7 @@ class Sources:
         self._accept(self.changes(libraries=True))
         self._round = _Round(texts={path: _text_of(path) for path in self._rewritten})
         # Whatever still wants a missing file will ask for it again.
-        self._own = {each: version for each, version in self._own.items() if version is not None}
+        self._own = {each: version for each, version in self._own.items() if version != file_notes.MISSING}
         outdated, self._outdated = self._outdated, []
         if outdated:
             self._libraries.clear()
@@ -163,7 +162,7 @@ class Sources:
             watched = change.watched
             versions = self._libraries if watched in self._libraries else self._own
             if watched.kind == FILE:
-                versions[watched] = reading.version_of(watched.path)
+                versions[watched] = file_notes.version_of(watched.path)
             else:
                 versions[watched] ^= {os.path.basename(change.path)}
 
@@ -184,10 +183,10 @@ def _is_within(path: str, places: Collection[str]) -> bool:
 def _changed(watched: Watched, version: Any) -> Iterator[str]:
     kind, path = watched
     if kind == FILE:
-        if reading.version_of(path) != version:
+        if file_notes.version_of(path) != version:
             yield path
         return
-    for name in sorted(reading.names_in(path) ^ version):
+    for name in sorted(file_notes.names_in(path) ^ version):
         entry = os.path.join(path, name)
         if name in CONFIGURATION_FILES:
             yield entry
@@ -195,7 +194,7 @@ def _changed(watched: Watched, version: Any) -> Iterator[str]:
             continue
         elif (
             kind == DATA
-            or reading.holds_packages(path)
+            or file_notes.holds_packages(path)
             or name.endswith(_MODULE + _YAML)
             or _has_modules(entry)
         ):

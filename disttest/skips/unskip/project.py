@@ -13,7 +13,7 @@ from disttest.runner.digests import defining_files
 from disttest.runner.inputs import Inputs
 from disttest.runner.plan.decisions import sources_of
 from disttest.runner.plan.make import collect
-from disttest.runner.session import Session
+from disttest.runner.runner import Runner
 from disttest.runner.suites.pytest_ini import pytest_rules
 from disttest.skips.unskip.project_files import ProjectFiles, project_folders
 
@@ -29,7 +29,7 @@ def read_project(everything: Inputs, others: Iterable[Path] = ()) -> ProjectFile
     return ProjectFiles(project_folders(roots), {*defining, *others})
 
 
-def collect_plainly(everything: Inputs, session: Session, project: ProjectFiles) -> list[CollectedFile]:
+def collect_plainly(everything: Inputs, session: Runner, project: ProjectFiles) -> list[CollectedFile]:
     """As `pytest` would at the top of the project. A test file that it leaves out is `ignored`."""
     files: list[CollectedFile] = []
     for folder in project.folders:

@@ -23,8 +23,8 @@ from disttest.core.text import counted
 from disttest.runner.inputs import Inputs, with_flags
 from disttest.runner.plan.decisions import plan_tests
 from disttest.runner.plan.make import collect
+from disttest.runner.runner import Runner
 from disttest.runner.schedule.policy import Policy
-from disttest.runner.session import Session
 from disttest.runner.suites.discovery import find_test_files, suite_files
 from disttest.runner.suites.manifest import find_suite
 from disttest.skips.source.inventory import SourceSkips
@@ -49,7 +49,7 @@ def with_other_suites(selected: Inputs) -> tuple[Inputs, str]:
 
 
 def take_inventory(
-    selected: Inputs, session: Session, keep: Callable[[Source], bool], skips: SourceSkips
+    selected: Inputs, session: Runner, keep: Callable[[Source], bool], skips: SourceSkips
 ) -> tuple[Machine, Inventory]:
     """Collect the files that `keep` takes, as every suite of the project imports them."""
     everything, broken = with_other_suites(selected)
@@ -84,7 +84,7 @@ def take_inventory(
 
 
 def run_once(
-    session: Session,
+    session: Runner,
     tests: Sequence[tuple[PlannedTest, bool]],
     machine: Machine,
     on_result: Callable[[PlannedTest, Result], None],
@@ -99,7 +99,7 @@ def run_once(
 
 
 def rerun(
-    session: Session,
+    session: Runner,
     trials: Sequence[Trial],
     machine: Machine,
     executions: dict[TestKey, list[Execution]],

@@ -23,7 +23,7 @@ from disttest.core.text import counted
 from disttest.report.output import warn
 from disttest.runner.inputs import Inputs
 from disttest.runner.plan.make import collect, open_session
-from disttest.runner.session import Session
+from disttest.runner.runner import Runner
 from disttest.skips.ages import dates_in
 from disttest.skips.editing import locked
 from disttest.skips.source.edit import edit, patch
@@ -196,7 +196,7 @@ def _selected_uses(
     return list(filter(is_selected, uses))
 
 
-def _observe(session: Session, machine: Machine, uses: Sequence[SkipUse], judge: SourceJudge) -> set[SkipUse]:
+def _observe(session: Runner, machine: Machine, uses: Sequence[SkipUse], judge: SourceJudge) -> set[SkipUse]:
     """Where a condition cannot be worked out, run one test as it is, and see whether it skips."""
     skips_on = Counter(key_of(test) for use in uses for test in use.tests)
     samples = {}

@@ -209,11 +209,12 @@ def test_a_journal_of_a_later_format_is_refused(project):
 
 def test_an_error_in_a_callback_of_the_event_loop_ends_the_run(project):
     script = """
-        from disttest.runner.session import Session
+        from disttest.runner.runner import Runner
+        from disttest.runner.workers import Workers
 
-        with Session([]) as session:
-            session._loop.call_soon(lambda: 1 / 0)
-            session.detect()
+        with Workers() as workers, Runner(workers, []) as runner:
+            workers.loop.call_soon(lambda: 1 / 0)
+            runner.detect()
         """
     process = subprocess.run([sys.executable, project.write("x.py", script)], capture_output=True, text=True)
     assert (process.returncode, process.stderr.splitlines()[-1]) == (1, "ZeroDivisionError: division by zero")

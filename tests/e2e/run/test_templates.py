@@ -3,17 +3,16 @@
 import asyncio
 from dataclasses import replace
 
-from disttest.runner.processes.templates.keeper import Keeper
 from disttest.runner.protocol.requests import Context, Fork, Host, Inherited
 from disttest.runner.protocol.wire import listen
-from disttest.runner.schedule.observer import Observer
 from disttest.runner.system import inheritance, processes
+from disttest.runner.templates.keeper import Keeper
 from support.runs import wait_until
 
 
 def test_a_template_that_has_not_yet_said_its_pid_is_no_stray():
     loop = asyncio.new_event_loop()
-    templates = Keeper(loop, Observer(), [], Inherited(**inheritance.read()))
+    templates = Keeper(loop, Inherited(**inheritance.read()))
     try:
         keeper = loop.run_until_complete(templates.template())
         new = templates.new()

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from disttest.core.installed import is_installed
-from disttest.runner.protocol.imports import version_of
+from disttest.runner.protocol.file_notes import LISTED, version_of
 from disttest.runner.worker.compat import cpython, patches
 from disttest.runner.worker.compat.patches import Patch
 from disttest.runner.worker.templates.callers import is_for_project, place_of
@@ -42,7 +42,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     elif event in ("tempfile.mkdtemp", "tempfile.mkstemp"):
         _made.append((os.path.abspath(os.fsdecode(arguments[0])), place_of(cpython.caller())))
     elif event in ("os.listdir", "os.scandir") and is_for_project(cpython.caller()):
-        _note(arguments[0] or ".", "/")
+        _note(arguments[0] or ".", LISTED)
 
 
 class _NotingStat:

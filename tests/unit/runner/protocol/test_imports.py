@@ -2,7 +2,8 @@
 
 import pytest
 
-from disttest.runner.protocol.imports import Imported, version_of
+from disttest.runner.protocol.file_notes import version_of
+from disttest.runner.protocol.imports import Imported
 
 IMPORTED = Imported(read={"MODE": "a", "ABSENT": None, "SET": None}, written={"SET": "1"}, prefixes=("OMP_",))
 

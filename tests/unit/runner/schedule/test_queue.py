@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from disttest.runner.plan.devices import Allocator
 from disttest.runner.protocol.events import Options
+from disttest.runner.schedule.devices import Allocator
 from disttest.runner.schedule.queue import Queue, jobs_of
 from support.progress import file_set, progress
 

@@ -8,9 +8,9 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from disttest.runner.watch.rounds import Note
+from disttest.runner.protocol import file_notes
+from disttest.runner.protocol.file_notes import FileNote
 from disttest.runner.watch.sources import Sources
-from disttest.runner.worker.compat import reading
 
 TEMPLATE, TEST = 1, 2
 listening = []
@@ -18,7 +18,7 @@ listening = []
 
 @pytest.fixture(scope="module", autouse=True)
 def hook():
-    class Hook(reading.Reader):
+    class Hook(file_notes.Reader):
         def note(self, kind, path):
             if listening:
                 super().note(kind, path)
@@ -37,7 +37,7 @@ def sources(tmp_path, monkeypatch, hook):
     def process(pid=TEST):
         notes = []
         hook._seen.clear()
-        listening.append(lambda *note: notes.append(Note(pid, *note)))
+        listening.append(lambda *note: notes.append(FileNote(pid, *note)))
         try:
             yield
         finally:
@@ -120,7 +120,7 @@ def test_a_database_counts_between_rounds_only(sources, project):
 
 
 def test_a_new_folder_counts_once_it_holds_a_module(sources, project):
-    sources.add([Note(TEST, reading.MODULES, str(project.path), frozenset())])
+    sources.add([FileNote(TEST, file_notes.MODULES, str(project.path), frozenset())])
     project.write("notes.txt", "")
     project.write("more/deeper/notes.txt", "")
     assert changed(sources) == []
@@ -134,7 +134,9 @@ def test_only_what_kept_templates_read_or_missed_outdates_them(sources, project)
         theirs.read_text()
         with pytest.raises(ImportError):
             import optional_extra  # noqa: F401
-    sources.add([Note(TEMPLATE, reading.MODULES, str(project.path), reading.names_in(project.path))])
+    sources.add(
+        [FileNote(TEMPLATE, file_notes.MODULES, str(project.path), file_notes.names_in(project.path))]
+    )
     with sources.process():
         ours.read_text()
     sources.end_round([TEMPLATE])

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from disttest.runner.plan.devices import Allocator, Request
+from disttest.runner.schedule.devices import Allocator, Request
 
 EIGHT = tuple("01234567")
 

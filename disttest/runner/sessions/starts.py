@@ -9,15 +9,15 @@ from typing import Any
 
 from disttest.core.errors import CannotRun
 from disttest.runner.attempt.driver import ANSWER_TIMEOUT, TemplateLost
-from disttest.runner.processes.sessions.keys import SessionKey
-from disttest.runner.processes.templates.hints import HARNESS
-from disttest.runner.processes.templates.keeper import Keeper
-from disttest.runner.processes.templates.libraries import Env, Layer, Libraries, TooManyValues, early_env
-from disttest.runner.processes.templates.seats import SEATS, Imports, Seats
-from disttest.runner.processes.templates.template import Template
 from disttest.runner.protocol.requests import Ahead, Context, Fork, Host, Refused, Step, Use, Want
 from disttest.runner.protocol.wire import Channel
+from disttest.runner.sessions.keys import SessionKey
 from disttest.runner.system import processes
+from disttest.runner.templates.hints import HARNESS
+from disttest.runner.templates.keeper import Keeper
+from disttest.runner.templates.libraries import Env, Layer, Libraries, TooManyValues, early_env
+from disttest.runner.templates.seats import SEATS, Imports, Seats
+from disttest.runner.templates.template import Template
 
 _IDLE_HOSTS = 24
 

@@ -8,19 +8,20 @@ from dataclasses import dataclass, replace
 from disttest.runner.attempt.driver import ANSWER_TIMEOUT, Driver, Launch, TemplateLost
 from disttest.runner.attempt.inputs import News, Wanted
 from disttest.runner.attempt.state import Limits
-from disttest.runner.processes import rank_env, signals
+from disttest.runner.processes import signals
 from disttest.runner.processes.hub import Inbox
-from disttest.runner.processes.sessions.keys import SessionKey
-from disttest.runner.processes.sessions.starts import Starts, Templates
-from disttest.runner.processes.templates.libraries import Env, Layer, TooManyValues
-from disttest.runner.processes.templates.template import Template
 from disttest.runner.protocol import requests
 from disttest.runner.protocol.events import CanaryResult, Collected, Ready, StorePort
 from disttest.runner.protocol.identity import MAIN, ProcessId
 from disttest.runner.protocol.launch import STACKS_VARIABLE
 from disttest.runner.protocol.requests import Case, Changes, Context, Fork, ForkTest, Inherited, OpenSession
 from disttest.runner.protocol.wire import Channel, listen
+from disttest.runner.sessions import rank_env
+from disttest.runner.sessions.keys import SessionKey
+from disttest.runner.sessions.starts import Starts, Templates
 from disttest.runner.system import processes
+from disttest.runner.templates.libraries import Env, Layer, TooManyValues
+from disttest.runner.templates.template import Template
 
 
 class Reopen(TemplateLost):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from disttest.core.result import Attempt, Result
-from disttest.runner.processes.sessions.reports import Reported, Reports, Seen
+from disttest.runner.sessions.reports import Reported, Reports, Seen
 
 PHASES = ("setup", "call", "teardown")
 DIED = Attempt("failed", kind="crash", message="rank 1 died")

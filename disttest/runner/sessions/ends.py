@@ -7,8 +7,8 @@ from dataclasses import replace
 from disttest.core.ids import session_end_id
 from disttest.core.result import Attempt, Result
 from disttest.runner.attempt.verdict import first_line
-from disttest.runner.processes.sessions.keys import FileSet
 from disttest.runner.protocol.events import Verdict
+from disttest.runner.sessions.keys import FileSet
 
 _MOST_FAILURES = 10
 

@@ -18,16 +18,16 @@ from disttest.runner.attempt.driver import Driver, TemplateLost
 from disttest.runner.attempt.inputs import News
 from disttest.runner.attempt.state import Limits
 from disttest.runner.hardware.masks import node_envs, visible_device_type
-from disttest.runner.processes import rank_env
-from disttest.runner.processes.sessions.ends import SessionEnds
-from disttest.runner.processes.sessions.keys import FileSet, SessionKey
-from disttest.runner.processes.sessions.reports import Reports
-from disttest.runner.processes.sessions.slot import Place, Reopen, Slot
-from disttest.runner.processes.sessions.starts import Templates
-from disttest.runner.processes.templates.libraries import Env
 from disttest.runner.protocol.events import Verdict, WorkerData
 from disttest.runner.protocol.identity import MAIN
 from disttest.runner.protocol.requests import ConfigureWorker, Leave, OpenSession, WorkerDown
+from disttest.runner.sessions import rank_env
+from disttest.runner.sessions.ends import SessionEnds
+from disttest.runner.sessions.keys import FileSet, SessionKey
+from disttest.runner.sessions.reports import Reports
+from disttest.runner.sessions.slot import Place, Reopen, Slot
+from disttest.runner.sessions.starts import Templates
+from disttest.runner.templates.libraries import Env
 
 _START, _END = Limits(120.0, 120.0, 30.0), Limits(0, 0, 120.0)
 _IDLE_BESIDE = 4

@@ -1,11 +1,13 @@
-"""For `run --watch`: note the files that an interpreter reads and writes, and keep it from stale bytecode.
+"""Which files a process has used, and whether they have changed since.
 
-This file needs only the standard library, since a copy of it is the `sitecustomize` of every interpreter in
-the run. It hears of files through audit events, so what native code opens by itself is not seen.
+Under `run --watch`, a copy of this file is the `sitecustomize` of every interpreter, so it imports only
+what Python has loaded by then. The copy notes each file that its process uses, and refuses stale bytecode.
+It hears of files through audit events, and so misses those that native code opens by itself.
 """
 
 from __future__ import annotations
 
+import io
 import marshal
 import os
 import stat
@@ -22,6 +24,8 @@ NOTES = "notes"
 """The file beside the copy. Each of its records is `(pid, kind, path, version)`, marshalled."""
 FILE, MODULES, DATA, WROTE, IMPORT = "file", "modules", "data", "wrote", "import"
 """The kinds: a file read; a folder listed for code, or for anything; a path changed; a module looked for."""
+MISSING, _NOT_A_FILE = "", "not a file"
+LISTED = "/."
 
 # By event, the arguments that name what it changes.
 _MOVES = {"os.rename": (0, 1), "shutil.rmtree": (0,)}
@@ -47,14 +51,39 @@ def _absolute(path: str) -> str:
     return normpath(path if path.startswith("/") else f"{getcwd().rstrip('/')}/{path}")
 
 
-def version_of(path: str) -> tuple[int, ...] | None:
-    """It differs after any save, also one of the same size that keeps the time. None: nothing is there."""
+class FileNote:
+    """A process has used a path. `version` is a file's `version_of`, or the `names_in` a listed folder."""
+
+    def __init__(self, pid: int, kind: str, path: str, version: Any) -> None:
+        self.pid, self.kind, self.path, self.version = pid, kind, path, version
+
+
+def read_notes(path: os.PathLike[str], offset: int) -> tuple[list[FileNote], int]:
+    """The whole notes from `offset` on, and the offset after them."""
+    with open(path, "rb") as file:
+        file.seek(offset)
+        records = io.BytesIO(file.read())
+    notes, end = [], 0
+    try:
+        while True:
+            notes.append(FileNote(*marshal.load(records)))
+            end = records.tell()
+    except EOFError:  # The last may be half written.
+        return notes, offset + end
+
+
+def version_of(path: str) -> str:
+    """A text that differs after any save, also one that keeps the size and the time.
+
+    A path that ends in `LISTED` has a new version whenever its folder gains or loses an entry.
+    """
     try:
         found = _stat(path)
     except (OSError, ValueError):
-        return None
-    is_file = stat.S_ISREG(found.st_mode)
-    return (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns) if is_file else ()
+        return MISSING
+    if not stat.S_ISREG(found.st_mode) and not path.endswith(LISTED):
+        return _NOT_A_FILE
+    return f"{found.st_ino} {found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
 
 
 def names_in(folder: str) -> frozenset[str]:
@@ -69,6 +98,7 @@ def holds_packages(folder: str) -> bool:
 
 
 def is_installed(path: str) -> bool:
+    """As in `core.installed`, which the copy of this file cannot import."""
     return f"{path}/".startswith(_STANDARD_LIBRARY) or "/site-packages/" in path or "/dist-packages/" in path
 
 
@@ -137,7 +167,7 @@ class Reader:
     def _changing(self, event: str, paths: list[str]) -> None:
         """A written folder stands for all that is in it, so one that was there and stays must not count."""
         for path in paths:
-            if event in _MOVES or version_of(path) != ():
+            if event in _MOVES or version_of(path) != _NOT_A_FILE:
                 self.note(WROTE, path)
 
     def _loading(self, library: object) -> None:
@@ -158,7 +188,7 @@ class Reader:
                 return False
             self.note(FILE, source)
             return not source.startswith(self._ignored) and may_be_stale(path, source)
-        if access != os.O_RDONLY and version_of(path) != ():
+        if access != os.O_RDONLY and version_of(path) != _NOT_A_FILE:
             self.note(WROTE, path)
         if access != os.O_WRONLY:
             self.note(FILE, path)

@@ -10,11 +10,11 @@ from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from disttest.runner.processes.templates.keeper import Keeper
-from disttest.runner.processes.templates.libraries import MOST_VARIANTS, Libraries
-from disttest.runner.processes.templates.template import Template
 from disttest.runner.protocol.requests import Step
 from disttest.runner.protocol.wire import Channel
+from disttest.runner.templates.keeper import Keeper
+from disttest.runner.templates.libraries import MOST_VARIANTS, Libraries
+from disttest.runner.templates.template import Template
 
 SEATS = 16
 """In each interpreter. Further processes of a test import for themselves."""

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from disttest.core.ids import Variant
 from disttest.core.suite import Settings, Source
-from disttest.runner.processes.templates.hints import Hints
-from disttest.runner.processes.templates.libraries import Env
 from disttest.runner.protocol.events import Options
+from disttest.runner.templates.hints import Hints
+from disttest.runner.templates.libraries import Env
 
 
 @dataclass(eq=False)

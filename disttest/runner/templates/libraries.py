@@ -15,12 +15,12 @@ from disttest.core.accelerators import read_at_load
 from disttest.core.errors import CannotRun
 from disttest.runner.attempt.driver import ANSWER_TIMEOUT, TemplateLost
 from disttest.runner.attempt.process import ending
-from disttest.runner.processes.templates.keeper import Keeper
-from disttest.runner.processes.templates.template import Template
 from disttest.runner.protocol import requests
 from disttest.runner.protocol.events import CanaryResult, Ready
 from disttest.runner.protocol.requests import Ahead, Context, Fork
 from disttest.runner.system import processes
+from disttest.runner.templates.keeper import Keeper
+from disttest.runner.templates.template import Template
 
 LIBRARY_TIMEOUT = 600.0  # torch from a cold network file system takes minutes.
 MOST_VARIANTS = 4

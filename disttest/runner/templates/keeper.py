@@ -12,17 +12,17 @@ from pathlib import Path
 
 from disttest.core.errors import CannotRun
 from disttest.runner.attempt.process import ending
+from disttest.runner.observer import Observer
 from disttest.runner.processes import signals
 from disttest.runner.processes.hub import Hub
 from disttest.runner.processes.logs import Logs
-from disttest.runner.processes.templates.template import Template
 from disttest.runner.protocol import requests
 from disttest.runner.protocol.launch import STACKS_VARIABLE, WORKER, interpreter_command
 from disttest.runner.protocol.requests import Boot, Changes, Context, Fork, Inherited
 from disttest.runner.protocol.wire import encode, listen
-from disttest.runner.schedule.observer import Observer
 from disttest.runner.system import processes
 from disttest.runner.system.folders import remove_folder
+from disttest.runner.templates.template import Template
 
 _MAX_SCRATCH_PARENT = 60  # Socket paths end at 107 bytes.
 _FOR_PROGRAMS = f"{WORKER}/launchers/programs"
@@ -34,13 +34,11 @@ class Keeper:
     Every worker is below a living keeper, or is about to be ended: when a keeper dies, so do its descendants.
     """
 
-    def __init__(
-        self, loop: asyncio.AbstractEventLoop, observer: Observer, trees: Iterable[Path], inherited: Inherited
-    ) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, inherited: Inherited) -> None:
         is_short = len(tempfile.gettempdir()) <= _MAX_SCRATCH_PARENT
         self.scratch = tempfile.mkdtemp(prefix="dt-", dir=None if is_short else "/tmp")
         self.hub = Hub(loop, self.scratch)
-        self.report_to(observer, trees)
+        self.report_to(Observer(), ())
         self.inherited = inherited
         """What a program would have had from this process, before the run changed its limits and signals."""
         self.all: set[Template] = set()

@@ -1,0 +1,128 @@
+"""What the commands use to detect the machine, collect tests and run them."""
+
+import contextlib
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from disttest.core.accelerators import mask_variables
+from disttest.core.errors import CannotRun
+from disttest.core.machine import Machine
+from disttest.core.plan import CollectedFile, PlannedTest
+from disttest.core.result import Result
+from disttest.core.suite import Jobs, Source, Suite
+from disttest.runner.collect.collection import Collection, Finder
+from disttest.runner.observer import Observer
+from disttest.runner.schedule.policy import Policy
+from disttest.runner.schedule.scheduler import Scheduler
+from disttest.runner.sessions.pool import Pool
+from disttest.runner.sessions.reports import Reported, Seen
+from disttest.runner.templates import hints
+from disttest.runner.templates.libraries import Layer, early_env
+from disttest.runner.workers import Workers
+
+
+class Runner:
+    """Owns the pytest sessions of one run, and ends them at the end of the `with`.
+
+    With `definitions`, each collected test says where it is defined. `to_run` has the files whose tests may
+    run, so that the templates for their ranks can start early. It is None where tests are only listed.
+    """
+
+    def __init__(
+        self,
+        workers: Workers,
+        suites: Sequence[Suite],
+        jobs: Jobs = None,
+        observer: Observer | None = None,
+        *,
+        definitions: bool = False,
+        to_run: Sequence[Path] | None = None,
+    ) -> None:
+        workers.keeper.report_to(observer or Observer(), [Path.cwd(), *(suite.root for suite in suites)])
+        self._workers, self._suites, self._jobs, self._to_run = workers, suites, jobs, to_run
+        self._pool = Pool(workers.templates, workers.machine, origins=definitions, runs=to_run is not None)
+        self._collection = Collection(self._pool, jobs)
+        self._stopped: CannotRun | None = None
+
+    def __enter__(self) -> "Runner":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *error: object) -> None:
+        with contextlib.suppress(KeyboardInterrupt):  # A second Ctrl-C cuts the teardown short.
+            if kind is None and not self._workers.abort:
+                self._workers.complete(self._pool.close_all())
+                return
+            self._workers.resume(after_signal=True)
+            if not self._workers.abort:
+                self.interrupt()
+
+    def interrupt(self) -> None:
+        """Stop all tests as Ctrl-C does under pytest, so that their fixtures are torn down."""
+        self._workers.cancel_tasks()
+        self._workers.complete(self._pool.interrupt())
+
+    def detect(self) -> Machine:
+        if self._pool.machine is None:
+            self._pool.machine = self._workers.complete(self._detect())
+        return self._pool.machine
+
+    def collect(
+        self,
+        sources: Sequence[Source],
+        *,
+        cold: bool = False,
+        finder: Finder | None = None,
+        ids: Sequence[str] = (),
+    ) -> list[CollectedFile]:
+        """List the tests in the order that pytest gives `ids`. A `finder` adds files that `sources` lacks."""
+        return self._workers.complete(self._collection.collect(sources, cold, finder, ids))
+
+    def recall(self, results: Iterable[tuple[PlannedTest, Result]]) -> None:
+        """Show pytest's plugins the results from before a resumption, so that their reports are whole."""
+        for test, result in results:
+            self._pool.reports.add(
+                test.source.suite.root, self._collection.nodeid(test), result, Reported(), Seen()
+            )
+
+    def run(
+        self,
+        tests: Sequence[PlannedTest],
+        machine: Machine,
+        policy: Policy,
+        on_result: Callable[[Result], None],
+        *,
+        earlier: Mapping[str, Result] | None = None,
+        timings: Mapping[str, float] | None = None,
+        first: Container[str] = (),
+    ) -> None:
+        """`earlier` has the attempts of an interrupted run, and `first` the ids to begin with."""
+        self.detect()  # The canary needs the real hardware, whatever machine is assumed.
+        scheduler = Scheduler(self._pool, self._collection, self._jobs, machine, policy, on_result)
+        self._stopped = self._workers.complete(scheduler.run(tests, earlier or {}, timings or {}, first))
+
+    def finish(self, on_result: Callable[[Result], None]) -> None:
+        """End pytest's sessions. One that ends badly gives a result. Raises if a test stopped the run."""
+        self._workers.complete(self._pool.finish())
+        for result in self._pool.ends.take_results():
+            on_result(result)
+        self._workers.keeper.logs.put_in_place()
+        if self._stopped:
+            raise self._stopped
+
+    def _expects_ranks(self, files: Sequence[Path]) -> bool:
+        found, settings = hints.of_files(files), self._suites[0].settings
+        return settings.start != "cold" and (
+            settings.launch == "ranks" or (found.heavy and found.starts_ranks)
+        )
+
+    async def _detect(self) -> Machine:
+        """Import the libraries with the first suite's variables, so that its tests can share the import."""
+        keeper, libraries = self._workers.keeper, self._workers.templates.libraries
+        env = early_env(self._suites[0].settings.env) if self._suites else ()
+        if any(name in mask_variables() or "{" in (value or "") for name, value in env):
+            env = ()
+        layer, whole = Layer(env, keeper.inherited.cores), keeper.environment(dict(env))
+        if self._to_run and self._expects_ranks(self._to_run):
+            libraries.prepare(replace(layer, interpreter=1), whole)
+        return await self._workers.detect(await libraries.template(layer, whole))
