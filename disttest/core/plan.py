@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from disttest.core.machine import Machine
-from disttest.core.proof import Bar
+from disttest.core.proof import RunsNeeded
 from disttest.core.result import Attempt, Shard, SkipSource
 from disttest.core.skiplists.entries import Entry, ListedTest
 from disttest.core.suite import Settings, Source
@@ -83,12 +83,12 @@ class PlannedTest:
     lifted: tuple[Lifted, ...] = ()
 
     @property
-    def bar(self) -> Bar | None:
+    def runs_needed(self) -> RunsNeeded | None:
         """What it takes to call the test fixed; None where nothing keeps it off."""
         # An entry that is in force is not on trial.
         flaky = [self.entry.action == "flaky"] if self.entry and self.decision == "run" else []
         flaky += (each.is_for_flakiness for each in self.lifted)
-        return Bar.of(flaky=any(flaky)) if flaky else None
+        return RunsNeeded.of(flaky=any(flaky)) if flaky else None
 
     @property
     def import_error(self) -> str | None:

@@ -1,4 +1,4 @@
-"""The one rule for "fixed": which executions it takes, how each starts, and when more are pointless.
+"""The one rule for "fixed": how often a test has to run, how each run starts, and when more are pointless.
 
 `unskip` follows it when it reruns tests, and `run --only-listed` and `run --lift` when they gather evidence.
 """
@@ -13,6 +13,8 @@ from disttest.core.result import Attempt
 
 @dataclass(frozen=True, slots=True)
 class Execution:
+    """What one attempt says about whether its test is fixed."""
+
     outcome: Literal["passed", "failed", "skipped"]
     cold: bool = False
     message: str = ""
@@ -32,30 +34,31 @@ class Execution:
 
 
 @dataclass(frozen=True)
-class Bar:
-    """How much it takes to settle a verdict."""
+class RunsNeeded:
+    """How many executions settle the verdict on a test."""
 
     passes: int
+    """This many without a failure make it `fixed`, if one of them started cold."""
     failures: int
-    """This many without a pass make a test `failing`, and further runs are not worth their time."""
+    """This many without a pass make it `failing`, and further runs are not worth their time."""
 
     @classmethod
-    def of(cls, *, flaky: bool, repeat: int | None = None) -> "Bar":
-        """`flaky` is for a test that is said to fail only now and then."""
+    def of(cls, *, flaky: bool, repeat: int | None = None) -> "RunsNeeded":
+        """`flaky` is for a test that is said to fail only now and then, where three passes prove little."""
         passes, failures = (20, 5) if flaky else (3, 2)
         return cls(repeat or passes, min(repeat or passes, failures))
 
-    def is_cleared(self, executions: Sequence[Execution]) -> bool:
+    def is_fixed_by(self, executions: Sequence[Execution]) -> bool:
         enough = len(executions) >= self.passes and any(each.cold for each in executions)
         return enough and all(each.outcome == "passed" for each in executions)
 
     def next_start(self, executions: Sequence[Execution]) -> Literal["warm", "cold"] | None:
-        """None once no further execution could change the verdict."""
+        """How the next execution starts. None once no further one could change the verdict."""
         outcomes = {each.outcome for each in executions}
-        if "skipped" in outcomes or len(outcomes) > 1 or self.is_cleared(executions):
+        if "skipped" in outcomes or len(outcomes) > 1 or self.is_fixed_by(executions):
             return None
         if "failed" in outcomes and len(executions) >= self.failures:
             return None
-        # The second, so that a test which fails only when forked, or only when spawned, shows early.
+        # The second one is cold, so that a test which fails only warm, or only cold, shows that early.
         is_due = len(executions) >= min(1, self.passes - 1) and not any(each.cold for each in executions)
         return "cold" if is_due else "warm"

@@ -116,11 +116,11 @@ class Progress:
 
     @property
     def _proves(self) -> bool:
-        return self.policy.prove and self.test.bar is not None
+        return self.policy.prove and self.test.runs_needed is not None
 
     def _next_proof(self) -> str | None:
-        bar = self.test.bar
-        return bar.next_start(list(map(Execution.of, self.attempts))) if bar else None
+        needed = self.test.runs_needed
+        return needed.next_start(list(map(Execution.of, self.attempts))) if needed else None
 
     def next_step(self) -> Literal["again"] | Purpose | None:
         last, count = self.attempts[-1], len(self.attempts)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from disttest.core.machine import Machine
-from disttest.core.proof import Bar, Execution
+from disttest.core.proof import Execution, RunsNeeded
 from disttest.core.result import Attempt, Result
 
 Verdict = Literal["fixed", "stale", "failing", "flaky", "unchecked"]
@@ -57,7 +57,7 @@ def executions_of(result: Result, machine: Machine | None, *, foreign: bool = Fa
     return executions
 
 
-def judge_test(executions: Sequence[Execution], bar: Bar) -> tuple[Verdict, str]:
+def judge_test(executions: Sequence[Execution], bar: RunsNeeded) -> tuple[Verdict, str]:
     """The verdict on one test that was executed at least once, and its grounds."""
     passed, failed = _count(executions, "passed"), _count(executions, "failed")
     if failed:
@@ -72,7 +72,7 @@ def judge_test(executions: Sequence[Execution], bar: Bar) -> tuple[Verdict, str]
             )
         return "unchecked", f"skips itself: {skip.message or 'no reason given'}"
     cold = sum(each.cold for each in executions)
-    if not bar.is_cleared(executions):
+    if not bar.is_fixed_by(executions):
         return "unchecked", (
             f"passed {passed} of {passed}, {cold} cold, but needs {bar.passes}, one of them cold "
             "(`disttest run` gives that with --only-listed or --lift)"
@@ -80,7 +80,7 @@ def judge_test(executions: Sequence[Execution], bar: Bar) -> tuple[Verdict, str]
     return "fixed", f"passed {passed} of {passed}, {cold} cold"
 
 
-def judge_each(tests: Sequence[Tried], bar: Bar) -> list[Judged]:
+def judge_each(tests: Sequence[Tried], bar: RunsNeeded) -> list[Judged]:
     return [
         Judged(test_id, *judge_test(seen, bar)) if seen else Judged(test_id, "unchecked", why_not)
         for test_id, seen, why_not in tests
@@ -88,7 +88,7 @@ def judge_each(tests: Sequence[Tried], bar: Bar) -> list[Judged]:
 
 
 def combine(
-    tests: Sequence[Tried], unreached: Sequence[str], bar: Bar, *, trust: bool
+    tests: Sequence[Tried], unreached: Sequence[str], bar: RunsNeeded, *, trust: bool
 ) -> tuple[Verdict, str]:
     """Several tests are as good as the worst of them. `unreached` says why there may be more."""
     judged = judge_each(tests, bar)
@@ -104,7 +104,7 @@ def combine(
             share = f"{len(bad)} of {len(tests)} tests; {bad[0].id}: " if len(tests) > 1 else ""
             return bad[0].verdict, share + bad[0].detail
     real = ([each for each in test.executions if not is_virtual(each.machine)] for test in tests)
-    if not trust and not all(map(bar.is_cleared, real)):
+    if not trust and not all(map(bar.is_fixed_by, real)):
         return "unchecked", "passed on virtual GPUs, which count only with --trust-this-machine"
     return "fixed", (f"all {len(tests)} tests " if len(tests) > 1 else "") + judged[0].detail
 

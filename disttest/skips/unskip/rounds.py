@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from disttest.core.plan import PlannedTest
-from disttest.core.proof import Bar, Execution
+from disttest.core.proof import Execution, RunsNeeded
 
 TestKey = tuple[str, str]
 """A suite's name and an id: two suites may give one id to different tests."""
@@ -15,7 +15,7 @@ class Trial(NamedTuple):
     """The tests that must all clear a bar for one listed test, or one skip in the source, to go."""
 
     tests: Sequence[PlannedTest]
-    bar: Bar
+    bar: RunsNeeded
     is_complete: bool
     """False where it covers further tests, which cannot be tried."""
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from disttest.core.files import shown
 from disttest.core.machine import Machine
 from disttest.core.plan import PlannedTest
-from disttest.core.proof import Bar, Execution
+from disttest.core.proof import Execution, RunsNeeded
 from disttest.core.result import Result
 from disttest.core.skiplists.entries import Action, Entry, ListedTest
 from disttest.core.skiplists.reasons import read_reason
@@ -115,8 +115,8 @@ class SourceJudge:
             return [each for each in executions if each.outcome != "skipped"]
         return None
 
-    def _bar(self, skip: SourceSkip) -> Bar:
-        return Bar.of(flaky=skip.is_for_flakiness, repeat=self.repeat)
+    def _bar(self, skip: SourceSkip) -> RunsNeeded:
+        return RunsNeeded.of(flaky=skip.is_for_flakiness, repeat=self.repeat)
 
     def _finding(self, use: SkipUse, tried: Sequence[Tried], gaps: Sequence[str]) -> Finding:
         bar = self._bar(use.skip)
@@ -137,7 +137,7 @@ class SourceJudge:
             for machine, tests in by_machine.items()
             if len(tests) == len(tried)
             and (self.trust_this_machine or not machine.virtual_gpus)
-            and (verdict == "fixed" or (failed and all(map(bar.is_cleared, tests.values()))))
+            and (verdict == "fixed" or (failed and all(map(bar.is_fixed_by, tests.values()))))
         ]
         missing, narrower = cover(use.skip, passed, failed, self.fleet)
         finding = replace(_untried(use, detail), verdict=verdict, tests=judge_each(tried, bar))

@@ -10,7 +10,7 @@ from disttest.core.ids import split_variant, with_variant
 from disttest.core.machine import FACTS, Machine
 from disttest.core.pattern_index import PatternIndex
 from disttest.core.plan import PlannedTest
-from disttest.core.proof import Bar, Execution
+from disttest.core.proof import Execution, RunsNeeded
 from disttest.core.skiplists.entries import Entry
 from disttest.core.skiplists.match import applies, holds_on
 from disttest.runner.plan.decisions import facts_of
@@ -135,8 +135,8 @@ class Judge:
             unchecked, verdict="stale", detail="no such test", kept_because=self._held(entry, [self.machine])
         )
 
-    def _bar(self, entry: Entry) -> Bar:
-        return Bar.of(flaky=entry.action == "flaky", repeat=self.repeat)
+    def _bar(self, entry: Entry) -> RunsNeeded:
+        return RunsNeeded.of(flaky=entry.action == "flaky", repeat=self.repeat)
 
     def _held(self, entry: Entry, machines: Iterable[Machine | None]) -> str:
         facts = [machine.known_facts() for machine in machines if machine]
