@@ -29,17 +29,16 @@ def is_hash(text: str) -> bool:
 
 
 def is_same_commit(one: str | None, other: str | None) -> bool:
-    """Either may be a short hash."""
+    """Whether both name one commit. Either may be a short hash."""
     if not (one and other):
         return False
     short, long = sorted((one, other), key=len)
     return long.startswith(short) if is_hash(short) and is_hash(long) else one == other
 
 
-def _among(hashes: Collection[str], commits: Collection[str]) -> set[str]:
-    """Those of `commits`, which may be short, that are among the full `hashes`."""
-    sizes = {len(commit) for commit in commits if is_hash(commit)}
-    return {each[:size] for size in sizes for each in hashes}.intersection(commits)
+def plain_branch(name: str) -> str:
+    """A branch's name without the ref or remote before it. Jenkins, for one, says `origin/main`."""
+    return re.sub(r"^(refs/heads/|(refs/)?(remotes/)?origin/)", "", name)
 
 
 def repository_top(folder: Path) -> Path | None:
@@ -47,13 +46,13 @@ def repository_top(folder: Path) -> Path | None:
 
 
 def find_repository(folders: Iterable[Path]) -> "Repository | None":
-    """That of the first folder which is in one."""
+    """The repository of the first folder that is in one."""
     tops = (repository_top(folder.resolve()) for folder in folders)
     return next((Repository(top) for top in tops if top), None)
 
 
-def _is_any_beside(untracked: Collection[Path], test_files: Collection[Path]) -> bool:
-    """Whether one is Python, beside the tests or above them. A run's own reports are untracked too."""
+def _may_change_tests(untracked: Collection[Path], test_files: Collection[Path]) -> bool:
+    """Whether an untracked file is Python beside or above the tests. Others may be a run's own reports."""
     own = [folder.resolve() for folder in {file.parent for file in test_files}]
     folders = {up for folder in own for up in (folder, *folder.parents)}
     # git names an untracked folder, and not the files in it.
@@ -73,66 +72,59 @@ class Repository:
         return Checkout(
             None if commit == "(initial)" else commit,
             None if branch == "(detached)" else branch,
-            dirty=is_edited or bool(untracked and _is_any_beside(untracked, test_files)),
+            dirty=is_edited or bool(untracked and _may_change_tests(untracked, test_files)),
         )
 
-    def commit_time(self, commit: str) -> int:
-        return int(self._git("rev-list", "--max-count=1", "--timestamp", commit, "--").split()[0])
+    def parents(self, commit: str) -> str:
+        """Their hashes, with spaces between. The commit's own object names them even in a shallow clone."""
+        header = self._git("cat-file", "commit", commit).partition("\n\n")[0]
+        return " ".join(re.findall(r"^parent (\w+)$", header, re.MULTILINE))
 
     def commit_named(self, name: str) -> str | None:
-        try:
-            return self._git("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}").strip()
-        except GitFailed:
-            return None
+        return self._ask("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}") or None
 
     def default_branch(self) -> str | None:
         prefix = "refs/remotes/origin/"
-        try:
-            return self._git("symbolic-ref", "--quiet", f"{prefix}HEAD").strip().removeprefix(prefix)
-        except GitFailed:
-            return None
+        return self._ask("symbolic-ref", "--quiet", f"{prefix}HEAD").removeprefix(prefix) or None
 
-    def after(self, commit: str, among: Collection[str]) -> set[str] | None:
-        """Those that build on `commit`. None where git cannot tell."""
-        try:
-            return self._beyond([commit], among, "--ancestry-path") if is_hash(commit) else None
-        except GitFailed:
-            return None
+    def tip(self, branch: str) -> str | None:
+        """The branch's last commit. The remote's comes first, since it is the one that everybody shares."""
+        return self.commit_named(f"refs/remotes/origin/{branch}") or self.commit_named(f"refs/heads/{branch}")
 
-    def dropped(self, among: Collection[str], branch: str) -> set[str]:
-        """Those at which the branch once stood here, and which it has lost, as to an amend or a reset."""
-        refs = (f"refs/heads/{branch}", f"refs/remotes/origin/{branch}")
+    def ancestors(self, tips: Collection[str], among: Collection[str]) -> set[str]:
+        """Those of `among` that git can show to be one of `tips`, or in their past."""
         try:
-            found = self._git("for-each-ref", "--format=%(refname)", *refs).split() if among else []
-            # A commit that is merely ahead of a stale ref is in no reflog.
-            once = self._git("rev-list", "--walk-reflogs", *found, "--").split() if found else []
-            return self._beyond(found, had) if (had := _among(once, among)) else set()
+            return self._listed(among, (), "--no-walk") - self._listed(among, tips)
         except GitFailed:
             return set()
 
-    def blame(self, path: Path, lines: Iterable[int]) -> str:
-        """Of these lines, or else of all. Empty where git cannot tell."""
-        command = (
-            "blame",
-            "--line-porcelain",
-            "-w",
-            *(f"-L{line},{line}" for line in lines),
-            "--",
-            str(path),
-        )
+    def descendants(self, commit: str, among: Collection[str]) -> set[str] | None:
+        """Those of `among` that build on `commit`. None where git cannot tell, as in a shallow clone."""
         try:
-            return "" if _is_shallow(self) else self._git(*command, seconds=_BLAME_SECONDS)
+            return None if _is_shallow(self) else self._listed(among, [commit], "--ancestry-path")
         except GitFailed:
-            return ""
+            return None
 
-    def _beyond(self, tips: Collection[str], among: Collection[str], *flags: str) -> set[str]:
-        """Those that git has, and that are not in the past of `tips`."""
-        if _is_shallow(self):
-            raise GitFailed("a shallow clone does not know the past")
+    def blame(self, path: Path, lines: Iterable[int]) -> str:
+        """git's porcelain blame of these lines, or else of all. Empty where git cannot tell."""
+        command = ("blame", "--line-porcelain", "-w", *(f"-L{line},{line}" for line in lines))
+        return "" if _is_shallow(self) else self._ask(*command, "--", str(path), seconds=_BLAME_SECONDS)
+
+    def _listed(self, among: Collection[str], excluded: Collection[str], *flags: str) -> set[str]:
+        """Those of `among`, short or full, that git has and that are not in the past of `excluded`."""
+        hashes = list(filter(is_hash, among))
         # With --missing, a partial clone does not go to its remote for a commit that it lacks.
         command = ("rev-list", "--ignore-missing", "--missing=allow-any", *flags, "--stdin")
-        listed = self._git(*command, lines=[*filter(is_hash, among), *(f"^{tip}" for tip in tips)])
-        return _among(listed.split(), among)
+        listed = self._git(*command, lines=[*hashes, *(f"^{tip}" for tip in excluded if is_hash(tip))])
+        sizes = set(map(len, hashes))
+        return {commit[:size] for commit in listed.split() for size in sizes}.intersection(hashes)
+
+    def _ask(self, *arguments: str, seconds: float = _SECONDS) -> str:
+        """git's answer, or nothing where it fails."""
+        try:
+            return self._git(*arguments, seconds=seconds).removesuffix("\n")
+        except GitFailed:
+            return ""
 
     def _git(self, *arguments: str, lines: Iterable[str] = (), seconds: float = _SECONDS) -> str:
         try:
@@ -152,9 +144,4 @@ class Repository:
 
 @cache
 def _is_shallow(repository: Repository) -> bool:
-    return repository._git("rev-parse", "--is-shallow-repository").strip() != "false"
-
-
-def plain_branch(name: str) -> str:
-    """Jenkins, for one, says `origin/main`."""
-    return re.sub(r"^(refs/heads/|(refs/)?(remotes/)?origin/)", "", name)
+    return repository._ask("rev-parse", "--is-shallow-repository") != "false"

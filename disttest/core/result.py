@@ -129,8 +129,8 @@ class Origin:
     """The address of the CI job."""
     pull_request: bool | None = None
     """CI ran it for a change that is not merged. Its branch may be a fork's, under any name."""
-    committed: int | None = None
-    """When the commit was made, in seconds since 1970."""
+    parents: str | None = None
+    """The hashes of the commit's parents, with spaces between. A shallow clone has no other past."""
 
 
 @dataclass(frozen=True)

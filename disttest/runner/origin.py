@@ -48,14 +48,12 @@ _PULL_REQUEST_VARIABLES = (
 def find_origin(repository: Repository | None, test_files: Sequence[Path]) -> Origin:
     try:
         checkout = repository.checkout(test_files) if repository else None
-        committed = (
-            repository.commit_time(checkout.commit) if repository and checkout and checkout.commit else None
-        )
+        parents = repository.parents(checkout.commit) if repository and checkout and checkout.commit else None
     except GitFailed as error:
         warn([f"git cannot say what code this run has, so it has no baseline and will be none: {error}"])
-        checkout, committed = Checkout(None, None, dirty=True), None
+        checkout, parents = Checkout(None, None, dirty=True), None
     return replace(
-        origin_of(checkout, os.environ, _torch_commit(), socket.gethostname()), committed=committed
+        origin_of(checkout, os.environ, _torch_commit(), socket.gethostname()), parents=parents or None
     )
 
 

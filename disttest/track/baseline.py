@@ -69,13 +69,9 @@ class Baseline:
             return Report(warnings=[str(error)])
 
     def _objection(self, runs: Sequence[RunInfo], judged: RunInfo) -> str:
-        trunk = Trunk(
-            self.project.defaults.trunk, self.project.repository(self.suites), [run.origin for run in runs]
-        )
+        trunk = Trunk(self.project, [run.origin for run in runs], judged.origin, self.suites)
         if any(is_same_code(run.origin, judged.origin) for run in runs):
             return "it is a run of the same code"
-        if trunk.commits_after(judged.origin):
-            return "it is a run of a later commit"
         return next(filter(None, (trunk.objection(run.origin) for run in runs)), "")
 
     def _from_history(self, info: RunInfo) -> Report:
@@ -91,11 +87,7 @@ class Baseline:
                 known = ", ".join(labels) or "none"
                 why_none = f"no label of the history is this run's; give LABEL=FILE with one of: {known}"
                 return []
-            trunk = Trunk(
-                self.project.defaults.trunk,
-                self.project.repository(self.suites),
-                {run.about.origin for run in runs},
-            )
+            trunk = Trunk(self.project, {run.about.origin for run in runs}, info.origin, self.suites)
             chosen, why_none = baseline_runs(only_label(runs, [label]), info, trunk)
             return chosen
 

@@ -9,7 +9,7 @@ import click
 from disttest.core.errors import CannotRun, ExitCode, InputError
 from disttest.core.git import is_hash
 from disttest.core.project import Project
-from disttest.core.result import Run
+from disttest.core.result import Origin, Run
 from disttest.report import github, outline
 from disttest.report.journal import is_run_folder
 from disttest.report.json_output import run_json, stream_json
@@ -22,6 +22,7 @@ from disttest.track.baseline import Baseline
 from disttest.track.parity.baseline import Triage, triage
 from disttest.track.parity.baseline_outline import baseline_json, baseline_marks, baseline_outline
 from disttest.track.read.load import read_report
+from disttest.track.trunk import overruled
 
 
 def report_on(
@@ -51,11 +52,7 @@ def report_on(
             "--timings: some of these runs had virtual GPUs; give the runs of one machine at a time"
         )
     run = report.whole_run()
-    origin = replace(
-        run.info.origin,
-        commit=commit or run.info.origin.commit,
-        torch_commit=torch_commit.strip() or run.info.origin.torch_commit,
-    )
+    origin = overruled(run.info.origin, Origin(commit or None, torch_commit=torch_commit.strip() or None))
     run = replace(run, info=replace(run.info, origin=origin))
     found = triage(run, earlier.for_run(run.info), report.guessed) if earlier is not None else None
     warnings = [*report.holes(), *report.warnings, *(found.warnings if found else ())]

@@ -9,6 +9,7 @@ from disttest.cli.main import cli
 from disttest.core.errors import DisttestError
 from support.planted_year import commit, day
 from support.reports import case, junit
+from support.repository import Git
 
 _OUTCOMES = {".": "passed", "s": "skipped", "x": "xfailed"}
 
@@ -49,10 +50,13 @@ class Histories:
         file.write_text(text, encoding="utf-8")
         return file
 
+    def commit(self, night):
+        return commit(night)
+
     def add(self, night, text, *flags, label="rocm"):
         """`text` is JUnit, or a list of its cases."""
         file = self.write(f"{label}/{night}.xml", text if isinstance(text, str) else junit(*text))
-        commits = ("--commit", commit(night), "--torch-commit", commit(night, "torch"))
+        commits = ("--commit", self.commit(night), "--torch-commit", commit(night, "torch"))
         return self("add", f"{label}={file}", "--date", day(night), "--branch", "main", *commits, *flags)
 
     def nights(self, *flags, label="rocm", **strips):
@@ -62,6 +66,19 @@ class Histories:
             letters = ((name, strip[night : night + 1] or "_") for name, strip in strips.items())
             self.add(night, [_case(*pair) for pair in letters if pair[1] != "_"], *flags, label=label)
         return self
+
+
+class CheckedOutHistories(Histories):
+    """In a real repository, whose trunk has a commit for each night."""
+
+    def __init__(self, path):
+        super().__init__(path)
+        self._git, self._commits = Git(path, "main"), []
+
+    def commit(self, night):
+        while len(self._commits) <= night:
+            self._commits.append(self._git.commit())
+        return self._commits[night]
 
 
 def _case(name, letter):

@@ -53,9 +53,7 @@ def read_evidence(
             identity = (run.info.id, run.info.shard) if run.info.id else (run.results, origin.machine)
             made = [each.info.origin for each in ([run] if report is None else report.runs)]
             if objection := next(
-                filter(
-                    None, map(Trunk(project.defaults.trunk, project.repository(suites), made).objection, made)
-                ),
+                filter(None, map(Trunk(project, made, suites=suites).objection, made)),
                 "",
             ):
                 origin = replace(origin, refused=objection)
@@ -86,7 +84,7 @@ def _from_history(
     from disttest.track.history.reading import History
 
     def choose(runs: Sequence[StoredRun]) -> list[StoredRun]:
-        trunk = Trunk(project.defaults.trunk, project.repository(suites), {run.about.origin for run in runs})
+        trunk = Trunk(project, {run.about.origin for run in runs}, suites=suites)
         runs = only_label(runs, [label] if label else [])
         chosen = [run for run in runs if not trunk.doubt(run.about.origin)]
         if runs and not chosen:

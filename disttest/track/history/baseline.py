@@ -25,8 +25,7 @@ def baseline_runs(runs: Sequence[StoredRun], judged: RunInfo, trunk: Trunk) -> t
         return bool(trunk.doubt(theirs)) or not is_same_code(theirs, judged.origin)
 
     runs = [run for run in runs if not run.about.lifted]
-    later = trunk.commits_after(judged.origin)
-    earlier = [run for run in takewhile(is_before, runs) if run.about.origin.commit not in later]
+    earlier = list(takewhile(is_before, runs))
     if counted := [run for run in earlier if not trunk.doubt(run.about.origin)]:
         return recent(counted), ""
     if others := [run for run in earlier if run.about.run_id != judged.id]:

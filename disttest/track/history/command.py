@@ -69,12 +69,7 @@ class Question:
                     f"--branch: no run is of {self.branch!r}{suggest(self.branch, sorted(named))}"
                 )
             runs = [run for run in runs if named.get(run.about.origin.branch or "", branch) == branch]
-            if (
-                branch
-                == Trunk(
-                    self.project.defaults.trunk, self.project.repository(), {run.about.origin for run in runs}
-                ).name
-            ):
+            if branch == Trunk(self.project, {run.about.origin for run in runs}).name:
                 runs = [run for run in runs if not run.about.origin.pull_request]
         if self.until:
             last = parse_day(self.until, "--until")

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime, time, timezone
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from disttest.track.read.junit import Document
 from disttest.track.read.load import Report, read_documents, report_of
 from disttest.track.read.separate import count_repeats, separate_runs, started
 from disttest.track.table import Case, Record, Table, locate, table_of
+from disttest.track.trunk import overruled
 
 DEFAULT_LABEL = "default"
 _STAND_INS, _ = locate(stand_in("any", "").id)
@@ -66,12 +67,11 @@ def runs_in(path: Path, label: str, given: Given, warnings: list[str]) -> Iterat
             raise InputError(
                 f"{group[0].name} cannot have run on {about.started.date()}; give another --date"
             )
-        stated = {name: value for name, value in asdict(given.origin).items() if value is not None}
         about = replace(
             about,
             label=label.removesuffix(VIRTUAL) or about.label,
             virtual_gpus=about.virtual_gpus or label.endswith(VIRTUAL),
-            origin=replace(about.origin, **stated),
+            origin=overruled(about.origin, given.origin),
             finished=about.finished and whole,
         )
         yield NewRun(about, table, report.guessed)

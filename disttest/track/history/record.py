@@ -11,7 +11,7 @@ from disttest.core.dates import parse_time
 from disttest.core.errors import ExitCode, InputError
 from disttest.core.files import split_label
 from disttest.core.gc_pause import gc_paused
-from disttest.core.git import Repository, plain_branch
+from disttest.core.git import plain_branch
 from disttest.core.project import Project
 from disttest.core.result import Origin, Run
 from disttest.core.suite import Suite
@@ -22,7 +22,7 @@ from disttest.track.history.days import parse_day
 from disttest.track.history.intake import Given, local_run, runs_in
 from disttest.track.history.records import NewRun, StoredRun, only_label
 from disttest.track.history.store import Change, Store, open_store
-from disttest.track.trunk import later_commits
+from disttest.track.trunk import Trunk
 
 RUN_WAIT_SECONDS = 10.0
 
@@ -34,18 +34,18 @@ def record_run(project: Project, run: Run, suites: Sequence[Suite] = ()) -> None
     try:
         make_folders(project.root)
         with open_store(history_file(project.root), create=True, wait=RUN_WAIT_SECONDS) as store:
-            _add(store, local_run(run), project, project.repository(suites))
+            _add(store, local_run(run), project, suites)
     except Exception as error:  # Damage that SQLite does not notice can raise anything.
         warn([f"this run is not in the history: {error}"])
 
 
 def _add(
-    store: Store, run: NewRun, project: Project, repository: Repository | None
+    store: Store, run: NewRun, project: Project, suites: Sequence[Suite] = ()
 ) -> tuple[Change, StoredRun]:
     """It notes the later commits now, since whoever reads the history may lack the repository."""
     with store.writing():
-        others = store.last_origins(run.about.label) if repository else ()
-        later = later_commits(run.about.origin, others, project.defaults.trunk, repository)
+        others = store.last_origins(run.about.label) if project.repository(suites) else ()
+        later = Trunk(project, others, run.about.origin, suites).commits_that_overtook() if others else None
         return store.add(replace(run, about=replace(run.about, later_commits=later)))
 
 
@@ -76,13 +76,13 @@ def add_runs(
             raise InputError(f"the label {label!r} has a character that cannot be printed")
     if db is None:
         make_folders(project.root)
-    found, repository = False, project.repository()
+    found = False
     for label, path in named:
         warnings: list[str] = []
         with gc_paused():
             for run in runs_in(path, label, given, warnings):
                 with open_store(db or history_file(project.root), create=True) as store:
-                    change, stored = _add(store, run, project, repository)
+                    change, stored = _add(store, run, project)
                 about, found = stored.about, True
                 commit = f" at {about.origin.commit[:10]}" if about.origin.commit else ""
                 line = (

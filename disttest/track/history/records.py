@@ -1,7 +1,7 @@
 """What the store knows about a run, apart from its results."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from disttest.core.errors import InputError
@@ -9,6 +9,7 @@ from disttest.core.machine import Machine
 from disttest.core.result import Origin, Rerun, Shard
 from disttest.core.spelling import suggest
 from disttest.track.table import Table
+from disttest.track.trunk import overruled
 
 VIRTUAL = "+virtual"
 """Ends the label of runs on virtual GPUs, so that no answer mixes them with real ones."""
@@ -45,9 +46,8 @@ class About:
 
     def filled_from(self, earlier: "About") -> "About":
         """A run that is added again keeps what only its first adding knew."""
-        known = {name: value for name, value in asdict(self.origin).items() if value is not None}
         selection = earlier.selection if self.selection is None else self.selection
-        origin = replace(earlier.origin, **known)
+        origin = overruled(earlier.origin, self.origin)
         local = self.local or earlier.local
         return replace(
             self, origin=origin, selection=selection, local=local, later_commits=earlier.later_commits

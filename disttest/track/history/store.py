@@ -311,7 +311,7 @@ class Store:
         self._sql("VACUUM")
 
 
-_ORIGIN = ("branch", "dirty", "host", "job_url", "pull_request", "committed")
+_ORIGIN = ("branch", "dirty", "host", "job_url", "pull_request", "parents")
 _PLAIN = ("run_id", "suites", "selection", "finished", "lifted", "local")
 
 

@@ -98,7 +98,7 @@ def test_the_origin_the_warnings_and_the_rerun_command_are_in_every_form(project
             "host": socket.gethostname(),
             "job_url": "https://ci.example/7",
             "pull_request": None,
-            "committed": int(subprocess.check_output([*git, "log", "-1", "--format=%ct"])),
+            "parents": None,
         }
 
 

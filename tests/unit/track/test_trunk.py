@@ -3,6 +3,8 @@
 import json
 import os
 import random
+import shutil
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
@@ -36,6 +38,25 @@ class Work(Histories):
         super().__init__(path)
         self.git, self.file, self.count = Git(path, trunk), path / "test_x.py", 0
         self.clock = datetime(2027, 1, 1, tzinfo=timezone.utc)
+
+    @contextmanager
+    def clone(self, ref, depth=None):
+        """Meanwhile it works in a new clone, as a CI job does, with the history from the job's cache."""
+        self.count += 1
+        own = self.path, self.db, self.git, self.file
+        path = self.path.with_name(f"{self.path.name}-job{self.count}")
+        flags = ("-q", "--no-local", "--branch", ref, *([f"--depth={depth}"] if depth else []))
+        self.git("-c", "advice.detachedHead=false", "clone", *flags, self.path.as_uri(), path)
+        self.path, self.db, self.file = path, path / ".disttest" / "history.db", path / "test_x.py"
+        self.git = Git(path)
+        self.git("update-ref", "--no-deref", "-d", "refs/remotes/origin/HEAD")
+        for name in (".disttest/history.db", "configs/disttest.yaml"):
+            if (own[0] / name).exists():
+                shutil.copy(own[0] / name, self.write(name, ""))
+        yield
+        own[1].parent.mkdir(exist_ok=True)
+        shutil.copy(self.db, own[1])
+        self.path, self.db, self.git, self.file = own
 
     def commit(self, broken="", *flags):
         self.count += 1
@@ -122,6 +143,48 @@ def test_a_commit_that_was_amended_or_a_test_that_was_never_added_forgives_nothi
     assert work.new(work.run())[0] == "a"
 
 
+@pytest.mark.parametrize("depth", [None, 1, 2])
+def test_a_commit_that_was_amended_forgives_nothing_in_a_new_clone(work, depth):
+    def job():
+        with work.clone("main", depth):
+            folder = work.run()
+            return folder, work.new(folder)[0]
+
+    work.commit("a")
+    job()
+    work.commit("ab")
+    red, new = job()
+    work.commit("ab", "--amend")
+    assert (new, job()[1]) == ("b", "b")
+    with work.clone("main", depth):
+        new, said = work.new(work.run(), red)
+        assert new == "ab" and ("fetch-depth: 0" if depth else "was amended") in said
+        witnesses, _ = read_evidence(Project(work.path), [str(red)], ["test_x.py"])
+        assert witnesses[0].refused
+        assert len(read_evidence(Project(work.path), [str(work.db)], ["test_x.py"])[1]) == 3
+    work.commit("ab")
+    assert job()[1] == ""
+
+
+def test_a_commit_that_was_pushed_and_then_amended_here_forgives_nothing(work):
+    work.git("update-ref", "refs/remotes/origin/main", work.commit("a"))
+    work.run()
+    work.commit("a", "--amend")
+    assert work.new(work.run())[0] == "a"
+
+
+@pytest.mark.parametrize(("depth", "expected"), [(None, ""), (3, ""), (1, "a")])
+def test_a_clone_that_cannot_show_the_past_says_what_to_set(work, depth, expected):
+    work.commit()
+    work.commit("a")
+    work.run()
+    work.commit("a")
+    work.commit("a")
+    with work.clone("main", depth):
+        new, said = work.new(work.run())
+    assert (new, "fetch-depth: 0" in said) == (expected, bool(expected))
+
+
 @pytest.mark.parametrize("name", ["junit.xml", "other/conftest.py", "conftest.py", "tests/helper.py"])
 def test_untracked_python_beside_or_above_the_tests_is_an_edit(work, tmp_path, name):
     work.write("tests/deep/test_y.py", "")
@@ -159,10 +222,9 @@ def test_a_commit_may_be_given_by_any_name_that_git_knows(work):
     assert "give its hash" in work.disttest("report", report, "--commit", "v2", code=2).stderr
 
 
-def test_in_a_shallow_clone_a_later_commit_of_the_trunk_forgives_nothing(work, tmp_path, monkeypatch):
+def test_in_a_shallow_clone_a_later_commit_of_the_trunk_forgives_nothing(work, tmp_path):
     clone, runs = Work(tmp_path / "clone"), []
     for hour, broken in enumerate(("a", "ab", "ab")):
-        monkeypatch.setenv("GIT_COMMITTER_DATE", f"2027-01-01T0{hour}:00:00Z")
         work.git("tag", f"c{hour}", work.commit(broken))
     for tag in ("c0", "c2", "c1"):
         clone.git("fetch", "-q", "--depth=1", work.path.as_uri(), tag)
@@ -196,11 +258,13 @@ def test_a_checkout_that_git_refuses_has_no_baseline_and_is_none(work, capsys):
 
 def test_another_runners_reports_count_once_they_are_given_a_commit_and_a_branch(work):
     old, new = (work.write(f"{n}.xml", junit(case("test_a", "failed", time=n))) for n in (1, 2))
-    work("add", old, "--date", "2027-01-01", "--commit", "abcdef1")
-    assert "give --branch to `history add`" in work.new(new, None, "--commit", "1234567")[1]
-    work("add", old, "--date", "2027-01-01", "--commit", "abcdef1", "--branch", "origin/main")
-    assert work.new(new, None, "--commit", "1234567") == ("", "")
-    assert work.new(new, None, "--commit", "abcdef1" + "0" * 33)[0] == "a"
+    first, second = work.commit(), work.commit()
+    work("add", old, "--date", "2027-01-01", "--commit", first[:7])
+    assert "give --branch to `history add`" in work.new(new, None, "--commit", second[:7])[1]
+    work("add", old, "--date", "2027-01-01", "--commit", first[:7], "--branch", "origin/main")
+    assert work.new(new, None, "--commit", second[:7]) == ("", "")
+    assert work.new(new, None, "--commit", first)[0] == "a"
+    assert work.new(new, None, "--commit", "1234567")[0] == "a"
     found, said = work.new(new)
     assert found == "a" and "give `report` a --commit" in said
 
@@ -326,9 +390,9 @@ class Team:
         self.commits = [self.commit()]
         self.forgiven = self.caught = 0
 
-    def commit(self, *flags):
+    def commit(self, *flags, breaks=False):
         before = self.work.file.read_text() if self.work.file.exists() else ""
-        own = self.unused.pop() if self.random.random() < 0.6 else ""
+        own = self.unused.pop() if breaks or self.random.random() < 0.6 else ""
         commit = self.work.commit(before + own, *flags)
         self.own[commit] = own
         return commit
@@ -375,6 +439,26 @@ class Team:
         self.check(self.unseen())
         self.run_the_trunk(self.commit("--amend"))
 
+    def job(self, commit, depth):
+        """Runs the trunk's newest commit in a new clone, which has no reflog."""
+        self.own[commit] = self.unseen()
+        with self.work.clone(self.trunk, depth):
+            self.check(self.own[commit], self.ci(commit, self.trunk))
+        self.seen = self.work.file.read_text()
+        self.commits.append(commit)
+
+    def force_push(self):
+        """The trunk loses a commit that CI has run, to an amend or to a reset and another commit."""
+        depth, seen = self.random.choice([None, 1, 2]), self.seen
+        self.job(self.commit(breaks=True), depth)
+        self.commits.pop()
+        self.seen = seen
+        if self.random.random() < 0.5:
+            self.job(self.commit("--amend"), depth)
+        else:
+            self.work.git("reset", "-q", "--soft", "HEAD~")
+            self.job(self.commit(), depth)
+
     def edit(self):
         self.work.file.write_text(self.work.file.read_text() + self.unused.pop())
         self.check(self.unseen())
@@ -403,9 +487,10 @@ class Team:
 def test_exactly_the_failures_that_the_trunk_did_not_have_fail_the_job(tmp_path, seed):
     team = Team(tmp_path, seed)
     team.push()
-    for _ in range(7):
+    usual = [team.push, team.amend, team.force_push, team.edit, team.propose, team.propose, team.rerun]
+    for step in team.random.sample([team.force_push, *team.random.choices(usual, k=6)], 7):
         team.work.git("checkout", "-q", team.trunk)
-        team.random.choice([team.push, team.amend, team.edit, team.propose, team.propose, team.rerun])()
+        step()
     team.work.git("checkout", "-q", team.trunk)
     team.work.file.write_text(team.work.file.read_text() + team.unused.pop())
     team.run_the_trunk(team.commit())

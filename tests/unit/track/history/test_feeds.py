@@ -16,7 +16,7 @@ from disttest.skips.unskip.from_reports import read_evidence
 from disttest.track.baseline import Baseline, timings_in
 from disttest.track.history.record import record_run
 from disttest.track.read.load import load_run
-from support.histories import Histories
+from support.histories import CheckedOutHistories, Histories
 from support.planted_year import day
 from support.reports import case, failed, junit, passed, write_run
 
@@ -28,8 +28,14 @@ def history(tmp_path):
     return Histories(tmp_path)
 
 
+@pytest.fixture
+def checkout(tmp_path):
+    """A history in a repository, which has a commit for each night."""
+    return CheckedOutHistories(tmp_path)
+
+
 def triage(history, path, baseline=None, code=1):
-    flags = ("--commit", "abcdef0") if path.suffix == ".xml" else ()
+    flags = ("--commit", history.commit(50)) if path.suffix == ".xml" else ()
     found = history.disttest(
         "report", path, "--baseline", baseline or history.db, "--format", "json", *flags, code=code
     )
@@ -39,7 +45,8 @@ def triage(history, path, baseline=None, code=1):
     }, found.stderr
 
 
-def test_a_failure_is_new_already_broken_or_known_flaky_by_the_last_weeks(history):
+def test_a_failure_is_new_already_broken_or_known_flaky_by_the_last_weeks(checkout):
+    history = checkout
     history.nights(
         test_a="." * 40, test_b="." * 37 + "AAA", test_c="..B.." * 8, test_d=".C.C.C" + "." * 34,
         test_e="." * 30 + "DDDD" + "." * 6,
@@ -53,8 +60,8 @@ def test_a_failure_is_new_already_broken_or_known_flaky_by_the_last_weeks(histor
     )
 
 
-def run(history, night, results, commit, branch="main", dirty=False, machine=None, **info):
-    origin = Origin(commit, branch, dirty, host="host")
+def run(history, night, results, commit, branch="main", dirty=False, machine=None, parents=None, **info):
+    origin = Origin(commit, branch, dirty, host="host", parents=parents)
     started = f"{day(night)}T10:00:00+00:00"
     folder = history.path / f"run{night}"
     return write_run(
@@ -62,13 +69,21 @@ def run(history, night, results, commit, branch="main", dirty=False, machine=Non
     )
 
 
-@pytest.mark.parametrize("origin", [("c2", "mine"), ("c2", None), ("c1", "main", True)])
-def test_a_change_does_not_excuse_its_own_failure(history, origin):
-    history("add", run(history, 0, [passed(A), failed(B)], "c1"))
+@pytest.mark.parametrize("origin", [(2, "mine"), (2, None), (1, "main", True)])
+def test_a_change_does_not_excuse_its_own_failure(checkout, origin):
+    history, origin = checkout, (checkout.commit(origin[0]), *origin[1:])
+    history("add", run(history, 0, [passed(A), failed(B)], history.commit(1)))
     for night in (1, 2, 3):
         history("add", run(history, night, [failed(A), failed(B)], *origin))
     sorts, _ = triage(history, history.path / "run2")
     assert (sorts["new"], sorts["already_broken"]) == (["a"], ["b"])
+
+
+def test_without_a_repository_only_the_parents_that_runs_recorded_show_the_past(history):
+    history("add", run(history, 0, [failed(A)], "c1"))
+    assert triage(history, run(history, 1, [failed(A)], "c2", parents="c1"), code=0)[0]["new"] == []
+    sorts, warning = triage(history, run(history, 2, [failed(A)], "c3", parents="c0"))
+    assert sorts["new"] == ["a"] and "use a full clone" in warning
 
 
 def test_runs_outside_git_forgive_nothing(history):
@@ -81,11 +96,12 @@ def test_runs_outside_git_forgive_nothing(history):
     ("spoil", "message"),
     [("UPDATE results SET outcomes = x'789c00'", "is damaged"), ("PRAGMA user_version = 2", "format 2")],
 )
-def test_a_run_goes_on_without_a_damaged_or_newer_history(history, capsys, spoil, message):
-    history("add", run(history, 0, [failed(A)], "c1"))
+def test_a_run_goes_on_without_a_damaged_or_newer_history(checkout, capsys, spoil, message):
+    history = checkout
+    history("add", run(history, 0, [failed(A)], history.commit(1)))
     with closing(sqlite3.connect(history.db)) as connection, connection:
         connection.execute(spoil)
-    pull = run(history, 1, [failed(A)], "c2")
+    pull = run(history, 1, [failed(A)], history.commit(2))
     baseline = Baseline.read(history.db, Project(history.path), strict=False)
     report = baseline.for_run(load_run(pull).info, strict=False)
     assert len(report) == 0 and message in capsys.readouterr().err + "".join(report.warnings)
@@ -93,9 +109,10 @@ def test_a_run_goes_on_without_a_damaged_or_newer_history(history, capsys, spoil
     assert message in history.disttest("report", pull, "--baseline", history.db, code=2).stderr
 
 
-def test_the_baseline_is_the_runs_own_platform_or_the_one_named(history):
+def test_the_baseline_is_the_runs_own_platform_or_the_one_named(checkout):
+    history = checkout
     history.nights(test_a="AA")
-    pull = run(history, 5, [failed(A)], "c9")
+    pull = run(history, 5, [failed(A)], history.commit(9))
     sorts, warning = triage(history, pull)
     assert sorts["new"] == ["a"] and "give LABEL=FILE with one of: rocm" in warning
     assert triage(history, pull, f"rocm={history.db}", code=0)[0]["already_broken"] == ["a"]
