@@ -1,4 +1,4 @@
-"""Write a file so that readers see the old one or the new one, never a part."""
+"""Read text as people save it, write files atomically, and name paths in arguments and messages."""
 
 import json
 import os
@@ -18,14 +18,17 @@ def is_stream(path: Path) -> bool:
 
 
 def _descriptor(path: Path) -> int | None:
-    """`/dev/stdout` may lead to a job's log, which has to keep what it holds."""
+    """The descriptor that a path names. Opening `/dev/stdout` anew would empty a job's log."""
     name = os.path.abspath(path)
     numbered = re.fullmatch(r"/(?:dev|proc/self)/fd/(\d{1,9})", name)
     return int(numbered[1]) if numbered else {"/dev/stdout": 1, "/dev/stderr": 2}.get(name)
 
 
 def write_atomically(path: Path, text: str | Iterable[str], encoding: str = "utf-8") -> None:
-    """Write with line ends as given. Creates the folder; keeps an existing file's mode and links to it."""
+    """Readers see the old file or the new one, never a part.
+
+    Line ends stay as given. The folder is created, and an existing file keeps its mode and the links to it.
+    """
     chunks = [text] if isinstance(text, str) else text
     try:
         if is_stream(path):
@@ -69,8 +72,16 @@ def read_text(path: Path, limit: int | None = None) -> str:
     return decode(data, shown(path))
 
 
+def head_of(path: Path) -> bytes:
+    """Enough of a file's start to tell its format. Empty where there is no plain file."""
+    if not os.path.isfile(path):
+        return b""
+    with path.open("rb") as file:
+        return file.read(2**16)
+
+
 def encoding_of(data: bytes) -> str:
-    """YAML and JSON allow the same encodings, and tell them apart by the same rule."""
+    """UTF-8, -16 or -32. YAML tells them apart by the same rule as JSON."""
     return json.detect_encoding(data)
 
 

@@ -1,6 +1,5 @@
 """The facts of a machine, by the names that conditions use."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -53,11 +52,6 @@ class Machine:
 
     def to_json(self) -> dict[str, Any]:
         return {**self.facts(), "name": self.name, "cost_per_hour": self.cost_per_hour}
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "Machine":
-        known = {each.name: data[each.name] for each in fields(cls) if each.name in data}
-        return cls(**{**known, "backends": tuple(data.get("backends") or ())})
 
     def describe(self) -> str:
         """One line, such as `cuda, 8 x NVIDIA H100 (sm_90), torch 2.13.0`."""

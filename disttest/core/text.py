@@ -1,4 +1,4 @@
-"""Keep test names and messages literal in a terminal, in Markdown and in a spreadsheet."""
+"""Text for people: names and messages kept literal in a terminal, Markdown or a spreadsheet, and numbers."""
 
 import re
 
@@ -12,9 +12,17 @@ _WEB_ADDRESS = re.compile(r"https?://[\w.~:/?#@!$&*+,;=%-]+", re.ASCII)
 
 
 def printable(text: str) -> str:
-    """Text that cannot steer a terminal. Give it to rich inside a `Text`, never as markup."""
-    text = _COLOUR.sub("", text.replace("\r\n", "\n"))
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+    """Text that cannot steer a terminal."""
+    return escaped(text.replace("\r\n", "\n"), _UNPRINTABLE)
+
+
+def escaped(text: str, characters: re.Pattern[str]) -> str:
+    """Without colours, and with these characters spelled as Python's escapes."""
+    return characters.sub(lambda found: ascii(found[0])[1:-1], without_colours(text))
+
+
+def without_colours(text: str) -> str:
+    return _COLOUR.sub("", text)
 
 
 def one_line(text: str, limit: int | None = None) -> str:
@@ -26,8 +34,8 @@ def one_line(text: str, limit: int | None = None) -> str:
 
 def markdown_text(text: str, limit: int | None = None) -> str:
     """Prose for a paragraph or a table cell."""
-    escaped = _MARKDOWN.sub(r"\\\g<0>", one_line(text, limit))
-    return _GITHUB.sub(r"\g<0>&#8288;", escaped)
+    plain = _MARKDOWN.sub(r"\\\g<0>", one_line(text, limit))
+    return _GITHUB.sub(r"\g<0>&#8288;", plain)
 
 
 def markdown_code(text: str, limit: int | None = None, *, in_table: bool = True) -> str:
@@ -35,15 +43,21 @@ def markdown_code(text: str, limit: int | None = None, *, in_table: bool = True)
     text = one_line(text, limit)
     if not text:
         return ""
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    fence = _fence(text)
     pad = " " if text[0] in "` " or text[-1] in "` " else ""
     return fence + pad + (text.replace("|", r"\|") if in_table else text) + pad + fence
 
 
-def markdown_block(text: str) -> str:
-    """Output as a fenced block that nothing in it can close."""
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence}text\n{printable(text).rstrip()}\n{fence}"
+def markdown_folded(title: str, text: str, language: str = "text") -> str:
+    """A block of output that opens on a click, and that nothing in it can close."""
+    fence = _fence(text).ljust(3, "`")
+    block = f"{fence}{language}\n{printable(text).rstrip()}\n{fence}"
+    return f"<details><summary>{title}</summary>\n\n{block}\n\n</details>"
+
+
+def _fence(text: str) -> str:
+    """More backticks in a row than the text has."""
+    return max(re.findall("`+", text), default="") + "`"
 
 
 def markdown_link(address: str) -> str:

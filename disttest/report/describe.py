@@ -1,9 +1,12 @@
-"""Runs and attempts in words, for every kind of report."""
+"""Runs and attempts in the words that several kinds of report share."""
 
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple, get_args
 
 from disttest.core.dates import parse_time
-from disttest.core.result import Attempt, RunInfo
+from disttest.core.result import Attempt, Outcome, Run, RunInfo
+from disttest.core.text import counted
 
 _STARTS = {"module": "warm, from the test module", "libraries": "warm, from the libraries", "cold": "cold"}
 
@@ -12,14 +15,15 @@ class Fact(NamedTuple):
     label: str
     text: str
     whole: str = ""
-    """Where `text` is shortened."""
+    """The full text, where `text` is shortened."""
 
 
 def origin_facts(info: RunInfo) -> list[Fact]:
-    origin = info.origin
+    """When the run was and what it tested, as far as that is known."""
+    origin, moment = info.origin, parse_time(info.started)
     edited = ", edited" if origin.dirty else ""
     facts = (
-        Fact("date", _moment(info.started), info.started),
+        Fact("date", f"{moment:%Y-%m-%d %H:%M} UTC" if moment else info.started, info.started),
         Fact("commit", origin.commit[:10] + edited if origin.commit else "", origin.commit or ""),
         Fact("branch", origin.branch or ""),
         Fact("torch commit", (origin.torch_commit or "")[:10], origin.torch_commit or ""),
@@ -31,21 +35,32 @@ def origin_line(info: RunInfo) -> str:
     return ", ".join(f"{label} {text}".removeprefix("date ") for label, text, _ in origin_facts(info))
 
 
-def _moment(text: str) -> str:
-    moment = parse_time(text)
-    return f"{moment:%Y-%m-%d %H:%M} UTC" if moment else text
+def tally(run: Run) -> str:
+    """Such as `12 passed, 1 not run`."""
+    counts = outcome_counts(run).items()
+    return ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in counts if count) or "no tests"
+
+
+def outcome_counts(run: Run) -> dict[Outcome, int]:
+    counts = Counter(result.outcome for result in run.results)
+    return {outcome: counts[outcome] for outcome in get_args(Outcome)}
+
+
+def is_all_skipped(run: Run) -> bool:
+    return bool(run.results) and all(result.outcome == "skipped" for result in run.results)
+
+
+def commonest(texts: Iterable[str], limit: int, noun: str = "reason") -> list[tuple[int, str]]:
+    """How often each text occurs, the commonest first. One last row sums up those beyond the limit."""
+    rows = [(count, text) for text, count in Counter(texts).most_common()]
+    if rest := rows[limit:]:
+        rows[limit:] = [(sum(count for count, _ in rest), f"for {counted(len(rest), f'other {noun}')}")]
+    return rows
 
 
 def describe_attempt(number: int, attempt: Attempt) -> str:
     purpose = f" ({attempt.purpose})" if attempt.purpose else ""
     line = f"attempt {number}{purpose}: {attempt.outcome} in {attempt.duration:.2f} s"
     if attempt.start:
-        line += f", started {_STARTS.get(attempt.start, attempt.start)}"
+        line += f", started {_STARTS[attempt.start]}"
     return f"{line} ({attempt.start_reason})" if attempt.start_reason else line
-
-
-def rank_output(attempt: Attempt) -> str:
-    return "\n".join(
-        f"--- {rank.name}{': ' if rank.status else ''}{rank.status} ---\n{rank.output}".rstrip()
-        for rank in attempt.ranks
-    )

@@ -2,15 +2,17 @@
 
 import os
 import re
-import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import product
 from pathlib import Path
-from typing import get_args
 
 from disttest.core.ids import split_id
 from disttest.core.result import Outcome, Result, Run
-from disttest.core.text import counted, markdown_block, markdown_code, markdown_text, one_line, printable
+from disttest.core.text import counted, markdown_code, markdown_folded, markdown_text, one_line, printable
+from disttest.report.describe import commonest, is_all_skipped, tally
+from disttest.report.outline import Heading, Section, markdown
+from disttest.report.output import warn
 from disttest.report.streams import send_command
 
 MAX_ANNOTATIONS = 10
@@ -28,20 +30,18 @@ def publish(run: Run) -> None:
     if os.environ.get("GITHUB_ACTIONS") != "true":
         return
     workspace = Path(os.environ.get("GITHUB_WORKSPACE") or os.getcwd())
-    for line in annotations(run, workspace):
+    for line in _annotations(run, workspace):
         send_command(line)
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
         try:
             with open(path, "ab") as file:
                 text = summary(run).encode()
-                if file.tell() + len(text) > MAX_SUMMARY_BYTES:
-                    text = summary(run, brief=True).encode()
-                file.write(text)
+                file.write(text if file.tell() + len(text) <= MAX_SUMMARY_BYTES else _verdict(run).encode())
         except OSError as error:
-            print(f"warning: cannot write the job summary {path}: {error.strerror}", file=sys.stderr)
+            warn([f"cannot write the job summary {path}: {error.strerror}"])
 
 
-def annotations(run: Run, workspace: Path) -> Iterator[str]:
+def _annotations(run: Run, workspace: Path) -> Iterator[str]:
     failing = _failing(run)
     unrun = Counter(result.reason for result in run.results if result.outcome == "not_run")
     errors = [(f"{counted(count, 'test')} not run", reason) for reason, count in unrun.most_common(2)]
@@ -55,29 +55,31 @@ def annotations(run: Run, workspace: Path) -> Iterator[str]:
         yield _command("error", message, title=title)
     for result in _tolerated(run)[:MAX_ANNOTATIONS]:
         yield _annotate("warning", result, workspace, run)
-    if _all_skipped(run):
+    if is_all_skipped(run):
         yield _command("warning", "Every test was skipped.", title="Nothing was executed")
 
 
-def summary(run: Run, *, brief: bool = False) -> str:
-    info, counts = run.info, Counter(result.outcome for result in run.results)
+def summary(run: Run) -> str:
+    """The job summary, in Markdown."""
+    parts = (
+        _verdict(run),
+        *_failures("Failures", _failing(run), MAX_FAILURES),
+        *_failures("Tolerated failures", _tolerated(run), MAX_REASONS),
+        *markdown([_reasons("Not run", run, "not_run"), _reasons("Skipped", run, "skipped")]),
+    )
+    return "".join(parts)
+
+
+def _verdict(run: Run) -> str:
+    info = run.info
     failed = any(result.fails_run for result in run.results)
     verdict = "interrupted" if not run.finished else "failed" if failed else "passed"
-    if _all_skipped(run):
-        verdict = "nothing was executed"
     shard = f", shard {info.shard.index}/{info.shard.count}" if info.shard else ""
-    tally = [f"{counts[name]:,} {name.replace('_', ' ')}" for name in get_args(Outcome) if counts[name]]
-    machine = f" on {markdown_text(info.machine.describe(), 300)}" if info.machine else ""
-    blocks = [
-        f"### {markdown_text(', '.join(info.suites) or 'disttest', 200)}{shard}: {verdict}",
-        f"{', '.join(tally) or 'No tests'} in {run.duration:.0f} s{machine}",
-    ]
-    blocks += (f"Warning: {markdown_text(warning, 500)}" for warning in info.warnings[:MAX_REASONS])
-    if not brief:
-        blocks += _failure_blocks("Failures", _failing(run), MAX_FAILURES)
-        blocks += _failure_blocks("Tolerated failures", _tolerated(run), MAX_REASONS)
-        blocks += _reason_table("Not run", run, "not_run") + _reason_table("Skipped", run, "skipped")
-    return "\n\n".join(blocks) + "\n\n"
+    title = one_line(", ".join(info.suites) or "disttest", 200) + shard
+    heading = Heading(f"{title}: {'nothing was executed' if is_all_skipped(run) else verdict}")
+    machine = f" on {info.machine.describe()}" if info.machine else ""
+    warnings = (f"Warning: {warning}" for warning in info.warnings[:MAX_REASONS])
+    return "".join(markdown([heading, f"{tally(run)} in {run.duration:.0f} s{machine}", *warnings]))
 
 
 def _failing(run: Run) -> list[Result]:
@@ -88,10 +90,6 @@ def _tolerated(run: Run) -> list[Result]:
     return [result for result in run.results if result.outcome in ("failed", "flaky") and result.tolerated]
 
 
-def _all_skipped(run: Run) -> bool:
-    return bool(run.results) and all(result.outcome == "skipped" for result in run.results)
-
-
 def _message(result: Result) -> str:
     if result.outcome == "xpassed":
         return f"passed, but was expected to fail: {result.reason}"
@@ -100,31 +98,25 @@ def _message(result: Result) -> str:
 
 
 def _details(result: Result) -> str:
-    """The start of them, where the rank that failed first stands."""
+    """The start of the tracebacks, where the rank that failed first stands."""
     details = result.failure.details if result.failure else ""
     return details if len(details) <= MAX_DETAILS else details[:MAX_DETAILS] + "\n..."
 
 
-def _failure_blocks(title: str, results: Sequence[Result], limit: int) -> list[str]:
-    blocks = [f"#### {title}"] if results else []
+def _failures(title: str, results: Sequence[Result], limit: int) -> Iterator[str]:
+    if results:
+        yield f"**{title}**\n\n"
     for result in results[:limit]:
-        blocks.append(
-            f"{markdown_code(result.id, 400, in_table=False)}: {markdown_text(_message(result), 300)}"
-        )
+        yield f"{markdown_code(result.id, 400, in_table=False)}: {markdown_text(_message(result), 300)}\n\n"
         if details := _details(result):
-            blocks.append(f"<details><summary>Details</summary>\n\n{markdown_block(details)}\n\n</details>")
+            yield markdown_folded("Details", details) + "\n\n"
     if len(results) > limit:
-        blocks.append(f"And {len(results) - limit:,} more, which the JUnit file has.")
-    return blocks
+        yield f"And {len(results) - limit:,} more, which the JUnit file has.\n\n"
 
 
-def _reason_table(title: str, run: Run, outcome: Outcome) -> list[str]:
-    reasons = Counter(result.reason for result in run.results if result.outcome == outcome).most_common()
-    rows = [(count, reason or "no reason given") for reason, count in reasons[:MAX_REASONS]]
-    if rest := reasons[MAX_REASONS:]:
-        rows.append((sum(count for _, count in rest), counted(len(rest), "other reason")))
-    lines = [f"| {count:,} | {markdown_text(reason, 300)} |" for count, reason in rows]
-    return [f"#### {title}", "\n".join(["| Tests | Reason |", "|--:|---|", *lines])] if rows else []
+def _reasons(title: str, run: Run, outcome: Outcome) -> Section:
+    reasons = (result.reason or "no reason given" for result in run.results if result.outcome == outcome)
+    return Section(title, ("Tests", "Reason"), commonest(reasons, MAX_REASONS))
 
 
 def _annotate(level: str, result: Result, workspace: Path, run: Run) -> str:
@@ -139,14 +131,10 @@ def _place(result: Result, workspace: Path, directory: Path) -> dict[str, str]:
     frames = _FRAME.findall(result.failure.details if result.failure else "")
     named = [(Path(a or b), line_a or line_b) for a, line_a, b, line_b in frames]
     candidates = [(path, line) for path, line in named if f"/{path}".endswith(f"/{file}")]
-    for path, line in [*candidates, (Path(file), "")]:
-        for base in (directory, workspace):
-            found = Path(os.path.realpath(base / path)) if "\0" not in str(path) else base
-            if os.path.isfile(found) and found.is_relative_to(workspace.resolve()):
-                return {
-                    "file": str(found.relative_to(workspace.resolve())),
-                    **({"line": line} if line else {}),
-                }
+    checkout = workspace.resolve()
+    for (path, line), base in product([*candidates, (Path(file), "")], (directory, workspace)):
+        if os.path.isfile(base / path) and (found := (base / path).resolve()).is_relative_to(checkout):
+            return {"file": str(found.relative_to(checkout)), **({"line": line} if line else {})}
     return {}
 
 

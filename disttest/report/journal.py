@@ -12,18 +12,19 @@ import fcntl
 import json
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, fields
-from functools import cache
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from disttest.core.errors import CannotRun, InputError
 from disttest.core.ids import is_session_end
-from disttest.core.machine import Machine
-from disttest.core.result import Attempt, Origin, RankReport, Rerun, Result, Run, RunInfo, Shard
+from disttest.core.result import Result, Run, RunInfo
 
 JOURNAL_NAME = "journal.jsonl"
 FORMAT_VERSION = 1
+
+_Stored = TypeVar("_Stored")
 
 Digests = dict[str, dict[str, str]]
 """For each suite, a digest of each file that defines its tests, by the path from its root."""
@@ -57,11 +58,11 @@ class JournalWriter:
             os.ftruncate(self._fd, 0)
         elif size and os.pread(self._fd, 1, size - 1) != b"\n":
             self._write(b"\n")  # Close the line that a kill tore.
-        self._append({"journal": FORMAT_VERSION, "run": asdict(info), "spec": spec})
+        self._append({"journal": FORMAT_VERSION, "run": info, "spec": spec})
 
     def plan(self, info: RunInfo, tests: Iterable[tuple[str, str]], digests: Digests | None = None) -> None:
         """Record the ids, each with its suite, that must end with a result."""
-        self._append({"plan": list(tests), "run": asdict(info), "files": digests or {}})
+        self._append({"plan": list(tests), "run": info, "files": digests or {}})
 
     def result(self, result: Result, *, final: bool = True) -> None:
         self._append({"result": result, "final": final})
@@ -73,7 +74,7 @@ class JournalWriter:
         os.close(self._fd)
 
     def _append(self, record: Mapping[str, Any]) -> None:
-        self._write(json.dumps(record, separators=(",", ":"), default=_fields_of).encode() + b"\n")
+        self._write(json.dumps(record, separators=(",", ":"), default=_to_json).encode() + b"\n")
 
     def _write(self, data: bytes) -> None:
         try:
@@ -98,6 +99,7 @@ class JournalReader:
     provisional: set[str] = field(default_factory=set)
     """Ids whose result still awaited a retry or a confirmation."""
     ended: str | None = None
+    """`finished` or `interrupted`; None while it runs, and after a kill."""
     duration: float = 0.0
     _offset: int = 0
 
@@ -131,16 +133,16 @@ class JournalReader:
                     f"{FORMAT_VERSION}; upgrade disttest"
                 )
             self.ended, self.spec = None, record.get("spec")
-            self.info = self.info or run_info_from_json(record["run"])
+            self.info = self.info or from_json(record["run"], RunInfo)
         elif "plan" in record:
-            self.info = run_info_from_json(record["run"])
+            self.info = from_json(record["run"], RunInfo)
             self.planned = dict(record["plan"])
-            self.digests = {suite: dict(files) for suite, files in record.get("files", {}).items()}
+            self.digests = from_json(record.get("files", {}), Digests)
         elif "end" in record:
             self.ended = record["end"]
             self.duration += record["duration"]
         elif "result" in record:
-            result = result_from_json(record["result"])
+            result = from_json(record["result"], Result)
             self.results[result.id] = result
             if is_session_end(result.id):
                 self.planned[result.id] = result.suite
@@ -151,6 +153,7 @@ class JournalReader:
         return None
 
     def is_settled(self, test_id: str) -> bool:
+        """Whether the test has its final result, so that `--resume` need not run it."""
         result = self.results.get(test_id)
         return result is not None and result.outcome != "not_run" and test_id not in self.provisional
 
@@ -175,39 +178,28 @@ def read_journal(path: Path) -> JournalReader:
     return reader
 
 
-def _known(cls: type, data: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields that `cls` has, lists as tuples; later releases may add others."""
-    names = _field_names(cls)
-    return {
-        name: tuple(each) if isinstance(each, list) else each for name, each in data.items() if name in names
-    }
+def logs_named(journal: Path) -> set[str]:
+    """The ranks' logs in every line, also in a result that a later one replaced. Damaged lines name none."""
+    logs: set[str] = set()
+    with journal.open("rb") as lines:
+        for line in lines:
+            with suppress(ValueError, KeyError, TypeError, RecursionError):
+                attempts = from_json(json.loads(line)["result"], Result).attempts
+                logs.update(rank.log for attempt in attempts for rank in attempt.ranks if rank.log)
+    return logs
 
 
-@cache
-def _field_names(cls: type) -> dict[str, None]:
-    return dict.fromkeys(spec.name for spec in fields(cls))
+def from_json(data: Any, kind: type[_Stored]) -> _Stored:
+    """A stored value as its dataclass. Raises ValueError, but ignores keys that later releases add.
+
+    Parsing is left to `json`, since msgspec refuses the lone surrogates that a test's output may have.
+    """
+    import msgspec  # It takes 20 ms, which a command that reads only other runners' reports should not pay.
+
+    return msgspec.convert(data, kind, strict=False)
 
 
-def _fields_of(value: Any) -> dict[str, Any]:
-    """`asdict` would copy every part, which takes several times as long."""
-    return {name: getattr(value, name) for name in _field_names(value.__class__)}
+def _to_json(value: object) -> Any:
+    import msgspec
 
-
-def result_from_json(data: Mapping[str, Any]) -> Result:
-    attempts = tuple(_attempt(attempt) for attempt in data.get("attempts", ()))
-    properties = tuple((name, value) for name, value in data.get("properties", ()))
-    return Result(**{**_known(Result, data), "attempts": attempts, "properties": properties})
-
-
-def _attempt(data: Mapping[str, Any]) -> Attempt:
-    ranks = tuple(RankReport(**_known(RankReport, rank)) for rank in data.get("ranks", ()))
-    return Attempt(**{**_known(Attempt, data), "ranks": ranks})
-
-
-def run_info_from_json(data: Mapping[str, Any]) -> RunInfo:
-    machine = Machine.from_json(data["machine"]) if data.get("machine") else None
-    shard = Shard(**_known(Shard, data["shard"])) if data.get("shard") else None
-    origin = Origin(**_known(Origin, data.get("origin") or {}))
-    reruns = tuple(Rerun(**_known(Rerun, rerun)) for rerun in data.get("reruns", ()))
-    nested = {"machine": machine, "shard": shard, "origin": origin, "reruns": reruns}
-    return RunInfo(**{**_known(RunInfo, data), **nested})
+    return msgspec.to_builtins(value)

@@ -1,12 +1,12 @@
-"""Reports as JSON, with one test a line."""
+"""JSON with one test a line: it diffs well, and a million tests need not be in memory at once."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from typing import Any, get_args
+from typing import Any
 
-from disttest.core.result import Outcome, Run
+from disttest.core.result import Run
+from disttest.report.describe import outcome_counts
 from disttest.report.rerun import rerun_command
 
 JSON_VERSION = 1
@@ -38,7 +38,7 @@ def stream_json(value: object, indent: str = "") -> Iterator[str]:
 
 
 def run_json(run: Run, baseline: Mapping[str, Any] | None, warnings: Sequence[str]) -> dict[str, Any]:
-    counts = Counter(result.outcome for result in run.results)
+    """What `disttest report --format json` gives, for `stream_json`."""
     return {
         "version": JSON_VERSION,
         "machine": run.info.machine and run.info.machine.to_json(),
@@ -46,7 +46,7 @@ def run_json(run: Run, baseline: Mapping[str, Any] | None, warnings: Sequence[st
         "origin": asdict(run.info.origin),
         "finished": run.finished,
         "duration": run.duration,
-        "counts": {outcome: counts[outcome] for outcome in get_args(Outcome)},
+        "counts": outcome_counts(run),
         "tests": _tests(run),
         "baseline": baseline,
         "warnings": [*run.info.warnings, *warnings],

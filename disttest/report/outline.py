@@ -1,14 +1,27 @@
-"""Headings, lines and small tables, drawn the same for a terminal and in Markdown."""
+"""The one way to write text for people: headings, lines, small tables and diffs, for a terminal or Markdown.
 
+A command describes its output as blocks. Their text is made literal here, so callers escape nothing.
+"""
+
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import click
 
-from disttest.core.text import markdown_code, markdown_link, markdown_text, one_line
+from disttest.core.text import (
+    markdown_code,
+    markdown_folded,
+    markdown_link,
+    markdown_text,
+    one_line,
+    printable,
+)
 
 MARKDOWN_LIMIT = 60_000
-"""In bytes; a GitHub comment holds 65,536 characters."""
+"""In bytes. A GitHub comment holds 65,536 characters."""
+_DIFF_COLOURS = {"-": "red", "+": "green", "@": "cyan"}
 
 
 class Name(str):
@@ -16,7 +29,7 @@ class Name(str):
 
 
 class Link(str):
-    pass
+    """Text that Markdown shows as a link, if it is a web address."""
 
 
 Cell = str | int
@@ -24,75 +37,111 @@ Cell = str | int
 
 class Heading(NamedTuple):
     text: str
+    level: int = 3
+    """The number of `#` in Markdown."""
 
 
 class Section(NamedTuple):
+    """A table under a title. One without rows is left out, and so is an empty column."""
+
     title: str
     columns: tuple[str, ...]
     rows: Sequence[Sequence[Cell]]
     left_out: int = 0
+    """How many more rows there are."""
     colour: str | None = None
 
+    def used_columns(self) -> dict[int, bool]:
+        """The position of each column that is not empty, and whether it holds numbers."""
+        return {
+            at: any(isinstance(row[at], int) for row in self.rows)
+            for at in range(len(self.columns))
+            if any(row[at] != "" for row in self.rows)
+        }
 
-Block = Heading | Section | str
+
+class Diff(NamedTuple):
+    """A unified diff: coloured in a terminal, and folded in Markdown."""
+
+    text: str
+
+
+Block = Heading | Section | Diff | str
+
+
+def bold(text: str, colour: str | None = None) -> str:
+    return click.style(one_line(text), fg=colour, bold=True)
 
 
 def terminal(blocks: Iterable[Block]) -> Iterator[str]:
-    """With colours, which `click.echo` removes where the output is no terminal."""
+    """Lines with colours, which `output.show` removes where the output is no terminal."""
     for position, block in enumerate(blocks):
         gap = "\n" if position else ""
-        if isinstance(block, Heading):
-            yield gap + click.style(one_line(block.text), bold=True) + "\n"
-        elif isinstance(block, str):
+        if isinstance(block, str):
             yield one_line(block) + "\n"
+        elif isinstance(block, Heading):
+            yield gap + bold(block.text) + "\n"
+        elif isinstance(block, Diff):
+            for line in printable(block.text).splitlines():
+                yield click.style(line, fg=_DIFF_COLOURS.get(line[:1])) + "\n"
         elif block.rows:
-            yield gap + click.style(one_line(block.title), fg=block.colour, bold=True) + "\n"
+            yield gap + bold(block.title, block.colour) + "\n"
             yield from _terminal_table(block)
 
 
 def _terminal_table(section: Section) -> Iterator[str]:
-    def plain(cell: Cell) -> str:
-        return (
-            f"{cell:,}" if isinstance(cell, int) else one_line(cell, None if type(cell) is not str else 200)
-        )
-
     rows = [section.columns, *section.rows] if len(section.columns) > 1 else list(section.rows)
-    texts = [[plain(cell) for cell in row] for row in rows]
-    used = [at for at in range(len(section.columns)) if any(row[at] != "" for row in section.rows)]
-    widths = {at: min(90, max(len(row[at]) for row in texts)) for at in used}
-    numeric = {at for at in used if any(isinstance(row[at], int) for row in section.rows)}
+    texts = [[_terminal_cell(cell) for cell in row] for row in rows]
+    is_number = section.used_columns()
+    widths = {at: min(90, max(len(row[at]) for row in texts)) for at in is_number}
     for row, text in zip(rows, texts, strict=True):
-        cells = (text[at].rjust(widths[at]) if at in numeric else text[at].ljust(widths[at]) for at in used)
+        cells = (
+            text[at].rjust(size) if is_number[at] else text[at].ljust(size) for at, size in widths.items()
+        )
         line = ("  " + "  ".join(cells)).rstrip()
         yield (click.style(line, dim=True) if row is section.columns else line) + "\n"
     if section.left_out:
         yield f"  ... and {section.left_out:,} more\n"
 
 
+def _terminal_cell(cell: Cell) -> str:
+    if isinstance(cell, int):
+        return f"{cell:,}"
+    return one_line(cell, None if isinstance(cell, Name | Link) else 200)
+
+
 def markdown(blocks: Iterable[Block]) -> Iterator[str]:
-    size = 0
+    """As much as fits a comment on GitHub."""
+    room = MARKDOWN_LIMIT
     for block in blocks:
-        text = _markdown_block(block)
-        size += len(text.encode())
-        if size > MARKDOWN_LIMIT:
+        text = _markdown_block(block, room)
+        room -= len(text.encode())
+        if room < 0:
             yield "The rest is left out, so that this fits a comment.\n"
             return
         yield text
 
 
-def _markdown_block(block: Block) -> str:
-    if isinstance(block, Heading):
-        return f"### {markdown_text(block.text, 300)}\n\n"
+def _markdown_block(block: Block, room: int) -> str:
     if isinstance(block, str):
         return markdown_text(block, 1000) + "\n\n"
-    if not block.rows:
-        return ""
-    used = [at for at in range(len(block.columns)) if any(row[at] != "" for row in block.rows)]
-    rule = ["--:" if any(isinstance(row[at], int) for row in block.rows) else "---" for at in used]
-    head, *rows = ([_markdown_cell(row[at]) for at in used] for row in (block.columns, *block.rows))
-    table = "".join(f"| {' | '.join(cells)} |\n" for cells in (head, rule, *rows))
-    more = f"And {block.left_out:,} more.\n\n" if block.left_out else ""
-    return f"**{markdown_text(block.title, 300)}**\n\n{table}\n{more}"
+    if isinstance(block, Heading):
+        return f"{'#' * block.level} {markdown_text(block.text, 300)}\n\n"
+    if isinstance(block, Diff):
+        return markdown_folded("Diff", block.text, "diff") + "\n\n" if block.text else ""
+    # A long table loses rows, so that there is room for what follows it.
+    return "".join(_markdown_table(block, room // 2)) if block.rows else ""
+
+
+def _markdown_table(section: Section, room: int) -> Iterator[str]:
+    is_number = section.used_columns()
+    head, *rows = ([_markdown_cell(row[at]) for at in is_number] for row in (section.columns, *section.rows))
+    rule = ["--:" if each else "---" for each in is_number.values()]
+    lines = [f"| {' | '.join(cells)} |\n" for cells in (head, rule, *rows)]
+    fitting = max(2, bisect_right(list(accumulate(len(line.encode()) for line in lines)), room))
+    yield f"**{markdown_text(section.title, 300)}**\n\n{''.join(lines[:fitting])}\n"
+    if left_out := section.left_out + len(lines) - fitting:
+        yield f"And {left_out:,} more.\n\n"
 
 
 def _markdown_cell(cell: Cell) -> str:

@@ -8,17 +8,16 @@ from collections.abc import Iterable, Mapping
 from itertools import chain
 from pathlib import Path
 
-import click
-
 from disttest.core.errors import InputError
-from disttest.core.files import encoding_of, is_stream, write_atomically
+from disttest.core.files import encoding_of, head_of, is_stream, write_atomically
+from disttest.core.text import without_colours
 from disttest.report.history_file import is_history
 
 GENERATED = "# Written by disttest, which may replace this file. Remove this line to keep your edits.\n"
-"""Without it, nothing would tell a skiplist that is a report from one that people keep."""
+"""The first line of a skiplist that is a report. It tells that apart from one that people keep."""
 
-_HEAD_BYTES = 2**16
 _LINE_END = r"(\*\*)?\n"
+# The first lines of the text and Markdown reports of `parity` and `history`.
 _HEADING = (
     r"(Parity with .+\n+\W*Candidates"
     r"|.+ against .+: (parity )?([\d.]+%|no percentage) \(.*[\d,]+ of [\d,]+"
@@ -49,7 +48,7 @@ _FORMATS = {
 
 
 def check_output_files(outputs: Mapping[str, Path | None], inputs: Iterable[Path] = ()) -> None:
-    """`outputs` are by format."""
+    """Raise InputError unless each output may be written. The keys are the outputs' formats."""
     refuse_overwriting(outputs.values(), inputs)
     for output_format, path in outputs.items():
         if path and not may_replace(path, output_format):
@@ -58,10 +57,7 @@ def check_output_files(outputs: Mapping[str, Path | None], inputs: Iterable[Path
 
 
 def may_replace(path: Path, output_format: str) -> bool:
-    if is_stream(path) or not path.is_file():
-        return True
-    with path.open("rb") as file:
-        head = file.read(_HEAD_BYTES)
+    head = b"" if is_stream(path) else head_of(path)
     text = head.decode(encoding_of(head), "replace").replace("\r\n", "\n")
     _, opening = _FORMATS[output_format]
     return not text.strip() or bool(re.match(opening, text))
@@ -71,14 +67,14 @@ def write_output(path: Path, output_format: str, chunks: Iterable[str], inputs: 
     """What `-o` does."""
     check_output_files({output_format: path}, inputs)
     if output_format == "terminal":
-        chunks = map(click.unstyle, chunks)
+        chunks = map(without_colours, chunks)
     elif output_format == "skiplist":
         chunks = chain([GENERATED], chunks)
     write_atomically(path, chunks)
 
 
 def refuse_overwriting(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:
-    """A report is evidence, which a slip on the command line must not destroy."""
+    """Refuse an output that is also an input, a history or another output."""
     written = list(filter(None, outputs))
     read = {path.resolve() for path in inputs} if written else set()
     targets = [output.resolve() for output in written]

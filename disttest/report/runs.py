@@ -1,13 +1,13 @@
 """Where a project keeps its runs, and which files in a run's folder are ours."""
 
-import json
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
 
-from disttest.report.journal import JOURNAL_NAME, is_run_folder
+from disttest.core.files import head_of
+from disttest.report.journal import JOURNAL_NAME, is_run_folder, logs_named
 
 JUNIT_NAME = "junit.xml"
 LOGS_NAME = "output"
@@ -45,7 +45,7 @@ def make_folders(project_root: Path) -> None:
 
 
 def run_folder(project_root: Path, run_id: str) -> Path:
-    """From now on, a run in that folder is the project's latest."""
+    """The folder for a new run, which this also records as the project's latest."""
     make_folders(project_root)
     with suppress(OSError), _order_file(project_root).open("a", encoding="utf-8") as order:
         order.write(f"\n{run_id}")  # The newline first, in case a full disk cut the last line short.
@@ -73,31 +73,26 @@ def latest_run(project_root: Path) -> Path | None:
 
 
 def runs_named(project_root: Path, run_ids: Collection[str | None]) -> list[Path]:
-    """Their folders, and the links to those that had an `--out`."""
+    """The folders of these runs. For a run that had an `--out`, that is a link."""
     with suppress(OSError):
         return sorted(folder for folder in _runs(project_root).iterdir() if folder.name in run_ids)
     return []
 
 
 def is_foreign_journal(path: Path) -> bool:
-    # A full disk may have cut ours short at any byte.
-    return not _OPENING.startswith(_head(path, len(_OPENING)))
+    """Whether a file is there that disttest did not write. A full disk may have cut ours short."""
+    return not _OPENING.startswith(head_of(path)[: len(_OPENING)])
 
 
 def is_foreign_junit(path: Path) -> bool:
-    head = _head(path, 2**16)
+    """Whether a file is there that is not JUnit by disttest."""
+    head = head_of(path)
     return bool(head) and b"disttest.format" not in head
 
 
 def is_others_report(path: Path) -> bool:
-    return b"<testsuite" in _head(path, 2**16) and is_foreign_junit(path)
-
-
-def _head(path: Path, size: int) -> bytes:
-    if not os.path.isfile(path):
-        return b""
-    with path.open("rb") as file:
-        return file.read(size)
+    """Whether it is JUnit that another runner wrote."""
+    return b"<testsuite" in head_of(path) and is_foreign_junit(path)
 
 
 def remove_run(folder: Path) -> None:
@@ -115,7 +110,8 @@ def remove_run(folder: Path) -> None:
 
 def remove_logs(folder: Path) -> None:
     """Only those that the journal names: a user may keep files of their own in `output/`."""
-    logs = {folder / log for log in _logs_named(folder / JOURNAL_NAME)}
+    named = map(Path, logs_named(folder / JOURNAL_NAME)) if is_run_folder(folder) else ()
+    logs = {folder / log for log in named if _is_log(log)}
     for log in logs:
         with suppress(OSError):
             log.unlink()
@@ -125,14 +121,5 @@ def remove_logs(folder: Path) -> None:
             emptied.rmdir()
 
 
-def _logs_named(journal: Path) -> Iterator[Path]:
-    """In every line, also in a result that a later one replaced."""
-    if not os.path.isfile(journal):
-        return
-    with journal.open("rb") as lines:
-        for line in lines:
-            with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
-                ranks = [rank for each in json.loads(line)["result"]["attempts"] for rank in each["ranks"]]
-                for log in (Path(rank["log"]) for rank in ranks if rank.get("log")):
-                    if log.parts[:1] == (LOGS_NAME,) and log.suffix == ".log" and ".." not in log.parts:
-                        yield log
+def _is_log(path: Path) -> bool:
+    return path.parts[:1] == (LOGS_NAME,) and path.suffix == ".log" and ".." not in path.parts

@@ -2,46 +2,47 @@
 
 import re
 import textwrap
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
-from typing import get_args
 
-import click
-
-from disttest.core.machine import MAX_VIRTUAL_GPUS, Machine, can_have_virtual_gpus
-from disttest.core.result import Attempt, Outcome, Result, Run
+from disttest.core.machine import MAX_VIRTUAL_GPUS, can_have_virtual_gpus
+from disttest.core.result import Attempt, Result, Run
 from disttest.core.skiplists.reasons import read_reason
 from disttest.core.text import counted, one_line, printable
+from disttest.report.describe import commonest, is_all_skipped, tally
+from disttest.report.outline import bold
 from disttest.report.rerun import rerun_command
 
+# These limits keep a run in which everything broke from flooding the terminal. The report has the rest.
 _FULL_FAILURES = 20
-_NO_RANK = re.compile(r"variable (RANK|WORLD_SIZE) expected|KeyError: '((LOCAL_)?RANK|WORLD_SIZE)'")
 _DETAIL_LINES = 200
 _OUTPUT_LINES = 12
-_GROUPS = 15
+_REASONS = 15
 _ATTEMPTS = 12
+_CUT = "[... the report has the rest ...]"
+_NO_RANK = re.compile(r"variable (RANK|WORLD_SIZE) expected|KeyError: '((LOCAL_)?RANK|WORLD_SIZE)'")
 
 
 def summary_lines(run: Run, repeated: bool = False) -> Iterator[str]:
-    troubled = [result for result in run.results if result.outcome in ("failed", "flaky", "xpassed")]
+    """`repeated` says that tests ran several times on purpose, and adds their failure rates."""
+    results = run.results
+    troubled = [result for result in results if result.outcome in ("failed", "flaky", "xpassed")]
     troubled.sort(key=lambda result: not result.fails_run)
     for number, result in enumerate(troubled):
         command = rerun_command(run.info, result, on_terminal=True)
         yield from _trouble(result, command, in_full=number < _FULL_FAILURES and result.fails_run)
-    if repeated:
-        yield from _rates(run.results)
-    warnings = [f"{one_line(each.id)}: {one_line(text)}" for each in run.results for text in each.warnings]
-    yield from _section("Warnings", [*map(one_line, run.info.warnings), *warnings])
-    yield from _python_warnings(run.results)
-    yield from _starts(run.results)
+    yield from _section("Failure rates", _failure_rates(results) if repeated else ())
+    of_tests = (f"{each.id}: {text}" for each in results for text in each.warnings)
+    yield from _section("Warnings", map(one_line, (*run.info.warnings, *of_tests)))
+    yield from _counts("Python's warnings", _python_warnings(results), "warning")
+    slow = (f"{a.start}: {a.start_reason}" for each in results for a in each.attempts if a.start_reason)
+    yield from _counts("Attempts that could not start in the fastest way", slow)
     for outcome, title in (("skipped", "Skipped"), ("xfailed", "Failed as expected"), ("not_run", "Not run")):
-        yield from _grouped(
-            title, Counter(_why(result) for result in run.results if result.outcome == outcome)
-        )
-    lifted = Counter[str](result.outcome for result in run.results if result.lifted)
-    yield from _grouped("With a skip in their source lifted", lifted)
-    yield from _want_of_gpus(run)
+        yield from _counts(title, (_reason(each) for each in results if each.outcome == outcome))
+    yield from _counts(
+        "With a skip in their source lifted", (each.outcome for each in results if each.lifted)
+    )
+    yield from _virtual_gpu_advice(run)
     yield ""
     yield from _verification(run)
     yield from _verdict(run)
@@ -53,9 +54,7 @@ def _trouble(result: Result, command: str, *, in_full: bool) -> Iterator[str]:
     if result.tolerated:
         label += ", tolerated by " + ("a flaky entry" if result.action == "flaky" else "retries")
     yield ""
-    yield (
-        click.style(label, fg="red" if result.fails_run else "yellow", bold=True) + f" {one_line(result.id)}"
-    )
+    yield f"{bold(label, 'red' if result.fails_run else 'yellow')} {one_line(result.id)}"
     if failure is None:
         yield f"  passed, but is expected to fail: {one_line(result.reason)}"
         if result.entry:
@@ -78,7 +77,7 @@ def _attempts(attempts: Sequence[Attempt]) -> str:
         count = len(list(alike))
         words += [word] * count if count <= 3 else [f"{word} {count:,} times"]
     if len(words) > _ATTEMPTS:
-        words[_ATTEMPTS - 4 : -3] = ["[... the report has the rest ...]"]
+        words[_ATTEMPTS - 4 : -3] = [_CUT]
     return ", ".join(words)
 
 
@@ -90,7 +89,7 @@ def _attempt(attempt: Attempt) -> str:
 def _evidence(failure: Attempt) -> Iterator[str]:
     lines = printable(failure.details.removeprefix(failure.message)).strip("\n").splitlines()
     if len(lines) > _DETAIL_LINES:
-        lines = [*lines[: _DETAIL_LINES - 40], "[... the report has the rest ...]", *lines[-40:]]
+        lines = [*lines[: _DETAIL_LINES - 40], _CUT, *lines[-40:]]
     if failure.details.startswith(failure.message + " ("):
         lines[0] = lines[0].strip()
     if lines:
@@ -104,47 +103,38 @@ def _evidence(failure: Attempt) -> Iterator[str]:
         yield from (f"    {line[:300]}" for line in end)
 
 
-def _rates(results: Sequence[Result]) -> Iterator[str]:
-    lines = []
+def _failure_rates(results: Sequence[Result]) -> Iterator[str]:
     for result in results:
-        executed = [attempt for attempt in result.attempts if attempt.outcome != "skipped"]
-        if executed:
+        if executed := [attempt for attempt in result.attempts if attempt.outcome != "skipped"]:
             failed = sum(attempt.outcome in ("failed", "xfailed") for attempt in executed)
-            lines.append(
-                f"{failed}/{len(executed)} failed ({failed / len(executed):.0%})  {one_line(result.id)}"
-            )
-    yield from _section("Failure rates", lines)
+            yield f"{failed}/{len(executed)} failed ({failed / len(executed):.0%})  {one_line(result.id)}"
 
 
 def _python_warnings(results: Sequence[Result]) -> Iterator[str]:
-    """A test counts once for each text, however often it ran."""
-    counts: Counter[str] = Counter()
+    """Each text once for a test, however often the test ran."""
     for result in results:
-        counts.update(dict.fromkeys((text for each in result.attempts for text in each.warnings), 1))
-    yield from _grouped("Python's warnings", counts, "other warning")
+        yield from dict.fromkeys(text for each in result.attempts for text in each.warnings)
 
 
-def _starts(results: Sequence[Result]) -> Iterator[str]:
-    attempts = (attempt for result in results for attempt in result.attempts if attempt.start_reason)
-    slow = Counter(f"{attempt.start}: {attempt.start_reason}" for attempt in attempts)
-    yield from _grouped("Attempts that could not start in the fastest way", slow)
-
-
-def _why(result: Result) -> str:
+def _reason(result: Result) -> str:
     reason = one_line(result.reason, 200) or "no reason given"
     if result.entry:
-        return f"{reason} [skiplist {one_line(result.entry.rpartition(':')[0])}]"
+        return f"{reason} [skiplist {result.entry.rpartition(':')[0]}]"
     return f"{reason} [requirement]" if result.skip_source == "requirement" else reason
 
 
-def _want_of_gpus(run: Run) -> Iterator[str]:
-    reasons = (
-        each.reason for each in run.results if each.outcome == "skipped" and each.skip_source != "skiplist"
-    )
-    if run.info.machine and (needs := wanting_gpus(run.info.machine, reasons)):
+def _virtual_gpu_advice(run: Run) -> Iterator[str]:
+    machine = run.info.machine
+    if not machine or machine.virtual_gpus or not can_have_virtual_gpus(machine):
+        return
+    skipped = (each for each in run.results if each.outcome == "skipped" and each.skip_source != "skiplist")
+    needs = filter(None, (read_reason(each.reason).need for each in skipped))
+    possible = range(machine.gpus, MAX_VIRTUAL_GPUS + 1)
+    enough = (next((gpus for gpus in possible if need.holds({"gpus": gpus})), 0) for need in needs)
+    if more := [gpus for gpus in enough if gpus > machine.gpus]:
         yield ""
-        tests = counted(len(needs), "test")
-        yield f"{tests} skipped for want of GPUs. To run here: --virtual-gpus {max(needs)}"
+        tests = counted(len(more), "test")
+        yield f"{tests} skipped for want of GPUs. To run here: --virtual-gpus {max(more)}"
 
 
 def _verification(run: Run) -> Iterator[str]:
@@ -158,42 +148,23 @@ def _verification(run: Run) -> Iterator[str]:
         yield f"Verified cold: {len(verified):,} of {warm:,} that passed warm; {failed:,} failed."
 
 
-def _section(title: str, lines: Sequence[str]) -> Iterator[str]:
-    if lines:
-        yield ""
-        yield click.style(f"{title}:", bold=True)
-        yield from (f"  {line}" for line in lines)
+def _section(title: str, lines: Iterable[str]) -> list[str]:
+    indented = [f"  {line}" for line in lines]
+    return ["", bold(f"{title}:"), *indented] if indented else []
 
 
-def _grouped(title: str, counts: Counter[str], other: str = "other reason") -> Iterator[str]:
-    ranked = counts.most_common()
-    lines = [f"{count:>4}  {one_line(reason)}" for reason, count in ranked[:_GROUPS]]
-    if rest := ranked[_GROUPS:]:
-        lines.append(f"{sum(count for _, count in rest):>4}  for {counted(len(rest), other)}")
-    yield from _section(title, lines)
+def _counts(title: str, texts: Iterable[str], noun: str = "reason") -> list[str]:
+    return _section(
+        title, (f"{count:>4}  {one_line(text)}" for count, text in commonest(texts, _REASONS, noun))
+    )
 
 
 def _verdict(run: Run) -> Iterator[str]:
-    counts = Counter(result.outcome for result in run.results)
     if run.info.machine:
         yield f"Machine: {one_line(run.info.machine.describe())}"
     if not run.finished:
-        yield click.style("INTERRUPTED: the run did not finish.", fg="red", bold=True)
-    elif counts.keys() == {"skipped"}:
-        yield click.style("NOTHING WAS EXECUTED: every selected test was skipped.", fg="yellow", bold=True)
-    tally = ", ".join(
-        f"{counts[each]} {each.replace('_', ' ')}" for each in get_args(Outcome) if counts[each]
-    )
-    colour = "red" if any(result.fails_run for result in run.results) else "green"
+        yield bold("INTERRUPTED: the run did not finish.", "red")
+    elif is_all_skipped(run):
+        yield bold("NOTHING WAS EXECUTED: every selected test was skipped.", "yellow")
     took = f" in {run.duration:.1f}s" if run.duration else ""
-    yield click.style((tally or "no tests") + took, fg=colour, bold=True)
-
-
-def wanting_gpus(machine: Machine, skip_reasons: Iterable[str]) -> list[int]:
-    """For each skip that virtual GPUs would lift, how many it needs."""
-    if machine.virtual_gpus or not can_have_virtual_gpus(machine):
-        return []
-    needs = (read_reason(reason).need for reason in skip_reasons)
-    counts = range(machine.gpus, MAX_VIRTUAL_GPUS + 1)
-    enough = (next((gpus for gpus in counts if need.holds({"gpus": gpus})), 0) for need in needs if need)
-    return [gpus for gpus in enough if gpus > machine.gpus]
+    yield bold(tally(run) + took, "red" if any(result.fails_run for result in run.results) else "green")

@@ -74,12 +74,8 @@ def _checked(data: object, path: Path) -> dict[str, float]:
     return {test_id: float(seconds) for test_id, seconds in data.items()}
 
 
-def write_timings(path: Path, results: Iterable[Result]) -> None:
-    write_atomically(path, timings_text(timings_of(results), {}))
-
-
 def renew_timings(path: Path, run: Run) -> None:
-    """A lost shard or an interrupted run must not cost the times of the tests that it did not reach."""
+    """Write a run's times. Unless the run is complete, the tests that it did not reach keep theirs."""
     real: dict[str, float] = {}
     virtual: dict[str, float] = {}
     if path.is_file():

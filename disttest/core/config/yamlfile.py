@@ -1,12 +1,13 @@
-"""YAML text to nodes.
+"""Find YAML files, and read their text into nodes.
 
 Nodes are built from the parser's events, as libyaml's own composer recurses without a limit, lets a
 duplicate key win, and leaves aliases uncounted.
 """
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,14 @@ from disttest.core.errors import InputError
 from disttest.core.files import read_text, shown
 
 MAX_DEPTH = 32
+"""Far beyond any of our formats, and far below Python's limit of recursion."""
 MAX_ALIASED_VALUES = 1_000_000
+"""Aliases of aliases let a few lines stand for billions of values, which a reader would walk for ever."""
 
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _CORE_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|seq|map|timestamp)")
 _NO_BREAK_SPACE = re.compile(r"^ *(-|(- )?\w+:)?\xa0", re.MULTILINE)
+# What a line with a syntax error may look like, and how to mend it.
 _HINTS = (
     (r"^ *\t", "indent with spaces, not tabs"),
     (r"^(<{7}|={7}|>{7})", "the file has an unresolved merge conflict"),
@@ -42,27 +46,21 @@ def parse_yaml(text: str, origin: str) -> Node:
     if "\xa0" in text and (found := _NO_BREAK_SPACE.search(text)):
         line = text.count("\n", 0, found.start()) + 1
         raise InputError(f"{origin}:{line}: a no-break space stands where YAML needs a plain one")
-    builder = _Builder(origin)
-    handlers = {
-        yaml.ScalarEvent: builder.scalar,
-        yaml.AliasEvent: builder.alias,
-        yaml.SequenceStartEvent: lambda event: builder.open(event, []),
-        yaml.MappingStartEvent: lambda event: builder.open(event, {}),
-        yaml.SequenceEndEvent: builder.close,
-        yaml.MappingEndEvent: builder.close,
-    }
     try:
-        parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)(text)
-        while event := parser.get_event():
-            if handler := handlers.get(type(event)):
-                handler(event)
+        return _Composer(yaml_loader()(text).get_event, origin).stream()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, origin) from None
     except yaml.reader.ReaderError as error:
         character = int(error.character)
         line = text.count("\n", 0, max(text.find(chr(max(character, 0))), 0)) + 1
         raise InputError(f"{origin}:{line}: YAML does not allow the character U+{character:04X}") from None
-    return builder.root or Node(None, origin, 1)
+
+
+def yaml_loader() -> Any:
+    """libyaml's where PyYAML has it. PyYAML is slow to import, and many commands read no YAML."""
+    import yaml
+
+    return getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
 def _syntax_error(error: Any, text: str, origin: str) -> InputError:
@@ -76,87 +74,71 @@ def _syntax_error(error: Any, text: str, origin: str) -> InputError:
     return InputError(f"{origin}:{number}: not valid YAML: {cause}{hint}")
 
 
-@dataclass(slots=True)
-class _Open:
-    """A list or mapping whose end has not come yet."""
+class _Composer:
+    """Builds nodes from the parser's events, which it knows by the names of their classes."""
 
-    node: Node
-    anchor: str | None
-    values_before: int
-    key: Node | None = None
-
-
-class _Builder:
-    def __init__(self, origin: str) -> None:
-        self.origin = origin
-        self.root: Node | None = None
-        self._open: list[_Open] = []
+    def __init__(self, next_event: Callable[[], Any], origin: str) -> None:
+        self._next_event, self._origin = next_event, origin
         self._anchors: dict[str, tuple[Node, int]] = {}
-        self._values = 0
-        self._aliased = 0
+        """Each anchor's node, and how many values it stands for."""
+        self._values = self._aliased = 0
 
-    def scalar(self, event: Any) -> None:
-        is_null = not event.style and not event.tag and event.value in _NULLS
-        node = self._node(event, None if is_null else event.value)
+    def stream(self) -> Node:
+        """The one document that is not empty."""
+        root = Node(None, self._origin, 1)
+        while event := self._next_event():
+            if type(event).__name__ == "DocumentStartEvent":
+                node = self._node(self._next_event(), 0)
+                if root.value is None:
+                    root = node
+                elif node.value is not None:
+                    raise node.error("a second YAML document starts here; a file holds one")
+        return root
+
+    def _node(self, event: Any, depth: int) -> Node:
+        kind, node = type(event).__name__, Node(None, self._origin, event.start_mark.line + 1)
+        if kind == "AliasEvent":
+            return self._alias(event.anchor, node)
+        if event.tag and not _CORE_TAG.fullmatch(event.tag):
+            raise node.error(f"YAML reads {event.tag!r} as a tag; put text that starts with ! in quotes")
+        values_before = self._values
+        self._values += 1
+        if kind == "ScalarEvent":
+            node.value = event.value if event.style or event.tag or event.value not in _NULLS else None
+        elif depth == MAX_DEPTH:
+            raise node.error(f"nested deeper than the limit of {MAX_DEPTH} levels")
+        else:
+            items = []
+            while not type(inner := self._next_event()).__name__.endswith("EndEvent"):
+                items.append(self._node(inner, depth + 1))
+            node.value = items if kind == "SequenceStartEvent" else _mapping(items)
         if event.anchor:
-            self._anchors[event.anchor] = replace(node), 1
-        self._add(node)
+            self._anchors[event.anchor] = replace(node), self._values - values_before
+        return node
 
-    def alias(self, event: Any) -> None:
-        here = Node(None, self.origin, event.start_mark.line + 1)
-        if event.anchor not in self._anchors:
-            raise here.error(f"*{event.anchor} names no anchor; put a pattern that starts with * in quotes")
-        node, size = self._anchors[event.anchor]
+    def _alias(self, anchor: str, here: Node) -> Node:
+        if anchor not in self._anchors:
+            raise here.error(f"*{anchor} names no anchor; put a pattern that starts with * in quotes")
+        node, size = self._anchors[anchor]
         self._values += size
         self._aliased += size
         if self._aliased > MAX_ALIASED_VALUES:
             raise here.error(f"aliases expand to more than the limit of {MAX_ALIASED_VALUES:,} values")
-        self._add(replace(node, line=here.line))
+        return replace(node, line=here.line)
 
-    def open(self, event: Any, empty: list[Node] | dict[str, Node]) -> None:
-        node = self._node(event, empty)
-        if len(self._open) == MAX_DEPTH:
-            raise node.error(f"nested deeper than the limit of {MAX_DEPTH} levels")
-        self._open.append(_Open(node, event.anchor, self._values - 1))
 
-    def close(self, event: Any) -> None:
-        closed = self._open.pop()
-        values = closed.node.value
-        if isinstance(values, dict) and "<<" in values:
-            for merged in values.pop("<<").items():
-                for key, node in merged.mapping().items():
-                    values.setdefault(key, node)
-        if closed.anchor:
-            self._anchors[closed.anchor] = replace(closed.node), self._values - closed.values_before
-        self._add(closed.node)
-
-    def _node(self, event: Any, value: str | list[Node] | dict[str, Node] | None) -> Node:
-        node = Node(value, self.origin, event.start_mark.line + 1)
-        self._values += 1
-        if event.tag and not _CORE_TAG.fullmatch(event.tag):
-            raise node.error(f"YAML reads {event.tag!r} as a tag; put text that starts with ! in quotes")
-        return node
-
-    def _add(self, node: Node) -> None:
-        if not self._open:
-            if self.root and self.root.value is not None and node.value is not None:
-                raise node.error("a second YAML document starts here; a file holds one")
-            if self.root is None or self.root.value is None:
-                self.root = node
-            return
-        parent = self._open[-1]
-        values = parent.node.value
-        if isinstance(values, list):
-            values.append(node)
-        elif parent.key is None:
-            parent.key = node
-        elif isinstance(values, dict):
-            node.key, parent.key = parent.key, None
-            name = node.key.text()
-            if name in values:
-                first = values[name].key or values[name]
-                raise node.key_error(f"duplicate key {name!r}, first given on line {first.line}")
-            values[name] = node
+def _mapping(keys_and_values: list[Node]) -> dict[str, Node]:
+    values: dict[str, Node] = {}
+    for key, node in zip(keys_and_values[::2], keys_and_values[1::2], strict=True):
+        node.key, name = key, key.text()
+        if name in values:
+            first = values[name].key or values[name]
+            raise node.key_error(f"duplicate key {name!r}, first given on line {first.line}")
+        values[name] = node
+    for merged in values.pop("<<").items() if "<<" in values else ():
+        for name, node in merged.mapping().items():
+            values.setdefault(name, node)
+    return values
 
 
 def yaml_files(folder: Path) -> list[Path]:

@@ -1,14 +1,17 @@
-"""What the writer and the reader of our JUnit files agree on."""
+"""What the writer and the reader of our own JUnit files agree on."""
 
 import re
 
 from disttest.core.ids import split_id, with_variant
+from disttest.core.text import escaped
 
 FORMAT_VERSION = 1
 FORMAT_PROPERTY = "disttest.format"
 RUN_PROPERTY = "disttest.run"
+"""Holds the run as JSON, without its results."""
 RESULT_PROPERTY = "disttest.result:"
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+"""Followed by a test's id. Holds its whole result as JSON, which JUnit's elements cannot express."""
+
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -21,6 +24,4 @@ def case_names(test_id: str) -> tuple[str, str]:
 
 def xml_text(text: str) -> str:
     """XML 1.0 cannot hold most control characters, not even as references."""
-    if text.isprintable():
-        return text
-    return _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], _COLOUR.sub("", text))
+    return text if text.isprintable() else escaped(text, _NOT_XML)

@@ -2,25 +2,24 @@
 
 That schema gives a `testcase` neither a `file` nor properties. So each file and variant is a `testsuite`,
 which carries both, and a property about one test has the test's id in its name.
+
+The markup is written here, since XML libraries escape with named references such as `&quot;`. From JDK 24,
+Java refuses a document with 100,000 of those, but does not count numbered ones.
 """
 
 import json
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, fields, is_dataclass, replace
-from functools import cache
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
 from itertools import tee
 from pathlib import Path
 from typing import Any
 
-import junitparser
-from junitparser import xunit2
-
 from disttest.core.files import write_atomically
 from disttest.core.ids import Variant, format_variant, split_id, with_variant
 from disttest.core.result import Attempt, Result, Run, reported_results
-from disttest.report.describe import describe_attempt, rank_output
+from disttest.report.describe import describe_attempt
 from disttest.report.junit.format import (
     FORMAT_PROPERTY,
     FORMAT_VERSION,
@@ -32,13 +31,10 @@ from disttest.report.junit.format import (
 from disttest.report.junit.size import clipped, output_limit
 from disttest.report.rerun import public_rerun
 
-_VERDICTS = {"failure": junitparser.Failure, "error": junitparser.Error, "skipped": junitparser.Skipped}
-# From JDK 24, Java refuses a document with 100,000 named references, but does not count numbered ones.
-_NUMBERED = {"&quot;": "&#34;", "&lt;": "&#60;", "&gt;": "&#62;", "&amp;": "&#38;", "\r": "&#13;"}
+_Property = tuple[str, object]
+"""A name and a value. A value that is not text is written as JSON."""
 
-
-class _TestCase(xunit2.TestCase):
-    file = junitparser.Attr()
+_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def write_junit(run: Run, *paths: Path) -> None:
@@ -46,103 +42,125 @@ def write_junit(run: Run, *paths: Path) -> None:
         write_atomically(path, document)
 
 
-def _names_files() -> bool:
-    """GitLab, Buildkite and PyTorch's uploader want a testcase's `file`, which Jenkins' schema forbids."""
-    choice = os.environ.get("DISTTEST_JUNIT_CASE_FILE", "").lower()
-    if choice:
-        return choice not in ("0", "false", "no", "off")
-    return "true" in (os.environ.get("GITLAB_CI"), os.environ.get("BUILDKITE"))
-
-
 def _document(run: Run) -> Iterator[str]:
-    """A suite at a time, so that a large run is never in memory as one tree."""
+    """A suite at a time, so that a large run's text is never in memory at once."""
     results = reported_results(run)
     suites: dict[tuple[str, Variant], list[Result]] = {}
     for result in results:
         file, _, _, variant = split_id(result.id)
         suites.setdefault((file, variant), []).append(result)
-    shared = list(_run_properties(run))
-    limit = output_limit(results, len(suites) * len(_xml(_properties(shared))))
-    root = xunit2.JUnitXml("disttest")
-    root.tests, root.failures, root.errors, _, seconds = _totals(results)
-    root.time = _seconds(run.duration) or seconds
-    yield f'<?xml version="1.0" encoding="utf-8"?>\n{_xml(root).rpartition("/>")[0].rstrip()}>\n'
+    shared = _properties(_run_properties(run))
+    limit = output_limit(results, len(suites) * len(shared))
+    totals = _totals(results, run.duration)
+    del totals["skipped"]  # The schema allows it only on a `testsuite`.
+    yield '<?xml version="1.0" encoding="utf-8"?>\n'
+    yield f"<testsuites{_attributes(name='disttest', **totals)}>\n"
     # An empty shard still has to say which shard it is.
     for (file, variant), members in (suites or {("disttest", ()): []}).items():
-        yield _xml(_suite(run, file, variant, [clipped(result, limit) for result in members], shared))
+        yield _suite(run, file, variant, [clipped(result, limit) for result in members], shared)
     yield "</testsuites>\n"
 
 
-def _suite(
-    run: Run, file: str, variant: Variant, results: Sequence[Result], shared: Sequence[tuple[str, str]]
-) -> xunit2.TestSuite:
-    suite = xunit2.TestSuite(xml_text(with_variant(file, variant)))
-    path = xml_text(file) if file.endswith(".py") or "/" in file else ""
-    for name, value in (("file", path), ("timestamp", run.info.started), ("hostname", run.info.origin.host)):
-        if value:
-            setattr(suite, name, xml_text(value))
-    suite.tests, suite.failures, suite.errors, suite.skipped, suite.time = _totals(results)
-    own = [("variant", format_variant(variant))] if variant else []
-    suite.append(_properties([*shared, *own, *(p for result in results for p in _test_properties(result))]))
-    case_file = path if _names_files() else ""
-    suite.extend(_testcase(result, case_file) for result in results)
-    return suite
+def _suite(run: Run, file: str, variant: Variant, results: Sequence[Result], shared: str) -> str:
+    path = file if file.endswith(".py") or "/" in file else None
+    own: list[_Property] = [("variant", format_variant(variant) or None)]
+    own += (each for result in results for each in _test_properties(result))
+    case_file = path if _cases_name_their_file() else None
+    return _element(
+        "testsuite",
+        [
+            _element("properties", [shared, _properties(own)]),
+            *(_testcase(each, case_file) for each in results),
+        ],
+        name=with_variant(file, variant),
+        file=path,
+        timestamp=run.info.started or None,
+        hostname=run.info.origin.host or None,
+        **_totals(results),
+    )
 
 
-def _totals(results: Sequence[Result]) -> tuple[int, int, int, int, float]:
-    tags = Counter(_verdict_tag(result) for result in results)
-    seconds = _seconds(sum(result.duration for result in results))
-    return len(results), tags["failure"], tags["error"], tags["skipped"], seconds
+def _cases_name_their_file() -> bool:
+    """GitLab, Buildkite and PyTorch's uploader want a testcase's `file`, which Jenkins' schema forbids."""
+    if choice := os.environ.get("DISTTEST_JUNIT_CASE_FILE"):
+        return choice.lower() not in ("0", "false", "no", "off")
+    return "true" in (os.environ.get("GITLAB_CI"), os.environ.get("BUILDKITE"))
 
 
-def _run_properties(run: Run) -> Iterator[tuple[str, str]]:
+def _totals(results: Sequence[Result], duration: float = 0.0) -> dict[str, Any]:
+    tags = Counter(map(_verdict_tag, results))
+    counts = {"failures": tags["failure"], "errors": tags["error"], "skipped": tags["skipped"]}
+    seconds = _seconds(duration) or _seconds(sum(result.duration for result in results))
+    return {"tests": len(results), **counts, "time": seconds}
+
+
+def _run_properties(run: Run) -> Iterator[_Property]:
     info = run.info
-    yield FORMAT_PROPERTY, str(FORMAT_VERSION)
+    yield FORMAT_PROPERTY, FORMAT_VERSION
     # The command line and the folder stay in the journal: they are long, and JUnit files get published.
-    public = asdict(replace(info, arguments=(), directory="", reruns=tuple(map(public_rerun, info.reruns))))
-    yield RUN_PROPERTY, _json({"run": public, "duration": run.duration, "finished": run.finished})
-    if info.machine:
-        yield "machine", info.machine.describe()
-        yield "machine.assumed", _json(info.machine.assumed)
-        for fact, value in info.machine.facts().items():
-            if value is not None:
-                text = ",".join(value) if isinstance(value, list) else value
-                yield f"machine.{fact}", text if isinstance(text, str) else _json(text)
-    for name, known in asdict(info.origin).items():
-        if known is not None:
-            yield f"origin.{name}", known if isinstance(known, str) else _json(known)
-    if info.shard:
-        yield "shard", f"{info.shard.index}/{info.shard.count}"
-    if info.only_listed:
-        yield "only_listed", "true"
-    if info.lift:
-        yield "lift", " ".join(info.lift)
+    public = replace(info, arguments=(), directory="", reruns=tuple(map(public_rerun, info.reruns)))
+    yield RUN_PROPERTY, {"run": asdict(public), "duration": run.duration, "finished": run.finished}
+    if machine := info.machine:
+        yield "machine", machine.describe()
+        facts = {"assumed": machine.assumed, **machine.facts(), "backends": ",".join(machine.backends)}
+        yield from ((f"machine.{name}", value) for name, value in facts.items())
+    yield from ((f"origin.{name}", value) for name, value in asdict(info.origin).items())
+    yield "shard", info.shard and f"{info.shard.index}/{info.shard.count}"
+    yield "only_listed", info.only_listed or None
+    yield "lift", " ".join(info.lift) or None
 
 
-def _test_properties(result: Result) -> Iterator[tuple[str, str]]:
+def _test_properties(result: Result) -> Iterator[_Property]:
     record = _without_defaults(result)
     if xml_text(result.id) == result.id:
-        del record["id"]
-    plain = {"outcome": result.outcome, "skip_source": result.skip_source}
-    yield from ((f"{name}:{result.id}", value) for name, value in plain.items() if value)
-    yield RESULT_PROPERTY + result.id, _json(record)
+        del record["id"]  # The property's name has it.
+    yield f"outcome:{result.id}", result.outcome
+    yield f"skip_source:{result.id}", result.skip_source
+    yield RESULT_PROPERTY + result.id, record
 
 
 def _without_defaults(value: Any) -> Any:
+    """Ready for JSON. Most fields of most results have their default, and would multiply the file's size."""
     if isinstance(value, tuple):
         return [_without_defaults(item) for item in value]
-    if not (defaults := _defaults(value.__class__)):
+    if not (fields := getattr(value, "__dataclass_fields__", None)):
         return value
-    changed = (name for name, default in defaults.items() if getattr(value, name) != default)
+    changed = (name for name, field in fields.items() if getattr(value, name) != field.default)
     return {name: _without_defaults(getattr(value, name)) for name in changed}
 
 
-@cache
-def _defaults(kind: type) -> dict[str, Any]:
-    return {spec.name: spec.default for spec in fields(kind)} if is_dataclass(kind) else {}
+def _testcase(result: Result, file: str | None) -> str:
+    classname, name = case_names(result.id)
+    seconds = _seconds(result.duration)
+    return _element(
+        "testcase", _children(result), name=name, classname=classname or None, time=seconds, file=file
+    )
+
+
+def _children(result: Result) -> Iterator[str]:
+    if result.properties:
+        yield _element("properties", [_properties(result.properties)])
+    tag = _verdict_tag(result)
+    failures = [attempt for attempt in result.attempts if attempt.outcome == "failed"]
+    if tag:
+        kind, message, text = _verdict(result)
+        yield _element(tag, text=text, message=message, type=kind)
+    # Surefire's convention: the first failure is the verdict and later ones are reruns.
+    if tag is None:
+        yield from (_rerun("flakyFailure", attempt) for attempt in failures)
+    elif tag != "skipped":
+        yield from (
+            _rerun("rerunError" if _is_error(each) else "rerunFailure", each) for each in failures[1:]
+        )
+    # A plain pass has no child at all; its property says how it started.
+    if result.outcome != "passed" or result.warnings:
+        story = [describe_attempt(number, attempt) for number, attempt in enumerate(result.attempts, 1)]
+        story += [f"warning: {warning}" for warning in result.warnings]
+        yield from _output([*story, *(_rank_outputs(failures[0]) if tag and failures else ())])
 
 
 def _verdict_tag(result: Result) -> str | None:
+    """The element that decides how a viewer shows the test; None for a pass."""
     if result.outcome == "not_run":
         return "error"
     if result.fails_run:
@@ -154,47 +172,11 @@ def _is_error(attempt: Attempt | None) -> bool:
     return attempt is not None and attempt.kind in ("error", "crash", "timeout")
 
 
-def _testcase(result: Result, file: str) -> xunit2.TestCase:
-    classname, name = case_names(result.id)
-    case = _TestCase(name, classname or None, _seconds(result.duration))
-    if file:
-        case.file = file
-    case.extend(_children(result))  # type: ignore[no-untyped-call]
-    return case
-
-
-def _children(result: Result) -> Iterator[junitparser.Element]:
-    if result.properties:
-        yield _properties(result.properties)
-    tag = _verdict_tag(result)
-    failures = [attempt for attempt in result.attempts if attempt.outcome == "failed"]
-    if tag:
-        kind, message, text = map(xml_text, _verdict(result))
-        verdict = _VERDICTS[tag](message, kind)
-        if text:
-            verdict.text = text
-        yield verdict
-    # Surefire's convention: the first failure is the verdict and later ones are reruns.
-    if tag is None:
-        yield from (_rerun(xunit2.FlakyFailure, attempt) for attempt in failures)
-    elif tag != "skipped":
-        for attempt in failures[1:]:
-            yield _rerun(xunit2.RerunError if _is_error(attempt) else xunit2.RerunFailure, attempt)
-    # A plain pass has no child at all; its property says how it started.
-    if result.outcome != "passed" or result.warnings:
-        story = [describe_attempt(number, attempt) for number, attempt in enumerate(result.attempts, 1)]
-        story += [f"warning: {warning}" for warning in result.warnings]
-        if tag and failures:
-            story.append(rank_output(failures[0]))
-        if text := "\n".join(filter(None, story)):
-            yield junitparser.SystemOut(xml_text(text))
-
-
 def _verdict(result: Result) -> tuple[str, str, str]:
-    """The type, message and text of the element that decides how a viewer shows the test."""
+    """The type, message and text of that element."""
     shown = result.failure or (result.attempts[-1] if result.attempts else Attempt(result.outcome))
-    origin = [f"{name}: {text}" for name, text in (("entry", result.entry), ("issue", result.issue)) if text]
-    text = "\n".join(filter(None, (shown.details, *origin)))
+    listed = [f"{name}: {text}" for name, text in (("entry", result.entry), ("issue", result.issue)) if text]
+    text = "\n".join(filter(None, (shown.details, *listed)))
     reason = result.reason or shown.message
     if result.outcome == "skipped":
         source = result.skip_source or "test"
@@ -213,31 +195,52 @@ def _verdict(result: Result) -> tuple[str, str, str]:
     return shown.kind or "failed", message, text
 
 
-def _rerun(element: type[xunit2.InterimResult], attempt: Attempt) -> xunit2.InterimResult:
-    rerun = element(xml_text(attempt.message), attempt.kind or "failed")
-    rerun.append(xunit2.StackTrace(xml_text(attempt.details) or None))
-    if output := rank_output(attempt):
-        rerun.system_out = xml_text(output)
-    return rerun
+def _rerun(tag: str, attempt: Attempt) -> str:
+    children = [_element("stackTrace", text=attempt.details), *_output(_rank_outputs(attempt))]
+    return _element(tag, children, message=attempt.message, type=attempt.kind or "failed")
+
+
+def _rank_outputs(attempt: Attempt) -> list[str]:
+    return [
+        f"--- {rank.name}{': ' if rank.status else ''}{rank.status} ---\n{rank.output}".rstrip()
+        for rank in attempt.ranks
+    ]
+
+
+def _output(lines: Sequence[str]) -> list[str]:
+    return [_element("system-out", text="\n".join(lines))] if lines else []
 
 
 def _seconds(duration: float) -> float:
     return round(max(duration, 0.0), 3)
 
 
-def _json(value: object) -> str:
-    return json.dumps(value, separators=(",", ":"))
+def _properties(pairs: Iterable[_Property]) -> str:
+    """A `property` for each pair whose value is not None."""
+    return "".join(
+        _element("property", name=name, value=value if isinstance(value, str) else _json(value))
+        for name, value in pairs
+        if value is not None
+    )
 
 
-def _properties(pairs: Sequence[tuple[str, str]]) -> junitparser.Properties:
-    properties = junitparser.Properties()
-    properties.extend(junitparser.Property(xml_text(name), xml_text(value)) for name, value in pairs)
-    return properties
+def _element(tag: str, children: Iterable[str] = (), text: str = "", **attributes: object) -> str:
+    """An element with either child elements or text. An attribute that is None is left out."""
+    markup = "".join(children)
+    content = f"\n{markup}" if markup else _escape(text, "<>\r")
+    opening = tag + _attributes(**attributes)
+    return f"<{opening}>{content}</{tag}>\n" if content else f"<{opening} />\n"
 
 
-def _xml(element: junitparser.Element) -> str:
-    """With a line for each element. `><` stands nowhere else, since text has both characters escaped."""
-    text: str = element.tostring().decode().replace("><", ">\n<")
-    for named, numbered in _NUMBERED.items():
-        text = text.replace(named, numbered)
-    return text + "\n"
+def _attributes(**values: object) -> str:
+    # A parser would read a plain line break or tab in an attribute as a space.
+    given = ((name, _escape(str(value), '<>"\r\n\t')) for name, value in values.items() if value is not None)
+    return "".join(f' {name}="{value}"' for name, value in given)
+
+
+def _escape(text: str, characters: str) -> str:
+    text = xml_text(text).replace("&", "&#38;")
+    for character in characters:
+        if character in text:
+            text = text.replace(character, f"&#{ord(character)};")
+    return text

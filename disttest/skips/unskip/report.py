@@ -9,8 +9,8 @@ from disttest.core.files import shown
 from disttest.core.skiplists.entries import Entry
 from disttest.core.text import (
     counted,
-    markdown_block,
     markdown_code,
+    markdown_folded,
     markdown_link,
     markdown_text,
     one_line,
@@ -127,8 +127,7 @@ def as_markdown(audit: Audit) -> str:
     if rows := [_entry_row(audit, entry, findings) for entry, findings in _by_entry(audit)]:
         parts += ["### Entries, oldest first", _table(("Entry", "Age", "Owner", "Reason", "Tests"), rows)]
     if audit.diff and len(audit.diff) < 65_000 - sum(map(len, parts)) - 200:
-        block = markdown_block(audit.diff).replace("text\n", "diff\n", 1)
-        parts.append(f"<details><summary>Diff</summary>\n\n{block}\n\n</details>")
+        parts.append(markdown_folded("Diff", audit.diff, "diff"))
     return "\n\n".join(parts)
 
 

@@ -18,6 +18,7 @@ from disttest.core.files import shown
 from disttest.core.machine import Machine
 from disttest.core.result import Origin, Rerun, Shard
 from disttest.report.history_file import is_history
+from disttest.report.journal import from_json
 from disttest.track.history.columns import Columns, Encoded, encode
 from disttest.track.history.records import About, NewRun, StoredRun
 from disttest.track.table import Scope, Table
@@ -259,7 +260,7 @@ class Store:
                 datetime.fromisoformat(started),
                 Origin(commit, torch_commit=torch_commit, **{name: rest.get(name) for name in _ORIGIN}),
                 bool(virtual),
-                machine=rest["machine"] and Machine.from_json(rest["machine"]),
+                machine=rest["machine"] and from_json(rest["machine"], Machine),
                 shard=rest["shard"] and Shard(*(rest["shard"][key] for key in ("index", "count", "plan"))),
                 reruns=tuple(
                     Rerun(suite, tuple(words), root, *map(tuple, more))

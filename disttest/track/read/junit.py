@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pyexpat import ExpatError, ParserCreate, errors
 
 from disttest.core.errors import InputError
-from disttest.core.result import Attempt, Outcome, RankReport, Result, Run, stand_in
+from disttest.core.result import Attempt, Outcome, RankReport, Result, Run, RunInfo, stand_in
 from disttest.core.text import counted
-from disttest.report.journal import result_from_json, run_info_from_json
+from disttest.report.journal import from_json
 from disttest.report.junit import format as ours
 from disttest.track.read.children import COLLECTION, Child
 from disttest.track.read.naming import Folder, find_scope, module_file, suite_name
@@ -207,14 +207,14 @@ class _Reader:
 
     def read_property(self, name: str, value: str) -> None:
         if name.startswith(ours.RESULT_PROPERTY):
-            result = result_from_json({"id": name[len(ours.RESULT_PROPERTY) :], **json.loads(value)})
+            result = from_json({"id": name[len(ours.RESULT_PROPERTY) :], **json.loads(value)}, Result)
             self.exact.setdefault(ours.case_names(result.id), []).append(result)
         elif name == ours.FORMAT_PROPERTY and int(value) > ours.FORMAT_VERSION:
             raise self.error(f"written in format {value} by a newer disttest; upgrade disttest")
         elif name == ours.RUN_PROPERTY and value not in self.headers:
             self.headers.add(value)
             header = json.loads(value)
-            info = run_info_from_json(header["run"])
+            info = from_json(header["run"], RunInfo)
             self.document.runs.append(Run(info, (), float(header["duration"]), bool(header["finished"])))
 
     def end(self, tag: str) -> None:

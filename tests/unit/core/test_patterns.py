@@ -68,6 +68,14 @@ def test_the_index_finds_what_trying_every_pattern_finds(seed):
         assert all(Pattern.parse(patterns[n]).may_cover_file(file) for n in index.find(test_id))
 
 
+def test_the_index_takes_any_character():
+    names = ["a", "é", "Ā", "😀", "\udc80", "\0", "é😀"]
+    patterns = [f"*[{name}*" for name in names]
+    index = PatternIndex(patterns)
+    for test_id in (f"a.py::t{one}[{other}]" for one, other in product(names, names)):
+        assert index.find(test_id) == [n for n, pattern in enumerate(patterns) if matches(pattern, test_id)]
+
+
 def test_a_literal_id_covers_only_its_own_test():
     texts = ["".join(each) for length in range(4) for each in product("*\\a", repeat=length)]
     ids = [f"a.py::t[{text}]@k={value}" for text in texts for value in "*v"]

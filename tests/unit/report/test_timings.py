@@ -5,8 +5,8 @@ import json
 import pytest
 
 from disttest.core.errors import InputError
-from disttest.core.result import Attempt, Result
-from disttest.report.timings import read_timings, write_timings
+from disttest.core.result import Attempt, Result, Run, RunInfo
+from disttest.report.timings import read_timings, renew_timings
 
 
 def test_timings_record_one_execution_of_each_test(tmp_path):
@@ -18,7 +18,7 @@ def test_timings_record_one_execution_of_each_test(tmp_path):
         Result("t.py::two[é]", "skipped"),
         Result("t.py::unrun", "not_run"),
     ]
-    write_timings(tmp_path / "t.json", results)
+    renew_timings(tmp_path / "t.json", Run(RunInfo("", ""), tuple(results)))
     expected = {"t.py::failed": 3, "t.py::flaky": 2, "t.py::listed": 0, "t.py::two[é]": 5}
     assert list(read_timings(tmp_path / "t.json").items()) == list(expected.items())
 
