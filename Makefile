@@ -21,8 +21,7 @@ quick: setup
 	$(BIN)/python -m pytest -n 2 tests/unit
 
 reference: setup
-	PYTHONPATH=tests $(BIN)/python tests/docs/test_manual.py
-	PYTHONPATH=tests $(BIN)/python tests/docs/test_schemas.py
+	PYTHONPATH=tests $(BIN)/python -m support.reference
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""The Python API, which `disttest` itself exports. docs/python.md is its manual."""
+"""The Python API, which `disttest` itself exports. Its docstrings become docs/reference/python.md."""
 
 import os
 import shlex

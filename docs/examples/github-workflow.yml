@@ -83,6 +83,9 @@ jobs:
       queue: max
     steps:
       - uses: actions/checkout@v6
+        with:
+          # All commits, so that git can tell which runs are of older ones.
+          fetch-depth: 0
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"

@@ -1,47 +1,22 @@
-"""The manual's examples run, its links lead somewhere, and the command reference is the commands' own help.
-
-To rewrite the reference: `make reference`.
-"""
+"""The manual's examples run, its links lead somewhere, and its reference is what the code says."""
 
 import re
 
-import click
 import pytest
 
-from disttest.cli.main import cli
-from support.documented import blocks, follow_page, page_text
+from support.documented import follow_page, page_text, shown_file
+from support.light_torch import light_torch
 from support.project import REPOSITORY
+from support.reference import generated, helps
 
-INTRODUCTION = """# Commands
-
-Data goes to stdout, and progress and warnings to stderr.
-[Exit codes](running.md#a-run) are the same for all commands.
-
-Shell completion knows the names of suites, skiplists and machines.
-For zsh or fish, put its name in place of `bash`:
-
-```sh
-eval "$(_DISTTEST_COMPLETE=bash_source disttest)"
-```
-"""
+PAGES = (*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md"))
 
 
-def helps(command=cli, name="disttest", parent=None):
-    context = click.Context(
-        command, parent, name, terminal_width=110, max_content_width=110, **command.context_settings
-    )
-    yield context.command_path, command.get_help(context)
-    if isinstance(command, click.Group):
-        for child in command.list_commands(context):
-            yield from helps(command.get_command(context, child), child, context)
-
-
-def reference():
-    return INTRODUCTION + "".join(f"\n## {name}\n\n```text\n{text}\n```\n" for name, text in helps())
-
-
-def test_the_reference_is_up_to_date():
-    assert page_text("commands.md").split() == reference().split()
+def test_the_generated_files_are_up_to_date():
+    for name, text in generated().items():
+        assert (REPOSITORY / name).read_text(encoding="utf-8").split() == text.split(), (
+            f"{name}: run `make reference`"
+        )
 
 
 def test_every_help_has_an_example():
@@ -53,14 +28,29 @@ def test_completion_knows_suite_names(project):
     assert project.disttest(env=env).stdout.split() == ["plain,rpc", "plain,rpc-cuda"]
 
 
-@pytest.mark.parametrize(("page", "commands"), [("running.md", 2), ("migrating.md", 2), ("pytest.md", 1)])
-def test_the_examples_run(project, page, commands):
-    assert follow_page(project, page) == commands
+@pytest.mark.parametrize("page", ["running.md", "suites.md", "skips.md", "parity.md", "ci.md"])
+def test_the_examples_run(project, page):
+    needs_torch = page in ("running.md", "suites.md")
+    # Without GPUs, `detect` prints the same on every machine.
+    env = {"CUDA_VISIBLE_DEVICES": "-1"} if needs_torch else light_torch(project)
+    assert follow_page(project, page, env) == page_text(page).count("\n$ ") > 0
+
+
+def test_every_flag_that_the_guides_give_to_a_command_exists():
+    flags = {name: set(re.findall(r"--[\w-]+", text)) for name, text in helps()}
+    names = "|".join(sorted(flags, key=len, reverse=True))
+    unknown = [
+        f"{page.name}: {command} {flag}"
+        for page in PAGES
+        for command, rest in re.findall(rf"(?:^|`|\$ )({names}) ([^`#\n]*)", page.read_text(), re.MULTILINE)
+        for flag in re.findall(r"(?<= )--[\w-]+", " " + rest.partition(" -- ")[0])
+        if flag not in flags[command]
+    ]
+    assert unknown == []
 
 
 def test_the_manifest_for_pytorchs_spawn_tests_runs_them_warm(project):
-    (manifest,) = (text for _, text in blocks("migrating.md") if text.startswith("# suites/spawn.yaml"))
-    project.write("suites/spawn.yaml", manifest)
+    project.write("suites/spawn.yaml", shown_file("suites.md", "suites/spawn.yaml"))
     # PyTorch's file differs from the shipped one in that its import demands TEMP_DIR.
     name = "distributed/test_distributed_spawn.py"
     shipped = (REPOSITORY / "suites/pytorch" / name).read_text()
@@ -73,7 +63,7 @@ def test_the_manifest_for_pytorchs_spawn_tests_runs_them_warm(project):
 
 def test_links_lead_somewhere():
     broken = []
-    for page in (*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")):
+    for page in PAGES:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if target.is_file() else ()
@@ -81,7 +71,3 @@ def test_links_lead_somewhere():
             if not target.exists() or (anchor and anchor not in anchors):
                 broken.append(f"{page.name}: {path}#{anchor}")
     assert broken == []
-
-
-if __name__ == "__main__":
-    (REPOSITORY / "docs/commands.md").write_text(reference())

@@ -1,10 +1,6 @@
-"""The published JSON Schemas, and the manual's tables, agree with the loaders.
-
-To rewrite the schemas and the table of settings: `make reference`.
-"""
+"""The published JSON Schemas agree with the loaders."""
 
 import json
-import re
 from dataclasses import fields
 
 import pytest
@@ -21,7 +17,6 @@ from disttest.runner.suites.manifest import SUITE_KEYS, load_suite
 from disttest.runner.suites.schema import schema_text
 from disttest.runner.suites.settings import SETTINGS
 from disttest.track.gap_notes import GAP_KEYS, GAPS_KEYS, load_gap_notes
-from support.documented import page_text
 from support.project import REPOSITORY
 
 LOADERS = {
@@ -31,26 +26,6 @@ LOADERS = {
     "gaps": load_gap_notes,
 }
 SCHEMAS = {kind: json.loads(schema_text(kind)) for kind in LOADERS}
-
-
-def settings_row(key, setting):
-    value = getattr(Settings(), key)
-    spelled = f"{value:g}" if isinstance(value, float) else str(value).lower()
-    default = setting.unset if value in (None, ()) else f"`{spelled}`"
-    return f"| `{key}` | {default} | {setting.meaning} |\n".replace("|  |", "| |")
-
-
-def generated():
-    files = {f"schemas/{kind}.schema.json": schema_text(kind) for kind in LOADERS}
-    before, head, rest = page_text("suites.md").partition("| Setting | Default | Meaning |\n|---|---|---|\n")
-    assert head
-    rows = "".join(settings_row(key, setting) for key, setting in SETTINGS.items())
-    return {**files, "docs/suites.md": before + head + rows + rest[rest.index("\n\n") + 1 :]}
-
-
-def test_the_schemas_and_the_table_of_settings_are_up_to_date():
-    for name, text in generated().items():
-        assert (REPOSITORY / name).read_text(encoding="utf-8") == text, f"{name}: run `make reference`"
 
 
 def test_schemas_have_the_keys_of_the_loaders():
@@ -65,11 +40,6 @@ def test_schemas_have_the_keys_of_the_loaders():
     assert tuple(entry["action"]["enum"]) == ACTIONS
     for kind in ("suite", "skiplist"):
         assert set(SCHEMAS[kind]["definitions"]["facts"]["properties"]) == {*FACTS, *TEST_FACTS}
-
-
-def test_the_manual_has_a_row_for_every_key():
-    first_cells = " ".join(re.findall(r"^\| ([^|]*)\|", page_text("suites.md"), re.MULTILINE))
-    assert {*SUITE_KEYS, *FACTS} <= set(re.findall(r"`(\w+)`", first_cells))
 
 
 @pytest.mark.parametrize(
@@ -133,8 +103,3 @@ def test_schema_and_loader_agree(project, kind, text, valid):
 
 def test_the_command_prints_a_schema(project):
     assert json.loads(project.disttest("check", "--schema", "skiplist").stdout) == SCHEMAS["skiplist"]
-
-
-if __name__ == "__main__":
-    for name, text in generated().items():
-        (REPOSITORY / name).write_text(text, encoding="utf-8")

@@ -10,7 +10,7 @@ import uuid
 import pytest
 
 import disttest
-from support.documented import blocks
+from support.documented import shown_file
 from support.light_torch import light_torch
 from support.project import FOREIGN
 from support.reports import case, junit
@@ -102,7 +102,7 @@ def test_the_example_of_the_manual(project):
     project.write("tests/test_a.py", TESTS)
     cases = (case(name, classname="tests.test_a") for name in ("test_good", "test_bad"))
     project.write("reference.xml", junit(*cases))
-    program = start(project, blocks("python.md")[0][1])
+    program = start(project, shown_file("ci.md", "nightly.py"))
     assert program.communicate(timeout=200) == ("tests/test_a.py::test_bad failed\nparity is 50%\n", "")
     assert program.returncode == 1
 

@@ -130,7 +130,7 @@ SETTINGS = {
     ),
     "nodes": Setting(
         RANKS,
-        "The ranks that disttest launches are laid out as [this many nodes](#several-nodes-on-one-machine). "
+        "Launched ranks are laid out as [this many nodes](running.md#who-starts-the-ranks). "
         "The test is skipped if they cannot be split evenly.",
     ),
     "backend": Setting(
@@ -145,7 +145,7 @@ SETTINGS = {
     ),
     "requires": Setting(
         Kind({"$ref": "#/definitions/condition"}, _requires),
-        "A [condition](#conditions). Where it fails, the test skips and says what was needed and found.",
+        "A [condition](suites.md#conditions). Where it fails, the test skips and says why.",
         adds_up=True,
     ),
     "timeout": Setting(
@@ -158,7 +158,7 @@ SETTINGS = {
     "start": Setting(choice("warm", "cold"), "`cold` starts every process in a new interpreter."),
     "isolation": Setting(
         choice(*ISOLATIONS),
-        "How long tests [share their processes](pytest.md#isolation) and fixtures. `session` is as under "
+        "How long tests [share their processes](running.md#isolation) and fixtures. `session` is as under "
         "pytest. `test`, `class` and `file` start new ones for each, and after a failure.",
         unset="`session`; `test` with the `disttest` mark; `class` in a `MultiProcContinuousTest`",
     ),
@@ -187,7 +187,8 @@ SETTINGS = {
     ),
     "pytest_args": Setting(
         TEXTS,
-        "[Options for pytest](pytest.md#options), as a list such as `[-m, slow]`. They hold for whole files.",
+        "[Options for pytest](running.md#options-for-pytest), as a list such as `[-m, slow]`. "
+        "They hold for whole files.",
         adds_up=True,
     ),
     "ignore_env": Setting(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.documented import follow_page
+from support.documented import shown_file
 from support.light_torch import light_torch
 
 TORCH_NPU = """
@@ -25,8 +25,7 @@ def install(project, target="npu_disttest:Npu"):
         "site/npu_disttest-1.0.dist-info/entry_points.txt", f"[disttest.accelerators]\nnpu = {target}\n"
     )
     project.write("site/torch_npu.py", TORCH_NPU)
-    follow_page(project, "accelerators.md")
-    (project.path / "npu_disttest.py").rename(project.path / "site/npu_disttest.py")
+    project.write("site/npu_disttest.py", shown_file("suites.md", "npu_disttest.py"))
     return light_torch(project)
 
 

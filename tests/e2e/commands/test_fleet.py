@@ -22,7 +22,7 @@ from disttest.runner.plan.fleet.earlier_runs import EarlierRun, history_of
 from disttest.runner.plan.fleet.plan import plan_fleet
 from disttest.runner.plan.fleet.revealed import Observation
 from disttest.track.read.load import read_report
-from support.documented import blocks, follow_page, page_text
+from support.documented import page_text
 from support.planning_cases import collect, machine, plan
 
 CPU, T4, A10G, H100 = map(machine, ("cpu", "t4x4", "a10gx4", "h100x8"))
@@ -33,14 +33,23 @@ def fleet(project, names, history=(), tests=("a.py::t",), manifest="root: .", **
     return plan_fleet(plans, dict(history), {})
 
 
-def test_the_manual(project):
-    assert follow_page(project, "fleet.md") == 3
-
-
-def test_the_documented_skip_messages_are_understood():
-    rows = re.findall(r"^\| `([^`]* [^`]*)` \| `(.*)` \|$", page_text("fleet.md"), re.MULTILINE)
-    assert len(rows) == 10
-    assert [(message, str(read_reason(message).need)) for message, _ in rows] == rows
+@pytest.mark.parametrize(
+    ("message", "need"),
+    [
+        ("Need at least 4 CUDA devices", "gpus >=4"),
+        ("CUDA is not available.", "gpus >=1"),
+        ("Test requires world size of 4", "world_size >=4"),
+        ("Test requires an exact world size of 4", "world_size 4"),
+        ("requires bfloat16", "bf16 true"),
+        ("requires SM80 or later", "sm >=80"),
+        ("c10d not compiled with NCCL support", "backends nccl"),
+        ("Test skipped for ROCm", "platform !=rocm"),
+        ("skipIfRocm: test only runs on ('gfx942',)", "platform !=rocm, or arch gfx942"),
+        ("Hangs on MI200", "platform !=rocm, or arch !=gfx90a"),
+    ],
+)
+def test_skip_messages_reveal_needs(message, need):
+    assert str(read_reason(message).need) == need
 
 
 @pytest.mark.parametrize(
@@ -198,7 +207,7 @@ def test_the_documented_workflow_step_executes_a_job(project):
     (job,) = found["matrix"]["include"]
     assert job["machine"] == "cpu"
 
-    (workflow,) = (yaml.safe_load(text) for _, text in blocks("fleet.md") if "runs-on" in text)
+    workflow = yaml.safe_load(page_text("examples/fleet-workflow.yml"))
     step = workflow["jobs"]["test"]["steps"][-1]
     variables = {name: job[re.search(r"matrix\.(\w+)", value)[1]] for name, value in step["env"].items()}
     search = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

@@ -1,10 +1,6 @@
 """`disttest list`, with real collection."""
 
 import pytest
-import yaml
-
-from support.documented import blocks, follow_page
-from support.project import REPOSITORY
 
 
 @pytest.fixture(scope="module")
@@ -93,9 +89,3 @@ def test_the_shell_completes_suite_names(listed):
         "COMP_CWORD": "3",
     }
     assert listed.disttest(env=words).stdout.split() == ["plain,s"]
-
-
-def test_the_manual(project):
-    assert follow_page(project, "suites.md") == 5
-    (excerpt,) = (yaml.safe_load(text) for _, text in blocks("suites.md") if "join/" in text)
-    assert excerpt.items() <= yaml.safe_load((REPOSITORY / "suites/join.yaml").read_text()).items()

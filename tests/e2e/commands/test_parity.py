@@ -294,10 +294,11 @@ def test_an_assumed_rocm_machine_against_a_real_h200(project, corpus):
 
 
 def test_the_documented_examples(project, repository):
-    for name in ("rocm", "xpu", "cuda", "main"):
+    for name in ("rocm", "cuda"):
         project.write(f"{name}.xml", junit(case("a"), case("b", "passed" if name == "cuda" else "failed")))
     examples = re.findall(r"^disttest (.*)", (repository.path / "docs/parity.md").read_text(), re.MULTILINE)
     assert examples
+    project.disttest("history", "add", "rocm.xml", "cuda.xml", "--date", "2026-03-02")
     for example in examples:
         project.disttest(*shlex.split(example, comments=True))
     assert "50.0%" in (project.path / "parity.html").read_text()

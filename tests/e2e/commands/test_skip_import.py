@@ -105,3 +105,14 @@ def test_a_suite_resolves_names_and_shows_those_that_match_nothing(project):
     assert names == ["test_mm[8-int8]", "test_mm[16-int8]", "test_gone"]
     assert "list.txt:2: test_mm.py::test_gone matches no test" in done.stderr
     assert "Imported 3 tests; 1 warning" in done.stderr
+
+
+def test_flags_say_what_tags_and_keys_stand_for(project):
+    project.write("disabled.json", '{"test_mul (__main__.TestOps)": ["https://example.org/8", ["A2"]]}')
+    printed = project.disttest("skip", "import", "disabled.json", "--tag", "A2:gpu_name=*910B*").stdout
+    assert "when: {gpu_name: '*910B*'}" in printed
+    project.write("lists.py", 'SKIPS = {"common": {"nn": ["test_a"]}, "gfx94": {"cuda": ["test_b"]}}')
+    flags = ("--key-file", "test_{}.py", "--match", "exact", "--strict")
+    printed = project.disttest("skip", "import", "lists.py", *flags).stdout
+    assert "- test_nn.py*::test_a" in printed
+    assert "when: {arch: gfx94*}" in printed
