@@ -11,12 +11,12 @@ from disttest.core.machine import Machine
 from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.result import Result
 from disttest.core.suite import Jobs, Source, Suite
-from disttest.runner.collect.collection import Collection, Finder
+from disttest.runner.collect.catalog import Catalog, FindSources
 from disttest.runner.observer import Observer
 from disttest.runner.schedule.policy import Policy
 from disttest.runner.schedule.scheduler import Scheduler
+from disttest.runner.sessions.final_reports import Reported, Seen
 from disttest.runner.sessions.pool import Pool
-from disttest.runner.sessions.reports import Reported, Seen
 from disttest.runner.templates import hints
 from disttest.runner.templates.libraries import Layer, early_env
 from disttest.runner.workers import Workers
@@ -41,8 +41,10 @@ class Runner:
     ) -> None:
         workers.keeper.report_to(observer or Observer(), [Path.cwd(), *(suite.root for suite in suites)])
         self._workers, self._suites, self._jobs, self._to_run = workers, suites, jobs, to_run
-        self._pool = Pool(workers.templates, workers.machine, origins=definitions, runs=to_run is not None)
-        self._collection = Collection(self._pool, jobs)
+        self._pool = Pool(
+            workers.templates, workers.machine, definitions=definitions, runs=to_run is not None
+        )
+        self._catalog = Catalog(self._pool, jobs)
         self._stopped: CannotRun | None = None
 
     def __enter__(self) -> "Runner":
@@ -72,17 +74,17 @@ class Runner:
         sources: Sequence[Source],
         *,
         cold: bool = False,
-        finder: Finder | None = None,
+        finder: FindSources | None = None,
         ids: Sequence[str] = (),
     ) -> list[CollectedFile]:
         """List the tests in the order that pytest gives `ids`. A `finder` adds files that `sources` lacks."""
-        return self._workers.complete(self._collection.collect(sources, cold, finder, ids))
+        return self._workers.complete(self._catalog.collect(sources, cold, finder, ids))
 
     def recall(self, results: Iterable[tuple[PlannedTest, Result]]) -> None:
         """Show pytest's plugins the results from before a resumption, so that their reports are whole."""
         for test, result in results:
             self._pool.reports.add(
-                test.source.suite.root, self._collection.nodeid(test), result, Reported(), Seen()
+                test.source.suite.root, self._catalog.nodeid(test), result, Reported(), Seen()
             )
 
     def run(
@@ -98,7 +100,7 @@ class Runner:
     ) -> None:
         """`earlier` has the attempts of an interrupted run, and `first` the ids to begin with."""
         self.detect()  # The canary needs the real hardware, whatever machine is assumed.
-        scheduler = Scheduler(self._pool, self._collection, self._jobs, machine, policy, on_result)
+        scheduler = Scheduler(self._pool, self._catalog, self._jobs, machine, policy, on_result)
         self._stopped = self._workers.complete(scheduler.run(tests, earlier or {}, timings or {}, first))
 
     def finish(self, on_result: Callable[[Result], None]) -> None:

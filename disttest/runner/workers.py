@@ -131,8 +131,8 @@ class Workers:
 
     def keep_only_libraries(self) -> None:
         """Between runs, end every process but the probe and the templates that hold none of the project."""
-        kept = self.templates.libraries.keep_living() | self.templates.seats.keep_libraries()
-        if self._probe and self._probe.line and not self._probe.line.gone:
+        kept = self.templates.libraries.keep_alive() | self.templates.seats.keep_libraries()
+        if self._probe and self._probe.connection and not self._probe.connection.closed:
             kept.add(self._probe)
         self.complete(self.keeper.keep_only(kept))
 
@@ -144,9 +144,9 @@ class Workers:
     def _on_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         """After an error in a callback, messages may be lost, and no later verdict could be trusted."""
         self._abort_with(context.get("exception") or RuntimeError(context["message"]))
-        self.keeper.hub.shut()  # Otherwise the callback would be called again at once.
+        self.keeper.server.shut()  # Otherwise the callback would be called again at once.
 
     def _wake_templates(self) -> None:
         """A template that a signal has stopped neither forks nor reports exits, so tests would time out."""
-        signals.wake(self.keeper.hub.templates())
+        signals.wake(self.keeper.server.templates())
         self.loop.call_later(0.5, self._wake_templates)

@@ -16,7 +16,7 @@ feed = Driver._feed
 
 
 def hurry(driver, event):
-    state, left = driver.state, driver._host.leftovers() if isinstance(event, Tick) else ()
+    state, left = driver.state, driver._slot.leftovers() if isinstance(event, Tick) else ()
     at_rest = left and all(processes.is_asleep(pid) or processes.state(pid) in "TZ" for pid in left)
     if at_rest and state.limits.test == LIMIT:
         state.since -= 0.6 * state.limit

@@ -5,9 +5,9 @@ import os
 from collections.abc import Callable
 
 from disttest.runner.attempt.inputs import Examined, Found
-from disttest.runner.attempt.news import Knowledge
+from disttest.runner.attempt.observations import Observations
 from disttest.runner.processes import signals
-from disttest.runner.processes.hub import Inbox
+from disttest.runner.processes.server import Inbox
 from disttest.runner.protocol.identity import MAIN, ProcessId
 from disttest.runner.protocol.launch import stack_file
 from disttest.runner.system import processes
@@ -16,19 +16,21 @@ _LEAK_GRACE = 0.5
 _LONGEST_COMMAND = 120
 
 
-async def examine(known: Knowledge, inbox: Inbox, alive: list[int], catch_up: Callable[[], None]) -> Examined:
+async def examine(
+    known: Observations, inbox: Inbox, alive: list[int], catch_up: Callable[[], None]
+) -> Examined:
     ids = {}
     for pid in alive:
         if process := known.by_pid(pid):
             if process.running:
                 ids[pid] = process.id
-        elif processes.state(pid) != "Z" and not processes.is_janitor(pid):
+        elif processes.state(pid) != "Z" and not processes.is_cleanup_helper(pid):
             ids[pid] = ProcessId.other(f"process {pid} ({_command(pid)})")
     frozen = {pid for pid in ids if processes.state(pid) == "T"}
     asked = []
     for pid in ids.keys() - frozen:
-        if (line := inbox.line(pid)) and (process := known.by_pid(pid)):
-            line.ask_for_snapshot()
+        if (connection := inbox.connection(pid)) and (process := known.by_pid(pid)):
+            connection.ask_for_snapshot()
             if process.id.role != "launcher" and (process.id != MAIN or known.children):
                 asked.append(process)
     for _ in range(20):
@@ -40,9 +42,9 @@ async def examine(known: Knowledge, inbox: Inbox, alive: list[int], catch_up: Ca
     return Examined({pid: Found(ids[pid], stacks[pid], pid in frozen) for pid in ids})
 
 
-async def name_leaks(known: Knowledge, leftovers: Callable[[], list[int]]) -> str:
+async def name_leaks(known: Observations, leftovers: Callable[[], list[int]]) -> str:
     def living() -> list[int]:
-        return [pid for pid in leftovers() if not processes.is_janitor(pid)]
+        return [pid for pid in leftovers() if not processes.is_cleanup_helper(pid)]
 
     if not (leaked := await signals.wait_until_gone(living, _LEAK_GRACE)):
         return ""
@@ -50,7 +52,7 @@ async def name_leaks(known: Knowledge, leftovers: Callable[[], list[int]]) -> st
     return f"leaked {len(leaked)} process{'es' if len(leaked) > 1 else ''}, now ended: {', '.join(shown)}"
 
 
-def _describe(pid: int, known: Knowledge) -> str:
+def _describe(pid: int, known: Observations) -> str:
     name = process.id.name if (process := known.by_pid(pid)) else _command(pid)
     test = processes.variable(pid, "PYTEST_CURRENT_TEST").rpartition(" ")[0]
     return f"{name}, from {test}" if test else name

@@ -12,13 +12,13 @@ from disttest.core.result import Attempt, RankReport
 from disttest.core.suite import Settings
 from disttest.runner.attempt import diagnosis, inputs
 from disttest.runner.attempt import state as states
-from disttest.runner.attempt.inputs import Action, Input, News, Told, Wanted
+from disttest.runner.attempt.inputs import Action, Input, Message, Received, StartRequested
 from disttest.runner.attempt.state import Limits, Stage
 from disttest.runner.attempt.verdict import judge
 from disttest.runner.observer import Observer
 from disttest.runner.processes import signals
-from disttest.runner.processes.hub import Hub, Line
-from disttest.runner.protocol.events import Phase, ReturnsTerminal, Said
+from disttest.runner.processes.server import Connection, Server
+from disttest.runner.protocol.events import Phase, Printed, ReturnsTerminal
 from disttest.runner.protocol.identity import ProcessId
 from disttest.runner.protocol.launch import INTERRUPT_SIGNAL, stack_file
 from disttest.runner.protocol.requests import Fork, Leave, RunTests, Terminal
@@ -37,14 +37,14 @@ class TemplateLost(Exception):
     """A template died under us, or turned out not to do. Whatever depended on it starts over."""
 
 
-class Host(Protocol):
+class SlotView(Protocol):
     """The slot in which the processes run."""
 
     def is_broken(self) -> bool: ...
 
     def leftovers(self) -> list[int]: ...
 
-    def answer(self, wanted: Wanted) -> None: ...
+    def answer(self, wanted: StartRequested) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -61,17 +61,17 @@ class Driver:
     Each coroutine returns in WAITING or OVER, or raises TemplateLost. In OVER no process is left.
     """
 
-    def __init__(self, hub: Hub, host: Host, observer: Observer, label: str) -> None:
-        self.inbox = hub.open()
+    def __init__(self, server: Server, slot: SlotView, observer: Observer, label: str) -> None:
+        self.inbox = server.open()
         self.inbox.on_hello = self._on_hello
         self.label = label
         self.leaks = ""
         self.outputs: list[tuple[str, str]] = []
         """Of the last attempt: the name and the output of each process that printed past pytest."""
-        self.on_news: Callable[[News], None] = lambda news: None
+        self.on_message: Callable[[Message], None] = lambda message: None
         self.state = states.importing([], Limits(0, 0, 0), 0, forks=False)
-        self._hub = hub
-        self._host = host
+        self._server = server
+        self._slot = slot
         self._observer = observer
         self._actions: deque[Action] = deque()
 
@@ -80,14 +80,18 @@ class Driver:
         return self.state.stage is Stage.WAITING
 
     @property
-    def lines(self) -> list[Line]:
+    def connections(self) -> list[Connection]:
         """Of the launched processes, in the order of their ranks."""
-        return [line for each in self.state.launched.values() if (line := self.inbox.line(each.pid))]
+        return [
+            connection
+            for each in self.state.launched.values()
+            if (connection := self.inbox.connection(each.pid))
+        ]
 
     def launch(self, launches: Mapping[ProcessId, Launch], limits: Limits, *, forks: bool) -> None:
         self.state = states.importing(list(launches), limits, time.monotonic(), forks=forks)
         for process, launch in launches.items():
-            self._hub.fork(launch.template, launch.fork, process, self.inbox, launch.fds)
+            self._server.fork(launch.template, launch.fork, process, self.inbox, launch.fds)
 
     async def wait_for_import(self) -> None:
         await self._drive(inputs.Tick())
@@ -99,39 +103,49 @@ class Driver:
     async def run(self, order: RunTests | None) -> None:
         await self._drive(inputs.Begin(order))
 
-    async def answers(self, kind: type[_Event], lines: Sequence[Line]) -> list[_Event]:
+    async def answers(self, kind: type[_Event], connections: Sequence[Connection]) -> list[_Event]:
         """One from each of these, which wait for an order or have just been given one."""
         answers: list[_Event] = []
         deadline = time.monotonic() + ANSWER_TIMEOUT
-        while len(answers) < len(lines):
-            signals.wake(line.pid for line in lines)
-            if news := await self.inbox.next(time.monotonic() + 0.1):
-                self._feed(news)
-            elif time.monotonic() > deadline or any(line.gone for line in lines) or self._host.is_broken():
+        while len(answers) < len(connections):
+            signals.wake(connection.pid for connection in connections)
+            if message := await self.inbox.next(time.monotonic() + 0.1):
+                self._feed(message)
+            elif (
+                time.monotonic() > deadline
+                or any(connection.closed for connection in connections)
+                or self._slot.is_broken()
+            ):
                 raise TemplateLost
-            if isinstance(news, Told) and isinstance(news.event, kind):
-                answers.append(news.event)
+            if isinstance(message, Received) and isinstance(message.event, kind):
+                answers.append(message.event)
         return answers
 
     async def release(self, order: Leave) -> None:
-        signals.wake(line.pid for line in self.lines if line.ready)  # Only templates are woken later.
-        for line in self.lines:
-            line.ready = None
+        signals.wake(
+            connection.pid for connection in self.connections if connection.ready
+        )  # Only templates are woken later.
+        for connection in self.connections:
+            connection.ready = None
         if self.waiting:
             await self._drive(inputs.Release(order))
 
     async def interrupt(self) -> None:
         """As Ctrl-C does under pytest, so that fixtures are torn down. No verdict changes from here on."""
-        pids = {line.pid for line in self.lines if not line.gone and self.state.by_pid(line.pid)}
+        pids = {
+            connection.pid
+            for connection in self.connections
+            if not connection.closed and self.state.by_pid(connection.pid)
+        }
         pids -= {each.pid for each in self.state.launched.values() if each.phase == "exit"}
         for pid in pids:
             processes.signal_main_thread(pid, INTERRUPT_SIGNAL)
         ranks = {pid for pid, child in self.state.children.items() if child.id.role == "rank"}
-        processes.send_signal(ranks.intersection(self._host.leftovers()), signal.SIGTERM)
+        processes.send_signal(ranks.intersection(self._slot.leftovers()), signal.SIGTERM)
 
         def left(*, noticed: bool) -> list[int]:
-            living = pids & {line.pid for line in self.lines if not line.gone}
-            return [pid for pid in living if (Told(pid, Phase("exit")) in self.inbox.news) == noticed]
+            living = pids & {connection.pid for connection in self.connections if not connection.closed}
+            return [pid for pid in living if (Received(pid, Phase("exit")) in self.inbox.messages) == noticed]
 
         # One that is stuck in native code is ended, which frees the peers that wait for it.
         stuck = await signals.wait_until_gone(lambda: left(noticed=False), _TO_NOTICE)
@@ -139,7 +153,7 @@ class Driver:
         await signals.wait_until_gone(lambda: left(noticed=True), _TO_TEAR_DOWN)
 
     def close(self) -> None:
-        self._hub.close(self.inbox)
+        self._server.close(self.inbox)
         remove_folder(self.inbox.address.folder)
 
     async def _drive(self, event: Input) -> None:
@@ -150,43 +164,45 @@ class Driver:
                 continue
             now = time.monotonic()
             # At least once a second, since a template's death is news in another inbox.
-            if news := await self.inbox.next(min(now + 1, max(states.wake_at(self.state, now), now + 0.01))):
-                self._feed(news)
+            if message := await self.inbox.next(
+                min(now + 1, max(states.wake_at(self.state, now), now + 0.01))
+            ):
+                self._feed(message)
             else:
                 self._check_templates()
                 self._feed(inputs.Tick())
 
     def _feed(self, event: Input) -> None:
-        if isinstance(event, Wanted):
-            self._host.answer(event)
-        elif isinstance(event, Told) and isinstance(said := event.event, Said):
+        if isinstance(event, StartRequested):
+            self._slot.answer(event)
+        elif isinstance(event, Received) and isinstance(said := event.event, Printed):
             (self._observer.warn_once if said.is_warning else self._observer.say)(said.text)
-        elif isinstance(event, News):
-            self.on_news(event)
+        elif isinstance(event, Message):
+            self.on_message(event)
         self._actions.extend(states.step(self.state, event, time.monotonic()))
 
     def _catch_up(self) -> None:
-        self._hub.drain(self.inbox)
-        while self.inbox.news:
-            self._feed(self.inbox.news.popleft())
+        self._server.drain(self.inbox)
+        while self.inbox.messages:
+            self._feed(self.inbox.messages.popleft())
 
     def _check_templates(self) -> None:
-        if self._host.is_broken():
+        if self._slot.is_broken():
             raise TemplateLost
 
     async def _perform(self, action: Action) -> None:
         match action:
             case inputs.Send(pid, order):
-                if line := self.inbox.line(pid):
-                    line.send(order)
+                if connection := self.inbox.connection(pid):
+                    connection.send(order)
             case inputs.WarnSlow(seconds, limit):
                 self._observer.warn(f"slow: {self.label} has run for {seconds:.0f} s of its {limit:g}")
             case inputs.OfferTerminal(pid):
-                self._hub.drain(self.inbox)  # What it printed comes before its prompt.
+                self._server.drain(self.inbox)  # What it printed comes before its prompt.
                 lent = self._observer.lend_terminal()
-                if line := self.inbox.line(pid):
-                    line.send(Terminal(), [0, 1] if lent else [])
-                self._feed(inputs.TerminalLent() if lent else Told(pid, ReturnsTerminal()))
+                if connection := self.inbox.connection(pid):
+                    connection.send(Terminal(), [0, 1] if lent else [])
+                self._feed(inputs.TerminalLent() if lent else Received(pid, ReturnsTerminal()))
             case inputs.CatchUp(pause):
                 if pause:
                     await asyncio.sleep(pause)
@@ -195,41 +211,49 @@ class Driver:
                     self._check_templates()
                 self._feed(inputs.CaughtUp())
             case inputs.Examine():
-                left = self._host.leftovers()
+                left = self._slot.leftovers()
                 self._feed(await diagnosis.examine(self.state, self.inbox, left, self._catch_up))
                 self._keep_captured()
                 await self.interrupt()
             case inputs.CleanUp(name_leaks):
                 self._keep_captured()
                 self.leaks = (
-                    await diagnosis.name_leaks(self.state, self._host.leftovers) if name_leaks else ""
+                    await diagnosis.name_leaks(self.state, self._slot.leftovers) if name_leaks else ""
                 )
-                await signals.end_processes(self._host.leftovers)
-                self._hub.drain(self.inbox)
+                await signals.end_processes(self._slot.leftovers)
+                self._server.drain(self.inbox)
                 self._feed(inputs.CleanedUp())
             case inputs.StartOver(reason):
                 raise TemplateLost(reason)
 
     def _keep_captured(self) -> None:
         """Of the processes that did not get to report it."""
-        for line in self.lines:
-            if (process := self.state.by_pid(line.pid)) and not process.finished and not process.captured:
-                process.captured = line.captured()
+        for connection in self.connections:
+            if (
+                (process := self.state.by_pid(connection.pid))
+                and not process.finished
+                and not process.captured
+            ):
+                process.captured = connection.captured()
 
-    def _on_hello(self, line: Line) -> None:
+    def _on_hello(self, connection: Connection) -> None:
         if self._observer.streams_output:
-            line.output.echo = lambda lines: self._observer.output(self.label, line.hello.process.name, lines)
+            connection.output.echo = lambda text: self._observer.output(
+                self.label, connection.hello.process.name, text
+            )
 
     def output_of(self, pid: int) -> str:
         """All that the process has printed since this was last asked."""
-        self._hub.drain(self.inbox)
-        return line.output.take() if (line := self.inbox.line(pid)) else ""
+        self._server.drain(self.inbox)
+        return connection.output.take() if (connection := self.inbox.connection(pid)) else ""
 
     def attempt(self, settings: Settings, keep: Callable[[str, str], str | None] | None = None) -> Attempt:
         """The verdict as things stand. `keep` stores an output under a name, and returns its file."""
         everyone = self.state.processes
-        lines = {line.pid: line for line in self.inbox.lines}
-        printed = [lines[each.pid].output.take() if each.pid in lines else "" for each in everyone]
+        connections = {connection.pid: connection for connection in self.inbox.connections}
+        printed = [
+            connections[each.pid].output.take() if each.pid in connections else "" for each in everyone
+        ]
         self.outputs = [(each.id.name, text) for each, text in zip(everyone, printed, strict=True) if text]
         outputs = [each.captured + text for each, text in zip(everyone, printed, strict=True)]
         for process, output in zip(everyone, outputs, strict=True):
@@ -243,6 +267,6 @@ class Driver:
                 end = output[-OUTPUT_IN_REPORT:] if attempt.outcome == "failed" or keep is None else ""
                 log = keep(f"{position}-{process.id.name}", output) if keep and output else None
                 ranks.append(RankReport(process.id.name, process.status, end, log, process.devices))
-            if not process.launched and process.pid in lines and lines[process.pid].gone:
-                self._hub.dismiss(self.inbox, lines[process.pid])
+            if not process.launched and process.pid in connections and connections[process.pid].closed:
+                self._server.dismiss(self.inbox, connections[process.pid])
         return replace(attempt, ranks=tuple(ranks))

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from disttest.runner.attempt.stacks import Stack
 from disttest.runner.protocol.events import Event
 from disttest.runner.protocol.identity import ProcessId
-from disttest.runner.protocol.requests import Leave, Order, Refused, Reply, RunTests, Use, Want
+from disttest.runner.protocol.requests import Leave, Order, Refused, Reply, RunTests, StartFrom, StartRequest
 from disttest.runner.protocol.wire import Channel
 
 
 @dataclass(frozen=True)
-class Told:
+class Received:
     pid: int
     event: Event
 
 
 @dataclass(frozen=True)
-class Gone:
+class Disconnected:
     """The process's line has closed."""
 
     pid: int
@@ -32,14 +32,14 @@ class Replied:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class StartRequested:
     """The test asks where to start a process. Whoever takes this closes the channel."""
 
-    want: Want
-    channel: Channel[Use | Refused, Want]
+    want: StartRequest
+    channel: Channel[StartFrom | Refused, StartRequest]
 
 
-News = Told | Gone | Replied | Wanted
+Message = Received | Disconnected | Replied | StartRequested
 """What comes from the processes."""
 
 
@@ -91,7 +91,7 @@ class CleanedUp:
     """No process of the test is left."""
 
 
-Input = News | Tick | Begin | Release | CaughtUp | TerminalLent | Examined | CleanedUp
+Input = Message | Tick | Begin | Release | CaughtUp | TerminalLent | Examined | CleanedUp
 
 
 @dataclass(frozen=True)

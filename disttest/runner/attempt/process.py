@@ -13,7 +13,7 @@ _LASTING = (
     "serves_class",
     "connected",
     "token",
-    "gone",
+    "disconnected",
     "exit_code",
     "signalled",
     "stopped",
@@ -41,7 +41,7 @@ class Process:
     done: bool = False
     """It has said all that it will about the test."""
     leaving: bool = False
-    gone: bool = False
+    disconnected: bool = False
     """Its line has closed."""
     exit_code: int | None = None
     stopped: bool = False
@@ -80,7 +80,7 @@ class Process:
 
     @property
     def running(self) -> bool:
-        return self.exit_code is None and not self.gone
+        return self.exit_code is None and not self.disconnected
 
     @property
     def died(self) -> bool:
@@ -88,7 +88,7 @@ class Process:
         if self.stopped:
             return False
         if self.exit_code is None:
-            return self.gone and not self.leaving and self.strict and self.verdict is None
+            return self.disconnected and not self.leaving and self.strict and self.verdict is None
         if self.verdict is None:
             return self.exit_code != 0 or self.launched or self.strict
         if self.exit_code < 0:

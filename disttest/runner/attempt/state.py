@@ -15,7 +15,7 @@ from enum import Enum, auto
 from disttest.core.suite import Settings
 from disttest.runner.attempt import inputs
 from disttest.runner.attempt.inputs import Action, CatchUp, CleanUp, Examine, Input, OfferTerminal, Send
-from disttest.runner.attempt.news import Knowledge, note
+from disttest.runner.attempt.observations import Observations, note
 from disttest.runner.attempt.process import Process
 from disttest.runner.protocol import events
 from disttest.runner.protocol.events import Collected, Verdict
@@ -59,7 +59,7 @@ class Limits:
 
 
 @dataclass
-class State(Knowledge):
+class State(Observations):
     """One test's, or one import's. It comes to rest in WAITING or OVER, and never leaves OVER."""
 
     limits: Limits = field(kw_only=True)
@@ -112,9 +112,11 @@ def step(state: State, event: Input, now: float) -> list[Action]:
     """Take in one event, and say what is to be done about it."""
     actions: list[Action] = []
     match event:
-        case inputs.Told() | inputs.Gone():
+        case inputs.Received() | inputs.Disconnected():
             note(state, event, now)
-            if isinstance(event, inputs.Told) and isinstance(event.event, events.Importing | events.Again):
+            if isinstance(event, inputs.Received) and isinstance(
+                event.event, events.Importing | events.Rerunning
+            ):
                 state.since, state.rank_failed_at = now, None  # Each file, and each try, has the whole limit.
             if state.stage is Stage.IMPORTING and True in state.stale:
                 return [inputs.StartOver("")]
@@ -141,7 +143,7 @@ def step(state: State, event: Input, now: float) -> list[Action]:
             actions.append(CleanUp(name_leaks=False))
         case inputs.CleanedUp():
             state.stage = Stage.OVER
-        case inputs.Tick() | inputs.Wanted():
+        case inputs.Tick() | inputs.StartRequested():
             pass
     if state.stage in (Stage.IMPORTING, Stage.TESTING, Stage.EXITING):
         actions += _pass_terminal(state)

@@ -67,7 +67,7 @@ async def end_processes(find: Callable[[], list[int]]) -> None:
     """TERM, then KILL, until `find` finds none. It reads the live tree, so no stale pid is signalled."""
 
     def users() -> list[int]:
-        return [pid for pid in find() if not processes.is_janitor(pid)]
+        return [pid for pid in find() if not processes.is_cleanup_helper(pid)]
 
     def killed(pids: list[int]) -> list[int]:
         processes.send_signal(pids, signal.SIGKILL)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from disttest.runner.protocol.identity import ProcessId
 from disttest.runner.protocol.imports import Imported
-from disttest.runner.protocol.requests import Case
+from disttest.runner.protocol.requests import CaseId
 
 SHARING_MARKS = frozenset({"dependency", "depends", "incremental"})
 """Their plugins keep each test's outcome in the process, for later tests to skip by."""
@@ -31,7 +31,7 @@ class Hello:
 class Ready:
     """A template takes requests from now on."""
 
-    residents: tuple[int, ...] = ()
+    own_children: tuple[int, ...] = ()
     """The children that it had by then."""
     imported: Imported = field(default_factory=Imported)
     unfit: str = ""
@@ -70,7 +70,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Item:
-    case: Case
+    case: CaseId
     line: int | None = None
     marks: tuple[str, ...] = ()
     settings: Mapping[str, Any] | None = None
@@ -80,14 +80,14 @@ class Item:
     """From its `xdist_group` marks."""
     alone: bool = False
     takes_worker_id: bool = False
-    origins: tuple[str, ...] = ()
+    definitions: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class TracedItem:
     """Its fields are those of `Trace`."""
 
-    case: Case
+    case: CaseId
     skips: tuple[int, ...]
     state: str
 
@@ -125,7 +125,7 @@ class Captures:
 
 
 @dataclass(frozen=True)
-class Said:
+class Printed:
     """What pytest and its plugins wrote to the terminal, or a warning of ours."""
 
     text: str
@@ -133,7 +133,7 @@ class Said:
 
 
 @dataclass(frozen=True)
-class Options:
+class RunOptions:
     """Those of pytest's options that the runner carries out."""
 
     maxfail: int = 0
@@ -151,11 +151,11 @@ class Collected:
 
     items: tuple[Item, ...] = ()
     """In the order in which pytest would run them."""
-    deselected: tuple[Case, ...] = ()
+    deselected: tuple[CaseId, ...] = ()
     count: int = 0
     depends: str = ""
     """What shows that the tests depend on each other."""
-    options: Options = Options()
+    options: RunOptions = RunOptions()
     rootdir: str = ""
     header: str = ""
     warnings: tuple[str, ...] = ()
@@ -177,7 +177,7 @@ class NotCollected:
 
 
 @dataclass(frozen=True)
-class Stale:
+class StaleImport:
     """A module that was imported ahead would have been imported differently here. The attempt is void."""
 
     reason: str
@@ -210,7 +210,7 @@ class Failing:
 
 
 @dataclass(frozen=True)
-class Again:
+class Rerunning:
     """A rerun plugin runs the test again, after this failure."""
 
     verdict: Verdict
@@ -229,7 +229,7 @@ class Child:
 
 
 @dataclass(frozen=True)
-class Aftermath:
+class Extras:
     """What a test leaves to tell, besides its verdict."""
 
     reports: str = ""
@@ -260,7 +260,7 @@ class Finished:
     devices: tuple[int, ...] = ()
     """The visible devices on which it has a context."""
     has_process_group: bool = False
-    aftermath: Aftermath = field(default_factory=Aftermath)
+    extras: Extras = field(default_factory=Extras)
     seconds: float = 0.0
     goes_on: bool = False
     """The session has begun the next test of its order."""
@@ -361,9 +361,9 @@ class ReturnsTerminal:
 
 
 TemplateEvent = Ready | Probed | CanaryResult | StorePort
-ImportEvent = Importing | ImportProblem | Traced | Collected | NotCollected | Stale
-SessionEvent = Captures | Said | WorkerData | WantsTerminal | ReturnsTerminal
-VerdictEvent = Phase | MayFail | Failing | Again | Finished | HarnessTimedOut
+ImportEvent = Importing | ImportProblem | Traced | Collected | NotCollected | StaleImport
+SessionEvent = Captures | Printed | WorkerData | WantsTerminal | ReturnsTerminal
+VerdictEvent = Phase | MayFail | Failing | Rerunning | Finished | HarnessTimedOut
 EndEvent = Stopped | TeardownFailed | SessionFailed
 ChildEvent = Snapshot | HelperEnded | Supervised | Joining | Starting | Running | Leaving | FellBack
 Event = Hello | TemplateEvent | ImportEvent | SessionEvent | VerdictEvent | EndEvent | ChildEvent

@@ -121,7 +121,7 @@ def may_be_stale(bytecode: str, source: str) -> bool:
     return written < (saved.st_mtime_ns if is_installed(source) else saved.st_ctime_ns + _SETTLED_NS)
 
 
-class Reader:
+class FileHook:
     """An audit hook that tells `sink` of each path once, before its use. Forks inherit what it has seen."""
 
     def __init__(self, sink: Callable[[str, str, Any], None], ignored: tuple[str, ...] = ()) -> None:
@@ -231,7 +231,7 @@ def _install(folder: str) -> None:
         finally:
             _close(fd)
 
-    reader = Reader(append, ignored=(os.path.dirname(folder) + "/",))
+    reader = FileHook(append, ignored=(os.path.dirname(folder) + "/",))
     reader.note_start()
     sys.addaudithook(reader.hear)
 

@@ -14,7 +14,7 @@ Changes = Mapping[str, str | None]
 class Address:
     """Where a process reports."""
 
-    hub: str
+    server: str
     inbox: int
     folder: str
     """For its stacks, and for its socket if it is a template."""
@@ -56,8 +56,8 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Want:
-    """A test asks, on a connection of its own, where to start a process. It gets `Use` or `Refused`."""
+class StartRequest:
+    """A test asks, on a connection of its own, where to start a process. It gets `StartFrom` or `Refused`."""
 
     inbox: int
     process: ProcessId
@@ -76,7 +76,7 @@ class Want:
 
 
 @dataclass(frozen=True)
-class Use:
+class StartFrom:
     """The fork gets the connection, and closes it when it has left the templates that `steps` ask for."""
 
     socket: str
@@ -87,14 +87,14 @@ class Use:
 
 
 @dataclass(frozen=True)
-class Keeper:
+class BeKeeper:
     scratch: str
     logs: tuple[str, ...]
     """Empty, or a folder in `scratch` and the place to which its files must go."""
 
 
 @dataclass(frozen=True)
-class Libraries:
+class ImportLibraries:
     """In a new interpreter."""
 
     torch: bool
@@ -103,7 +103,7 @@ class Libraries:
 
 
 @dataclass(frozen=True)
-class Ahead:
+class ImportAhead:
     """In a fork of the libraries: add parts of torch. Without `modules`, its compiler."""
 
     modules: tuple[str, ...] = ()
@@ -112,7 +112,7 @@ class Ahead:
 
 
 @dataclass(frozen=True)
-class Host:
+class BeHost:
     """Be a slot's own copy of this template."""
 
 
@@ -161,7 +161,7 @@ class OpenSession:
     """Files whose changes to the environment must not reach the next file."""
     order: tuple[str, ...] = ()
     """The paths and ids that the user has named, from the file system's root."""
-    origins: bool = False
+    definitions: bool = False
     """List where each test is written, too. That is a kilobyte a test."""
 
 
@@ -173,7 +173,7 @@ class ForkTest:
 
 
 @dataclass(frozen=True)
-class Rank:
+class RunRank:
     """Be a child of `multiprocessing`."""
 
     process_group: int
@@ -193,7 +193,7 @@ class Command:
 
 
 @dataclass(frozen=True)
-class Launching:
+class LaunchContext:
     """What a torchrun and its workers know of the test that started them."""
 
     context: Context
@@ -203,7 +203,7 @@ class Launching:
 
 
 @dataclass(frozen=True)
-class Program:
+class RunProgram:
     """Be torchrun or its worker. It comes with three streams and a pipe to answer on."""
 
     command: Command
@@ -212,11 +212,11 @@ class Program:
     """0 for a new one, and None for a new session."""
     parent: int
     process: ProcessId
-    launching: Launching
+    launching: LaunchContext
 
 
-Task = (Keeper | Libraries | Ahead | Host | Probe | HostStores | Canary) | (
-    OpenSession | ForkTest | Rank | Program
+Task = (BeKeeper | ImportLibraries | ImportAhead | BeHost | Probe | HostStores | Canary) | (
+    OpenSession | ForkTest | RunRank | RunProgram
 )
 
 
@@ -228,7 +228,7 @@ class Fork:
     """The whole of it. None keeps the template's."""
     changes: Changes = field(default_factory=dict)
     inherited: Inherited | None = None
-    use: Use | None = None
+    use: StartFrom | None = None
     """Its connection is the last of the descriptors that come with the request."""
     new_interpreter: bool = False
     hash_seed: str | None = None
@@ -264,7 +264,7 @@ Reply = Forked | Exited | Refused
 
 
 @dataclass(frozen=True)
-class Case:
+class CaseId:
     """Finds a test again in another import, which may have named its parameters otherwise."""
 
     path: str
@@ -290,7 +290,7 @@ class Proceed:
 class Select:
     """The answer to `Collected`: pytest deselects all other tests. None keeps all, as in xdist's workers."""
 
-    cases: tuple[Case, ...] | None
+    cases: tuple[CaseId, ...] | None
 
 
 @dataclass(frozen=True)
@@ -302,8 +302,8 @@ class Serve:
 class RunTests:
     """Run them in turn. The session stops early after one that failed or started a process."""
 
-    cases: tuple[Case, ...]
-    following: Case | None
+    cases: tuple[CaseId, ...]
+    following: CaseId | None
     """The test that is likely to come next, for which pytest keeps the fixtures that they share."""
     env: Changes = field(default_factory=dict)
     holds: bool = False

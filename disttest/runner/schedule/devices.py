@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Request:
+class Needs:
     gpus: int | None
     """None: it sees all devices, beside others like it but never beside a test that holds some."""
     share: int = 1
@@ -23,7 +23,7 @@ class Request:
 
 @dataclass(frozen=True, eq=False)
 class Grant:
-    request: Request
+    needs: Needs
     devices: tuple[str, ...] | None
     """None: leave the inherited mask as it is."""
 
@@ -33,15 +33,15 @@ class Allocator:
         self._devices = tuple(devices)
         self._running: list[Grant] = []
 
-    def grant(self, waiting: Iterable[Request]) -> tuple[int, Grant] | None:
+    def grant(self, waiting: Iterable[Needs]) -> tuple[int, Grant] | None:
         """The position of the first request that may start now, with its grant. Oldest request first."""
         taken = list(self._running)
-        if any(grant.request.alone for grant in taken):
+        if any(grant.needs.alone for grant in taken):
             return None
-        for position, request in enumerate(waiting):
-            if request.alone and taken:
+        for position, needs in enumerate(waiting):
+            if needs.alone and taken:
                 return None
-            grant = Grant(request, self._best_block(request, taken))
+            grant = Grant(needs, self._best_block(needs, taken))
             if self._fits(grant, taken):
                 self._running.append(grant)
                 return position, grant
@@ -51,16 +51,16 @@ class Allocator:
     def release(self, grant: Grant) -> None:
         self._running.remove(grant)
 
-    def _best_block(self, request: Request, taken: list[Grant]) -> tuple[str, ...] | None:
-        if request.gpus is None:
+    def _best_block(self, needs: Needs, taken: list[Grant]) -> tuple[str, ...] | None:
+        if needs.gpus is None:
             return None
         # Only an assumed machine plans a test for more devices than exist; it must not wait for ever.
-        size = min(request.gpus, len(self._devices))
+        size = min(needs.gpus, len(self._devices))
         if size == 0:
             return ()
 
         def cost(block: tuple[str, ...]) -> tuple[int, int]:
-            full = sum(not _has_room(device, request, taken) for device in block)
+            full = sum(not _has_room(device, needs, taken) for device in block)
             # The load of a full block is ignored: a claim that moved with it might never be met.
             return full, 0 if full else sum(len(_shares(device, taken)) for device in block)
 
@@ -69,20 +69,20 @@ class Allocator:
 
     @staticmethod
     def _fits(grant: Grant, taken: list[Grant]) -> bool:
-        request = grant.request
-        if request.locks and any(request.locks & other.request.locks for other in taken):
+        needs = grant.needs
+        if needs.locks and any(needs.locks & other.needs.locks for other in taken):
             return False
         if grant.devices is None:
             return not any(other.devices for other in taken)
         if grant.devices and any(other.devices is None for other in taken):
             return False
-        return all(_has_room(device, request, taken) for device in grant.devices)
+        return all(_has_room(device, needs, taken) for device in grant.devices)
 
 
 def _shares(device: str, taken: list[Grant]) -> list[int]:
-    return [grant.request.share for grant in taken if grant.devices and device in grant.devices]
+    return [grant.needs.share for grant in taken if grant.devices and device in grant.devices]
 
 
-def _has_room(device: str, request: Request, taken: list[Grant]) -> bool:
+def _has_room(device: str, needs: Needs, taken: list[Grant]) -> bool:
     shares = _shares(device, taken)
-    return len(shares) < min([request.share, *shares])
+    return len(shares) < min([needs.share, *shares])

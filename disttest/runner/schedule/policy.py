@@ -12,9 +12,9 @@ from disttest.core.proof import Execution
 from disttest.core.result import Attempt, Outcome, Purpose, Result
 from disttest.runner.attempt.state import Limits
 from disttest.runner.protocol.events import Item
-from disttest.runner.protocol.requests import Case
+from disttest.runner.protocol.requests import CaseId
+from disttest.runner.sessions.final_reports import Reported, Seen
 from disttest.runner.sessions.keys import SessionKey
-from disttest.runner.sessions.reports import Reported, Seen
 
 CONFIRMED_FAILURES_A_FILE = 3
 MAX_LOST_TEMPLATES = 3
@@ -35,14 +35,14 @@ class Policy:
 
 
 @dataclass(eq=False)
-class Progress:
+class ScheduledTest:
     """One test's attempts so far. It is in one place at a time: queued, running, put off, or settled."""
 
     test: PlannedTest
     policy: Policy
     first_key: SessionKey | None = None
     """None where there is nothing to run."""
-    item: Item = field(default_factory=lambda: Item(Case("", "")))
+    item: Item = field(default_factory=lambda: Item(CaseId("", "")))
     position: int = 0
     """In pytest's order."""
     attempts: list[Attempt] = field(default_factory=list)
@@ -102,7 +102,7 @@ class Progress:
         may_run_again = self.retries or self.policy.repeat > 1 or self._proves or self.attempts or self.seen
         return bool(may_run_again or self.test.decision != "run" or self.key.ranks)
 
-    def goes_with(self, other: "Progress") -> bool:
+    def goes_with(self, other: "ScheduledTest") -> bool:
         """Whether one order can have a session run both."""
         return self.test.settings is other.test.settings and self.key == other.key and not self.holds
 

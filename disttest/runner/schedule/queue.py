@@ -8,8 +8,8 @@ from disttest.core.errors import InputError
 from disttest.core.ids import split_id
 from disttest.core.suite import Source
 from disttest.runner.protocol.events import SHARING_MARKS
-from disttest.runner.schedule.devices import Allocator, Grant, Request
-from disttest.runner.schedule.policy import Progress
+from disttest.runner.schedule.devices import Allocator, Grant, Needs
+from disttest.runner.schedule.policy import ScheduledTest
 from disttest.runner.sessions.keys import SessionKey
 
 
@@ -17,12 +17,12 @@ from disttest.runner.sessions.keys import SessionKey
 class Job:
     """Tests that run one after another. A serial run is one job."""
 
-    tests: deque[Progress]
+    tests: deque[ScheduledTest]
     locks: frozenset[str] = frozenset()
     alone: bool = False
 
     @classmethod
-    def of(cls, tests: Collection[Progress]) -> "Job":
+    def of(cls, tests: Collection[ScheduledTest]) -> "Job":
         locks = {lock for each in tests for lock in each.test.settings.lock}
         locks.update(f"xdist_group {name}" for each in tests for name in each.item.groups)
         if any(each.key.ranks and each.item.takes_worker_id for each in tests):
@@ -35,7 +35,7 @@ class Lane:
     """Jobs whose next tests need the same session and the same devices."""
 
     key: SessionKey
-    request: Request
+    needs: Needs
     jobs: deque[Job] = field(default_factory=deque)
     running: int = 0
 
@@ -55,22 +55,22 @@ class Queue:
     def __init__(self, allocator: Allocator, has_gpus: bool) -> None:
         self._allocator = allocator
         self._has_gpus = has_gpus
-        self._lanes: dict[tuple[SessionKey, Request], Lane] = {}
+        self._lanes: dict[tuple[SessionKey, Needs], Lane] = {}
 
     def __bool__(self) -> bool:
         return any(lane.jobs for lane in self._lanes.values())
 
-    def waiting(self) -> Iterator[Progress]:
+    def waiting(self) -> Iterator[ScheduledTest]:
         return (test for lane in self._lanes.values() for job in lane.jobs for test in job.tests)
 
-    def firsts(self) -> list[Progress]:
+    def firsts(self) -> list[ScheduledTest]:
         return [lane.jobs[0].tests[0] for lane in self._lanes.values() if lane.jobs]
 
-    def needs(self, job: Job) -> tuple[SessionKey, Request]:
+    def needs(self, job: Job) -> tuple[SessionKey, Needs]:
         """Those of its next test."""
         head = job.tests[0]
         gpus = head.test.settings.gpus if self._has_gpus else None
-        return head.key, Request(gpus, head.test.settings.gpu_share, job.locks, job.alone)
+        return head.key, Needs(gpus, head.test.settings.gpu_share, job.locks, job.alone)
 
     def add(self, job: Job, *, first: bool = False) -> None:
         lane = self._lanes.setdefault(needs := self.needs(job), Lane(*needs))
@@ -81,13 +81,13 @@ class Queue:
         lanes = [lane for lane in self._lanes.values() if lane.jobs and may_start(lane)]
         lanes.sort(
             key=lambda each: (
-                not each.request.alone,
-                -(each.request.gpus or 0),
+                not each.needs.alone,
+                -(each.needs.gpus or 0),
                 each.key not in idle,
                 each.running / len(each.jobs),
             )
         )
-        if (granted := self._allocator.grant(lane.request for lane in lanes)) is None:
+        if (granted := self._allocator.grant(lane.needs for lane in lanes)) is None:
             return None
         lane = lanes[granted[0]]
         lane.running += 1
@@ -100,19 +100,19 @@ class Queue:
         self._allocator.release(turn.grant)
         turn.lane.running -= 1
         if not turn.lane.jobs and not turn.lane.running:
-            del self._lanes[turn.lane.key, turn.lane.request]
+            del self._lanes[turn.lane.key, turn.lane.needs]
 
 
-def scope(progress: Progress) -> Hashable:
+def scope(scheduled: ScheduledTest) -> Hashable:
     """Equal for the isolated tests that share their processes."""
-    test, isolation = progress.test, progress.test.settings.isolation
+    test, isolation = scheduled.test, scheduled.test.settings.isolation
     classes = split_id(test.node).classes if isolation == "class" else ()
     return (test.source, classes, test.settings.backend) if isolation == "file" or classes else test.id
 
 
-def refuse_split_chains(tests: Iterable[Progress]) -> None:
+def refuse_split_chains(tests: Iterable[ScheduledTest]) -> None:
     """A test would skip, and so could not fail, if the one that it depends on ran in other processes."""
-    firsts: dict[Source, Progress] = {}
+    firsts: dict[Source, ScheduledTest] = {}
     for each in (each for each in tests if not SHARING_MARKS.isdisjoint(each.item.marks)):
         first = firsts.setdefault(each.test.source, each)
         if first.first_key != each.first_key or (each.key.isolates and scope(first) != scope(each)):
@@ -122,10 +122,10 @@ def refuse_split_chains(tests: Iterable[Progress]) -> None:
             )
 
 
-def _stays_with(progress: Progress) -> Hashable:
+def _stays_with(scheduled: ScheduledTest) -> Hashable:
     """Equal for the tests that run one after another."""
-    test, files = progress.test, progress.key.files
-    if not progress.key.at_once:
+    test, files = scheduled.test, scheduled.key.files
+    if not scheduled.key.at_once:
         return None
     if files.depends:
         return files, test.source.variant
@@ -133,20 +133,20 @@ def _stays_with(progress: Progress) -> Hashable:
         return test.source
     if files.options.dist == "loadscope":
         return test.source, split_id(test.node).classes
-    if progress.item.groups and not progress.key.isolates:
-        return files, test.source.variant, progress.item.groups
-    return scope(progress)
+    if scheduled.item.groups and not scheduled.key.isolates:
+        return files, test.source.variant, scheduled.item.groups
+    return scope(scheduled)
 
 
-def jobs_of(tests: Iterable[Progress], first: Container[str] = ()) -> list[Job]:
+def jobs_of(tests: Iterable[ScheduledTest], first: Container[str] = ()) -> list[Job]:
     """Each in pytest's order, but that a session runs all its tests before another takes its place.
 
     The tests of `first` come before all others, unless they depend on those.
     """
     sessions: dict[Hashable, int] = {}
     by_files: dict[Hashable, Hashable] = {}
-    places: dict[Progress, tuple[bool, int, int]] = {}
-    groups: dict[Hashable, list[Progress]] = {}
+    places: dict[ScheduledTest, tuple[bool, int, int]] = {}
+    groups: dict[Hashable, list[ScheduledTest]] = {}
     for each in tests:
         key = each.key
         alike: Hashable = key.files, key.variant

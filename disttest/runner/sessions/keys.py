@@ -5,7 +5,7 @@ from pathlib import Path
 
 from disttest.core.ids import Variant
 from disttest.core.suite import Settings, Source
-from disttest.runner.protocol.events import Options
+from disttest.runner.protocol.events import RunOptions
 from disttest.runner.templates.hints import Hints
 from disttest.runner.templates.libraries import Env
 
@@ -29,7 +29,7 @@ class FileSet:
     """Those that are written to run as scripts, and whose tests get sets of their own."""
     count: int = 0
     """Their tests, deselected ones included, as listed."""
-    options: Options = field(default_factory=Options)
+    options: RunOptions = field(default_factory=RunOptions)
     depends: str = ""
     """What shows that their tests depend on each other."""
     import_limit: float = 0.0

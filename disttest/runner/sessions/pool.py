@@ -15,7 +15,7 @@ from disttest.core.accelerators import CPU
 from disttest.core.machine import Machine
 from disttest.core.suite import Settings
 from disttest.runner.attempt.driver import Driver, TemplateLost
-from disttest.runner.attempt.inputs import News
+from disttest.runner.attempt.inputs import Message
 from disttest.runner.attempt.state import Limits
 from disttest.runner.hardware.masks import node_envs, visible_device_type
 from disttest.runner.protocol.events import Verdict, WorkerData
@@ -23,8 +23,8 @@ from disttest.runner.protocol.identity import MAIN
 from disttest.runner.protocol.requests import ConfigureWorker, Leave, OpenSession, WorkerDown
 from disttest.runner.sessions import rank_env
 from disttest.runner.sessions.ends import SessionEnds
+from disttest.runner.sessions.final_reports import FinalReports
 from disttest.runner.sessions.keys import FileSet, SessionKey
-from disttest.runner.sessions.reports import Reports
 from disttest.runner.sessions.slot import Place, Reopen, Slot
 from disttest.runner.sessions.starts import Templates
 from disttest.runner.templates.libraries import Env
@@ -38,15 +38,17 @@ _ENDING = "the end of pytest's session"
 class Pool:
     """Owns all slots, busy and idle. No two have the same worker number."""
 
-    def __init__(self, templates: Templates, machine: Machine | None, *, origins: bool, runs: bool) -> None:
+    def __init__(
+        self, templates: Templates, machine: Machine | None, *, definitions: bool, runs: bool
+    ) -> None:
         self.templates = templates
         self.observer = templates.keeper.observer
         self.machine = machine
         self.workers = 1
-        self.reports = Reports(templates.keeper.scratch)
+        self.reports = FinalReports(templates.keeper.scratch)
         self.ends = SessionEnds()
         self.has_tests_left: Callable[[FileSet], bool] = lambda files: True
-        self._origins, self._runs = origins, runs
+        self._definitions, self._runs = definitions, runs
         self._run = os.urandom(6).hex()
         self._idle: list[Slot] = []
         self._busy: set[Slot] = set()
@@ -93,9 +95,9 @@ class Pool:
         label: str,
         *,
         is_worker: bool = False,
-        on_news: Callable[[Driver, News], None] | None = None,
+        on_message: Callable[[Driver, Message], None] | None = None,
     ) -> Slot:
-        """Without `files` it lists the tests of all that `on_news` lets through."""
+        """Without `files` it lists the tests of all that `on_message` lets through."""
         keeper = self.templates.keeper
         slot = Slot(self.templates, key, self._place(key, mask, is_worker), label)
         self._busy.add(slot)
@@ -118,9 +120,9 @@ class Pool:
                 self.observer.streams_output,
                 key.files.apart,
                 key.files.order,
-                self._origins,
+                self._definitions,
             )
-            await slot.open(task, limits, on_news)
+            await slot.open(task, limits, on_message)
         except TemplateLost:
             await self.discard(slot)
             raise
@@ -171,7 +173,7 @@ class Pool:
         async with self._controlling:
             if not (primary := await self._controller(worker.key.files.root)):
                 return ""
-            first, count = primary.session.lines[0], worker.key.files.options.each or self.workers
+            first, count = primary.session.connections[0], worker.key.files.options.each or self.workers
             first.send(ConfigureWorker(f"gw{worker.place.worker}", count))
             try:
                 return (await primary.session.answers(WorkerData, [first]))[0].packed
@@ -203,7 +205,9 @@ class Pool:
         if slot.place.worker is None:
             self._has_ended_one = True
         elif primary := self.primary(slot.key.files.root):
-            primary.session.lines[0].send(WorkerDown(f"gw{slot.place.worker}", session.state.worker_data))
+            primary.session.connections[0].send(
+                WorkerDown(f"gw{slot.place.worker}", session.state.worker_data)
+            )
         await self.discard(slot)
 
     async def end_early(self, slot: Slot) -> None:
@@ -213,8 +217,8 @@ class Pool:
 
     async def _end(self, slot: Slot, order: Leave) -> None:
         session = slot.session
-        for line in session.lines:
-            session.output_of(line.pid)
+        for connection in session.connections:
+            session.output_of(connection.pid)
         session.label = _ENDING
         session.begin_next(_END, True, order)
         await session.release(order)

@@ -6,15 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from disttest.runner.attempt.driver import ANSWER_TIMEOUT, Driver, Launch, TemplateLost
-from disttest.runner.attempt.inputs import News, Wanted
+from disttest.runner.attempt.inputs import Message, StartRequested
 from disttest.runner.attempt.state import Limits
 from disttest.runner.processes import signals
-from disttest.runner.processes.hub import Inbox
+from disttest.runner.processes.server import Inbox
 from disttest.runner.protocol import requests
 from disttest.runner.protocol.events import CanaryResult, Collected, Ready, StorePort
 from disttest.runner.protocol.identity import MAIN, ProcessId
 from disttest.runner.protocol.launch import STACKS_VARIABLE
-from disttest.runner.protocol.requests import Case, Changes, Context, Fork, ForkTest, Inherited, OpenSession
+from disttest.runner.protocol.requests import CaseId, Changes, Context, Fork, ForkTest, Inherited, OpenSession
 from disttest.runner.protocol.wire import Channel, listen
 from disttest.runner.sessions import rank_env
 from disttest.runner.sessions.keys import SessionKey
@@ -69,7 +69,7 @@ class Slot:
         return self.session.state.collected(Collected)
 
     def _driver(self, label: str) -> Driver:
-        return Driver(self._keeper.hub, self, self._keeper.observer, label)
+        return Driver(self._keeper.server, self, self._keeper.observer, label)
 
     def _context(self, driver: Driver) -> Context:
         pdb = self._keeper.observer.post_mortem
@@ -94,12 +94,12 @@ class Slot:
             self.starts.prepare_for_ranks(self._keeper.environment(self._env))
 
     async def open(
-        self, task: OpenSession, limits: Limits, on_news: Callable[[Driver, News], None] | None
+        self, task: OpenSession, limits: Limits, on_message: Callable[[Driver, Message], None] | None
     ) -> None:
         """Start pytest. Afterwards the session waits for orders, or has failed."""
         files, driver, self.files = self.key.files, self.session, task.files
-        if on_news:
-            driver.on_news = lambda news: on_news(driver, news)
+        if on_message:
+            driver.on_message = lambda message: on_message(driver, message)
         launches, canaries = {}, []
         with contextlib.ExitStack() as sockets:
             changes = await self._environments(driver)
@@ -153,7 +153,7 @@ class Slot:
     def _inherited(self) -> Inherited:
         return rank_env.inherited(self._keeper.inherited) if self.key.ranks else self._keeper.inherited
 
-    def select(self, cases: Callable[[], Sequence[Case]]) -> None:
+    def select(self, cases: Callable[[], Sequence[CaseId]]) -> None:
         """The tests that are to run in the session's own process. Only the first call counts."""
         if not self._has_selected and self.session.waiting:
             self._has_selected = True
@@ -161,26 +161,26 @@ class Slot:
             if is_primary and (header := self.collected[0].header):
                 self._keeper.observer.say_once(header)
             order = requests.Select(tuple(cases()) if is_primary or self.key.isolates else None)
-            for line in self.session.lines:
-                line.send(order)
+            for connection in self.session.connections:
+                connection.send(order)
 
     async def why_it_cannot_fork(self) -> str:
         """If it can, the session is a template from now on."""
         session = self.session
-        if session.lines[0].ready:
+        if session.connections[0].ready:
             return ""
         if unfit := max((each.unfit for each in self.collected), default=""):
             return f"its import {unfit}"
         if any(child.running for child in session.state.children.values()):
             return "its import started other processes"
-        for line in session.lines:
-            line.send(requests.Canary(self.place.gpu))
-        if broken := max(each.broken for each in await session.answers(CanaryResult, session.lines)):
+        for connection in session.connections:
+            connection.send(requests.Canary(self.place.gpu))
+        if broken := max(each.broken for each in await session.answers(CanaryResult, session.connections)):
             return f"after its import, {broken}"
-        for line in session.lines:
-            with listen(self._socket(line.pid)) as listener:
-                line.send(requests.Serve(), [listener.fileno()])
-        await session.answers(Ready, session.lines)
+        for connection in session.connections:
+            with listen(self._socket(connection.pid)) as listener:
+                connection.send(requests.Serve(), [listener.fileno()])
+        await session.answers(Ready, session.connections)
         return ""
 
     def _socket(self, pid: int) -> str:
@@ -191,8 +191,8 @@ class Slot:
         self.fork = driver = self._driver(label)
         context, changes = self._context(driver), await self._environments(driver)
         launches = {
-            process: Launch(self._socket(line.pid), Fork(ForkTest(process), context, changes=own))
-            for line, (process, own) in zip(self.session.lines, changes.items(), strict=True)
+            process: Launch(self._socket(connection.pid), Fork(ForkTest(process), context, changes=own))
+            for connection, (process, own) in zip(self.session.connections, changes.items(), strict=True)
         }
         driver.launch(launches, limits, forks=True)
         await driver.wait_for_import()
@@ -217,13 +217,13 @@ class Slot:
             self._store = self._keeper.new()
             self._store.fork_from(parent, Fork(requests.HostStores(), Context(self._store.address)))
             await self._store.becomes_ready(ANSWER_TIMEOUT)
-        if self._store.line:
-            self._store.line.send(requests.EmptyStore(new_ranks))
+        if self._store.connection:
+            self._store.connection.send(requests.EmptyStore(new_ranks))
         if not self._store.alive or not (store := await self._store.wait_for(StorePort, ANSWER_TIMEOUT)):
             raise TemplateLost(self._store.output()[-2000:])
         return {rank_env.PORT: str(store.port)}
 
-    def answer(self, wanted: Wanted) -> None:
+    def answer(self, wanted: StartRequested) -> None:
         self.starts.answer(wanted.want, wanted.channel)
 
     def _inboxes(self) -> list[Inbox]:
@@ -231,17 +231,29 @@ class Slot:
 
     def is_broken(self) -> bool:
         for inbox in self._inboxes():
-            self._keeper.hub.drain(inbox)
-        return any(line.ready and line.gone for inbox in self._inboxes() for line in inbox.lines)
+            self._keeper.server.drain(inbox)
+        return any(
+            connection.ready and connection.closed
+            for inbox in self._inboxes()
+            for connection in inbox.connections
+        )
 
     def is_fit_for_use(self) -> bool:
         """Between tests."""
         session = self.session
-        return session.waiting and not self.is_broken() and not any(line.gone for line in session.lines)
+        return (
+            session.waiting
+            and not self.is_broken()
+            and not any(connection.closed for connection in session.connections)
+        )
 
     def leftovers(self) -> list[int]:
         """Every process below the hosts, but for templates and what their imports have started."""
-        serving = {line.pid: line.ready.residents for line in self.session.lines if line.ready}
+        serving = {
+            connection.pid: connection.ready.own_children
+            for connection in self.session.connections
+            if connection.ready
+        }
         roots = [pid for host in self.starts.hosts if host.alive for pid in processes.children(host.pid)]
         roots += [child for pid in serving for child in processes.children(pid) if child not in serving[pid]]
         if roots := [pid for pid in roots if pid not in serving]:
@@ -252,8 +264,8 @@ class Slot:
     async def close(self) -> None:
         """End all that is left, without asking it."""
         was_broken = self.is_broken()
-        for line in self.session.lines:
-            line.ready = None
+        for connection in self.session.connections:
+            connection.ready = None
         await signals.end_processes(self.leftovers)
         self.end_fork()
         self.session.close()
@@ -261,4 +273,4 @@ class Slot:
         if self._store:
             self._keeper.discard(self._store)
         if was_broken:
-            await signals.end_processes(self._keeper.strays)
+            await signals.end_processes(self._keeper.orphans)

@@ -9,7 +9,16 @@ from typing import Any
 
 from disttest.core.errors import CannotRun
 from disttest.runner.attempt.driver import ANSWER_TIMEOUT, TemplateLost
-from disttest.runner.protocol.requests import Ahead, Context, Fork, Host, Refused, Step, Use, Want
+from disttest.runner.protocol.requests import (
+    BeHost,
+    Context,
+    Fork,
+    ImportAhead,
+    Refused,
+    StartFrom,
+    StartRequest,
+    Step,
+)
 from disttest.runner.protocol.wire import Channel
 from disttest.runner.sessions.keys import SessionKey
 from disttest.runner.system import processes
@@ -67,9 +76,15 @@ class Starts:
     def layer(self, interpreter: int, *, compiler: bool, harness: bool, torch: bool = False) -> Layer:
         key = self._key
         preload = tuple(name for name in key.preload if name.partition(".")[0] == "torch")
-        last = (Ahead(preload, is_preload=True),) if preload else (Ahead(HARNESS),) if harness else ()
+        last = (
+            (ImportAhead(preload, is_preload=True),)
+            if preload
+            else (ImportAhead(HARNESS),)
+            if harness
+            else ()
+        )
         torch = torch or key.files.hints.heavy or bool(key.preload or key.ranks)
-        ahead = (Ahead(), *last) if torch and (compiler or last) else ()
+        ahead = (ImportAhead(), *last) if torch and (compiler or last) else ()
         return Layer(self._env, self._keeper.inherited.cores, torch, interpreter, ahead)
 
     def prepare_for_ranks(self, env: Mapping[str, str]) -> None:
@@ -85,7 +100,7 @@ class Starts:
         """Its socket."""
         if not (entry := self._hosts.pop(template, None)):
             host = self._keeper.new()
-            host.fork_from(template, Fork(Host(), Context(host.address)))
+            host.fork_from(template, Fork(BeHost(), Context(host.address)))
             entry = host, asyncio.ensure_future(host.becomes_ready(ANSWER_TIMEOUT))
         self._hosts[template] = host, is_ready = entry  # The most recently used come last.
         if not await asyncio.shield(is_ready):
@@ -99,15 +114,15 @@ class Starts:
         steps: tuple[Step, ...],
         env: Mapping[str, str],
         channel: Channel[Any, Any],
-    ) -> Use:
-        """`steps` come after those of `preload`. This takes over `channel`, as `Seats.origin` does."""
+    ) -> StartFrom:
+        """`steps` come after those of `preload`. This takes over `channel`, as `Seats.source` does."""
         key, paths = self._key, (str(self._key.files.root), os.getcwd())
         own = (name for name in key.preload if name.partition(".")[0] != "torch")
         steps = (*(Step((name,), is_preload=True) for name in own), *steps)
         imports = Imports(libraries, seat and (seat, paths), steps, env, key.ignore_env, self._gpu)
-        origin = await self._seats.origin(imports, channel)
-        self.started.slow = self.started.slow or origin.reason
-        return Use(await self.host(origin.template), origin.steps, paths)
+        source = await self._seats.source(imports, channel)
+        self.started.slow = self.started.slow or source.reason
+        return StartFrom(await self.host(source.template), source.steps, paths)
 
     def begin_test(self, living: Collection[str], *, refuses: bool) -> None:
         """`living` has the tokens of the processes that earlier tests have left running."""
@@ -118,13 +133,13 @@ class Starts:
                 del self._hosts[template]
                 self._keeper.discard(host)
 
-    def answer(self, want: Want, channel: Channel[Use | Refused, Want]) -> None:
+    def answer(self, want: StartRequest, channel: Channel[StartFrom | Refused, StartRequest]) -> None:
         self._answering.add(task := asyncio.ensure_future(self._answer(want, channel)))
         task.add_done_callback(self._answering.discard)
 
-    async def _answer(self, want: Want, channel: Channel[Use | Refused, Want]) -> None:
+    async def _answer(self, want: StartRequest, channel: Channel[StartFrom | Refused, StartRequest]) -> None:
         started = self.started
-        answer: Use | Refused = Refused("")
+        answer: StartFrom | Refused = Refused("")
         try:
             if not started.refuses:
                 answer = await self._use_for(want, channel)
@@ -139,14 +154,16 @@ class Starts:
         finally:
             with contextlib.suppress(OSError):
                 channel.send(answer)
-            if isinstance(answer, Use):
+            if isinstance(answer, StartFrom):
                 started.warm = True
                 started.imported += [not answer.steps] if want.steps else []
             else:
                 started.cold = started.cold or answer.reason
                 self._seats.close_unless_taken(channel)
 
-    async def _use_for(self, want: Want, channel: Channel[Use | Refused, Want]) -> Use | Refused:
+    async def _use_for(
+        self, want: StartRequest, channel: Channel[StartFrom | Refused, StartRequest]
+    ) -> StartFrom | Refused:
         env, ignored = want.environment, self._key.ignore_env
         free = (n for n in range(SEATS) if (want.interpreter, n) not in self._taken.values())
         number = next(free, None) if want.steps or self._key.preload else None

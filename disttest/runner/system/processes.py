@@ -79,7 +79,7 @@ def variable(pid: int, name: str) -> str:
     return next((each.partition("=")[2] for each in found if each.startswith(f"{name}=")), "")
 
 
-def is_janitor(pid: int) -> bool:
+def is_cleanup_helper(pid: int) -> bool:
     """These remove the shared memory and semaphores of dead processes, and then leave by themselves."""
     command = command_line(pid)
     return "multiprocessing.resource_tracker" in command or command.endswith("torch_shm_manager")
@@ -120,6 +120,6 @@ def end_descendants(spared: Collection[int] = (), patience: float = 60.0) -> Non
     """Kill everything below this process, which must be a subreaper, but the `spared` and theirs."""
     began = time.monotonic()
     while (left := descendants(os.getpid(), spared)) and (waited := time.monotonic() - began) < patience:
-        send_signal((pid for pid in left if waited > 1 or not is_janitor(pid)), signal.SIGKILL)
+        send_signal((pid for pid in left if waited > 1 or not is_cleanup_helper(pid)), signal.SIGKILL)
         time.sleep(0.002 + waited / 20)
         reap()

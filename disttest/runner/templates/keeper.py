@@ -14,8 +14,8 @@ from disttest.core.errors import CannotRun
 from disttest.runner.attempt.process import ending
 from disttest.runner.observer import Observer
 from disttest.runner.processes import signals
-from disttest.runner.processes.hub import Hub
 from disttest.runner.processes.logs import Logs
+from disttest.runner.processes.server import Server
 from disttest.runner.protocol import requests
 from disttest.runner.protocol.launch import STACKS_VARIABLE, WORKER, interpreter_command
 from disttest.runner.protocol.requests import Boot, Changes, Context, Fork, Inherited
@@ -37,7 +37,7 @@ class Keeper:
     def __init__(self, loop: asyncio.AbstractEventLoop, inherited: Inherited) -> None:
         is_short = len(tempfile.gettempdir()) <= _MAX_SCRATCH_PARENT
         self.scratch = tempfile.mkdtemp(prefix="dt-", dir=None if is_short else "/tmp")
-        self.hub = Hub(loop, self.scratch)
+        self.server = Server(loop, self.scratch)
         self.report_to(Observer(), ())
         self.inherited = inherited
         """What a program would have had from this process, before the run changed its limits and signals."""
@@ -67,13 +67,13 @@ class Keeper:
         self.observer, self.logs = observer, Logs(observer.logs, self.scratch, trees)
 
     def new(self) -> Template:
-        template = Template(self.hub)
+        template = Template(self.server)
         self.all.add(template)
         return template
 
     def discard(self, template: Template) -> None:
         self.all.discard(template)
-        self.hub.close(template.inbox)
+        self.server.close(template.inbox)
         remove_folder(template.address.folder)
 
     async def template(self) -> Template:
@@ -88,12 +88,12 @@ class Keeper:
     async def keep_only(self, kept: Collection[Template]) -> None:
         """End all other processes and remove their files."""
         self.all = {*kept, await self.template()}
-        self.hub.close_all(but=[template.inbox for template in self.all])
+        self.server.close_all(but=[template.inbox for template in self.all])
         spared = self.template_pids()
-        for line in filter(None, (template.line for template in self.all)):
-            residents = line.ready.residents if line.ready else ()
-            spared.update(member for pid in residents for member in (pid, *processes.descendants(pid)))
-        await signals.end_processes(lambda: self._living_below(processes.children(os.getpid()), spared))
+        for connection in filter(None, (template.connection for template in self.all)):
+            own_children = connection.ready.own_children if connection.ready else ()
+            spared.update(member for pid in own_children for member in (pid, *processes.descendants(pid)))
+        await signals.end_processes(lambda: self._alive_below(processes.children(os.getpid()), spared))
         self.logs.put_in_place()
         folders = {*self._sitecustomize, *(template.address.folder for template in self.all)}
         for entry in list(os.scandir(self.scratch)):
@@ -107,7 +107,7 @@ class Keeper:
 
     def _launch_keeper(self) -> Template:
         template = self.new()
-        task = requests.Keeper(self.scratch, self.logs.move)
+        task = requests.BeKeeper(self.scratch, self.logs.move)
         with (
             listen(template.socket) as listener,
             tempfile.TemporaryFile("w+", dir=template.address.folder) as file,
@@ -133,7 +133,7 @@ class Keeper:
                 return await self._start_keeper()
             if keeper.poll() is not None:
                 raise CannotRun(f"cannot start a worker: it {ending(keeper.returncode)}")
-        template.inbox.on_gone = self._replace_keeper
+        template.inbox.on_close = self._replace_keeper
         return template
 
     def _replace_keeper(self) -> None:
@@ -152,23 +152,23 @@ class Keeper:
 
     def _kill_orphans(self) -> bool:
         """Nothing would end a dead keeper's descendants after us. Parents go first, and report no exits."""
-        orphans = self._living_below(set(processes.children(os.getpid())) - {self._keepers[-1].pid})
+        orphans = self._alive_below(set(processes.children(os.getpid())) - {self._keepers[-1].pid})
         processes.send_signal(orphans, signal.SIGKILL)
         return bool(orphans)
 
-    def _living_below(self, roots: Iterable[int], spared: Collection[int] = ()) -> list[int]:
+    def _alive_below(self, roots: Iterable[int], spared: Collection[int] = ()) -> list[int]:
         family = (each for pid in {*roots} - self._foreign for each in (pid, *processes.descendants(pid)))
         return [pid for pid in family if pid not in spared and processes.state(pid) not in ("", "Z")]
 
-    def strays(self) -> list[int]:
+    def orphans(self) -> list[int]:
         """What a dead slot left behind, now adopted by the keeper."""
         keepers = (keeper.pid for keeper in self._keepers if keeper.poll() is None)
         orphans, spared = {pid for each in keepers for pid in processes.children(each)}, self.template_pids()
-        return self._living_below(orphans - spared, spared)
+        return self._alive_below(orphans - spared, spared)
 
     def close(self) -> None:
         """The keeper ends everything below it when its line closes."""
-        self.hub.shut()
+        self.server.shut()
         for keeper in self._keepers:
             keeper.send_signal(signal.SIGCONT)
             with contextlib.suppress(subprocess.TimeoutExpired):

@@ -17,7 +17,7 @@ from disttest.runner.attempt.driver import ANSWER_TIMEOUT, TemplateLost
 from disttest.runner.attempt.process import ending
 from disttest.runner.protocol import requests
 from disttest.runner.protocol.events import CanaryResult, Ready
-from disttest.runner.protocol.requests import Ahead, Context, Fork
+from disttest.runner.protocol.requests import Context, Fork, ImportAhead
 from disttest.runner.system import processes
 from disttest.runner.templates.keeper import Keeper
 from disttest.runner.templates.template import Template
@@ -50,7 +50,7 @@ class Layer:
     """Thread pools take their size from these as they load."""
     torch: bool = True
     interpreter: int = 0
-    ahead: tuple[Ahead, ...] = ()
+    ahead: tuple[ImportAhead, ...] = ()
     """What is imported on top, in turn."""
 
 
@@ -63,7 +63,7 @@ class Libraries:
         self._variants: dict[Layer, list[asyncio.Task[Template]]] = {}
         self._canaries: dict[Hashable, asyncio.Task[str]] = {}
         self._ahead: set[asyncio.Task[None]] = set()
-        self._failed: set[Ahead] = set()
+        self._failed: set[ImportAhead] = set()
 
     def hash_seed(self, interpreter: int, env: Mapping[str, str]) -> str | None:
         """The interpreters that list tests share one, or parameters from a set would change their ids."""
@@ -95,7 +95,7 @@ class Libraries:
         task.add_done_callback(self._ahead.discard)
 
     def is_ready(self, layer: Layer) -> bool:
-        return any(map(_living, self._variants.get(layer, ())))
+        return any(map(_is_alive, self._variants.get(layer, ())))
 
     @property
     def is_importing(self) -> bool:
@@ -104,7 +104,7 @@ class Libraries:
     async def _start(self, layer: Layer, env: Mapping[str, str], ignored: Collection[str]) -> Template:
         inherited = replace(self._keeper.inherited, cores=layer.cores)
         if not layer.ahead:
-            task = requests.Libraries(layer.torch, read_at_load())
+            task = requests.ImportLibraries(layer.torch, read_at_load())
             seed = self.hash_seed(layer.interpreter, env)
             return await self._fork(
                 self._keeper.template,
@@ -170,21 +170,23 @@ class Libraries:
             task.add_done_callback(lambda done: done.cancelled() or done.exception())
         return _shielded(task)
 
-    def keep_living(self) -> set[Template]:
+    def keep_alive(self) -> set[Template]:
         """Forget those that have ended, failed or been cut short."""
         for variants in self._variants.values():
-            variants[:] = filter(_living, variants)
+            variants[:] = filter(_is_alive, variants)
         self._failed.clear()
         return {task.result() for variants in self._variants.values() for task in variants}
 
     def retire_idle(self) -> None:
         """Many device masks mean many imports of torch; keep the memory of only the latest."""
-        living = (task.result() for variants in self._variants.values() for task in filter(_living, variants))
+        living = (
+            task.result() for variants in self._variants.values() for task in filter(_is_alive, variants)
+        )
         for template in [each for each in living if not processes.children(each.pid)][:-_IDLE_TEMPLATES]:
             self._keeper.discard(template)
 
 
-def _living(task: asyncio.Task[Template]) -> bool:
+def _is_alive(task: asyncio.Task[Template]) -> bool:
     return task.done() and not task.cancelled() and not task.exception() and task.result().alive
 
 

@@ -37,7 +37,7 @@ class Imports:
         return replace(self, steps=self.steps[:count])
 
 
-class Origin(NamedTuple):
+class ForkSource(NamedTuple):
     """The template to fork, and what the fork has yet to import."""
 
     template: Template
@@ -55,7 +55,7 @@ class Seats:
         self._unfit: dict[tuple[Step, ...], str] = {}
         self._receiving: dict[Channel[Any, Any], asyncio.Task[None]] = {}
 
-    async def origin(self, imports: Imports, channel: Channel[Any, Any]) -> Origin:
+    async def source(self, imports: Imports, channel: Channel[Any, Any]) -> ForkSource:
         """This takes over `channel`, whose other end the fork closes when it has left its templates."""
         done, template, differs = 0, imports.libraries, ""
         for count in range(1, len(imports.steps) + 1) if imports.seat is not None else ():
@@ -67,7 +67,7 @@ class Seats:
         check = self._libraries.why_forks_fail
         if done and (broken := await check(imports.steps[:done], template, imports.env, imports.gpu)):
             self._unfit[imports.steps[:done]] = f"leaves a process in which {broken}"
-            return await self.origin(imports, channel)
+            return await self.source(imports, channel)
         steps, coming, reason = [], {}, ""
         for count, step in enumerate(imports.steps[done:], done + 1):
             part = imports.up_to(count)
@@ -77,7 +77,7 @@ class Seats:
             steps.append(replace(step, template=coming[part].address) if part in coming else step)
         task = self._receiving[channel] = asyncio.ensure_future(self._receive(coming, channel))
         self._coming.update(dict.fromkeys(coming, task))
-        return Origin(template, tuple(steps), reason)
+        return ForkSource(template, tuple(steps), reason)
 
     def close_unless_taken(self, channel: Channel[Any, Any]) -> None:
         if channel not in self._receiving:
@@ -121,12 +121,12 @@ class Seats:
             for imports in coming:
                 del self._coming[imports]
         for imports, template in coming.items():
-            self._keeper.hub.drain(template.inbox)
+            self._keeper.server.drain(template.inbox)
             if template.alive:
                 self._templates.setdefault(imports, []).append(template)
                 continue
-            if template.line and template.line.ready and template.line.ready.unfit:
-                self._unfit[imports.steps] = template.line.ready.unfit
+            if template.connection and template.connection.ready and template.connection.ready.unfit:
+                self._unfit[imports.steps] = template.connection.ready.unfit
             self._keeper.discard(template)
         living = [each for variants in self._templates.values() for each in variants if each.alive]
         for template in living[:-_MOST_TEMPLATES]:

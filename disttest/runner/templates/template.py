@@ -5,11 +5,11 @@ from typing import TypeVar
 
 from disttest.core.result import Attempt
 from disttest.core.suite import Settings
-from disttest.runner.attempt.inputs import News, Replied, Told
+from disttest.runner.attempt.inputs import Message, Received, Replied
 from disttest.runner.attempt.process import Process
 from disttest.runner.attempt.verdict import judge
 from disttest.runner.processes import signals
-from disttest.runner.processes.hub import Hub, Line
+from disttest.runner.processes.server import Connection, Server
 from disttest.runner.protocol.events import Event, Hello, Ready
 from disttest.runner.protocol.identity import MAIN
 from disttest.runner.protocol.imports import Imported
@@ -24,62 +24,67 @@ _Event = TypeVar("_Event", bound=Event)
 class Template:
     """Owns an inbox, whose first line is the process's own, and the path at which it listens."""
 
-    def __init__(self, hub: Hub) -> None:
-        self.inbox = hub.open()
+    def __init__(self, server: Server) -> None:
+        self.inbox = server.open()
         self.address = self.inbox.address
         self.socket = template_socket(self.address.folder)
         self.pid = 0
         self.ended = False
         self.exit_code: int | None = None
         """None also where it ended because its parent did."""
-        self._hub = hub
+        self._server = server
         self._parent = 0
-        self._elders: set[int] = set()
+        self._earlier_children: set[int] = set()
 
     @property
-    def line(self) -> Line | None:
-        return self.inbox.lines[0] if self.inbox.lines else None
+    def connection(self) -> Connection | None:
+        return self.inbox.connections[0] if self.inbox.connections else None
 
     @property
     def alive(self) -> bool:
-        return bool(self.line and self.line.ready and not self.line.ready.unfit and not self.line.gone)
+        return bool(
+            self.connection
+            and self.connection.ready
+            and not self.connection.ready.unfit
+            and not self.connection.closed
+        )
 
     @property
     def imported(self) -> Imported:
-        return self.line.ready.imported if self.line and self.line.ready else Imported()
+        return self.connection.ready.imported if self.connection and self.connection.ready else Imported()
 
     def fork_from(self, parent: "Template", fork: Fork) -> None:
-        self._parent, self._elders = parent.pid, set(processes.children(parent.pid))
+        self._parent, self._earlier_children = parent.pid, set(processes.children(parent.pid))
         with listen(self.socket) as listener:
-            self._hub.fork(parent.socket, fork, MAIN, self.inbox, [listener.fileno()])
+            self._server.fork(parent.socket, fork, MAIN, self.inbox, [listener.fileno()])
 
     def possible_pids(self) -> set[int]:
         """Until its parent has told us its pid, it may be any new child of that parent."""
-        if not self.line:
-            self._hub.drain(self.inbox)
-        if self.line:
-            return set() if self.line.gone else {self.line.pid}
-        for news in self.inbox.news:
-            self._note(news)
+        if not self.connection:
+            self._server.drain(self.inbox)
+        if self.connection:
+            return set() if self.connection.closed else {self.connection.pid}
+        for message in self.inbox.messages:
+            self._note(message)
         if self.ended or not self._parent:
             return set()
-        return {self.pid} if self.pid else set(processes.children(self._parent)) - self._elders
+        return {self.pid} if self.pid else set(processes.children(self._parent)) - self._earlier_children
 
     async def wait_for(self, kind: type[_Event], timeout: float) -> _Event | None:
         """None where it ends or the time passes first."""
         deadline = time.monotonic() + timeout
-        while (self.inbox.news or not self.ended) and (news := await self.inbox.next(deadline)):
-            self._note(news)
-            if isinstance(news, Told) and isinstance(news.event, kind):
-                return news.event
+        while (self.inbox.messages or not self.ended) and (message := await self.inbox.next(deadline)):
+            self._note(message)
+            if isinstance(message, Received) and isinstance(message.event, kind):
+                return message.event
         return None
 
     async def becomes_ready(self, timeout: float) -> bool:
         return await self.wait_for(Ready, timeout) is not None
 
-    def _note(self, news: News) -> None:
-        match news:
-            case Replied(_, Forked(pid)) | Told(pid, Hello()):
+    def _note(self, message: Message) -> None:
+        match message:
+            case Replied(_, Forked(pid)) | Received(pid, Hello()):
                 self.pid = self.pid or pid
             case Replied(_, reply):
                 self.ended, self.exit_code = True, reply.code if isinstance(reply, Exited) else None
@@ -95,5 +100,5 @@ class Template:
         return judge([process], Settings(), f"timed out after {timeout:g} s in import")
 
     def output(self) -> str:
-        self._hub.drain(self.inbox)
-        return self.line.output.take() if self.line else ""
+        self._server.drain(self.inbox)
+        return self.connection.output.take() if self.connection else ""

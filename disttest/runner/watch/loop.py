@@ -82,7 +82,7 @@ class Watch:
         self._is_first = True
         self._exit_code = ExitCode.INTERRUPTED
         self._pause = _SHORTEST_PAUSE
-        self._reader: file_notes.Reader | None = None
+        self._reader: file_notes.FileHook | None = None
         sys.addaudithook(self._hear)
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -191,7 +191,7 @@ class Watch:
         def keep(kind: str, path: str, version: Any) -> None:
             notes.append(FileNote(0, file_notes.MODULES if kind == file_notes.DATA else kind, path, version))
 
-        self._reader = file_notes.Reader(keep)
+        self._reader = file_notes.FileHook(keep)
         for name in ("configs", *FOLDERS.values()):  # They may come to exist.
             self._reader.note(file_notes.MODULES, str(self._root / name))
         try:

@@ -44,7 +44,7 @@ class _Round:
     """By process."""
     read: set[str] = field(default_factory=set)
     written: set[str] = field(default_factory=set)
-    texts: dict[str, bytes | None] = field(default_factory=dict)
+    contents: dict[str, bytes | None] = field(default_factory=dict)
     """As it found the sources that changed during the round before. A build step may write them anew."""
 
 
@@ -115,8 +115,8 @@ class Sources:
         return change.path in _changed(change.watched, self._own[change.watched])
 
     def _is_by_tests(self, change: Change) -> bool:
-        texts = self._round.texts
-        is_as_before = change.path in texts and texts[change.path] == _text_of(change.path)
+        contents = self._round.contents
+        is_as_before = change.path in contents and contents[change.path] == _content_of(change.path)
         return is_as_before or _is_within(change.path, self._round.written)
 
     def end_round(self, kept: Collection[int]) -> list[str]:
@@ -141,7 +141,7 @@ class Sources:
     def begin_round(self) -> list[str]:
         """Take all as it now is. Returns the changes for which the libraries must be imported again."""
         self._accept(self.changes(libraries=True))
-        self._round = _Round(texts={path: _text_of(path) for path in self._rewritten})
+        self._round = _Round(contents={path: _content_of(path) for path in self._rewritten})
         # Whatever still wants a missing file will ask for it again.
         self._own = {each: version for each, version in self._own.items() if version != file_notes.MISSING}
         outdated, self._outdated = self._outdated, []
@@ -167,7 +167,7 @@ class Sources:
                 versions[watched] ^= {os.path.basename(change.path)}
 
 
-def _text_of(path: str) -> bytes | None:
+def _content_of(path: str) -> bytes | None:
     try:
         return Path(path).read_bytes()
     except OSError:

@@ -41,7 +41,7 @@ class Agent:
     ) -> None:
         """Announce this process, and send `streams` to the runner from now on. A child has a `token`."""
         self.context, self.process = context, process
-        self.channel = Channel.connect(context.address.hub)
+        self.channel = Channel.connect(context.address.server)
         output, into_output = os.pipe()
         self._questions, ask = os.pipe()
         self.outputs = {os.fstat(into_output).st_ino}

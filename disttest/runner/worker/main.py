@@ -18,7 +18,7 @@ from disttest.runner.system import inheritance
 from disttest.runner.worker.agent import agent
 from disttest.runner.worker.compat.torch import renew_thread_pool
 from disttest.runner.worker.exiting import leave
-from disttest.runner.worker.templates import canary, environment, files, libraries, randomness
+from disttest.runner.worker.templates import canary, environment, files, randomness, tasks
 
 _inherited: list[Inherited] = []
 """What this process has last taken on. An import may have changed it since, as it would in a new one."""
@@ -78,14 +78,14 @@ def _work(request: Boot) -> Boot | None:
     """Do the task. A template returns in each of its forks, with the request for that fork."""
     context, task, fds = request.fork.context, request.fork.task, request.fds
     match task:
-        case requests.Keeper():
-            return libraries.keep(context, task, fds[0])
-        case requests.Libraries():
-            return libraries.import_libraries(context, task, fds[0])
-        case requests.Ahead():
-            return libraries.import_ahead(context, task, fds[0])
-        case requests.Host():
-            return libraries.host(context, fds[0])
+        case requests.BeKeeper():
+            return tasks.keep(context, task, fds[0])
+        case requests.ImportLibraries():
+            return tasks.import_libraries(context, task, fds[0])
+        case requests.ImportAhead():
+            return tasks.import_ahead(context, task, fds[0])
+        case requests.BeHost():
+            return tasks.host(context, fds[0])
         case requests.Probe():
             from disttest.runner.hardware.probe import probe
 
@@ -108,11 +108,11 @@ def _work(request: Boot) -> Boot | None:
             from disttest.runner.worker.pytest.session import open_session
 
             open_session(request, task)
-        case requests.Rank():
+        case requests.RunRank():
             from disttest.runner.worker.launchers.spawn import run_rank
 
             run_rank(request, task)
-        case requests.Program():
+        case requests.RunProgram():
             from disttest.runner.worker.launchers.program import run_program
 
             run_program(request, task)

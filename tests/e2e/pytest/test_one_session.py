@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 import disttest
-from disttest.runner.schedule.pace import Pace
+from disttest.runner.schedule.concurrency import Concurrency
 from support.light_torch import light_torch
 from support.project import FOREIGN
 from support.runs import Finished, wait_until
@@ -128,7 +128,7 @@ def test_a_long_tmpdir_is_honoured(run, project):
 @pytest.mark.parametrize("how", [("-j", 2), ("-j", "auto"), ("--", "-n2")], ids=["-j", "auto", "-n"])
 def test_parallel_sessions_are_xdists_workers(run, project, how):
     pytest.importorskip("xdist")
-    if "auto" in how and Pace("auto").floor < 2:
+    if "auto" in how and Concurrency("auto").floor < 2:
         pytest.skip("this machine has room for only one test at a time")
     conftest = """
         def note(text): print(text, file=open("notes", "a"))

@@ -51,7 +51,7 @@ def start_uncounted_thread(work: Callable[[], None]) -> None:
     started.acquire()
 
 
-class _Fork:
+class _QuietFork:
     """Since Python 3.12, a fork warns of any other thread. Ours alone must not cause that.
 
     It is no function, which would bind as a method where a built-in does not.
@@ -82,7 +82,7 @@ class _Fork:
 
 if sys.version_info >= (3, 12):
     os.register_at_fork(after_in_child=_uncounted.clear)
-    patches.put(patches.Patch.FORK, _Fork)
+    patches.put(patches.Patch.FORK, _QuietFork)
 
 
 def thread_target(thread: threading.Thread) -> object:

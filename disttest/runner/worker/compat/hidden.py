@@ -24,7 +24,7 @@ _unasked: set[str] = set()
 """The modules, hidden or not, that no import in this process has yet led to."""
 _children: defaultdict[str, list[str]] = defaultdict(list)
 _detached: set[str] = set()
-on_reveal: list[Callable[[Collection[str]], None]] = []
+on_unhide: list[Callable[[Collection[str]], None]] = []
 """Each is told the modules that an import has led to."""
 
 
@@ -96,8 +96,8 @@ def _hide() -> None:
     _unasked.update(_needs.keys() & {*sys.modules}, _hidden)
     for needs in _needs.values():
         needs &= _unasked
-    if _Finder not in sys.meta_path:
-        sys.meta_path.insert(0, _Finder)
+    if _HiddenFinder not in sys.meta_path:
+        sys.meta_path.insert(0, _HiddenFinder)
 
 
 def _restore(modules: Collection[str]) -> None:
@@ -110,7 +110,7 @@ def _restore(modules: Collection[str]) -> None:
             vars(sys.modules[parent])[child] = sys.modules[name]
 
 
-def reveal(name: str) -> None:
+def unhide(name: str) -> None:
     reached, waiting = set(), {name} & _unasked
     while waiting:
         reached |= waiting
@@ -126,11 +126,11 @@ def reveal(name: str) -> None:
             if each in _hidden and vars(sys.modules[parent]).get(child) is _hidden[each]:
                 del vars(sys.modules[parent])[child]
                 _detached.add(each)
-    for listener in on_reveal:
+    for listener in on_unhide:
         listener(reached)
 
 
-class _Finder:
+class _HiddenFinder:
     @classmethod
     def find_spec(cls, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
         if name not in _hidden:
@@ -153,7 +153,7 @@ class _Finder:
         name = module.__name__
         if name in _hidden:
             sys.modules[name] = _hidden[name]
-            reveal(name)
+            unhide(name)
 
     @staticmethod
     def get_code(name: str) -> Any:

@@ -102,7 +102,7 @@ _inherited_fds: list[int] = []
 
 
 def inherit(tracker: int, passed: Sequence[int]) -> None:
-    """In a child: the descriptors that its parent's `Launch` has sent."""
+    """In a child: the descriptors that its parent's `ChildHandle` has sent."""
     vars(resource_tracker._resource_tracker).update(_fd=tracker, _pid=None)
     _inherited_fds[:] = passed
 
@@ -151,7 +151,7 @@ def run_child(data_fd: int, import_first: Callable[[], None]) -> int:
     return int(process._bootstrap(data_fd))
 
 
-class Launch(popen_fork.Popen):
+class ChildHandle(popen_fork.Popen):
     """A child's handle in its parent. A subclass gives `launch`, `send_signal` and `poll`."""
 
     method = "spawn"

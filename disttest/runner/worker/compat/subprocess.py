@@ -19,7 +19,7 @@ _UNUSUAL = {"close_fds": True, "restore_signals": True, "uid": None, "gid": None
 
 
 @dataclass(frozen=True)
-class Start:
+class PopenCall:
     """A `Popen` that has made its pipes, and is about to start its process."""
 
     popen: Any
@@ -67,7 +67,7 @@ class Start:
         return next((name for name, usual in _UNUSUAL.items() if self.options[name] != usual), "")
 
 
-def around_start(instead: Callable[[Start], int | None], after: Callable[[Start, int], None]) -> None:
+def around_start(instead: Callable[[PopenCall], int | None], after: Callable[[PopenCall, int], None]) -> None:
     """`instead` returns the pid of a process that it has started, or None to have `Popen` start it."""
     if not all(hasattr(_Popen, name) for name in _USED):
         return
@@ -78,7 +78,7 @@ def around_start(instead: Callable[[Start], int | None], after: Callable[[Start,
         # Above this frame are the replacement, `Popen.__init__` and its caller.
         caller = sys._getframe(2).f_back
         is_worker = bool(caller and caller.f_globals.get("__name__", "").startswith(_WORKER_STARTER))
-        start = Start(popen, dict(zip(names, args, strict=False), **kwargs), is_worker)
+        start = PopenCall(popen, dict(zip(names, args, strict=False), **kwargs), is_worker)
         if (pid := instead(start)) is None:
             original(popen, *args, **kwargs)
         else:

@@ -29,9 +29,9 @@ from disttest.runner.worker.compat import multiprocessing as private
 from disttest.runner.worker.compat import patches
 from disttest.runner.worker.compat import torch as harness
 from disttest.runner.worker.compat.patches import Patch
+from disttest.runner.worker.error_text import clip
 from disttest.runner.worker.exiting import save_coverage
 from disttest.runner.worker.templates import environment
-from disttest.runner.worker.texts import clip
 
 # Pools, managers and data loaders watch their own processes, which are not ranks.
 _HELPERS = ("multiprocessing.", "concurrent.futures.", "torch.utils.data.")
@@ -39,7 +39,7 @@ _ENDING = {signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGHUP, signal.
 
 
 @dataclass
-class _Started:
+class _KnownChild:
     process: ProcessId
     pid: int
     launch: Any
@@ -73,7 +73,7 @@ class _Introduction:
         return _announce, (self.context, self.process, self.token, self.serves_class, self.streams)
 
 
-_started: dict[int, _Started] = {}
+_started: dict[int, _KnownChild] = {}
 _taken: set[ProcessId] = set()
 _starting = threading.local()
 os.register_at_fork(after_in_child=_started.clear)
@@ -184,7 +184,7 @@ def _start(start: Callable[[Any], None], process: Any) -> None:
     finally:
         del _starting.introduction
     launch = private.launch_of(process) if identity.role == "rank" else None
-    _started[process.pid] = _Started(identity, process.pid, launch, strict)
+    _started[process.pid] = _KnownChild(identity, process.pid, launch, strict)
     if strict:
         agent.answer_with(snapshot)
 

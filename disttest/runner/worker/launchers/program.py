@@ -10,14 +10,14 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import NoReturn
 
-from disttest.runner.protocol.requests import Boot, Forked, Program, Refused
+from disttest.runner.protocol.requests import Boot, Forked, Refused, RunProgram
 from disttest.runner.protocol.wire import encode
 from disttest.runner.system import processes
 from disttest.runner.worker.compat import interpreter, patches
 from disttest.runner.worker.compat import torch as private
 from disttest.runner.worker.compat.patches import Patch
 from disttest.runner.worker.exiting import flush_streams, leave
-from disttest.runner.worker.launchers import children, lingering, torchrun
+from disttest.runner.worker.launchers import children, store_clients, torchrun
 from disttest.runner.worker.templates import steps
 
 _OF_COVERAGE = ("COVERAGE_PROCESS_", "COV_CORE_")
@@ -33,7 +33,7 @@ _FIRST_PATHS = [path for path in _python_path(os.environ) if path in sys.path]
 _OURS = {*_python_path(os.environ)} - {*_FIRST_PATHS}
 
 
-def run_program(request: Boot, task: Program) -> NoReturn:
+def run_program(request: Boot, task: RunProgram) -> NoReturn:
     *streams, answer, _ = request.fds
     try:
         os.chdir(task.folder)
@@ -70,7 +70,7 @@ def run_program(request: Boot, task: Program) -> NoReturn:
 def _end(code: int) -> None:
     interpreter.drop_main()
     flush_streams()
-    lingering.wait_for_store_clients()
+    store_clients.wait_for_store_clients()
     if code < 0:
         signal.signal(-code, signal.SIG_DFL)
         signal.raise_signal(-code)

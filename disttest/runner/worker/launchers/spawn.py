@@ -15,7 +15,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any, NoReturn
 
 from disttest.runner.protocol.events import FellBack
-from disttest.runner.protocol.requests import Boot, Fork, Inherited, Rank, Reply, Want
+from disttest.runner.protocol.requests import Boot, Fork, Inherited, Reply, RunRank, StartRequest
 from disttest.runner.protocol.wire import MAX_FDS, Channel
 from disttest.runner.system import processes
 from disttest.runner.worker.agent import agent
@@ -23,12 +23,12 @@ from disttest.runner.worker.compat import cpython, patches
 from disttest.runner.worker.compat import multiprocessing as private
 from disttest.runner.worker.compat.patches import Patch
 from disttest.runner.worker.exiting import leave
-from disttest.runner.worker.launchers import adopted, children, lingering, pools, warm
+from disttest.runner.worker.launchers import children, pools, store_clients, waiting, warm
 from disttest.runner.worker.launchers.warm import NoTemplate
 from disttest.runner.worker.templates import environment, forking, steps
 from disttest.runner.worker.templates.callers import is_for_project
 
-_launches: "weakref.WeakSet[_WarmLaunch]" = weakref.WeakSet()
+_launches: "weakref.WeakSet[_WarmChild]" = weakref.WeakSet()
 _of_forkserver: list[tuple[Mapping[str, str], Inherited]] = []
 """At most one: a fork server's children inherit what the test had when it started the first."""
 os.register_at_fork(after_in_child=_of_forkserver.clear)
@@ -44,10 +44,10 @@ def _parents() -> dict[int, int]:
     launches = list(_launches)
     for launch in launches:
         launch.is_known = True
-    return {**adopted.parents(), **{each.pid: each.parent for each in launches}}
+    return {**waiting.parents(), **{each.pid: each.parent for each in launches}}
 
 
-class _WarmLaunch(private.Launch):
+class _WarmChild(private.ChildHandle):
     """Owns the channel on which the template reports this rank's end."""
 
     def __init__(self, process: BaseProcess) -> None:
@@ -79,7 +79,7 @@ class _WarmLaunch(private.Launch):
         data, into_data = os.pipe()
         try:
             fds = [data, 1, 2, private.start_resource_tracker(), *self.passed_fds]
-            self._channel, self._pid = warm.fork(self._want(process), Rank(os.getpgrp()), fds)
+            self._channel, self._pid = warm.fork(self._want(process), RunRank(os.getpgrp()), fds)
         except BaseException:
             os.close(into_data)
             raise
@@ -92,7 +92,7 @@ class _WarmLaunch(private.Launch):
         with os.fdopen(into_data, "wb", closefd=False) as file:
             file.write(pickled.getbuffer())
 
-    def _want(self, process: BaseProcess) -> Want:
+    def _want(self, process: BaseProcess) -> StartRequest:
         identity, token, own = children.starting()
         # Rank 0 gets the interpreter that the test does not have.
         interpreter, surroundings = 1 - own, (dict(os.environ), warm.inherited())
@@ -100,7 +100,7 @@ class _WarmLaunch(private.Launch):
             if not _of_forkserver:
                 _of_forkserver.append(surroundings)
             interpreter, surroundings = 1, _of_forkserver[0]  # type: ignore[assignment]
-        return Want(
+        return StartRequest(
             agent.context.address.inbox,
             identity,
             token,
@@ -139,14 +139,14 @@ def _launch(start_cold: Callable[[BaseProcess], Any], process: BaseProcess) -> A
     if agent.context.warm and not private.forkserver_preload(process):
         pools.name_like_the_replaced(process)
         try:
-            return _WarmLaunch(process)
+            return _WarmChild(process)
         except NoTemplate as error:
             if str(error):
                 agent.tell(FellBack(f"a rank started cold: {error}"))
     return start_cold(process)
 
 
-def run_rank(request: Boot, task: Rank) -> NoReturn:
+def run_rank(request: Boot, task: RunRank) -> NoReturn:
     data, stdout, stderr, tracker, *passed, _ = request.fds
     private.inherit(tracker, passed)
     for fd, stream in ((stdout, 1), (stderr, 2)):
@@ -162,4 +162,4 @@ def run_rank(request: Boot, task: Rank) -> NoReturn:
     except BaseException:
         sys.excepthook(*sys.exc_info())
         code = 1
-    leave(code, last=lingering.wait_for_store_clients)
+    leave(code, last=store_clients.wait_for_store_clients)

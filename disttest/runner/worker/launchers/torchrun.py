@@ -15,14 +15,14 @@ from typing import Any
 from disttest.runner.protocol import events
 from disttest.runner.protocol.identity import MAIN, ProcessId
 from disttest.runner.protocol.launch import PACKAGE
-from disttest.runner.protocol.requests import Command, Forked, Launching, Program, Want
+from disttest.runner.protocol.requests import Command, Forked, LaunchContext, RunProgram, StartRequest
 from disttest.runner.protocol.wire import decode, encode
 from disttest.runner.worker import coverage
 from disttest.runner.worker.agent import agent
 from disttest.runner.worker.compat import patches
 from disttest.runner.worker.compat import subprocess as private
 from disttest.runner.worker.compat.patches import Patch
-from disttest.runner.worker.launchers import adopted, children, commands, warm
+from disttest.runner.worker.launchers import children, commands, waiting, warm
 from disttest.runner.worker.launchers.warm import NoTemplate
 from disttest.runner.worker.templates import environment
 
@@ -32,7 +32,7 @@ LAUNCHER = ProcessId("launcher")
 _open, _write, _close, _getsid = os.open, os.write, os.close, os.getsid
 _HOME = os.path.dirname(PACKAGE)
 
-_launching: Launching | None = None
+_launching: LaunchContext | None = None
 """Set in a launcher."""
 _workers: dict[int, events.Child] = {}
 
@@ -42,12 +42,12 @@ def install() -> None:
     patches.apply(Patch.SYSTEM, _system)
 
 
-def _introduce() -> Launching | None:
+def _introduce() -> LaunchContext | None:
     """Leave word for the new interpreters below this test. None where launches are not watched."""
     if _launching or not agent.context.in_test or agent.process != MAIN:
         return _launching
     children.has_started = True
-    launching = Launching(agent.context, tuple(agent.outputs), _getsid(0))
+    launching = LaunchContext(agent.context, tuple(agent.outputs), _getsid(0))
     # Whatever the test has done to `open` or to its folder, its command must still run.
     with contextlib.suppress(OSError):
         fd = _open(f"{agent.context.address.folder}/launching", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
@@ -61,7 +61,7 @@ def _system(system: Callable[[Any], int], command: Any) -> int:
     return system(command)
 
 
-def _start_warm(start: private.Start) -> int | None:
+def _start_warm(start: private.PopenCall) -> int | None:
     if (launching := _introduce()) is None:
         return None
     if start.is_worker:
@@ -89,12 +89,12 @@ def _start_warm(start: private.Start) -> int | None:
         return None
 
 
-def _obstacle(start: private.Start, launching: Launching) -> str:
+def _obstacle(start: private.PopenCall, launching: LaunchContext) -> str:
     if option := start.unusual_option:
         return f"Popen was given `{option}`"
     if signal.getsignal(signal.SIGCHLD) != signal.SIG_DFL:
         return "the test handles SIGCHLD"
-    if not adopted.can_answer():
+    if not waiting.can_answer():
         return "the test replaced os.waitpid"
     if start.process_group is not None and os.getsid(0) != launching.session:
         return "the caller has a session of its own"
@@ -103,15 +103,15 @@ def _obstacle(start: private.Start, launching: Launching) -> str:
     return ""
 
 
-def _fork(start: private.Start, command: Command, process: ProcessId, launching: Launching) -> int:
+def _fork(start: private.PopenCall, command: Command, process: ProcessId, launching: LaunchContext) -> int:
     """Like `Popen`, it returns once the process has its group."""
     group, token = start.process_group, os.urandom(8).hex()
     interpreter = 0 if process == LAUNCHER else 1 - process.interpreter
     surroundings = start.environment, warm.inherited(), start.folder
     path = (os.path.dirname(command.target), start.environment.get("PYTHONPATH", ""))
     inbox = agent.context.address.inbox
-    want = Want(inbox, process, token, interpreter, *surroundings, path, places=environment.set_at)
-    program = Program(command, start.folder, group, os.getpid(), process, launching)
+    want = StartRequest(inbox, process, token, interpreter, *surroundings, path, places=environment.set_at)
+    program = RunProgram(command, start.folder, group, os.getpid(), process, launching)
     agent.tell(events.Starting(token))
     answer, into_answer = os.pipe()
     with os.fdopen(answer, "rb") as file:
@@ -124,7 +124,7 @@ def _fork(start: private.Start, command: Command, process: ProcessId, launching:
     if not isinstance(said, Forked):
         channel.close()
         raise NoTemplate(said.reason if said else "its fork failed")
-    adopted.adopt(pid, channel, group or pid)
+    waiting.treat_as_child(pid, channel, group or pid)
     return pid
 
 
@@ -135,7 +135,7 @@ def _identify(env: Mapping[str, str]) -> ProcessId:
     return ProcessId("rank", rank, node)
 
 
-def _watch_workers(launching: Launching) -> None:
+def _watch_workers(launching: LaunchContext) -> None:
     """In a launcher, before it starts one."""
     with contextlib.suppress(OSError):  # A worker in a new interpreter knows itself by this.
         os.mkdir(f"{launching.context.address.folder}/launcher-{os.getpid()}")
@@ -143,7 +143,7 @@ def _watch_workers(launching: Launching) -> None:
     patches.apply(Patch.KILL_GROUP, _killpg)
 
 
-def _note_start(start: private.Start, pid: int) -> None:
+def _note_start(start: private.PopenCall, pid: int) -> None:
     if start.is_worker and (_launching or agent.process == MAIN) and agent.context.in_test:
         _workers[pid] = events.Child(_identify(start.environment), pid, seen=True)
         agent.tell(events.Supervised(_workers[pid]))
@@ -168,7 +168,7 @@ def join_from_new_interpreter(text: str, is_worker: bool) -> None:
     sys.stdout.reconfigure(line_buffering=by_line)  # type: ignore[union-attr]
 
 
-def join(launching: Launching, process: ProcessId) -> None:
+def join(launching: LaunchContext, process: ProcessId) -> None:
     """In a launcher or a worker: report to the runner from now on."""
     global _launching
     # What goes to the test's own output is kept by rank. What the test or torchrun captures stays theirs.

@@ -8,7 +8,17 @@ import sys
 import tokenize
 from collections.abc import Iterable, Sequence
 
-from disttest.runner.protocol.requests import Fork, Forked, Inherited, Refused, Reply, Step, Task, Use, Want
+from disttest.runner.protocol.requests import (
+    Fork,
+    Forked,
+    Inherited,
+    Refused,
+    Reply,
+    StartFrom,
+    StartRequest,
+    Step,
+    Task,
+)
 from disttest.runner.protocol.wire import Channel
 from disttest.runner.system import inheritance
 from disttest.runner.worker.agent import agent
@@ -26,15 +36,15 @@ def inherited() -> Inherited:
     return Inherited(**inheritance.read())
 
 
-def fork(want: Want, task: Task, fds: Sequence[int]) -> tuple[Channel[Fork, Reply], int]:
+def fork(want: StartRequest, task: Task, fds: Sequence[int]) -> tuple[Channel[Fork, Reply], int]:
     """Returns the channel on which the template reports the fork's end, and its pid."""
     if (os.getuid(), os.geteuid(), os.getgid(), os.getegid()) != _FIRST_USER:
         raise NoTemplate("the test changed its user or group")
     try:
-        runner: Channel[Want, Use | Refused] = Channel.connect(agent.context.address.hub)
+        runner: Channel[StartRequest, StartFrom | Refused] = Channel.connect(agent.context.address.server)
         with contextlib.closing(runner):
             runner.send(want)
-            if not isinstance(use := runner.receive(), Use):
+            if not isinstance(use := runner.receive(), StartFrom):
                 raise NoTemplate
             template: Channel[Fork, Reply] = Channel.connect(use.socket)
             request = Fork(task, agent.context, want.environment, inherited=want.inherited, use=use)

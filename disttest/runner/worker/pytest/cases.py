@@ -13,7 +13,7 @@ import pytest
 
 from disttest.core.ids import without_addresses
 from disttest.runner.protocol.events import Verdict
-from disttest.runner.protocol.requests import Case
+from disttest.runner.protocol.requests import CaseId
 from disttest.runner.worker.compat.pytest import parameters_of
 
 _DEPTH = 4
@@ -55,7 +55,7 @@ class Cases:
     """The items of one session. No two of their cases have the same path and name."""
 
     def __init__(self, items: Iterable[pytest.Item]) -> None:
-        self._cases: dict[int, Case] = {}
+        self._cases: dict[int, CaseId] = {}
         self._by_name: dict[tuple[str, str], pytest.Item] = {}
         self._by_function: dict[tuple[str, str], list[pytest.Item]] = {}
         self._dropped: set[int] = set()
@@ -65,29 +65,29 @@ class Cases:
             uses[path, name] += 1
             if (number := uses[path, name]) > 1:
                 name = f"{name[:-1]}#{number}]" if name.endswith("]") else f"{name}[#{number}]"
-            siblings = self._by_function.setdefault(Case(path, name).function, [])
-            self._cases[id(item)] = Case(path, name, _fingerprint(item), len(siblings))
+            siblings = self._by_function.setdefault(CaseId(path, name).function, [])
+            self._cases[id(item)] = CaseId(path, name, _fingerprint(item), len(siblings))
             self._by_name[path, name] = item
             siblings.append(item)
 
-    def of(self, item: pytest.Item) -> Case:
+    def of(self, item: pytest.Item) -> CaseId:
         return self._cases[id(item)]
 
     def drop(self, item_ids: set[int]) -> None:
         """These are not to run after all."""
         self._dropped = item_ids
 
-    def why_missing(self, case: Case) -> Verdict:
+    def why_missing(self, case: CaseId) -> Verdict:
         if self._find(case):
             return Verdict("skipped", "a hook took it out when the collection finished")
         return Verdict(
             "failed", "this import of the file has no such test; do its names change from run to run?"
         )
 
-    def find(self, case: Case) -> pytest.Item | None:
+    def find(self, case: CaseId) -> pytest.Item | None:
         return None if id(item := self._find(case)) in self._dropped else item
 
-    def _find(self, case: Case) -> pytest.Item | None:
+    def _find(self, case: CaseId) -> pytest.Item | None:
         """The item with those parameters. Where each import draws its own, the one in the same place."""
         named = self._by_name.get((case.path, case.name))
         if named and self.of(named).fingerprint == case.fingerprint:

@@ -13,13 +13,13 @@ from disttest.runner.protocol.requests import OpenSession, Proceed
 from disttest.runner.worker.agent import agent
 from disttest.runner.worker.compat.lifting import TRACE
 from disttest.runner.worker.compat.pytest import error_of, failed_conftest, replace_findings, unwrapped
+from disttest.runner.worker.error_text import captured, clip, headline
 from disttest.runner.worker.pytest.options import refusal
 from disttest.runner.worker.pytest.traces import traces_of
 from disttest.runner.worker.templates import environment
-from disttest.runner.worker.texts import captured, clip, headline
 
 
-class Collector:
+class CollectionPlugin:
     def __init__(self, task: OpenSession) -> None:
         self.found: list[pytest.Item] = []
         """In the order of the source, before any is deselected."""

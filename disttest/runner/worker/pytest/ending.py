@@ -5,7 +5,7 @@ import pytest
 from disttest.runner.protocol.events import SessionFailed, Verdict
 from disttest.runner.worker.agent import agent
 from disttest.runner.worker.compat.pytest import raise_unraisable
-from disttest.runner.worker.texts import failure
+from disttest.runner.worker.error_text import failure
 
 
 def judge(code: int, *, last: bool, has_failures: bool, said: str) -> Verdict:

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 import pytest
 
 from disttest.runner.protocol.events import SHARING_MARKS, Item
-from disttest.runner.protocol.requests import Case
+from disttest.runner.protocol.requests import CaseId
 from disttest.runner.worker import fixtures
 from disttest.runner.worker.compat.pytest import in_order_of_fixtures
 from disttest.runner.worker.compat.torch import shares_ranks
-from disttest.runner.worker.pytest.origins import origins_of
+from disttest.runner.worker.pytest.definitions import definitions_of
 
 _DEPENDENT = (*SHARING_MARKS, "order")
 _SHUFFLING = ("randomly_reorganize", "random_order_enabled")
 
 
-def describe(item: pytest.Item, case: Case, origins: bool) -> Item:
+def describe(item: pytest.Item, case: CaseId, definitions: bool) -> Item:
     marks = list(item.iter_markers())
     settings = None
     for mark in reversed(marks):
@@ -36,7 +36,7 @@ def describe(item: pytest.Item, case: Case, origins: bool) -> Item:
         ),
         alone=any(mark.name == "serial" for mark in marks),
         takes_worker_id="worker_id" in getattr(item, "fixturenames", ()),
-        origins=origins_of(item) if origins else (),
+        definitions=definitions_of(item) if definitions else (),
     )
 
 

@@ -73,12 +73,12 @@ def pose_as_pytest(path: Path | None, nodeid: str, arguments: Sequence[str]) -> 
     sys.orig_argv = [sys.executable, "-m", "pytest", *sys.argv[1:]]
 
 
-class Options:
+class OptionsPlugin:
     """The plugin that hands some options to the runner, and makes a worker what xdist's is."""
 
     def __init__(self, task: OpenSession) -> None:
         self._task = task
-        self.for_runner = events.Options()
+        self.for_runner = events.RunOptions()
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None]:
@@ -91,7 +91,7 @@ class Options:
         option, task = config.option, self._task
         self.for_runner = _for_runner(vars(option))
         if getattr(option, "usepdb", False):
-            agent.tell(events.Said("pytest's --pdb has no effect here; use disttest's --pdb", True))
+            agent.tell(events.Printed("pytest's --pdb has no effect here; use disttest's --pdb", True))
         _overrule(option)
         if task.worker_input:
             given = controller.unpack(task.worker_input)
@@ -114,11 +114,11 @@ def _overrule(options: argparse.Namespace) -> None:
     vars(options).update({name: value for name, value in _OVERRULED.items() if hasattr(options, name)})
 
 
-def _for_runner(options: dict[str, Any]) -> events.Options:
+def _for_runner(options: dict[str, Any]) -> events.RunOptions:
     asked, dist = options.get("numprocesses") or 0, options.get("dist", "no")
     counts = (spec.rpartition("*")[0] or "1" for spec in options.get("tx", ()))
     workers = asked or (sum(int(count) for count in counts if count.isdecimal()) if dist != "no" else 0)
     maxfail, captures = options.get("maxfail") or 0, options.get("capture") in ("fd", "sys")
     if dist == "each" and isinstance(workers, int):
-        return events.Options(maxfail, 0, dist, workers, captures)
-    return events.Options(maxfail, workers if isinstance(workers, int) else "auto", dist, 0, captures)
+        return events.RunOptions(maxfail, 0, dist, workers, captures)
+    return events.RunOptions(maxfail, workers if isinstance(workers, int) else "auto", dist, 0, captures)

@@ -16,9 +16,9 @@ import pytest
 
 from disttest.runner.worker.agent import agent
 from disttest.runner.worker.compat.pytest import AroundHook
+from disttest.runner.worker.error_text import MAX_OUTPUT, clip
 from disttest.runner.worker.pytest import reruns
 from disttest.runner.worker.pytest.terminal import Screen
-from disttest.runner.worker.texts import MAX_OUTPUT, clip
 
 _VERDICT = ("outcome", "longrepr", "wasxfail", "sections")
 _MOST_WARNINGS = 20
@@ -26,12 +26,12 @@ _to_json = json.JSONEncoder(default=repr, skipkeys=True).encode
 _from_json = json.JSONDecoder().decode
 
 
-class Reports:
+class ReportGate:
     def __init__(self, screen: Screen) -> None:
         self.holds: Callable[[], bool] = bool
         self.on_report: Callable[[pytest.TestReport], None] = lambda report: None
         self.shown = -1
-        """As in `Aftermath`."""
+        """As in `Extras`."""
         self._screen = screen
         self._in_test = False
         self._reports: list[Any] = []

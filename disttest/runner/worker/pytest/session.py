@@ -18,16 +18,16 @@ from disttest.runner.worker.agent import agent
 from disttest.runner.worker.compat import cpython, hidden
 from disttest.runner.worker.compat import multiprocessing as multiprocessing_private
 from disttest.runner.worker.compat import pytest as private
+from disttest.runner.worker.error_text import failure
 from disttest.runner.worker.exiting import leave
 from disttest.runner.worker.launchers import children, spawn, torchrun
 from disttest.runner.worker.pytest import controller, ending, interrupts, marks, mpi, options
 from disttest.runner.worker.pytest.cases import Cases
-from disttest.runner.worker.pytest.collecting import Collector, exit_at_import
-from disttest.runner.worker.pytest.reports import Reports
+from disttest.runner.worker.pytest.collecting import CollectionPlugin, exit_at_import
+from disttest.runner.worker.pytest.reports import ReportGate
 from disttest.runner.worker.pytest.terminal import Screen
 from disttest.runner.worker.pytest.testing import Tester
 from disttest.runner.worker.templates import canary, environment, files, forking, randomness, steps, threads
-from disttest.runner.worker.texts import failure
 
 
 def open_session(request: Boot, task: OpenSession) -> None:
@@ -37,23 +37,23 @@ def open_session(request: Boot, task: OpenSession) -> None:
     torchrun.install()
     if agent.context.warm:
         spawn.install()
-    hidden.reveal("pytest")
+    hidden.unhide("pytest")
     steps.import_steps(request)
     interrupts.install()
     private.share_temporary_folders()
-    Session(task).run()
+    SteeredSession(task).run()
     multiprocessing_private.abandon_children()
 
 
-class Session:
+class SteeredSession:
     """Owns one call of `pytest.main`. It tells the runner either `Collected` or `NotCollected`, once."""
 
     def __init__(self, task: OpenSession) -> None:
         self._task = task
         self._screen = Screen()
-        self._reports = Reports(self._screen)
-        self._options = options.Options(task)
-        self._collector = Collector(task)
+        self._reports = ReportGate(self._screen)
+        self._options = options.OptionsPlugin(task)
+        self._collector = CollectionPlugin(task)
         self._arounds: dict[str, private.AroundHook] = {}
         self._importing = contextlib.ExitStack()
         self._header = ""
@@ -95,7 +95,7 @@ class Session:
             return Verdict("failed", f"pytest stopped with exit code {code}", said)
         verdict = ending.judge(code, last=last, has_failures=self._has_failures, said=said)
         if said and last and self._task.role == "primary" and verdict.outcome == "passed":
-            agent.tell(events.Said(said))
+            agent.tell(events.Printed(said))
         return verdict
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -162,7 +162,7 @@ class Session:
         kept = set(map(id, items))
         return replace(
             collected,
-            items=tuple(marks.describe(item, cases.of(item), self._task.origins) for item in items),
+            items=tuple(marks.describe(item, cases.of(item), self._task.definitions) for item in items),
             deselected=tuple(cases.of(item) for item in found if id(item) not in kept),
             depends=marks.dependence(found, items, self._config),
             options=self._options.for_runner,

@@ -4,9 +4,9 @@ import contextlib
 import io
 from collections.abc import Iterator
 
-from disttest.runner.protocol.events import Said
+from disttest.runner.protocol.events import Printed
 from disttest.runner.worker.agent import agent
-from disttest.runner.worker.texts import clip
+from disttest.runner.worker.error_text import clip
 
 
 class Screen(io.TextIOBase):
@@ -32,4 +32,4 @@ class Screen(io.TextIOBase):
 
     def say(self) -> None:
         if self._parts and (text := self.take()):
-            agent.tell(Said(clip(text, 1 << 24)))
+            agent.tell(Printed(clip(text, 1 << 24)))

@@ -10,22 +10,22 @@ import pytest
 
 from disttest.core.ids import without_addresses
 from disttest.runner.protocol import events
-from disttest.runner.protocol.events import Aftermath, Phase, Verdict
-from disttest.runner.protocol.requests import Case, OpenSession, RunTests
+from disttest.runner.protocol.events import Extras, Phase, Verdict
+from disttest.runner.protocol.requests import CaseId, OpenSession, RunTests
 from disttest.runner.worker import coverage, debugger
 from disttest.runner.worker.agent import agent
 from disttest.runner.worker.compat import pytest as private
 from disttest.runner.worker.compat import torch as harness
+from disttest.runner.worker.error_text import captured, clip, failure, headline, is_captured
 from disttest.runner.worker.exiting import flush_streams
 from disttest.runner.worker.launchers import children
 from disttest.runner.worker.pytest import interrupts, mpi, reruns
 from disttest.runner.worker.pytest.cases import Cases
-from disttest.runner.worker.pytest.collecting import Collector, skip_reason
+from disttest.runner.worker.pytest.collecting import CollectionPlugin, skip_reason
 from disttest.runner.worker.pytest.options import pose_as_pytest
-from disttest.runner.worker.pytest.reports import Reports
+from disttest.runner.worker.pytest.reports import ReportGate
 from disttest.runner.worker.pytest.terminal import Screen
 from disttest.runner.worker.templates import environment
-from disttest.runner.worker.texts import captured, clip, failure, headline, is_captured
 
 _PRECEDENCE = ("passed", "skipped", "xfailed", "xpassed", "failed")
 _NOT_RUN = "pytest ran no part of this test; is a plugin in the way?"
@@ -56,9 +56,9 @@ class Tester:
         self,
         session: pytest.Session,
         task: OpenSession,
-        collector: Collector,
+        collector: CollectionPlugin,
         cases: Cases,
-        reports: Reports,
+        reports: ReportGate,
         screen: Screen,
     ) -> None:
         self.in_fork = False
@@ -90,7 +90,7 @@ class Tester:
             if not self._run_case(case, following, is_last=case is order.cases[-1]):
                 return
 
-    def _run_case(self, case: Case, following: Case | None, *, is_last: bool) -> bool:
+    def _run_case(self, case: CaseId, following: CaseId | None, *, is_last: bool) -> bool:
         """True where the next test may follow at once."""
         current = self._current = _Current(self._cases.find(case))
         children.begin_test()
@@ -109,7 +109,7 @@ class Tester:
             properties.setdefault(str(name), []).append(str(value))
         devices = harness.devices_with_context()
         is_light = _seconds_of_programs() - programs < _SECONDS_A_CONTEXT
-        aftermath = Aftermath(
+        extras = Extras(
             self._reports.end(),
             self._reports.shown,
             self._reports.held or self._reports.shown < 0,
@@ -121,11 +121,11 @@ class Tester:
             off_gpu=harness.sees_contexts() and is_light and not devices,
         )
         is_plain = current.verdict.outcome in ("passed", "skipped", "xfailed") and current.tries < 2
-        needs_runner = is_last or aftermath.stops_run or _runner_knows_more()
+        needs_runner = is_last or extras.stops_run or _runner_knows_more()
         goes_on = is_plain and not needs_runner
         facts = (tuple(children.children()), devices, harness.has_process_group())
         now = monotonic()
-        agent.tell(events.Finished(current.verdict, now, *facts, aftermath, now - began, goes_on))
+        agent.tell(events.Finished(current.verdict, now, *facts, extras, now - began, goes_on))
         self._current = _Current()
         return goes_on
 
@@ -134,7 +134,7 @@ class Tester:
         self._kept_for, error = None, private.tear_down_fixtures(self._session, following)
         return failure(error, "in teardown: ") if error else None
 
-    def _run_item(self, item: pytest.Item, case: Case, following: pytest.Item | None) -> None:
+    def _run_item(self, item: pytest.Item, case: CaseId, following: pytest.Item | None) -> None:
         current, cls, name = self._current, getattr(item, "cls", None), self._cases.of(item).name
         current.notices += [
             f"THIS VERDICT MAY BE FALSE: this torch has no {hook}, where disttest sees each rank's end"
@@ -204,9 +204,9 @@ class Tester:
         if current.tries > 1:
             error = next((each for each in current.raised.values() if not _is_skip(each)), None)
             if failed := current.verdict if current.verdict and current.verdict.outcome == "failed" else None:
-                agent.tell(events.Again(failed))
+                agent.tell(events.Rerunning(failed))
             elif error:
-                agent.tell(events.Again(failure(error)))
+                agent.tell(events.Rerunning(failure(error)))
             current.verdict, current.raised = None, {}
         coverage.begin_phase(arguments["item"], "setup")
         return call()

@@ -25,7 +25,7 @@ def why_forks_fail(gpu: str | None) -> str:
     pid = os.fork()
     if pid == 0:
         try:
-            hidden.reveal("torch")
+            hidden.unhide("torch")
             # Large enough for the thread pool, which hangs in a fork once the parent has used it.
             torch.ones(1 << 17, device="cpu").add(1).sum()
             os.write(into_verdict, b".")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from types import FrameType
 from typing import Any
 
-from disttest.runner.protocol.events import Stale
+from disttest.runner.protocol.events import StaleImport
 from disttest.runner.protocol.imports import HARMLESS, NVML_CHECK, Imported, asks_for_one_thread
 from disttest.runner.protocol.requests import Changes
 from disttest.runner.worker.agent import agent
@@ -51,10 +51,10 @@ def note_start(of_accelerators: Collection[str], torch: bool) -> None:
     _at_load.extend((*_READ_AT_LOAD, *of_accelerators) if torch else ())
     _prefixes.extend((*_READ_AT_START, *_at_load))
     _read.update((name, value) for name, value in os.environ.items() if name.startswith((*_prefixes,)))
-    hidden.on_reveal.append(_on_reveal)
+    hidden.on_unhide.append(_on_unhide)
 
 
-def _on_reveal(modules: Collection[str]) -> None:
+def _on_unhide(modules: Collection[str]) -> None:
     """Do what these modules' import would do now, or tell the runner that it would have gone otherwise."""
     global is_stale
     now = dict(os.environ)
@@ -65,7 +65,9 @@ def _on_reveal(modules: Collection[str]) -> None:
     if agent.context.in_test and (changed := read.changed_variables(now, agent.context.ignore_env)):
         is_stale = True
         place = f"{set_at[changed[0]]} sets" if changed[0] in set_at else "the test changed"
-        agent.tell(Stale(f"{place} {changed[0]} before the import of torch that reads it; export it instead"))
+        agent.tell(
+            StaleImport(f"{place} {changed[0]} before the import of torch that reads it; export it instead")
+        )
     change({name: _written[name] for module in _written_by.keys() & modules for name in _written_by[module]})
     if prefixes and asks_for_one_thread(now):
         private.use_one_thread()

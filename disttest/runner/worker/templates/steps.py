@@ -10,10 +10,10 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NoReturn
 
-from disttest.runner.protocol.events import Ready, Said
+from disttest.runner.protocol.events import Printed, Ready
 from disttest.runner.protocol.identity import ProcessId
 from disttest.runner.protocol.launch import template_socket
-from disttest.runner.protocol.requests import Address, Boot, Context, Step, Use
+from disttest.runner.protocol.requests import Address, Boot, Context, StartFrom, Step
 from disttest.runner.protocol.wire import listen
 from disttest.runner.worker.agent import agent
 from disttest.runner.worker.exiting import freeze
@@ -42,7 +42,7 @@ def import_steps(request: Boot) -> None:
         os.close(request.fds[-1])
 
 
-def _import(step: Step, use: Use) -> bool:
+def _import(step: Step, use: StartFrom) -> bool:
     """False where a module of `preload` cannot be imported, which only costs time."""
     with _searching(use.paths if step.is_preload else ()):
         for module in step.modules:
@@ -51,7 +51,7 @@ def _import(step: Step, use: Use) -> bool:
             except Exception as error:
                 if not step.is_preload:
                     raise
-                agent.tell(Said(f"going on without `preload`: {type(error).__name__}: {error}", True))
+                agent.tell(Printed(f"going on without `preload`: {type(error).__name__}: {error}", True))
                 return False
     return True
 
@@ -65,7 +65,7 @@ def _searching(paths: Sequence[str]) -> Iterator[None]:
         sys.path[:] = [path for path in sys.path if path not in added]
 
 
-def _import_watched(step: Step, use: Use) -> str:
+def _import_watched(step: Step, use: StartFrom) -> str:
     """Returns why a fork from here would differ from a new interpreter, if it would."""
     with memory.collecting_seldom(), environment.watched(), files.watched() as made, threads.noting_starts():
         is_whole = _import(step, use)

@@ -38,5 +38,5 @@ def lost_in_a_fork(plugins: Collection[str] = ()) -> str:
         if thread is not threading.main_thread() and not _is_helper(thread, plugins):
             place = _started_at.get(id(thread))
             return f"started a thread at {place}" if place else f"started a thread ({thread.name})"
-    children = (pid for pid in processes.children(os.getpid()) if not processes.is_janitor(pid))
+    children = (pid for pid in processes.children(os.getpid()) if not processes.is_cleanup_helper(pid))
     return "started other processes" if any(processes.state(pid) not in ("", "Z") for pid in children) else ""

@@ -8,17 +8,17 @@ import pytest
 from disttest.core.suite import Settings
 from disttest.runner.attempt import inputs
 from disttest.runner.attempt import state as states
-from disttest.runner.attempt.inputs import Found, Gone, Replied, Send, Told
+from disttest.runner.attempt.inputs import Disconnected, Found, Received, Replied, Send
 from disttest.runner.attempt.stacks import Frame, Stack
 from disttest.runner.attempt.state import PEER_GRACE, TEARDOWN_GRACE, Limits, Stage
 from disttest.runner.attempt.verdict import judge
 from disttest.runner.protocol import events
 from disttest.runner.protocol.events import Child, Finished, Hello, Phase, Verdict
 from disttest.runner.protocol.identity import MAIN, ProcessId
-from disttest.runner.protocol.requests import Case, Exited, Forked, Leave, Refused, RunTests
+from disttest.runner.protocol.requests import CaseId, Exited, Forked, Leave, Refused, RunTests
 
 LIMITS = Limits(test=100, importing=40, exiting=30)
-ORDER = RunTests((Case("test_x.py", "test_x"),), None)
+ORDER = RunTests((CaseId("test_x.py", "test_x"),), None)
 PASSED, FAILED = Verdict("passed"), Verdict("failed", "the cause", time=1.0)
 
 
@@ -35,17 +35,19 @@ class Life:
         self.state = states.importing(self.ids, LIMITS, self.now, forks=begin)
         self.actions = []
         for number, each in enumerate(self.ids):
-            self.feed(Replied(each, Forked(10 + number)), Told(10 + number, Hello(0, each, 10 + number)))
+            self.feed(Replied(each, Forked(10 + number)), Received(10 + number, Hello(0, each, 10 + number)))
         if begin:
             self.next_test()
 
     def next_test(self):
         self.state = states.for_next_test(self.state, LIMITS, True, Leave())
-        self.feed(inputs.Begin(ORDER), *(Told(10 + number, Phase("body")) for number in range(len(self.ids))))
+        self.feed(
+            inputs.Begin(ORDER), *(Received(10 + number, Phase("body")) for number in range(len(self.ids)))
+        )
         self.actions.clear()
 
-    def feed(self, *news):
-        for each in news:
+    def feed(self, *message):
+        for each in message:
             for action in states.step(self.state, each, self.now):
                 self.actions.append(action)
                 self.answer(action)
@@ -72,10 +74,12 @@ class Life:
         self.now = end
 
     def child(self, number, **hello):
-        self.feed(Told(20 + number, Hello(0, rank(number), 20 + number, False, f"token{number}", **hello)))
+        self.feed(
+            Received(20 + number, Hello(0, rank(number), 20 + number, False, f"token{number}", **hello))
+        )
 
     def exit(self, number, code=0):
-        self.feed(Gone(10 + number), Replied(self.ids[number], Exited(code)))
+        self.feed(Disconnected(10 + number), Replied(self.ids[number], Exited(code)))
 
     def leave(self):
         self.feed(inputs.Release(Leave()))
@@ -92,9 +96,9 @@ class Life:
 
 def test_a_pass_needs_every_rank_and_a_clean_exit():
     life = Life(2)
-    life.feed(Told(10, Finished(PASSED)))
+    life.feed(Received(10, Finished(PASSED)))
     assert life.state.stage is Stage.TESTING
-    life.feed(Told(11, Finished(PASSED)))
+    life.feed(Received(11, Finished(PASSED)))
     assert life.state.stage is Stage.WAITING
     life.leave()
     assert (life.state.stage, life.attempt.outcome) == (Stage.OVER, "passed")
@@ -114,10 +118,10 @@ def test_the_deadline_comes_at_the_limit_and_not_before():
 @pytest.mark.parametrize(("importing", "deadline"), [(25, 125), (1000, 140)])
 def test_the_imports_of_ranks_do_not_count_up_to_their_own_limit(importing, deadline):
     life = Life()
-    life.feed(Told(10, events.Starting("token0")))
+    life.feed(Received(10, events.Starting("token0")))
     life.wait(min(importing, deadline - 1))
     if importing < deadline:
-        life.feed(Told(10, events.Running("token0")))
+        life.feed(Received(10, events.Running("token0")))
     life.wait(deadline - 0.1 - life.now)
     assert life.state.timeout is None
     assert life.of_kind(inputs.WarnSlow) == [inputs.WarnSlow(50, 100)]
@@ -128,7 +132,7 @@ def test_the_imports_of_ranks_do_not_count_up_to_their_own_limit(importing, dead
 def test_each_file_has_the_whole_limit_for_its_import():
     life = Life(begin=False)
     for name in "abc":
-        life.feed(Told(10, events.Importing(name)))
+        life.feed(Received(10, events.Importing(name)))
         life.wait(39)
     assert life.state.stage is Stage.IMPORTING
     life.wait(2)
@@ -138,7 +142,7 @@ def test_each_file_has_the_whole_limit_for_its_import():
 @pytest.mark.parametrize(("peer", "grace"), [([], PEER_GRACE), ([events.Failing(FAILED)], TEARDOWN_GRACE)])
 def test_the_peers_of_a_failed_rank_have_a_grace_period(peer, grace):
     life = Life(2)
-    life.feed(Told(11, Finished(FAILED)), *(Told(10, each) for each in peer))
+    life.feed(Received(11, Finished(FAILED)), *(Received(10, each) for each in peer))
     assert life.of_kind(Send) == [Send(11, Leave())]
     life.wait(grace - 0.1)
     assert life.state.stage is Stage.TESTING
@@ -149,11 +153,13 @@ def test_the_peers_of_a_failed_rank_have_a_grace_period(peer, grace):
 
 def test_a_debugger_suspends_the_deadline_and_the_grace_and_ranks_take_turns():
     life = Life(2)
-    life.feed(Told(11, events.WantsTerminal()), inputs.TerminalLent(), Told(10, events.WantsTerminal()))
-    life.feed(Told(11, events.Failing(FAILED)))
+    life.feed(
+        Received(11, events.WantsTerminal()), inputs.TerminalLent(), Received(10, events.WantsTerminal())
+    )
+    life.feed(Received(11, events.Failing(FAILED)))
     life.wait(10_000)
     assert life.of_kind(inputs.OfferTerminal) == [inputs.OfferTerminal(11)]
-    life.feed(Told(11, events.ReturnsTerminal()))
+    life.feed(Received(11, events.ReturnsTerminal()))
     life.wait(10_000)
     assert (life.state.stage, life.of_kind(inputs.OfferTerminal)[1:]) == (
         Stage.TESTING,
@@ -164,32 +170,32 @@ def test_a_debugger_suspends_the_deadline_and_the_grace_and_ranks_take_turns():
 def test_a_session_goes_on_after_a_failure_once_all_its_ranks_have_finished():
     pair = Life(2)
     pair.state.forks = False
-    pair.feed(Told(11, Finished(FAILED)))
+    pair.feed(Received(11, Finished(FAILED)))
     assert pair.of_kind(Send) == []
-    pair.feed(Told(10, Finished(PASSED)))
+    pair.feed(Received(10, Finished(PASSED)))
     assert (pair.state.stage, pair.attempt.outcome) == (Stage.WAITING, "failed")
 
 
 def test_news_after_a_test_of_a_longer_order_is_left_for_the_next_test():
     life = Life()
-    life.feed(Told(10, Finished(PASSED, goes_on=True)))
+    life.feed(Received(10, Finished(PASSED, goes_on=True)))
     assert (life.state.stage, life.actions) == (Stage.WAITING, [])
 
 
 def test_a_rerun_plugin_gets_the_whole_limit_again_and_earlier_ranks_no_longer_count():
     life = Life()
     life.child(0)
-    life.feed(Told(20, Finished(FAILED)), Gone(20))
+    life.feed(Received(20, Finished(FAILED)), Disconnected(20))
     life.wait(90)
-    life.feed(Told(10, events.Again(FAILED)))
+    life.feed(Received(10, events.Rerunning(FAILED)))
     life.wait(90)
-    life.feed(Told(10, Finished(PASSED, 200.0, (Child(rank(0), 20, 1),))))
+    life.feed(Received(10, Finished(PASSED, 200.0, (Child(rank(0), 20, 1),))))
     assert (life.state.tries, life.attempt.outcome) == ([FAILED], "passed")
 
 
 def test_exit_has_its_own_deadline():
     life = Life()
-    life.feed(Told(10, Finished(PASSED)), inputs.Release(Leave()))
+    life.feed(Received(10, Finished(PASSED)), inputs.Release(Leave()))
     life.wait(30.1)
     assert life.attempt.message.startswith("timed out after 30 s in exit")
 
@@ -198,8 +204,8 @@ def test_a_failure_that_the_harness_hid_counts_although_we_had_to_end_its_rank()
     life = Life()
     for number, verdict in enumerate([Verdict("skipped", "no"), FAILED]):
         life.child(number, serves_class=True)
-        life.feed(Told(20 + number, Finished(verdict)))
-    life.feed(Told(10, Finished(Verdict("skipped", "no"))))
+        life.feed(Received(20 + number, Finished(verdict)))
+    life.feed(Received(10, Finished(Verdict("skipped", "no"))))
     life.wait(60)
     assert (life.state.stage, life.attempt.outcome) == (Stage.OVER, "failed")
 
@@ -208,17 +214,21 @@ def test_a_rank_that_the_harness_has_ended_has_not_died():
     life = Life()
     life.child(0)
     life.child(1)
-    life.feed(Told(10, events.Joining((Child(rank(0), 20), Child(rank(1), 21)))), Told(21, Finished(FAILED)))
     life.feed(
-        Told(10, Finished(Verdict("failed", "rank 1 exited"), 2.0, (Child(rank(0), 20, signalled=True),))),
-        Gone(20),
+        Received(10, events.Joining((Child(rank(0), 20), Child(rank(1), 21)))), Received(21, Finished(FAILED))
+    )
+    life.feed(
+        Received(
+            10, Finished(Verdict("failed", "rank 1 exited"), 2.0, (Child(rank(0), 20, signalled=True),))
+        ),
+        Disconnected(20),
     )
     assert life.attempt.message == "rank 1: the cause"
 
 
 def test_a_fall_back_is_not_recorded_on_the_next_test():
     life = Life()
-    life.feed(Told(10, events.FellBack("why")), Told(10, Finished(PASSED)))
+    life.feed(Received(10, events.FellBack("why")), Received(10, Finished(PASSED)))
     assert life.state.fell_back
     life.next_test()
     assert not life.state.fell_back
@@ -241,10 +251,13 @@ def test_any_order_of_events_ends_once_and_passes_only_if_every_rank_finished(se
         verdicts = {"fails": FAILED, "skips": Verdict("skipped", "no")}
         scripts = {}
         for number, fate in enumerate(drawn):
-            end = [Gone(10 + number), Replied(rank(number), Exited(-9 if fate.startswith("dies") else 0))]
+            end = [
+                Disconnected(10 + number),
+                Replied(rank(number), Exited(-9 if fate.startswith("dies") else 0)),
+            ]
             said = [
-                Told(10 + number, Phase("teardown")),
-                Told(10 + number, Finished(verdicts.get(fate, PASSED))),
+                Received(10 + number, Phase("teardown")),
+                Received(10 + number, Finished(verdicts.get(fate, PASSED))),
             ]
             scripts[number] = {"dies": end, "leaves": end, "hangs": [], "hangs at exit": said}.get(
                 fate, [*said, None, *end]
@@ -261,8 +274,8 @@ def test_any_order_of_events_ends_once_and_passes_only_if_every_rank_finished(se
             ]
             if not ready:
                 assert states.wake_at(life.state, life.now) < math.inf
-            elif news := scripts[chance.choice(ready)].pop(0):
-                life.feed(news)
+            elif message := scripts[chance.choice(ready)].pop(0):
+                life.feed(message)
             life.wait(chance.choice([0, 0.1, 1.5]) if ready else 1)
         assert len(life.of_kind(inputs.CleanUp)) == 1
         expected = (

@@ -8,7 +8,7 @@ import pytest
 
 from disttest.runner.protocol.events import Child, Finished, Verdict
 from disttest.runner.protocol.identity import ProcessId
-from disttest.runner.protocol.requests import Address, Context, Exited, Fork, Rank
+from disttest.runner.protocol.requests import Address, Context, Exited, Fork, RunRank
 from disttest.runner.protocol.wire import Channel
 
 NESTED = ProcessId("helper", 2, started_by=ProcessId("rank", 1))
@@ -26,7 +26,7 @@ def ends():
     "message",
     [
         Finished(Verdict("failed", "\0 \ud800 größe"), 1.5, (Child(NESTED, 7, -9),), (0, 1)),
-        Fork(Rank(3), Context(Address("hub", 1, "f")), {"@": "x", "Verdict": "y"}, {"UNSET": None}),
+        Fork(RunRank(3), Context(Address("hub", 1, "f")), {"@": "x", "Verdict": "y"}, {"UNSET": None}),
     ],
 )
 def test_a_message_keeps_its_types_and_its_descriptors(ends, message):

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from disttest.runner.schedule.devices import Allocator, Request
+from disttest.runner.schedule.devices import Allocator, Needs
 
 EIGHT = tuple("01234567")
 
@@ -24,54 +24,54 @@ def masks(grants):
 
 
 def test_eight_gpus_run_four_pairs_at_once():
-    assert masks(start_all(Allocator(EIGHT), [Request(2)] * 6)) == ["01", "23", "45", "67"]
+    assert masks(start_all(Allocator(EIGHT), [Needs(2)] * 6)) == ["01", "23", "45", "67"]
 
 
 def test_devices_are_the_inherited_tokens():
-    grants = start_all(Allocator(["GPU-b", "GPU-a", "7"]), [Request(2), Request(1)])
+    grants = start_all(Allocator(["GPU-b", "GPU-a", "7"]), [Needs(2), Needs(1)])
     assert [grant.devices for grant in grants] == [("GPU-b", "GPU-a"), ("7",)]
 
 
 def test_small_tests_spread_before_they_share():
-    assert masks(start_all(Allocator("01"), [Request(1, share=2)] * 5)) == ["0", "1", "0", "1"]
+    assert masks(start_all(Allocator("01"), [Needs(1, share=2)] * 5)) == ["0", "1", "0", "1"]
 
 
 def test_the_smallest_share_on_a_device_counts():
-    assert len(start_all(Allocator("0"), [Request(1, share=2), *[Request(1, share=8)] * 5])) == 2
-    assert len(start_all(Allocator("0"), [Request(1, share=8), Request(1)])) == 1
+    assert len(start_all(Allocator("0"), [Needs(1, share=2), *[Needs(1, share=8)] * 5])) == 2
+    assert len(start_all(Allocator("0"), [Needs(1, share=8), Needs(1)])) == 1
 
 
 def test_tests_that_see_all_devices_run_together_but_not_beside_a_holder():
-    waiting = [Request(None), Request(None), Request(1), Request(None), Request(0)]
+    waiting = [Needs(None), Needs(None), Needs(1), Needs(None), Needs(0)]
     assert masks(start_all(Allocator(EIGHT), waiting)) == [None, None, ()]
-    assert waiting == [Request(1), Request(None)]
+    assert waiting == [Needs(1), Needs(None)]
 
 
 def test_a_test_that_waits_for_a_lock_holds_up_no_others():
     port = frozenset({"port"})
-    waiting = [Request(2, locks=port), Request(2, locks=port), Request(2), Request(2), Request(2)]
+    waiting = [Needs(2, locks=port), Needs(2, locks=port), Needs(2), Needs(2), Needs(2)]
     assert masks(start_all(Allocator(EIGHT), waiting)) == ["01", "45", "67"]
-    without_gpus = [Request(None, locks=port), Request(None, locks=port), Request(None)]
+    without_gpus = [Needs(None, locks=port), Needs(None, locks=port), Needs(None)]
     assert len(start_all(Allocator(()), without_gpus)) == 2
 
 
 def test_small_tests_use_the_devices_that_a_large_one_does_not_wait_for():
     allocator = Allocator(EIGHT)
-    running = start_all(allocator, [Request(1)] * 8)
+    running = start_all(allocator, [Needs(1)] * 8)
     for index in (0, 1, 2, 7):
         allocator.release(running[index])
-    assert masks(start_all(allocator, [Request(4), Request(1), Request(1)])) == ["7"]
+    assert masks(start_all(allocator, [Needs(4), Needs(1), Needs(1)])) == ["7"]
     allocator.release(running[3])
-    assert masks(start_all(allocator, [Request(4), Request(1)])) == ["0123"]
+    assert masks(start_all(allocator, [Needs(4), Needs(1)])) == ["0123"]
 
 
 @pytest.mark.parametrize(("devices", "mask"), [("01", "01"), ("", ())])
 def test_a_request_beyond_the_machine_does_not_wait_for_ever(devices, mask):
-    assert masks(start_all(Allocator(devices), [Request(8)])) == [mask]
+    assert masks(start_all(Allocator(devices), [Needs(8)])) == [mask]
 
 
 def random_request(rng):
-    return Request(
+    return Needs(
         rng.choice([None, 0, 1, 1, 1, 2, 2, 2, 3, 4, 8]),
         share=rng.choice([1, 1, 2, 4]),
         locks=frozenset(rng.sample("abcd", rng.choice([0, 0, 0, 1, 2]))),
@@ -80,16 +80,16 @@ def random_request(rng):
 
 
 def assert_no_double_booking(running):
-    assert len(running) == 1 or not any(grant.request.alone for grant in running)
-    assert set(Counter(lock for grant in running for lock in grant.request.locks).values()) <= {1}
+    assert len(running) == 1 or not any(grant.needs.alone for grant in running)
+    assert set(Counter(lock for grant in running for lock in grant.needs.locks).values()) <= {1}
     users = Counter(device for grant in running for device in grant.devices or ())
     for grant in running:
-        if grant.request.gpus is None:
+        if grant.needs.gpus is None:
             assert grant.devices is None
             assert not users
         else:
-            assert len(set(grant.devices) & set(EIGHT)) == len(grant.devices) == grant.request.gpus
-            assert all(users[device] <= grant.request.share for device in grant.devices)
+            assert len(set(grant.devices) & set(EIGHT)) == len(grant.devices) == grant.needs.gpus
+            assert all(users[device] <= grant.needs.share for device in grant.devices)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -108,8 +108,8 @@ def test_every_test_runs_and_nothing_is_booked_twice(seed):
 @pytest.mark.parametrize("seed", range(200))
 def test_an_endless_stream_of_later_tests_starves_nobody(seed):
     rng = random.Random(seed)
-    stream = [Request(rng.choice([None, 1, 1, 1, 2]), rng.choice([1, 3]), frozenset()) for _ in range(2)]
-    stream.append(Request(0, locks=frozenset("a")))
+    stream = [Needs(rng.choice([None, 1, 1, 1, 2]), rng.choice([1, 3]), frozenset()) for _ in range(2)]
+    stream.append(Needs(0, locks=frozenset("a")))
     allocator, longest = Allocator(EIGHT), 5
     ends = {grant: rng.randint(1, longest) for grant in start_all(allocator, stream * 24)}
     oldest = random_request(rng)

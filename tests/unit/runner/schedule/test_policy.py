@@ -7,7 +7,7 @@ import pytest
 
 from disttest.core.result import Attempt
 from disttest.runner.schedule.policy import Policy
-from support.progress import file_set, progress
+from support.scheduled import file_set, scheduled
 
 STEPS = {
     "p": Attempt("passed"),
@@ -20,7 +20,7 @@ STEPS = {
 
 def play(script, policy=None, warm=True, **facts):
     """Each attempt does what the next letter says. Returns the result, and the letters that were used."""
-    test = progress(policy=policy, **facts)
+    test = scheduled(policy=policy, **facts)
     for letter in script:
         is_cold = test.key.cold or test.has_cold_ranks
         start = "cold" if is_cold else "module"
@@ -81,11 +81,11 @@ def test_what_attempts_add_up_to(script, given, outcome, fails_run):
 def test_a_gpu_that_another_test_has_filled_or_taken_is_a_collision(message, outcome):
     failure = Attempt("failed", message=message, crowded=True)
     alone = Attempt("passed", start="cold", purpose="confirmation")
-    assert progress(attempts=[failure, alone]).result().outcome == outcome
+    assert scheduled(attempts=[failure, alone]).result().outcome == outcome
 
 
 def test_a_collision_before_an_interruption_is_still_known_on_resuming():
-    resumed = progress(attempts=[STEPS["c"]])
+    resumed = scheduled(attempts=[STEPS["c"]])
     assert resumed.next_step() == "confirmation"
     resumed.attempts.append(Attempt("passed", start="cold", purpose="confirmation"))
     assert resumed.result().outcome == "passed"

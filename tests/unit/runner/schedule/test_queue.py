@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from disttest.runner.protocol.events import Options
+from disttest.runner.protocol.events import RunOptions
 from disttest.runner.schedule.devices import Allocator
 from disttest.runner.schedule.queue import Queue, jobs_of
-from support.progress import file_set, progress
+from support.scheduled import file_set, scheduled
 
 NODES = ("a.py::C::1", "a.py::C::2", "a.py::3", "b.py::4")
 
@@ -19,7 +19,7 @@ def names(jobs):
 
 
 def placed(nodes, **facts):
-    return [progress(node, position=position, **facts) for position, node in enumerate(nodes)]
+    return [scheduled(node, position=position, **facts) for position, node in enumerate(nodes)]
 
 
 def test_a_serial_run_is_one_job_in_pytests_order():
@@ -34,8 +34,8 @@ def test_a_serial_run_is_one_job_in_pytests_order():
         ({"settings": {"isolation": "class"}}, "12 3 4"),
         ({"settings": {"isolation": "file"}}, "123 4"),
         ({"settings": {"parallel": False}}, "123 4"),
-        ({"files": file_set(options=Options(dist="loadfile"))}, "123 4"),
-        ({"files": file_set(options=Options(dist="loadscope"))}, "12 3 4"),
+        ({"files": file_set(options=RunOptions(dist="loadfile"))}, "123 4"),
+        ({"files": file_set(options=RunOptions(dist="loadscope"))}, "12 3 4"),
         ({"files": file_set(depends="a mark")}, "1234"),
     ],
 )
@@ -47,13 +47,13 @@ def test_which_tests_stay_together_when_tests_run_at_once(facts, jobs):
 def test_a_test_that_needs_another_session_waits_unless_the_order_matters(depends, order):
     files = file_set(depends=depends)
     tests = placed(NODES, files=files)
-    tests[1] = progress(NODES[1], settings={"env": (("A", "1"),)}, files=files, position=1)
+    tests[1] = scheduled(NODES[1], settings={"env": (("A", "1"),)}, files=files, position=1)
     assert names(jobs_of(tests)) == [order]
 
 
 def test_a_marked_test_keeps_its_place():
     tests = placed(NODES)
-    tests[1] = progress(NODES[1], settings={"launch": "ranks", "isolation": "test"}, position=1)
+    tests[1] = scheduled(NODES[1], settings={"launch": "ranks", "isolation": "test"}, position=1)
     assert names(jobs_of(tests)) == ["1234"]
 
 
@@ -73,7 +73,7 @@ def test_every_test_starts_once_and_never_beside_one_that_excludes_it(seed):
             "gpus": chance.choice([None, 1, 2]),
         }
         tests.append(
-            test := progress(f"{file}.py::{number}", settings=settings, at_once=True, position=number)
+            test := scheduled(f"{file}.py::{number}", settings=settings, at_once=True, position=number)
         )
         test.item = replace(
             test.item, alone=chance.random() < 0.1, groups=chance.choice([(), (), ("group",)])

@@ -18,7 +18,7 @@ listening = []
 
 @pytest.fixture(scope="module", autouse=True)
 def hook():
-    class Hook(file_notes.Reader):
+    class Hook(file_notes.FileHook):
         def note(self, kind, path):
             if listening:
                 super().note(kind, path)

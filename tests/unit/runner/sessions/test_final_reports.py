@@ -6,14 +6,14 @@ from pathlib import Path
 import pytest
 
 from disttest.core.result import Attempt, Result
-from disttest.runner.sessions.reports import Reported, Reports, Seen
+from disttest.runner.sessions.final_reports import FinalReports, Reported, Seen
 
 PHASES = ("setup", "call", "teardown")
 DIED = Attempt("failed", kind="crash", message="rank 1 died")
 
 
 def shown(tmp_path, result, reported, seen):
-    reports = Reports(str(tmp_path))
+    reports = FinalReports(str(tmp_path))
     reports.add(Path(), "t.py::t", result, reported, seen)
     reports.flush()
     record = json.loads(Path(reports.file(Path())).read_text().split(" ", 2)[2])

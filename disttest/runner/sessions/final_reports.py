@@ -20,7 +20,7 @@ class Reported:
 
     outcome: str = ""
     reports: str = ""
-    """As in `Aftermath`."""
+    """As in `Extras`."""
     outputs: Sequence[tuple[str, str]] = ()
     """By process: what pytest did not capture."""
 
@@ -31,10 +31,10 @@ class Seen:
 
     inbox: int = -1
     reports: int | None = -1
-    """As `Aftermath.shown`. None for all."""
+    """As `Extras.shown`. None for all."""
 
 
-class Reports:
+class FinalReports:
     def __init__(self, scratch: str) -> None:
         self._scratch = scratch
         self._files: dict[Path, str] = {}

@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import replace
 
-from disttest.runner.protocol.requests import Context, Fork, Host, Inherited
+from disttest.runner.protocol.requests import BeHost, Context, Fork, Inherited
 from disttest.runner.protocol.wire import listen
 from disttest.runner.system import inheritance, processes
 from disttest.runner.templates.keeper import Keeper
@@ -18,11 +18,11 @@ def test_a_template_that_has_not_yet_said_its_pid_is_no_stray():
         new = templates.new()
         # No task reads the reply, and nobody hears its hello.
         with listen(f"{new.address.folder}/silent") as silent:
-            new.fork_from(keeper, Fork(Host(), Context(replace(new.address, hub=silent.getsockname()))))
+            new.fork_from(keeper, Fork(BeHost(), Context(replace(new.address, server=silent.getsockname()))))
             wait_until(lambda: processes.children(keeper.pid))
-            assert templates.strays() == []
+            assert templates.orphans() == []
             templates.all.remove(new)
-            assert templates.strays() == processes.children(keeper.pid)
+            assert templates.orphans() == processes.children(keeper.pid)
     finally:
         templates.close()
         loop.close()

@@ -23,13 +23,13 @@ from disttest.runner.worker.templates.forking import reported_exit
 _PARENT = "parent-"
 
 
-class _Child:
+class _Program:
     """Owns the channel on which the template reports its end. It turns readable then, and stays so."""
 
-    def __init__(self, channel: Channel[Fork, Reply], group: int, note: str) -> None:
+    def __init__(self, channel: Channel[Fork, Reply], group: int, parent_link: str) -> None:
         self.channel = channel
         self.group = group
-        self.note = note
+        self.parent_link = parent_link
         self._code: int | None = None
 
     def code(self, wait: bool = False) -> int | None:
@@ -43,7 +43,7 @@ class _Child:
         return self._code
 
 
-_children: dict[int, _Child] = {}
+_programs: dict[int, _Program] = {}
 """Until they have been waited for."""
 _installed = False
 _installing = threading.Lock()
@@ -60,8 +60,8 @@ def _install() -> None:
     with _installing:
         if _installed:
             return
-        os.register_at_fork(after_in_child=_children.clear)
-        private.poll_through_os(_children.__contains__)
+        os.register_at_fork(after_in_child=_programs.clear)
+        private.poll_through_os(_programs.__contains__)
         patches.apply(Patch.WAIT_PID, _waitpid)
         patches.apply(Patch.WAIT_ID, _waitid)
         patches.apply_each(Patch.SIGNAL_ENDED_CHILD, _after_its_end)
@@ -69,12 +69,12 @@ def _install() -> None:
         _installed = True
 
 
-def adopt(pid: int, channel: Channel[Fork, Reply], group: int) -> None:
+def treat_as_child(pid: int, channel: Channel[Fork, Reply], group: int) -> None:
     if not _installed:
         _install()
-    _children[pid] = child = _Child(channel, group, f"{agent.context.address.folder}/{_PARENT}{pid}")
+    _programs[pid] = program = _Program(channel, group, f"{agent.context.address.folder}/{_PARENT}{pid}")
     with contextlib.suppress(OSError):
-        os.symlink(str(os.getpid()), child.note)
+        os.symlink(str(os.getpid()), program.parent_link)
 
 
 def parents() -> dict[int, int]:
@@ -89,22 +89,22 @@ def parents() -> dict[int, int]:
 
 
 def _waitpid(original: Callable[[int, int], tuple[int, int]], pid: int, options: int) -> tuple[int, int]:
-    if (child := _children.get(pid)) is None:
+    if (program := _programs.get(pid)) is None:
         return original(pid, options)
-    if (code := child.code(wait=not options & os.WNOHANG)) is None:
+    if (code := program.code(wait=not options & os.WNOHANG)) is None:
         return 0, 0
-    if _children.pop(pid, None) is None:
+    if _programs.pop(pid, None) is None:
         raise ChildProcessError(errno.ECHILD, os.strerror(errno.ECHILD))
-    child.channel.close()
+    program.channel.close()
     with contextlib.suppress(OSError):
-        os.unlink(child.note)
+        os.unlink(program.parent_link)
     return pid, -code if code < 0 else code << 8
 
 
 def _waitid(original: Callable[[int, int, int], Any], kind: int, pid: int, options: int) -> Any:
-    if kind != os.P_PID or not options & os.WEXITED or (child := _children.get(pid)) is None:
+    if kind != os.P_PID or not options & os.WEXITED or (program := _programs.get(pid)) is None:
         return original(kind, pid, options)
-    if (code := child.code(wait=not options & os.WNOHANG)) is None:
+    if (code := program.code(wait=not options & os.WNOHANG)) is None:
         return None
     if not options & os.WNOWAIT:
         os.waitpid(pid, 0)
@@ -119,10 +119,10 @@ def _after_its_end(name: str) -> Around:
         try:
             return original(pid, *args, **kwargs)
         except ProcessLookupError:
-            if (child := _children.get(pid)) is None or (name == "killpg" and child.group != pid):
+            if (program := _programs.get(pid)) is None or (name == "killpg" and program.group != pid):
                 raise
             if name == "pidfd_open":
-                return os.dup(child.channel.fileno())
-            return child.group if name == "getpgid" else None
+                return os.dup(program.channel.fileno())
+            return program.group if name == "getpgid" else None
 
     return call

@@ -12,33 +12,33 @@ from typing import Any, Protocol
 from disttest.core.result import Attempt, Start
 from disttest.runner.attempt.driver import Driver, TemplateLost
 from disttest.runner.attempt.verdict import first_line
-from disttest.runner.protocol.events import Aftermath, NotCollected
-from disttest.runner.protocol.requests import Case, Leave, RunTests
-from disttest.runner.schedule.policy import Progress
+from disttest.runner.protocol.events import Extras, NotCollected
+from disttest.runner.protocol.requests import CaseId, Leave, RunTests
+from disttest.runner.schedule.policy import ScheduledTest
 from disttest.runner.schedule.queue import Turn, scope
 from disttest.runner.sessions import rank_env
+from disttest.runner.sessions.final_reports import Reported, Seen
 from disttest.runner.sessions.pool import Pool
-from disttest.runner.sessions.reports import Reported, Seen
 from disttest.runner.sessions.slot import Slot
 from disttest.runner.templates.libraries import Env
 
 _MOST_IN_AN_ORDER = 100
 
 
-class Referee(Protocol):
+class SchedulerView(Protocol):
     """The scheduler, as a running job sees it."""
 
     def goes_on(self, turn: Turn) -> bool:
         """Whether the job's next test is to run now, in the same session."""
         ...
 
-    def upcoming(self) -> Iterator[Progress]:
+    def upcoming(self) -> Iterator[ScheduledTest]:
         """For each kind of job that waits, the test that it begins with."""
         ...
 
-    def began(self, progress: Progress) -> None: ...
+    def began(self, scheduled: ScheduledTest) -> None: ...
 
-    def ended(self, turn: Turn, attempts: Sequence[Attempt], aftermath: Aftermath) -> None:
+    def ended(self, turn: Turn, attempts: Sequence[Attempt], extras: Extras) -> None:
         """The job's first test leaves it, unless it is to run again at once. No attempts: it was void."""
         ...
 
@@ -46,12 +46,12 @@ class Referee(Protocol):
 class JobRun:
     """Has a slot to itself until the job is empty or needs another, or the session is used up."""
 
-    def __init__(self, pool: Pool, turn: Turn, referee: Referee) -> None:
+    def __init__(self, pool: Pool, turn: Turn, scheduler: SchedulerView) -> None:
         self._pool = pool
         self._turn = turn
         self._key = turn.lane.key
         self._tests = turn.job.tests
-        self._referee = referee
+        self._scheduler = scheduler
         self._tests_run = 0
         """In the present processes."""
 
@@ -62,15 +62,15 @@ class JobRun:
         try:
             while True:
                 await (self._run_isolated(slot) if key.isolates else self._run_in_place(slot))
-                if not (slot.session.waiting and self._referee.goes_on(self._turn)):
+                if not (slot.session.waiting and self._scheduler.goes_on(self._turn)):
                     break
         except TemplateLost:
             await self._pool.discard(slot)
             raise
-        is_needed = any(each.key == key for each in chain(self._tests, self._referee.upcoming()))
+        is_needed = any(each.key == key for each in chain(self._tests, self._scheduler.upcoming()))
         await self._pool.release(slot, is_needed=is_needed)
 
-    def _of_session(self) -> Iterator[Progress]:
+    def _of_session(self) -> Iterator[ScheduledTest]:
         return (each for each in self._tests if each.key == self._key)
 
     def _files(self) -> Sequence[str]:
@@ -100,92 +100,97 @@ class JobRun:
             files.unfit = await slot.why_it_cannot_fork()
         if (files.unfit or slot.is_cold) and len(slot.files or files.files) > 1:
             return await self._pool.end_early(slot)  # The next has imported only the file of its tests.
-        if driver.waiting and driver.lines[0].ready:
+        if driver.waiting and driver.connections[0].ready:
             driver = await slot.fork_tests(first.limits, first.test.id)
         self._tests_run = 0
         await self._attempt(driver)
-        while driver.waiting and self._referee.goes_on(self._turn) and scope(self._tests[0]) == scope(first):
+        while (
+            driver.waiting and self._scheduler.goes_on(self._turn) and scope(self._tests[0]) == scope(first)
+        ):
             await self._attempt(driver)
         await driver.release(Leave())
         slot.end_fork()
         if True in driver.state.stale:
             await self._pool.end_early(slot)
 
-    def _following(self, count: int) -> Case | None:
+    def _following(self, count: int) -> CaseId | None:
         """The test that is likely to come after the first `count`, in the same processes."""
         later = islice(self._tests, count, None)
         if self._key.isolates:
             found = (each for each in islice(later, 1) if scope(each) == scope(self._tests[0]))
             return next((each.item.case for each in found), None)
-        found = (each for each in chain(later, self._referee.upcoming()) if each.key == self._key)
+        found = (each for each in chain(later, self._scheduler.upcoming()) if each.key == self._key)
         return next((each.item.case for each in found), None)
 
-    async def _order(self, driver: Driver, progress: Progress) -> RunTests:
+    async def _order(self, driver: Driver, scheduled: ScheduledTest) -> RunTests:
         """Tests in which the runner has no say go many at a time, so the session need not wait for it."""
-        key, settings, env = self._key, progress.test.settings, {}
+        key, settings, env = self._key, scheduled.test.settings, {}
         if key.ranks:
             env[rank_env.BACKEND] = settings.backend
         # A new store keeps an earlier group's keys from the next one, unless that group is still in use.
         if key.ranks and self._tests_run and not self._slot.has_process_group and not key.files.options.each:
             env |= await self._slot.rendezvous(new_ranks=False)
-        tests, shows_output = [progress], self._pool.observer.streams_output or not key.files.options.captures
-        if not (progress.holds or key.isolates or shows_output):
+        tests, shows_output = (
+            [scheduled],
+            self._pool.observer.streams_output or not key.files.options.captures,
+        )
+        if not (scheduled.holds or key.isolates or shows_output):
             later = islice(self._tests, _MOST_IN_AN_ORDER)
-            tests = list(takewhile(lambda each: each.goes_with(progress), later))
+            tests = list(takewhile(lambda each: each.goes_with(scheduled), later))
         self._pool.reports.flush()
         cases = tuple(each.item.case for each in tests)
-        reruns = min(progress.reruns, len(progress.attempts))
-        return RunTests(cases, self._following(len(tests)), env, progress.holds, reruns)
+        reruns = min(scheduled.reruns, len(scheduled.attempts))
+        return RunTests(cases, self._following(len(tests)), env, scheduled.holds, reruns)
 
     async def _attempt(self, driver: Driver) -> None:
-        progress, slot = self._tests[0], self._slot
-        test, is_last = progress.test, self._key.isolates and self._following(1) is None
-        self._referee.began(progress)
+        scheduled, slot = self._tests[0], self._slot
+        test, is_last = scheduled.test, self._key.isolates and self._following(1) is None
+        self._scheduler.began(scheduled)
         driver.label, driver.leaks, slot.has_tested = test.id, "", True
         started, began = datetime.now(timezone.utc).isoformat(timespec="milliseconds"), time.monotonic()
         if was_run := driver.waiting:
-            order = None if driver.state.goes_on else await self._order(driver, progress)
-            driver.begin_next(progress.limits, test.settings.check_rank_exits, Leave())
+            order = None if driver.state.goes_on else await self._order(driver, scheduled)
+            driver.begin_next(scheduled.limits, test.settings.check_rank_exits, Leave())
             living = {each.token for each in driver.state.children.values()}
-            slot.starts.begin_test(living, refuses=progress.has_cold_ranks)
+            slot.starts.begin_test(living, refuses=scheduled.has_cold_ranks)
             await driver.run(order)
             self._tests_run += 1
         if self._key.isolates and (is_last or driver.state.failed):
             await driver.release(Leave())
         if (state := driver.state).stopped:
-            return self._referee.ended(self._turn, (), Aftermath(stops_run=state.stopped))
+            return self._scheduler.ended(self._turn, (), Extras(stops_run=state.stopped))
         self._pool.ends.note(self._key.files, state.session_failure)
-        logs, number = self._pool.templates.keeper.logs, len(progress.attempts) + len(state.tries) + 1
+        logs, number = self._pool.templates.keeper.logs, len(scheduled.attempts) + len(state.tries) + 1
         attempt = driver.attempt(test.settings, partial(logs.keep, test.id, number))
-        aftermath = self._aftermath(driver, progress, attempt)
+        extras = self._extras(driver, scheduled, attempt)
         if was_run and state.stale:
             self._key.files.bare = self._key.files.bare or state.stale.get(True, "")
-            self._key.files.stale[progress.item.case.function] = state.stale.get(False, progress.stale)
-            self._referee.ended(self._turn, (), aftermath)
+            self._key.files.stale[scheduled.item.case.function] = state.stale.get(False, scheduled.stale)
+            self._scheduler.ended(self._turn, (), extras)
             return
         if not was_run and attempt.outcome == "passed":
             attempt = Attempt(
                 "failed", 0.0, "error", "its processes ended before it ran", ranks=attempt.ranks
             )
         own = [each.finished.seconds for each in state.launched.values() if each.finished and driver.waiting]
-        start, reason = self._start(driver, progress)
+        start, reason = self._start(driver, scheduled)
         how: dict[str, Any] = {"started": started, "start": start, "start_reason": reason}
-        how |= {"warm": slot.starts.started.warm or bool(slot.fork), "purpose": progress.purpose}
+        how |= {"warm": slot.starts.started.warm or bool(slot.fork), "purpose": scheduled.purpose}
         how["devices"] = self._turn.grant.devices or ()
         tries = [Attempt("failed", 0.0, x.kind, first_line(x.message), x.details, **how) for x in state.tries]
         attempt = replace(attempt, duration=max(own, default=time.monotonic() - began), **how)
         verdicts = (each.verdict for each in state.launched.values())
         failures = [each for each in verdicts if each and each.outcome == "failed"]
-        progress.reruns = min((each.reruns for each in failures), default=progress.reruns)
-        progress.tries += len(tries)
-        self._referee.ended(self._turn, [*tries, attempt], aftermath)
-        if failures and self._tests and self._tests[0] is progress:
+        scheduled.reruns = min((each.reruns for each in failures), default=scheduled.reruns)
+        scheduled.tries += len(tries)
+        self._scheduler.ended(self._turn, [*tries, attempt], extras)
+        if failures and self._tests and self._tests[0] is scheduled:
             await asyncio.sleep(failures[0].rerun_delay)
 
-    def _start(self, driver: Driver, progress: Progress) -> tuple[Start, str]:
+    def _start(self, driver: Driver, scheduled: ScheduledTest) -> tuple[Start, str]:
         files, started = self._key.files, self._slot.starts.started
-        if self._slot.is_cold or progress.has_cold_ranks:
-            return "cold", "" if self._key.cold else files.only_cold or progress.stale
+        if self._slot.is_cold or scheduled.has_cold_ranks:
+            return "cold", "" if self._key.cold else files.only_cold or scheduled.stale
         if reason := driver.state.fell_back or (started.cold and f"a process started cold: {started.cold}"):
             return "cold", reason
         if reason := started.slow or (files.unfit if self._key.isolates else "") or files.bare:
@@ -193,16 +198,16 @@ class JobRun:
         had_modules = (started.imported or self._slot.fork) and all(started.imported)
         return "module" if had_modules else "libraries", ""
 
-    def _aftermath(self, driver: Driver, progress: Progress, attempt: Attempt) -> Aftermath:
+    def _extras(self, driver: Driver, scheduled: ScheduledTest, attempt: Attempt) -> Extras:
         """Of all ranks. pytest's reports are those of one that failed, if any did."""
         launched = sorted(driver.state.launched.values(), key=lambda each: each.outcome != "failed")
         finished = [process.finished for process in launched if process.finished]
-        parts = [each.aftermath for each in finished] or [Aftermath()]
+        parts = [each.extras for each in finished] or [Extras()]
         self._slot.has_process_group = any(each.has_process_group for each in finished)
         shown = parts[0].shown if parts[0].held else None
-        progress.seen = progress.seen or Seen(driver.inbox.address.inbox, shown)
+        scheduled.seen = scheduled.seen or Seen(driver.inbox.address.inbox, shown)
         reported = Reported(finished[0].verdict.outcome if finished else "", parts[0].reports, driver.outputs)
-        progress.reported[attempt.outcome == "failed"] = reported
+        scheduled.reported[attempt.outcome == "failed"] = reported
         if len(launched) == 1 and not driver.state.children and not driver.leaks and finished:
             return parts[0]
         who = "this test or an earlier one in the same processes " if self._tests_run > 1 else ""

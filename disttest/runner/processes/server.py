@@ -9,17 +9,17 @@ from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from disttest.runner.attempt.inputs import Gone, News, Replied, Told, Wanted
+from disttest.runner.attempt.inputs import Disconnected, Message, Received, Replied, StartRequested
 from disttest.runner.processes.output import KEPT_BYTES, Output
 from disttest.runner.protocol.events import Captures, Event, Hello, Ready
 from disttest.runner.protocol.identity import ProcessId
-from disttest.runner.protocol.requests import Address, Fork, Forked, Order, Reply, Want
+from disttest.runner.protocol.requests import Address, Fork, Forked, Order, Reply, StartRequest
 from disttest.runner.protocol.wire import Channel, listen
 
 _CHUNK = 1 << 18
 
 
-class Line:
+class Connection:
     """The connection to one worker. It owns the channel and two pipes: for output, and for questions."""
 
     def __init__(
@@ -39,7 +39,7 @@ class Line:
         os.set_blocking(question_fd, False)
 
     @property
-    def gone(self) -> bool:
+    def closed(self) -> bool:
         return self.channel.ended
 
     def send(self, order: Order, fds: Sequence[int] = ()) -> None:
@@ -67,23 +67,23 @@ class Inbox:
 
     def __init__(self, address: Address) -> None:
         self.address = address
-        self.lines: list[Line] = []
-        self.news: deque[News] = deque()
+        self.connections: list[Connection] = []
+        self.messages: deque[Message] = deque()
         self.forks: list[Channel[Fork, Reply]] = []
-        self.on_hello: Callable[[Line], None] = lambda line: None
-        self.on_gone: Callable[[], object] = lambda: None
+        self.on_hello: Callable[[Connection], None] = lambda connection: None
+        self.on_close: Callable[[], object] = lambda: None
         self._waiter: asyncio.Future[None] | None = None
 
-    def line(self, pid: int) -> Line | None:
-        return next((line for line in reversed(self.lines) if line.pid == pid), None)
+    def connection(self, pid: int) -> Connection | None:
+        return next((connection for connection in reversed(self.connections) if connection.pid == pid), None)
 
-    def post(self, news: News) -> None:
-        self.news.append(news)
+    def post(self, message: Message) -> None:
+        self.messages.append(message)
         self._wake()
 
-    async def next(self, deadline: float) -> News | None:
+    async def next(self, deadline: float) -> Message | None:
         """None once the monotonic clock passes `deadline`."""
-        if not self.news:
+        if not self.messages:
             loop = asyncio.get_running_loop()
             self._waiter = loop.create_future()
             timer = loop.call_later(deadline - time.monotonic(), self._wake)
@@ -91,14 +91,14 @@ class Inbox:
                 await self._waiter
             finally:
                 timer.cancel()
-        return self.news.popleft() if self.news else None
+        return self.messages.popleft() if self.messages else None
 
     def _wake(self) -> None:
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
 
 
-class Hub:
+class Server:
     """Owns the listening socket and every open inbox. A worker whose inbox has closed is hung up on."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop, scratch: str) -> None:
@@ -108,7 +108,7 @@ class Hub:
         self._listener = listen(self._path)
         self._listener.setblocking(False)
         self._inboxes: dict[int, Inbox] = {}
-        self._strangers: set[Channel[Any, Any]] = set()
+        self._unidentified: set[Channel[Any, Any]] = set()
         self._keys = itertools.count()
         loop.add_reader(self._listener, self._accept)
 
@@ -120,8 +120,8 @@ class Hub:
         return inbox
 
     def templates(self) -> list[int]:
-        lines = (line for inbox in self._inboxes.values() for line in inbox.lines)
-        return [line.pid for line in lines if line.ready and not line.gone]
+        connections = (connection for inbox in self._inboxes.values() for connection in inbox.connections)
+        return [connection.pid for connection in connections if connection.ready and not connection.closed]
 
     def fork(
         self, template: str, fork: Fork, process: ProcessId, inbox: Inbox, fds: Sequence[int] = ()
@@ -140,32 +140,32 @@ class Hub:
     def drain(self, inbox: Inbox) -> None:
         """Take in all that the group has sent, since news on different lines can overtake each other."""
         self._accept()
-        for channel in list(self._strangers):
+        for channel in list(self._unidentified):
             self._greet(channel)
-        for line in inbox.lines:
-            self._read_events(line, inbox)
+        for connection in inbox.connections:
+            self._read_events(connection, inbox)
             for _ in range(8):  # More than a pipe holds; a flood never ends.
-                if not self._read_output(line):
+                if not self._read_output(connection):
                     break
 
-    def dismiss(self, inbox: Inbox, line: Line) -> None:
-        inbox.lines.remove(line)
-        self._hang_up(line.channel)
-        self._close_output(line)
-        line.stop_asking()
-        while line.captures:
-            os.close(line.captures.pop())
+    def dismiss(self, inbox: Inbox, connection: Connection) -> None:
+        inbox.connections.remove(connection)
+        self._hang_up(connection.channel)
+        self._close_output(connection)
+        connection.stop_asking()
+        while connection.captures:
+            os.close(connection.captures.pop())
 
     def close(self, inbox: Inbox) -> None:
         """A template takes this as the word to leave."""
         self._inboxes.pop(inbox.address.inbox, None)
-        for line in list(inbox.lines):
-            self.dismiss(inbox, line)
+        for connection in list(inbox.connections):
+            self.dismiss(inbox, connection)
         while inbox.forks:
             self._hang_up(inbox.forks.pop())
-        for news in inbox.news:
-            if isinstance(news, Wanted):
-                news.channel.close()
+        for message in inbox.messages:
+            if isinstance(message, StartRequested):
+                message.channel.close()
 
     def close_all(self, but: Collection[Inbox] = ()) -> None:
         for inbox in [each for each in self._inboxes.values() if each not in but]:
@@ -173,8 +173,8 @@ class Hub:
 
     def shut(self) -> None:
         self.close_all()
-        while self._strangers:
-            self._hang_up(self._strangers.pop())
+        while self._unidentified:
+            self._hang_up(self._unidentified.pop())
         if self._listener.fileno() >= 0:
             self._loop.remove_reader(self._listener)
             self._listener.close()
@@ -188,64 +188,66 @@ class Hub:
         with contextlib.suppress(BlockingIOError):
             while True:
                 channel: Channel[Any, Any] = Channel(self._listener.accept()[0])
-                self._strangers.add(channel)
+                self._unidentified.add(channel)
                 self._loop.add_reader(channel, self._greet, channel)
 
     def _greet(self, channel: Channel[Any, Any]) -> None:
         hello = channel.receive(wait=False)
         if hello is None and not channel.ended:
             return
-        self._strangers.discard(channel)
-        if not isinstance(hello, Hello | Want) or (inbox := self._inboxes.get(hello.inbox)) is None:
+        self._unidentified.discard(channel)
+        if not isinstance(hello, Hello | StartRequest) or (inbox := self._inboxes.get(hello.inbox)) is None:
             self._hang_up(channel)
             return
-        for earlier in inbox.lines:  # They may have ended a test before the next one started this process.
+        for (
+            earlier
+        ) in inbox.connections:  # They may have ended a test before the next one started this process.
             self._read_events(earlier, inbox)
-        if isinstance(hello, Want):
+        if isinstance(hello, StartRequest):
             self._loop.remove_reader(channel)
-            inbox.post(Wanted(hello, channel))
+            inbox.post(StartRequested(hello, channel))
             return
         output_fd, question_fd = channel.take_fds()
-        line = Line(channel, hello, output_fd, question_fd)
-        inbox.lines.append(line)
-        inbox.on_hello(line)
-        inbox.post(Told(line.pid, hello))
-        self._loop.add_reader(channel, self._read_events, line, inbox)
-        self._loop.add_reader(output_fd, self._read_output, line)
+        connection = Connection(channel, hello, output_fd, question_fd)
+        inbox.connections.append(connection)
+        inbox.on_hello(connection)
+        inbox.post(Received(connection.pid, hello))
+        self._loop.add_reader(channel, self._read_events, connection, inbox)
+        self._loop.add_reader(output_fd, self._read_output, connection)
 
-    def _read_events(self, line: Line, inbox: Inbox) -> None:
-        if line.gone:
+    def _read_events(self, connection: Connection, inbox: Inbox) -> None:
+        if connection.closed:
             return
-        while event := line.channel.receive(wait=False):
+        while event := connection.channel.receive(wait=False):
             if isinstance(event, Ready):
-                line.ready = event
+                connection.ready = event
             elif isinstance(event, Captures):
-                line.captures += line.channel.take_fds()
-            inbox.post(Told(line.pid, event))
-        if line.gone:
-            self._hang_up(line.channel)
-            line.stop_asking()  # A test may start thousands of processes, one after another.
-            inbox.post(Gone(line.pid))
-            inbox.on_gone()
+                connection.captures += connection.channel.take_fds()
+            inbox.post(Received(connection.pid, event))
+        if connection.closed:
+            self._hang_up(connection.channel)
+            connection.stop_asking()  # A test may start thousands of processes, one after another.
+            inbox.post(Disconnected(connection.pid))
+            inbox.on_close()
 
-    def _read_output(self, line: Line) -> bool:
-        if line.output_fd is None:
+    def _read_output(self, connection: Connection) -> bool:
+        if connection.output_fd is None:
             return False
         try:
-            data = os.read(line.output_fd, _CHUNK)
+            data = os.read(connection.output_fd, _CHUNK)
         except BlockingIOError:
             return False
         if data:
-            line.output.add(data)
+            connection.output.add(data)
         else:
-            self._close_output(line)
+            self._close_output(connection)
         return bool(data)
 
-    def _close_output(self, line: Line) -> None:
-        if line.output_fd is not None:
-            self._loop.remove_reader(line.output_fd)
-            os.close(line.output_fd)
-            line.output_fd = None
+    def _close_output(self, connection: Connection) -> None:
+        if connection.output_fd is not None:
+            self._loop.remove_reader(connection.output_fd)
+            os.close(connection.output_fd)
+            connection.output_fd = None
 
     def _read_reply(self, channel: Channel[Fork, Reply], inbox: Inbox, process: ProcessId) -> None:
         reply = channel.receive(wait=False)

@@ -16,9 +16,9 @@ from disttest.core.result import Attempt
 from disttest.core.suite import Jobs, Settings, Source, Suite
 from disttest.runner.attempt.driver import TemplateLost
 from disttest.runner.attempt.state import Limits
-from disttest.runner.collect.listing import Listing, failure_of, merged
+from disttest.runner.collect.file_imports import FileImports, failure_of, merged
 from disttest.runner.protocol.events import Collected, Item
-from disttest.runner.schedule.pace import jobs_on, usable_cores
+from disttest.runner.schedule.concurrency import jobs_on, usable_cores
 from disttest.runner.schedule.policy import MAX_LOST_TEMPLATES
 from disttest.runner.sessions.keys import FileSet, session_key
 from disttest.runner.sessions.pool import Pool
@@ -27,12 +27,12 @@ from disttest.runner.suites.discovery import suite_paths
 from disttest.runner.templates.hints import of_file, of_files
 
 _LOST = Attempt("failed", kind="crash", message="the process above its import died, time and again")
-Finder = Callable[[Suite, Path], Sequence[Source]]
+FindSources = Callable[[Suite, Path], Sequence[Source]]
 """The sources for a file that pytest has found in a suite, and that we had not expected."""
 
 
 @dataclass(frozen=True)
-class Entry:
+class CatalogFile:
     """What the runner keeps of a collected file."""
 
     files: FileSet
@@ -69,24 +69,24 @@ class _Search:
         return _Search({path: self.sources[path] for path in files}, self.paths, self.cold, is_open=False)
 
 
-class Collection:
-    """Owns `catalog`, which has an entry for each source that has been collected with tests."""
+class Catalog:
+    """Owns `files`, which has an entry for each source that has been collected with tests."""
 
     def __init__(self, pool: Pool, jobs: Jobs) -> None:
-        self.catalog: dict[Source, Entry] = {}
+        self.files: dict[Source, CatalogFile] = {}
         self.warnings: dict[FileSet, tuple[str, ...]] = {}
         """Python's warnings during each import, until a test's result has carried them."""
         self._pool = pool
         self._jobs = jobs
         self._listings = 0
         self._found: dict[Source, CollectedFile] = {}
-        self._finder: Finder | None = None
+        self._finder: FindSources | None = None
         self._expected: set[tuple[Path | None, Path]] = set()
         self._unclaimed: dict[Source, None] = {}
         self._ids: Sequence[str] = ()
 
     async def collect(
-        self, sources: Sequence[Source], cold: bool, finder: Finder | None, ids: Sequence[str]
+        self, sources: Sequence[Source], cold: bool, finder: FindSources | None, ids: Sequence[str]
     ) -> list[CollectedFile]:
         self._found, self._finder, self._unclaimed, self._ids = {}, finder, {}, ids
         self._expected = {(source.suite.manifest, source.path) for source in sources}
@@ -97,7 +97,7 @@ class Collection:
 
     def nodeid(self, test: PlannedTest) -> str:
         """As pytest has it."""
-        if entry := self.catalog.get(test.source):
+        if entry := self.files.get(test.source):
             return f"{entry.file}::{test.node.partition('::')[2]}"
         return test.node
 
@@ -140,23 +140,25 @@ class Collection:
         files.order = tuple(f"{suite.root}/{split_variant(each)[0]}" for each in self._ids)
         key, limits = session_key(files, like, settings, like.world_size, search.cold), Limits.of(settings)
         while left := [path for path in search.sources if path not in problems]:
-            listing = Listing(lambda path: self._wants(search, path, problems), self._pool.observer)
+            imports = FileImports(lambda path: self._wants(search, path, problems), self._pool.observer)
             files.apart = tuple(map(str, _apart(list(search.sources))))
             try:
-                slot = await self._pool.open(key, (), None, limits, "collection", on_news=listing.on_news)
+                slot = await self._pool.open(
+                    key, (), None, limits, "collection", on_message=imports.on_message
+                )
             except TemplateLost as error:
                 if (lost := lost + (not isinstance(error, Reopen))) == MAX_LOST_TEMPLATES:
                     problems.update(dict.fromkeys(left, _LOST))
                 continue
             if slot.session.waiting:
-                if listing.clashes.keys() == search.sources.keys():  # Not with each other, then.
-                    listing.problems.update(listing.clashes)
-                    listing.clashes.clear()
-                self._listings += bool(listing.clashes)
-                await self._record(search, slot, listing, problems)
-                return [path for path in listing.files if path in listing.clashes]
+                if imports.clashes.keys() == search.sources.keys():  # Not with each other, then.
+                    imports.problems.update(imports.clashes)
+                    imports.clashes.clear()
+                self._listings += bool(imports.clashes)
+                await self._record(search, slot, imports, problems)
+                return [path for path in imports.files if path in imports.clashes]
             failure, told = failure_of(slot.session)
-            culprit = listing.culprit(slot.session)
+            culprit = imports.culprit(slot.session)
             await self._pool.discard(slot)
             if told and told.stops_run:
                 raise CannotRun(told.verdict.message)
@@ -187,7 +189,7 @@ class Collection:
             self._wants(search, path, {})
 
     async def _record(
-        self, search: _Search, slot: Slot, listing: Listing, problems: dict[Path, Attempt]
+        self, search: _Search, slot: Slot, imports: FileImports, problems: dict[Path, Attempt]
     ) -> None:
         collected, items = merged(slot.session)
         files = slot.key.files
@@ -197,12 +199,12 @@ class Collection:
                 self._pool.observer.warn_once(
                     f"pytest has tests for {path}, which is not in the suite; they are left out"
                 )
-        for path in listing.problems:
+        for path in imports.problems:
             self._claim_folder(search, path)
         for path in search.sources.keys() - problems.keys():
-            if problem := listing.problem_of(path):
+            if problem := imports.problem_of(path):
                 problems[path] = _started(problem, slot)
-        files.files = [str(path) for path in listing.files if path in items]
+        files.files = [str(path) for path in imports.files if path in items]
         files.count = sum(map(len, items.values())) + len(collected.deselected)
         settings = (search.sources[Path(path)][0].settings for path in files.files)
         files.import_limit = max((Limits.of(each).importing for each in settings), default=0)
@@ -210,21 +212,21 @@ class Collection:
         deselected: dict[Path, list[str]] = {}
         for case in collected.deselected:
             deselected.setdefault(Path(case.path), []).append(case.name)
-        for path in dict.fromkeys((*items, *listing.files, *search.sources)):
-            for source in search.sources.get(path, ()) if path not in listing.clashes else ():
+        for path in dict.fromkeys((*items, *imports.files, *search.sources)):
+            for source in search.sources.get(path, ()) if path not in imports.clashes else ():
                 tests = tuple(_test(source.file, item, files.options.each) for _, item in items.get(path, ()))
                 left_out = tuple(f"{source.file}::{name}" for name in deselected.get(path, ()))
-                ignored = path not in listing.files and path not in problems
+                ignored = path not in imports.files and path not in problems
                 traces = tuple(
                     Trace(f"{source.file}::{each.case.name}", each.skips, each.state)
-                    for each in listing.traces.get(path, ())
+                    for each in imports.traces.get(path, ())
                 )
                 if tests or not path.is_dir():
                     self._found[source] = CollectedFile(source, tests, None, left_out, ignored, traces)
                 if tests:
                     named = {item.case.name: (place, item) for place, item in items[path]}
                     file = os.path.relpath(path, collected.rootdir)
-                    self.catalog[source] = Entry(sets.get(path, files), file, named)
+                    self.files[source] = CatalogFile(sets.get(path, files), file, named)
         self.warnings[files] = collected.warnings
         # It goes on to run the tests, unless another session will be opened first.
         await (self._pool.release(slot) if self._listings == 1 else self._pool.close(slot))
@@ -273,5 +275,5 @@ def _test(file: str, item: Item, each: int) -> CollectedTest:
         settings=on_workers if each else item.settings,
         takes_device=item.takes_device,
         shares_ranks=item.shares_ranks,
-        origins=item.origins,
+        origins=item.definitions,
     )

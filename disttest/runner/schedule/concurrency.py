@@ -61,7 +61,7 @@ class GpuLimit:
         return kind is not None and self._passed_without[kind] < self.room
 
 
-class Pace:
+class Concurrency:
     """Owns the last sample of the load. `most` is never exceeded, and one test may always run."""
 
     interval = 0.15

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from disttest.runner.attempt.inputs import Gone, Told
+from disttest.runner.attempt.inputs import Disconnected, Received
 from disttest.runner.attempt.process import Process
 from disttest.runner.attempt.verdict import is_echo
 from disttest.runner.protocol import events
@@ -15,7 +15,7 @@ _Told = TypeVar("_Told")
 
 
 @dataclass
-class Knowledge:
+class Observations:
     """Owns the record of each process. A process is either launched or a child, never both."""
 
     launched: dict[ProcessId, Process]
@@ -65,23 +65,23 @@ class Knowledge:
         (self.starting.discard if done else self.starting.add)(token)
 
 
-def note(known: Knowledge, news: Told | Gone, now: float) -> None:
-    if isinstance(news, Told) and isinstance(hello := news.event, events.Hello):
+def note(known: Observations, message: Received | Disconnected, now: float) -> None:
+    if isinstance(message, Received) and isinstance(hello := message.event, events.Hello):
         new = known.launched[hello.process] if hello.launched else known.child(hello.process, hello.pid)
         # A worker of torchrun that has become a new interpreter says hello twice.
-        new.pid, new.token, new.connected, new.gone = hello.pid, hello.token, True, False
+        new.pid, new.token, new.connected, new.disconnected = hello.pid, hello.token, True, False
         new.serves_class, new.strict = hello.serves_class, new.strict or hello.serves_class
-    if (process := known.by_pid(news.pid)) is None:
+    if (process := known.by_pid(message.pid)) is None:
         return  # It ended in an earlier test.
-    if isinstance(news, Told):
-        _note_event(known, process, news.event, now)
+    if isinstance(message, Received):
+        _note_event(known, process, message.event, now)
     else:
-        process.gone = True
+        process.disconnected = True
         known.note_start(process.token, now, done=True)
         _note_event(known, process, events.ReturnsTerminal(), now)
 
 
-def _note_event(known: Knowledge, process: Process, event: events.Event, now: float) -> None:
+def _note_event(known: Observations, process: Process, event: events.Event, now: float) -> None:
     match event:
         case events.Importing():
             process.phase = "import"
@@ -93,9 +93,9 @@ def _note_event(known: Knowledge, process: Process, event: events.Event, now: fl
             process.collected = event
         case events.NotCollected(verdict):
             process.collected, process.verdict, process.done = event, verdict, True
-        case events.Stale(reason):
+        case events.StaleImport(reason):
             known.stale.setdefault(process.launched, reason)
-        case events.Again(verdict):
+        case events.Rerunning(verdict):
             known.tries.append(verdict)
             process.verdict, process.phase = None, "set-up"
             for child in known.children.values():
@@ -108,7 +108,7 @@ def _note_event(known: Knowledge, process: Process, event: events.Event, now: fl
             if process.launched or process.outcome in (None, "passed"):
                 process.verdict = event.verdict
             process.done, process.devices, process.finished = True, event.devices, event
-            process.captured = event.aftermath.output
+            process.captured = event.extras.output
             _note_children(known, event.children, event.time)
         case events.Stopped(reason):
             known.stopped, process.done = reason, True
@@ -145,13 +145,13 @@ def _note_event(known: Knowledge, process: Process, event: events.Event, now: fl
             known.want_terminal = [pid for pid in known.want_terminal if pid != process.pid]
         case events.ImportProblem() | events.Traced():
             pass  # Noted by the listing.
-        case events.Hello() | events.Ready() | events.Captures() | events.Said():
+        case events.Hello() | events.Ready() | events.Captures() | events.Printed():
             pass  # Noted above, by the hub and by the driver.
         case events.Probed() | events.CanaryResult() | events.StorePort():
             pass  # Answers that their asker reads.
 
 
-def _note_children(known: Knowledge, children: Iterable[Child], time: float) -> None:
+def _note_children(known: Observations, children: Iterable[Child], time: float) -> None:
     for each in children:
         child = known.child(each.process, each.pid)
         if each.signalled:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from disttest.core.plan import PlannedTest
 from disttest.core.suite import Settings, Source, Suite
-from disttest.runner.schedule.policy import Policy, Progress
+from disttest.runner.schedule.policy import Policy, ScheduledTest
 from disttest.runner.sessions.keys import FileSet, session_key
 from disttest.runner.templates.hints import Hints
 
@@ -19,9 +19,9 @@ def file_set(**facts):
 FILES = file_set()
 
 
-def progress(node="test_x.py::test_x", policy=None, settings=None, files=FILES, at_once=False, **facts):
+def scheduled(node="test_x.py::test_x", policy=None, settings=None, files=FILES, at_once=False, **facts):
     file, own = node.partition("::")[0], replace(Settings(isolation="session"), **(settings or {}))
     policy = policy or Policy()
     test = PlannedTest(node, node, Source(SUITE, SUITE.root / file, file, (), Settings()), own)
     key = replace(session_key(files, test.source, own, 2, policy.cold), at_once=at_once)
-    return Progress(test, policy, key, **facts)
+    return ScheduledTest(test, policy, key, **facts)

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from disttest.runner.hardware import virtual
-from disttest.runner.schedule.pace import GpuLimit, Pace
+from disttest.runner.schedule.concurrency import Concurrency, GpuLimit
 from disttest.runner.system.cgroups import Cgroups
 
 
@@ -15,8 +15,10 @@ def test_fewer_tests_share_virtual_gpus_unless_asked_for(monkeypatch, jobs, is_v
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(16)))
     monkeypatch.setattr(Cgroups, "cores", lambda self: None)
     monkeypatch.setattr(os, "environ", {virtual.COUNT: "8"} if is_virtual else {})
-    pace = Pace(jobs, gpus=8)
-    assert pace.on_gpus.admits("a", ["a"] * (most - 1)) and not pace.on_gpus.admits("a", ["a"] * most)
+    concurrency = Concurrency(jobs, gpus=8)
+    assert concurrency.on_gpus.admits("a", ["a"] * (most - 1)) and not concurrency.on_gpus.admits(
+        "a", ["a"] * most
+    )
 
 
 def test_the_limit_goes_after_passes_without_a_context_and_is_back_with_the_first():
@@ -46,6 +48,6 @@ def test_only_a_long_run_on_idle_cores_is_told_to_use_more_jobs(monkeypatch, sec
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(4)))
     monkeypatch.setattr(Cgroups, "cores", lambda self: None)
     monkeypatch.setattr(time, "monotonic", lambda: now)
-    monkeypatch.setattr(Pace, "_idle_seconds", lambda self: 4 * idle * now)
-    pace, now = Pace(None), seconds
-    assert pace.gain_from_more_jobs(tests) == (hint and f"The cores were idle for {hint} of this run")
+    monkeypatch.setattr(Concurrency, "_idle_seconds", lambda self: 4 * idle * now)
+    concurrency, now = Concurrency(None), seconds
+    assert concurrency.gain_from_more_jobs(tests) == (hint and f"The cores were idle for {hint} of this run")

@@ -9,7 +9,7 @@ from disttest.core.result import Attempt, RankReport
 from disttest.core.suite import Settings
 from disttest.core.text import counted
 from disttest.runner.attempt.driver import OUTPUT_IN_REPORT, Driver
-from disttest.runner.attempt.inputs import News, Told
+from disttest.runner.attempt.inputs import Message, Received
 from disttest.runner.attempt.state import Limits
 from disttest.runner.attempt.verdict import first_line
 from disttest.runner.observer import Observer
@@ -29,7 +29,7 @@ _PROGRESS_EVERY = 10.0
 
 
 @dataclass
-class Listing:
+class FileImports:
     """Answers the session's questions while it imports, and keeps what it has heard."""
 
     wants: Callable[[Path], Settings | None]
@@ -46,31 +46,31 @@ class Listing:
     """The file that each process is importing."""
     _said_at: float = field(default_factory=time.monotonic)
 
-    def on_news(self, driver: Driver, news: News) -> None:
-        if not isinstance(news, Told) or not (line := driver.inbox.line(news.pid)):
+    def on_message(self, driver: Driver, message: Message) -> None:
+        if not isinstance(message, Received) or not (connection := driver.inbox.connection(message.pid)):
             return
-        if isinstance(news.event, Importing):
-            path = Path(news.event.path) if news.event.path else None
+        if isinstance(message.event, Importing):
+            path = Path(message.event.path) if message.event.path else None
             settings = self.wants(path) if path else None
-            self.current[news.pid] = path if settings else None
+            self.current[message.pid] = path if settings else None
             if path and settings:
                 self.files[path] = None
                 driver.label = f"the import of {path.name}"
                 driver.state.limit = Limits.of(settings).importing
-                driver.output_of(news.pid)  # What follows is this file's own.
+                driver.output_of(message.pid)  # What follows is this file's own.
                 self._show_progress()
             if path:
-                line.send(Proceed(settings is not None))
-        elif isinstance(news.event, ImportProblem):
-            output = news.event.output + line.captured() + driver.output_of(news.pid)
-            path, problem = Path(news.event.path), _problem(news.event, output)
-            if news.event.clashes:
+                connection.send(Proceed(settings is not None))
+        elif isinstance(message.event, ImportProblem):
+            output = message.event.output + connection.captured() + driver.output_of(message.pid)
+            path, problem = Path(message.event.path), _problem(message.event, output)
+            if message.event.clashes:
                 self.clashes[path] = problem
             elif path not in self.problems or problem.outcome == "failed":
                 self.problems[path] = problem
-            line.send(Proceed())
-        elif isinstance(news.event, Traced):
-            for item in news.event.items:
+            connection.send(Proceed())
+        elif isinstance(message.event, Traced):
+            for item in message.event.items:
                 self.traces.setdefault(Path(item.case.path), {})[item] = None
 
     def _show_progress(self) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from disttest.runner.protocol.identity import ProcessId
-from disttest.runner.protocol.requests import Ahead, Boot, Context, Keeper, Libraries
+from disttest.runner.protocol.requests import BeKeeper, Boot, Context, ImportAhead, ImportLibraries
 from disttest.runner.system import folders, processes
 from disttest.runner.worker import exiting
 from disttest.runner.worker.agent import agent
@@ -20,7 +20,7 @@ from disttest.runner.worker.templates import environment, forking, memory, rando
 _SPINS = "GOMP_SPINCOUNT"
 
 
-def keep(context: Context, task: Keeper, listener: int) -> Boot:
+def keep(context: Context, task: BeKeeper, listener: int) -> Boot:
     """Outlives the runner, however that ends, to leave no process and no file of ours behind."""
     processes.adopt_orphans()
     processes.wake_when_orphaned()
@@ -65,7 +65,7 @@ def _serve(listener: int) -> Boot | None:
     return forking.serve(listener, environment.imported({}))
 
 
-def import_libraries(context: Context, task: Libraries, listener: int) -> Boot | None:
+def import_libraries(context: Context, task: ImportLibraries, listener: int) -> Boot | None:
     from disttest.core.accelerators import accelerators
 
     environment.note_start(task.read_at_load, task.torch)
@@ -99,7 +99,7 @@ def spinning_briefly() -> Iterator[None]:
         os.unsetenv(_SPINS)
 
 
-def import_ahead(context: Context, task: Ahead, listener: int) -> Boot | None:
+def import_ahead(context: Context, task: ImportAhead, listener: int) -> Boot | None:
     with _importing_ahead(context):
         for module in task.modules:
             importlib.import_module(module)

@@ -10,7 +10,7 @@ import pytest
 _MAX_WRAPPERS = 50
 
 
-def origins_of(item: pytest.Item) -> tuple[str, ...]:
+def definitions_of(item: pytest.Item) -> tuple[str, ...]:
     """As in `CollectedTest`. A generator of tests usually gives each the name of its model, by `wraps`."""
     if not isinstance(item, pytest.Function):
         return ()
@@ -19,17 +19,19 @@ def origins_of(item: pytest.Item) -> tuple[str, ...]:
         next((cls for cls in classes[0].__mro__ if item.originalname in vars(cls)), None) if classes else None
     )
     # A wrapper without `wraps` hides the function, but not its place in its class.
-    found = [f"{_origin(owner)}.{item.originalname}" if owner else f"{_real(item.path)}::{item.originalname}"]
+    found = [
+        f"{_definition(owner)}.{item.originalname}" if owner else f"{_real(item.path)}::{item.originalname}"
+    ]
     function = item.function
     for _ in range(_MAX_WRAPPERS):
-        found.append(_origin(function))
+        found.append(_definition(function))
         if (function := getattr(function, "__wrapped__", None)) is None:
             break
-    found += (_origin(base) for cls in classes for base in cls.__mro__)
+    found += (_definition(base) for cls in classes for base in cls.__mro__)
     return tuple(dict.fromkeys(each for each in found if "::" in each))
 
 
-def _origin(thing: Any) -> str:
+def _definition(thing: Any) -> str:
     """Empty for what has no file, or is the standard library's."""
     module, name = getattr(thing, "__module__", None), getattr(thing, "__qualname__", None)
     if not (isinstance(module, str) and isinstance(name, str)):
