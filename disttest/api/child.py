@@ -10,10 +10,10 @@ import traceback
 from contextlib import suppress
 
 from disttest.api.process import Request
+from disttest.cli.run import run_tests
 from disttest.core.errors import CannotRun, DisttestError
 from disttest.report.streams import guard_streams
 from disttest.runner.spec import Finished
-from disttest.runner.start import run_tests
 
 
 def main() -> None:

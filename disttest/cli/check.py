@@ -1,27 +1,37 @@
 """`disttest check`."""
 
+import json
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import click
 
-from disttest.cli import options
-from disttest.runner.check.command import check
+from disttest.cli.options import directory_option, format_option
+from disttest.cli.spec_options import Collecting, spec_options, take_spec
+from disttest.core.errors import ExitCode, InputError
+from disttest.core.files import shown
+from disttest.core.skiplists.match import SkipMatch
+from disttest.core.text import counted, one_line
+from disttest.runner.check.files import Findings, Redundancy
+from disttest.runner.check.project import ProjectCheck
+from disttest.runner.executors import with_defaults
+from disttest.runner.suites.schema import schema_text
+from disttest.skips.source.declared import read_declared
+from disttest.track.gap_notes import gap_notes_file, gap_notes_of
 
 
-@click.command("check", cls=options.Collecting)
-@options.suite_option
-@options.skiplist_option
-@options.marks_option
-@options.machine_option
+@click.command("check", cls=Collecting)
+@spec_options("suites", "skiplists", "marks", "machine")
 @click.option("--no-collect", is_flag=True, help="Import no test file: quick, for a pre-commit hook.")
 @click.option(
     "--schema",
     type=click.Choice(["suite", "skiplist", "machine", "gaps"]),
     help="Check nothing, and print the JSON Schema of this kind of file.",
 )
-@options.format_option("terminal", "json")
-@options.directory_option
-def command(**given: Any) -> int:
+@format_option("terminal", "json")
+@directory_option
+def command(no_collect: bool, schema: str | None, output_format: str, **given: Any) -> int:
     """Validate manifests, skiplists and machines, and find test files that no suite runs.
 
     Exits 1 on an error or an orphan. --suite adds a suite to the project's own.
@@ -31,4 +41,83 @@ def command(**given: Any) -> int:
       disttest check
       disttest check --no-collect --format json
     """
-    return check(options.take_spec(given), **given)
+    if schema:
+        click.echo(schema_text(schema), nl=False)
+        return ExitCode.OK
+    spec = take_spec(given)
+    check = ProjectCheck(spec)
+    findings, project = check.findings, check.project
+    findings.attempt(with_defaults, spec)
+    findings.attempt(lambda: read_declared(project.defaults.skip_decorators))
+    if notes := gap_notes_file(project.root):
+        findings.checked.append(notes)
+        findings.attempt(gap_notes_of, project)
+    if not findings.checked:
+        raise InputError(
+            f"nothing to check in {shown(project.root)}; `disttest init FOLDER` writes a manifest"
+        )
+    if not no_collect:
+        check.collect()
+    if output_format == "json":
+        click.echo(json.dumps(_json(findings, project.root), indent=2))
+    else:
+        click.echo("\n".join(map(one_line, _lines(findings))))
+    return ExitCode.FAILED if findings.errors or findings.orphans else ExitCode.OK
+
+
+def _lines(findings: Findings) -> Iterator[str]:
+    for error in findings.errors:
+        yield f"error: {error}"
+    for path in findings.orphans:
+        yield f"orphan: {shown(path)}: no suite runs this file; add it to a manifest's `tests` or `exclude`"
+    for test in findings.unselected:
+        yield f"unselected: {test}: its file is in a suite, but no suite runs this test"
+    for listing, by in findings.duplicates:
+        yield f"duplicate: {_place(listing)}: {listing[1].pattern} is already at {_place(by)}"
+    for listing, by in findings.shadowed:
+        yield (
+            f"shadowed: {_place(listing)}: {listing[1].pattern} ({listing[0].action}) "
+            f"adds nothing to {by[1].pattern} ({by[0].action}) at {_place(by)}"
+        )
+    for listing, count in (findings.wildcards or {}).items():
+        yield f"wildcard: {_place(listing)}: {listing[1].pattern} covers {counted(count, 'test')}"
+    for warning in findings.warnings:
+        yield f"warning: {warning}"
+    yield (
+        f"{counted(len(findings.checked), 'file')} checked: "
+        f"{counted(len(findings.errors), 'error')}, {counted(len(findings.orphans), 'orphan')}"
+        + ("; tests were not collected" if findings.wildcards is None else "")
+    )
+
+
+def _place(listing: SkipMatch) -> str:
+    return f"{shown(listing[0].path)}:{listing[1].line}"
+
+
+def _json(findings: Findings, root: Path) -> dict[str, Any]:
+    def from_root(path: Path) -> str:
+        return str(path.relative_to(root) if path.is_relative_to(root) else path)
+
+    def listed(listing: SkipMatch) -> dict[str, Any]:
+        entry, test = listing
+        return {
+            "test": test.pattern,
+            "file": from_root(entry.path),
+            "line": test.line,
+            "action": entry.action,
+        }
+
+    def redundant(found: Redundancy) -> dict[str, Any]:
+        return {**listed(found.listing), "by": listed(found.by)}
+
+    return {
+        "checked": [from_root(path) for path in findings.checked],
+        "collected": findings.wildcards is not None,
+        "errors": findings.errors,
+        "orphans": [from_root(path) for path in findings.orphans],
+        "unselected": findings.unselected,
+        "duplicates": [redundant(found) for found in findings.duplicates],
+        "shadowed": [redundant(found) for found in findings.shadowed],
+        "wildcards": [{**listed(each), "tests": count} for each, count in (findings.wildcards or {}).items()],
+        "warnings": findings.warnings,
+    }

@@ -1,11 +1,17 @@
 """`disttest init`."""
 
+import re
+import shlex
 from pathlib import Path
 
 import click
 
 from disttest.cli.options import current_project, directory_option
-from disttest.runner.suites.init import write_first_manifest
+from disttest.core.errors import InputError
+from disttest.core.files import shown, write_atomically
+from disttest.core.text import counted
+from disttest.runner.suites.discovery import find_test_files
+from disttest.runner.suites.first_manifest import first_manifest
 
 
 @click.command("init")
@@ -25,4 +31,19 @@ def command(folder: Path | None, name: str | None, launch: str | None, force: bo
     Example:
       disttest init tests/distributed
     """
-    write_first_manifest(current_project(), folder, name, launch, force)
+    project = current_project()
+    usual = (project.root / "tests", project.root / "test", project.root)
+    folder = (folder or next(path for path in usual if path.is_dir())).resolve()
+    files = find_test_files(folder)
+    if not files:
+        raise InputError(f"{shown(folder)} has no test files, such as test_*.py; name the folder that does")
+    name = name or re.sub(r"[^\w.-]+", "-", folder.name).strip("-.") or "tests"
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        raise InputError(f"--name {name!r}: use letters, digits, _, . and -")
+    existing = next((path for path in project.own_files("suite") if path.stem == name), None)
+    if existing and not force:
+        raise InputError(f"{shown(existing)} exists; choose another --name, or replace it with --force")
+    manifest = existing or project.root / "suites" / f"{name}.yaml"
+    write_atomically(manifest, first_manifest(folder, files, manifest, launch))
+    click.echo(f"Wrote {shown(manifest)} for {counted(len(files), 'test file')}. Next:")
+    click.echo(f"  disttest list --suite {shlex.quote(name)}\n  disttest run --suite {shlex.quote(name)}")

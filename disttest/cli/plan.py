@@ -1,34 +1,61 @@
 """`disttest plan`."""
 
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import click
 
-from disttest.cli import options
-from disttest.runner.plan.fleet.command import show_fleet_plan
+from disttest.cli.earlier_runs import EarlierRun, history_of
+from disttest.cli.inputs import read_all_inputs
+from disttest.cli.options import PATH, complete_names, directory_option, format_option
+from disttest.cli.spec_options import Collecting, spec_options, take_spec
+from disttest.core.errors import ExitCode, InputError, NothingSelected
+from disttest.core.files import split_label
+from disttest.core.machine import Machine
+from disttest.core.plan import PlannedTest
+from disttest.core.project import Project
+from disttest.core.text import counted
+from disttest.report.output import warn
+from disttest.runner.inputs import Inputs, project_of
+from disttest.runner.plan.decisions import decide
+from disttest.runner.plan.fleet.output import fleet_json, fleet_lines, github_matrix
+from disttest.runner.plan.fleet.plan import plan_fleet
+from disttest.runner.plan.fleet.virtual import virtual_gains, virtual_twins
+from disttest.runner.plan.make import collect_for, open_session, unused_timings
+from disttest.runner.plan.timings import timings_for
+from disttest.runner.suites.manifest import all_suites
+from disttest.skips.source.project import source_skips, with_source_skips
+from disttest.track.read.load import read_report
+
+# GitHub's limits on a matrix, and on a job's outputs, which it counts in UTF-16.
+_MAX_JOBS = 256
+_MAX_CHARACTERS = 2**19
 
 
-@click.command("plan", cls=options.Collecting)
-@options.suite_option
+@click.command("plan", cls=Collecting)
+@spec_options("suites")
 @click.option(
     "--machine",
     "machine_names",
     multiple=True,
     required=True,
     metavar="NAME|FILE",
-    shell_complete=options.complete_names("machine"),
+    shell_complete=complete_names("machine"),
     help="A machine of the fleet. May be repeated.",
 )
-@options.skiplist_option
-@options.marks_option
+@spec_options("skiplists", "marks")
 @click.option(
     "--from",
     "reports",
     multiple=True,
     metavar="[MACHINE=]REPORT",
-    help="An earlier run or JUnit, for durations and for needs that skips revealed. May be repeated.",
+    help="An earlier run or JUnit, for durations and for needs that skips revealed. "
+    "Write MACHINE= if it records no hardware. May be repeated.",
 )
-@click.option("--timings", type=options.PATH, metavar="FILE", help="Durations, where --from has none.")
+@click.option("--timings", type=PATH, metavar="FILE", help="Durations, where --from has none.")
 @click.option(
     "-j",
     "--jobs",
@@ -39,9 +66,16 @@ from disttest.runner.plan.fleet.command import show_fleet_plan
     help="Estimate for N tests at once.",
 )
 @click.option("--check", is_flag=True, help="Exit 1 if a test would run nowhere, or a file fails to import.")
-@options.format_option("terminal", "json", "github")
-@options.directory_option
-def command(**given: Any) -> int:
+@format_option("terminal", "json", "github")
+@directory_option
+def command(
+    machine_names: Sequence[str],
+    reports: Sequence[str],
+    jobs_at_once: int,
+    check: bool,
+    output_format: str,
+    **given: Any,
+) -> int:
     """Show what a fleet would run, what would run nowhere, and the cheapest machine for each test.
 
     Without --suite it takes the project's default suites, else all. --format github prints a job matrix.
@@ -51,4 +85,78 @@ def command(**given: Any) -> int:
       disttest plan --suite c10d --machine t4x4 --check
       disttest plan --machine t4x4 --machine a10gx4 --from last-night.xml --format github
     """
-    return show_fleet_plan(options.take_spec(given), **given)
+    spec = take_spec(given)
+    project = project_of(spec)
+    names = spec.suites or project.defaults.suites or tuple(suite.name for suite in all_suites(project))
+    inputs = read_all_inputs(replace(spec, suites=names))
+    machines = _machines(project, machine_names)
+    earlier = [_earlier_run(project, argument) for argument in reports]
+
+    plans, warnings = _plan_each(inputs, [*machines, *virtual_twins(machines).values()])
+    tests = [test for planned in plans.values() for test in planned]
+    history = history_of(earlier, {test.id: None for test in tests})
+    seconds = timings_for(tests, inputs.timings)
+    plan = plan_fleet({each: plans[each] for each in machines}, history.observations, seconds, jobs_at_once)
+    gains = virtual_gains(plan, plans, history.observations)
+    if not plan.tests:
+        raise NothingSelected("the suites have no tests")
+
+    warnings += [*history.warnings, *(() if seconds else unused_timings(inputs, tests))]
+    warnings += [f"the tests of {file} are unknown: {why}" for file, why in plan.import_errors.items()]
+    arguments: dict[Path | None, str] = {project.locate("suite", name): name for name in names}
+    if output_format == "terminal":
+        click.echo("\n".join(fleet_lines(plan, gains)))
+    elif output_format == "json":
+        click.echo(json.dumps(fleet_json(plan, gains, arguments), indent=2))
+    else:
+        matrix = github_matrix(plan, arguments)
+        text = json.dumps(matrix, separators=(",", ":"))
+        click.echo(text)
+        if plan.nowhere:
+            warnings.append(f"no job runs {counted(len(plan.nowhere), 'test')}, such as {plan.nowhere[0].id}")
+        if plan.unknown:
+            warnings.append(
+                f"the needs of {counted(len(plan.unknown), 'test')} are unknown; they may skip in their job"
+            )
+        if len(matrix["include"]) > _MAX_JOBS or len(text) > _MAX_CHARACTERS:
+            warnings.append(f"GitHub takes at most {_MAX_JOBS} jobs and 1 MB; plan fewer suites at a time")
+    warn(warnings)
+    return ExitCode.FAILED if check and (plan.nowhere or plan.import_errors) else ExitCode.OK
+
+
+def _machines(project: Project, names: Sequence[str]) -> list[Machine]:
+    machines = list(dict.fromkeys(project.machine(name) for name in names))
+    for machine in machines:
+        if machine.virtual_gpus:
+            raise InputError(
+                f"{machine.name} has virtual GPUs, which are no coverage; describe its real ones"
+            )
+    labels = [machine.name for machine in machines]
+    for label in labels:
+        if labels.count(label) > 1:
+            raise InputError(f"two machines are called {label!r}; give one of the files another `name`")
+    return machines
+
+
+def _earlier_run(project: Project, argument: str) -> EarlierRun:
+    name, path = split_label(argument)
+    machine = project.machine(name) if name else None
+    return EarlierRun(path, read_report([Path(path)]), machine)
+
+
+def _plan_each(
+    inputs: Inputs, machines: Sequence[Machine]
+) -> tuple[dict[Machine, list[PlannedTest]], list[str]]:
+    with open_session(inputs, origins=True) as runner:
+        collections = collect_for(inputs, runner, machines)
+    plans: dict[Machine, list[PlannedTest]] = {machine: [] for machine in machines}
+    warnings = []
+    skips = source_skips(inputs.project, (suite.root for suite in inputs.suites))
+    for machine, files, _ in collections:
+        # Suite by suite, since two that could not share a run can each have a job.
+        for suite in inputs.suites:
+            own = [file for file in files if file.source.suite is suite]
+            decided = decide(own, machine, inputs.skiplists, suites=[suite])
+            plans[machine] += with_source_skips(decided.tests, own, machine, skips)
+            warnings += decided.warnings
+    return plans, list(dict.fromkeys(warnings))

@@ -1,87 +1,62 @@
-"""`disttest run`."""
+"""`disttest run`: the runner, and around it the baseline, the history and the summary."""
 
+import os
+import shlex
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import click
 
-from disttest.cli import options
-from disttest.cli.options import PATH
-from disttest.cli.slurm import slurm_options, take_slurm_flags
-from disttest.runner.inputs import read_ids
-from disttest.runner.spec import Invocation
-from disttest.runner.start import run_tests
+from disttest.cli.inputs import read_all_inputs, read_ids
+from disttest.cli.options import PATH, directory_option
+from disttest.cli.spec_options import Collecting, ids_argument, spec_options, take_spec
+from disttest.core.config.flags import flags_of
+from disttest.core.config.slurm import SlurmOptions
+from disttest.core.errors import ExitCode
+from disttest.core.files import shown
+from disttest.core.result import Run
+from disttest.core.text import printable
+from disttest.report.output import warn
+from disttest.report.runs import JUNIT_NAME
+from disttest.runner.executors import EXECUTORS, executor_for, with_defaults
+from disttest.runner.inputs import Inputs
+from disttest.runner.prepare import PreparedRun, prepare_run
+from disttest.runner.resume import continued
+from disttest.runner.spec import Finished, Invocation, RunSpec
+from disttest.track.baseline import Baseline
+from disttest.track.history.record import record_run
+from disttest.track.parity.baseline import triage
+from disttest.track.report_command import exit_code_of, show_run
 
 
-@click.command("run", cls=options.Collecting)
-@options.ids_argument
-@options.suite_option
-@options.skiplist_option
-@options.machine_option
-@options.virtual_gpus_option
-@options.keyword_option
-@options.marks_option
+@click.command("run", cls=Collecting)
+@ids_argument
+@spec_options(*(name for name in flags_of(RunSpec) if name not in ("project", "executor")))
 @click.option("--ids-from", type=PATH, metavar="FILE", help="Read ids from FILE, one a line; - is stdin.")
 @click.option(
     "--last-failed", is_flag=True, help="Only the tests that failed or did not run in the last run."
 )
-@options.only_listed_option
-@click.option(
-    "--lift",
-    multiple=True,
-    metavar="PATTERN",
-    help="Lift the skips in the source with this decorator, platform, place or test. May be repeated.",
-)
-@options.world_size_option
-@options.nodes_option
-@click.option(
-    "--expect",
-    multiple=True,
-    metavar="CONDITION",
-    help="Exit with 3 unless this holds, as in 'gpus>=4'.",
-)
-@options.jobs_option
-@click.option(
-    "--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="The limit for each test."
-)
-@click.option("--retries", type=click.IntRange(0), metavar="N", help="Retry a failed test up to N times.")
-@click.option(
-    "--repeat", type=click.IntRange(1), metavar="N", help="Run each test N times, and show failure rates."
-)
-@options.isolation_option
-@options.preload_option
-@click.option("--cold", is_flag=True, help="Start every process in a new interpreter.")
-@click.option(
-    "--verify-cold",
-    type=click.FloatRange(0, 100),
-    metavar="PERCENT",
-    help="Run this share of the warm passes again, cold. One that then fails is a failure.",
-)
-@click.option("--no-confirm", is_flag=True, help="Do not run a failed test once more, cold and alone.")
-@click.option("-x", "--fail-fast", is_flag=True, help="Start no more tests after a failure.")
 @click.option("-s", "--stream", is_flag=True, help="Show output as it comes, each line with its rank.")
 @click.option("--pdb", is_flag=True, help="Debug a rank where it fails; one test at a time.")
 @click.option(
-    "--watch", is_flag=True, help="Run again whenever a file is saved, with the libraries kept imported."
+    "--watch",
+    is_flag=True,
+    help="Run again at each save, keeping the libraries. Not with --resume, --shard, --lift or Slurm.",
 )
-@options.shard_option
-@options.timings_option
 @click.option(
     "--out", type=PATH, metavar="DIR", help="The run's folder. Default: a new one under .disttest/runs."
 )
-@click.option("--resume", type=PATH, metavar="DIR", help="Run what an interrupted run left.")
-@click.option("--junit", type=PATH, metavar="FILE", help="Write JUnit here, as well as in the run's folder.")
-@click.option("--html", type=PATH, metavar="FILE", help="Write the report as one HTML page.")
 @click.option(
-    "--baseline",
+    "--resume",
     type=PATH,
-    metavar="REPORT",
-    help="Fail only for failures that a run, JUnit or history lacks.",
+    metavar="DIR",
+    help="Run what an interrupted run left. Flags such as -j may change, but not those that select tests.",
 )
-@click.option(
-    "--executor", type=click.Choice(["local", "slurm"]), help="Where the tests run. Default: local."
-)
-@slurm_options
-@options.directory_option
+@click.option("--split-file", type=PATH, hidden=True)
+@click.option("--executor", type=click.Choice(list(EXECUTORS)), help=flags_of(RunSpec)["executor"].help)
+@spec_options(*flags_of(SlurmOptions), of=SlurmOptions, prefix="Slurm: ")
+@directory_option
 def command(watch: bool, **given: Any) -> int:
     """Run the tests of suites, or test files, folders and ids without a manifest.
 
@@ -96,10 +71,59 @@ def command(watch: bool, **given: Any) -> int:
     """
     if given["ids_from"]:
         given["ids"] += read_ids(given["ids_from"])
-    spec, slurm = options.take_spec(given), take_slurm_flags(given)
+    slurm = {name: value for name in flags_of(SlurmOptions) if (value := given.pop(name))}
+    spec = take_spec(given)
     call = Invocation(slurm=slurm, **given)
     if watch:
         from disttest.runner.watch.loop import watch_tests
 
-        return watch_tests(spec, call)
+        return watch_tests(spec, call, _Terminal())
     return run_tests(spec, call).exit_code
+
+
+def run_tests(spec: RunSpec, call: Invocation) -> Finished:
+    """Takes over this process's signals and limits; to continue a run, it moves to that run's directory."""
+    spec, call, earlier = continued(spec, call)
+    spec = with_defaults(spec)
+    executor, terminal = executor_for(spec, call), _Terminal()
+    prepared = prepare_run(terminal.read_inputs(spec), call, earlier)
+    run, stopped = executor.execute(prepared)
+    if not call.split_file:
+        terminal.record(prepared, run)
+    exit_code = terminal.conclude(prepared, run)
+    if stopped:
+        raise stopped
+    return Finished(run, prepared.folder, exit_code)
+
+
+class _Terminal:
+    """The command's part in a run, and in each round of `--watch`, which knows it as a `Frontend`."""
+
+    _baseline: Baseline | None = None
+
+    def read_inputs(self, spec: RunSpec) -> Inputs:
+        inputs = read_all_inputs(spec)
+        if spec.baseline:
+            self._baseline = Baseline.read(spec.baseline, inputs.project, inputs.suites, strict=False)
+            inputs = replace(inputs, baseline_files=self._baseline.files)
+        return inputs
+
+    def record(self, prepared: PreparedRun, run: Run) -> None:
+        record_run(prepared.inputs.project, run, prepared.inputs.suites)
+
+    def conclude(self, prepared: PreparedRun, run: Run) -> ExitCode:
+        folder, repeated, baseline = prepared.folder, bool(prepared.inputs.spec.repeat), self._baseline
+        report = f"Report: {shown(folder / JUNIT_NAME)}"
+        if not run.finished:
+            with suppress(OSError):  # It may be the terminal's closing that interrupted it.
+                self.say(f"{report}\nTo go on: disttest run --resume {shlex.quote(shown(folder))}")
+                show_run(run, None, repeated=repeated)
+            return ExitCode.INTERRUPTED
+        self.say(report)
+        found = None if baseline is None else triage(run, baseline.for_run(run.info, strict=False))
+        warn(found.warnings if found else ())
+        show_run(run, found, repeated=repeated)
+        return exit_code_of(run, found)
+
+    def say(self, text: str, *, bold: bool = False) -> None:
+        click.secho(printable(text), err=True, bold=(bold and not os.environ.get("NO_COLOR")) or None)

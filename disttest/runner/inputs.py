@@ -1,35 +1,46 @@
 """The files that a RunSpec names, read and checked before any process starts."""
 
 import os
-import shlex
-import sys
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from disttest.core.config.conditions import Condition, parse_expression
-from disttest.core.errors import InputError, NothingSelected
-from disttest.core.files import decode, read_text
+from disttest.core.errors import InputError
 from disttest.core.machine import Machine
-from disttest.core.patterns import EVERYTHING
+from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.project import Project, find_project
 from disttest.core.skiplists.entries import Skiplist
 from disttest.core.spelling import nearest
-from disttest.core.suite import Override, Suite
+from disttest.core.suite import Suite
 from disttest.runner.hardware.virtual import with_virtual_gpus
 from disttest.runner.spec import RunSpec
 from disttest.runner.suites.discovery import suite_files
 from disttest.runner.suites.manifest import find_suite, split_path, suite_from_paths
-from disttest.track.baseline import timings_in
 
-if TYPE_CHECKING:
-    from disttest.skips.source.lifts import Lifts
+
+class Lifts(Protocol):
+    """The skips in the tests' source that `--lift` takes out."""
+
+    @property
+    def warnings(self) -> Sequence[str]: ...
+
+    def in_workers(self) -> AbstractContextManager[None]:
+        """Inside, new interpreters import the tests' files without these skips."""
+
+    def mark(
+        self, tests: Sequence[PlannedTest], files: Sequence[CollectedFile], machine: Machine
+    ) -> list[PlannedTest]:
+        """The same tests, each with the skips that it loses in `lifted`."""
 
 
 @dataclass(frozen=True)
 class Inputs:
+    """`read_inputs` leaves the last three fields to its caller, since other packages read them."""
+
     spec: RunSpec
     project: Project
     suites: Sequence[Suite]
@@ -37,16 +48,12 @@ class Inputs:
     ids: Sequence[str] = ()
     """The spec's, each from its suite's root."""
     assumed: Machine | None = None
+    """The machine of `--machine`."""
     expectations: Sequence[Condition] = ()
     timings: Mapping[str, float] = field(default_factory=dict)
-
-    @cached_property
-    def lifts(self) -> "Lifts | None":
-        if not self.spec.lift:
-            return None
-        from disttest.skips.source.lifts import choose_lifts
-
-        return choose_lifts(self.spec.lift, self.project, self.files)
+    """What `timings_file` holds."""
+    lifts: Lifts | None = None
+    baseline_files: Sequence[Path] = ()
 
     @cached_property
     def files(self) -> list[tuple[Suite, list[Path]]]:
@@ -59,7 +66,7 @@ class Inputs:
     def paths(self) -> list[Path]:
         """Every file that was read, or will be imported."""
         machine = self.project.locate("machine", self.spec.machine) if self.spec.machine else None
-        paths = [self.project.defaults_file, self.timings_file, machine]
+        paths = [self.project.defaults_file, self.timings_file, machine, *self.baseline_files]
         paths += [suite.manifest for suite in self.suites] + [skiplist.path for skiplist in self.skiplists]
         return [*filter(None, paths), *(path for _, files in self.files for path in files)]
 
@@ -69,19 +76,16 @@ def project_of(spec: RunSpec) -> Project:
 
 
 def read_inputs(spec: RunSpec) -> Inputs:
-    """A slip is refused here, and so costs no import of torch."""
+    """Wrong input is refused here, before it has cost an import of torch."""
     project = project_of(spec)
     suites, ids = chosen_suites(project, spec.suites, spec.ids)
     if spec.world_size:
         if spec.suites or not spec.ids:
             raise InputError("--world-size is for test paths; a suite has `world_size` in its manifest")
+        # It stands in for a manifest's `world_size`, so a test's own mark outranks it.
         settings = replace(suites[0].settings, launch="ranks", world_size=spec.world_size)
         suites = [replace(suites[0], settings=settings)]
-    if spec.nodes:
-        everywhere = Override((EVERYTHING,), {"nodes": spec.nodes})
-        suites = [replace(suite, overrides=(*suite.overrides, everywhere)) for suite in suites]
     suites = [with_flags(suite, spec) for suite in suites]
-    timings = spec.timings or project.defaults.existing_timings
     inputs = Inputs(
         spec,
         project,
@@ -90,23 +94,13 @@ def read_inputs(spec: RunSpec) -> Inputs:
         ids,
         with_virtual_gpus(project.machine(spec.machine), spec.virtual_gpus) if spec.machine else None,
         [parse_expression(text, "--expect") for text in spec.expect],
-        timings_in(timings, virtual=bool(spec.virtual_gpus)) if timings else {},
     )
-    _ = inputs.files, inputs.lifts
+    _ = inputs.files  # Raises where a manifest names a file that does not exist.
     return inputs
 
 
 def with_flags(suite: Suite, spec: RunSpec) -> Suite:
     return replace(suite, flags=spec.settings())
-
-
-def read_ids(path: Path) -> tuple[str, ...]:
-    """One id a line; `-` is stdin."""
-    text = decode(sys.stdin.buffer.read(), "stdin") if str(path) == "-" else read_text(path)
-    lines = (line.strip() for line in text.split("\n"))
-    if ids := tuple(line for line in lines if line and not line.startswith("#")):
-        return ids
-    raise NothingSelected(f"--ids-from {shlex.quote(str(path))} names no test")
 
 
 def chosen_suites(
@@ -126,7 +120,7 @@ def chosen_suites(
 
 
 def _from_root(path: str, suites: Sequence[Suite]) -> str:
-    """Shells complete paths from the current folder, while ids start at a suite's root."""
+    """A path as ids have it. It may be given from a suite's root, or from the current folder."""
     if "*" in path:
         return path
     for base in (None, Path.cwd()):

@@ -1,8 +1,8 @@
 """Going on from an earlier run: `--resume` and `--last-failed`."""
 
 import os
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache
 from pathlib import Path
@@ -12,30 +12,62 @@ from disttest.core.errors import InputError, NothingSelected
 from disttest.core.files import shown
 from disttest.core.ids import is_session_end, session_end_id, split_id
 from disttest.core.plan import Plan
-from disttest.core.result import RunInfo
+from disttest.core.result import Result, RunInfo
 from disttest.core.text import counted
 from disttest.report.journal import Digests, JournalReader, is_run_folder, read_journal
 from disttest.report.runs import latest_run
 from disttest.runner.digests import changed_files, defining_files
-from disttest.runner.executors.local import Work
 from disttest.runner.inputs import Inputs, project_of
-from disttest.runner.spec import REPRODUCING, SELECTING, RunSpec
+from disttest.runner.spec import Invocation, Role, RunSpec
 
 
-def resumed(spec: RunSpec, folder: Path) -> tuple[RunSpec, JournalReader]:
+@dataclass(frozen=True)
+class Work:
+    """A plan, and what an earlier part of the run has done of it."""
+
+    plan: Plan
+    planned: Mapping[str, str]
+    """Each id that must end with a result, with its suite. On resuming, the plan may lack some."""
+    settled: Mapping[str, Result] = field(default_factory=dict)
+    unsettled: Mapping[str, Result] = field(default_factory=dict)
+    """The results that still await a retry or a confirmation."""
+    outdated: Mapping[str, str] = field(default_factory=dict)
+    """The ids, with their suites, whose results are those of a file that has changed."""
+
+
+def continued(spec: RunSpec, call: Invocation) -> tuple[RunSpec, Invocation, JournalReader | None]:
+    """What `--resume` or `--last-failed` makes of a request, and the journal that is resumed.
+
+    Either moves this process to the earlier run's directory, from which that run's paths start.
+    """
+    if call.resume:
+        if call.last_failed:
+            raise InputError("--resume runs the tests that the run planned; leave out --last-failed")
+        if call.out and call.out.resolve() != call.resume.resolve():
+            raise InputError("--resume goes on in the run's own folder; leave out --out")
+        folder = call.resume.absolute()
+        spec, journal = _resumed(spec, folder)
+        return spec, call._replace(out=folder), journal
+    if call.last_failed:
+        call = call._replace(out=call.out and call.out.absolute())
+        spec = _last_failed(spec, call.out)
+    return spec, call, None
+
+
+def _resumed(spec: RunSpec, folder: Path) -> tuple[RunSpec, JournalReader]:
     """The earlier run's spec, with what is given anew."""
     journal = _reopen(folder, "--resume")
-    stored = stored_spec(journal)
+    stored = _stored_spec(journal)
     stored = replace(stored, executor=stored.executor or "local")
     spec = _on_top(spec, stored, journal)
-    if spec.part(*SELECTING) != stored.part(*SELECTING):
+    if spec.part(Role.SELECTS) != stored.part(Role.SELECTS):
         raise InputError(f"--resume runs the tests that {folder} planned; leave out what selects others")
     if spec.executor != stored.executor:
         raise InputError(f"{folder} was run with --executor {stored.executor}, which must stay")
     return spec, journal
 
 
-def last_failed(spec: RunSpec, out: Path | None) -> RunSpec:
+def _last_failed(spec: RunSpec, out: Path | None) -> RunSpec:
     root = project_of(spec).root
     folder = out if out and is_run_folder(out) else latest_run(root)
     if folder is None:
@@ -45,8 +77,9 @@ def last_failed(spec: RunSpec, out: Path | None) -> RunSpec:
     if not failed:
         raise NothingSelected(f"nothing failed in the last run ({folder})")
     if not spec.ids and not spec.suites:
+        last = _stored_spec(journal)
         # --cold belongs to one try at a failure, and the next may be warm again.
-        stored = replace(stored_spec(journal).part("ids", "suites", *REPRODUCING), cold=False)
+        stored = replace(last.part(Role.REPRODUCES), ids=last.ids, suites=last.suites, cold=False)
         spec = _on_top(spec, stored, journal)
     if spec.verify_cold is None and any(each.fails_only_cold for each in failed):
         spec = replace(spec, verify_cold=100)  # Or its warm pass would look like a mend.
@@ -56,7 +89,7 @@ def last_failed(spec: RunSpec, out: Path | None) -> RunSpec:
 
 
 def _tests_behind(test_id: str, journal: JournalReader) -> list[str]:
-    """To see a session end again takes the tests that it ran."""
+    """The tests to run for this id: itself, or for the end of a session all the tests of that session."""
     if not is_session_end(test_id):
         return [test_id]
     return [
@@ -66,7 +99,7 @@ def _tests_behind(test_id: str, journal: JournalReader) -> list[str]:
     ]
 
 
-def stored_spec(journal: JournalReader) -> RunSpec:
+def _stored_spec(journal: JournalReader) -> RunSpec:
     arguments = journal.run().info.arguments
     try:
         return RunSpec.from_arguments(arguments) if journal.spec is None else RunSpec.from_json(journal.spec)
@@ -83,7 +116,7 @@ def _reopen(folder: Path, flag: str) -> JournalReader:
 
 
 def _on_top(spec: RunSpec, stored: RunSpec, journal: JournalReader) -> RunSpec:
-    """Also moves to the earlier run's directory, from which its paths start."""
+    """`stored` with what `spec` gives anew. It moves to the earlier run's directory."""
     given: dict[str, Any] = {
         name: each.absolute() if isinstance(each, Path) else each for name, each in spec.given().items()
     }
@@ -111,7 +144,7 @@ def continued_info(now: RunInfo, earlier: JournalReader) -> RunInfo:
 
 
 def refuse_changed_shard(inputs: Inputs, journal: JournalReader, digests: Digests) -> None:
-    """The other shards cannot be made to follow a change."""
+    """A shard cannot plan changed files anew, since the other shards keep the old split."""
     is_shard = journal.info is not None and journal.info.shard is not None
     if is_shard and journal.digests and (changed := changed_files(inputs.suites, journal.digests, digests)):
         raise InputError(

@@ -1,138 +1,169 @@
-"""What a run was asked to do: as flags or the API give it, and as its journal stores it."""
+"""What a run was asked to do: as flags or the API give it, and as its journal stores it.
 
-import math
+To add a flag to `run`, give `RunSpec` a field, and `disttest.run` a keyword.
+"""
+
+import enum
 import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from disttest.core.config.defaults import EXECUTORS
+import msgspec
+
+from disttest.core.config.defaults import JOBS
+from disttest.core.config.flags import Flag, flags_of
+from disttest.core.config.kinds import SECONDS, integer, kind
+from disttest.core.config.nodes import Node
 from disttest.core.errors import ExitCode, InputError
 from disttest.core.machine import MAX_VIRTUAL_GPUS
 from disttest.core.result import Run
 from disttest.core.shards import parse_shard
-from disttest.core.suite import MAX_JOBS, Jobs
+from disttest.core.suite import Jobs
 from disttest.runner.plan.keywords import Keyword
 from disttest.runner.suites.manifest import split_path
-from disttest.runner.suites.settings import ISOLATIONS, is_module_name
+from disttest.runner.suites.settings import ISOLATION, MODULES, RANKS
 
-SELECTING = (
-    "ids",
-    "only",
-    "suites",
-    "keyword",
-    "marks",
-    "pytest_args",
-    "machine",
-    "virtual_gpus",
-    "world_size",
-    "nodes",
-    "only_listed",
-    "lift",
-    "shard",
-)
-"""The fields that decide which tests a run has, and which `--resume` therefore cannot change."""
-REPRODUCING = (
-    "project",
-    "skiplists",
-    "marks",
-    "pytest_args",
-    "machine",
-    "virtual_gpus",
-    "world_size",
-    "nodes",
-    "only_listed",
-    "lift",
-    "timeout",
-    "isolation",
-    "preload",
-    "cold",
-)
-"""The fields that a command needs, beside the suite, to run one test again as it ran."""
 
-_FLAGS = {
-    "suites": "--suite",
-    "skiplists": "--skiplist",
-    "keyword": "-k",
-    "marks": "-m",
-    "jobs": "-j",
-    "project": "-C",
-}
-_WITHOUT_FLAG = ("ids", "only", "pytest_args")
-_LEAST = {"virtual_gpus": 1, "world_size": 1, "nodes": 1, "retries": 0, "repeat": 1}
-_FRACTIONAL = ("timeout", "verify_cold")
-_PATHS = ("timings", "junit", "html", "baseline")
+class Role(enum.Flag):
+    """What a field of RunSpec decides. Each field states its own."""
+
+    SELECTS = enum.auto()
+    """Which tests the run has. `--resume` cannot change it."""
+    REPRODUCES = enum.auto()
+    """How a test runs. The command that runs one test again repeats it."""
+    BOTH = SELECTS | REPRODUCES
+    NEITHER = 0
+
+
+def _percentage(node: Node) -> float:
+    what = "a percentage from 0 to 100"
+    if node.number(what) > 100:
+        raise node.expected(what)
+    return node.number()
 
 
 @dataclass(frozen=True)
 class RunSpec:
-    """Each field is the flag of its name, unless `_FLAGS` has another. Journals store these names.
+    """Journals store the names of these fields.
 
     A RunSpec that exists has sound values. The files that it names are checked by `read_inputs`.
     """
 
-    ids: tuple[str, ...] = ()
-    only: tuple[str, ...] = ()
+    ids: Annotated[tuple[str, ...], Role.SELECTS] = ()
+    only: Annotated[tuple[str, ...], Role.SELECTS] = ()
     """Exact ids to which the selection is narrowed, as by `--last-failed`. They need not exist."""
-    project: str | None = None
-    """None: the project around the current folder."""
-    suites: tuple[str, ...] = ()
-    skiplists: tuple[str, ...] = ()
-    machine: str | None = None
-    virtual_gpus: int | None = None
-    keyword: str | None = None
-    marks: str | None = None
-    pytest_args: tuple[str, ...] = ()
+    project: Annotated[
+        str | None,
+        Flag("Look for suites, skiplists and configs from DIR instead of the current folder.", names="-C"),
+        Role.REPRODUCES,
+    ] = None
+    suites: Annotated[tuple[str, ...], Flag("A suite.", "NAME|FILE", names="--suite"), Role.SELECTS] = ()
+    skiplists: Annotated[
+        tuple[str, ...],
+        Flag("Use this skiplist instead of those that would be found.", "NAME|FILE", names="--skiplist"),
+        Role.REPRODUCES,
+    ] = ()
+    machine: Annotated[
+        str | None, Flag("Assume this machine instead of detecting the hardware.", "NAME|FILE"), Role.BOTH
+    ] = None
+    virtual_gpus: Annotated[
+        int | None,
+        Flag("Show tests N virtual GPUs, on the real NVIDIA GPUs.", "N", integer(1, MAX_VIRTUAL_GPUS)),
+        Role.BOTH,
+    ] = None
+    keyword: Annotated[
+        str | None,
+        Flag("Only tests whose id or marks match, as in pytest.", "EXPR", names="-k"),
+        Role.SELECTS,
+    ] = None
+    marks: Annotated[
+        str | None, Flag("Only tests whose marks match, as in pytest.", "EXPR", names="-m"), Role.BOTH
+    ] = None
+    pytest_args: Annotated[tuple[str, ...], Role.BOTH] = ()
     """The words after `--`, from the first option on."""
-    world_size: int | None = None
-    nodes: int | None = None
-    only_listed: bool = False
-    lift: tuple[str, ...] = ()
-    expect: tuple[str, ...] = ()
-    jobs: Jobs = None
-    timeout: float | None = None
-    retries: int | None = None
-    repeat: int | None = None
-    isolation: str | None = None
-    preload: tuple[str, ...] = ()
-    cold: bool = False
-    verify_cold: float | None = None
-    no_confirm: bool = False
-    fail_fast: bool = False
-    timings: Path | None = None
-    shard: str | None = None
-    junit: Path | None = None
-    html: Path | None = None
-    baseline: Path | None = None
-    executor: str | None = None
+    world_size: Annotated[
+        int | None, Flag("Run test paths on N ranks, as torchrun does.", "N", RANKS), Role.BOTH
+    ] = None
+    nodes: Annotated[
+        int | None, Flag("Lay launched ranks out as N nodes, on this machine.", "N", RANKS), Role.BOTH
+    ] = None
+    only_listed: Annotated[
+        bool, Flag("Only tests that a skiplist names, with their entries lifted."), Role.BOTH
+    ] = False
+    lift: Annotated[
+        tuple[str, ...],
+        Flag("Lift the skips in the source with this decorator, platform, place or test.", "PATTERN"),
+        Role.BOTH,
+    ] = ()
+    expect: Annotated[
+        tuple[str, ...], Flag("Exit with 3 unless this holds, as in 'gpus>=4'.", "CONDITION"), Role.NEITHER
+    ] = ()
+    jobs: Annotated[
+        Jobs,
+        Flag(
+            "Tests at once. `auto`: as many as the machine bears. Default: 1, unless a suite is `parallel`.",
+            "N|auto",
+            JOBS,
+            "-j --jobs",
+        ),
+        Role.NEITHER,
+    ] = None
+    timeout: Annotated[
+        float | None, Flag("The limit for each test.", "SECONDS", SECONDS), Role.REPRODUCES
+    ] = None
+    retries: Annotated[
+        int | None, Flag("Retry a failed test up to N times.", "N", integer(0)), Role.NEITHER
+    ] = None
+    repeat: Annotated[
+        int | None, Flag("Run each test N times, and show failure rates.", "N", integer(1)), Role.NEITHER
+    ] = None
+    isolation: Annotated[
+        str | None, Flag("How long processes and fixtures are kept.", kind=ISOLATION), Role.REPRODUCES
+    ] = None
+    preload: Annotated[
+        tuple[str, ...], Flag("Import this once, for all files.", "MODULE", MODULES), Role.REPRODUCES
+    ] = ()
+    cold: Annotated[bool, Flag("Start every process in a new interpreter."), Role.REPRODUCES] = False
+    verify_cold: Annotated[
+        float | None,
+        Flag(
+            "Run this share of the warm passes again, cold. One that then fails is a failure.",
+            "PERCENT",
+            kind({}, _percentage),
+        ),
+        Role.NEITHER,
+    ] = None
+    no_confirm: Annotated[bool, Flag("Do not run a failed test once more, cold and alone."), Role.NEITHER] = (
+        False
+    )
+    fail_fast: Annotated[
+        bool, Flag("Start no more tests after a failure.", names="--fail-fast -x"), Role.NEITHER
+    ] = False
+    timings: Annotated[
+        Path | None,
+        Flag("Durations that balance the shards: ours, a history, pytest-split's or PyTorch's.", "FILE"),
+        Role.NEITHER,
+    ] = None
+    shard: Annotated[str | None, Flag("Only the tests of shard I of N.", "I/N"), Role.SELECTS] = None
+    junit: Annotated[
+        Path | None, Flag("Write JUnit here, as well as in the run's folder.", "FILE"), Role.NEITHER
+    ] = None
+    html: Annotated[Path | None, Flag("Write the report as one HTML page.", "FILE"), Role.NEITHER] = None
+    baseline: Annotated[
+        Path | None,
+        Flag("Fail only for failures that a run, JUnit or history lacks.", "REPORT"),
+        Role.NEITHER,
+    ] = None
+    executor: Annotated[str | None, Flag("Where the tests run. Default: local."), Role.NEITHER] = None
 
     def __post_init__(self) -> None:
-        for name, least in _LEAST.items():
-            if (value := getattr(self, name)) is not None and (type(value) is not int or value < least):
-                raise InputError(f"{_flag(name)} takes a whole number of at least {least}, not {value!r}")
-        if self.jobs not in (None, "auto") and not (type(self.jobs) is int and 1 <= self.jobs <= MAX_JOBS):
-            raise InputError(f"-j takes `auto` or a whole number from 1 to {MAX_JOBS}, not {self.jobs!r}")
-        if self.virtual_gpus and self.virtual_gpus > MAX_VIRTUAL_GPUS:
-            raise InputError(f"--virtual-gpus takes at most {MAX_VIRTUAL_GPUS}")
-        if self.timeout is not None and not (
-            isinstance(self.timeout, int | float) and 0 < self.timeout < math.inf
-        ):
-            raise InputError("--timeout takes a number of seconds")
-        if self.verify_cold is not None and not (
-            type(self.verify_cold) in (int, float) and 0 <= self.verify_cold <= 100
-        ):
-            raise InputError(f"--verify-cold takes a percentage from 0 to 100, not {self.verify_cold!r}")
-        if self.executor not in (None, *EXECUTORS):
-            raise InputError(f"--executor is {' or '.join(EXECUTORS)}, not {self.executor!r}")
-        if self.isolation not in (None, *ISOLATIONS):
-            raise InputError(f"--isolation is one of {', '.join(ISOLATIONS)}, not {self.isolation!r}")
-        for name in self.preload:
-            if not is_module_name(name):
-                raise InputError(
-                    f"--preload takes a module's name, such as torch.distributed.fsdp, not {name!r}"
-                )
+        for name, flag in flags_of(RunSpec).items():
+            if (value := getattr(self, name)) is not None:
+                # The value as its reader gives it, such as a word in lower case.
+                object.__setattr__(self, name, flag.read(value))
         if self.pytest_args and not is_pytest_option(self.pytest_args[0]):
             raise InputError(f"pytest's arguments must begin with an option, not {self.pytest_args[0]!r}")
         if self.shard:
@@ -144,41 +175,49 @@ class RunSpec:
         values = ((field, getattr(self, field.name)) for field in fields(self))
         return {field.name: value for field, value in values if value != field.default}
 
+    def part(self, role: Role) -> "RunSpec":
+        """Just the fields with this role."""
+        return RunSpec(**{name: value for name, value in self.given().items() if role in _ROLES[name]})
+
     def settings(self) -> dict[str, Any]:
-        """What it changes in the settings of every test, as an override would."""
+        """What the flags change in the settings of every test. They outrank marks and overrides."""
         marks = () if self.marks is None else ("-m", self.marks)
         changes = {
             "pytest_args": (*marks, *self.pytest_args),
+            "nodes": self.nodes,
+            "timeout": self.timeout,
+            "retries": self.retries,
             "isolation": self.isolation,
             "preload": self.preload,
+            "start": "cold" if self.cold else None,
         }
-        return {name: value for name, value in changes.items() if value}
-
-    def part(self, *names: str) -> "RunSpec":
-        return RunSpec(**{name: getattr(self, name) for name in names})
+        return {name: value for name, value in changes.items() if value not in (None, ())}
 
     def to_json(self) -> dict[str, Any]:
-        return {name: str(value) if name in _PATHS else value for name, value in self.given().items()}
+        return {
+            name: str(value) if isinstance(value, Path) else value for name, value in self.given().items()
+        }
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "RunSpec":
-        if unknown := data.keys() - {field.name for field in fields(cls)}:
-            raise InputError(f"it uses {_flag(min(unknown))}, which this disttest lacks; upgrade disttest")
-        values: dict[str, Any] = {
-            name: Path(value) if name in _PATHS else tuple(value) if isinstance(value, list) else value
-            for name, value in data.items()
-        }
-        return cls(**values)
+        if unknown := data.keys() - _ROLES.keys():
+            flag = "--" + min(unknown).replace("_", "-")
+            raise InputError(f"it uses {flag}, which this disttest lacks; upgrade disttest")
+        try:
+            return msgspec.convert(data, cls, dec_hook=lambda path_type, text: path_type(text))
+        except msgspec.ValidationError as error:
+            raise InputError(str(error)) from None
 
     def arguments(self) -> list[str]:
-        """The same for `disttest run`."""
+        """The arguments of `disttest run` that mean the same."""
         words: list[str] = []
+        flags = flags_of(RunSpec)
         for name, value in self.given().items():
             if value is True:
-                words.append(_flag(name))
-            elif name not in _WITHOUT_FLAG:
+                words.append(flags[name].name)
+            elif name in flags:
                 for each in value if isinstance(value, tuple) else (value,):
-                    words += [_flag(name), f"{each:.15g}" if isinstance(each, float) else str(each)]
+                    words += [flags[name].name, f"{each:.15g}" if isinstance(each, float) else str(each)]
         # After `--`, no id can be taken for a flag.
         rest = [*(f"./{each}" if is_pytest_option(each) else each for each in self.ids), *self.pytest_args]
         return [*words, "--", *rest] if rest else words
@@ -186,25 +225,26 @@ class RunSpec:
     @classmethod
     def from_arguments(cls, arguments: Sequence[str]) -> "RunSpec":
         """For the journals of version 0.1.0, which hold only arguments, and only ids after `--`."""
-        by_flag = {_flag(field.name): field for field in fields(cls)}
+        by_flag = {flag.name: (name, flag) for name, flag in flags_of(RunSpec).items()}
         data: dict[str, Any] = {}
         words = iter(arguments)
         for word in words:
-            field = by_flag["--ids" if word == "--" else word]
             if word == "--":
                 data["ids"] = list(words)
-            elif field.default is False:
-                data[field.name] = True
-            elif field.default == ():
-                data.setdefault(field.name, []).append(next(words))
+                break
+            name, flag = by_flag[word]
+            if (default := getattr(cls, name)) == ():
+                data.setdefault(name, []).append(next(words))
             else:
-                kind = int if field.name in (*_LEAST, "jobs") else float if field.name in _FRACTIONAL else str
-                data[field.name] = kind(next(words))
+                data[name] = default is False or flag.read(next(words))
         return cls.from_json(data)
 
 
+_ROLES: dict[str, Role] = {name: hint.__metadata__[-1] for name, hint in RunSpec.__annotations__.items()}
+
+
 class Invocation(NamedTuple):
-    """What concerns only this call, and so is neither stored nor resumed."""
+    """What concerns only this call of `run`, and so is neither stored nor resumed."""
 
     out: Path | None = None
     resume: Path | None = None
@@ -214,22 +254,22 @@ class Invocation(NamedTuple):
     stream: bool = False
     pdb: bool = False
     slurm: Mapping[str, Any] = {}
-    """Changes to the fields of SlurmOptions, which a Slurm run keeps in a record of its own."""
+    """The fields of SlurmOptions that flags have set."""
+    split_file: Path | None = None
+    """Set by an executor for a shard of its run, which is no run of the user's own. See `executors.split`."""
 
 
 class Finished(NamedTuple):
+    """How a call of `run` has ended."""
+
     run: Run
     folder: Path
     exit_code: ExitCode
 
 
 def is_pytest_option(word: str) -> bool:
-    """After `--` come ids, of which one may begin with a dash too, and then pytest's arguments."""
+    """Tells pytest's first option from an id before it, which may begin with a dash too."""
     if not re.match(r"--?[^-]", word):
         return False
     path = split_path(word)[0]
     return not (os.path.exists(path) or (path.endswith(".py") and "=" not in path))
-
-
-def _flag(name: str) -> str:
-    return _FLAGS.get(name, "--" + name.replace("_", "-"))

@@ -1,12 +1,13 @@
 """What version 0.1.0 stored opens whole, and what programs could ask of it still answers."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pytest
 
 from disttest.cli.main import cli
-from disttest.core.config.defaults import Defaults, SlurmDefaults
+from disttest.core.config.defaults import Defaults
+from disttest.core.config.slurm import SlurmOptions
 from disttest.core.project import find_project
 from disttest.core.suite import PerGpu
 from disttest.report.journal import read_journal
@@ -77,10 +78,11 @@ def test_the_answers_remain(unchanged, name):
 
 def test_the_settings_that_no_answer_shows_are_read():
     project = find_project(PROJECT)
-    slurm = SlurmDefaults("main", "ml", "0", "0:05:00", 2, 1, "1M", ("--nice",))
+    slurm = SlurmOptions(2, "main", "ml", "0", 1, "1M", "0:05:00", ("--nice",))
     root = project.root
-    assert project.defaults == Defaults(
-        ("all",), 1, root / "build/junit.xml", root / "stored/timings.json", "local", slurm
+    assert project.defaults.executor.text() == "local"
+    assert replace(project.defaults, executor=None) == Defaults(
+        ("all",), 1, root / "build/junit.xml", root / "stored/timings.json", None, slurm
     )
     suite = find_suite(project, "all")
     assert asdict(suite.settings).items() >= {

@@ -1,5 +1,6 @@
 """Plans for made-up test files, without collection."""
 
+from disttest.core.config.machines import load_machine
 from disttest.core.machine import Machine
 from disttest.core.plan import CollectedFile, CollectedTest
 from disttest.core.project import find_project
@@ -8,7 +9,8 @@ from disttest.runner.suites.manifest import load_suite
 
 
 def machine(name):
-    return find_project(None).machine(name, Machine("cpu", torch="2.13.0", backends=("gloo",)))
+    installed = Machine("cpu", torch="2.13.0", backends=("gloo",))
+    return load_machine(find_project(None).locate("machine", name), installed)
 
 
 def collect(project, manifest, tests, on, *, name="s", ids=(), problem=None):

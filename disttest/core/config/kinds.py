@@ -8,6 +8,8 @@ from disttest.core.config.nodes import Node
 
 Schema = dict[str, Any]
 
+_DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hours?)", re.IGNORECASE)
+
 
 class Kind(NamedTuple):
     schema: Schema
@@ -34,9 +36,29 @@ def choice(*words: str) -> Kind:
     return kind({"enum": list(words)}, lambda node: node.choice(words))
 
 
+def _seconds(node: Node) -> float:
+    what = "a time above 0, such as 300, 90s or 5m"
+    match = _DURATION.fullmatch(node.value.strip()) if isinstance(node.value, str) else None
+    seconds = (
+        float(match[1]) * {"s": 1, "m": 60, "h": 3600}[match[2][0].lower()] if match else node.number(what)
+    )
+    if not seconds:
+        raise node.expected(what)
+    return seconds
+
+
 SCALAR: Schema = {"type": ["string", "number", "boolean"]}
 BOOLEAN = kind({"type": "boolean"}, Node.boolean)
 NUMBER = kind({"type": "number", "minimum": 0}, Node.number)
+SECONDS = kind(
+    {
+        "anyOf": [
+            {"type": "number", "exclusiveMinimum": 0},
+            {"type": "string", "pattern": r"^[0-9.]+\s*[smh]"},
+        ]
+    },
+    _seconds,
+)
 TEXT = kind({"type": "string", "minLength": 1}, Node.text)
 TEXTS = kind(one_or_more(TEXT.schema, least=0), Node.texts)
 

@@ -1,118 +1,175 @@
-"""A run on this machine, from the plan to the journal."""
+"""A run on this machine: collect, plan and run, with each result going into the journal as it comes."""
 
 import sys
 import time
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Collection
+from contextlib import AbstractContextManager, closing, suppress
+from dataclasses import replace
 
-from disttest.core.ids import split_id, with_variant
-from disttest.core.plan import Plan, PlannedTest
-from disttest.core.result import Attempt, Result, Run, RunInfo
+from disttest.core.errors import DisttestError, InputError, RunStopped
+from disttest.core.ids import split_id
+from disttest.core.plan import Plan
+from disttest.core.result import Result
 from disttest.core.text import counted, one_line
-from disttest.report.journal import JOURNAL_NAME, Digests, JournalWriter, read_journal
+from disttest.report.journal import Digests, JournalWriter, read_journal
 from disttest.report.progress import ProgressDisplay
-from disttest.report.runs import JUNIT_NAME, LOGS_NAME, remove_logs
+from disttest.report.runs import JUNIT_NAME, LOGS_NAME, is_foreign_junit, latest_run, remove_logs
+from disttest.report.timings import timings_of
+from disttest.runner.digests import digests_of
+from disttest.runner.executors.split import write_split
+from disttest.runner.hardware.virtual.switch import virtual_gpus
+from disttest.runner.inputs import Inputs
 from disttest.runner.observer import Observer
+from disttest.runner.plan.make import make_plan, open_session
+from disttest.runner.prepare import PreparedRun, RunEnd, remove_stale_reports
+from disttest.runner.resume import Work, continued_info, refuse_changed_shard, work_left
 from disttest.runner.runner import Runner
 from disttest.runner.schedule.policy import Policy
+from disttest.runner.spec import Invocation, RunSpec
 
-_LINES_OF_A_FAILURE = 40
 
+class LocalExecutor:
+    def check(self, spec: RunSpec, call: Invocation) -> None:
+        """It honours every flag."""
 
-@dataclass(frozen=True)
-class Work:
-    """A plan, and what an earlier part of the run has done of it."""
-
-    plan: Plan
-    planned: Mapping[str, str]
-    """Each id that must end with a result, with its suite. On resuming, the plan may lack some."""
-    settled: Mapping[str, Result] = field(default_factory=dict)
-    unsettled: Mapping[str, Result] = field(default_factory=dict)
-    """The results that still await a retry or a confirmation."""
-    outdated: Mapping[str, str] = field(default_factory=dict)
-    """The ids, with their suites, whose results are those of a file that has changed."""
-
-    @classmethod
-    def whole(cls, plan: Plan) -> "Work":
-        return cls(plan, {test.id: test.source.suite.name for test in plan.tests})
+    def execute(self, prepared: PreparedRun) -> RunEnd:
+        with virtual_gpus(prepared.inputs.spec.virtual_gpus):
+            return LocalRun(prepared).execute()
 
 
 class LocalRun(Observer):
-    """Owns the folder's journal, with its lock, and the progress display, for the length of the `with`.
+    """Owns the folder's journal, with its lock, and the progress display, for the length of `execute`."""
 
-    Its steps are `begin`, `record`, `execute` and `end`. The journal is true after each of its lines.
-    """
+    def __init__(self, prepared: PreparedRun) -> None:
+        self.logs = prepared.folder / LOGS_NAME
+        self.streams_output = prepared.call.stream or prepared.call.pdb
+        self.post_mortem = prepared.call.pdb
+        self._prepared, self._info = prepared, prepared.info
+        self._has_plan = False
+        self._has_several_tests = False
 
-    NAMES = (JOURNAL_NAME, JUNIT_NAME, LOGS_NAME)
-    """Of what a run writes in its folder."""
-
-    def __init__(self, folder: Path, *, stream: bool = False, pdb: bool = False) -> None:
-        self.logs = folder / LOGS_NAME
-        self.streams_output = stream or pdb
-        self.post_mortem = pdb
-        self.folder = folder
-        self._names_tests = False
-        self._first: Collection[str] = ()
-
-    def __enter__(self) -> "LocalRun":
+    def execute(self) -> RunEnd:
+        inputs = self._prepared.inputs
+        # Before the import, so that an edit during it counts as a change.
+        digests, last_times = digests_of(inputs), _last_times(inputs)
         self._began = time.monotonic()
-        with ExitStack() as stack:
-            self._journal = stack.enter_context(closing(JournalWriter(self.folder)))
-            self._progress = stack.enter_context(ProgressDisplay(0, live=not self.post_mortem))
-            self._opened = stack.pop_all()
-        return self
+        with (
+            closing(JournalWriter(self._prepared.folder)) as self._journal,
+            ProgressDisplay(0, live=not self.post_mortem) as self._progress,
+        ):
+            self._begin(digests)
+            if self.post_mortem:
+                inputs = replace(inputs, spec=replace(inputs.spec, jobs=1))
+            with self._open_runner(inputs) as runner:
+                interrupted, stopped = False, None
+                try:
+                    work = self._plan(runner, digests)
+                    self._run(runner, work, last_times)
+                except KeyboardInterrupt:
+                    interrupted = True
+                except RunStopped as error:
+                    stopped = error
+                except Exception:
+                    self._abandon()
+                    raise
+                # Still inside the runner, where a second Ctrl-C cannot tear the report.
+                return self._end(interrupted, stopped)
 
-    def __exit__(self, *error: object) -> None:
-        self._opened.close()
+    def _open_runner(self, inputs: Inputs) -> AbstractContextManager[Runner]:
+        return open_session(inputs, self, self._info.id)
 
-    def begin(self, info: RunInfo, spec: Mapping[str, Any], *, resume: bool) -> None:
+    def _first_tests(self, plan: Plan) -> Collection[str]:
+        """The ids to run before all others."""
+        return ()
+
+    def _begin(self, digests: Digests) -> None:
         """Unless it resumes, this replaces the folder's earlier run."""
-        self._info = info
-        if not resume:
-            remove_logs(self.folder)
-        self._journal.begin(info, spec, resume=resume)
-        (self.folder / JUNIT_NAME).unlink(missing_ok=True)
+        inputs, folder, earlier = self._prepared.inputs, self._prepared.folder, self._prepared.earlier
+        if earlier:
+            earlier.refresh()  # Now that the folder is locked.
+            refuse_changed_shard(inputs, earlier, digests)
+            self._info, self._has_plan = continued_info(self._info, earlier), bool(earlier.planned)
+        else:
+            remove_logs(folder)
+        self._journal.begin(self._info, inputs.spec.to_json(), resume=bool(earlier))
+        (folder / JUNIT_NAME).unlink(missing_ok=True)
+        if inputs.spec.junit and not is_foreign_junit(inputs.spec.junit):
+            remove_stale_reports(inputs.spec.junit)
 
-    def record(self, work: Work, digests: Digests) -> None:
-        plan = work.plan
+    def _plan(self, runner: Runner, digests: Digests) -> Work:
+        inputs, call, earlier = self._prepared.inputs, self._prepared.call, self._prepared.earlier
+        plan = make_plan(inputs, runner)
+        if earlier and earlier.planned:
+            work = work_left(inputs, plan, earlier, digests)
+        else:
+            work = Work(plan, {test.id: test.source.suite.name for test in plan.tests})
+            if call.split_file:
+                write_split(call.split_file, plan)
         # Before the new digests, which would vouch for these results.
         for test_id, suite in work.outdated.items():
             reason = "its file changed, and the run ended before it ran again"
             self._journal.result(Result(test_id, "not_run", suite, reason=reason))
-        warnings = tuple(dict.fromkeys((*self._info.warnings, *plan.warnings)))
-        info = replace(self._info, machine=plan.machine, shard=plan.shard, warnings=warnings)
+        warnings = tuple(dict.fromkeys((*self._info.warnings, *work.plan.warnings)))
+        info = replace(self._info, machine=plan.machine, shard=work.plan.shard, warnings=warnings)
         self._journal.plan(info, work.planned.items(), digests)
+        self._has_plan = True
         for warning in warnings:
             self.warn(one_line(warning))
+        remove_stale_reports(inputs.spec.junit, inputs.spec.html)
+        return work
 
-    def execute(self, session: Runner, work: Work, policy: Policy, timings: Mapping[str, float]) -> None:
-        machine, by_id = work.plan.machine, {test.id: test for test in work.plan.tests}
+    def _run(self, runner: Runner, work: Work, last_times: dict[str, float]) -> None:
+        plan, spec = work.plan, self._prepared.inputs.spec
+        by_id = {test.id: test for test in plan.tests}
         due = [test_id for test_id in work.planned if test_id not in work.settled]
-        self._progress.say(f"{counted(len(due), 'test')} on {machine.describe()}")
+        self._progress.say(f"{counted(len(due), 'test')} on {plan.machine.describe()}")
         self._progress.set_total(len(due))
-        self._names_tests = len(due) > 1
+        self._has_several_tests = len(due) > 1
         for gone in (test_id for test_id in due if test_id not in by_id and test_id not in work.unsettled):
             reason = "it was not collected on resuming"
             self.finished(Result(gone, "not_run", work.planned[gone], reason=reason))
-        tests = [by_id[test_id] for test_id in due if test_id in by_id]
-        session.recall((by_id[each], work.settled[each]) for each in work.settled if each in by_id)
-        session.run(
-            tests, machine, policy, self.finished, earlier=work.unsettled, timings=timings, first=self._first
+        policy = Policy(
+            repeat=spec.repeat or 1,
+            confirm=not (spec.no_confirm or spec.repeat or self.post_mortem),
+            fail_fast=spec.fail_fast,
+            prove=(spec.only_listed or bool(spec.lift)) and not spec.repeat,
+            verify_cold=spec.verify_cold or 0.0,
         )
-        session.finish(self.finished)
+        runner.recall((by_id[each], work.settled[each]) for each in work.settled if each in by_id)
+        runner.run(
+            [by_id[test_id] for test_id in due if test_id in by_id],
+            plan.machine,
+            policy,
+            self.finished,
+            earlier=work.unsettled,
+            timings=plan.timings or last_times,
+            first=self._first_tests(plan),
+        )
+        runner.finish(self.finished)
 
-    def end(self, *, interrupted: bool) -> Run:
+    def _end(self, interrupted: bool, stopped: RunStopped | None) -> RunEnd:
         self._journal.end(time.monotonic() - self._began, interrupted=interrupted)
-        return read_journal(self.folder).run()
+        run = read_journal(self._prepared.folder).run()
+        if not self._has_plan:
+            reason = "the run was interrupted before its tests were collected"
+            files = (
+                Result(path.relative_to(suite.root).as_posix(), "not_run", suite.name, reason=reason)
+                for suite, paths in self._prepared.inputs.files
+                for path in paths
+            )
+            run = replace(run, results=tuple(files))
+        self._prepared.write_reports(run)
+        return RunEnd(run, stopped)
 
-    def discard(self) -> None:
-        """Leave no trace of a run that never had a plan."""
-        with suppress(OSError):
-            self._journal.path.unlink()
-            self.folder.rmdir()
+    def _abandon(self) -> None:
+        """After an error, report what there is. A run without a plan leaves no folder of our making."""
+        if self._has_plan:
+            with suppress(DisttestError):
+                self._prepared.write_reports(read_journal(self._prepared.folder).run())
+        elif not self._prepared.call.out:
+            with suppress(OSError):
+                self._journal.path.unlink()
+                self._prepared.folder.rmdir()
 
     def finished(self, result: Result) -> None:
         self._journal.result(result)
@@ -121,19 +178,17 @@ class LocalRun(Observer):
     def attempted(self, result: Result) -> None:
         self._journal.result(result, final=False)
         if (last := result.attempts[-1]).outcome == "failed":
-            self._progress.say(
-                f"failed, and will run again: {one_line(result.id)}: {one_line(last.message, 200)}"
-            )
+            self.say(f"failed, and will run again: {one_line(result.id)}: {one_line(last.message, 200)}")
 
     def warn(self, text: str) -> None:
-        self._progress.say(f"warning: {text}")
+        self.say(f"warning: {text}")
 
     def say(self, text: str) -> None:
         self._progress.say(text)
 
     def output(self, test_id: str, process: str, lines: str) -> None:
-        prefix = f"[{split_id(test_id).name} {process}]" if self._names_tests else f"[{process}]"
-        self._progress.say("\n".join(f"{prefix} {line}" for line in lines.split("\n")))
+        prefix = f"[{split_id(test_id).name} {process}]" if self._has_several_tests else f"[{process}]"
+        self.say("\n".join(f"{prefix} {line}" for line in lines.split("\n")))
 
     def lend_terminal(self) -> bool:
         if not self.streams_output and not (sys.stdin and sys.stdin.isatty()):
@@ -142,46 +197,13 @@ class LocalRun(Observer):
         return True
 
 
-class LocalRound(LocalRun):
-    """A round of `--watch`. It begins with the tests in `failed`, and keeps that set up to date."""
-
-    def __init__(self, folder: Path, failed: set[str], *, stream: bool, pdb: bool) -> None:
-        super().__init__(folder, stream=stream, pdb=pdb)
-        self._failed = failed
-        self._has_shown_failure = False
-
-    def execute(self, session: Runner, work: Work, policy: Policy, timings: Mapping[str, float]) -> None:
-        self._first = set(failures_first(work.plan.tests, self._failed))
-        super().execute(session, work, policy, timings)
-
-    def finished(self, result: Result) -> None:
-        (self._failed.add if result.fails_run or result.failure else self._failed.discard)(result.id)
-        super().finished(result)
-        if result.fails_run and result.failure:
-            self._show_first(result.failure)
-
-    def attempted(self, result: Result) -> None:
-        super().attempted(result)
-        if result.attempts[-1].outcome == "failed":
-            self._failed.add(result.id)
-            self._show_first(result.attempts[-1])
-
-    def _show_first(self, failure: Attempt) -> None:
-        """Nobody should wait for the round's end. Later ones would push it off the screen."""
-        if not self._has_shown_failure:
-            self._has_shown_failure = True
-            lines = failure.details.strip("\n").splitlines()[-_LINES_OF_A_FAILURE:]
-            self.say("\n".join(["", *(f"    {line[:1000]}" for line in lines), ""]))
-
-
-def failures_first(tests: Sequence[PlannedTest], failed: Collection[str]) -> list[str]:
-    """The ids to begin with. Tests that share their processes keep their order, and so come all together."""
-
-    def group(test: PlannedTest) -> object:
-        return test.source if test.settings.isolation in ("class", "file", "session") else test.id
-
-    def has_failed(test: PlannedTest) -> bool:
-        return test.id in failed or with_variant(test.source.file, test.source.variant) in failed
-
-    groups = {group(test) for test in tests if has_failed(test)}
-    return [test.id for test in tests if group(test) in groups]
+def _last_times(inputs: Inputs) -> dict[str, float]:
+    """The latest run's durations, by which parallel tests are ordered where no timings are given."""
+    may_be_parallel = inputs.spec.jobs or any(suite.manifest for suite in inputs.suites)
+    with suppress(InputError):
+        if may_be_parallel and not inputs.timings and (folder := latest_run(inputs.project.root)):
+            journal = read_journal(folder)
+            machine = journal.info.machine if journal.info else None
+            if machine and machine.virtual_gpus == bool(inputs.spec.virtual_gpus):
+                return timings_of(journal.results.values())
+    return {}

@@ -4,12 +4,13 @@ import json
 import re
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from disttest.core.accelerators import accelerator_of, backend_device_type
 from disttest.core.accelerators.installed import software_of
+from disttest.core.config.conditions import Condition
 from disttest.core.errors import CannotRun
 from disttest.core.machine import Machine
 from disttest.hardware.accelerators import Accelerator
@@ -127,3 +128,9 @@ def driver_fault(raw: Mapping[str, Any]) -> str:
 
 def _masks(raw: Mapping[str, Any]) -> str:
     return " and ".join(f"{name}={value!r}" for name, value in raw["masks"].items())
+
+
+def require(machine: Machine, expectations: Iterable[Condition]) -> None:
+    """What `--expect` does."""
+    if unmet := [text for condition in expectations if (text := condition.unmet(machine.facts()))]:
+        raise CannotRun(f"this is not the expected machine: {'; '.join(unmet)}")

@@ -39,7 +39,9 @@ def sources_of(
     suite: Suite, files: Sequence[Path], machine: Machine, ids: Sequence[str] = ()
 ) -> list[Source]:
     """Each file in each variant, less those that `ids`, `tests` or `exclude` rule out."""
-    rules = _SuiteRules(suite, machine)
+    # --timeout is for tests. Collecting a file may well take longer than the limit that suits them.
+    flags = {name: value for name, value in suite.flags.items() if name != "timeout"}
+    rules = _SuiteRules(replace(suite, flags=flags), machine)
     wanted = Selection(ids)
     variants = variants_of(suite)
     sources = []

@@ -1,8 +1,8 @@
 """The one path from a RunSpec to a plan: `read_inputs`, then detect, collect and decide.
 
     inputs = read_inputs(spec)
-    with open_session(inputs) as session:
-        plan = make_plan(inputs, session)
+    with open_session(inputs) as runner:
+        plan = make_plan(inputs, runner)
 
 A command that decides in its own way stops after `collect`.
 """
@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from disttest.core.errors import CannotRun, NothingSelected
+from disttest.core.errors import NothingSelected
 from disttest.core.files import shown
 from disttest.core.ids import split_id, with_variant
 from disttest.core.machine import Machine
@@ -22,6 +22,7 @@ from disttest.core.plan import CollectedFile, Plan, PlannedTest
 from disttest.core.shards import parse_shard
 from disttest.core.suite import Source, Suite
 from disttest.core.text import counted
+from disttest.runner.hardware.detect import require
 from disttest.runner.inputs import Inputs
 from disttest.runner.observer import Observer
 from disttest.runner.plan.decisions import decide, sources_of
@@ -58,23 +59,21 @@ def open_session(
         Workers(seed) as workers,
         Runner(
             workers, inputs.suites, jobs, observer, definitions=origins or bool(lifts), to_run=to_run
-        ) as session,
+        ) as runner,
     ):
-        yield session
+        yield runner
 
 
-def collect(inputs: Inputs, session: Runner, keep: Callable[[Source], bool] | None = None) -> Collection:
+def collect(inputs: Inputs, runner: Runner, keep: Callable[[Source], bool] | None = None) -> Collection:
     """Detect this machine, unless one is assumed, and import the test files."""
     if inputs.expectations:
-        facts = session.detect().facts()
-        if unmet := [text for condition in inputs.expectations if (text := condition.unmet(facts))]:
-            raise CannotRun(f"this is not the expected machine: {'; '.join(unmet)}")
-    return collect_for(inputs, session, [inputs.assumed or session.detect()], keep)[0]
+        require(runner.detect(), inputs.expectations)
+    return collect_for(inputs, runner, [inputs.assumed or runner.detect()], keep)[0]
 
 
 def collect_for(
     inputs: Inputs,
-    session: Runner,
+    runner: Runner,
     machines: Sequence[Machine],
     keep: Callable[[Source], bool] | None = None,
 ) -> list[Collection]:
@@ -91,9 +90,7 @@ def collect_for(
         return [source for source in dict.fromkeys(every) if keep is None or keep(source)]
 
     wanted = list(dict.fromkeys(source for suite, paths in files for source in kept(suite, paths)))
-    collected = session.collect(
-        wanted, cold=inputs.spec.cold, finder=lambda suite, path: kept(suite, [path]), ids=inputs.ids
-    )
+    collected = runner.collect(wanted, finder=lambda suite, path: kept(suite, [path]), ids=inputs.ids)
     found = {file.source: file for file in collected}
     for suite, paths in files:
         known = set(paths)
@@ -122,11 +119,11 @@ def _also_meant(inputs: Inputs, suite: Suite, listed: Sequence[Path]) -> list[Pa
     return others or ([] if listed else suite_paths(suite))
 
 
-def make_plan(inputs: Inputs, session: Runner) -> Plan:
+def make_plan(inputs: Inputs, runner: Runner) -> Plan:
     spec = inputs.spec
     # Ids are checked against all the files that they name, so then none is spared.
     needed = set() if inputs.ids else {split_id(test_id).file for test_id in spec.only}
-    machine, files, _ = collect(inputs, session, (lambda source: source.file in needed) if needed else None)
+    machine, files, _ = collect(inputs, runner, (lambda source: source.file in needed) if needed else None)
     planned = partial(
         decide,
         files,
@@ -135,7 +132,6 @@ def make_plan(inputs: Inputs, session: Runner) -> Plan:
         suites=() if spec.only else inputs.suites,
         ids=inputs.ids,
         keyword=spec.keyword,
-        timeout=spec.timeout,
     )
     tests, warnings = planned(only_listed=spec.only_listed)
     if inputs.lifts:

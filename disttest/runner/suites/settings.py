@@ -10,29 +10,18 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from disttest.core.config.conditions import TEST_FACTS, Condition, check_backend, parse_condition
-from disttest.core.config.kinds import BOOLEAN, SCALAR, TEXT, TEXTS, Kind, choice, integer, kind
+from disttest.core.config.kinds import BOOLEAN, SCALAR, SECONDS, TEXT, TEXTS, Kind, choice, integer, kind
 from disttest.core.config.nodes import Node, expand_variables, node_from_data
 from disttest.core.spelling import suggest
 from disttest.core.suite import PerGpu, Settings
 
 MAX_WORLD_SIZE = 1024
 ISOLATIONS = ("test", "class", "file", "session")
+ISOLATION = choice(*ISOLATIONS)
 PER_GPU_KEYS = ("per_gpu", "min", "max", "cpu")
 RANKS = integer(1, MAX_WORLD_SIZE)
 
 _PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_][\w.-]*\})\}|\{([A-Za-z_][\w.-]*)\}")
-_DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hours?)", re.IGNORECASE)
-
-
-def _seconds(node: Node) -> float:
-    what = "a time above 0, such as 300, 90s or 5m"
-    match = _DURATION.fullmatch(node.value.strip()) if isinstance(node.value, str) else None
-    seconds = (
-        float(match[1]) * {"s": 1, "m": 60, "h": 3600}[match[2][0].lower()] if match else node.number(what)
-    )
-    if not seconds:
-        raise node.expected(what)
-    return seconds
 
 
 def _world_size(node: Node) -> int | PerGpu:
@@ -73,13 +62,9 @@ def _env(node: Node, matrix_keys: Collection[str]) -> tuple[tuple[str, str], ...
     return tuple(pairs)
 
 
-def is_module_name(text: str) -> bool:
-    return all(part.isidentifier() for part in text.split("."))
-
-
 def _modules(node: Node) -> tuple[str, ...]:
     for item in node.items():
-        if not is_module_name(item.text()):
+        if not all(part.isidentifier() for part in item.text().split(".")):
             raise item.expected("a module's name, such as torch.distributed.fsdp")
     return node.texts()
 
@@ -88,15 +73,7 @@ def _requires(node: Node, matrix_keys: Collection[str]) -> tuple[Condition, ...]
     return (parse_condition(node, extra_keys=matrix_keys),)
 
 
-_SECONDS = kind(
-    {
-        "anyOf": [
-            {"type": "number", "exclusiveMinimum": 0},
-            {"type": "string", "pattern": r"^[0-9.]+\s*[smh]"},
-        ]
-    },
-    _seconds,
-)
+MODULES = kind(TEXTS.schema, _modules)
 _PER_GPU = {
     "type": "object",
     "properties": {"per_gpu": {"const": True}, **dict.fromkeys(PER_GPU_KEYS[1:], RANKS.schema)},
@@ -149,15 +126,15 @@ SETTINGS = {
         adds_up=True,
     ),
     "timeout": Setting(
-        _SECONDS, "Seconds for one test; `90s`, `5m` and `1h` work too. On virtual GPUs the default is 900."
+        SECONDS, "Seconds for one test; `90s`, `5m` and `1h` work too. On virtual GPUs the default is 900."
     ),
     "import_timeout": Setting(
-        _SECONDS, "Seconds for importing and collecting a file.", unset="`timeout`, 30 at least"
+        SECONDS, "Seconds for importing and collecting a file.", unset="`timeout`, 30 at least"
     ),
     "retries": Setting(integer(0), "Further attempts after a failure."),
     "start": Setting(choice("warm", "cold"), "`cold` starts every process in a new interpreter."),
     "isolation": Setting(
-        choice(*ISOLATIONS),
+        ISOLATION,
         "How long tests [share their processes](running.md#isolation) and fixtures. `session` is as under "
         "pytest. `test`, `class` and `file` start new ones for each, and after a failure.",
         unset="`session`; `test` with the `disttest` mark; `class` in a `MultiProcContinuousTest`",
@@ -180,7 +157,7 @@ SETTINGS = {
     "strict_devices": Setting(BOOLEAN, "Fail a rank that opens a context on another rank's GPU."),
     "check_rank_exits": Setting(BOOLEAN, "`false`: a rank that dies does not by itself fail the test."),
     "preload": Setting(
-        kind(TEXTS.schema, _modules),
+        MODULES,
         "Modules to import ahead, for all files and ranks, before any `conftest.py`. One that starts the "
         "GPU driver, as torch 2.11's `common_device_type` does, makes every test start cold.",
         adds_up=True,

@@ -64,7 +64,7 @@ class Journal:
     def resume(cls, folder: Path, given: RunSpec) -> tuple["Journal", RunSpec, dict[str, Any]]:
         """Also moves to the earlier directory, from which the spec's paths start."""
         given = replace(given, project=None)  # The folder's own stands.
-        if given != given.part(*_MAY_CHANGE):
+        if given.given().keys() - _MAY_CHANGE:
             raise InputError(f"--resume goes on with the tests of {folder}; leave out what selects others")
         path = folder / _NAME
         if not os.path.isfile(path):

@@ -12,13 +12,13 @@ from pathlib import Path
 import pytest
 import yaml
 
+from disttest.cli.earlier_runs import EarlierRun, history_of
 from disttest.core.config.conditions import parse_expression
 from disttest.core.result import Attempt, Result, Run, RunInfo
 from disttest.core.skiplists.reasons import read_reason
 from disttest.report.junit.writer import write_junit
 from disttest.runner.plan.decisions import plan_tests
 from disttest.runner.plan.fleet import routes
-from disttest.runner.plan.fleet.earlier_runs import EarlierRun, history_of
 from disttest.runner.plan.fleet.plan import plan_fleet
 from disttest.runner.plan.fleet.revealed import Observation
 from disttest.track.read.load import read_report

@@ -5,8 +5,7 @@ import os
 import pytest
 
 from disttest.report.output_files import may_replace
-from disttest.runner.outputs import remove_stale_reports
-from disttest.runner.spec import RunSpec
+from disttest.runner.prepare import remove_stale_reports
 from support.histories import Histories
 from support.light_torch import light_torch
 from support.reports import case, junit
@@ -107,7 +106,7 @@ def test_a_run_whose_output_lacks_its_value_is_refused(project, flags):
 
 def test_only_a_report_is_removed_as_stale(project):
     report, source = project.write("r.xml", junit()), project.write("r.html", "saved since the last round")
-    remove_stale_reports(RunSpec(junit=report, html=source))
+    remove_stale_reports(report, source)
     assert (report.exists(), source.exists()) == (False, True)
 
 

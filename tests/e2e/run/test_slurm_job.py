@@ -3,9 +3,9 @@
 import os
 import subprocess
 
-from disttest.runner.executors.slurm.commands import SlurmOptions
+from disttest.core.config.slurm import SlurmOptions
+from disttest.runner.executors.slurm.folder import RunFolder
 from disttest.runner.executors.slurm.job import ShardJob
-from disttest.runner.executors.slurm.layout import RunFolder
 from support.light_torch import light_torch
 
 

@@ -9,8 +9,8 @@ import pytest
 
 import disttest
 from disttest.cli.main import cli
-from disttest.cli.options import take_spec
 from disttest.cli.run import command
+from disttest.cli.spec_options import take_spec
 from disttest.core.errors import InputError
 from disttest.runner.spec import RunSpec
 

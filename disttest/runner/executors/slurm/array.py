@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from disttest.core.config.slurm import SlurmOptions
 from disttest.core.errors import CannotRun, ExitCode, InputError, NothingSelected
 from disttest.runner.executors.slurm import commands as slurm
-from disttest.runner.executors.slurm.commands import SlurmOptions, Task
+from disttest.runner.executors.slurm.commands import Task
+from disttest.runner.executors.slurm.folder import RunFolder
 from disttest.runner.executors.slurm.job import ShardJob
-from disttest.runner.executors.slurm.layout import RunFolder
 from disttest.runner.executors.slurm.merge import MergedJournal
 
 MAX_FRUITLESS = 3

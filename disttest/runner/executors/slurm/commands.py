@@ -11,6 +11,7 @@ from itertools import groupby
 from pathlib import Path
 
 from disttest.core.accelerators import mask_variables
+from disttest.core.config.slurm import SlurmOptions
 from disttest.core.errors import CannotRun
 
 COMMAND_TIMEOUT = 120
@@ -39,40 +40,6 @@ _OVER_A_LIMIT = re.compile(
     r"|(QOS|Assoc)Max\w+Per(Job|Node)\w*|QOSMin\w+|Job's.(account|QOS).not.permitted.*"
 )
 _FINAL = re.compile(r"DependencyNeverSatisfied|launch failed.*|.*requeued.held")
-
-
-@dataclass(frozen=True)
-class SlurmOptions:
-    shards: int = 4
-    partition: str | None = None
-    account: str | None = None
-    gpus: str | None = None
-    cpus: str | None = None
-    memory: str | None = None
-    time: str | None = None
-    sbatch_args: Sequence[str] = ()
-    queue_timeout: float | None = None
-
-    def for_sbatch(self) -> list[str]:
-        flags = {
-            "--partition=": self.partition,
-            "--account=": self.account,
-            # Unlike --gpus, this works under every select plugin.
-            "--gres=gpu:": None if self.gpus == "0" else self.gpus,
-            "--cpus-per-task=": self.cpus,
-            "--mem=": self.memory,
-            "--time=": self.time,
-        }
-        return [*(flag + value for flag, value in flags.items() if value), *self.sbatch_args]
-
-    @property
-    def promised_gpus(self) -> int:
-        """How many GPUs torch must find in a job."""
-        if not self.gpus:
-            return 0
-        count = self.gpus.partition(",")[0].rpartition(":")[2]
-        # A process sees one MIG slice, such as `1g.10gb`, however many its job has.
-        return int(count) if count.isdecimal() and not re.search(r"\dg\.\d+gb", self.gpus) else 1
 
 
 @dataclass(frozen=True)
@@ -137,12 +104,22 @@ def _spans(indices: Iterable[int]) -> Iterator[tuple[str, list[int]]]:
 
 def submit(script: Path, name: str, indices: Sequence[int], output: str, options: SlurmOptions) -> list[Task]:
     """Submit one of `arrays`."""
+    requests = {
+        "--partition=": options.partition,
+        "--account=": options.account,
+        # Unlike --gpus, this works under every select plugin.
+        "--gres=gpu:": None if options.gpus == "0" else options.gpus,
+        "--cpus-per-task=": options.cpus,
+        "--mem=": options.memory,
+        "--time=": options.time,
+    }
     answer = _call(
         "sbatch",
         "--nodes=1",
         "--ntasks=1",
         "--export=ALL",  # A site may have made NONE the default.
-        *options.for_sbatch(),
+        *(f"{flag}{value}" for flag, value in requests.items() if value),
+        *options.sbatch_args,
         # These come last, so that they win: following the jobs depends on them.
         "--parsable",
         f"--job-name={name}",
@@ -150,7 +127,7 @@ def submit(script: Path, name: str, indices: Sequence[int], output: str, options
         f"--output={output}",
         "--open-mode=append",
         str(script),
-        str(options.promised_gpus),
+        str(_promised_gpus(options.gpus or "0")),
     )
     # A site's wrapper may print more than the id.
     ids = re.findall(r"^(\d+)(?:;(.*))?$", answer, re.MULTILINE)
@@ -158,6 +135,13 @@ def submit(script: Path, name: str, indices: Sequence[int], output: str, options
         raise CannotRun(f"sbatch gave no job id: {answer.strip() or 'it printed nothing'}")
     array, cluster = ids[-1]
     return [Task(int(array), index, cluster=cluster.strip()) for index in indices]
+
+
+def _promised_gpus(gpus: str) -> int:
+    """How many GPUs torch must find in a job."""
+    count = gpus.partition(",")[0].rpartition(":")[2]
+    # A process sees one MIG slice, such as `1g.10gb`, however many its job has.
+    return int(count) if count.isdecimal() and not re.search(r"\dg\.\d+gb", gpus) else 1
 
 
 def queue(name: str, clusters: Iterable[str]) -> list[Task]:

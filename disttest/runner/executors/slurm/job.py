@@ -7,7 +7,7 @@ from pathlib import Path
 from disttest.core.result import Result
 from disttest.report.journal import JOURNAL_NAME, JournalReader
 from disttest.runner.executors.slurm.commands import Task
-from disttest.runner.executors.slurm.layout import EXIT_NAME, LOG_NAME, START_MARK
+from disttest.runner.executors.slurm.folder import EXIT_NAME, LOG_NAME, START_MARK
 
 _LOG_TAIL = 4096
 

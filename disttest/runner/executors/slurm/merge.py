@@ -2,21 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Protocol
 
 from disttest.core.ids import is_session_end
 from disttest.core.result import Result, RunInfo
 from disttest.core.shards import check_shards
 from disttest.report.journal import JournalWriter
+from disttest.report.progress import ProgressDisplay
+from disttest.runner.executors.slurm.folder import RunFolder
 from disttest.runner.executors.slurm.job import ShardJob
-from disttest.runner.executors.slurm.layout import RunFolder
-from disttest.runner.executors.slurm.split import read_split
-
-
-class Progress(Protocol):
-    def set_total(self, total: int, /) -> None: ...
-
-    def finished(self, result: Result, /) -> None: ...
+from disttest.runner.executors.split import read_split
 
 
 class MergedJournal:
@@ -27,7 +21,7 @@ class MergedJournal:
         info: RunInfo,
         jobs: Sequence[ShardJob],
         settled: Iterable[str],
-        progress: Progress,
+        progress: ProgressDisplay,
     ) -> None:
         self._folder, self._writer, self._info = folder, writer, info
         self._jobs, self._progress = jobs, progress

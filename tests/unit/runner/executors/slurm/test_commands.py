@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from disttest.core.config.slurm import SlurmOptions
 from disttest.runner.executors.slurm import array, commands
-from disttest.runner.executors.slurm.commands import SlurmOptions
+from disttest.runner.executors.slurm.folder import RunFolder
 from disttest.runner.executors.slurm.job import ShardJob
-from disttest.runner.executors.slurm.layout import RunFolder
 
 WAITING = "jobs waiting: 1 for"
 

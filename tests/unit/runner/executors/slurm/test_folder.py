@@ -2,9 +2,9 @@
 
 import pytest
 
+from disttest.core.config.slurm import SlurmOptions
 from disttest.core.errors import InputError
-from disttest.runner.executors.slurm.commands import SlurmOptions
-from disttest.runner.executors.slurm.layout import RunFolder
+from disttest.runner.executors.slurm.folder import RunFolder
 
 
 def test_a_second_run_keeps_the_users_files(project):

@@ -16,13 +16,14 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+import msgspec
+
 from disttest.core.accelerators import accelerators
+from disttest.core.config.slurm import SlurmOptions
 from disttest.core.errors import InputError
 from disttest.core.files import write_atomically
 from disttest.report.journal import JOURNAL_NAME
 from disttest.report.runs import JUNIT_NAME, remove_run
-from disttest.runner.executors.slurm.commands import SlurmOptions
-from disttest.runner.executors.slurm.split import SPLIT_VARIABLE
 
 FORMAT_VERSION = 1
 LOG_NAME, EXIT_NAME = "slurm.log", "exit-code"
@@ -44,11 +45,10 @@ if grep -qs '^{{"plan"' "$out/{journal}"; then
 else
     set -- --shard "$SLURM_ARRAY_TASK_ID/{count}" --out "$out" {arguments}
 fi
-export {variable}={split}
 {setup}
 cd {directory} &&
     {{ [ "$gpus" = 0 ] || {python} -m disttest detect --expect "gpus>=$gpus"; }} &&
-    {python} -m disttest run --executor local --junit "$out/junit.xml" "$@"
+    {python} -m disttest run --executor local --split-file {split} --junit "$out/junit.xml" "$@"
 code=$?
 echo $code >"$out/{exit}"
 exit $code
@@ -94,6 +94,14 @@ class RunFolder:
             # NFS can go on denying a file for a minute after it was first looked for.
             for file in (JOURNAL_NAME, LOG_NAME, EXIT_NAME):
                 (self.shard(index) / file).write_bytes(b"")
+        self.write_script(options.shards, arguments)
+
+    @property
+    def has_old_script(self) -> bool:
+        """Those of version 0.1.0 name the split in a variable, which nothing reads any more."""
+        return b"\nexport DISTTEST_SPLIT_FILE=" in self.script.read_bytes()
+
+    def write_script(self, shards: int, arguments: Sequence[str]) -> None:
         script = _SCRIPT.format(
             shards=shlex.quote(str(self.path / "shards")),
             split=shlex.quote(str(self.split)),
@@ -101,8 +109,7 @@ class RunFolder:
             python=shlex.quote(sys.executable),
             arguments=shlex.join(arguments),
             setup="\n".join(each.slurm_setup for each in accelerators().values() if each.slurm_setup),
-            count=options.shards,
-            variable=SPLIT_VARIABLE,
+            count=shards,
             journal=JOURNAL_NAME,
             log=LOG_NAME,
             exit=EXIT_NAME,
@@ -134,10 +141,11 @@ class RunFolder:
             record = json.loads(self._record.read_bytes())
             if record["slurm_run"] > FORMAT_VERSION:
                 raise InputError(f"{self._record} is from a later disttest; upgrade to resume it")
-            return record["job_name"], SlurmOptions(**record["options"])
+            # Not strict, since version 0.1.0 stored `cpus` as text.
+            return record["job_name"], msgspec.convert(record["options"], SlurmOptions, strict=False)
         except FileNotFoundError:
             raise InputError(
                 f"{self.path} was not run on Slurm; resume it without --executor slurm"
             ) from None
-        except (ValueError, KeyError, TypeError):
+        except (msgspec.ValidationError, ValueError, KeyError, TypeError):
             raise InputError(f"{self._record} is damaged; start a new run") from None

@@ -1,0 +1,83 @@
+"""The options of the commands that select tests. They are made from the fields of RunSpec."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import click
+
+from disttest.cli.options import PATH, complete_names, current_project
+from disttest.core.config.flags import flags_of
+from disttest.core.project import find_project
+from disttest.runner.spec import RunSpec, is_pytest_option
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+_FILE_KINDS = {"suites": "suite", "skiplists": "skiplist", "machine": "machine"}
+"""The fields whose values the shell completes from the project's files."""
+
+ids_argument = click.argument("ids", nargs=-1, metavar="[ID]...")
+
+
+def spec_options(*names: str, of: Any = RunSpec, prefix: str = "") -> Callable[[_Command], _Command]:
+    """Gives a command the flags of these fields, which it gets under the fields' names.
+
+    `prefix` goes before each help text.
+    """
+
+    def decorate(command: _Command) -> _Command:
+        for name in reversed(names):
+            flag, default = flags_of(of)[name], getattr(of, name)
+            is_path = Path in get_args(of.__annotations__[name].__origin__)
+            choices = flag.kind and flag.kind.schema.get("enum")
+            command = click.option(
+                *flag.names.split(),
+                name,
+                is_flag=default is False or None,  # With False, click would make the value optional.
+                multiple=default == (),
+                type=PATH if is_path else click.Choice(choices) if choices else None,
+                callback=lambda context, option, value, flag=flag: (
+                    None if value is None else flag.read(value)
+                ),
+                metavar=flag.metavar or None,
+                shell_complete=complete_names(_FILE_KINDS[name]) if name in _FILE_KINDS else None,
+                help=prefix + flag.help + " May be repeated." * (default == ()),
+            )(command)
+        return command
+
+    return decorate
+
+
+def take_spec(given: dict[str, Any]) -> RunSpec:
+    """Take from a command's parameters those that are fields of a RunSpec."""
+    values = {field.name: given.pop(field.name) for field in fields(RunSpec) if field.name in given}
+    project = current_project()
+    return RunSpec(project=None if project == find_project(None) else str(project.root), **values)
+
+
+class Collecting(click.Command):
+    """A command that collects tests, and so takes pytest's arguments after `--`, as `pytest_args`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        cut = self._start_of_pytest_args(args)
+        try:
+            rest = super().parse_args(ctx, args[:cut])
+        except click.NoSuchOption as error:
+            message = f"{error.message.rstrip('.')}. pytest's options go after `--`."
+            raise click.NoSuchOption(error.option_name, message, error.possibilities, ctx) from None
+        ctx.params["pytest_args"] = tuple(args[cut:])
+        return rest
+
+    def _start_of_pytest_args(self, args: list[str]) -> int:
+        options = (each for each in self.params if isinstance(each, click.Option) and not each.is_flag)
+        with_value = {flag for option in options for flag in option.opts}
+        words = enumerate(args)
+        for _, word in words:
+            if word == "--":
+                break
+            if word in with_value:
+                next(words, None)
+        return next((place for place, word in words if is_pytest_option(word)), len(args))
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- PYTEST_OPTION...]"]

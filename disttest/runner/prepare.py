@@ -1,0 +1,136 @@
+"""What every executor starts from: a run with its identity, its folder, and outputs that can be written."""
+
+import hashlib
+import json
+import os
+import tempfile
+from dataclasses import dataclass, replace
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import NamedTuple
+
+from disttest.core.errors import CannotRun, InputError, RunStopped
+from disttest.core.files import is_stream
+from disttest.core.result import Rerun, Run, RunInfo
+from disttest.core.suite import Suite
+from disttest.report.journal import JOURNAL_NAME, JournalReader
+from disttest.report.junit.writer import write_junit
+from disttest.report.output_files import check_output_files, may_replace, refuse_overwriting
+from disttest.report.rerun import as_argument
+from disttest.report.runs import (
+    JUNIT_NAME,
+    is_foreign_journal,
+    is_foreign_junit,
+    new_run_id,
+    remember_run,
+    run_folder,
+)
+from disttest.runner.inputs import Inputs
+from disttest.runner.origin import find_origin
+from disttest.runner.spec import Invocation, Role, RunSpec
+
+_MOST_IDS_IN_A_RERUN = 10
+"""JUnit repeats the rerun command for each file, so more ids give way to the folder that holds them."""
+
+
+@dataclass(frozen=True)
+class PreparedRun:
+    inputs: Inputs
+    call: Invocation
+    info: RunInfo
+    folder: Path
+    earlier: JournalReader | None
+    """The journal that `--resume` goes on with."""
+
+    def write_reports(self, run: Run) -> None:
+        spec = self.inputs.spec
+        write_junit(run, *filter(None, (spec.junit, self.folder / JUNIT_NAME)))
+        if spec.html:
+            from disttest.report.run_page import write_run_html
+
+            write_run_html(run, spec.html)
+
+
+class RunEnd(NamedTuple):
+    run: Run
+    stopped: RunStopped | None = None
+    """The error with which a test or a hook ended the run. It is raised once the run has been shown."""
+
+
+def prepare_run(inputs: Inputs, call: Invocation, earlier: JournalReader | None = None) -> PreparedRun:
+    """From here on it is the project's latest run, even if it is killed."""
+    spec, project = inputs.spec, inputs.project
+    own_tests = [path for suite, files in inputs.files if not suite.shipped for path in files]
+    info = RunInfo(
+        new_run_id(),
+        datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        suites=tuple(suite.name for suite in inputs.suites),
+        only_listed=spec.only_listed,
+        lift=spec.lift,
+        arguments=tuple(spec.arguments()),
+        directory=os.getcwd(),
+        origin=find_origin(project.repository(inputs.suites), own_tests),
+        selection=_selection_digest(inputs),
+        reruns=tuple(_rerun(inputs, suite) for suite in inputs.suites),
+    )
+    folder = call.out or run_folder(project.root, info.id)
+    _check_outputs(spec, folder, [*inputs.paths(), *filter(None, [call.ids_from])])
+    if call.out and not call.split_file:
+        remember_run(project.root, earlier.run().info.id if earlier else info.id, folder)
+    return PreparedRun(inputs, call, info, folder, earlier)
+
+
+def _selection_digest(inputs: Inputs) -> str:
+    """Stands for the ids and flags that narrow the suites, which may be too long to repeat in JUnit."""
+    spec = inputs.spec
+    narrowing = [sorted(inputs.ids), sorted(spec.only), spec.keyword or "", spec.only_listed]
+    narrowing += spec.settings().get("pytest_args", ())
+    return hashlib.sha256(json.dumps(narrowing).encode()).hexdigest()[:16] if any(narrowing) else ""
+
+
+def _rerun(inputs: Inputs, suite: Suite) -> Rerun:
+    spec, project = inputs.spec, inputs.project
+    flags = replace(spec.part(Role.REPRODUCES), pytest_args=())
+    if suite.manifest:
+        names = spec.suites or project.defaults.suites
+        name = next(name for name in names if project.locate("suite", name) == suite.manifest)
+        flags = replace(flags, suites=(name,))
+    root = "" if suite.manifest or suite.root == Path.cwd() else str(suite.root)
+    ids = list(inputs.ids) if len(inputs.ids) <= _MOST_IDS_IN_A_RERUN and len(inputs.suites) == 1 else []
+    if not (ids or suite.manifest):
+        ids = [os.path.commonpath(suite.tests) or "."]
+    whole = [*RunSpec(keyword=spec.keyword).arguments(), *(as_argument(root, each) for each in ids)]
+    return Rerun(suite.name, tuple(flags.arguments()), root, spec.pytest_args, tuple(whole))
+
+
+def _check_outputs(spec: RunSpec, folder: Path, inputs: list[Path]) -> None:
+    """An output that cannot be written is refused now, and not after hours of tests."""
+    journal, junit = folder / JOURNAL_NAME, folder / JUNIT_NAME
+    # Whoever names the folder's own report with --junit has asked for it to be replaced.
+    named = spec.junit is not None and spec.junit.resolve() == junit.resolve()
+    refuse_overwriting([spec.junit, spec.html, journal, None if named else junit], inputs)
+    check_output_files({"junit": spec.junit, "html": spec.html})
+    for path, foreign in (
+        (journal, is_foreign_journal(journal)),
+        (junit, not named and is_foreign_junit(junit)),
+    ):
+        if foreign:
+            raise InputError(f"{path} was not written by disttest; move it, or give the run another --out")
+    for path in filter(None, (spec.junit, spec.html)):
+        try:
+            if path.is_dir() or path.is_char_device():
+                with path.open("wb", buffering=0) as device:
+                    device.write(b"")
+            elif not is_stream(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with tempfile.TemporaryFile(dir=path.parent, buffering=0) as file:
+                    file.write(bytes(4096))
+        except OSError as error:
+            raise CannotRun(f"cannot write {path}: {error.strerror}") from None
+
+
+def remove_stale_reports(junit: Path | None, html: Path | None = None) -> None:
+    """If this run is killed, an earlier one's green report must not pass for its own."""
+    for output_format, path in (("junit", junit), ("html", html)):
+        if path and path.is_file() and not path.is_symlink() and may_replace(path, output_format):
+            path.unlink()
