@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from disttest.core import files
+from disttest.core.config.machines import load_machine
 from disttest.core.dates import parse_date
 from disttest.core.errors import InputError
 from disttest.core.machine import Machine
@@ -181,7 +182,7 @@ def test_unclear_dates_are_refused(text):
 
 def test_a_short_machine_file_is_completed(project):
     project.write("configs/machines/l4.yaml", "platform: CUDA\ngpus: 2\nsm: 89\npython: 3.10")
-    machine = find_project(None).machine("l4", LAPTOP)
+    machine = load_machine(find_project(None).locate("machine", "l4"), LAPTOP)
     assert (machine.name, machine.arch, machine.bf16, machine.fp8) == ("l4", "sm_89", True, True)
     assert (machine.python, machine.torch, machine.backends) == ("3.10", "2.13.0+cpu", ("gloo", "nccl"))
 

@@ -12,6 +12,7 @@ import pytest
 from disttest.core.accelerators.installed import installed_software
 from disttest.core.accelerators.rocm import CUDA, HIP, ROCR
 from disttest.core.accelerators.xpu import SELECTOR, ZE, Xpu
+from disttest.core.config.machines import load_machine
 from disttest.core.errors import CannotRun
 from disttest.core.machine import Machine
 from disttest.core.project import find_project
@@ -419,4 +420,4 @@ def test_a_test_without_gpus_sees_no_device_type(platform, kind):
 def test_shipped_machines_agree_with_detection(tmp_path, name, raw):
     detected = machine_from_probe(raw)
     software = replace(installed_software(), torch=detected.torch, cuda=detected.cuda, rocm=detected.rocm)
-    assert find_project(tmp_path).machine(name, software).facts() == detected.facts()
+    assert load_machine(find_project(tmp_path).locate("machine", name), software).facts() == detected.facts()
