@@ -26,8 +26,8 @@ from disttest.runner.resume import continued
 from disttest.runner.spec import Finished, Invocation, RunSpec
 from disttest.track.baseline import Baseline
 from disttest.track.history.record import record_run
-from disttest.track.parity.baseline import triage
 from disttest.track.report_command import exit_code_of, show_run
+from disttest.track.triage import Triage
 
 
 @click.command("run", cls=Collecting)
@@ -120,7 +120,7 @@ class _Terminal:
                 show_run(run, None, repeated=repeated)
             return ExitCode.INTERRUPTED
         self.say(report)
-        found = None if baseline is None else triage(run, baseline.for_run(run.info, strict=False))
+        found = None if baseline is None else Triage(run, baseline.for_run(run.info, strict=False))
         warn(found.warnings if found else ())
         show_run(run, found, repeated=repeated)
         return exit_code_of(run, found)

@@ -1,6 +1,8 @@
 """Text for people: names and messages kept literal in a terminal, Markdown or a spreadsheet, and numbers."""
 
+import csv
 import re
+from collections.abc import Iterable
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # Control characters but tab and newline, lone surrogates, and the marks that reverse text.
@@ -69,6 +71,20 @@ def csv_cell(text: str) -> str:
     """A cell that a spreadsheet will not run as a formula."""
     text = one_line(text)
     return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+class _Echo:
+    def write(self, line: str) -> str:
+        return line
+
+
+_CSV = csv.writer(_Echo(), lineterminator="\n")
+
+
+def csv_line(cells: Iterable[object]) -> str:
+    """One row, with its line end. None is an empty cell."""
+    line: str = _CSV.writerow([csv_cell(cell) if cell and isinstance(cell, str) else cell for cell in cells])
+    return line
 
 
 def counted(count: int, noun: str) -> str:

@@ -9,6 +9,7 @@ from disttest.core.config.kinds import read_pattern
 from disttest.core.config.nodes import Node
 from disttest.core.config.yamlfile import load_yaml, matrix_keys_in, yaml_files
 from disttest.core.pattern_index import PatternIndex
+from disttest.core.patterns import Pattern
 from disttest.core.project import Project
 from disttest.core.skiplists.load import read_when
 from disttest.core.wildcards import has_wildcard
@@ -18,7 +19,7 @@ GAP_KEYS = ("tests", "when", "note", "category", "assignee", "issue", "never_app
 _TEXTS = ("note", "category", "assignee", "issue")
 
 
-class Note(NamedTuple):
+class GapNote(NamedTuple):
     note: str | None = None
     category: str | None = None
     assignee: str | None = None
@@ -31,7 +32,7 @@ class NotedTest(NamedTuple):
     pattern: str
     when: tuple[Condition, ...]
     fields: Mapping[str, Any]
-    """Those of `Note` that its item gives."""
+    """Those of `GapNote` that its item gives."""
 
 
 class GapNotes:
@@ -41,16 +42,25 @@ class GapNotes:
         # From the widest pattern to the narrowest, so that each overrides those before it.
         self.tests = sorted(tests, key=lambda test: (not has_wildcard(test.pattern), len(test.pattern)))
         self._index = PatternIndex(test.pattern for test in self.tests)
-        self.marks_any = any(test.fields.get("never_applies") for test in tests)
+        marks = [Pattern.parse(test.pattern) for test in tests if test.fields.get("never_applies")]
+        self.marks_any = bool(marks)
         """Whether any test is marked as never applying."""
+        self._marked_files = {pattern.file for pattern in marks}
+        self._wide_marks = [pattern for pattern in marks if "::" not in pattern.node or pattern.is_wildcard]
 
-    def find(self, test_id: str, facts: Mapping[str, Any]) -> Note | None:
+    def may_mark(self, file: str) -> bool:
+        """False where no test of the file is marked as never applying, which saves looking each one up."""
+        if file in self._marked_files or (self.marks_any and not file):
+            return True
+        return any(pattern.may_cover_file(file) for pattern in self._wide_marks)
+
+    def find(self, test_id: str, facts: Mapping[str, Any]) -> GapNote | None:
         """`facts` are the machine's and the test's variant. Each field comes from the narrowest pattern."""
         fields: dict[str, Any] = {}
         for position in self._index.find(test_id):
             if all(condition.holds(facts) for condition in self.tests[position].when):
                 fields.update(self.tests[position].fields)
-        return Note(**fields) if fields else None
+        return GapNote(**fields) if fields else None
 
 
 def gap_notes_file(project: Path) -> Path | None:

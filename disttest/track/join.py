@@ -13,10 +13,11 @@ from functools import cache
 from typing import NamedTuple
 
 from disttest.core.ids import Variant, without_addresses
-from disttest.track.read.naming import steps
-from disttest.track.table import Scope, Table
+from disttest.track.table import Scope, Table, Test, count_tests, steps
 
-Test = tuple[Scope, str]
+Guessed = tuple[Collection[str], Collection[str]]
+"""The `Report.guessed` of the candidate and of the reference."""
+
 _Pair = tuple[Scope, Scope]
 _Steps = tuple[str, ...]
 _Place = tuple[str, tuple[str, ...]]
@@ -46,24 +47,20 @@ class Join:
     ambiguities: list[Ambiguity] = field(default_factory=list)
     unsure: set[Test] = field(default_factory=set)
     """The reference's tests among the ambiguities."""
-    _scopes: dict[Scope, Scope] = field(default_factory=dict)
+    scopes: dict[Scope, Scope] = field(default_factory=dict)
+    """The candidate's scope for each joined one of the reference."""
     _tests: dict[Test, Test] = field(default_factory=dict)
 
     def __len__(self) -> int:
-        return sum(map(len, self.table.values()))
+        return count_tests(self.table)
 
     def origin(self, scope: Scope, name: str) -> Test:
         """What the candidate calls a test of the reference, or would call it, judging by its neighbours."""
-        return self._tests.get((scope, name)) or (self._scopes.get(scope, scope), name)
+        return self._tests.get((scope, name)) or (self.scopes.get(scope, scope), name)
 
 
-def join(
-    candidate: Table,
-    reference: Table,
-    guessed: tuple[Collection[str], Collection[str]],
-    ignored: Collection[str],
-) -> Join:
-    """Takes `candidate` apart, as a copy doubles the memory. `guessed` is each side's `Report.guessed`."""
+def join(candidate: Table, reference: Table, guessed: Guessed, ignored: Collection[str]) -> Join:
+    """Takes `candidate` apart, as a copy doubles the memory."""
     joined = Join(rest=candidate)
     rounds: dict[tuple[int, int], list[_Pair]] = defaultdict(list)
     for distance, ours, theirs in _places(candidate, reference, guessed):
@@ -92,7 +89,7 @@ def _looseness(ours: Variant, theirs: Variant, ignored: Collection[str]) -> int 
 
 
 def _places(
-    candidate: Table, reference: Table, guessed: tuple[Collection[str], Collection[str]]
+    candidate: Table, reference: Table, guessed: Guessed
 ) -> Iterator[tuple[int, list[Scope], list[Scope]]]:
     """Files and classes that may be the same, each with its variants, and how far apart they are spelled."""
     ours, theirs = _by_place(candidate), _by_place(reference)
@@ -169,7 +166,7 @@ def _join_round(pairs: list[_Pair], reference: Table, joined: Join) -> None:
         extra = tests.keys() - reference[other].keys()
         joined.rest[scope] = {name: tests.pop(name) for name in list(tests) if name in extra} if extra else {}
         joined.table[other] = tests
-        joined._scopes[other] = scope
+        joined.scopes[other] = scope
     _join_tests(crowded, reference, joined, by_address=False)
     _join_tests(pairs, reference, joined, by_address=True)
 
@@ -211,7 +208,7 @@ def _join_tests(pairs: list[_Pair], reference: Table, joined: Join, *, by_addres
         other, name = matches[0]
         if len(names) == len(matches) == claims[other, key] == 1:
             joined.table.setdefault(other, {})[name] = records[0]
-            if joined._scopes.setdefault(other, scope) != scope or name != names[0]:
+            if joined.scopes.setdefault(other, scope) != scope or name != names[0]:
                 joined._tests[other, name] = (scope, names[0])
         else:
             doubts[matches] += map(scope.id, names)

@@ -19,9 +19,8 @@ from disttest.report.output_files import check_output_files
 from disttest.report.runs import JUNIT_NAME, is_foreign_junit, latest_run
 from disttest.report.summary import summary_lines
 from disttest.track.baseline import Baseline
-from disttest.track.parity.baseline import Triage, triage
-from disttest.track.parity.baseline_outline import baseline_json, baseline_marks, baseline_outline
 from disttest.track.read.load import read_report
+from disttest.track.triage import Triage
 from disttest.track.trunk import overruled
 
 
@@ -54,7 +53,7 @@ def report_on(
     run = report.whole_run()
     origin = overruled(run.info.origin, Origin(commit or None, torch_commit=torch_commit.strip() or None))
     run = replace(run, info=replace(run.info, origin=origin))
-    found = triage(run, earlier.for_run(run.info), report.guessed) if earlier is not None else None
+    found = Triage(run, earlier.for_run(run.info), report.guessed) if earlier is not None else None
     warnings = [*report.holes(), *report.warnings, *(found.warnings if found else ())]
     warn(warnings)
 
@@ -65,17 +64,17 @@ def report_on(
     if html:
         from disttest.report.run_page import write_run_html
 
-        write_run_html(run, html, baseline_marks(found) if found else None, warnings)
+        write_run_html(run, html, found.marks() if found else None, warnings)
     if timings:
         from disttest.report.timings import renew_timings
 
         renew_timings(timings, run)
 
     if output_format == "json":
-        emit(stream_json(run_json(run, baseline_json(found) if found else None, warnings)))
+        emit(stream_json(run_json(run, found.to_json() if found else None, warnings)))
     elif output_format == "markdown":
-        judged = found.forgive(run) if found else run
-        emit([*(outline.markdown(baseline_outline(found)) if found else ()), github.summary(judged)])
+        judged = found.forgiven_run() if found else run
+        emit([*(outline.markdown(found.outline()) if found else ()), github.summary(judged)])
     else:
         show_run(run, found)
     if not run.results:
@@ -88,8 +87,8 @@ def show_run(run: Run, found: Triage | None, *, repeated: bool = False) -> None:
     """On the terminal, and in a GitHub job. `found` is how it compares with a baseline."""
     show(f"{line}\n" for line in summary_lines(run, repeated))
     if found:
-        show(["\n", *outline.terminal(baseline_outline(found))])
-    github.publish(found.forgive(run) if found else run)
+        show(["\n", *outline.terminal(found.outline())])
+    github.publish(found.forgiven_run() if found else run)
 
 
 def exit_code_of(run: Run, found: Triage | None = None) -> ExitCode:

@@ -1,8 +1,11 @@
-"""Results in the compact form that a million tests need, and the rules that make repeats one result."""
+"""The table of results that every comparison works on, and the rules that make repeats one result.
 
-from collections.abc import Iterable, Iterator
+It is compact enough for a million tests: ids share their scopes, and a plain pass is just a number.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from disttest.core.ids import Variant, split_id, with_variant
 from disttest.core.result import Attempt, Outcome, Result
@@ -10,6 +13,8 @@ from disttest.core.result import Attempt, Outcome, Result
 PASSING = ("passed", "flaky", "xpassed")
 NOT_EXECUTED = ("skipped", "not_run")
 _WORST_FIRST = ("failed", "xpassed", "not_run", "flaky", "xfailed", "passed", "skipped")
+
+_Item = TypeVar("_Item")
 
 
 class Scope(NamedTuple):
@@ -24,7 +29,13 @@ class Scope(NamedTuple):
         return with_variant("::".join(filter(None, (self.file, *self.classes, name))), self.variant)
 
 
+Test = tuple[Scope, str]
+"""A scope and a name."""
+
+
 class Case(NamedTuple):
+    """The result of a test that did not simply pass, or whose details were asked for."""
+
     outcome: Outcome
     duration: float = 0.0
     """Of one execution."""
@@ -51,11 +62,33 @@ def file_of(scope: Scope) -> str:
     return scope.file or (scope.classes[0] if scope.classes else "(no file)")
 
 
+def steps(scope: Scope) -> tuple[str, ...]:
+    """Folders, module and classes as one sequence, which is the same however the producer divided it."""
+    dotted = ".".join((scope.file.removesuffix(".py"), *scope.classes))
+    return tuple(filter(None, dotted.replace("/", ".").replace("::", ".").split(".")))
+
+
+def count_tests(table: Table) -> int:
+    return sum(map(len, table.values()))
+
+
+def outcome_of(record: Record | None) -> Outcome | None:
+    return record.outcome if isinstance(record, Case) else None if record is None else "passed"
+
+
+def passes(record: Record | None) -> bool:
+    return outcome_of(record) in PASSING
+
+
+def is_executed(record: Record | None) -> bool:
+    return record is not None and outcome_of(record) not in NOT_EXECUTED
+
+
 def as_case(record: Record) -> Case:
     return record if isinstance(record, Case) else Case("passed", record)
 
 
-def locate(test_id: str) -> tuple[Scope, str]:
+def locate(test_id: str) -> Test:
     file, classes, name, variant = split_id(test_id)
     if file.endswith(".py") or "/" in file:
         return Scope(file, classes, variant), name
@@ -99,6 +132,14 @@ def results_of(table: Table) -> Iterator[Result]:
     for scope, tests in table.items():
         for name, record in tests.items():
             yield result_of(scope.id(name), record)
+
+
+def grouped(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> list[list[_Item]]:
+    """The largest group first."""
+    groups: dict[Hashable, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return sorted(groups.values(), key=len, reverse=True)
 
 
 def add(tests: dict[str, Record], name: str, record: Record, *, as_retry: bool = False) -> None:

@@ -1,62 +1,70 @@
-"""Point each gap that a skip in the source makes at that skip's line."""
+"""What the tests' source says about gaps: which passes were early returns, and which line made a skip."""
 
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from disttest.core.files import find_file
 from disttest.skips.source.conditions import Flags, flags_of
 from disttest.skips.source.inventory import SourceSkips
-from disttest.skips.source.returns import AT_ONCE, EARLY
+from disttest.skips.source.returns import Returns
 from disttest.skips.source.skip import SourceSkip
-from disttest.track.parity.compare import Candidate, Gap
+from disttest.track.checkout import EarlyReturn, Facts, SkipLine
+from disttest.track.table import Test
+
+AT_ONCE = "returns at once, and so tests nothing"
+EARLY = "returns early, and so tests less than on the reference"
 
 
-def add_source_places(candidate: Candidate, skips: SourceSkips, roots: Sequence[Path]) -> None:
-    """`roots` are the folders of this checkout that a report's ids may start from."""
-    flags = flags_of(candidate.side.facts, {})
-    locate = cache(lambda file: find_file(file, roots))
+class GapSource:
+    """The `Source` of a checkout."""
 
-    @cache
-    def by_function(path: Path) -> dict[str, list[SourceSkip]]:
+    def __init__(self, skips: SourceSkips) -> None:
+        self._skips, self._returns = skips, Returns(skips)
+        self._by_function = cache(self._skips_by_function)
+        self.may_return_early = cache(self._returns.any_in)
+
+    def early_return(self, path: Path, test: Test, facts: Facts, reference: Facts) -> EarlyReturn | None:
+        """A `return` that the reference takes too counts only if it leaves nothing tested."""
+        if not (returns := self._returns.of(path, test[0].classes, test[1])):
+            return None
+        flags, reference_flags = flags_of(facts, {}), flags_of(reference, {})
+        counting = [each for each in returns if each.at_once or not each.is_taken(reference_flags)]
+        if taken := [each for each in counting if each.is_taken(flags)]:
+            message = AT_ONCE if any(each.at_once for each in taken) else EARLY
+            return EarlyReturn(message, taken[0].place, taken[0].condition, is_certain=True)
+        for each in counting:
+            if each.is_taken(flags) is None and not each.is_taken(reference_flags):
+                return EarlyReturn(EARLY, each.place, each.condition, is_certain=False)
+        return None
+
+    def skip_line(self, path: Path, test: Test, message: str, facts: Facts) -> SkipLine | None:
+        (scope, name), flags = test, flags_of(facts, {})
+        if message in (AT_ONCE, EARLY):
+            taken = (each for each in self._returns.of(path, scope.classes, name) if each.is_taken(flags))
+            return next((SkipLine(each.place, each.issue, is_need=False) for each in taken), None)
+        skip = _responsible(self._skips.covering(path, scope._replace(variant=()).id(name)), message, flags)
+        module = self._skips.modules.get(path)
+        if skip is None and scope.classes and module and not self._skips.written.of(module):
+            # Its class is made at import, so only the function's name and the message tie it to a skip.
+            alike = [each for each in self._by_function(path).get(name, ()) if _says(each, message)]
+            skip = alike[0] if len(alike) == 1 else None
+        return SkipLine(skip.place, skip.issue, skip.is_need) if skip else None
+
+    def _skips_by_function(self, path: Path) -> dict[str, list[SourceSkip]]:
         named: dict[str, list[SourceSkip]] = {}
-        for skip in skips.within_reach(path):
+        for skip in self._skips.within_reach(path):
             for target in skip.targets:
                 named.setdefault(target.rpartition(".")[2], []).append(skip)
         return named
 
-    def placed(gap: Gap) -> Gap:
-        scope, name = candidate.own_test(gap)
-        if not (scope.file.endswith(".py") and (path := locate(scope.file))):
-            return gap
-        skip = _responsible(skips.covering(path, scope._replace(variant=()).id(name)), gap.why.reason, flags)
-        if (
-            skip is None
-            and scope.classes
-            and (module := skips.modules.get(path))
-            and not skips.written.of(module)
-        ):
-            # Its class is made at import, so only the function's name and the message tie it to a skip.
-            alike = [each for each in by_function(path).get(name, ()) if _says(each, gap.why.reason)]
-            skip = alike[0] if len(alike) == 1 else None
-        if skip is None:
-            return gap
-        in_source = gap.why.in_source or (gap.why.cause == "unexplained" and not skip.is_need)
-        why = gap.why._replace(place=skip.place, issue=gap.why.issue or skip.issue, in_source=in_source)
-        return gap._replace(why=why)
-
-    candidate.gaps = [placed(gap) if gap.status == "skipped" else gap for gap in candidate.gaps]
-
 
 def _responsible(covering: Sequence[SourceSkip], message: str, flags: Flags) -> SourceSkip | None:
-    """The message is what happened; the condition is only what this checkout would do."""
-    action = "return" if message in (AT_ONCE, EARLY) else "skip"
-    skipping = [skip for skip in covering if skip.action == action]
-    telling = [skip for skip in skipping if _says(skip, message)]
-    certain = [skip for skip in telling or skipping if skip.applies(flags)]
+    """The message counts first, since it is what happened. A condition is what this checkout would do."""
+    skipping = [skip for skip in covering if skip.action == "skip"]
+    if telling := [skip for skip in skipping if _says(skip, message)]:
+        return next((skip for skip in telling if skip.applies(flags)), telling[0])
     # One that has a reason of its own, and did not give it, is not what skipped the test.
-    fitting = (certain or telling) if telling else [skip for skip in certain if not skip.reason]
-    return fitting[0] if fitting else None
+    return next((skip for skip in skipping if not skip.reason and skip.applies(flags)), None)
 
 
 def _says(skip: SourceSkip, message: str) -> bool:

@@ -1,124 +1,211 @@
-"""Passes that prove nothing, because a `return` in the test's source skipped it on that machine."""
+"""The `return`s by which a test passes on some machines without running its code.
+
+These only correct a comparison's counts. They are no `SourceSkip`s, so nothing lifts or removes them.
+A `return` is looked for in the test, and in the functions of its file, its class and its bases that the test
+uses, if their names have `test` in them or calling one is all that the test does.
+"""
 
 import ast
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from disttest.core.files import find_file
-from disttest.core.text import counted
-from disttest.skips.source.conditions import flags_of
+from disttest.core.files import shown
+from disttest.skips.source.classes import origin
+from disttest.skips.source.conditions import Flags, Resolver, flags_of, holds, platforms_in, unknown
 from disttest.skips.source.inventory import SourceSkips
-from disttest.skips.source.modules import Function, Module, blocks_of
-from disttest.skips.source.skip import SourceSkip
-from disttest.track.join import Test
-from disttest.track.parity.compare import Candidate, Comparison, Side, passes
-from disttest.track.table import Case, Scope, Table, as_case
+from disttest.skips.source.modules import Function, Module, blocks_of, check_limits, parse, statements_in
 
-AT_ONCE = "returns at once, and so tests nothing"
-EARLY = "returns early, and so tests less than on the reference"
-
+_BARE_RETURN = re.compile(r"\breturn(?: None)?\s*(?:#.*)?$", re.MULTILINE)
 _ASSERTION = re.compile(r"\b(_?assert\w*|raises)$")
+_NO_MACHINE = flags_of({}, {})
 
 
-class _Return(NamedTuple):
-    skip: SourceSkip
+class Guard(NamedTuple):
+    """A condition under which a statement is reached."""
+
+    text: str
+    term: ast.expr
+
+    @property
+    def is_about_machine(self) -> bool:
+        """Unlike a rank, a parameter, or a mode that an environment variable switches on."""
+        term = self.term
+        has_flag = any(isinstance(node, ast.Name) and node.id[0] != "?" for node in ast.walk(term))
+        is_open = has_flag and holds(term, _NO_MACHINE) is None
+        return is_open or bool(platforms_in(term) or platforms_in(term, negated=True))
+
+
+class Return(NamedTuple):
+    place: str
+    issue: str | None
+    guards: tuple[Guard, ...]
     at_once: bool
-    """Only a docstring, imports and the conditions of its `if`s come before it."""
+    """Only a docstring, imports and the conditions of `if`s come before it, and nothing runs after it."""
+
+    @property
+    def condition(self) -> str:
+        return " and ".join(guard.text for guard in self.guards)
+
+    def is_taken(self, flags: Flags) -> bool | None:
+        """None where the flags do not decide."""
+        return holds(ast.BoolOp(ast.And(), [guard.term for guard in self.guards]), flags)
 
 
-class EarlyReturns:
-    """Turns such passes into skips. `roots` are the folders that a report's ids may start from."""
+class _Step(NamedTuple):
+    """A statement in a function."""
 
-    def __init__(self, skips: SourceSkips, roots: Sequence[Path]) -> None:
-        self._skips, self._roots = skips, roots
-        self._file = cache(self._file_with_returns)
-        self._places = cache(_returns_that_skip)
+    statement: ast.stmt
+    before: Sequence[ast.stmt]
+    """The statements before it in its own block."""
+    guards: tuple[Guard, ...]
+    is_first: bool
+    is_last: bool
 
-    def mark_reference(self, reference: Side) -> None:
-        flags, table = flags_of(reference.facts, {}), reference.report.table
-        for test, returns in self._passes(table, lambda *test: test):
-            if any(each.at_once and each.skip.applies(flags) for each in returns):
-                _skip(table, test, AT_ONCE)
 
-    def mark_candidate(self, candidate: Candidate, comparison: Comparison) -> None:
-        side, joined = candidate.side, candidate.joined
-        flags, reference_flags = flags_of(side.facts, {}), flags_of(comparison.reference.facts, {})
-        undecided = []
-        for table, spelled in ((joined.table, candidate.spelling), (joined.rest, lambda *test: test)):
-            for test, returns in self._passes(table, spelled):
-                own = [each for each in returns if not each.skip.applies(reference_flags)]
-                counting = (each for each in returns if each.at_once or each in own)
-                if taken := [each for each in counting if each.skip.applies(flags)]:
-                    _skip(table, test, AT_ONCE if any(each.at_once for each in taken) else EARLY)
-                else:
-                    undecided += [each.skip for each in own if each.skip.applies(flags) is None][:1]
-        if not undecided:
+class Returns:
+    def __init__(self, skips: SourceSkips) -> None:
+        self._skips, self._resolver = skips, Resolver(skips.modules)
+        self._has_any, self._functions = cache(self._has_own), cache(_functions_in_full)
+        self._of_origins = cache(self._follow_test)
+
+    def any_in(self, path: Path) -> bool:
+        """Whether a test file, or the file of a base class, has such a `return`. Most have none."""
+        module = self._skips.modules.get(path)
+        tests = self._skips.written.of(module) if module else ()
+        files = {each.rpartition("::")[0] for test in tests for each in test.origins}
+        return any(self._has_any(each) for file in files if (each := self._skips.modules.get(Path(file))))
+
+    def of(self, path: Path, classes: Sequence[str], name: str) -> list[Return]:
+        module = self._skips.modules.get(path)
+        test = module and self._skips.written.find(module, classes, name)
+        return self._of_origins(test.name, test.origins) if test else []
+
+    def _has_own(self, module: Module) -> bool:
+        # The module's own tree may have lost its functions' bodies.
+        tree = _BARE_RETURN.search(module.text) and Module(module.path, module.data).tree
+        functions = _functions(tree.body, "") if tree else ()
+        return any(_skips_code(step) for _, function in functions for step in self._steps(module, function))
+
+    def _follow_test(self, name: str, origins: tuple[str, ...]) -> list[Return]:
+        home, *lineage = origins
+        return list(self._follow(self._method(lineage, name) or home, lineage, set()))
+
+    def _follow(self, key: str, lineage: Sequence[str], followed: set[str]) -> Iterator[Return]:
+        """`key` is the origin of a function, and `lineage` that of the test's class and each of its bases."""
+        if key in followed or not (found := self._definition(key)):
             return
-        doubt = (
-            f"{side.label}: {counted(len(undecided), 'passed test')} may have returned early, "
-            f"as at {undecided[0].place}"
-        )
-        if side.facts.get("platform"):
-            comparison.warnings.append(
-                f"{doubt}; the machine's facts do not decide `{undecided[0].condition}`"
+        followed.add(key)
+        module, function = found
+        for step in self._steps(module, function):
+            if _skips_code(step):
+                line = step.statement.lineno
+                issue = next((s.issue for s in self._skips.in_file(module.path) if s.line == line), None)
+                yield Return(f"{shown(module.path)}:{line}", issue, step.guards, step.is_first)
+            # Whatever else decides about a call, as a loop does, the call is taken to happen.
+            guards = tuple(guard for guard in step.guards if guard.is_about_machine)
+            for node, is_all in _uses(step):
+                if callee := self._callee(node, module, key, lineage):
+                    for each in self._follow(callee, lineage, set(followed) if guards else followed):
+                        yield each._replace(guards=guards + each.guards, at_once=each.at_once and is_all)
+
+    def _callee(self, node: ast.expr, module: Module, caller: str, lineage: Sequence[str]) -> str | None:
+        match node:
+            case ast.Name(name):
+                return inner if self._definition(inner := f"{caller}.{name}") else origin(module, name)
+            case ast.Attribute(ast.Name("self" | "cls"), name):
+                return self._method(lineage, name)
+            case ast.Attribute(ast.Call(ast.Name("super")), name) if (
+                own := caller.rpartition(".")[0]
+            ) in lineage:
+                return self._method(lineage[lineage.index(own) + 1 :], name)
+            case ast.Attribute(base, name) if found := self._skips.modules.definition(module, base):
+                own = origin(*found)
+                return self._method(lineage[lineage.index(own) :], name) if own in lineage else None
+        return None
+
+    def _method(self, classes: Sequence[str], name: str) -> str | None:
+        return next((key for each in classes if self._definition(key := f"{each}.{name}")), None)
+
+    def _definition(self, key: str) -> tuple[Module, Function] | None:
+        file, _, name = key.rpartition("::")
+        module = self._skips.modules.get(Path(file))
+        function = module and self._functions(module).get(name)
+        return (module, function) if module and function else None
+
+    def _steps(self, module: Module, function: Function) -> Iterator[_Step]:
+        local = cache(lambda: _local_names(function))
+
+        def guard(statement: ast.stmt, block: Sequence[ast.stmt]) -> tuple[Guard, ...]:
+            if not isinstance(statement, ast.If):
+                return () if isinstance(statement, ast.With) else (Guard("...", unknown("...")),)
+            test = statement.test if block is statement.body else ast.UnaryOp(ast.Not(), statement.test)
+            return (Guard(ast.unparse(test), self._resolver.term(module, test, local())),)
+
+        def visit(
+            block: Sequence[ast.stmt], guards: tuple[Guard, ...], first: bool, last: bool
+        ) -> Iterator[_Step]:
+            for place, statement in enumerate(block):
+                ends = last and statement is block[-1]
+                if isinstance(statement, Function | ast.ClassDef):
+                    pass
+                elif blocks := blocks_of(statement):
+                    # A `return` also leaves out the other branches, and a loop's further rounds.
+                    ends = ends and isinstance(statement, ast.If | ast.With) and len(blocks) == 1
+                    starts = first and isinstance(statement, ast.If)
+                    for inner in blocks:
+                        yield from visit(inner, guards + guard(statement, inner), starts, ends)
+                else:
+                    yield _Step(statement, block[:place], guards, first, ends)
+                first = first and _is_preamble(statement)
+
+        return visit(function.body, (), first=True, last=True)
+
+
+def _skips_code(step: _Step) -> bool:
+    """A `return` whose own branch asserts is none: the test checks something else on that machine."""
+    match step.statement:
+        case ast.Return(None | ast.Constant(None)) if not step.is_last:
+            return any(guard.is_about_machine for guard in step.guards) and not any(
+                map(_asserts, step.before)
             )
-        else:
-            comparison.holes.append(f"{doubt}; its platform is unknown, so give --machine {side.label}=NAME")
-
-    def _passes(
-        self, table: Table, spelled: Callable[[Scope, str], Test]
-    ) -> Iterator[tuple[Test, list[_Return]]]:
-        """The passed tests that have such a `return`, whatever its condition."""
-        for scope, tests in table.items():
-            if not (tests and (path := self._file(spelled(scope, next(iter(tests)))[0].file))):
-                continue
-            for name in (name for name, record in tests.items() if passes(record)):
-                own, own_name = spelled(scope, name)
-                returns = [
-                    _Return(skip, skip.is_exact and places[skip.line])
-                    for skip in self._skips.covering(path, own._replace(variant=()).id(own_name))
-                    if skip.action == "return" and skip.line in (places := self._places(skip.module))
-                ]
-                if returns:
-                    yield (scope, name), returns
-
-    def _file_with_returns(self, file: str) -> Path | None:
-        path = find_file(file, self._roots) if file.endswith(".py") else None
-        # Only the file and those of its base classes are read for this, not all that it imports.
-        skips = self._skips.tests_under([(path, file)]) if path else ()
-        return path if any(skip.action == "return" for skip in skips) else None
+    return False
 
 
-def _skip(table: Table, test: Test, message: str) -> None:
-    scope, name = test
-    table[scope][name] = Case("skipped", as_case(table[scope][name]).duration, message)
+def _uses(step: _Step) -> Iterator[tuple[ast.expr, bool]]:
+    """The names worth following in a statement, each with whether its call is all that the function does."""
+    match step.statement if step.is_first and step.is_last else None:
+        case ast.Expr(ast.Call(called) | ast.Await(ast.Call(called))) | ast.Return(ast.Call(called)):
+            yield called, True
+    for node in ast.walk(step.statement):
+        match node:
+            case ast.Name(name) | ast.Attribute(_, name) if "test" in name:
+                yield node, False
 
 
-def _returns_that_skip(module: Module) -> dict[int, bool]:
-    """The line of each `return` that leaves code out, and whether nothing can have run before it.
+def _functions_in_full(module: Module) -> dict[str, Function]:
+    """The module's own tree lacks the bodies that only call other functions."""
+    try:
+        check_limits(tree := parse(module.text))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        tree = Module(module.path, module.data).tree
+    return dict(_functions(tree.body, ""))
 
-    One whose own branch asserts is not among them: the test checks something else on that machine.
-    """
-    found = {}
 
-    def visit(block: Sequence[ast.stmt], is_first: bool, is_last: bool) -> None:
-        for place, statement in enumerate(block):
-            ends = is_last and statement is block[-1]
-            if isinstance(statement, ast.Return) and not ends and not any(map(_asserts, block[:place])):
-                found[statement.lineno] = is_first
-            is_new, is_if = isinstance(statement, Function), isinstance(statement, ast.If)
-            # A `return` also leaves out the other branches, and a loop's further rounds.
-            goes_straight = isinstance(statement, ast.If | ast.With) and len(blocks_of(statement)) == 1
-            for inner in blocks_of(statement):
-                visit(inner, is_new or (is_first and is_if), is_new or (ends and goes_straight))
-            is_first = is_first and _is_preamble(statement)
+def _functions(body: Sequence[ast.stmt], prefix: str) -> Iterator[tuple[str, Function]]:
+    for node in statements_in(body):
+        if isinstance(node, Function):
+            yield prefix + node.name, node
+        if isinstance(node, Function | ast.ClassDef):
+            yield from _functions(node.body, f"{prefix}{node.name}.")
 
-    # The module's own tree has lost its functions' bodies.
-    visit(Module(module.path, module.data).tree.body, is_first=True, is_last=True)
-    return found
+
+def _local_names(function: Function) -> set[str]:
+    nodes = list(ast.walk(function))
+    stored = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    return stored | {node.arg for node in nodes if isinstance(node, ast.arg)}
 
 
 def _is_preamble(statement: ast.stmt) -> bool:

@@ -1,6 +1,5 @@
 """The answers as JSON and CSV."""
 
-import csv
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from disttest.core.text import csv_cell
+from disttest.core.text import csv_cell, csv_line
 from disttest.report.json_output import stream_json
 from disttest.track.history.changes import Changes
 from disttest.track.history.columns import OUTCOMES
@@ -175,19 +174,6 @@ def _json_rows(states: States, rows: Rows, shared: Mapping[str, str | None]) -> 
         f'"seconds": {seconds}, "recent": "{recent}"}}'
         for test, area, recent, state, more, seconds in zip(*parts, strict=True)
     )
-
-
-class _Echo:
-    def write(self, line: str) -> str:
-        return line
-
-
-_WRITER = csv.writer(_Echo(), lineterminator="\n")
-
-
-def csv_line(cells: Iterable[object]) -> str:
-    line: str = _WRITER.writerow(csv_cell(cell) if isinstance(cell, str) else cell for cell in cells)
-    return line
 
 
 def _rows_csv(extra: Sequence[str], groups: Iterable[_Group]) -> Iterator[str]:

@@ -11,7 +11,7 @@ from disttest.core.accelerators import platforms
 from disttest.core.patterns import Pattern
 from disttest.core.skiplists.entries import Entry
 from disttest.core.skiplists.match import SkipIndex
-from disttest.track.gap_notes import GapNotes, Note
+from disttest.track.gap_notes import GapNote, GapNotes
 from disttest.track.history import columns as stored
 from disttest.track.history.areas import areas_of
 from disttest.track.history.nights import Array
@@ -71,7 +71,7 @@ class Ownership:
         listing = self.skiplists and self.skiplists.find(self.tests.ids[test], self._facts(test, facts))
         return listing[0] if listing else None
 
-    def _note(self, test: int, facts: Mapping[str, Any]) -> Note | None:
+    def _note(self, test: int, facts: Mapping[str, Any]) -> GapNote | None:
         return self.notes.find(self.tests.ids[test], self._facts(test, facts)) if self.notes.tests else None
 
     def account(self, test: int, facts: Mapping[str, Any], then: stored.Note) -> Account:

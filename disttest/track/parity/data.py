@@ -1,45 +1,40 @@
 """A parity report for programs: JSON, CSV, the audit table and a skiplist."""
 
-import csv
-import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from functools import lru_cache
 from typing import Any
 
 from disttest.core.ids import format_variant, without_addresses
 from disttest.core.skiplists.reasons import read_reason
-from disttest.core.text import csv_cell, one_line
+from disttest.core.text import csv_line, one_line
 from disttest.core.wildcards import literal
 from disttest.report.json_output import stream_json
-from disttest.track.gap_notes import Note
-from disttest.track.owners import Owner
-from disttest.track.parity.causes import Why
-from disttest.track.parity.changes import JSON_VERSION, Changes, other_tests
-from disttest.track.parity.compare import STATUSES, Candidate, Comparison, Gap, Side, status_of
-from disttest.track.parity.groups import by_class, by_file, by_owner, by_reason, owner_of
-from disttest.track.table import Record, as_case, file_of
+from disttest.track.columns import csv_header
+from disttest.track.compare import STATUSES, Share, status_of
+from disttest.track.explain import Explanation
+from disttest.track.parity.gaps import Candidate, Gap, Parity
+from disttest.track.parity.groups import by_class, by_file, by_owner, by_reason
+from disttest.track.parity.previous import JSON_VERSION, GapChanges, other_tests
+from disttest.track.parity.sides import Side
+from disttest.track.table import Case, Record, file_of, outcome_of
 
-_NO_NOTE = Note()
-CSV_HEADER = (
+_RELEASED_CSV = (
     "candidate,id,file,class,name,variant,status,cause,in_source,reason,issue,"
-    "outcome,reference_outcome,seconds,reference_seconds,"
-    "owner,assignee,category,note,never_applies,change,place\n"
+    "outcome,reference_outcome,seconds,reference_seconds,owner,assignee,category,note,never_applies,change,place"
 )
+_REASON_KEYS = ("cause", "reason", "issue", "entry", "in_source", "place")
 
 
-def as_json(comparison: Comparison, changes: Mapping[str, Changes]) -> Iterator[str]:
-    reference = comparison.reference
+def as_json(parity: Parity, changes: Mapping[str, GapChanges]) -> Iterator[str]:
     return stream_json(
         {
             "version": JSON_VERSION,
-            "reference": _side(reference, len(reference.report)),
-            "candidates": [
-                _candidate(each, reference, changes.get(each.side.label)) for each in comparison.candidates
-            ],
-            "nowhere": (scope.id(name) for (scope, name), _ in comparison.nowhere),
-            "complete": not comparison.holes,
-            "warnings": [*comparison.holes, *comparison.warnings],
+            "reference": _side(parity.reference, len(parity.reference.report)),
+            "candidates": [_candidate(each, changes.get(each.side.label)) for each in parity.candidates],
+            "nowhere": (scope.id(name) for (scope, name), _ in parity.nowhere),
+            "complete": not parity.holes,
+            "warnings": [*parity.holes, *parity.warnings],
         }
     )
 
@@ -56,39 +51,32 @@ def _side(side: Side, tests: int) -> dict[str, Any]:
     }
 
 
-def _candidate(candidate: Candidate, reference: Side, changes: Changes | None) -> dict[str, Any]:
-    @lru_cache(maxsize=1024)
-    def shared(status: str, why: Why, owner: Owner | None, note: Note | None) -> dict[str, Any]:
-        whose = {"owner": owner and str(owner), "owner_source": owner and owner.source}
-        return {
-            "status": status,
-            **why._asdict(),
-            **whose,
-            **(note or _NO_NOTE)._asdict(),
-            "issue": why.issue,
-        }
+def _share(share: Share) -> dict[str, Any]:
+    return {"parity": share.parity, **share._asdict()}
+
+
+def _candidate(candidate: Candidate, changes: GapChanges | None) -> dict[str, Any]:
+    columns = lru_cache(maxsize=1024)(Explanation._asdict)
 
     def gap_json(gap: Gap) -> dict[str, Any]:
-        test_id = gap.id
-        scope, name = own = candidate.own_test(gap)
-        own_id = test_id if own == gap[:2] else scope.id(name)
-        return {"id": test_id, "candidate_id": own_id, **shared(gap.status, gap.why, gap.owner, gap.note)}
+        test_id, (scope, name) = gap.id, candidate.own_test(gap)
+        own_id = test_id if (scope, name) == gap.test else scope.id(name)
+        return {"id": test_id, "candidate_id": own_id, "status": gap.status, **columns(gap.why)}
 
-    gaps = candidate.gaps
+    gaps, share, applicable = candidate.gaps, candidate.share, candidate.applicable()
     return {
-        **_side(candidate.side, candidate.tests),
-        "parity": candidate.parity,
-        "numerator": candidate.counts["match"],
-        "denominator": candidate.denominator,
-        "applicable": candidate.applicable()._asdict(),
+        **_side(candidate.side, candidate.diff.tests),
+        **_share(share),
+        "applicable": {**_share(applicable), "left_out": share.denominator - applicable.denominator},
         "joined": len(candidate.joined),
         "counts": {status: candidate.counts[status] for status in STATUSES},
         "causes": candidate.causes(),
-        "changes": changes and {**changes._asdict(), "changed": [each._asdict() for each in changes.changed]},
+        "changes": changes and {**vars(changes), "changed": [each._asdict() for each in changes.changed]},
         "by_reason": (
-            {"count": len(g), "status": g[0].status, **g[0].why._asdict()} for g in by_reason(gaps)
+            {"count": len(g), "status": g[0].status, **{key: getattr(g[0].why, key) for key in _REASON_KEYS}}
+            for g in by_reason(gaps)
         ),
-        "by_owner": ({"count": len(g), "owner": owner_of(g[0]) or None} for g in by_owner(gaps)),
+        "by_owner": ({"count": len(g), "owner": g[0].why.owner} for g in by_owner(gaps)),
         "by_file": ({"count": len(g), "file": file_of(g[0].scope)} for g in by_file(gaps)),
         "by_class": (
             {"count": len(g), "file": g[0].scope.file, "class": "::".join(g[0].scope.classes)}
@@ -99,61 +87,53 @@ def _candidate(candidate: Candidate, reference: Side, changes: Changes | None) -
         "flaky": (scope.id(name) for scope, name in candidate.flaky),
         "slower": (test._asdict() for test in candidate.slower),
         "ambiguous": (doubt._asdict() for doubt in candidate.joined.ambiguities),
-        "others": (group._asdict() for group in other_tests(candidate, reference.report.table)),
+        "others": other_tests(candidate),
     }
 
 
-def as_csv(comparison: Comparison, changes: Mapping[str, Changes]) -> Iterator[str]:
+def as_csv(parity: Parity, changes: Mapping[str, GapChanges]) -> Iterator[str]:
     """A row for each candidate and test, so that the columns are the same for any number of candidates."""
-    buffer = io.StringIO()
-    writer = csv.writer(buffer, lineterminator="\n")
-
-    def line(texts: Sequence[str]) -> str:
-        buffer.seek(0)
-        buffer.truncate()
-        writer.writerow(map(csv_cell, texts))
-        return buffer.getvalue()
-
-    def seconds(record: Record | None) -> str:
-        return "" if record is None else f"{as_case(record).duration:.3f}"
-
-    def outcome(record: Record | None) -> str:
-        return "" if record is None else as_case(record).outcome
-
-    yield CSV_HEADER
-    gaps = [{(gap.scope, gap.name): gap for gap in each.gaps} for each in comparison.candidates]
+    header = csv_header(_RELEASED_CSV.split(","))
+    yield csv_line(header)
+    gaps = [{gap.test: gap.why for gap in each.gaps} for each in parity.candidates]
     words = {label: change.words() for label, change in changes.items()}
-    for scope, name, reference, records in comparison.rows():
-        test = (scope.id(name), scope.file, "::".join(scope.classes), name, format_variant(scope.variant))
-        for candidate, known, record in zip(comparison.candidates, gaps, records, strict=True):
+    for scope, name, reference, records in parity.rows():
+        for candidate, explanations, record in zip(parity.candidates, gaps, records, strict=True):
             if record is None and reference is None:
                 continue
-            cause: tuple[str, ...]
-            noted: tuple[str, ...] = ("",) * 5
-            if gap := known.get((scope, name)):
-                why, note = gap.why, gap.note or _NO_NOTE
-                texts = (owner_of(gap), note.assignee, note.category, note.note, note.never_applies and "yes")
-                noted = tuple(text or "" for text in texts)
-                cause = (why.cause, "yes" if why.in_source else "", why.reason, why.issue or "")
-            else:
-                cause = ("", "", "" if record is None else as_case(record).message, "")
-            outcomes = (outcome(record), outcome(reference), seconds(record), seconds(reference))
-            label, status = candidate.side.label, status_of(record, reference)
-            change = words[label].get(test[0], "") if label in words else ""
-            yield line(
-                (label, *test, status, *cause, *outcomes, *noted, change, (gap and gap.why.place) or "")
-            )
+            row: dict[str, Any] = {
+                "candidate": candidate.side.label,
+                "id": (test_id := scope.id(name)),
+                "file": scope.file,
+                "class": "::".join(scope.classes),
+                "name": name,
+                "variant": format_variant(scope.variant),
+                "status": status_of(outcome_of(record), outcome_of(reference)),
+                "reason": record.message if isinstance(record, Case) else "",
+                "outcome": outcome_of(record),
+                "reference_outcome": outcome_of(reference),
+                "seconds": _seconds(record),
+                "reference_seconds": _seconds(reference),
+                "change": words.get(candidate.side.label, {}).get(test_id),
+            }
+            if why := explanations.get((scope, name)):
+                row |= {key: "yes" if value is True else value or "" for key, value in why._asdict().items()}
+            yield csv_line(map(row.get, header))
 
 
-def as_audit(comparison: Comparison) -> Iterator[str]:
+def _seconds(record: Record | None) -> str:
+    return "" if record is None else f"{record.duration if isinstance(record, Case) else record:.3f}"
+
+
+def as_audit(parity: Parity) -> Iterator[str]:
     """`file | test | (__main__.Class)`, which has no room for a variant."""
-    for position, candidate in enumerate(comparison.candidates):
-        if len(comparison.candidates) > 1:
+    for position, candidate in enumerate(parity.candidates):
+        if len(parity.candidates) > 1:
             yield ("\n" if position else "") + f"# {one_line(candidate.side.label)}\n"
         # Gaps without an owner come first, where no comment claims them.
-        for gaps in sorted(by_owner(candidate.gaps), key=lambda gaps: owner_of(gaps[0])):
-            if gaps[0].owner:
-                yield f"# owner: {one_line(owner_of(gaps[0]))}\n"
+        for gaps in sorted(by_owner(candidate.gaps), key=lambda gaps: gaps[0].why.owner or ""):
+            if owner := gaps[0].why.owner:
+                yield f"# owner: {one_line(owner)}\n"
             rows = set()
             for scope, name in map(candidate.own_test, gaps):
                 classes = ".".join(("__main__", *scope.classes))
@@ -162,12 +142,12 @@ def as_audit(comparison: Comparison) -> Iterator[str]:
             yield from sorted(rows)
 
 
-def as_skiplist(comparison: Comparison) -> tuple[str, list[str]]:
+def as_skiplist(parity: Parity) -> tuple[str, list[str]]:
     """The text, and warnings about what it could not say."""
     from disttest.core.skiplists.write import format_skiplist
 
     entries, warnings = [], []
-    for candidate in comparison.candidates:
+    for candidate in parity.candidates:
         label, facts = candidate.side.label, candidate.side.facts
         if candidate.gaps and not facts.get("platform"):
             warnings.append(
@@ -176,11 +156,7 @@ def as_skiplist(comparison: Comparison) -> tuple[str, list[str]]:
             )
         left_out = 0
         for gaps in (each for alike in by_reason(candidate.gaps) for each in by_owner(alike)):
-            owned = [
-                candidate.own_test(gap)
-                for gap in gaps
-                if (gap.scope, gap.name) not in candidate.joined.unsure
-            ]
+            owned = [candidate.own_test(gap) for gap in gaps if gap.test not in candidate.joined.unsure]
             tests = [without_addresses(literal(scope.id(name)), "*") for scope, name in owned if scope.file]
             left_out += len(gaps) - len(tests)
             why = gaps[0].why
@@ -189,7 +165,7 @@ def as_skiplist(comparison: Comparison) -> tuple[str, list[str]]:
                     {
                         "reason": one_line(why.reason, 300),
                         "issue": why.issue,
-                        "owner": one_line(owner_of(gaps[0])),
+                        "owner": one_line(why.owner or ""),
                         "when": _where_it_holds(gaps[0], facts),
                         "tests": sorted(set(tests)),
                     }

@@ -1,48 +1,33 @@
-"""Gaps grouped by reason, owner, note, file and class."""
+"""Gaps in groups by reason, owner, file and class, the largest group first."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from functools import cache
 
 from disttest.report.messages import signature
-from disttest.track.parity.causes import Why
-from disttest.track.parity.compare import Gap, Status
-from disttest.track.table import file_of
+from disttest.track.compare import Status
+from disttest.track.explain import Explanation
+from disttest.track.parity.gaps import Gap
+from disttest.track.table import file_of, grouped
 
 
 def by_reason(gaps: Iterable[Gap]) -> list[list[Gap]]:
-    """Groups with one cause, the largest first. Numbers tell skips apart, but not failures."""
+    """Two failures whose messages differ only in numbers have one reason, but two such skips have two."""
 
     @cache
-    def key(status: Status, why: Why) -> Hashable:
-        same = signature(why.reason) if status == "failed" and why.cause != "explained" else why.reason
-        return status, why.cause, why.in_source, why.issue, same
+    def key(status: Status, why: Explanation) -> Hashable:
+        reason = signature(why.reason) if status == "failed" and why.cause != "explained" else why.reason
+        return status, why.cause, why.in_source, why.issue, why.never_applies, reason
 
-    return _grouped(gaps, lambda gap: (key(gap.status, gap.why), gap.never_applies))
+    return grouped(gaps, lambda gap: key(gap.status, gap.why))
 
 
 def by_owner(gaps: Iterable[Gap]) -> list[list[Gap]]:
-    return _grouped(gaps, owner_of)
-
-
-def by_note(gaps: Iterable[Gap]) -> list[list[Gap]]:
-    """Only the gaps that have one."""
-    return _grouped((gap for gap in gaps if gap.note), lambda gap: gap.note)
-
-
-def owner_of(gap: Gap) -> str:
-    return str(gap.owner or "")
+    return grouped(gaps, lambda gap: gap.why.owner)
 
 
 def by_file(gaps: Iterable[Gap]) -> list[list[Gap]]:
-    return _grouped(gaps, lambda gap: file_of(gap.scope))
+    return grouped(gaps, lambda gap: file_of(gap.scope))
 
 
 def by_class(gaps: Iterable[Gap]) -> list[list[Gap]]:
-    return _grouped(gaps, lambda gap: gap.scope[:2])
-
-
-def _grouped(gaps: Iterable[Gap], key: Callable[[Gap], Hashable]) -> list[list[Gap]]:
-    groups: dict[Hashable, list[Gap]] = {}
-    for gap in gaps:
-        groups.setdefault(key(gap), []).append(gap)
-    return sorted(groups.values(), key=len, reverse=True)
+    return grouped(gaps, lambda gap: gap.scope[:2])

@@ -8,25 +8,17 @@ from disttest.core.result import Result
 from disttest.core.text import percentage
 from disttest.report.describe import Fact
 from disttest.report.page.table import Cell, Panel, Table, run_facts, table_page
-from disttest.track.gap_notes import Note
-from disttest.track.parity.changes import Changes
-from disttest.track.parity.compare import STATUSES, Candidate, Comparison, Gap, Row, passes, status_of
-from disttest.track.parity.groups import owner_of
-from disttest.track.parity.outline import applicable_line, fraction, group_of
-from disttest.track.table import Case, Record, as_case, file_of, result_of
+from disttest.track.compare import STATUSES, status_of
+from disttest.track.parity.gaps import Candidate, Gap, Parity, ParityRow
+from disttest.track.parity.outline import applicable_line, fraction
+from disttest.track.parity.previous import GapChanges
+from disttest.track.table import Case, Record, as_case, file_of, outcome_of, passes, result_of
 
-_CAUSES = {
-    "unexplained": "unexplained",
-    "source": "in source",
-    "hardware": "hardware",
-    "explained": "explained",
-    "never": "never applies",
-}
 _CHANGES = ("regressed", "changed", "new", "newly counted", "opened", "closed", "dropped")
 _COUNTED = ("match", "failed", "skipped", "missing")
 
 
-def parity_html(comparison: Comparison, changes: Mapping[str, Changes]) -> Iterator[str]:
+def parity_html(comparison: Parity, changes: Mapping[str, GapChanges]) -> Iterator[str]:
     """The candidates must have been read with their details."""
     reference = comparison.reference
     columns = [_Column(each, changes.get(each.side.label)) for each in comparison.candidates]
@@ -52,7 +44,7 @@ def parity_html(comparison: Comparison, changes: Mapping[str, Changes]) -> Itera
 class _Column:
     """What the page says about one candidate, indexed by test."""
 
-    def __init__(self, candidate: Candidate, changes: Changes | None) -> None:
+    def __init__(self, candidate: Candidate, changes: GapChanges | None) -> None:
         self._candidate = candidate
         self._changes = changes
         self._info = candidate.side.report.info()
@@ -69,7 +61,7 @@ class _Column:
                     if isinstance(record, Case) and record.outcome in ("failed", "flaky", "xfailed"):
                         yield result_of("", record)
 
-    def cell(self, row: Row, test_id: str, record: Record | None) -> Cell:
+    def cell(self, row: ParityRow, test_id: str, record: Record | None) -> Cell:
         change: tuple[str, ...] = (self._words[test_id],) if test_id in self._words else ()
         if gap := self._gaps.get((row.scope, row.name)):
             was = (f"was {self._was[test_id]}",) if test_id in self._was else ()
@@ -80,11 +72,11 @@ class _Column:
         if slower := self._slower.get(test_id):
             message = message or f"{slower.seconds:,.1f} s against {slower.reference_seconds:,.1f} s"
             tags += ("slower",)
-        return Cell(status_of(record, row.reference), message=message, tags=tags)
+        return Cell(status_of(outcome_of(record), outcome_of(row.reference)), message=message, tags=tags)
 
-    def details(self, table: Table, row: Row, record: Record | None) -> object:
+    def details(self, table: Table, row: ParityRow, record: Record | None) -> object:
         if record is None and (gap := self._gaps.get((row.scope, row.name))):
-            record = self._candidate.file_failures.get(gap.scope)
+            record = self._candidate.file_case(gap.scope)
         if not isinstance(record, Case) or record.outcome in ("passed", "skipped"):
             return None
         scope, name = self._candidate.joined.origin(row.scope, row.name)
@@ -93,10 +85,9 @@ class _Column:
         rerun = shlex.join(["disttest", "run", node]) if is_path else ""
         return table.details_of(result_of(node, record), self._info, rerun)
 
-    def panel(self, comparison: Comparison) -> Panel:
+    def panel(self, comparison: Parity) -> Panel:
         candidate, changes = self._candidate, self._changes
-        causes = Counter(map(group_of, candidate.gaps))
-        tags = {"Gaps": {word: causes[group] for group, word in _CAUSES.items()}}
+        tags = {"Gaps": {str(cause): count for cause, count in candidate.causes().items()}}
         notes = [applicable_line(candidate)]
         if changes:
             words = Counter(self._words.values())
@@ -110,7 +101,7 @@ class _Column:
         return Panel(
             label=candidate.side.label,
             figure=percentage(candidate.parity),
-            caption=f"{fraction(candidate)} tests that pass on {comparison.reference.label}",
+            caption=f"{fraction(candidate.share)} tests that pass on {comparison.reference.label}",
             counts={status: candidate.counts[status] for status in STATUSES if status in _COUNTED},
             other_counts={status: candidate.counts[status] for status in STATUSES if status not in _COUNTED},
             notes=list(filter(None, notes)),
@@ -127,20 +118,20 @@ def _trend(now: float | None, before: float | None) -> str:
 
 
 def _gap_cell(gap: Gap, message: str, tags: tuple[str, ...]) -> Cell:
-    why, note = gap.why, gap.note or Note()
+    why = gap.why
     return Cell(
         gap.status,
         is_problem=True,
-        message=why.reason if why.cause == "explained" and not gap.never_applies else message or why.reason,
+        message=why.reason if why.cause == "explained" and not why.never_applies else message or why.reason,
         reason=why.reason,
-        tags=(*tags, _CAUSES[group_of(gap)]),
+        tags=(*tags, why.cause),
         issue=why.issue or "",
         entry=why.entry or "",
         place=why.place or "",
-        owner=owner_of(gap),
-        assignee=note.assignee or "",
-        category=note.category or "",
-        note=note.note or "",
+        owner=why.owner or "",
+        assignee=why.assignee or "",
+        category=why.category or "",
+        note=why.note or "",
     )
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from disttest.core.accelerators import backends
 from disttest.core.ids import Variant, make_variant
-from disttest.track.table import Scope
+from disttest.track.table import Scope, steps
 
 # test-reports/dist-gloo-init-env/distributed.test_x/*.xml
 _BACKEND_FOLDER = re.compile(r"dist-(\w+)(?:-init-(\w+))?")
@@ -44,12 +44,6 @@ def read_folder(folders: Sequence[str]) -> Folder:
 
 def module_file(dotted: str) -> str:
     return dotted.replace(".", "/") + ".py"
-
-
-def steps(scope: Scope) -> tuple[str, ...]:
-    """Folders, module and classes as one sequence, which is the same however the producer divided it."""
-    dotted = ".".join((scope.file.removesuffix(".py"), *scope.classes))
-    return tuple(filter(None, dotted.replace("/", ".").replace("::", ".").split(".")))
 
 
 def suite_name(name: str) -> str:

@@ -8,7 +8,7 @@ import pytest
 from disttest.core.machine import Machine
 from disttest.core.result import Attempt, Origin, Outcome, RankReport, Result, Run, RunInfo
 from disttest.report.run_page import write_run_html
-from disttest.track.parity.compare import STATUSES
+from disttest.track.compare import STATUSES
 from support.reports import case, failed, junit, passed, write_run
 
 MARKUP = "</script><script>window.broken=1</script><img src=x onerror='window.broken=1'><!--"

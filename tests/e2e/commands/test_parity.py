@@ -15,7 +15,7 @@ from markdown_it import MarkdownIt
 from disttest.core.machine import Machine
 from disttest.core.result import Result, Shard
 from disttest.core.skiplists.load import load_skiplist
-from disttest.track.parity.causes import from_report
+from disttest.track.explain import from_report
 from disttest.track.table import Case
 from support.reports import END, case, failed, junit, passed, write_run
 
@@ -80,7 +80,7 @@ def test_terminal(port):
     text = port.disttest("parity", "rocm.xml", "cuda.xml").stdout
     assert "rocm against cuda: parity 30.0% (3 of 10" in text
     assert "7 gaps: 1 explained, 1 due to hardware, 5 unexplained" in text
-    assert "Skipped in the source, with no skiplist entry: 1 test" in text
+    assert "Unexplained: 5 tests, 1 of them skipped in the source" in text
     assert "no kernel  https://example.org/7" in text
     assert text.count("HipError") == 1 and "\x1b" not in text
 
@@ -237,7 +237,7 @@ def test_markdown_fits_a_comment(project):
     arguments = ("parity", "rocm.xml", "cuda.xml", "--format", "markdown")
     assert "And 390 more" in project.disttest(*arguments).stdout
     text = project.disttest(*arguments, "--top", "1000").stdout
-    assert len(text.encode()) < 65_536 and "0 of 400" in text and "left out" in text
+    assert len(text.encode()) < 65_536 and "0 of 400" in text and re.search(r"And \d+ more", text)
 
 
 @pytest.mark.parametrize(

@@ -113,9 +113,10 @@ def test_formats_and_check_have_the_gap(port, output_format, text):
 
 def test_a_reference_that_returns_at_once_proves_nothing(port):
     cuda, rocm = port.json("parity", "cuda.xml", "run", "rocm.xml")["candidates"]
-    assert sorted(test.rpartition("::")[2] for test in cuda["ahead"]) == ["test_at_once", "test_inherited"]
-    assert (cuda["numerator"], cuda["denominator"]) == (rocm["numerator"], rocm["denominator"]) == (5, 5)
-    assert rocm["counts"]["neither"] == 2
+    ahead = sorted(test.rpartition("::")[2] for test in cuda["ahead"])
+    assert ahead == ["test_at_once", "test_helper", "test_inherited"]
+    assert (cuda["numerator"], cuda["denominator"]) == (rocm["numerator"], rocm["denominator"]) == (4, 4)
+    assert rocm["counts"]["neither"] == 3
 
 
 # The body of a test, and its status on ROCm against CUDA and on CUDA against ROCm.
@@ -131,7 +132,13 @@ BODIES = [
     ("with lock:\n  if ROCM: return\ncheck()", "skipped", "match"),
     ("if not ROCM: check()\nelse: return", "skipped", "ahead"),
     ("if not ROCM: return\ncheck()", "ahead", "skipped"),
-    ("run_test()", "skipped", "match"),
+    ("run_test()", "skipped", "ahead"),
+    ("run_test()\ncheck()", "skipped", "match"),
+    ("if not ROCM: run_test()\ncheck()", "match", "match"),
+    ("for size in sizes: run_test()", "skipped", "match"),
+    ("def test_part():\n  if ROCM: return\n  check()\ncheck(test_part)", "skipped", "match"),
+    ("def hook():\n  if ROCM: return\n  check()\ncheck(hook)", "match", "match"),
+    ("if self.rank != 0: return\ncheck()", "match", "match"),
     ("check('#', run_test)", "skipped", "match"),
     ("check()  # Unlike run_test.", "match", "match"),
     ('"""Unlike\nrun_test."""\ncheck()', "match", "match"),
@@ -168,3 +175,81 @@ def test_check_needs_the_platform_to_tell(port):
     assert "5 passed tests may have returned early" in done.stderr
     assert "give --machine nightly=NAME" in done.stderr
     port.disttest("parity", "xpu=nightly.xml", "cuda.xml", "--check")
+
+
+INHERITING = """
+    from base import Base, Middle
+
+    class TestA(Middle):
+        def test_super(self):
+            super().test_super()
+
+        def test_named_super(self):
+            return super(TestA, self).test_named_super()
+
+        def test_by_class(self):
+            Base.test_by_class(self)
+
+        def test_and_more(self):
+            super().test_and_more()
+            check_more()
+
+        def test_replaced(self):
+            check()
+
+        def test_own_way(self):
+            import torch
+            if torch.version.hip:
+                check_otherwise()
+            else:
+                super().test_own_way()
+
+        def test_delegating(self):
+            self.run_all()
+"""
+
+
+def test_a_return_is_followed_into_base_classes(project):
+    methods = [
+        f"test_{name}" for name in ("super", "named_super", "by_class", "and_more", "replaced", "own_way")
+    ]
+    returning = "  def {}(self):\n    if torch.version.hip: return\n    check()\n"
+    base = "".join(map(returning.format, [*methods, "run_all"]))
+    middle = "class Middle(Base):\n  def test_super(self):\n    super().test_super()\n"
+    project.write("test/base.py", f"import torch\nclass Base:\n{base}{middle}")
+    project.write("test/test_a.py", INHERITING)
+    for name in ("rocm", "cuda"):
+        project.write(f"{name}.xml", junit(*map(case, [*methods, "test_delegating"])))
+
+    (rocm,) = project.json("parity", "rocm.xml", "cuda.xml", "--check", code=1)["candidates"]
+    assert {gap["id"].rpartition("::")[2]: (gap["place"], gap["reason"][:13]) for gap in rocm["gaps"]} == {
+        "test_super": ("test/base.py:4", "returns at on"),
+        "test_named_super": ("test/base.py:7", "returns at on"),
+        "test_by_class": ("test/base.py:10", "returns at on"),
+        "test_and_more": ("test/base.py:13", "returns early"),
+        "test_delegating": ("test/base.py:22", "returns at on"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("condition", "candidate", "is_gap"),
+    [
+        ("not TEST_CUDA", Machine("xpu", gpus=2), True),
+        ("not TEST_CUDA", Machine("rocm", gpus=2), False),
+        ("not torch.cuda.is_available()", Machine("cpu"), True),
+        ("torch.cuda.device_count() < 2", Machine("rocm", gpus=1), True),
+        ("torch.cuda.device_count() < 2", Machine("rocm", gpus=2), False),
+        ("not TEST_WITH_SLOW", Machine("rocm", gpus=2), False),
+    ],
+)
+def test_a_return_under_any_condition_on_the_machine(project, condition, candidate, is_gap):
+    head = "import torch\nfrom torch.testing._internal.common_utils import TEST_CUDA, TEST_WITH_SLOW\n"
+    project.write("test_a.py", f"{head}def test_x():\n  if {condition}:\n    return\n  check()\n")
+    for name, machine in (("here", candidate), ("there", Machine("cuda", gpus=8))):
+        write_run(project.path / name, [passed("test_a.py::test_x")], machine=machine)
+    report = project.json("parity", "here", "there", "--check", code=int(is_gap))
+    (found,) = report["candidates"]
+    assert ([gap["place"] for gap in found["gaps"]], found["denominator"]) == (["test_a.py:5"] * is_gap, 1)
+    assert not report["warnings"]
+    # It is no skip, so that nothing would lift or remove it.
+    assert "test_a.py:5" not in project.disttest("skip", "list", "test_a.py").stdout

@@ -3,7 +3,7 @@
 import pytest
 
 from disttest.core.skiplists.reasons import read_reason
-from disttest.track.parity.causes import from_report
+from disttest.track.explain import from_report
 from disttest.track.table import Case
 
 MACHINES = {

@@ -7,10 +7,10 @@ import re
 import pytest
 import yaml
 
+from disttest.cli.parity import command, compare_reports
 from disttest.core.errors import InputError
 from disttest.core.project import Project
 from disttest.track.gap_notes import gap_notes_of
-from disttest.track.parity.command import compare_reports, show_parity
 from support.documented import page_text
 from support.reports import case, junit
 
@@ -54,8 +54,8 @@ def port(project, monkeypatch):
 
 
 def shown(port, capsys, output_format, code=0, check=False):
-    options = {"output": None, "fail_under": None, "previous": None, "top": 10, "check": check}
-    assert show_parity(port, ["rocm.xml", "cuda.xml"], output_format=output_format, **options) == code
+    arguments = ["rocm.xml", "cuda.xml", "--format", output_format, *["--check"] * check]
+    assert command.main(arguments, standalone_mode=False) == code
     return capsys.readouterr().out
 
 
@@ -107,7 +107,7 @@ def test_the_check_accepts_what_never_applies_but_not_a_mere_note(port, project,
 @pytest.mark.parametrize(("label", "warned"), [("xpu", False), ("nightly", True)])
 def test_notes_hold_only_for_their_platform(port, label, warned):
     comparison = compare_reports(port, [(label, "rocm.xml"), ("", "cuda.xml")])
-    assert [gap.note for gap in comparison.candidates[0].gaps] == [None] * 4
+    assert [gap.why.assignee or gap.why.note for gap in comparison.candidates[0].gaps] == [None] * 4
     assert any("notes for one platform were left out" in text for text in comparison.warnings) == warned
 
 

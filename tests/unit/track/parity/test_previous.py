@@ -2,16 +2,15 @@
 
 import json
 from itertools import product
-from pathlib import Path
 
 import pytest
 
+from disttest.cli.parity import compare_reports
 from disttest.core.project import Project
 from disttest.report.outline import terminal
-from disttest.track.parity.changes import changes_since, parse_previous
-from disttest.track.parity.command import compare_reports
 from disttest.track.parity.data import as_json
 from disttest.track.parity.outline import outline
+from disttest.track.parity.previous import changes_since, read_previous
 from support.reports import case, junit
 
 STATES = list(product(("passed", "failed", "skipped", "absent"), repeat=2))
@@ -39,8 +38,8 @@ def compared(project, states, folder="", root=""):
     return compare_reports(Project(project.path), [(n, str(project.path / n)) for n in ("rocm", "cuda")])
 
 
-def changes(earlier_text, comparison):
-    return changes_since(parse_previous(earlier_text, Path("old.json")), comparison)
+def changes(project, earlier_text, parity):
+    return changes_since(read_previous(project.write("old.json", earlier_text)), parity)
 
 
 @pytest.mark.parametrize(("folder", "root"), [("", ""), ("dist-gloo", ""), ("", "test.")])
@@ -48,7 +47,7 @@ def test_every_pair_of_states(project, folder, root):
     old = compared(project, [(f"t{n}", before) for n, (before, _) in enumerate(PAIRS)], folder, root)
     text = "".join(as_json(old, {}))
     new = compared(project, [(f"t{n}", now) for n, (_, now) in enumerate(PAIRS)], folder, root)
-    words = changes(text, new)["rocm"].words()
+    words = changes(project, text, new)["rocm"].words()
     found = {int(test.split("::t")[1].partition("@")[0]): word for test, word in words.items()}
     assert {PAIRS[n]: found.get(n) for n in range(len(PAIRS))} == {pair: expected(*pair) for pair in PAIRS}
 
@@ -56,7 +55,7 @@ def test_every_pair_of_states(project, folder, root):
 def test_a_skip_that_became_a_failure_is_named(project):
     text = "".join(as_json(compared(project, [("t", ("skipped", "passed"))]), {}))
     new = compared(project, [("t", ("failed", "passed"))])
-    found = changes(text, new)
+    found = changes(project, text, new)
     lines = "".join(terminal(outline(new, found, 10))).splitlines()
     assert "Since the previous report (0.0%): 0 gaps opened, 0 closed, 1 changed" in lines
     assert ["skipped", "failed", "test_a.py::T::t", "why"] in [line.split() for line in lines]
@@ -68,6 +67,6 @@ def test_a_report_without_its_passes_is_not_guessed_at(project):
     old = json.loads("".join(as_json(compared(project, [("a", ("passed", "passed"))]), {})))
     del old["candidates"][0]["others"]
     new = compared(project, [(name, ("failed", "passed")) for name in "ab"])
-    found = changes(json.dumps(old), new)
+    found = changes(project, json.dumps(old), new)
     assert list(found["rocm"].words().values()) == ["opened", "opened"]
     assert "too old to say" in "".join(terminal(outline(new, found, 10)))

@@ -1,0 +1,20 @@
+"""Give the comparisons of `parity` and `history` access to the skips in a project's source."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from disttest.core.project import Project
+from disttest.track.checkout import Checkout, Source
+
+
+def open_checkout(
+    project: Project, *, skiplists: Sequence[str] = (), gaps: Path | None = None, roots: Iterable[Path] = ()
+) -> Checkout:
+    return Checkout(project, _open_source, skiplists=skiplists, gaps=gaps, roots=roots)
+
+
+def _open_source(project: Project, roots: Sequence[Path]) -> Source:
+    from disttest.skips.source.gap_lines import GapSource
+    from disttest.skips.source.project import source_skips
+
+    return GapSource(source_skips(project, roots))
