@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from disttest.api.process import Request, run_in_child
+from disttest.cli.conclude import exit_code_of
 from disttest.cli.parity import compare_reports
 from disttest.core.errors import CannotRun, DisttestError, ExitCode, InputError, NothingSelected
 from disttest.core.project import find_project
@@ -15,7 +16,6 @@ from disttest.core.result import Result, RunInfo
 from disttest.runner.spec import Invocation, RunSpec
 from disttest.track.compare import STATUSES
 from disttest.track.read.load import read_report
-from disttest.track.report_command import exit_code_of
 
 __all__ = [
     "CannotRun",

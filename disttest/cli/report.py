@@ -1,12 +1,29 @@
 """`disttest report`."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import click
 
+from disttest.cli.conclude import exit_code_of, show_run
 from disttest.cli.options import current_project, directory_option, format_option
-from disttest.track.report_command import report_on
+from disttest.core.errors import CannotRun, ExitCode, InputError
+from disttest.core.git import is_hash
+from disttest.core.project import Project
+from disttest.core.result import Origin, Run
+from disttest.report import github, outline
+from disttest.report.journal import is_run_folder
+from disttest.report.json_output import run_json, stream_json
+from disttest.report.junit.writer import write_junit
+from disttest.report.output import emit, tell, warn
+from disttest.report.output_files import check_output_files
+from disttest.report.runs import JUNIT_NAME, is_foreign_junit, latest_run
+from disttest.report.timings import renew_timings
+from disttest.track.baseline import Baseline
+from disttest.track.read.load import read_report
+from disttest.track.triage import Triage
+from disttest.track.trunk import overruled
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -18,6 +35,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--timings", type=_FILE, help="Write each test's duration, for balancing shards.")
 @click.option(
     "--baseline",
+    "baseline_path",
     type=click.Path(path_type=Path),
     help="An earlier run, JUnit report or history; only failures that it lacks give exit 1.",
 )
@@ -28,7 +46,17 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 )
 @format_option("terminal", "json", "markdown")
 @directory_option
-def command(**given: Any) -> int:
+def command(
+    paths: Sequence[Path],
+    junit: Path | None,
+    html: Path | None,
+    timings: Path | None,
+    baseline_path: Path | None,
+    commit: str,
+    torch_commit: str,
+    as_retries: bool,
+    output_format: str,
+) -> int:
     """Merge and show runs or any JUnit, and exit as the run would.
 
     A PATH is a disttest run, a JUnit file, a folder tree, a zip or a .gz; the default is the latest run.
@@ -39,4 +67,67 @@ def command(**given: Any) -> int:
       disttest report shard-*/ --junit merged.xml --html report.html
       disttest report --baseline main.xml
     """
-    return report_on(current_project(), **given)
+    project = current_project()
+    if (commit := commit.strip()) and not is_hash(commit := project.commit(commit)):
+        raise InputError(f"--commit {commit}: git knows no such commit here; give its hash")
+    paths = paths or (_latest_run(project),)
+    report = read_report(paths, as_retries=as_retries)
+    baseline = Baseline.read(baseline_path, project) if baseline_path else None
+    check_output_files(
+        {"junit": junit, "html": html, "timings": timings},
+        [*report.files, *(baseline.files if baseline else ())],
+    )
+    if timings and report.machine is None and report.has_virtual_gpus:
+        raise InputError(
+            "--timings: some of these runs had virtual GPUs; give the runs of one machine at a time"
+        )
+    run = report.whole_run()
+    origin = overruled(run.info.origin, Origin(commit or None, torch_commit=torch_commit.strip() or None))
+    run = replace(run, info=replace(run.info, origin=origin))
+    triage = Triage(run, baseline.for_run(run.info), report.guessed) if baseline else None
+    warnings = [*report.holes(), *report.warnings, *(triage.warnings if triage else ())]
+    warn(warnings)
+
+    if junit:
+        write_junit(run, junit)
+    elif len(paths) == 1 and is_run_folder(paths[0]):
+        _rebuild_junit(paths[0], report.run())
+    if html:
+        from disttest.report.run_page import write_run_html
+
+        write_run_html(run, html, triage.marks() if triage else None, warnings)
+    if timings:
+        renew_timings(timings, run)
+
+    if output_format == "json":
+        emit(stream_json(run_json(run, triage.to_json() if triage else None, warnings)))
+    elif output_format == "markdown":
+        judged = triage.forgiven_run() if triage else run
+        emit([*(outline.markdown(triage.outline()) if triage else ()), github.summary(judged)])
+    else:
+        show_run(run, triage)
+    if not run.results:
+        warn(["the reports hold no tests"])
+        return ExitCode.NOTHING_SELECTED
+    return exit_code_of(run, triage)
+
+
+def _latest_run(project: Project) -> Path:
+    folder = latest_run(project.root)
+    if folder is None:
+        raise InputError(f"there is no run in {project.root} yet; give a run's folder or a JUnit file")
+    return folder
+
+
+def _rebuild_junit(folder: Path, run: Run) -> None:
+    target = folder / JUNIT_NAME
+    if run.finished and target.exists():
+        return
+    try:
+        if is_foreign_junit(target):
+            raise CannotRun(f"{target} was not written by disttest, so it stays")
+        write_junit(run, target)
+    except CannotRun as error:
+        warn([f"{error}; name another place with --junit"])
+    else:
+        tell(f"built {target} from the journal")

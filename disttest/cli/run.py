@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from disttest.cli.conclude import exit_code_of, show_run
 from disttest.cli.inputs import read_all_inputs, read_ids
 from disttest.cli.options import PATH, directory_option
 from disttest.cli.spec_options import Collecting, ids_argument, spec_options, take_spec
@@ -26,7 +27,6 @@ from disttest.runner.resume import continued
 from disttest.runner.spec import Finished, Invocation, RunSpec
 from disttest.track.baseline import Baseline
 from disttest.track.history.record import record_run
-from disttest.track.report_command import exit_code_of, show_run
 from disttest.track.triage import Triage
 
 
