@@ -1,16 +1,20 @@
-"""One offline page for a run."""
+"""The page of one run."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 
 from disttest.core.files import write_atomically
+from disttest.core.ids import split_variant
 from disttest.core.result import Outcome, Result, Run, reported_results
 from disttest.core.text import counted
 from disttest.report.describe import Fact
 from disttest.report.messages import error_of, headline
-from disttest.report.page.table import Cell, Panel, Table, run_facts, table_page
-from disttest.track.table import as_case, file_of, locate, record_of
+from disttest.report.page import render_page
+from disttest.report.page.details import Block, Facts, output_limit, result_details, run_facts
+from disttest.report.page.overview import Panel
+from disttest.report.page.table import Cell, Group, Side, Table
 
 _OUTCOMES: tuple[Outcome, ...] = ("passed", "flaky", "failed", "xpassed", "not_run", "xfailed", "skipped")
 
@@ -19,40 +23,51 @@ def write_run_html(
     run: Run, path: Path, baseline: Mapping[str, Sequence[str]] | None = None, warnings: Sequence[str] = ()
 ) -> None:
     """`baseline` has the ids that a comparison with an earlier run gives each mark."""
-    results = reported_results(run)
+    results, info = reported_results(run), run.info
     marks = {test: mark for mark, tests in (baseline or {}).items() for test in tests}
-    table = Table(["outcome"], "failures", (result for result in results if result.failure))
-    for result in results:
-        cell = _cell(result, marks.get(result.id))
-        table.add(file_of(locate(result.id)[0]), result.id, [cell], [table.details_of(result, run.info)])
-    present = {result.id for result in results} if marks else set()
-    for test in (test for test in marks if test not in present):
-        table.add(file_of(locate(test)[0]), test, [Cell("absent", tags=(marks[test],))])
+    table = Table("failures", ["owner", "file"], ["new"], ["tolerated", "already broken", "known flaky"])
+    limit = output_limit(result for result in results if result.failure)
+    ids = [result.id for result in results]
+    cells = [table.cells[_cell(r, marks.get(r.id), result_details(r, info, limit))] for r in results]
+    for test in sorted(marks.keys() - ids):
+        ids.append(test)
+        cells.append(table.cells[Cell("absent", tags=(marks[test],))])
+    table.groups += _by_file(ids)
+    table.sides.append(Side("outcome", cells))
 
-    facts = run_facts(run.info, run.info.machine)
+    facts = run_facts(info, info.machine)
     facts += [Fact("took", f"{run.duration:,.0f} s")] if run.duration else []
-    notices = [*([] if run.finished else ["The run did not finish."]), *run.info.warnings, *warnings]
+    notices = [*([] if run.finished else ["The run did not finish."]), *info.warnings, *warnings]
     # Paths given on the command line form a suite of this name, which tells a reader nothing.
-    suites = ", ".join(name for name in run.info.suites if name != "paths")
+    suites = ", ".join(name for name in info.suites if name != "paths")
     title = f"Test report: {suites}".removesuffix(": ")
-    title += f", shard {run.info.shard.index}/{run.info.shard.count}" if run.info.shard else ""
-    write_atomically(path, table_page(title, facts, notices, [_panel(results, baseline or {})], table))
+    title += f", shard {info.shard.index}/{info.shard.count}" if info.shard else ""
+    write_atomically(path, render_page(title, facts, notices, [_panel(results, baseline or {})], table))
 
 
-def _cell(result: Result, mark: str | None) -> Cell:
-    is_problem = result.fails_run or result.outcome in ("failed", "flaky")
-    message = as_case(record_of(result)).message
-    kind = result.failure.kind if result.failure else None
-    tags = (mark, kind in ("crash", "timeout") and kind, result.tolerated and "tolerated")
+def _by_file(ids: Iterable[str]) -> Iterator[Group]:
+    for start, own in groupby((test.partition("::") for test in ids), key=lambda parts: parts[0]):
+        names = [name for _, _, name in own]
+        file, _ = split_variant(start)
+        # Another runner's test may have neither a file nor a class.
+        yield Group(start, names, "", {"file": file} if any(names) or file.endswith(".py") else {})
+
+
+def _cell(result: Result, mark: str | None, details: tuple[Block, ...]) -> Cell:
+    failure = result.failure
+    last_message = result.attempts[-1].message if result.attempts else ""
+    message = (failure and failure.message) or result.reason or last_message
+    kind = failure.kind if failure and failure.kind in ("crash", "timeout") else None
+    tags = (mark, kind, result.tolerated and "tolerated", result.warnings and "warning")
+    fields = (("owner", result.owner), ("issue", result.issue), ("skiplist entry", result.entry))
     return Cell(
-        result.outcome.replace("_", " "),
-        is_problem,
-        message,
-        error_of(result) if result.failure else headline(message),
-        tuple(tag for tag in (*tags, result.warnings and "warning") if isinstance(tag, str)),
-        result.issue or "",
-        result.entry or "",
-        result.owner or "",
+        status=result.outcome.replace("_", " "),
+        is_problem=result.fails_run or result.outcome in ("failed", "flaky"),
+        message=message,
+        reason=error_of(result) if failure else headline(message),
+        tags=tuple(tag for tag in tags if isinstance(tag, str)),
+        fields=Facts.of(*fields) if result.outcome != "passed" or result.entry else None,
+        details=details,
     )
 
 
@@ -64,6 +79,6 @@ def _panel(results: Sequence[Result], baseline: Mapping[str, Sequence[str]]) -> 
         label="",
         figure=f"{failing:,} failing" if failing else "Passed" if executed else "Nothing was executed",
         caption=f"of {counted(len(results), 'test')}" if failing else counted(len(results), "test"),
-        counts={outcome.replace("_", " "): counts[outcome] for outcome in _OUTCOMES if counts[outcome]},
+        counts={outcome.replace("_", " "): counts[outcome] for outcome in _OUTCOMES},
         tags={"Against the baseline": {mark: len(tests) for mark, tests in baseline.items()}},
     )

@@ -13,11 +13,14 @@ import pytest
 QUIET = (
     "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
 )
+KEY_CODES = {"Tab": 9, "Enter": 13, "/": 191}
 
 
 class Browser:
     def __init__(self, program, profile):
         flags = ["--headless", "--remote-debugging-pipe", "--disable-sync", *QUIET.split()]
+        # Coming back to a page then loads it anew, and the browser restores its form controls.
+        flags += ["--disable-features=BackForwardCache"]
         flags += ["--no-sandbox"] if os.geteuid() == 0 else []
         # Chromium reads commands from descriptor 3 and answers on 4.
         command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 >/dev/null 2>&1', "sh", program, *flags]
@@ -29,7 +32,6 @@ class Browser:
         self.session = self.call("Target.attachToTarget", flatten=True, **target)
         for domain in ("Page", "Network", "Runtime", "Log"):
             self.call(f"{domain}.enable")
-        self.resize(1300, 1000)
 
     def resize(self, width, height):
         self.call(
@@ -61,11 +63,17 @@ class Browser:
     def seen(self, method):
         return [event["params"] for event in self.events if event.get("method") == method]
 
-    def open(self, path):
+    def load(self, method, **params):
         self.events.clear()
-        self.call("Page.navigate", url=path.as_uri())
+        self.call(method, **params)
         while not self.seen("Page.loadEventFired"):
             self.read()
+
+    def open(self, path, view="", size=(1300, 1000)):
+        """`view` is the end of an address, from its `#`."""
+        self.load("Page.navigate", url="about:blank")
+        self.resize(*size)
+        self.load("Page.navigate", url=path.as_uri() + view)
         if folder := os.environ.get("DISTTEST_SCREENSHOTS"):
             self.screenshot(Path(folder, f"{path.stem}.png"))
 
@@ -73,7 +81,7 @@ class Browser:
         path.write_bytes(base64.b64decode(self.call("Page.captureScreenshot")["data"]))
 
     def value(self, expression):
-        answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
+        answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True)
         assert "exceptionDetails" not in answer, answer
         return answer["result"].get("value")
 
@@ -101,6 +109,27 @@ class Browser:
             f"list.value = [...list.options].find(option => option.text === {label!r}).value;"
             "list.dispatchEvent(new Event('input', {bubbles: true})) }"
         )
+
+    def press(self, key):
+        named = {"key": key, "windowsVirtualKeyCode": KEY_CODES[key]}
+        self.call(
+            "Input.dispatchKeyEvent", type="keyDown", text={"Enter": "\r", "/": "/"}.get(key, ""), **named
+        )
+        self.call("Input.dispatchKeyEvent", type="keyUp", **named)
+
+    def back(self):
+        """One step back within the page."""
+        self.value("new Promise(done => { addEventListener('popstate', () => done()); history.back() })")
+
+    def has_focus(self, selector):
+        return self.value(f"document.activeElement.matches({selector!r})")
+
+    def box(self, selector):
+        return self.value(f"document.querySelector({selector!r}).getBoundingClientRect().toJSON()")
+
+    def is_in_view(self, selector):
+        box, (width, height) = self.box(selector), self.value("[innerWidth, innerHeight]")
+        return 0 <= box["left"] < box["right"] <= width and 0 <= box["top"] < box["bottom"] <= height
 
     def ids(self):
         return self.texts("#table .id")

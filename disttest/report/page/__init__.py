@@ -1,7 +1,8 @@
-"""Offline HTML pages: the frame, colours and helpers that all of them share.
+"""The one front end of the offline pages: a run, parity and the history.
 
-Data travels as JSON, and scripts put it on the page as text nodes only. The page's policy lets nothing
-load, and no other script run.
+A page is an overview above a table of every test. The template draws the overview. The table, the details
+and the chart travel as JSON, and scripts put them on the page as text nodes only. The page's policy lets
+nothing load, and no other script run.
 """
 
 import base64
@@ -9,39 +10,49 @@ import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from urllib.parse import urlencode
 
 import jinja2
 
 from disttest.core.text import one_line
+from disttest.report.describe import Fact
+from disttest.report.page.overview import Chart, Grid, Panel
+from disttest.report.page.table import Table
 
-ASSETS = Path(__file__).parent
+_FOLDER = Path(__file__).parent
+_SCRIPTS = ("elements.js", "details.js", "filter.js", "table.js", "chart.js", "view.js")
 
 
 def render_page(
-    template: Path,
-    *,
     title: str,
-    scripts: Sequence[Path] = (),
-    styles: Sequence[Path] = (),
-    data: object = None,
-    **context: object,
+    facts: Sequence[Fact],
+    warnings: Sequence[str],
+    panels: Sequence[Panel],
+    table: Table,
+    chart: Chart | None = None,
+    grids: Sequence[Grid] = (),
 ) -> Iterator[str]:
-    """`template` extends `base.html`. Its scripts follow `base.js`, which gives them `data`."""
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([template.parent, ASSETS]),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
+        loader=jinja2.FileSystemLoader(_FOLDER), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters.update(line=one_line, number="{:,}".format)
-    environment.tests["address"] = lambda text: str(text).startswith(("https://", "http://"))
-    script = "\n".join(path.read_text(encoding="utf-8") for path in (ASSETS / "base.js", *scripts))
-    return environment.get_template(template.name).generate(
+    environment.filters.update(line=one_line, number="{:,}".format, address=_address)
+    script = "\n".join((_FOLDER / name).read_text(encoding="utf-8") for name in _SCRIPTS)
+    data = json.dumps({**table.to_json(grids), "chart": chart}, separators=(",", ":"))
+    return environment.get_template("page.html").generate(
         title=title,
-        # Without a `<`, nothing in it can end the script element.
-        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
-        style="\n".join(path.read_text(encoding="utf-8") for path in (ASSETS / "style.css", *styles)),
+        facts=facts,
+        warnings=warnings,
+        panels=panels,
+        table=table,
+        chart=chart,
+        grids=grids,
+        # Without a `<`, nothing in the data can end its script element.
+        data=data.replace("<", "\\u003c"),
+        style=(_FOLDER / "style.css").read_text(encoding="utf-8"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        **context,
     )
+
+
+def _address(view: dict[str, str]) -> str:
+    return "#" + urlencode({name: one_line(value) for name, value in view.items()})

@@ -1,52 +1,57 @@
-// What a row opens to: for each side its message, people, rerun command, job, attempts and ranks.
-// `shown` is the message that the row itself has in full.
-function drawDetails([, , own, details = []], cells, shown) {
-  const sides = own.map((cell, column) => drawSide(data.columns[column], cells[cell], details[column], shown));
-  return element("tr", { className: "details" }, element("td", { colSpan: own.length + 1 }, ...sides));
+// What a row opens to. There is a function here for each kind of block in details.py.
+const BLOCKS = { Facts: drawFacts, Notice: drawNotice, Output: drawOutput, Command: drawCommand, Fold: drawFold };
+
+function drawBlocks(numbers) {
+  return numbers.map((at) => data.blocks[at]).map(([kind, ...parts]) => BLOCKS[kind](...parts));
 }
 
-function drawSide(name, cell, details, shown) {
-  if (!cell.message && !details) return null;
-  const facts = Object.entries({
-    owner: cell.owner, assignee: cell.assignee, category: cell.category, "skiplist entry": cell.entry,
-    "skipped at": cell.place, issue: cell.issue && link(cell.issue), job: details?.job && link(details.job),
-  }).filter(([, value]) => value);
-  const attempts = details?.attempts ?? [];
-  const isRepeated = cell.message === shown || attempts.some((attempt) => attempt.text.includes(cell.message));
-  return element("div", { className: "side" },
-    data.columns.length > 1 && element("h3", {}, coloured(cell.status), `${name}: ${[cell.status, ...cell.tags].join(", ")}`),
-    cell.message && !isRepeated && element("p", { className: "said" }, ...withLinks(cell.message)),
-    cell.note && element("p", { className: "said" }, element("b", {}, "Note: "), ...withLinks(cell.note)),
-    facts.length && element("dl", { className: "facts" }, ...facts.map(([label, value]) =>
-      element("div", {}, element("dt", {}, label), element("dd", {}, value)))),
-    ...(details?.warnings ?? []).map((warning) => element("p", { className: "warning" }, warning)),
-    details?.rerun && drawCommand(details.rerun),
-    ...drawAttempts(attempts));
+function drawFacts(pairs) {
+  const drawFact = ([name, text]) =>
+    element("div", {}, element("dt", {}, name), element("dd", {}, withLinks(text)));
+  return element("dl", { class: "facts" }, pairs.map(drawFact));
 }
 
-function drawCommand(command) {
-  const code = element("code", {}, command);
+function drawNotice(text) {
+  return element("p", { class: "warning" }, text);
+}
+
+function drawOutput(text) {
+  return element("pre", {}, text);
+}
+
+function drawCommand(title, text) {
+  const code = element("code", {}, text);
   const copy = element("button", {}, "Copy");
   copy.addEventListener("click", () => {
     // Where the browser withholds the clipboard, the text is at least selected.
     getSelection().selectAllChildren(code);
-    navigator.clipboard?.writeText(command).then(() => (copy.textContent = "Copied"), () => {});
+    navigator.clipboard?.writeText(text).then(() => fill(copy, "Copied"), () => {});
   });
-  return element("div", { className: "command" }, element("span", { className: "note" }, "rerun"), code, copy);
+  return text && element("div", { class: "command" }, element("span", { class: "note" }, title), code, copy);
 }
 
-function drawAttempts(attempts) {
-  const first = attempts.findIndex((attempt) => attempt.status !== "passed");
-  return attempts.map(({ title, status, text, ranks }, at) =>
-    folded([coloured(status), title], at === first, text && element("pre", {}, text), ...ranks.map(drawRank)));
+function drawFold(title, status, open, blocks) {
+  const head = [status && coloured(status), title];
+  if (!blocks.length) return element("p", { class: "empty-fold" }, head);
+  return element("details", { open }, element("summary", {}, head), drawBlocks(blocks));
 }
 
-function drawRank([name, status, log, output], at, ranks) {
-  const title = [status ? `${name}: ${status}` : name, log && element("code", { className: "note" }, log)];
-  return folded(title, ranks.length <= 2, output && element("pre", {}, output));
+// One test on all the sides that have something to say of it, the worst first.
+function drawTestDetails(row) {
+  const told = sides.filter((side) => hasDetails(cellOf(row, side)));
+  told.sort((a, b) => cellOf(row, a).rank - cellOf(row, b).rank);
+  return told.map((side) => {
+    const { status, tags, message, fields, details } = cellOf(row, side);
+    const seconds = side.seconds[row.at];
+    const title = `${side.label}: ${[status, ...tags].join(", ")}`;
+    const blocks = drawBlocks(details);
+    const isRepeated = blocks.some((block) => block.textContent?.includes(message));
+    return element("div", { class: "side" },
+      sides.length > 1 && element("h3", {}, coloured(status), title),
+      message && !isRepeated && element("p", { class: "said" }, withLinks(message)),
+      drawFacts(seconds ? [...fields, ["took", `${seconds} s`]] : [...fields]),
+      blocks);
+  });
 }
 
-function folded(title, open, ...contents) {
-  if (!contents.some(Boolean)) return element("p", { className: "unfolded" }, ...title);
-  return element("details", { open }, element("summary", {}, ...title), ...contents);
-}
+const hasDetails = (cell) => cell.message || cell.fields.size || cell.details.length;

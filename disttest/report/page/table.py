@@ -1,129 +1,137 @@
-"""The page of a run or a comparison: a summary for each side, and a table of every test."""
+"""The table of tests: a row for each test, and a cell for each run or platform."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from disttest.core.machine import Machine
-from disttest.core.result import Attempt, Result, RunInfo
 from disttest.core.text import one_line, printable
-from disttest.report.describe import Fact, describe_attempt, origin_facts
-from disttest.report.junit.size import MESSAGE_LIMIT, TEXT_LIMIT, clip
+from disttest.report.junit.size import MESSAGE_LIMIT, clip
 from disttest.report.messages import signature
-from disttest.report.page import ASSETS, render_page
-from disttest.report.rerun import rerun_command
+from disttest.report.page.details import Block, Facts
+from disttest.report.page.overview import Grid, Opener
 
-OUTPUT_LIMIT = 50_000_000
-"""Characters of tracebacks and output in one page; past it, each is cut short."""
+_WORST_FIRST = ("failed", "broken", "xpassed", "not run", "missing", "flaky", "skipped", "xfailed", "gone")
+_Item = TypeVar("_Item", bound=Hashable)
+
+
+class Numbering(dict[_Item, int]):
+    """Gives each distinct item the next number, so that the page holds it once."""
+
+    def __missing__(self, item: _Item) -> int:
+        self[item] = number = len(self)
+        return number
 
 
 class Cell(NamedTuple):
-    """One test on one side. Equal cells are stored once."""
+    """One test on one side."""
 
     status: str
     is_problem: bool = False
-    """The table shows these at first."""
+    """The table shows the rows with a problem at first."""
     message: str = ""
     reason: str = ""
     """One line, by which tests are grouped."""
     tags: tuple[str, ...] = ()
-    issue: str = ""
-    entry: str = ""
-    place: str = ""
-    owner: str = ""
-    assignee: str = ""
-    category: str = ""
-    note: str = ""
+    fields: Facts | None = None
+    """They are searched, and listed when the row is opened."""
+    details: tuple[Block, ...] = ()
+    remark: str = ""
+    """A few words after the status."""
+    recent: str = ""
+    """A letter of `Table.letters` for each of the side's last runs, the oldest first."""
+    since: int = 0
+    """When the status began. Among equals, the newest comes first."""
+
+
+class Group(NamedTuple):
+    """Rows whose ids differ only in the name. An id is `start::name` and then `end`."""
+
+    start: str
+    names: Sequence[str]
+    end: str
+    fields: Mapping[str, str]
+
+
+class Side(NamedTuple):
+    """A column of the table."""
+
+    label: str
+    cells: Sequence[int]
+    """For each row, a number from `Table.cells`."""
+    is_reference: bool = False
+    """It is shown for comparison only, and no filter looks at it."""
+    lists: Mapping[str, Sequence[int]] = {}
+    """Rows that the `show` filter finds under a name, as it finds others by a status or a tag."""
+    runs: Sequence[str] = ()
+    """Names the runs of `Cell.recent`."""
+    seconds: Sequence[float] = ()
 
 
 @dataclass
-class Panel:
-    """The summary of one run or candidate."""
-
-    label: str
-    figure: str
-    caption: str
-    counts: Mapping[str, int]
-    """By status; these make up the bar."""
-    other_counts: Mapping[str, int] = field(default_factory=dict)
-    notes: Sequence[str] = ()
-    tags: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
-    """Counts of the table's tags, under their headings."""
-    facts: Sequence[Fact] = ()
-
-
 class Table:
-    """Collects the rows, each `[file, id, cells, details]` with files and cells as indices."""
+    problems: str
+    """What this page calls its problems, such as `gaps`."""
+    filters: Sequence[str]
+    """The fields, of cells or of groups, by which rows can be chosen."""
+    urgent_tags: Collection[str] = ()
+    """They stand out, and come first within their status."""
+    known_tags: Collection[str] = ()
+    """They come last within their status."""
+    offered_lists: Sequence[str] = ()
+    """The lists of the sides that the `show` menu offers. Only a link leads to the others."""
+    letters: Mapping[str, str] = field(default_factory=dict)
+    """The status that each letter of `Cell.recent` stands for."""
+    groups: list[Group] = field(default_factory=list)
+    sides: list[Side] = field(default_factory=list)
+    cells: Numbering[Cell] = field(default_factory=Numbering)
 
-    def __init__(self, columns: Sequence[str], problems: str, failures: Iterable[Result]) -> None:
-        """`problems` names the rows that are shown at first. `failures` share the room for output."""
-        self._head = {"columns": list(map(one_line, columns)), "problems": problems}
-        blocks = sum(len(attempt.ranks) + 1 for result in failures for attempt in result.attempts)
-        self._limit = max(200, min(TEXT_LIMIT, OUTPUT_LIMIT // max(blocks, 1)))
-        self._files: dict[str, int] = {}
-        self._cells: dict[Cell, int] = {}
-        self._rows: list[object] = []
+    def to_json(self, grids: Iterable[Grid]) -> dict[str, Any]:
+        """The details that the grids open share their blocks with the rows."""
+        numbers: Numbering[tuple[object, ...]] = Numbering()
 
-    def add(self, file: str, test_id: str, cells: Sequence[Cell], details: Sequence[object] = ()) -> None:
-        """`details` has an item for each cell: None, or what `details_of` gave."""
-        indices = [self._cells.setdefault(cell, len(self._cells)) for cell in cells]
-        row = (self._files.setdefault(one_line(file), len(self._files)), one_line(test_id), indices)
-        self._rows.append((*row, details) if any(details) else row)
+        def plain(value: object) -> object:
+            if isinstance(value, Block):
+                return numbers[(type(value).__name__, *map(plain, vars(value).values()))]
+            if isinstance(value, tuple):
+                return tuple(map(plain, value))
+            return printable(value) if isinstance(value, str) else value
 
-    def details_of(self, result: Result, info: RunInfo, rerun: str = "") -> dict[str, Any] | None:
-        """`rerun` is the command for a test that another runner ran."""
-        if not (result.failure or result.warnings or result.fails_run or result.outcome == "xfailed"):
-            return None
-        return {
-            "rerun": printable(rerun_command(info, result) or rerun),
-            "job": one_line(result.job_url or info.origin.job_url or ""),
-            "warnings": list(map(printable, result.warnings)),
-            "attempts": [self._attempt(number, each) for number, each in enumerate(result.attempts, 1)],
-        }
-
-    def _attempt(self, number: int, attempt: Attempt) -> dict[str, Any]:
-        ranks = [
-            (one_line(rank.name), one_line(rank.status), one_line(rank.log or ""), self._text(rank.output))
-            for rank in (attempt.ranks if attempt.outcome != "passed" else ())
-        ]
-        title = one_line(describe_attempt(number, attempt))
-        return {
-            "title": title,
-            "status": attempt.outcome,
-            "text": self._text(attempt.details),
-            "ranks": ranks,
-        }
-
-    def _text(self, text: str) -> str:
-        return printable(clip(text, self._limit)).strip("\n")
-
-    def to_json(self) -> dict[str, Any]:
+        ranks = {key: rank for rank, key in enumerate(sorted(set(map(self._sort_key, self.cells))))}
         reasons: dict[tuple[str, str], str] = {}
         cells = []
-        for cell in self._cells:
+        for cell in self.cells:
             # Numbers tell skips apart, but not failures.
-            same = cell.reason if cell.status == "skipped" else signature(cell.reason)
-            reason = reasons.setdefault((cell.status, same), one_line(cell.reason, 300))
-            fields = cell._replace(message=clip(cell.message, MESSAGE_LIMIT), reason=reason)._asdict()
-            cells.append({k: printable(v) if isinstance(v, str) else v for k, v in fields.items() if v})
-        return {**self._head, "files": list(self._files), "cells": cells, "rows": self._rows}
+            alike = cell.reason if cell.status == "skipped" else signature(cell.reason)
+            reason = reasons.setdefault((cell.status, alike), one_line(cell.reason, 300))
+            message = "" if cell.message == reason else clip(cell.message, MESSAGE_LIMIT)
+            parts = cell._replace(message=message, reason=reason, since=0)._asdict()
+            cells.append({name: plain(part) for name, part in parts.items() if part})
+            cells[-1]["rank"] = ranks[self._sort_key(cell)]
+        openers = (each for grid in grids for row in grid.rows for each in row if isinstance(each, Opener))
+        return {
+            "problems": self.problems,
+            "filters": ["reason", *self.filters],
+            "urgentTags": list(self.urgent_tags),
+            "offeredLists": self.offered_lists,
+            "letters": self.letters,
+            "groups": list(map(_group_json, self.groups)),
+            "sides": [side._replace(label=one_line(side.label))._asdict() for side in self.sides],
+            "cells": cells,
+            "openers": {one_line(opener.key): plain(opener.details) for opener in openers},
+            "blocks": list(numbers),
+        }
+
+    def _sort_key(self, cell: Cell) -> tuple[object, ...]:
+        return (
+            not cell.is_problem,
+            _WORST_FIRST.index(cell.status) if cell.status in _WORST_FIRST else len(_WORST_FIRST),
+            not any(tag in self.urgent_tags for tag in cell.tags),
+            any(tag in self.known_tags for tag in cell.tags),
+            -cell.since,
+        )
 
 
-def run_facts(info: RunInfo, machine: Machine | None) -> list[Fact]:
-    others = {"machine": machine and machine.describe(), "host": info.origin.host, "job": info.origin.job_url}
-    return [*origin_facts(info), *(Fact(label, text) for label, text in others.items() if text)]
-
-
-def table_page(
-    title: str, facts: Sequence[Fact], warnings: Sequence[str], panels: Sequence[Panel], table: Table
-) -> Iterator[str]:
-    return render_page(
-        ASSETS / "table.html",
-        title=title,
-        scripts=[ASSETS / "details.js", ASSETS / "table.js"],
-        styles=[ASSETS / "table.css"],
-        data=table.to_json(),
-        facts=facts,
-        warnings=warnings,
-        panels=panels,
-    )
+def _group_json(group: Group) -> Group:
+    names = group.names if "".join(group.names).isprintable() else list(map(one_line, group.names))
+    fields = {name: one_line(value) for name, value in group.fields.items()}
+    return Group(one_line(group.start), names, one_line(group.end), fields)

@@ -1,138 +1,145 @@
-"""One offline page for a comparison."""
+"""The page of a comparison: what `report.page` needs to draw it."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from itertools import groupby
 
-from disttest.core.result import Result
+from disttest.core.ids import with_variant
 from disttest.core.text import percentage
 from disttest.report.describe import Fact
-from disttest.report.page.table import Cell, Panel, Table, run_facts, table_page
-from disttest.track.compare import STATUSES, status_of
+from disttest.report.page import render_page
+from disttest.report.page.details import Block, Facts, output_limit, result_details, run_facts
+from disttest.report.page.overview import Panel
+from disttest.report.page.table import Cell, Group, Side, Table
+from disttest.track.columns import COLUMNS
+from disttest.track.compare import GAP_STATUSES, status_of
 from disttest.track.parity.gaps import Candidate, Gap, Parity, ParityRow
 from disttest.track.parity.outline import applicable_line, fraction
 from disttest.track.parity.previous import GapChanges
 from disttest.track.table import Case, Record, as_case, file_of, outcome_of, passes, result_of
 
 _CHANGES = ("regressed", "changed", "new", "newly counted", "opened", "closed", "dropped")
-_COUNTED = ("match", "failed", "skipped", "missing")
 
 
-def parity_html(comparison: Parity, changes: Mapping[str, GapChanges]) -> Iterator[str]:
+def parity_html(parity: Parity, changes: Mapping[str, GapChanges]) -> Iterator[str]:
     """The candidates must have been read with their details."""
-    reference = comparison.reference
-    columns = [_Column(each, changes.get(each.side.label)) for each in comparison.candidates]
-    labels = [*(each.side.label for each in comparison.candidates), f"{reference.label} (reference)"]
-    table = Table(labels, "gaps", (result for column in columns for result in column.failures()))
-    nowhere = {test for test, _ in comparison.nowhere}
-    for row in comparison.rows():
-        test_id = row.scope.id(row.name)
-        sides = list(zip(columns, row.candidates, strict=True))
-        cells = [column.cell(row, test_id, record) for column, record in sides]
-        outcome = "absent" if row.reference is None else as_case(row.reference).outcome.replace("_", " ")
-        message = "" if passes(row.reference) else _message(row.reference)
-        cells.append(Cell(outcome, message=message, tags=("ran nowhere",) if row[:2] in nowhere else ()))
-        details = [column.details(table, row, record) for column, record in sides]
-        table.add(file_of(row.scope), test_id, cells, details)
+    reference, candidates = parity.reference, parity.candidates
+    filters = [column.title for column in COLUMNS if column.page == "filter"]
+    table = Table("gaps", [*filters, "file"], _CHANGES[:2], ["hardware", "explained", "never applies"])
+    limit = output_limit(result_of("", case) for each in candidates for case in _failures(each))
+    views = [_CandidateView(parity, each, changes.get(each.side.label), limit) for each in candidates]
+    expected = []
+    for scope, scope_rows in groupby(parity.rows(), key=lambda row: row.scope):
+        rows = list(scope_rows)
+        start, end = scope._replace(variant=()).id(""), with_variant("", scope.variant)
+        table.groups.append(Group(start, [row.name for row in rows], end, {"file": file_of(scope)}))
+        expected += [table.cells[_reference_cell(row.reference)] for row in rows]
+        for at, view in enumerate(views):
+            view.cells += [table.cells[view.cell(row, row.candidates[at])] for row in rows]
+    table.sides += (Side(view.candidate.side.label, view.cells) for view in views)
+    table.sides.append(Side(reference.label, expected, is_reference=True))
 
     facts = [Fact("reference", reference.label), *run_facts(reference.report.info(), reference.machine)]
-    panels = [column.panel(comparison) for column in columns]
-    warnings = [*comparison.holes, *comparison.warnings]
-    return table_page(f"Parity with {reference.label}", facts, warnings, panels, table)
+    warnings = [*parity.holes, *parity.warnings]
+    panels = [view.panel(reference.label) for view in views]
+    return render_page(f"Parity with {reference.label}", facts, warnings, panels, table)
 
 
-class _Column:
-    """What the page says about one candidate, indexed by test."""
+class _CandidateView:
+    """What the page says about one candidate."""
 
-    def __init__(self, candidate: Candidate, changes: GapChanges | None) -> None:
-        self._candidate = candidate
-        self._changes = changes
+    def __init__(self, parity: Parity, candidate: Candidate, changes: GapChanges | None, limit: int) -> None:
+        self.candidate, self._changes, self._limit = candidate, changes, limit
+        self.cells: list[int] = []
         self._info = candidate.side.report.info()
-        self._gaps = {(gap.scope, gap.name): gap for gap in candidate.gaps}
+        self._gaps = {gap.test: gap for gap in candidate.gaps}
         self._words = changes.words() if changes else {}
-        self._was = {change.id: change.was for change in changes.changed} if changes else {}
-        self._flaky = set(candidate.flaky)
+        self._was = {change.id: f"was {change.was}" for change in changes.changed} if changes else {}
         self._slower = {test.id: test for test in candidate.slower}
+        self._tagged = {"flaky": set(candidate.flaky), "ran nowhere": {t for t, _ in parity.nowhere}}
 
-    def failures(self) -> Iterator[Result]:
-        for table in (self._candidate.joined.table, self._candidate.extra):
-            for tests in table.values():
-                for record in tests.values():
-                    if isinstance(record, Case) and record.outcome in ("failed", "flaky", "xfailed"):
-                        yield result_of("", record)
-
-    def cell(self, row: ParityRow, test_id: str, record: Record | None) -> Cell:
-        change: tuple[str, ...] = (self._words[test_id],) if test_id in self._words else ()
-        if gap := self._gaps.get((row.scope, row.name)):
-            was = (f"was {self._was[test_id]}",) if test_id in self._was else ()
-            return _gap_cell(gap, _message(record), (*change, *was))
-        message, tags = _message(record), change
-        if (row.scope, row.name) in self._flaky:
-            tags += ("flaky",)
+    def cell(self, row: ParityRow, record: Record | None) -> Cell:
+        test, test_id = (row.scope, row.name), row.scope.id(row.name)
+        message = _message(record)
+        tags = tuple(words[test_id] for words in (self._words, self._was) if test_id in words)
+        if gap := self._gaps.get(test):
+            failure = self.candidate.file_case(gap.scope) if record is None else record
+            return _gap_cell(gap, message, tags, self._details(row, failure))
+        tags += tuple(tag for tag, tests in self._tagged.items() if test in tests)
         if slower := self._slower.get(test_id):
             message = message or f"{slower.seconds:,.1f} s against {slower.reference_seconds:,.1f} s"
             tags += ("slower",)
-        return Cell(status_of(outcome_of(record), outcome_of(row.reference)), message=message, tags=tags)
+        status = status_of(outcome_of(record), outcome_of(row.reference))
+        return Cell(status, message=message, tags=tags, details=self._details(row, record))
 
-    def details(self, table: Table, row: ParityRow, record: Record | None) -> object:
-        if record is None and (gap := self._gaps.get((row.scope, row.name))):
-            record = self._candidate.file_case(gap.scope)
+    def _details(self, row: ParityRow, record: Record | None) -> tuple[Block, ...]:
         if not isinstance(record, Case) or record.outcome in ("passed", "skipped"):
-            return None
-        scope, name = self._candidate.joined.origin(row.scope, row.name)
-        node = (scope if scope.file else row.scope)._replace(variant=()).id(name)
-        is_path = node.partition("::")[0].endswith(".py") and not node.startswith("-")
-        rerun = shlex.join(["disttest", "run", node]) if is_path else ""
-        return table.details_of(result_of(node, record), self._info, rerun)
+            return ()
+        scope, name = self.candidate.diff.own_test((row.scope, row.name))
+        return result_details(result_of(scope.id(name), record), self._info, self._limit)
 
-    def panel(self, comparison: Parity) -> Panel:
-        candidate, changes = self._candidate, self._changes
-        tags = {"Gaps": {str(cause): count for cause, count in candidate.causes().items()}}
-        notes = [applicable_line(candidate)]
-        if changes:
-            words = Counter(self._words.values())
-            tags["Changes"] = {word: words[word] for word in _CHANGES}
-            notes.insert(0, _trend(candidate.parity, changes.previous_parity))
-        tags["Also"] = {
-            "flaky": len(candidate.flaky),
-            "slower": len(candidate.slower),
-            "ran nowhere": len(comparison.nowhere),
-        }
+    def panel(self, reference: str) -> Panel:
+        candidate, words = self.candidate, Counter(self._words.values())
+        tagged = {tag: len(tests) for tag, tests in self._tagged.items()}
         return Panel(
             label=candidate.side.label,
             figure=percentage(candidate.parity),
-            caption=f"{fraction(candidate.share)} tests that pass on {comparison.reference.label}",
-            counts={status: candidate.counts[status] for status in STATUSES if status in _COUNTED},
-            other_counts={status: candidate.counts[status] for status in STATUSES if status not in _COUNTED},
-            notes=list(filter(None, notes)),
-            tags=tags,
+            caption=f"{fraction(candidate.share)} tests that pass on {reference}",
+            counts={status: candidate.counts[status] for status in ("match", *GAP_STATUSES)},
+            tags={
+                "Gaps": {str(cause): count for cause, count in candidate.causes().items()},
+                "Among them": Counter(flag for gap in candidate.gaps for flag in _flags(gap)),
+                "Changes": {word: words[word] for word in _CHANGES},
+                "Also": {
+                    "ahead": candidate.counts["ahead"],
+                    "neither": candidate.counts["neither"],
+                    **tagged,
+                    "slower": len(self._slower),
+                },
+            },
+            notes=[_since_previous(candidate.parity, self._changes), applicable_line(candidate)],
             facts=run_facts(self._info, candidate.side.machine),
         )
 
 
-def _trend(now: float | None, before: float | None) -> str:
+def _failures(candidate: Candidate) -> Iterator[Case]:
+    for tests in (*candidate.joined.table.values(), *candidate.extra.values()):
+        for record in tests.values():
+            if isinstance(record, Case) and record.outcome in ("failed", "flaky", "xfailed"):
+                yield record
+
+
+def _since_previous(now: float | None, changes: GapChanges | None) -> str:
+    if changes is None:
+        return ""
+    before = changes.previous_parity
     if now is None or before is None:
         return f"The previous report had {percentage(before)}"
     direction = "Up from" if now > before else "Down from" if now < before else "Unchanged from"
     return f"{direction} {percentage(before)} in the previous report"
 
 
-def _gap_cell(gap: Gap, message: str, tags: tuple[str, ...]) -> Cell:
+def _flags(gap: Gap) -> list[str]:
+    """What holds of a gap beside its cause."""
+    return ["in source"] * gap.why.in_source + ["never applies"] * gap.why.never_applies
+
+
+def _gap_cell(gap: Gap, message: str, changes: tuple[str, ...], details: tuple[Block, ...]) -> Cell:
     why = gap.why
     return Cell(
         gap.status,
         is_problem=True,
         message=why.reason if why.cause == "explained" and not why.never_applies else message or why.reason,
         reason=why.reason,
-        tags=(*tags, why.cause),
-        issue=why.issue or "",
-        entry=why.entry or "",
-        place=why.place or "",
-        owner=why.owner or "",
-        assignee=why.assignee or "",
-        category=why.category or "",
-        note=why.note or "",
+        tags=(*changes, why.cause, *_flags(gap)),
+        fields=Facts.in_columns(COLUMNS, why),
+        details=details,
     )
+
+
+def _reference_cell(record: Record | None) -> Cell:
+    outcome = "absent" if record is None else as_case(record).outcome.replace("_", " ")
+    return Cell(outcome, message="" if passes(record) else _message(record))
 
 
 def _message(record: Record | None) -> str:

@@ -30,12 +30,12 @@ def test_the_trend_leads_to_areas_owners_breakages_and_tests(tmp_path, browser):
         history.add(night, [case(name, classname="test.test_a.TestA") for name in strips], label="cuda")
     page(history, browser)
 
-    card = browser.text("#cards")
+    card = browser.text(".summary")
     assert all(text in card for text in ("70.0%", "10 tests that pass on cuda", "77.8% without the 1 test"))
-    assert browser.value("document.querySelector('#chart .main').getAttribute('d').split('L').length") == 9
-    box = browser.value("document.querySelector('#chart svg').getBoundingClientRect().toJSON()")
-    browser.call("Input.dispatchMouseEvent", type="mouseMoved", x=box["x"] + 50, y=box["y"] + 50)
-    assert f"rocm 90.0% on {day(0)} {commit(0)[:10]}" in browser.text(".tip")
+    assert browser.value("document.querySelector('#chart polyline.percentage').points.length") == 9
+    box = browser.box("#chart svg")
+    browser.call("Input.dispatchMouseEvent", type="mouseMoved", x=box["x"] + 20, y=box["y"] + 50)
+    assert f"rocm 90.0% on {day(0)} {commit(0)[:10]}" in browser.text("#readout")
 
     assert [name.rpartition("_")[2] for name in browser.ids()] == ["also", "broke", "flaky"]
     assert browser.text("#found") == "3 of 10 tests"
@@ -43,22 +43,37 @@ def test_the_trend_leads_to_areas_owners_breakages_and_tests(tmp_path, browser):
         "[...document.querySelector('#table .strip').children].map(mark => mark.dataset.kind)"
     )
     assert kinds == ["passed"] * 6 + ["failed"] * 3
-    assert browser.texts("#breakages summary b") == ["2 tests"]
+    assert browser.texts("#breakages a") == ["2 tests on rocm"]
     browser.click("#table .opener")
-    assert f"git log {commit(5)[:10]}..{commit(6)[:10]}" in browser.text("#table .story")
+    assert f"git log {commit(5)[:10]}..{commit(6)[:10]}" in browser.text("#table .details")
 
-    browser.click_on("#owners button", "3")
+    browser.click_on("#owners a", "3")
     assert browser.text("#found") == "3 of 10 tests" and "never applies" in browser.text("#table")
     browser.search("nvlink")
     assert browser.ids() == ["test/test_a.py::TestA::test_nv"]
-    browser.click_on("#week button", "2")
+    browser.click_on("#week a", "2")
     assert len(browser.ids()) == 2
-    browser.click("#areas .jump")
-    assert browser.text("#trend-title").startswith("Parity with cuda: a")
-    browser.resize(390, 800)
-    browser.value("drawChart()")
-    assert browser.value("document.documentElement.scrollWidth") <= 390
-    browser.resize(1300, 1000)
+    browser.click("#areas a")
+    assert browser.text("#found") == "3 of 10 tests" and browser.text("#chosen").startswith("area: a")
+    browser.choose("plot", "a")
+    assert browser.text("#readout").startswith("rocm 70.0% in a")
+    browser.assert_clean()
+
+
+def test_every_owner_and_every_test_of_a_breakage_can_be_reached(tmp_path, browser):
+    history = Histories(tmp_path)
+    history.write("CODEOWNERS", "".join(f"test_{file}.py @team-{file}\n" for file in "abc"))
+    tests = [(f"test_{number}", f"test_{'abc'[number % 3]}.T") for number in range(25)]
+    for night, outcome in enumerate(("passed", "failed", "failed")):
+        cases = [case(name, outcome, "Error: ring", classname) for name, classname in tests]
+        history.add(night, [*cases, case("test_other", outcome, "Error: other")])
+    page(history, browser)
+    assert "@team-a, @team-b, @team-c" in browser.text("#breakages")
+    browser.click_on("#breakages .opener", "Error: ring")
+    assert f"git log {commit(0)[:10]}..{commit(1)[:10]}" in browser.text("#breakages .details")
+    browser.click_on("#breakages a", "25 tests")
+    assert sorted(test.rpartition("::")[2] for test in browser.ids()) == sorted(name for name, _ in tests)
+    assert browser.is_in_view("#table .id")
     browser.assert_clean()
 
 
@@ -73,9 +88,9 @@ def test_one_label_opens_to_its_traceback_job_and_rerun_and_text_stays_text(tmp_
     page(history, browser)
     browser.click("#table .opener")
     assert browser.ids() == [name]
-    assert browser.text("#table .traceback") == f"line 7 {markup}"
-    assert browser.text("#table .rerun") == f"disttest run --suite ring '{name}'"
-    assert browser.value("document.querySelector('#table h4 a').href") == "https://ci.example/1"
+    assert browser.text("#table pre") == f"line 7 {markup}"
+    assert browser.text("#table .command code") == f"disttest run --suite ring '{name}'"
+    assert browser.value("document.querySelector('#table details a').href") == "https://ci.example/1"
     assert "git log" not in browser.text("#table")
     browser.assert_clean()
 
@@ -86,5 +101,5 @@ def test_a_dead_machine_does_not_flatten_the_chart_and_one_run_is_enough(tmp_pat
     assert browser.value("document.querySelectorAll('#chart .hollow').length") == 1
     assert "0%" not in browser.texts("#chart text")
     page(history, browser, "--until", day(0))
-    assert "100.0%" in browser.text("#cards") and len(browser.ids()) == 2
+    assert "100.0%" in browser.text(".summary") and len(browser.ids()) == 2
     browser.assert_clean()

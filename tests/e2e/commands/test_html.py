@@ -1,7 +1,9 @@
-"""The HTML pages, in a real Chromium."""
+"""The HTML pages, in a real Chromium. What only the history's has is in `test_history_page.py`."""
 
 import json
+import re
 from typing import get_args
+from urllib.parse import urlencode
 
 import pytest
 
@@ -9,9 +11,170 @@ from disttest.core.machine import Machine
 from disttest.core.result import Attempt, Origin, Outcome, RankReport, Result, Run, RunInfo
 from disttest.report.run_page import write_run_html
 from disttest.track.compare import STATUSES
+from support.histories import Histories
 from support.reports import case, failed, junit, passed, write_run
 
 MARKUP = "</script><script>window.broken=1</script><img src=x onerror='window.broken=1'><!--"
+PAGES = ("run", "parity", "history")
+PHONE = (390, 800)
+LONG_LABELS = ("rocm-mi300x-8gpu-nightly-stable", "rocm-mi300x-8gpu-nightly-preview")
+
+
+@pytest.fixture(scope="module")
+def pages(tmp_path_factory):
+    """The three pages of one port, from another runner's reports.
+
+    Of 260 tests, 44 broke on the last of 40 nights, with 11 errors, and 210 are skipped for one reason.
+    """
+    project = Histories(tmp_path_factory.mktemp("pages"))
+    project.write("CODEOWNERS", "test_a.py @ring\n")
+    names = [f"test_{number:03}" for number in range(260)]
+    passing = [case(name) for name in names]
+    skipped = [case(name, "skipped", "skipIfRocm: not yet") for name in names[44:254]]
+    broken = [case(name, "failed", f"Error: {'abcdefghijk'[at % 11]}") for at, name in enumerate(names[:44])]
+    for night in range(39):
+        project.add(night, passing[:44], label=LONG_LABELS[0])
+    for label in LONG_LABELS:
+        project.add(39, [*broken, *skipped, *passing[254:]], label=label)
+    for night in (0, 39):
+        project.add(night, passing, label="cuda")
+    reports = [f"{label}={project.path / label}/39.xml" for label in (*LONG_LABELS, "cuda")]
+    files = {name: project.path / f"{name}.html" for name in PAGES}
+    project.disttest("report", project.path / LONG_LABELS[0] / "39.xml", "--html", files["run"], code=1)
+    project.disttest("parity", *reports, "--format", "html", "-o", files["parity"])
+    project("page", *LONG_LABELS, "cuda", "-o", files["history"])
+    return {**files, "terminal": project.disttest("parity", *reports).stdout}
+
+
+def seen(browser):
+    """The controls, and what the table shows."""
+    controls = browser.value("['search', 'show', 'side'].map(id => document.getElementById(id).value)")
+    return controls, browser.text("#chosen"), browser.ids(), browser.texts(".details")
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_address_holds_the_view_and_back_undoes_a_step(pages, browser, page):
+    browser.open(pages[page])
+    steps = [seen(browser)]
+    browser.search("test_0")
+    browser.call("Input.insertText", text="1")
+    steps.append(seen(browser))
+    browser.click_on("[data-facet=reason] button", "Error: b")
+    steps.append(seen(browser))
+    browser.click("#table .opener")
+    last = seen(browser)
+    assert last[2] == ["test_a.py::TestA::test_012"] and "Error: b" in last[3][0]
+
+    browser.load("Page.reload")
+    assert seen(browser) == last
+    shared = browser.value("location.hash")
+    for step in reversed(steps):
+        browser.back()
+        assert seen(browser) == step
+    browser.open(pages[page], shared, PHONE)
+    assert seen(browser) == last and browser.is_in_view("#table .opener")
+    browser.assert_clean()
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_controls_and_the_table_agree_after_coming_back(pages, browser, page):
+    browser.open(pages[page])
+    browser.choose("show", "skipped")
+    before = seen(browser)
+    browser.load("Page.navigate", url="about:blank")
+    history = browser.call("Page.getNavigationHistory")
+    browser.load("Page.navigateToHistoryEntry", entryId=history["entries"][history["currentIndex"] - 1]["id"])
+    assert seen(browser) == before
+    assert browser.text("#found") == "210 of 260 tests" and browser.text("#table .status") == "skipped"
+
+
+@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("text", [MARKUP, "__proto__"], ids=["markup", "proto"])
+def test_an_address_is_only_text(pages, browser, page, text):
+    names = ("search", "show", "side", "reason", "owner", "open", "rows", "plot", "days")
+    browser.open(pages[page], "#" + urlencode(dict.fromkeys(names, text)) + "&%zz")
+    controls, chosen, ids, _ = seen(browser)
+    assert controls == [text] * 3 and text in chosen and ids == []
+    assert browser.text("#hint") == "No test fits these filters."
+    browser.assert_clean()
+
+
+def test_unexplained_means_what_it_does_in_the_terminal(pages, browser):
+    browser.open(pages["parity"])
+    assert re.search(r"(\d+) unexplained", pages["terminal"])[1] == "254"
+    assert browser.text(".summary a[href*=unexplained]") == "254 unexplained"
+    browser.click(".summary a[href*=unexplained]")
+    assert browser.text("#found") == "254 of 260 tests"
+
+
+@pytest.mark.parametrize(("page", "show"), [("run", "all"), ("parity", "gaps"), ("history", "gaps")])
+def test_the_commonest_reason_leads_and_the_rest_unfold(pages, browser, page, show):
+    browser.open(pages[page], f"#show={show}")
+    assert browser.text("[data-facet=reason] .choice").split("\n") == ["skipIfRocm: not yet", "210"]
+    assert browser.text("[data-facet=reason]").count("Error") == 6
+    browser.click("[data-facet=reason] .unfold")
+    assert browser.text("[data-facet=reason]").count("Error") == 11
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_phone_shows_the_filters_the_outcomes_and_the_newest_results(pages, browser, page):
+    browser.open(pages[page], size=PHONE)
+    assert browser.value("document.documentElement.scrollWidth") <= PHONE[0]
+    assert browser.is_in_view("#search") and browser.is_in_view("#show")
+    browser.search("test_")
+    word = "#table .status"
+    assert browser.text(word) in ("failed", "broken") and browser.box(word)["width"] > 45
+    assert all(map(browser.is_in_view, ("#search", "#groups .unfold", word)))
+    if page == "history":
+        assert browser.is_in_view("#table .strip > :nth-child(40)[data-kind=failed]")
+    browser.click("#groups .unfold")
+    assert browser.is_in_view(".choice")
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_keyboard_reaches_the_filters_at_once_and_keeps_its_place(pages, browser, page):
+    browser.open(pages[page])
+    browser.press("Tab")
+    browser.press("Enter")
+    assert browser.has_focus("#search")
+    for _ in range(2 if page == "run" else 3):
+        browser.press("Tab")
+    assert browser.has_focus(".choice[aria-pressed=false]")
+    browser.press("Enter")
+    assert browser.has_focus(".choice[aria-pressed=true]") and browser.is_in_view(":focus")
+    browser.value("document.querySelector('#table .opener').focus()")
+    browser.press("Enter")
+    assert browser.has_focus(".opener[aria-expanded=true]")
+    browser.value("document.querySelector('#chosen button').focus()")
+    browser.press("Enter")
+    assert browser.has_focus("#tests")
+    browser.press("/")
+    assert browser.has_focus("#search") and seen(browser)[0][0] == ""
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_search_says_what_the_filters_hide(pages, browser, page):
+    browser.open(pages[page])
+    browser.search("test_259")
+    assert browser.ids() == [] and "The filters hide 1 test" in browser.text("#hint")
+    browser.click("#hint button")
+    assert browser.ids() == ["test_a.py::TestA::test_259"] and browser.text("#hint") == ""
+
+
+@pytest.mark.parametrize("size", [(1300, 1000), PHONE], ids=["wide", "phone"])
+def test_the_chart_tells_long_labels_apart(pages, browser, size):
+    browser.open(pages["history"], size=size)
+    assert [text.split()[0] for text in browser.texts("#readout b")] == list(LONG_LABELS)
+    assert browser.box("#readout b")["right"] <= size[0]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_failure_in_another_runners_report_has_a_command_to_copy(pages, browser, page):
+    browser.open(pages[page], "#search=test_007")
+    browser.click("#table .opener")
+    browser.click(".command button")
+    assert "disttest run test_a.py::TestA::test_007" in browser.texts(".command code")
+    assert browser.value("String(getSelection())") == browser.text(".command code")
 
 
 def test_parity_page_summarises_searches_and_filters(project, browser):
@@ -41,7 +204,7 @@ def test_parity_page_summarises_searches_and_filters(project, browser):
         "RuntimeError: hipErrorInvalidValue",
         "unexplained",
     ]
-    browser.click("button[data-show=hardware]")
+    browser.click(".summary a[href*=hardware]")
     assert browser.ids() == ["test_a.py::TestA::big"]
     for label, name in (
         ("in source", "hip"),
@@ -52,8 +215,8 @@ def test_parity_page_summarises_searches_and_filters(project, browser):
         browser.choose("show", label)
         assert browser.ids() == [f"test_a.py::TestA::{name}"]
     browser.choose("side", "any candidate")
-    browser.choose("show", "all gaps")
-    browser.click_on(".files button", "test_b.py")
+    browser.choose("show", "gaps")
+    browser.click_on("[data-facet=file] button", "test_b.py")
     assert browser.ids() == ["test_b.py::TestB::other"]
     browser.choose("side", "rocm")
     assert browser.ids() == []
@@ -76,11 +239,11 @@ def test_text_from_tests_is_never_markup(project, browser):
     for page in ("markup-parity.html", "markup-run.html"):
         browser.open(project.path / page)
         assert browser.ids() == [test_id]
-        assert MARKUP in browser.text(".reasons")
+        assert MARKUP in browser.text("[data-facet=reason]")
         assert MARKUP in browser.text("#table .message")
         browser.click(".opener")
         assert MARKUP in browser.text(".details")
-        assert browser.texts("a") == []
+        assert browser.texts("a[href]:not([href^='#'])") == []
         browser.assert_clean()
 
 
@@ -139,16 +302,15 @@ def test_a_gap_opens_to_what_is_needed_to_debug_it(project, browser):
     assert browser.text(".command code") == "disttest run --suite ring a.py::crash"
     assert browser.value("document.querySelector('.details a').href") == "https://example.org/jobs/2"
 
-    browser.click_on(".owners button", "module: ring")
+    browser.click_on("[data-facet=owner] button", "module: ring")
     assert browser.ids() == ["a.py::crash", "a.py::absent"]
     browser.click("#chosen button")
-    browser.click_on(".reasons button", "hangs")
+    browser.click_on("[data-facet=reason] button", "hangs")
     assert browser.ids() == ["a.py::off"]
-    assert browser.value("[...document.links].map(a => [a.text, a.href])") == [["#7", issue]] * 2
+    assert browser.texts(f"#table a[href='{issue}']") == ["#7"]
 
     browser.resize(380, 800)
     assert browser.value("document.documentElement.scrollWidth") <= 380
-    browser.resize(1300, 1000)
     browser.assert_clean()
 
 
@@ -177,9 +339,9 @@ def test_a_large_table_draws_one_page_and_searches_all(project, browser):
     browser.open(project.path / "large.html")
 
     assert browser.text("#found") == "100,000 of 100,000 tests"
-    assert len(browser.ids()) == 200
+    assert len(browser.ids()) == 100
     browser.click("#more")
-    assert len(browser.ids()) == 400
+    assert len(browser.ids()) == 200
     browser.search("test_99999_")
     assert browser.ids() == ["test_99.py::T::test_99999_x"]
     browser.assert_clean()

@@ -1,0 +1,102 @@
+"""What a row opens to, as blocks that `details.js` draws. Equal blocks are stored once."""
+
+import shlex
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from disttest.core.ids import split_variant
+from disttest.core.machine import Machine
+from disttest.core.result import Attempt, Result, RunInfo
+from disttest.report.columns import Column
+from disttest.report.describe import Fact, describe_attempt, origin_facts
+from disttest.report.junit.size import TEXT_LIMIT, clip
+from disttest.report.rerun import as_argument, rerun_command
+
+OUTPUT_LIMIT = 50_000_000
+"""Characters of tracebacks and output in one page. Past it, each is cut short."""
+
+
+class Block:
+    pass
+
+
+@dataclass(frozen=True)
+class Facts(Block):
+    pairs: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def of(cls, *pairs: tuple[str, object]) -> "Facts":
+        """Leaves out the names that have no value."""
+        return cls(tuple((name, "yes" if value is True else str(value)) for name, value in pairs if value))
+
+    @classmethod
+    def in_columns(cls, columns: Iterable[Column], record: object) -> "Facts":
+        return cls.of(*((each.title, getattr(record, each.key, None)) for each in columns if each.page))
+
+
+@dataclass(frozen=True)
+class Notice(Block):
+    text: str
+
+
+@dataclass(frozen=True)
+class Output(Block):
+    text: str
+
+
+@dataclass(frozen=True)
+class Command(Block):
+    """A shell command with a button that copies it."""
+
+    title: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Fold(Block):
+    title: str
+    status: str
+    is_open: bool
+    blocks: tuple[Block, ...]
+
+
+def run_facts(info: RunInfo, machine: Machine | None) -> list[Fact]:
+    others = {"machine": machine and machine.describe(), "host": info.origin.host, "job": info.origin.job_url}
+    return [*origin_facts(info), *(Fact(label, text) for label, text in others.items() if text)]
+
+
+def rerun_block(info: RunInfo, result: Result) -> Command:
+    """A test that another runner ran gets a command too, if its id names a Python file."""
+    node, _ = split_variant(result.id)
+    is_python = node.partition("::")[0].endswith(".py")
+    plain = shlex.join(["disttest", "run", as_argument("", node)]) if is_python else ""
+    return Command("rerun", rerun_command(info, result) or plain)
+
+
+def output_limit(failures: Iterable[Result]) -> int:
+    """How long one traceback or output may be, so that those of all these results fit a page."""
+    texts = sum(len(attempt.ranks) + 1 for result in failures for attempt in result.attempts)
+    return max(200, min(TEXT_LIMIT, OUTPUT_LIMIT // max(texts, 1)))
+
+
+def result_details(result: Result, info: RunInfo, limit: int) -> tuple[Block, ...]:
+    """The job, the rerun command and the attempts. The first attempt that did not pass is open."""
+    if not (result.failure or result.warnings or result.fails_run or result.outcome == "xfailed"):
+        return ()
+    first = next((attempt for attempt in result.attempts if attempt.outcome != "passed"), None)
+    attempts = (
+        Fold(describe_attempt(number, each), each.outcome, each is first, tuple(_outputs(each, limit)))
+        for number, each in enumerate(result.attempts, 1)
+    )
+    job = Facts.of(("job", result.job_url or info.origin.job_url))
+    return job, *map(Notice, result.warnings), rerun_block(info, result), *attempts
+
+
+def _outputs(attempt: Attempt, limit: int) -> Iterator[Block]:
+    def output(text: str) -> tuple[Block, ...]:
+        return (Output(clip(text, limit).strip("\n")),) if text.strip() else ()
+
+    yield from output(attempt.details)
+    for rank in attempt.ranks if attempt.outcome != "passed" else ():
+        title = f"{rank.name}: {rank.status}".removesuffix(": ") + (f" ({rank.log})" if rank.log else "")
+        yield Fold(title, "", len(attempt.ranks) <= 2, output(rank.output))

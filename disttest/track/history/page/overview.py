@@ -1,0 +1,211 @@
+"""What the history page shows above its table. Each count leads to its tests there."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from disttest.core.text import counted, percentage
+from disttest.report.describe import Fact
+from disttest.report.page.overview import Chart, Grid, GridCell, Link, Opener, Panel, Point, Sparkline
+from disttest.track.history import columns as stored
+from disttest.track.history.changes import KINDS
+from disttest.track.history.nights import Night
+from disttest.track.history.outline import WEEK, when
+from disttest.track.history.page.tests import BREAKAGE_LIMIT, Platform, members, week_list
+from disttest.track.history.states import Breakage, States
+from disttest.track.history.trend import Share, Trend, dips
+
+_EXECUTED = (stored.FAILED, stored.PASSED, stored.FLAKY, stored.XPASSED)
+_HOLLOW = "A hollow dot is a run that is incomplete or far below its neighbours."
+_DASHED = "A dashed line leaves out the tests that will never apply."
+
+
+def parity_panel(trend: Trend) -> Panel:
+    last = trend.points[-1]
+    changes = []
+    for days in (WEEK, 30):
+        earlier = trend.earlier(days)
+        changes.append(f"{_difference(earlier.share, last.share)} since {earlier.night.date}")
+    notes = [" · ".join(dict.fromkeys(changes))]
+    if never := last.share.denominator - last.applicable.denominator:
+        notes.append(
+            f"{percentage(last.applicable.parity)} without the {counted(never, 'test')} that will never apply"
+        )
+    if last.listed is not None:
+        entries = (
+            f", in {last.entries:,} {'entry' if last.entries == 1 else 'entries'}" if last.entries else ""
+        )
+        notes.append(f"Skiplists hold {counted(last.listed, 'test')}{entries}")
+    if not last.complete:
+        notes.append("This run, or the reference's, is incomplete.")
+    return Panel(
+        label=trend.candidate.label,
+        figure=percentage(last.share.parity),
+        caption=f"of the {counted(last.share.denominator, 'test')} that pass on {trend.reference.label}",
+        counts={"match": last.share.numerator, **last.gaps},
+        lists={"match": "", **{status: f"gaps: {status}" for status in last.gaps}},
+        notes=notes,
+        facts=_facts(last.night),
+    )
+
+
+def passing_panel(states: States) -> Panel:
+    counts = states.counts()
+    executed = counts["passing"] + counts["broken"] + counts["flaky"]
+    return Panel(
+        label=states.label,
+        figure=percentage(Share(counts["passing"], executed).parity),
+        caption=f"of the {counted(executed, 'executed test')} pass steadily",
+        counts={state: counts[state] for state in ("passing", "broken", "flaky", "skipped")},
+        facts=_facts(states.nights[-1]),
+    )
+
+
+def _facts(night: Night) -> list[Fact]:
+    machine = night.parts[0].about.machine
+    return [Fact("run", when(night)), *([Fact("machine", machine.describe())] if machine else [])]
+
+
+def _difference(before: Share | None, now: Share | None) -> str:
+    if before is None or now is None or before.parity is None or now.parity is None:
+        return ""
+    change = now.parity - before.parity
+    if abs(change) < 0.005:
+        return "no change"
+    return f"{'▲' if change > 0 else '▼'} {change:+.{2 if abs(change) < 0.1 else 1}f}"
+
+
+def parity_chart(trends: Sequence[Trend]) -> Chart:
+    knows_skiplists = any(point.listed is not None for trend in trends for point in trend.points)
+    count_title = "Tests on skiplists" if knows_skiplists else "Gaps that are skips"
+    lines = []
+    for trend in trends:
+        points = []
+        for each, is_dip in zip(trend.points, trend.dips(), strict=True):
+            count = each.listed if knows_skiplists else each.gaps["skipped"]
+            point = _point(each.night, each.share, each.complete and not is_dip, count_title, count)
+            dashed = each.applicable.parity if each.applicable != each.share else None
+            areas = {area: round(share.parity or 0, 2) for area, share in each.areas.items()}
+            points.append(point._replace(dashed=dashed, areas=areas))
+        lines.append((trend.candidate.label, points))
+    return _chart(f"Parity with {trends[0].reference.label}", count_title, lines)
+
+
+def passing_chart(shown: Sequence[States]) -> Chart:
+    lines = []
+    for states in shown:
+        shares = []
+        for codes in states.timeline.codes:
+            counts = [int(np.count_nonzero(codes & stored.OUTCOME_BITS == each)) for each in _EXECUTED]
+            shares.append(Share(sum(counts[1:]), sum(counts)))
+        nights = zip(states.nights, shares, dips([share.parity or 0.0 for share in shares]), strict=True)
+        points = [_point(night, share, not dip, "Failing tests", share.gaps) for night, share, dip in nights]
+        lines.append((states.label, points))
+    return _chart("Share of the executed tests that pass", "Failing tests", lines)
+
+
+def _point(night: Night, share: Share, is_ordinary: bool, count_title: str, count: int | None) -> Point:
+    text = [when(night), f"{share.numerator:,} of {share.denominator:,}"]
+    text += [] if count is None else [f"{count_title.lower()}: {count:,}"]
+    return Point(int(night.started.timestamp()), text, is_ordinary, share.parity, count)
+
+
+def _chart(title: str, count_title: str, lines: Sequence[tuple[str, Sequence[Point]]]) -> Chart:
+    points = [point for _, points in lines for point in points]
+    notes = {
+        _DASHED: any(point.dashed is not None for point in points),
+        _HOLLOW: not all(point.is_ordinary for point in points),
+    }
+    return Chart(title, count_title, " ".join(note for note, holds in notes.items() if holds), lines)
+
+
+def _count(count: int, show: str, label: str, **fields: str) -> Link:
+    return Link(count, {"show": show, "side": label, **fields})
+
+
+def platforms_grid(platforms: Sequence[Platform]) -> Grid:
+    counts = {p.label: {**p.states.counts(), "slower": len(p.states.slowdowns)} for p in platforms}
+    rows: list[Sequence[GridCell]] = [
+        (state, *(_count(own[state], state, label) for label, own in counts.items()))
+        for state in ("broken", "flaky", "slower", "skipped", "gone", "passing")
+    ]
+    return Grid("platforms", "Now", ("tests", *counts), rows)
+
+
+def week_grid(platforms: Sequence[Platform]) -> Grid:
+    rows: list[Sequence[GridCell]] = [
+        (title.lower(), *(_count(len(p.changes[kind]), week_list(kind), p.label) for p in platforms))
+        for kind, title in KINDS.items()
+        if any(p.changes[kind] for p in platforms)
+    ]
+    headings = ("tests", *(p.label for p in platforms))
+    return Grid("week", "The last week", headings, rows, "" if rows else "Nothing changed.")
+
+
+def owners_grid(trends: Sequence[Trend]) -> Grid:
+    counts = {trend.candidate.label: Counter(gap.account.owner for gap in trend.gaps) for trend in trends}
+    owners = sum(counts.values(), Counter[str]())
+    rows: list[Sequence[GridCell]] = [
+        (
+            owner or "no owner",
+            *(_count(own[owner], "gaps", label, owner=owner) for label, own in counts.items()),
+        )
+        for owner, _ in owners.most_common()
+    ]
+    hint = "Owners come from skiplist entries, the files' headers and CODEOWNERS."
+    return Grid("owners", "Gaps by owner", ("owner", *counts), rows, hint if list(owners) == [""] else "")
+
+
+def areas_grid(trends: Sequence[Trend]) -> Grid:
+    """The area with the most gaps comes first."""
+    gaps: Counter[str] = Counter()
+    headings = ["area"]
+    for trend in trends:
+        gaps.update({area: share.gaps for area, share in trend.points[-1].areas.items()})
+        headings += (trend.candidate.label, "parity", f"since {trend.earlier(30).night.date}", "gaps")
+
+    def cells(trend: Trend, area: str) -> Sequence[GridCell]:
+        label, share = trend.candidate.label, trend.points[-1].areas.get(area)
+        figure = f"{percentage(share.parity)} of {share.denominator:,}" if share else ""
+        change = _difference(trend.earlier(30).areas.get(area), share)
+        return (
+            Sparkline(label, area),
+            figure,
+            change,
+            _count(share.gaps if share else 0, "gaps", label, area=area),
+        )
+
+    rows = [[area, *(cell for t in trends for cell in cells(t, area))] for area, _ in gaps.most_common()]
+    return Grid("areas", "Areas", headings, rows, is_wide=True)
+
+
+def breakage_grids(platforms: Sequence[Platform]) -> tuple[Grid, Grid]:
+    """Those that keep a test broken, and the earlier ones. In each the newest comes first."""
+    found = [(platform, breakage) for platform in platforms for breakage in platform.breakages]
+    found.sort(key=lambda pair: pair[0].states.nights[pair[1].first_bad].started, reverse=True)
+    lasting = [_breakage_row(platform, each) for platform, each in found if each.broken]
+    over = [_breakage_row(platform, each) for platform, each in found if not each.broken]
+    headings, note = ("error", "tests", "when", "owners"), "" if lasting else "Nothing is broken."
+    if any(len(platform.breakages) == BREAKAGE_LIMIT for platform in platforms):
+        note += " Only the newest breakages are listed here. The table below has every broken test."
+    return (
+        Grid("breakages", "Broken now", headings, lasting, note, is_wide=True),
+        Grid("earlier", "Broken earlier", headings, over, is_wide=True, first_rows=3),
+    )
+
+
+def _breakage_row(platform: Platform, breakage: Breakage) -> Sequence[GridCell]:
+    nights, label, name = platform.states.nights, platform.label, platform.name_of(breakage)
+    story = f"{'new and failing' if breakage.last_good < 0 else 'broke'} {nights[breakage.first_bad].date}"
+    if not breakage.broken:
+        story += (
+            f", fixed {nights[breakage.mended].date}" if breakage.mended >= 0 else ", then skipped or removed"
+        )
+    error = platform.states.error(breakage) or "failed, with no message"
+    return (
+        Opener(error, f"{label} {name}", platform.details_of(breakage)),
+        Link(f"{counted(len(members(breakage)), 'test')} on {label}", {"show": name, "side": label}),
+        story,
+        ", ".join(platform.owners_of(breakage)),
+    )

@@ -1,0 +1,241 @@
+"""The history page's table: each test on each platform, and what is needed to debug it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from functools import cache
+from itertools import compress, islice
+
+import numpy as np
+
+from disttest.core.ids import with_variant
+from disttest.core.result import Result, RunInfo
+from disttest.core.text import counted, one_line
+from disttest.report.page.details import Block, Command, Facts, Fold, Output, rerun_block
+from disttest.report.page.table import Cell, Group, Side, Table
+from disttest.track.history import columns as stored
+from disttest.track.history.changes import KINDS, changes_since
+from disttest.track.history.nights import Array
+from disttest.track.history.outline import WEEK, short, when
+from disttest.track.history.ownership import Account, Ownership
+from disttest.track.history.reading import History
+from disttest.track.history.rows import LETTERS, Detail, Rows, Standing, rounded
+from disttest.track.history.states import BROKEN, FLAKY, GONE, PASSING, STATES, UNKNOWN, Breakage, States
+from disttest.track.history.trend import Gap, Trend
+
+STRIP = 40
+"""Nights."""
+BREAKAGE_LIMIT = 300
+"""For each label. The table of tests has the rest."""
+TRACEBACKS_LIMIT = 8_000_000
+"""Characters that are read for each label, from the newest run back."""
+
+_MEANINGS = ("not in the run", "passed", "failed", "flaky", "skipped", "xfailed", "xpassed", "not run")
+"""Of `LETTERS`."""
+_ABSENT = Cell("absent")
+_PLAIN_REVISION = re.compile(r"\w[\w./-]*", re.ASCII)
+
+
+def week_list(kind: str) -> str:
+    return f"last week: {KINDS[kind].lower()}"
+
+
+class Platform:
+    """One label on the page. Its tests are the history's columns, and may stand in another's row."""
+
+    def __init__(self, history: History, states: States, trend: Trend | None, ownership: Ownership) -> None:
+        self.states, self.label, self._trend = states, states.label, trend
+        self._known = np.flatnonzero(states.state != UNKNOWN)
+        self._rows = Rows(states, self._known, ownership, STRIP)
+        self.changes = changes_since(states, states.nights[-1].date - timedelta(WEEK - 1)).tests
+        self.breakages = list(islice(states.breakages(mended_too=True), BREAKAGE_LIMIT))
+        failing = np.flatnonzero(states.state <= FLAKY).tolist()
+        wanted = [(states.latest_row(each), each.tests[0]) for each in self.breakages]
+        wanted += ((states.telling_row(test), test) for test in failing)
+        self._failures = dict(zip(wanted, _failures(history, states, wanted), strict=True))
+        self._last_failure = dict(zip(failing, wanted[len(self.breakages) :], strict=True))
+
+    def lists(self) -> dict[str, Sequence[int]]:
+        """The tests that the counts above the table lead to, by name."""
+        lists: dict[str, list[int]] = {week_list(kind): tests for kind, tests in self.changes.items()}
+        for gap in self._trend.gaps if self._trend else ():
+            for name in ("gaps", f"gaps: {gap.status}"):
+                lists.setdefault(name, []).append(gap.test)
+        return {**lists, **{self.name_of(each): members(each) for each in self.breakages}}
+
+    def name_of(self, breakage: Breakage) -> str:
+        return one_line(
+            f"broke {when(self.states.nights[breakage.first_bad])}: {self.states.error(breakage)}"
+        )
+
+    def owners_of(self, breakage: Breakage) -> list[str]:
+        places = np.searchsorted(self._known, members(breakage)).tolist()
+        return sorted({self._rows.details[self._rows.detail_of[at]].account.owner for at in places} - {""})
+
+    def details_of(self, breakage: Breakage) -> tuple[Block, ...]:
+        failure = self._failures[self.states.latest_row(breakage), breakage.tests[0]]
+        return *self._between(breakage.last_good, breakage.first_bad, "last good", "first bad"), *failure
+
+    def tests_by_row(self) -> Array:
+        """For each test of the history, this label's in its row, or -1. A row has the reference's name."""
+        own = np.arange(len(self.states.tests))
+        if trend := self._trend:
+            moved = np.flatnonzero((trend.partners >= 0) & (trend.partners != own))
+            moved = moved[~np.isin(moved, list(trend.reference.renamed_to))]
+            own[trend.partners[moved]] = -1
+            own[moved] = trend.partners[moved]
+        return own
+
+    def cells(self, table: Table) -> Array:
+        """The number of each test's cell, and last that of no test. Each distinct cell is made once."""
+        rows, trend = self._rows, self._trend
+        gaps = {gap.test: gap._replace(test=-1) for gap in trend.gaps} if trend else {}
+
+        @cache
+        def number(
+            standing: int, detail: int, recent: str, gap: Gap | None, failure: tuple[int, int] | None
+        ) -> int:
+            cell = self._cell(rows.standings[standing], rows.details[detail], gap)
+            details = (*cell.details, *self._failures[failure]) if failure else cell.details
+            return table.cells[cell._replace(recent=recent, details=details)]
+
+        numbers = np.full(len(self.states.tests) + 1, table.cells[_ABSENT])
+        for test, gap in gaps.items():
+            if self.states.state[test] == UNKNOWN:
+                fields, tags = _account(gap.account), _gap_tags(gap)[1:]
+                numbers[test] = table.cells[Cell("missing", remark="never ran", tags=tags, fields=fields)]
+        known = self._known.tolist()
+        extras = map(gaps.get, known), map(self._last_failure.get, known)
+        numbers[self._known] = list(map(number, rows.standing_of, rows.detail_of, rows.recent, *extras))
+        return numbers
+
+    def seconds(self) -> Array:
+        """How long each test last took, and last a zero for no test."""
+        seconds = np.zeros(len(self.states.tests) + 1)
+        seconds[self._known] = np.array(self._rows.seconds)[self._rows.seconds_of]
+        return seconds
+
+    def _cell(self, standing: Standing, detail: Detail, gap: Gap | None) -> Cell:
+        nights, slower = self.states.nights, detail.slower
+        points = self._trend.points if self._trend else []
+        facts = Facts.of(
+            ("last run", when(nights[standing.last_run])),
+            ("failed", detail.flakes and f"{detail.flakes:,} of {counted(detail.executions, 'run')}"),
+            ("a gap since", gap and when(points[gap.since].night)),
+            ("renamed", detail.renamed >= 0 and when(nights[detail.renamed])),
+        )
+        details: list[Block] = [facts]
+        if standing.first_bad >= 0:
+            details += self._between(standing.last_good, standing.first_bad, "last good", "first bad")
+        if slower:
+            details += self._between(slower.last_good, slower.first_bad, "last quick", "first slow")
+        names = Facts.of(("was", detail.renamed_from), ("is now", detail.renamed_to))
+        is_dated = standing.state != PASSING and standing.since >= 0
+        return Cell(
+            STATES[standing.state],
+            is_problem=standing.state <= FLAKY or slower is not None,
+            message="" if standing.state == GONE else detail.message,
+            reason="" if standing.state == GONE else detail.message,
+            tags=("slower",) * bool(slower) + (_gap_tags(gap) if gap else ()),
+            fields=Facts(_account(gap.account if gap else detail.account).pairs + names.pairs),
+            details=tuple(details),
+            remark=self._remark(standing, detail),
+            since=int(nights[standing.since].started.timestamp()) if is_dated else 0,
+        )
+
+    def _remark(self, standing: Standing, detail: Detail) -> str:
+        if standing.state == FLAKY:
+            return f"in {detail.flake_rate:.0%} of runs"
+        if standing.state == PASSING:
+            slower = detail.slower
+            return f"in {rounded(slower.after):g} s, was {rounded(slower.before):g} s" if slower else ""
+        if standing.since < 0:
+            return "not run"
+        day = self.states.nights[standing.since].date
+        if standing.state == BROKEN and standing.last_good < 0:
+            return f"since its first run, {day}"
+        if detail.renamed_to:
+            return f"renamed on {day}"
+        return f"xfailed since {day}" if standing.outcome == stored.XFAILED else f"since {day}"
+
+    def _between(self, good: int, bad: int, *names: str) -> Iterator[Block]:
+        """The two nights between which something changed, and how to list the commits between them."""
+        nights = self.states.nights
+        for name, row in zip(names, (good, bad), strict=True):
+            if row >= 0:
+                origin = nights[row].origin
+                torch = short(origin.torch_commit)
+                yield Facts.of((name, when(nights[row])), ("torch", torch), ("job", origin.job_url))
+        for where, key in (("in the tests", "commit"), ("in torch", "torch_commit")) if good >= 0 else ():
+            old, new = (short(getattr(nights[row].origin, key)) for row in (good, bad))
+            if old != new and _PLAIN_REVISION.fullmatch(old) and _PLAIN_REVISION.fullmatch(new):
+                yield Command(where, f"git log {old}..{new}")
+
+
+def members(breakage: Breakage) -> list[int]:
+    """The tests that it keeps broken, or all that it broke if it is over."""
+    return breakage.tests[: breakage.broken or None]
+
+
+def table_of(platforms: Sequence[Platform], ownership: Ownership) -> Table:
+    letters = dict(zip(LETTERS, _MEANINGS, strict=True))
+    table = Table("broken, flaky or slower", ["owner", "assignee", "category", "area"], letters=letters)
+    sides = [(each, each.tests_by_row(), each.cells(table), each.lists()) for each in platforms]
+    has_row = np.zeros(len(ownership.tests), bool)
+    for each, own, cells, _ in sides:
+        has_row |= (cells[own] != table.cells[_ABSENT]) | np.isin(own, each.changes["fixed"])
+    for (scope, tests), area in zip(ownership.tests, ownership.areas, strict=True):
+        span = slice(tests.start, tests.stop)
+        names = list(compress(ownership.tests.names[span], has_row[span].tolist()))
+        start, end = scope._replace(variant=()).id(""), with_variant("", scope.variant)
+        table.groups.append(Group(start, names, end, {"area": area}))
+    for each, own, cells, lists in sides:
+        own = own[has_row]
+        row_of = np.full(len(cells), -1)
+        row_of[own] = np.arange(len(own))
+        rows = {name: row_of[tests].tolist() for name, tests in lists.items() if tests}
+        runs = list(map(when, each.states.nights[-STRIP:]))
+        seconds = each.seconds()[own].tolist()
+        table.sides.append(Side(each.label, cells[own].tolist(), lists=rows, runs=runs, seconds=seconds))
+    offered = ("gaps", *map(week_list, KINDS))
+    table.offered_lists = [name for name in offered if any(name in side.lists for side in table.sides)]
+    return table
+
+
+def _account(account: Account) -> Facts:
+    return Facts.of(*((name, value) for name, value in account._asdict().items() if name != "never_applies"))
+
+
+def _gap_tags(gap: Gap) -> tuple[str, ...]:
+    return ("missing",) * (gap.status == "missing") + ("never applies",) * gap.account.never_applies
+
+
+def _failures(
+    history: History, states: States, wanted: Sequence[tuple[int, int]]
+) -> Iterator[tuple[Block, ...]]:
+    """For each night and test: the rerun command, the job and the traceback.
+
+    The history keeps few tracebacks for each error, so a test may show that of another.
+    """
+    timeline = states.timeline
+    sources = [timeline.source(row, test) for row, test in wanted]
+    kept = history.tracebacks({part.run.number for part, _ in sources}, TRACEBACKS_LIMIT)
+    examples: dict[tuple[int, int], str] = {}
+    for row in {row for row, _ in wanted}:
+        for part in (part for part in states.nights[row].parts if part.run.number in kept):
+            failed, errors = part.errors()
+            texts = kept[part.run.number]
+            for number, error in zip(failed.tolist(), errors.tolist(), strict=True):
+                if number in texts:
+                    examples.setdefault((part.run.number, error), texts[number])
+
+    for (row, test), (part, number) in zip(wanted, sources, strict=True):
+        about, note = part.about, part.note(number)
+        own = kept.get(part.run.number, {}).get(number)
+        other = None if own else examples.get((part.run.number, timeline.errors.item(row, test)))
+        title = f"{'Another test with this error' if other else 'The failure'}, on {when(states.nights[row])}"
+        job = Facts.of(("job", note.job_url or about.origin.job_url))
+        output = Output(own or other or note.message or "The report has no message.")
+        info = RunInfo("", "", about.machine, reruns=about.reruns)
+        rerun = rerun_block(info, Result(states.tests.ids[test], "failed", note.suite))
+        yield rerun, Fold(title, "failed", True, (job, output))
