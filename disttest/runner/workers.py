@@ -14,9 +14,9 @@ from disttest.core.machine import Machine
 from disttest.runner.hardware.detect import driver_fault, machine_from_probe, run_probe
 from disttest.runner.processes import signals
 from disttest.runner.protocol.events import Probed
-from disttest.runner.protocol.requests import Context, Fork, Inherited, Probe
+from disttest.runner.protocol.requests import Context, Fork, Probe
 from disttest.runner.sessions.starts import Templates
-from disttest.runner.system import inheritance
+from disttest.runner.system.inheritance import Inherited
 from disttest.runner.templates.keeper import Keeper
 from disttest.runner.templates.libraries import Libraries
 from disttest.runner.templates.seats import Seats
@@ -54,7 +54,7 @@ class Workers:
                 f"mpirun has started disttest ({name} is set), and its tests cannot join that job; "
                 "run them with `mpirun -n N pytest`, or start disttest without mpirun"
             )
-        inherited = Inherited(**inheritance.read())
+        inherited = Inherited.now()
         self._open_files = soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         # Each rank costs us four descriptors.
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MOST_OPEN_FILES)), hard))

@@ -2,18 +2,23 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+import signal
+import time
+from collections.abc import Callable, Mapping
 
 from disttest.runner.attempt.inputs import Examined, Found
 from disttest.runner.attempt.observations import Observations
+from disttest.runner.attempt.stacks import Stack, parse_stack
 from disttest.runner.processes import signals
 from disttest.runner.processes.server import Inbox
 from disttest.runner.protocol.identity import MAIN, ProcessId
-from disttest.runner.protocol.launch import stack_file
+from disttest.runner.protocol.launch import STACK_SIGNAL, is_worker_command, stack_file
 from disttest.runner.system import processes
 
 _LEAK_GRACE = 0.5
 _LONGEST_COMMAND = 120
+_STACK_PATIENCE = 3.0
+_MAX_DUMP = 1 << 20
 
 
 async def examine(
@@ -38,8 +43,42 @@ async def examine(
         catch_up()
         if all(process.collectives is not None for process in asked):
             break
-    stacks = await signals.take_stacks({pid: stack_file(inbox.address.folder, pid) for pid in ids})
+    stacks = await take_stacks({pid: stack_file(inbox.address.folder, pid) for pid in ids})
     return Examined({pid: Found(ids[pid], stacks[pid], pid in frozen) for pid in ids})
+
+
+def read_dump(path: str, offset: int = 0) -> str:
+    try:
+        with open(path, "rb") as file:
+            file.seek(offset)
+            return file.read(_MAX_DUMP).decode(errors="replace")
+    except OSError:
+        return ""
+
+
+async def take_stacks(files: Mapping[int, str]) -> dict[int, Stack]:
+    """`files` has the stack file of each pid.
+
+    A signal can end a wait, and that process may then free its peers. So all stand still until each has the
+    signal pending, which it handles before it runs on.
+    """
+    offsets = {pid: os.path.getsize(path) for pid, path in files.items() if os.path.exists(path)}
+    processes.send_signal(files, signal.SIGSTOP)
+    for pid in offsets:
+        processes.signal_main_thread(pid, STACK_SIGNAL)
+    processes.send_signal(files, signal.SIGCONT)
+    deadline = time.monotonic() + _STACK_PATIENCE
+    resend_at = deadline - _STACK_PATIENCE / 3
+    dumps: dict[int, str] = {}
+    while offsets and time.monotonic() < deadline:
+        await asyncio.sleep(0.05)
+        earlier, dumps = dumps, {pid: read_dump(files[pid], offset) for pid, offset in offsets.items()}
+        if dumps == earlier and all(dump or not processes.is_alive(pid) for pid, dump in dumps.items()):
+            break
+        if time.monotonic() > resend_at:  # The main thread may have blocked the signal.
+            processes.send_signal((pid for pid, dump in dumps.items() if not dump), STACK_SIGNAL)
+            resend_at = deadline
+    return {pid: parse_stack(dumps.get(pid, "")) for pid in files}
 
 
 async def name_leaks(known: Observations, leftovers: Callable[[], list[int]]) -> str:
@@ -61,6 +100,6 @@ def _describe(pid: int, known: Observations) -> str:
 def _command(pid: int) -> str:
     """Without the folders of its words, which would crowd out the script's name."""
     command = processes.command_line(pid)
-    if "disttest.runner.worker" in command:
+    if is_worker_command(command):
         return "a fork of the test"
     return " ".join(os.path.basename(word) or word for word in command.split())[:_LONGEST_COMMAND]

@@ -12,11 +12,12 @@ from disttest.core.result import Attempt, RankReport
 from disttest.core.suite import Settings
 from disttest.runner.attempt import diagnosis, inputs
 from disttest.runner.attempt import state as states
-from disttest.runner.attempt.inputs import Action, Input, Message, Received, StartRequested
+from disttest.runner.attempt.inputs import Action, Input
 from disttest.runner.attempt.state import Limits, Stage
 from disttest.runner.attempt.verdict import judge
 from disttest.runner.observer import Observer
 from disttest.runner.processes import signals
+from disttest.runner.processes.messages import Received, StartRequested
 from disttest.runner.processes.server import Connection, Server
 from disttest.runner.protocol.events import Phase, Printed, ReturnsTerminal
 from disttest.runner.protocol.identity import ProcessId
@@ -26,11 +27,15 @@ from disttest.runner.system import processes
 from disttest.runner.system.folders import remove_folder
 
 OUTPUT_IN_REPORT = 16_000
+MAX_LOST_TEMPLATES = 3
+"""Templates die by chance, as when memory runs out. After this many, the test is the likely cause."""
 ANSWER_TIMEOUT = 120.0
 _TO_NOTICE = 1.0
 _TO_TEAR_DOWN = 10.0
 """The seconds that an interrupted session has to notice that, and then to tear down its fixtures."""
 _Event = TypeVar("_Event")
+Listener = Callable[["Driver", Received], None]
+"""It hears each event before the state machine does, and may answer the process."""
 
 
 class TemplateLost(Exception):
@@ -61,19 +66,22 @@ class Driver:
     Each coroutine returns in WAITING or OVER, or raises TemplateLost. In OVER no process is left.
     """
 
-    def __init__(self, server: Server, slot: SlotView, observer: Observer, label: str) -> None:
-        self.inbox = server.open()
-        self.inbox.on_hello = self._on_hello
+    def __init__(
+        self, server: Server, slot: SlotView, observer: Observer, label: str, listener: Listener | None = None
+    ) -> None:
+        self.inbox = server.open(self._echo if observer.streams_output else None)
         self.label = label
         self.leaks = ""
         self.outputs: list[tuple[str, str]] = []
         """Of the last attempt: the name and the output of each process that printed past pytest."""
-        self.on_message: Callable[[Message], None] = lambda message: None
         self.state = states.importing([], Limits(0, 0, 0), 0, forks=False)
         self._server = server
         self._slot = slot
         self._observer = observer
+        self._listener = listener
         self._actions: deque[Action] = deque()
+        self._captured: dict[int, str] = {}
+        """By pid: what pytest had captured in a process that was ended before it could report that."""
 
     @property
     def waiting(self) -> bool:
@@ -99,6 +107,12 @@ class Driver:
     def begin_next(self, limits: Limits, check_rank_exits: bool, leave: Leave) -> None:
         """Forget the last test, or the import."""
         self.state = states.for_next_test(self.state, limits, check_rank_exits, leave)
+        self._captured.clear()
+
+    def begin_file(self, name: str, limit: float) -> None:
+        """The session is about to import a file, for which it has that many seconds."""
+        self.label = f"the import of {name}"
+        self._feed(inputs.NextFile(limit))
 
     async def run(self, order: RunTests | None) -> None:
         await self._drive(inputs.Begin(order))
@@ -177,8 +191,8 @@ class Driver:
             self._slot.answer(event)
         elif isinstance(event, Received) and isinstance(said := event.event, Printed):
             (self._observer.warn_once if said.is_warning else self._observer.say)(said.text)
-        elif isinstance(event, Message):
-            self.on_message(event)
+        elif isinstance(event, Received) and self._listener:
+            self._listener(self, event)
         self._actions.extend(states.step(self.state, event, time.monotonic()))
 
     def _catch_up(self) -> None:
@@ -227,20 +241,11 @@ class Driver:
                 raise TemplateLost(reason)
 
     def _keep_captured(self) -> None:
-        """Of the processes that did not get to report it."""
         for connection in self.connections:
-            if (
-                (process := self.state.by_pid(connection.pid))
-                and not process.finished
-                and not process.captured
-            ):
-                process.captured = connection.captured()
+            self._captured[connection.pid] = self._captured.get(connection.pid) or connection.captured()
 
-    def _on_hello(self, connection: Connection) -> None:
-        if self._observer.streams_output:
-            connection.output.echo = lambda text: self._observer.output(
-                self.label, connection.hello.process.name, text
-            )
+    def _echo(self, process: str, lines: str) -> None:
+        self._observer.output(self.label, process, lines)
 
     def output_of(self, pid: int) -> str:
         """All that the process has printed since this was last asked."""
@@ -249,17 +254,22 @@ class Driver:
 
     def attempt(self, settings: Settings, keep: Callable[[str, str], str | None] | None = None) -> Attempt:
         """The verdict as things stand. `keep` stores an output under a name, and returns its file."""
-        everyone = self.state.processes
-        connections = {connection.pid: connection for connection in self.inbox.connections}
-        printed = [
-            connections[each.pid].output.take() if each.pid in connections else "" for each in everyone
-        ]
-        self.outputs = [(each.id.name, text) for each, text in zip(everyone, printed, strict=True) if text]
-        outputs = [each.captured + text for each, text in zip(everyone, printed, strict=True)]
-        for process, output in zip(everyone, outputs, strict=True):
+        connections = {each.pid: each for each in self.inbox.connections}
+        self.outputs, everyone, outputs = [], [], []
+        for process in self.state.processes:
+            connection = connections.get(process.pid)
+            if printed := connection.output.take() if connection else "":
+                self.outputs.append((process.id.name, printed))
+            finished = process.finished
+            outputs.append(
+                (finished.extras.output if finished else self._captured.get(process.pid, "")) + printed
+            )
             if process.died:
-                process.crash_dump = signals.read_dump(stack_file(self.inbox.address.folder, process.pid))
-                process.last_words = output[-OUTPUT_IN_REPORT:]
+                dump = diagnosis.read_dump(stack_file(self.inbox.address.folder, process.pid))
+                process = replace(process, crash_dump=dump, last_output=outputs[-1][-OUTPUT_IN_REPORT:])
+            everyone.append(process)
+            if connection and connection.closed and not process.launched:
+                self._server.dismiss(self.inbox, connection)
         attempt = judge(everyone, settings, self.state.timeout)
         ranks = []
         for position, (process, output) in enumerate(zip(everyone, outputs, strict=True)):
@@ -267,6 +277,4 @@ class Driver:
                 end = output[-OUTPUT_IN_REPORT:] if attempt.outcome == "failed" or keep is None else ""
                 log = keep(f"{position}-{process.id.name}", output) if keep and output else None
                 ranks.append(RankReport(process.id.name, process.status, end, log, process.devices))
-            if not process.launched and process.pid in connections and connections[process.pid].closed:
-                self._server.dismiss(self.inbox, connections[process.pid])
         return replace(attempt, ranks=tuple(ranks))

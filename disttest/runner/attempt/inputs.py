@@ -4,48 +4,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from disttest.runner.attempt.stacks import Stack
-from disttest.runner.protocol.events import Event
+from disttest.runner.processes.messages import Message
 from disttest.runner.protocol.identity import ProcessId
-from disttest.runner.protocol.requests import Leave, Order, Refused, Reply, RunTests, StartFrom, StartRequest
-from disttest.runner.protocol.wire import Channel
-
-
-@dataclass(frozen=True)
-class Received:
-    pid: int
-    event: Event
-
-
-@dataclass(frozen=True)
-class Disconnected:
-    """The process's line has closed."""
-
-    pid: int
-
-
-@dataclass(frozen=True)
-class Replied:
-    """A template's word on a process that we asked it for. None: the template itself has gone."""
-
-    process: ProcessId
-    reply: Reply | None
-
-
-@dataclass(frozen=True)
-class StartRequested:
-    """The test asks where to start a process. Whoever takes this closes the channel."""
-
-    want: StartRequest
-    channel: Channel[StartFrom | Refused, StartRequest]
-
-
-Message = Received | Disconnected | Replied | StartRequested
-"""What comes from the processes."""
+from disttest.runner.protocol.requests import Leave, Order, RunTests
 
 
 @dataclass(frozen=True)
 class Tick:
     """Only time has passed."""
+
+
+@dataclass(frozen=True)
+class NextFile:
+    """A session begins to import a file that has a time limit of its own."""
+
+    limit: float
 
 
 @dataclass(frozen=True)
@@ -91,7 +64,7 @@ class CleanedUp:
     """No process of the test is left."""
 
 
-Input = Message | Tick | Begin | Release | CaughtUp | TerminalLent | Examined | CleanedUp
+Input = Message | Tick | NextFile | Begin | Release | CaughtUp | TerminalLent | Examined | CleanedUp
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from disttest.runner.attempt.inputs import Disconnected, Received
 from disttest.runner.attempt.process import Process
 from disttest.runner.attempt.verdict import is_echo
+from disttest.runner.processes.messages import Disconnected, Received
 from disttest.runner.protocol import events
 from disttest.runner.protocol.events import Child, Verdict
 from disttest.runner.protocol.identity import ProcessId
@@ -22,8 +22,10 @@ class Observations:
     children: dict[int, Process] = field(default_factory=dict)
     fell_back: str = ""
     """Why a process of the test had to start in a new interpreter."""
-    stale: dict[bool, str] = field(default_factory=dict)
-    """Why what was imported ahead did not do: under True for a launched process, under False for a child."""
+    stale_session: str = ""
+    """Why a launched process cannot use what its template imported ahead."""
+    stale_child: str = ""
+    """The same for a process that the test started."""
     tries: list[Verdict] = field(default_factory=list)
     """The failures after which a rerun plugin has run the test again."""
     worker_data: str = ""
@@ -93,8 +95,10 @@ def _note_event(known: Observations, process: Process, event: events.Event, now:
             process.collected = event
         case events.NotCollected(verdict):
             process.collected, process.verdict, process.done = event, verdict, True
+        case events.StaleImport(reason) if process.launched:
+            known.stale_session = known.stale_session or reason
         case events.StaleImport(reason):
-            known.stale.setdefault(process.launched, reason)
+            known.stale_child = known.stale_child or reason
         case events.Rerunning(verdict):
             known.tries.append(verdict)
             process.verdict, process.phase = None, "set-up"
@@ -108,7 +112,6 @@ def _note_event(known: Observations, process: Process, event: events.Event, now:
             if process.launched or process.outcome in (None, "passed"):
                 process.verdict = event.verdict
             process.done, process.devices, process.finished = True, event.devices, event
-            process.captured = event.extras.output
             _note_children(known, event.children, event.time)
         case events.Stopped(reason):
             known.stopped, process.done = reason, True

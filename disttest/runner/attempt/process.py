@@ -7,18 +7,6 @@ from disttest.runner.attempt.stacks import Stack
 from disttest.runner.protocol.events import Collected, Collective, Finished, NotCollected, PhaseName, Verdict
 from disttest.runner.protocol.identity import ProcessId
 
-_LASTING = (
-    "pid",
-    "launched",
-    "serves_class",
-    "connected",
-    "token",
-    "disconnected",
-    "exit_code",
-    "signalled",
-    "stopped",
-)
-
 
 @dataclass(eq=False)
 class Process:
@@ -61,17 +49,26 @@ class Process:
     """It was found stopped by a signal."""
     stack: Stack | None = None
     """Where it was when the test was ended."""
-    captured: str = ""
-    """The output that its pytest has captured."""
     crash_dump: str = ""
-    last_words: str = ""
+    last_output: str = ""
     """The end of its output, if it died."""
 
     def for_next_test(self) -> "Process":
         """A rank that is still dying, and serves no class, is no rank of that test."""
-        same = {name: getattr(self, name) for name in _LASTING}
         return Process(
-            self.id, **same, strict=self.serves_class, phase="set-up", done=self.exit_code is not None
+            self.id,
+            self.pid,
+            self.launched,
+            strict=self.serves_class,
+            serves_class=self.serves_class,
+            connected=self.connected,
+            token=self.token,
+            phase="set-up",
+            done=self.exit_code is not None,
+            disconnected=self.disconnected,
+            exit_code=self.exit_code,
+            stopped=self.stopped,
+            signalled=self.signalled,
         )
 
     @property

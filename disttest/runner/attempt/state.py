@@ -17,6 +17,7 @@ from disttest.runner.attempt import inputs
 from disttest.runner.attempt.inputs import Action, CatchUp, CleanUp, Examine, Input, OfferTerminal, Send
 from disttest.runner.attempt.observations import Observations, note
 from disttest.runner.attempt.process import Process
+from disttest.runner.processes.messages import Disconnected, Received, Replied, StartRequested
 from disttest.runner.protocol import events
 from disttest.runner.protocol.events import Collected, Verdict
 from disttest.runner.protocol.identity import ProcessId
@@ -112,20 +113,20 @@ def step(state: State, event: Input, now: float) -> list[Action]:
     """Take in one event, and say what is to be done about it."""
     actions: list[Action] = []
     match event:
-        case inputs.Received() | inputs.Disconnected():
+        case Received() | Disconnected():
             note(state, event, now)
-            if isinstance(event, inputs.Received) and isinstance(
-                event.event, events.Importing | events.Rerunning
-            ):
+            if isinstance(event, Received) and isinstance(event.event, events.Importing | events.Rerunning):
                 state.since, state.rank_failed_at = now, None  # Each file, and each try, has the whole limit.
-            if state.stage is Stage.IMPORTING and True in state.stale:
+            if state.stage is Stage.IMPORTING and state.stale_session:
                 return [inputs.StartOver("")]
-        case inputs.Replied(process, Forked(pid)):
+        case Replied(process, Forked(pid)):
             state.launched[process].pid = pid
-        case inputs.Replied(process, Exited(code)):
+        case Replied(process, Exited(code)):
             state.launched[process].exit_code, state.launched[process].done = code, True
-        case inputs.Replied(_, reply):
+        case Replied(_, reply):
             return [inputs.StartOver(reply.reason if isinstance(reply, Refused) else "")]
+        case inputs.NextFile(limit):
+            state.since, state.limit, state.rank_failed_at = now, limit, None
         case inputs.Begin(order):
             _enter(state, Stage.TESTING, state.limits.test, now)
             actions += [Send(process.pid, order) for process in state.launched.values() if order]
@@ -143,7 +144,7 @@ def step(state: State, event: Input, now: float) -> list[Action]:
             actions.append(CleanUp(name_leaks=False))
         case inputs.CleanedUp():
             state.stage = Stage.OVER
-        case inputs.Tick() | inputs.StartRequested():
+        case inputs.Tick() | StartRequested():
             pass
     if state.stage in (Stage.IMPORTING, Stage.TESTING, Stage.EXITING):
         actions += _pass_terminal(state)

@@ -113,7 +113,7 @@ def _faults(process: Process, unnoticed: bool = False) -> list[_Fault]:
         details = f"{message} (most recent call last):\n{stack.format()}" if any(stack.threads) else message
         if place := stack.place()[0]:
             message += f" at {place}"
-        if said := _ABORT.findall(process.last_words):
+        if said := _ABORT.findall(process.last_output):
             cause = next((line for line in reversed(said) if line.startswith("what()")), said[-1])
             message += f": {' '.join(cause.split())[:500]}"
         faults.append(_Fault((4 if faults else 0, 0.0), process, "crash", message + note, details))

@@ -14,16 +14,15 @@ from disttest.core.ids import split_variant
 from disttest.core.plan import CollectedFile, CollectedTest, PlannedTest, Trace
 from disttest.core.result import Attempt
 from disttest.core.suite import Jobs, Settings, Source, Suite
-from disttest.runner.attempt.driver import TemplateLost
+from disttest.runner.attempt.driver import MAX_LOST_TEMPLATES, TemplateLost
 from disttest.runner.attempt.state import Limits
 from disttest.runner.collect.file_imports import FileImports, failure_of, merged
 from disttest.runner.protocol.events import Collected, Item
-from disttest.runner.schedule.concurrency import jobs_on, usable_cores
-from disttest.runner.schedule.policy import MAX_LOST_TEMPLATES
-from disttest.runner.sessions.keys import FileSet, session_key
+from disttest.runner.sessions.keys import FileSet, session_key, setup_of
 from disttest.runner.sessions.pool import Pool
 from disttest.runner.sessions.slot import Reopen, Slot
 from disttest.runner.suites.discovery import suite_paths
+from disttest.runner.system.cgroups import usable_cores
 from disttest.runner.templates.hints import of_file, of_files
 
 _LOST = Attempt("failed", kind="crash", message="the process above its import died, time and again")
@@ -44,10 +43,8 @@ class CatalogFile:
 
 def _alike(source: Source) -> Hashable:
     """Equal for the sources that one session can import."""
-    suite, each = source.suite, source.settings
-    ranks = (source.world_size, each.nodes) if each.launch == "ranks" else None
-    imported_with = each.env, each.preload, each.ignore_env, each.pytest_args, each.start
-    return suite.manifest, suite.root, imported_with, ranks
+    suite, settings = source.suite, source.settings
+    return suite.manifest, suite.root, settings.pytest_args, setup_of(settings, source.world_size)
 
 
 @dataclass
@@ -74,7 +71,7 @@ class Catalog:
 
     def __init__(self, pool: Pool, jobs: Jobs) -> None:
         self.files: dict[Source, CatalogFile] = {}
-        self.warnings: dict[FileSet, tuple[str, ...]] = {}
+        self._warnings: dict[FileSet, tuple[str, ...]] = {}
         """Python's warnings during each import, until a test's result has carried them."""
         self._pool = pool
         self._jobs = jobs
@@ -95,6 +92,9 @@ class Catalog:
         await self._search_all([source for source in self._unclaimed if source not in self._found], cold)
         return list(self._found.values())
 
+    def take_warnings(self, files: FileSet) -> tuple[str, ...]:
+        return self._warnings.pop(files, ())
+
     def nodeid(self, test: PlannedTest) -> str:
         """As pytest has it."""
         if entry := self.files.get(test.source):
@@ -108,7 +108,7 @@ class Catalog:
                 searches[key] = _Search({}, tuple(map(str, suite_paths(source.suite))), cold)
             searches[key].sources.setdefault(source.path, []).append(source)
         # As with tests, sessions are open at once only where that was asked for.
-        at_once = jobs_on(self._pool.machine, self._jobs) != 1 and (
+        at_once = self._pool.usable_jobs(self._jobs) != 1 and (
             self._jobs or all(each.settings.parallel for each in sources)
         )
         turns = asyncio.Semaphore(usable_cores() + 1 if at_once else 1)
@@ -136,16 +136,15 @@ class Catalog:
         """Until a session gets through. Fills in `problems`, and returns the files whose names clash."""
         like, suite, lost = search.like, search.like.suite, 0
         settings = replace(like.settings, isolation=like.settings.isolation or "session")
-        files = FileSet(suite.name, suite.root, search.paths, settings.pytest_args, of_files(search.sources))
-        files.order = tuple(f"{suite.root}/{split_variant(each)[0]}" for each in self._ids)
-        key, limits = session_key(files, like, settings, like.world_size, search.cold), Limits.of(settings)
+        order = tuple(f"{suite.root}/{split_variant(each)[0]}" for each in self._ids)
+        hints, limits = of_files(search.sources), Limits.of(settings)
+        files = FileSet(suite.name, suite.root, search.paths, settings.pytest_args, hints, order)
         while left := [path for path in search.sources if path not in problems]:
             imports = FileImports(lambda path: self._wants(search, path, problems), self._pool.observer)
-            files.apart = tuple(map(str, _apart(list(search.sources))))
+            files = replace(files, scripts=tuple(map(str, _scripts(list(search.sources)))))
+            key = session_key(files, like, settings, like.world_size, search.cold)
             try:
-                slot = await self._pool.open(
-                    key, (), None, limits, "collection", on_message=imports.on_message
-                )
+                slot = await self._pool.open(key, (), None, limits, "collection", listener=imports.on_event)
             except TemplateLost as error:
                 if (lost := lost + (not isinstance(error, Reopen))) == MAX_LOST_TEMPLATES:
                     problems.update(dict.fromkeys(left, _LOST))
@@ -170,7 +169,7 @@ class Catalog:
                 self._claim_folder(search, Path(told.conftest).parent)
             left = [path for path in search.sources if path not in problems]
             if told and told.conftest:
-                left = _leave_out(files, Path(told.conftest).parent, left)
+                files, left = _leave_out(files, Path(told.conftest).parent, left)
             problems.update(dict.fromkeys([culprit] if culprit else left, _started(failure, slot)))
         return []
 
@@ -192,8 +191,6 @@ class Catalog:
         self, search: _Search, slot: Slot, imports: FileImports, problems: dict[Path, Attempt]
     ) -> None:
         collected, items = merged(slot.session)
-        files = slot.key.files
-        files.options, files.depends = collected.options, collected.depends
         for path in items.keys() - search.sources.keys():  # Of a plugin whose collector is not a file.
             if self._wants(search, path, problems) is None:
                 self._pool.observer.warn_once(
@@ -204,10 +201,17 @@ class Catalog:
         for path in search.sources.keys() - problems.keys():
             if problem := imports.problem_of(path):
                 problems[path] = _started(problem, slot)
-        files.files = [str(path) for path in imports.files if path in items]
-        files.count = sum(map(len, items.values())) + len(collected.deselected)
-        settings = (search.sources[Path(path)][0].settings for path in files.files)
-        files.import_limit = max((Limits.of(each).importing for each in settings), default=0)
+        with_tests = [path for path in imports.files if path in items]
+        limits = (Limits.of(search.sources[path][0].settings).importing for path in with_tests)
+        files = replace(
+            slot.key.files,
+            files=tuple(map(str, with_tests)),
+            count=sum(map(len, items.values())) + len(collected.deselected),
+            options=collected.options,
+            depends=collected.depends,
+            import_limit=max(limits, default=0),
+        )
+        self._pool.note_collected(slot, files)
         sets = _split(search, files, collected, items)
         deselected: dict[Path, list[str]] = {}
         for case in collected.deselected:
@@ -227,42 +231,44 @@ class Catalog:
                     named = {item.case.name: (place, item) for place, item in items[path]}
                     file = os.path.relpath(path, collected.rootdir)
                     self.files[source] = CatalogFile(sets.get(path, files), file, named)
-        self.warnings[files] = collected.warnings
+        self._warnings[files] = collected.warnings
         # It goes on to run the tests, unless another session will be opened first.
         await (self._pool.release(slot) if self._listings == 1 else self._pool.close(slot))
 
 
 def _started(problem: Attempt, slot: Slot) -> Attempt:
-    return replace(problem, start="cold" if slot.is_cold or slot.key.files.bare else "libraries")
+    return replace(
+        problem, start="cold" if slot.is_cold or slot.key.files.fallbacks.cold_session else "libraries"
+    )
 
 
 def _split(
     search: _Search, files: FileSet, collected: Collected, items: Mapping[Path, list[tuple[int, Item]]]
 ) -> dict[Path, FileSet]:
     """The files whose tests are not to run from the session that has listed them, each with its set."""
-    apart, sets = _apart(list(search.sources)), {}
-    rest = [path for path in items if path not in apart]
-    for paths in [*([path] for path in items if path in apart), rest] if apart else ():
-        names = list(map(str, paths))
+    scripts, sets = _scripts(list(search.sources)), {}
+    rest = [path for path in items if path not in scripts]
+    for paths in [*([path] for path in items if path in scripts), rest] if scripts else ():
+        names = tuple(map(str, paths))
         deselected = sum(case.path in names for case in collected.deselected)
         count = sum(len(items[path]) for path in paths) + deselected
-        part = replace(files, files=names, hints=of_files(paths), apart=(), count=count, with_marked_tests=[])
+        own = replace(files.fallbacks)
+        part = replace(files, files=names, hints=of_files(paths), scripts=(), count=count, fallbacks=own)
         sets.update(dict.fromkeys(paths, part))
     return sets
 
 
-def _leave_out(files: FileSet, folder: Path, left: list[Path]) -> list[Path]:
+def _leave_out(files: FileSet, folder: Path, left: list[Path]) -> tuple[FileSet, list[Path]]:
     """The files that a broken `conftest.py` takes with it. If it can be, pytest is then kept from it."""
     ignoring = f"--ignore={folder}"
     others = [path for path in files.paths if not Path(path).is_relative_to(folder)]
     inside = [path for path in left if path.is_relative_to(folder)]
     if ignoring in files.arguments or not others or inside == left:
-        return left
-    files.paths, files.arguments = tuple(others), (*files.arguments, ignoring)
-    return inside
+        return files, left
+    return replace(files, paths=tuple(others), arguments=(*files.arguments, ignoring)), inside
 
 
-def _apart(paths: Sequence[Path]) -> set[Path]:
+def _scripts(paths: Sequence[Path]) -> set[Path]:
     return {path for path in paths if of_file(path).runs_itself} if len(paths) > 1 else set()
 
 

@@ -9,10 +9,10 @@ from disttest.core.result import Attempt, RankReport
 from disttest.core.suite import Settings
 from disttest.core.text import counted
 from disttest.runner.attempt.driver import OUTPUT_IN_REPORT, Driver
-from disttest.runner.attempt.inputs import Message, Received
 from disttest.runner.attempt.state import Limits
 from disttest.runner.attempt.verdict import first_line
 from disttest.runner.observer import Observer
+from disttest.runner.processes.messages import Received
 from disttest.runner.protocol.events import (
     Collected,
     Importing,
@@ -46,31 +46,31 @@ class FileImports:
     """The file that each process is importing."""
     _said_at: float = field(default_factory=time.monotonic)
 
-    def on_message(self, driver: Driver, message: Message) -> None:
-        if not isinstance(message, Received) or not (connection := driver.inbox.connection(message.pid)):
+    def on_event(self, driver: Driver, received: Received) -> None:
+        pid, event = received.pid, received.event
+        if not (connection := driver.inbox.connection(pid)):
             return
-        if isinstance(message.event, Importing):
-            path = Path(message.event.path) if message.event.path else None
+        if isinstance(event, Importing):
+            path = Path(event.path) if event.path else None
             settings = self.wants(path) if path else None
-            self.current[message.pid] = path if settings else None
+            self.current[pid] = path if settings else None
             if path and settings:
                 self.files[path] = None
-                driver.label = f"the import of {path.name}"
-                driver.state.limit = Limits.of(settings).importing
-                driver.output_of(message.pid)  # What follows is this file's own.
+                driver.begin_file(path.name, Limits.of(settings).importing)
+                driver.output_of(pid)  # Drop what earlier files have printed.
                 self._show_progress()
             if path:
                 connection.send(Proceed(settings is not None))
-        elif isinstance(message.event, ImportProblem):
-            output = message.event.output + connection.captured() + driver.output_of(message.pid)
-            path, problem = Path(message.event.path), _problem(message.event, output)
-            if message.event.clashes:
+        elif isinstance(event, ImportProblem):
+            output = event.output + connection.captured() + driver.output_of(pid)
+            path, problem = Path(event.path), _problem(event, output)
+            if event.clashes:
                 self.clashes[path] = problem
             elif path not in self.problems or problem.outcome == "failed":
                 self.problems[path] = problem
             connection.send(Proceed())
-        elif isinstance(message.event, Traced):
-            for item in message.event.items:
+        elif isinstance(event, Traced):
+            for item in event.items:
                 self.traces.setdefault(Path(item.case.path), {})[item] = None
 
     def _show_progress(self) -> None:

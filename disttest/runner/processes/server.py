@@ -7,9 +7,10 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
-from disttest.runner.attempt.inputs import Disconnected, Message, Received, Replied, StartRequested
+from disttest.runner.processes.messages import Disconnected, Message, Received, Replied, StartRequested
 from disttest.runner.processes.output import KEPT_BYTES, Output
 from disttest.runner.protocol.events import Captures, Event, Hello, Ready
 from disttest.runner.protocol.identity import ProcessId
@@ -17,20 +18,21 @@ from disttest.runner.protocol.requests import Address, Fork, Forked, Order, Repl
 from disttest.runner.protocol.wire import Channel, listen
 
 _CHUNK = 1 << 18
+Echo = Callable[[str, str], None]
+"""It is called with the name of a process and the lines that it has just printed."""
 
 
 class Connection:
     """The connection to one worker. It owns the channel and two pipes: for output, and for questions."""
 
-    def __init__(
-        self, channel: Channel[Order, Event], hello: Hello, output_fd: int, question_fd: int
-    ) -> None:
+    def __init__(self, channel: Channel[Order, Event], pid: int, output: Output) -> None:
+        output_fd, question_fd = channel.take_fds()
         self.channel = channel
-        self.hello = hello
-        self.pid = hello.pid
-        self.output = Output()
-        self.output_fd: int | None = output_fd
-        self.question_fd: int | None = question_fd
+        self.pid = pid
+        self.output = output
+        self.output_fd = output_fd
+        self.question_fd = question_fd
+        """Each of the two is -1 once it has been closed."""
         self.ready: Ready | None = None
         """Set while it serves as a template."""
         self.captures: list[int] = []
@@ -52,25 +54,25 @@ class Connection:
         return b"".join(ends).decode(errors="replace")
 
     def ask_for_snapshot(self) -> None:
-        if self.question_fd is not None:
+        if self.question_fd >= 0:
             with contextlib.suppress(OSError):
                 os.write(self.question_fd, b"?")
 
     def stop_asking(self) -> None:
-        if self.question_fd is not None:
+        if self.question_fd >= 0:
             os.close(self.question_fd)
-            self.question_fd = None
+            self.question_fd = -1
 
 
 class Inbox:
     """The lines of a group of processes, and their news in order. All that one said precedes its exit."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, echo: Echo | None) -> None:
+        self.echo = echo
         self.address = address
         self.connections: list[Connection] = []
         self.messages: deque[Message] = deque()
         self.forks: list[Channel[Fork, Reply]] = []
-        self.on_hello: Callable[[Connection], None] = lambda connection: None
         self.on_close: Callable[[], object] = lambda: None
         self._waiter: asyncio.Future[None] | None = None
 
@@ -112,10 +114,10 @@ class Server:
         self._keys = itertools.count()
         loop.add_reader(self._listener, self._accept)
 
-    def open(self) -> Inbox:
+    def open(self, echo: Echo | None = None) -> Inbox:
         """With a new folder, which is the caller's to remove."""
         key = next(self._keys)
-        inbox = self._inboxes[key] = Inbox(Address(self._path, key, f"{self._scratch}/{key}"))
+        inbox = self._inboxes[key] = Inbox(Address(self._path, key, f"{self._scratch}/{key}"), echo)
         os.mkdir(inbox.address.folder)
         return inbox
 
@@ -207,13 +209,12 @@ class Server:
             self._loop.remove_reader(channel)
             inbox.post(StartRequested(hello, channel))
             return
-        output_fd, question_fd = channel.take_fds()
-        connection = Connection(channel, hello, output_fd, question_fd)
+        echo = partial(inbox.echo, hello.process.name) if inbox.echo else None
+        connection = Connection(channel, hello.pid, Output(echo))
         inbox.connections.append(connection)
-        inbox.on_hello(connection)
         inbox.post(Received(connection.pid, hello))
         self._loop.add_reader(channel, self._read_events, connection, inbox)
-        self._loop.add_reader(output_fd, self._read_output, connection)
+        self._loop.add_reader(connection.output_fd, self._read_output, connection)
 
     def _read_events(self, connection: Connection, inbox: Inbox) -> None:
         if connection.closed:
@@ -231,7 +232,7 @@ class Server:
             inbox.on_close()
 
     def _read_output(self, connection: Connection) -> bool:
-        if connection.output_fd is None:
+        if connection.output_fd < 0:
             return False
         try:
             data = os.read(connection.output_fd, _CHUNK)
@@ -244,10 +245,10 @@ class Server:
         return bool(data)
 
     def _close_output(self, connection: Connection) -> None:
-        if connection.output_fd is not None:
+        if connection.output_fd >= 0:
             self._loop.remove_reader(connection.output_fd)
             os.close(connection.output_fd)
-            connection.output_fd = None
+            connection.output_fd = -1
 
     def _read_reply(self, channel: Channel[Fork, Reply], inbox: Inbox, process: ProcessId) -> None:
         reply = channel.receive(wait=False)

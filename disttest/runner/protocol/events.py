@@ -78,7 +78,8 @@ class Item:
     shares_ranks: bool = False
     groups: tuple[str, ...] = ()
     """From its `xdist_group` marks."""
-    alone: bool = False
+    min_passes: int = 1
+    """How often the package `flaky` wants it to pass."""
     takes_worker_id: bool = False
     definitions: tuple[str, ...] = ()
 

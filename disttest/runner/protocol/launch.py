@@ -11,8 +11,11 @@ INTERRUPT_SIGNAL = signal.SIGRTMIN + 10
 STACKS_VARIABLE = "DISTTEST_STACKS"
 """Names the folder for the stacks of the Python programs that a test runs."""
 WORKER_VARIABLE = "PYTEST_XDIST_WORKER"
+RUN_VARIABLE = "DISTTEST_RUN"
+BACKEND_VARIABLE = "DISTTEST_BACKEND"
 PACKAGE = os.path.abspath(f"{__file__}/../../..")
 WORKER = f"{PACKAGE}/runner/worker"
+SITECUSTOMIZE_FOLDER = f"{WORKER}/launchers/programs"
 
 # `-c` and not `-m`, which would let the current folder shadow torch.
 _BOOT = (
@@ -24,6 +27,10 @@ _BOOT = (
 def interpreter_command(request_fd: int) -> list[str]:
     """Starts a new interpreter that reads its request from `request_fd`."""
     return [sys.executable, "-c", _BOOT, os.path.dirname(PACKAGE), str(request_fd)]
+
+
+def is_worker_command(command_line: str) -> bool:
+    return _BOOT in command_line
 
 
 def stack_file(folder: str, pid: int) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from disttest.runner.protocol.identity import ProcessId
+from disttest.runner.system.inheritance import Inherited
 
 Changes = Mapping[str, str | None]
 """To the environment. None unsets a variable."""
@@ -31,19 +32,6 @@ class Context:
     """Those processes may come from templates."""
     pdb: bool = False
     ignore_env: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Inherited:
-    """What a new program has from the process that starts it, besides its environment and folder."""
-
-    umask: int
-    limits: tuple[int, ...]
-    """The soft and the hard limit of each resource in turn."""
-    cores: tuple[int, ...]
-    priority: int
-    blocked_signals: tuple[int, ...]
-    ignored_signals: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -157,7 +145,7 @@ class OpenSession:
     """An earlier session of the run has left data of `--cov`."""
     may_fork: bool = False
     streams: bool = False
-    apart: tuple[str, ...] = ()
+    scripts: tuple[str, ...] = ()
     """Files whose changes to the environment must not reach the next file."""
     order: tuple[str, ...] = ()
     """The paths and ids that the user has named, from the file system's root."""

@@ -4,7 +4,6 @@ Distributed tests sleep a lot, in barriers and polling loops. So beyond a floor,
 while a core is seen to idle and memory is to spare: no test is slowed enough to miss its own time-outs.
 """
 
-import math
 import os
 import time
 from collections import Counter
@@ -14,8 +13,7 @@ import psutil
 
 from disttest.core.machine import Machine
 from disttest.core.suite import Jobs
-from disttest.runner.hardware import virtual
-from disttest.runner.system.cgroups import Cgroups
+from disttest.runner.system.cgroups import Cgroups, usable_cores
 
 _MEMORY_A_TEST = 2 << 30
 # Contexts are created one at a time under a driver lock, and each takes about half a GB of the GPU.
@@ -24,16 +22,6 @@ _TESTS_A_GPU = 6
 _TESTS_ON_VIRTUAL_GPUS = 3
 _IDLE_CORES = 0.4
 _WORTH_A_HINT = 30.0
-
-
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0))
-    return min(cores, math.ceil(Cgroups().cores() or cores))
-
-
-def jobs_on(machine: Machine | None, asked: Jobs) -> Jobs:
-    """An idle session keeps its context, so GPUs that take one process get one session, short of a number."""
-    return 1 if machine and machine.exclusive_gpus and not isinstance(asked, int) else asked
 
 
 class GpuLimit:
@@ -67,7 +55,7 @@ class Concurrency:
     interval = 0.15
     """Seconds between looks at the load."""
 
-    def __init__(self, asked: Jobs, gpus: int = 0) -> None:
+    def __init__(self, asked: Jobs, machine: Machine | None = None) -> None:
         cores, jobs = usable_cores(), asked if isinstance(asked, int) else None
         self._cgroups = Cgroups()
         self._cores = os.sched_getaffinity(0)
@@ -78,7 +66,8 @@ class Concurrency:
         self._first = self._sample = (time.monotonic(), self._idle_seconds())
         self._idle_cores = 0.0
         # Tests that see all the GPUs all open a context on each, so more GPUs make little more room.
-        room = _TESTS_ON_VIRTUAL_GPUS if virtual.COUNT in os.environ else max(_TESTS_A_GPU, gpus)
+        gpus = machine.gpus if machine else 0
+        room = _TESTS_ON_VIRTUAL_GPUS if machine and machine.virtual_gpus else max(_TESTS_A_GPU, gpus)
         self.on_gpus = GpuLimit(room if gpus and not jobs else self.most)
 
     def admits(self, running: int) -> bool:

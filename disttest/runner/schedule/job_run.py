@@ -9,15 +9,17 @@ from functools import partial
 from itertools import chain, islice, takewhile
 from typing import Any, Protocol
 
-from disttest.core.result import Attempt, Start
+from disttest.core.result import Attempt
 from disttest.runner.attempt.driver import Driver, TemplateLost
 from disttest.runner.attempt.verdict import first_line
 from disttest.runner.protocol.events import Extras, NotCollected
+from disttest.runner.protocol.launch import BACKEND_VARIABLE
 from disttest.runner.protocol.requests import CaseId, Leave, RunTests
+from disttest.runner.schedule.jobs import scope
 from disttest.runner.schedule.policy import ScheduledTest
-from disttest.runner.schedule.queue import Turn, scope
-from disttest.runner.sessions import rank_env
+from disttest.runner.schedule.queue import Turn
 from disttest.runner.sessions.final_reports import Reported, Seen
+from disttest.runner.sessions.keys import FileSet
 from disttest.runner.sessions.pool import Pool
 from disttest.runner.sessions.slot import Slot
 from disttest.runner.templates.libraries import Env
@@ -34,6 +36,10 @@ class SchedulerView(Protocol):
 
     def upcoming(self) -> Iterator[ScheduledTest]:
         """For each kind of job that waits, the test that it begins with."""
+        ...
+
+    def marked_files(self, files: FileSet) -> Sequence[str]:
+        """Those of the files that have isolated tests on launched ranks in this run."""
         ...
 
     def began(self, scheduled: ScheduledTest) -> None: ...
@@ -76,9 +82,9 @@ class JobRun:
     def _files(self) -> Sequence[str]:
         """As pytest imports all files before any test. Isolated tests are spared what they do not need."""
         key, files = self._key, self._key.files
-        if key.isolates and (key.cold or files.only_cold or files.unfit):
+        if key.isolates and (key.cold or files.fallbacks.all_cold or files.fallbacks.no_forks):
             return [self._tests[0].item.case.path]
-        return files.with_marked_tests if key.isolates and key.ranks else files.files
+        return self._scheduler.marked_files(files) if key.isolates and key.ranks else files.files
 
     async def _run_in_place(self, slot: Slot) -> None:
         session, depends = slot.session, self._key.files.depends
@@ -86,7 +92,7 @@ class JobRun:
         await self._attempt(session)
         while session.state.goes_on:
             await self._attempt(session)
-        if True in session.state.stale:
+        if session.state.stale_session:
             await self._pool.end_early(slot)
         elif depends and self._tests and not session.waiting:
             self._pool.observer.warn_once(
@@ -96,9 +102,8 @@ class JobRun:
     async def _run_isolated(self, slot: Slot) -> None:
         """The tests of one scope: in forks of the session, or else in the session, which then ends."""
         files, driver, first = self._key.files, slot.session, self._tests[0]
-        if driver.waiting and not (slot.is_cold or files.unfit):
-            files.unfit = await slot.why_it_cannot_fork()
-        if (files.unfit or slot.is_cold) and len(slot.files or files.files) > 1:
+        await slot.become_template()
+        if (files.fallbacks.no_forks or slot.is_cold) and len(slot.files or files.files) > 1:
             return await self._pool.end_early(slot)  # The next has imported only the file of its tests.
         if driver.waiting and driver.connections[0].ready:
             driver = await slot.fork_tests(first.limits, first.test.id)
@@ -110,7 +115,7 @@ class JobRun:
             await self._attempt(driver)
         await driver.release(Leave())
         slot.end_fork()
-        if True in driver.state.stale:
+        if driver.state.stale_session:
             await self._pool.end_early(slot)
 
     def _following(self, count: int) -> CaseId | None:
@@ -126,14 +131,12 @@ class JobRun:
         """Tests in which the runner has no say go many at a time, so the session need not wait for it."""
         key, settings, env = self._key, scheduled.test.settings, {}
         if key.ranks:
-            env[rank_env.BACKEND] = settings.backend
+            env[BACKEND_VARIABLE] = settings.backend
         # A new store keeps an earlier group's keys from the next one, unless that group is still in use.
         if key.ranks and self._tests_run and not self._slot.has_process_group and not key.files.options.each:
             env |= await self._slot.rendezvous(new_ranks=False)
-        tests, shows_output = (
-            [scheduled],
-            self._pool.observer.streams_output or not key.files.options.captures,
-        )
+        tests = [scheduled]
+        shows_output = self._pool.observer.streams_output or not key.files.options.captures
         if not (scheduled.holds or key.isolates or shows_output):
             later = islice(self._tests, _MOST_IN_AN_ORDER)
             tests = list(takewhile(lambda each: each.goes_with(scheduled), later))
@@ -151,8 +154,8 @@ class JobRun:
         if was_run := driver.waiting:
             order = None if driver.state.goes_on else await self._order(driver, scheduled)
             driver.begin_next(scheduled.limits, test.settings.check_rank_exits, Leave())
-            living = {each.token for each in driver.state.children.values()}
-            slot.starts.begin_test(living, refuses=scheduled.has_cold_ranks)
+            alive = {each.token for each in driver.state.children.values()}
+            slot.starts.begin_test(alive, refuses=scheduled.has_cold_ranks)
             await driver.run(order)
             self._tests_run += 1
         if self._key.isolates and (is_last or driver.state.failed):
@@ -163,17 +166,15 @@ class JobRun:
         logs, number = self._pool.templates.keeper.logs, len(scheduled.attempts) + len(state.tries) + 1
         attempt = driver.attempt(test.settings, partial(logs.keep, test.id, number))
         extras = self._extras(driver, scheduled, attempt)
-        if was_run and state.stale:
-            self._key.files.bare = self._key.files.bare or state.stale.get(True, "")
-            self._key.files.stale[scheduled.item.case.function] = state.stale.get(False, scheduled.stale)
-            self._scheduler.ended(self._turn, (), extras)
-            return
+        if was_run and (state.stale_session or state.stale_child):
+            slot.note_stale_imports(state, scheduled.item.case)
+            return self._scheduler.ended(self._turn, (), extras)
         if not was_run and attempt.outcome == "passed":
             attempt = Attempt(
                 "failed", 0.0, "error", "its processes ended before it ran", ranks=attempt.ranks
             )
         own = [each.finished.seconds for each in state.launched.values() if each.finished and driver.waiting]
-        start, reason = self._start(driver, scheduled)
+        start, reason = slot.how_it_started(state, scheduled.item.case, scheduled.has_cold_ranks)
         how: dict[str, Any] = {"started": started, "start": start, "start_reason": reason}
         how |= {"warm": slot.starts.started.warm or bool(slot.fork), "purpose": scheduled.purpose}
         how["devices"] = self._turn.grant.devices or ()
@@ -186,17 +187,6 @@ class JobRun:
         self._scheduler.ended(self._turn, [*tries, attempt], extras)
         if failures and self._tests and self._tests[0] is scheduled:
             await asyncio.sleep(failures[0].rerun_delay)
-
-    def _start(self, driver: Driver, scheduled: ScheduledTest) -> tuple[Start, str]:
-        files, started = self._key.files, self._slot.starts.started
-        if self._slot.is_cold or scheduled.has_cold_ranks:
-            return "cold", "" if self._key.cold else files.only_cold or scheduled.stale
-        if reason := driver.state.fell_back or (started.cold and f"a process started cold: {started.cold}"):
-            return "cold", reason
-        if reason := started.slow or (files.unfit if self._key.isolates else "") or files.bare:
-            return "libraries" if started.warm or not files.bare else "cold", reason
-        had_modules = (started.imported or self._slot.fork) and all(started.imported)
-        return "module" if had_modules else "libraries", ""
 
     def _extras(self, driver: Driver, scheduled: ScheduledTest, attempt: Attempt) -> Extras:
         """Of all ranks. pytest's reports are those of one that failed, if any did."""

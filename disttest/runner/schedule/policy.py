@@ -10,6 +10,7 @@ from disttest.core.files import shown
 from disttest.core.plan import PlannedTest
 from disttest.core.proof import Execution
 from disttest.core.result import Attempt, Outcome, Purpose, Result
+from disttest.runner.attempt.driver import MAX_LOST_TEMPLATES
 from disttest.runner.attempt.state import Limits
 from disttest.runner.protocol.events import Item
 from disttest.runner.protocol.requests import CaseId
@@ -17,7 +18,6 @@ from disttest.runner.sessions.final_reports import Reported, Seen
 from disttest.runner.sessions.keys import SessionKey
 
 CONFIRMED_FAILURES_A_FILE = 3
-MAX_LOST_TEMPLATES = 3
 
 
 @dataclass(frozen=True)
@@ -83,18 +83,8 @@ class ScheduledTest:
         return Limits.of(self.test.settings)
 
     @property
-    def stale(self) -> str:
-        """Why its ranks must start cold."""
-        return self.key.files.stale.get(self.item.case.function, "")
-
-    @property
     def has_cold_ranks(self) -> bool:
-        return bool(self.purpose or self.stale)
-
-    @property
-    def runs_alone(self) -> bool:
-        wants_it = self.item.alone or self.test.settings.alone or self.purpose == "confirmation"
-        return wants_it or not self.key.at_once
+        return bool(self.purpose) or self.item.case.function in self.key.files.fallbacks.cold_ranks
 
     @property
     def holds(self) -> bool:
@@ -118,6 +108,14 @@ class ScheduledTest:
     def _proves(self) -> bool:
         return self.policy.prove and self.test.runs_needed is not None
 
+    @property
+    def _lacks_passes(self) -> bool:
+        """On launched ranks we do the job of the package `flaky`, which can ask for several passes."""
+        needed = self.item.min_passes
+        return (
+            needed > 1 and self.key.ranks > 0 and sum(x.outcome == "passed" for x in self._ordinary) < needed
+        )
+
     def _next_proof(self) -> str | None:
         needed = self.test.runs_needed
         return needed.next_start(list(map(Execution.of, self.attempts))) if needed else None
@@ -127,6 +125,8 @@ class ScheduledTest:
         failed = last.outcome == "failed"
         if last.outcome == "skipped" or self.test.problem:
             return None
+        if last.outcome == "passed" and last.purpose is None and self._lacks_passes:
+            return "again"
         if self._proves:
             return "again" if self._next_proof() else None
         if last.purpose == "confirmation":
@@ -136,7 +136,7 @@ class ScheduledTest:
         if count - self.tries < self.policy.repeat:
             return "again"
         if failed and self.policy.repeat == 1 and self.test.decision != "xfail":
-            if count <= self.retries:
+            if sum(each.outcome == "failed" for each in self.attempts) <= self.retries:
                 return "again"
             # Only what we may have caused: by a warm start, or by running other tests beside it.
             is_ours = last.warm or (last.crowded and not self.key.files.depends)
@@ -176,6 +176,10 @@ class ScheduledTest:
         seen = {attempt.outcome for attempt in self.attempts}
         if self.test.decision == "skip":
             return "skipped"
+        if self._lacks_passes:
+            if seen == {"passed"}:
+                return "not_run"
+            seen.discard("passed")
         if self.test.decision == "xfail" and seen != {"skipped"}:
             return "xpassed" if seen & {"passed", "xpassed"} else "xfailed"
         if "failed" in seen:
@@ -185,6 +189,8 @@ class ScheduledTest:
 
     def _explained(self, outcome: Outcome) -> tuple[Outcome, str]:
         """What a cold attempt has shown about a test that both passed and failed."""
+        if outcome == "not_run":
+            return outcome, f"the run ended before it had passed {self.item.min_passes} times (`min_passes`)"
         if outcome != "flaky" or not any(attempt.purpose for attempt in self.attempts):
             return outcome, ""
         failures = [attempt for attempt in self.attempts if attempt.outcome == "failed"]

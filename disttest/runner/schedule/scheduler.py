@@ -14,21 +14,21 @@ from disttest.core.machine import Machine
 from disttest.core.plan import PlannedTest
 from disttest.core.result import Attempt, Result
 from disttest.core.suite import Jobs
-from disttest.runner.attempt.driver import TemplateLost
+from disttest.runner.attempt.driver import MAX_LOST_TEMPLATES, TemplateLost
 from disttest.runner.collect.catalog import Catalog
 from disttest.runner.hardware.masks import inherited_devices, mask_env
 from disttest.runner.protocol.events import Extras
-from disttest.runner.schedule.concurrency import Concurrency, jobs_on
+from disttest.runner.schedule.concurrency import Concurrency
 from disttest.runner.schedule.devices import Allocator
 from disttest.runner.schedule.job_run import JobRun
+from disttest.runner.schedule.jobs import Job, jobs_of, refuse_split_chains, scope
 from disttest.runner.schedule.policy import (
     CONFIRMED_FAILURES_A_FILE,
-    MAX_LOST_TEMPLATES,
     Policy,
     ScheduledTest,
     collided,
 )
-from disttest.runner.schedule.queue import Job, Lane, Queue, Turn, jobs_of, refuse_split_chains, scope
+from disttest.runner.schedule.queue import Lane, Queue, Turn
 from disttest.runner.sessions import rank_env
 from disttest.runner.sessions.final_reports import Reported, Seen
 from disttest.runner.sessions.keys import FileSet, SessionKey, session_key
@@ -64,10 +64,10 @@ class Scheduler:
         self._observer = pool.observer
         options = [entry.files.options for entry in catalog.files.values()]
         asked = jobs or next((each.workers for each in options if each.workers), None)
-        self._jobs = jobs_on(pool.machine, asked)
+        self._jobs = pool.usable_jobs(asked)
         if self._jobs != asked:
             self._observer.say_once("a GPU is in exclusive-process mode, so tests run one at a time")
-        self._concurrency = Concurrency(self._jobs, pool.machine.gpus if pool.machine else 0)
+        self._concurrency = Concurrency(self._jobs, pool.machine)
         maxfail = min((each.maxfail for each in options if each.maxfail), default=math.inf)
         self._failures_left = 1 if policy.fail_fast else maxfail
         self._queue = Queue(Allocator(inherited_devices(machine, os.environ)), bool(machine.gpus))
@@ -75,15 +75,13 @@ class Scheduler:
         self._later: list[ScheduledTest] = []
         """Those whose next attempt waits for the end, since it runs alone or needs another session."""
         self._confirmed: Counter[str] = Counter()
-        self._due: Counter[FileSet] = Counter()
+        self._marked_files: dict[FileSet, dict[str, None]] = {}
         self._keys: dict[Hashable, SessionKey] = {}
         self._in_attempt: dict[ScheduledTest, int | None] = {}
         """The number of starts by the time that each began, if it began alone."""
         self._starts = 0
         self._stopped = ""
         self._exit: CannotRun | None = None
-        pool.workers = self._concurrency.most
-        pool.has_tests_left = lambda files: self._due[files] > 0 and not self._stopped
 
     async def run(
         self,
@@ -93,18 +91,17 @@ class Scheduler:
         first: Container[str],
     ) -> CannotRun | None:
         """`earlier` has the attempts of an interrupted run. Returns why a test stopped this one."""
+        everyone = list(map(self._scheduled, tests))
+        files = (each.first_key.files for each in everyone if each.first_key)
+        self._pool.expect_tests(files, self._concurrency.most)
         due = []
-        for test in tests:
-            if test.decision == "skip" or test.problem:
-                self._settle(
-                    ScheduledTest(test, self._policy, attempts=[test.problem] if test.problem else [])
-                )
+        for scheduled in everyone:
+            if scheduled.first_key is None:
+                self._settle(scheduled)
                 continue
-            scheduled = self._scheduled(test)
-            self._due[scheduled.key.files] += 1
-            if test.id in earlier and earlier[test.id].attempts:
-                scheduled.attempts = list(earlier[test.id].attempts)
-                scheduled.verify = self._policy.verify_cold > 0 and scheduled.attempts[-1].outcome == "passed"
+            if (result := earlier.get(scheduled.test.id)) and result.attempts:
+                scheduled.attempts = list(result.attempts)
+                scheduled.verify = self._policy.verify_cold > 0 and result.attempts[-1].outcome == "passed"
             if not scheduled.attempts or self._follow_up(scheduled):
                 due.append(scheduled)
         self._enqueue(due, timings, first)
@@ -134,6 +131,8 @@ class Scheduler:
         return self._exit
 
     def _scheduled(self, test: PlannedTest) -> ScheduledTest:
+        if test.decision == "skip" or test.problem:
+            return ScheduledTest(test, self._policy, attempts=[test.problem] if test.problem else [])
         entry, settings = self._catalog.files[test.source], test.settings
         position, item = entry.items[test.node.partition("::")[2]]
         if (key := self._keys.get(alike := (id(entry), id(settings), test.world_size))) is None:
@@ -144,8 +143,8 @@ class Scheduler:
                 self._observer.warn_once(
                     f"`env` sets {', '.join(lost)}, but disttest's values for each launched rank hold"
                 )
-            if key.ranks and key.isolates and item.case.path not in key.files.with_marked_tests:
-                key.files.with_marked_tests.append(item.case.path)
+            if key.ranks and key.isolates:
+                self._marked_files.setdefault(key.files, {})[item.case.path] = None
         return ScheduledTest(test, self._policy, key, item, position)
 
     def _enqueue(
@@ -236,6 +235,9 @@ class Scheduler:
     def upcoming(self) -> Iterator[ScheduledTest]:
         return chain(self._queue.firsts(), self._later)
 
+    def marked_files(self, files: FileSet) -> Sequence[str]:
+        return list(self._marked_files[files])
+
     def began(self, scheduled: ScheduledTest) -> None:
         self._in_attempt[scheduled] = self._starts if len(self._running) == 1 else None
         self._observer.started(scheduled.test.id)
@@ -245,11 +247,11 @@ class Scheduler:
         crowded = self._in_attempt.pop(scheduled) != self._starts
         if extras.stops_run and not self._exit:
             who = f"{scheduled.test.id} stopped the run: " if attempts else ""
-            self._stopped = who + extras.stops_run
+            self._stop(who + extras.stops_run)
             self._exit = RunStopped(self._stopped)
         if not attempts:
             return
-        warnings = (*self._catalog.warnings.pop(files, ()), *extras.warnings)
+        warnings = (*self._catalog.take_warnings(files), *extras.warnings)
         for attempt in attempts:
             is_crowded = crowded and attempt.outcome == "failed"
             if warnings or is_crowded:
@@ -293,11 +295,13 @@ class Scheduler:
         reported = scheduled.reported.get(shows_failure) or scheduled.reported.get(False, Reported())
         self._pool.reports.add(root, self._catalog.nodeid(test), result, reported, seen)
         if scheduled.first_key:
-            self._due[scheduled.first_key.files] -= 1
+            self._pool.note_result(scheduled.first_key.files)
         # They are in the journal now, and a long run must not grow.
         scheduled.attempts, scheduled.reported = [], {}
         self._failures_left -= result.fails_run
         if self._failures_left <= 0 and not self._stopped:
-            self._stopped = (
-                f"{'--fail-fast' if self._policy.fail_fast else '-x or --maxfail'} stopped the run"
-            )
+            self._stop(f"{'--fail-fast' if self._policy.fail_fast else '-x or --maxfail'} stopped the run")
+
+    def _stop(self, reason: str) -> None:
+        self._stopped = reason
+        self._pool.expect_tests((), self._concurrency.most)

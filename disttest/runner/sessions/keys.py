@@ -10,44 +10,49 @@ from disttest.runner.templates.hints import Hints
 from disttest.runner.templates.libraries import Env
 
 
-@dataclass(eq=False)
+@dataclass
+class Fallbacks:
+    """The reasons why tests of some files cannot start in the quickest way. Only `Slot` writes them."""
+
+    no_forks: str = ""
+    """Why their session cannot fork, so that isolated tests each need a session."""
+    cold_ranks: dict[tuple[str, str], str] = field(default_factory=dict)
+    """By test function: why the processes that it starts must be new interpreters."""
+    cold_session: str = ""
+    """Why their session must be a new interpreter."""
+    all_cold: str = ""
+    """Why every process must be one."""
+
+
+@dataclass(frozen=True, eq=False)
 class FileSet:
-    """Files that one session imports together. What is known of them only ever calls for more care."""
+    """Files that one session imports together. The fields from `files` on are known after collection."""
 
     suite: str
     root: Path
     paths: tuple[str, ...]
-    """What pytest is given, from which it derives its rootdir and configuration."""
+    """The paths that pytest is given, from which it derives its rootdir and configuration."""
     arguments: tuple[str, ...]
     hints: Hints
     order: tuple[str, ...] = ()
-    """As in `OpenSession`."""
-    files: list[str] = field(default_factory=list)
-    with_marked_tests: list[str] = field(default_factory=list)
-    """Those with isolated tests on launched ranks, whose sessions import no others."""
-    apart: tuple[str, ...] = ()
-    """Those that are written to run as scripts, and whose tests get sets of their own."""
+    """The paths and ids that the user has named, which decide the order of the tests."""
+    scripts: tuple[str, ...] = ()
+    """The files that are written to run as scripts. After collection, each gets a set of its own."""
+    fallbacks: Fallbacks = field(default_factory=Fallbacks)
+    files: tuple[str, ...] = ()
     count: int = 0
-    """Their tests, deselected ones included, as listed."""
+    """The number of their tests, deselected ones included."""
     options: RunOptions = field(default_factory=RunOptions)
     depends: str = ""
-    """What shows that their tests depend on each other."""
+    """What shows that their tests depend on each other. Empty where nothing does."""
     import_limit: float = 0.0
-    """The longest that any of them is allowed."""
-    unfit: str = ""
-    """Why a session over them cannot fork, so that isolated tests each need their own."""
-    stale: dict[tuple[str, str], str] = field(default_factory=dict)
-    """By test function: why the processes that it starts must be new interpreters."""
-    bare: str = ""
-    """Why a session over them must be a new interpreter."""
-    only_cold: str = ""
-    """Why all processes must."""
+    """The most seconds that the import of any one file is allowed."""
 
 
 @dataclass(frozen=True)
-class SessionKey:
-    files: FileSet
-    variant: Variant
+class SessionSetup:
+    """The settings that are fixed once a session has started, for collecting and for running alike."""
+
     env: Env
     preload: tuple[str, ...]
     ignore_env: tuple[str, ...]
@@ -55,18 +60,28 @@ class SessionKey:
     """How many we launch, each with a session of its own. 0 where the tests start their own."""
     nodes: int
     cold: bool
+
+
+@dataclass(frozen=True)
+class SessionKey(SessionSetup):
+    files: FileSet
+    variant: Variant
     isolates: bool
     """Its tests run in forks of it, and not in its own process."""
     at_once: bool = False
     """It is one of several that run tests at the same time."""
 
 
+def setup_of(settings: Settings, world_size: int | None, cold: bool = False) -> SessionSetup:
+    ranks = (world_size or 1) if settings.launch == "ranks" else 0
+    # Tests skip where the ranks do not divide over the nodes, but their file must still be imported.
+    nodes = settings.nodes if ranks and ranks % settings.nodes == 0 else 1
+    is_cold = cold or settings.start == "cold"
+    return SessionSetup(settings.env, settings.preload, settings.ignore_env, ranks, nodes, is_cold)
+
+
 def session_key(
     files: FileSet, source: Source, settings: Settings, world_size: int | None, cold: bool
 ) -> SessionKey:
-    ranks = (world_size or 1) if settings.launch == "ranks" else 0
-    # A file whose tests skip for their uneven nodes is imported all the same.
-    nodes = settings.nodes if ranks and ranks % settings.nodes == 0 else 1
-    alike = source.variant, settings.env, settings.preload, settings.ignore_env
-    is_cold = cold or settings.start == "cold"
-    return SessionKey(files, *alike, ranks, nodes, is_cold, isolates=settings.isolation != "session")
+    setup = vars(setup_of(settings, world_size, cold))
+    return SessionKey(**setup, files=files, variant=source.variant, isolates=settings.isolation != "session")

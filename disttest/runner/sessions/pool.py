@@ -7,19 +7,20 @@ Tests run in one at a time. Beside it, any other session is what a worker of xdi
 import asyncio
 import itertools
 import os
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from disttest.core.accelerators import CPU
 from disttest.core.machine import Machine
-from disttest.core.suite import Settings
-from disttest.runner.attempt.driver import Driver, TemplateLost
-from disttest.runner.attempt.inputs import Message
+from disttest.core.suite import Jobs, Settings
+from disttest.runner.attempt.driver import Listener, TemplateLost
 from disttest.runner.attempt.state import Limits
 from disttest.runner.hardware.masks import node_envs, visible_device_type
 from disttest.runner.protocol.events import Verdict, WorkerData
 from disttest.runner.protocol.identity import MAIN
+from disttest.runner.protocol.launch import RUN_VARIABLE
 from disttest.runner.protocol.requests import ConfigureWorker, Leave, OpenSession, WorkerDown
 from disttest.runner.sessions import rank_env
 from disttest.runner.sessions.ends import SessionEnds
@@ -44,10 +45,11 @@ class Pool:
         self.templates = templates
         self.observer = templates.keeper.observer
         self.machine = machine
-        self.workers = 1
         self.reports = FinalReports(templates.keeper.scratch)
         self.ends = SessionEnds()
-        self.has_tests_left: Callable[[FileSet], bool] = lambda files: True
+        self._most_at_once = 1
+        self._tests_left: Counter[FileSet] | None = None
+        """How many tests still lack a result. None before the run has begun."""
         self._definitions, self._runs = definitions, runs
         self._run = os.urandom(6).hex()
         self._idle: list[Slot] = []
@@ -56,6 +58,25 @@ class Pool:
         """By root: that of the first session which got as far as its tests."""
         self._controlling = asyncio.Lock()
         self._has_ended_one = False
+
+    def usable_jobs(self, asked: Jobs) -> Jobs:
+        """An idle session keeps its context, so exclusive GPUs get one session unless `-j` has a number."""
+        return 1 if self.machine and self.machine.exclusive_gpus and not isinstance(asked, int) else asked
+
+    def note_collected(self, slot: Slot, files: FileSet) -> None:
+        """The session that has collected these files can now run their tests."""
+        key = replace(slot.key, files=files)
+        if self._first_keys[files.root] is slot.key:
+            self._first_keys[files.root] = key
+        slot.key = key
+
+    def expect_tests(self, files: Iterable[FileSet], most_at_once: int) -> None:
+        """`files` has an element for each test. The session that outlasts them all gives pytest's summary."""
+        self._tests_left, self._most_at_once = Counter(files), most_at_once
+
+    def note_result(self, files: FileSet) -> None:
+        if self._tests_left:
+            self._tests_left[files] -= 1
 
     def idle_keys(self) -> list[SessionKey]:
         return [slot.key for slot in self._idle]
@@ -95,11 +116,11 @@ class Pool:
         label: str,
         *,
         is_worker: bool = False,
-        on_message: Callable[[Driver, Message], None] | None = None,
+        listener: Listener | None = None,
     ) -> Slot:
-        """Without `files` it lists the tests of all that `on_message` lets through."""
+        """Without `files` it lists the tests of all that `listener` lets through."""
         keeper = self.templates.keeper
-        slot = Slot(self.templates, key, self._place(key, mask, is_worker), label)
+        slot = Slot(self.templates, key, self._place(key, mask, is_worker), label, listener)
         self._busy.add(slot)
         if self._runs and files != ():
             slot.prepare_for_ranks()
@@ -118,11 +139,11 @@ class Pool:
                 self._has_ended_one,
                 key.isolates,
                 self.observer.streams_output,
-                key.files.apart,
+                key.files.scripts,
                 key.files.order,
                 self._definitions,
             )
-            await slot.open(task, limits, on_message)
+            await slot.open(task, limits)
         except TemplateLost:
             await self.discard(slot)
             raise
@@ -136,12 +157,12 @@ class Pool:
         return slot
 
     def _place(self, key: SessionKey, mask: Env, is_worker: bool) -> Place:
-        env, worker = {rank_env.RUN: self._run}, None
+        env, worker = {RUN_VARIABLE: self._run}, None
         if is_worker:
             taken = {each.place.worker for each in self._busy}
             resting = [each.place.worker for each in self._idle]
             free = (number for number in itertools.count() if number not in taken)
-            count = self.workers if key.at_once else _IDLE_BESIDE
+            count = self._most_at_once if key.at_once else _IDLE_BESIDE
             numbers = list(itertools.islice(free, max(1, count - len(taken - {None}))))
             # One that no idle session has, or else that of the one which has been idle for longest.
             worker = min(numbers, key=lambda number: resting.index(number) if number in resting else -1)
@@ -173,7 +194,7 @@ class Pool:
         async with self._controlling:
             if not (primary := await self._controller(worker.key.files.root)):
                 return ""
-            first, count = primary.session.connections[0], worker.key.files.options.each or self.workers
+            first, count = primary.session.connections[0], worker.key.files.options.each or self._most_at_once
             first.send(ConfigureWorker(f"gw{worker.place.worker}", count))
             try:
                 return (await primary.session.answers(WorkerData, [first]))[0].packed
@@ -196,7 +217,8 @@ class Pool:
         self._busy.add(slot)
         self.reports.flush()
         session = slot.session
-        order = order or Leave(slot.place.worker is None and not self.has_tests_left(slot.key.files))
+        is_done = self._tests_left is not None and self._tests_left[slot.key.files] <= 0
+        order = order or Leave(last=slot.place.worker is None and is_done)
         try:
             if session.waiting and not slot.is_broken():
                 await self._end(slot, order)

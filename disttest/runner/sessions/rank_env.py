@@ -6,10 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from disttest.runner.protocol.launch import WORKER_VARIABLE
-from disttest.runner.protocol.requests import Inherited
+from disttest.runner.system.inheritance import Inherited
 
-RUN = "DISTTEST_RUN"
-BACKEND = "DISTTEST_BACKEND"
 PORT = "MASTER_PORT"
 NODE = "GROUP_RANK"
 _RANKS = ("RANK", "LOCAL_RANK", "ROLE_RANK")

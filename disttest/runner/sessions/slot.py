@@ -5,21 +5,23 @@ import socket
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from disttest.runner.attempt.driver import ANSWER_TIMEOUT, Driver, Launch, TemplateLost
-from disttest.runner.attempt.inputs import Message, StartRequested
-from disttest.runner.attempt.state import Limits
+from disttest.core.result import Start
+from disttest.runner.attempt.driver import ANSWER_TIMEOUT, Driver, Launch, Listener, TemplateLost
+from disttest.runner.attempt.state import Limits, State
 from disttest.runner.processes import signals
+from disttest.runner.processes.messages import StartRequested
 from disttest.runner.processes.server import Inbox
 from disttest.runner.protocol import requests
 from disttest.runner.protocol.events import CanaryResult, Collected, Ready, StorePort
 from disttest.runner.protocol.identity import MAIN, ProcessId
-from disttest.runner.protocol.launch import STACKS_VARIABLE
-from disttest.runner.protocol.requests import CaseId, Changes, Context, Fork, ForkTest, Inherited, OpenSession
+from disttest.runner.protocol.launch import RUN_VARIABLE, STACKS_VARIABLE
+from disttest.runner.protocol.requests import CaseId, Changes, Context, Fork, ForkTest, OpenSession
 from disttest.runner.protocol.wire import Channel, listen
 from disttest.runner.sessions import rank_env
 from disttest.runner.sessions.keys import SessionKey
 from disttest.runner.sessions.starts import Starts, Templates
 from disttest.runner.system import processes
+from disttest.runner.system.inheritance import Inherited
 from disttest.runner.templates.libraries import Env, Layer, TooManyValues
 from disttest.runner.templates.template import Template
 
@@ -45,15 +47,18 @@ class Place:
 class Slot:
     """Owns its session's processes, the hosts from which they and their ranks start, and a store."""
 
-    def __init__(self, templates: Templates, key: SessionKey, place: Place, label: str) -> None:
+    def __init__(
+        self, templates: Templates, key: SessionKey, place: Place, label: str, listener: Listener | None
+    ) -> None:
         self.key = key
+        self._fallbacks = key.files.fallbacks
         self.place = place
         self.starts = Starts(templates, key, place.mask, place.gpu)
         self.has_tested = self.has_process_group = False
         self.files: Sequence[str] | None = None
         """Those that the session has imported. None for all."""
         self._keeper, self._libraries = templates.keeper, templates.libraries
-        self.session = self._driver(label)
+        self.session = Driver(self._keeper.server, self, self._keeper.observer, label, listener)
         self.fork: Driver | None = None
         """The processes of the isolated tests that are running."""
         self._env = {**place.env, **dict(key.env), **dict(place.mask)}
@@ -62,14 +67,11 @@ class Slot:
 
     @property
     def is_cold(self) -> bool:
-        return self.key.cold or bool(self.key.files.only_cold)
+        return self.key.cold or bool(self._fallbacks.all_cold)
 
     @property
     def collected(self) -> list[Collected]:
         return self.session.state.collected(Collected)
-
-    def _driver(self, label: str) -> Driver:
-        return Driver(self._keeper.server, self, self._keeper.observer, label)
 
     def _context(self, driver: Driver) -> Context:
         pdb = self._keeper.observer.post_mortem
@@ -82,7 +84,7 @@ class Slot:
         if not ranks:
             return {MAIN: common}
         if self.key.files.options.each:
-            run = self._env[rank_env.RUN] or ""
+            run = self._env[RUN_VARIABLE] or ""
             return {ProcessId("rank", n): common | rank_env.of_worker(n, ranks, run) for n in range(ranks)}
         common |= rank_env.shared(ranks, nodes, dict(self.key.env)) | await self.rendezvous(new_ranks=True)
         ids = (ProcessId("rank", n, node=n * nodes // ranks) for n in range(ranks))
@@ -93,18 +95,16 @@ class Slot:
         if self.key.files.hints.starts_ranks and not self.key.ranks and not self.is_cold:
             self.starts.prepare_for_ranks(self._keeper.environment(self._env))
 
-    async def open(
-        self, task: OpenSession, limits: Limits, on_message: Callable[[Driver, Message], None] | None
-    ) -> None:
+    async def open(self, task: OpenSession, limits: Limits) -> None:
         """Start pytest. Afterwards the session waits for orders, or has failed."""
         files, driver, self.files = self.key.files, self.session, task.files
-        if on_message:
-            driver.on_message = lambda message: on_message(driver, message)
         launches, canaries = {}, []
         with contextlib.ExitStack() as sockets:
             changes = await self._environments(driver)
             envs = {each: self._keeper.environment({**self._env, **own}) for each, own in changes.items()}
-            layers = {each: self._layer(each) for each in envs if not (self.is_cold or files.bare)}
+            layers = {
+                each: self._layer(each) for each in envs if not (self.is_cold or self._fallbacks.cold_session)
+            }
             for process in list(layers)[:2]:
                 self._libraries.prepare(layers[process], envs[process], self.key.ignore_env)
             for process, env in envs.items():
@@ -119,7 +119,7 @@ class Slot:
                 try:
                     libraries = await self._libraries.template(layers[process], env, self.key.ignore_env)
                 except TooManyValues as name:
-                    files.bare = (
+                    self._fallbacks.cold_session = (
                         f"torch reads {name} as it is imported, which differs from session to session"
                     )
                     raise Reopen from None
@@ -133,13 +133,13 @@ class Slot:
         try:
             await driver.wait_for_import()
         except TemplateLost:
-            if True not in driver.state.stale:
+            if not driver.state.stale_session:
                 raise
-            files.bare = driver.state.stale[True]
+            self._fallbacks.cold_session = driver.state.stale_session
             raise Reopen from None
         for canary in canaries:
             if broken := await canary:
-                files.only_cold = f"after importing the libraries, {broken}"
+                self._fallbacks.all_cold = f"after importing the libraries, {broken}"
                 raise Reopen
 
     def _layer(self, process: ProcessId) -> Layer:
@@ -164,8 +164,13 @@ class Slot:
             for connection in self.session.connections:
                 connection.send(order)
 
-    async def why_it_cannot_fork(self) -> str:
-        """If it can, the session is a template from now on."""
+    async def become_template(self) -> None:
+        """Have the session serve forks from now on, or else note in its fallbacks why it cannot."""
+        if self.session.waiting and not (self.is_cold or self._fallbacks.no_forks):
+            self._fallbacks.no_forks = await self._try_to_serve()
+
+    async def _try_to_serve(self) -> str:
+        """Returns why it cannot."""
         session = self.session
         if session.connections[0].ready:
             return ""
@@ -188,7 +193,7 @@ class Slot:
 
     async def fork_tests(self, limits: Limits, label: str) -> Driver:
         """The processes of one isolated test, or of several that keep them."""
-        self.fork = driver = self._driver(label)
+        self.fork = driver = Driver(self._keeper.server, self, self._keeper.observer, label)
         context, changes = self._context(driver), await self._environments(driver)
         launches = {
             process: Launch(self._socket(connection.pid), Fork(ForkTest(process), context, changes=own))
@@ -197,6 +202,30 @@ class Slot:
         driver.launch(launches, limits, forks=True)
         await driver.wait_for_import()
         return driver
+
+    def note_stale_imports(self, state: State, case: CaseId) -> None:
+        """A process of that test could not use what was imported ahead, so the next like it starts cold."""
+        self._fallbacks.cold_session = self._fallbacks.cold_session or state.stale_session
+        if state.stale_child:
+            self._fallbacks.cold_ranks[case.function] = state.stale_child
+
+    def how_it_started(self, state: State, case: CaseId, has_cold_ranks: bool) -> tuple[Start, str]:
+        """The start to record for the test that has just run, and why it was not the quickest."""
+        fallbacks, started = self._fallbacks, self.starts.started
+        if self.is_cold or has_cold_ranks:
+            return "cold", "" if self.key.cold else fallbacks.all_cold or fallbacks.cold_ranks.get(
+                case.function, ""
+            )
+        if reason := state.fell_back or (started.cold and f"a process started cold: {started.cold}"):
+            return "cold", reason
+        if (
+            reason := started.slow
+            or (fallbacks.no_forks if self.key.isolates else "")
+            or fallbacks.cold_session
+        ):
+            return "libraries" if started.warm or not fallbacks.cold_session else "cold", reason
+        had_modules = (started.imported or self.fork) and all(started.imported)
+        return "module" if had_modules else "libraries", ""
 
     def end_fork(self) -> None:
         """Once its processes are over."""

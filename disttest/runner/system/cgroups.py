@@ -3,6 +3,8 @@
 Slurm and systemd nest groups, and a limit on any of those around ours binds us too.
 """
 
+import math
+import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -33,6 +35,11 @@ class Cgroups:
                     stat = dict(zip(words[::2], words[1::2], strict=False))
                     free.append(int(limit) - int(stat.get("anon") or stat.get("total_rss") or 0))
         return min(free, default=None)
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0))
+    return min(cores, math.ceil(Cgroups().cores() or cores))
 
 
 def _folders(root: Path, controller: str) -> Iterator[Path]:

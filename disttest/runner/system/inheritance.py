@@ -4,8 +4,7 @@ import contextlib
 import os
 import resource
 import signal
-from collections.abc import Collection
-from typing import Any
+from dataclasses import dataclass
 
 _RESOURCES = sorted({getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")})
 _SIGNALS = sorted(map(int, signal.valid_signals()))
@@ -13,55 +12,58 @@ _ALWAYS_IGNORED = {signal.SIGPIPE, signal.SIGXFSZ}  # By every interpreter.
 _open, _read, _close = os.open, os.read, os.close  # Tests replace them with mocks.
 
 
-def read() -> dict[str, Any]:
-    """As the fields of the protocol's `Inherited`."""
-    fd = _open("/proc/thread-self/status", os.O_RDONLY)
-    try:
-        umask = _read(fd, 4096).partition(b"\nUmask:")[2].split()
-    finally:
-        _close(fd)
-    return {
-        "umask": int(umask[0], 8) if umask else _umask(),
-        "limits": tuple(value for each in _RESOURCES for value in resource.getrlimit(each)),
-        "cores": tuple(sorted(os.sched_getaffinity(0))),
-        "priority": os.getpriority(os.PRIO_PROCESS, 0),
-        "blocked_signals": tuple(sorted(map(int, signal.pthread_sigmask(signal.SIG_BLOCK, ())))),
-        "ignored_signals": ignored_signals(),
-    }
+@dataclass(frozen=True)
+class Inherited:
+    """What a new program has from the process that starts it, besides its environment and folder."""
+
+    umask: int
+    limits: tuple[int, ...]
+    """The soft and the hard limit of each resource in turn."""
+    cores: tuple[int, ...]
+    priority: int
+    blocked_signals: tuple[int, ...]
+    ignored_signals: tuple[int, ...]
+
+    @classmethod
+    def now(cls) -> "Inherited":
+        return cls(
+            _umask(),
+            tuple(value for each in _RESOURCES for value in resource.getrlimit(each)),
+            tuple(sorted(os.sched_getaffinity(0))),
+            os.getpriority(os.PRIO_PROCESS, 0),
+            tuple(sorted(map(int, signal.pthread_sigmask(signal.SIG_BLOCK, ())))),
+            _ignored_signals(),
+        )
+
+    def apply(self) -> None:
+        os.umask(self.umask)
+        for each, limit in zip(
+            _RESOURCES, zip(self.limits[::2], self.limits[1::2], strict=True), strict=True
+        ):
+            if resource.getrlimit(each) != limit:
+                with contextlib.suppress(OSError, ValueError):
+                    resource.setrlimit(each, limit)
+        with contextlib.suppress(OSError):
+            os.sched_setaffinity(0, self.cores)
+            os.setpriority(os.PRIO_PROCESS, 0, self.priority)
+        signal.pthread_sigmask(signal.SIG_SETMASK, self.blocked_signals)
+        for number in ({*self.ignored_signals} ^ {*_ignored_signals()}) - _ALWAYS_IGNORED:
+            default = signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL
+            signal.signal(number, signal.SIG_IGN if number in self.ignored_signals else default)
 
 
 def _umask() -> int:
-    """For kernels that do not show it. Asking means setting it, which another thread could notice."""
+    fd = _open("/proc/thread-self/status", os.O_RDONLY)
+    try:
+        if shown := _read(fd, 4096).partition(b"\nUmask:")[2].split():
+            return int(shown[0], 8)
+    finally:
+        _close(fd)
+    # Some kernels do not show it. The only other way to ask is to set it, which another thread could notice.
     os.umask(umask := os.umask(0o077))
     return umask
 
 
-def ignored_signals() -> tuple[int, ...]:
+def _ignored_signals() -> tuple[int, ...]:
     """Unlike a handler, these stay in force in a program that this process starts."""
     return tuple(each for each in _SIGNALS if signal.getsignal(each) == signal.SIG_IGN)
-
-
-def take_on(
-    umask: int,
-    limits: tuple[int, ...],
-    cores: tuple[int, ...],
-    priority: int,
-    blocked_signals: Collection[int],
-    ignored_signals: Collection[int],
-) -> None:
-    os.umask(umask)
-    for number, each in enumerate(_RESOURCES):
-        if resource.getrlimit(each) != (limit := (limits[2 * number], limits[2 * number + 1])):
-            with contextlib.suppress(OSError, ValueError):
-                resource.setrlimit(each, limit)
-    with contextlib.suppress(OSError):
-        os.sched_setaffinity(0, cores)
-        os.setpriority(os.PRIO_PROCESS, 0, priority)
-    signal.pthread_sigmask(signal.SIG_SETMASK, blocked_signals)
-    ignore_only(ignored_signals)
-
-
-def ignore_only(numbers: Collection[int]) -> None:
-    for number in ({*numbers} ^ {*ignored_signals()}) - _ALWAYS_IGNORED:
-        default = signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL
-        signal.signal(number, signal.SIG_IGN if number in numbers else default)

@@ -69,6 +69,10 @@ def state(pid: int) -> str:
     return _read(f"/proc/{pid}/stat").rpartition(b") ")[2][:1].decode()
 
 
+def is_alive(pid: int) -> bool:
+    return state(pid) not in ("", "Z")
+
+
 def command_line(pid: int) -> str:
     return _read(f"/proc/{pid}/cmdline").replace(b"\0", b" ").decode(errors="replace").strip()
 

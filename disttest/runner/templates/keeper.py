@@ -14,18 +14,18 @@ from disttest.core.errors import CannotRun
 from disttest.runner.attempt.process import ending
 from disttest.runner.observer import Observer
 from disttest.runner.processes import signals
-from disttest.runner.processes.logs import Logs
+from disttest.runner.processes.output import Logs
 from disttest.runner.processes.server import Server
 from disttest.runner.protocol import requests
-from disttest.runner.protocol.launch import STACKS_VARIABLE, WORKER, interpreter_command
-from disttest.runner.protocol.requests import Boot, Changes, Context, Fork, Inherited
+from disttest.runner.protocol.launch import SITECUSTOMIZE_FOLDER, STACKS_VARIABLE, interpreter_command
+from disttest.runner.protocol.requests import Boot, Changes, Context, Fork
 from disttest.runner.protocol.wire import encode, listen
 from disttest.runner.system import processes
 from disttest.runner.system.folders import remove_folder
+from disttest.runner.system.inheritance import Inherited
 from disttest.runner.templates.template import Template
 
 _MAX_SCRATCH_PARENT = 60  # Socket paths end at 107 bytes.
-_FOR_PROGRAMS = f"{WORKER}/launchers/programs"
 
 
 class Keeper:
@@ -44,7 +44,7 @@ class Keeper:
         self.all: set[Template] = set()
         self._loop = loop
         self._template: asyncio.Task[Template] | None = None
-        self._sitecustomize = [_FOR_PROGRAMS]
+        self._sitecustomize = [SITECUSTOMIZE_FOLDER]
         """The folders of ours. Each imports the next."""
         self._keepers: list[subprocess.Popen[bytes]] = []
         self._foreign = set(processes.children(os.getpid()))
@@ -158,7 +158,7 @@ class Keeper:
 
     def _alive_below(self, roots: Iterable[int], spared: Collection[int] = ()) -> list[int]:
         family = (each for pid in {*roots} - self._foreign for each in (pid, *processes.descendants(pid)))
-        return [pid for pid in family if pid not in spared and processes.state(pid) not in ("", "Z")]
+        return [pid for pid in family if pid not in spared and processes.is_alive(pid)]
 
     def orphans(self) -> list[int]:
         """What a dead slot left behind, now adopted by the keeper."""

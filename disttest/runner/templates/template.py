@@ -5,10 +5,10 @@ from typing import TypeVar
 
 from disttest.core.result import Attempt
 from disttest.core.suite import Settings
-from disttest.runner.attempt.inputs import Message, Received, Replied
+from disttest.runner.attempt import diagnosis
 from disttest.runner.attempt.process import Process
 from disttest.runner.attempt.verdict import judge
-from disttest.runner.processes import signals
+from disttest.runner.processes.messages import Message, Received, Replied
 from disttest.runner.processes.server import Connection, Server
 from disttest.runner.protocol.events import Event, Hello, Ready
 from disttest.runner.protocol.identity import MAIN
@@ -94,9 +94,9 @@ class Template:
         process = Process(MAIN, self.pid, launched=True, exit_code=self.exit_code)
         dump = stack_file(self.address.folder, self.pid)
         if self.ended:
-            process.crash_dump = signals.read_dump(dump)
+            process.crash_dump = diagnosis.read_dump(dump)
             return judge([process], Settings())
-        process.stack = (await signals.take_stacks({self.pid: dump})).get(self.pid) if self.pid else None
+        process.stack = (await diagnosis.take_stacks({self.pid: dump})).get(self.pid) if self.pid else None
         return judge([process], Settings(), f"timed out after {timeout:g} s in import")
 
     def output(self) -> str:

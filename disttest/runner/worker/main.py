@@ -12,16 +12,11 @@ from disttest.runner.protocol import requests
 from disttest.runner.protocol.events import CanaryResult, Probed
 from disttest.runner.protocol.identity import ProcessId
 from disttest.runner.protocol.launch import interpreter_command
-from disttest.runner.protocol.requests import Boot, Fork, Inherited
+from disttest.runner.protocol.requests import Boot
 from disttest.runner.protocol.wire import decode, encode
-from disttest.runner.system import inheritance
 from disttest.runner.worker.agent import agent
-from disttest.runner.worker.compat.torch import renew_thread_pool
 from disttest.runner.worker.exiting import leave
-from disttest.runner.worker.templates import canary, environment, files, randomness, tasks
-
-_inherited: list[Inherited] = []
-"""What this process has last taken on. An import may have changed it since, as it would in a new one."""
+from disttest.runner.worker.templates import canary, forking, tasks
 
 
 def main() -> None:
@@ -40,7 +35,7 @@ def work_in_fork(request: Boot) -> NoReturn:
     next_request: Boot | None = request
     try:
         while next_request:
-            take_on(next_request.fork)
+            forking.take_on(next_request.fork)
             if next_request.fork.new_interpreter:
                 _start_interpreter(next_request)
             next_request = _work(next_request)
@@ -48,19 +43,6 @@ def work_in_fork(request: Boot) -> NoReturn:
         sys.excepthook(*sys.exc_info())
         leave(1)
     leave(0)
-
-
-def take_on(fork: Fork) -> None:
-    """Give a fork what a new interpreter would have from its caller, and what it would have for itself."""
-    if fork.environment is not None:
-        environment.start_with(fork.environment)
-    environment.change(fork.changes)
-    if fork.inherited and [fork.inherited] != _inherited:
-        _inherited[:] = [fork.inherited]
-        inheritance.take_on(**vars(fork.inherited))
-    files.reopen()
-    randomness.reseed()
-    renew_thread_pool()
 
 
 def _start_interpreter(boot: Boot) -> NoReturn:

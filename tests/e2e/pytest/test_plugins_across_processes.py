@@ -101,9 +101,22 @@ def test_ranks_run_again_only_what_the_flaky_decorator_would(run):
 
     @flaky(max_runs=2, min_passes=2)
     def test_needs_two(): assert is_first("two")
+
+    @flaky(max_runs=3, min_passes=2)
+    def test_gets_two(): assert not is_first("gets")
+
+    @pytest.mark.flaky(2, 2)
+    def test_by_the_mark(): assert is_first("mark")
+
+    @flaky(max_runs=3, min_passes=3)
+    def test_steady(): pass
     """
     outcomes = run(source, *RANKS, code=1, PYTEST_ADDOPTS="-p no:rerunfailures").outcomes()
-    assert outcomes == {"test_plain": "flaky", "test_filtered": "failed", "test_needs_two": "failed"}
+    assert outcomes == {
+        **dict.fromkeys(("test_plain", "test_gets_two"), "flaky"),
+        **dict.fromkeys(("test_filtered", "test_needs_two", "test_by_the_mark"), "failed"),
+        "test_steady": "passed",
+    }
 
 
 def test_coverage_beside_others_has_contexts_and_leaves_out_no_cover(run, project):

@@ -3,16 +3,17 @@
 import asyncio
 from dataclasses import replace
 
-from disttest.runner.protocol.requests import BeHost, Context, Fork, Inherited
+from disttest.runner.protocol.requests import BeHost, Context, Fork
 from disttest.runner.protocol.wire import listen
-from disttest.runner.system import inheritance, processes
+from disttest.runner.system import processes
+from disttest.runner.system.inheritance import Inherited
 from disttest.runner.templates.keeper import Keeper
 from support.runs import wait_until
 
 
 def test_a_template_that_has_not_yet_said_its_pid_is_no_stray():
     loop = asyncio.new_event_loop()
-    templates = Keeper(loop, Inherited(**inheritance.read()))
+    templates = Keeper(loop, Inherited.now())
     try:
         keeper = loop.run_until_complete(templates.template())
         new = templates.new()

@@ -149,3 +149,12 @@ def error_of(report: pytest.CollectReport) -> BaseException | None:
 def is_expected_to_fail(item: pytest.Item) -> bool:
     by_unittest = getattr(getattr(item, "_obj", None), "__unittest_expecting_failure__", False)
     return bool(by_unittest or item.get_closest_marker("xfail"))
+
+
+def settings_of_flaky(item: pytest.Item) -> dict[str, Any]:
+    """The arguments of its decorator, which sets no mark."""
+    owners = (getattr(item, "cls", None), getattr(item, "function", None))
+    names = ("max_runs", "min_passes", "rerun_filter")
+    return {
+        name: value for owner in owners for name in names if (value := getattr(owner, f"_flaky_{name}", None))
+    }

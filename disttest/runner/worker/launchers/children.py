@@ -21,6 +21,7 @@ from typing import Any, Literal
 from disttest.runner.protocol import events
 from disttest.runner.protocol.events import Child, Snapshot, Verdict
 from disttest.runner.protocol.identity import MAIN, ProcessId
+from disttest.runner.protocol.launch import WORKER
 from disttest.runner.protocol.requests import Context
 from disttest.runner.system import processes
 from disttest.runner.worker import coverage, debugger
@@ -78,7 +79,7 @@ _taken: set[ProcessId] = set()
 _starting = threading.local()
 os.register_at_fork(after_in_child=_started.clear)
 os.register_at_fork(after_in_child=_taken.clear)
-has_started = False
+_has_started = False
 """This test has started a process of any kind."""
 
 
@@ -95,16 +96,21 @@ def children() -> list[Child]:
     return [now for each, now in ranks if now.code is not None or now.signalled or not each.strict]
 
 
+def note_start() -> None:
+    global _has_started
+    _has_started = True
+
+
 def are_involved() -> bool:
-    return has_started or bool(_started)
+    return _has_started or bool(_started)
 
 
 def begin_test() -> None:
     """Forget those that have ended, whose numbers are then free again."""
-    global has_started
-    has_started = False
+    global _has_started
+    _has_started = False
     for each in list(_started.values()):
-        if each.launch.poll() is not None if each.launch else processes.state(each.pid) in ("", "Z"):
+        if each.launch.poll() is not None if each.launch else not processes.is_alive(each.pid):
             del _started[each.pid]
     _taken.intersection_update(each.process for each in _started.values())
 
@@ -116,6 +122,7 @@ def starting() -> tuple[ProcessId, str, int]:
 
 def note_join(processes: list[Any], strict: bool) -> None:
     """A harness waits for these ranks. It reads their exit codes, but acts only on the first."""
+    note_start()
     ranks = [_started[process.pid] for process in processes if process.pid in _started]
     for rank in ranks:
         rank.strict, rank.seen = strict, not strict
@@ -167,10 +174,9 @@ def _identify(process: BaseProcess) -> tuple[ProcessId, int]:
 
 
 def _start(start: Callable[[Any], None], process: Any) -> None:
-    global has_started
     if not agent.context.in_test:
         return start(process)
-    has_started = True
+    note_start()
     (identity, _starting.interpreter), token = _identify(process), os.urandom(8).hex()
     strict = harness.serves_a_class(private.target_of(process)[0])
     streams = tuple(filter(agent.is_our_output, (1, 2)))
@@ -266,7 +272,7 @@ def report(error: BaseException | None, when: str = "") -> None:
         verdict = Verdict("skipped", str(cause))
     elif cause is not None:
         frames = cause.__traceback__
-        while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("disttest.runner.worker"):
+        while frames and frames.tb_frame.f_code.co_filename.startswith(WORKER):
             frames = frames.tb_next
         verdict = Verdict(
             "failed",

@@ -16,7 +16,7 @@ from multiprocessing.process import BaseProcess
 from time import sleep
 from typing import Any, Protocol
 
-from disttest.runner.system import inheritance
+from disttest.runner.system.inheritance import Inherited
 from disttest.runner.worker.compat import cpython, patches
 from disttest.runner.worker.compat import multiprocessing as private
 from disttest.runner.worker.compat.patches import Patch
@@ -57,7 +57,7 @@ os.register_at_fork(after_in_child=_after_fork)
 
 def surroundings() -> object:
     """What a new process inherits, but for the phase of the test: a fixture may have made the pool."""
-    return {**os.environ, "PYTEST_CURRENT_TEST": ""}, list(sys.path), os.getcwd(), inheritance.read()
+    return {**os.environ, "PYTEST_CURRENT_TEST": ""}, list(sys.path), os.getcwd(), Inherited.now()
 
 
 def name_like_the_replaced(process: BaseProcess) -> None:

@@ -89,6 +89,6 @@ def _pose_as_child_of(parent: int) -> None:
     own = os.getpid()
 
     def getppid(real: Callable[[], int]) -> int:
-        return parent if os.getpid() == own and processes.state(parent) not in ("", "Z") else real()
+        return parent if os.getpid() == own and processes.is_alive(parent) else real()
 
     patches.apply(Patch.OWN_PARENT, getppid)

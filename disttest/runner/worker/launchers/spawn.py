@@ -15,9 +15,10 @@ from multiprocessing.process import BaseProcess
 from typing import Any, NoReturn
 
 from disttest.runner.protocol.events import FellBack
-from disttest.runner.protocol.requests import Boot, Fork, Inherited, Reply, RunRank, StartRequest
+from disttest.runner.protocol.requests import Boot, Fork, Reply, RunRank, StartRequest
 from disttest.runner.protocol.wire import MAX_FDS, Channel
 from disttest.runner.system import processes
+from disttest.runner.system.inheritance import Inherited
 from disttest.runner.worker.agent import agent
 from disttest.runner.worker.compat import cpython, patches
 from disttest.runner.worker.compat import multiprocessing as private
@@ -95,7 +96,7 @@ class _WarmChild(private.ChildHandle):
     def _want(self, process: BaseProcess) -> StartRequest:
         identity, token, own = children.starting()
         # Rank 0 gets the interpreter that the test does not have.
-        interpreter, surroundings = 1 - own, (dict(os.environ), warm.inherited())
+        interpreter, surroundings = 1 - own, (dict(os.environ), Inherited.now())
         if private.forkserver_preload(process) is not None:  # Its children are forks of one interpreter.
             if not _of_forkserver:
                 _of_forkserver.append(surroundings)

@@ -17,6 +17,7 @@ from disttest.runner.protocol.identity import MAIN, ProcessId
 from disttest.runner.protocol.launch import PACKAGE
 from disttest.runner.protocol.requests import Command, Forked, LaunchContext, RunProgram, StartRequest
 from disttest.runner.protocol.wire import decode, encode
+from disttest.runner.system.inheritance import Inherited
 from disttest.runner.worker import coverage
 from disttest.runner.worker.agent import agent
 from disttest.runner.worker.compat import patches
@@ -46,7 +47,7 @@ def _introduce() -> LaunchContext | None:
     """Leave word for the new interpreters below this test. None where launches are not watched."""
     if _launching or not agent.context.in_test or agent.process != MAIN:
         return _launching
-    children.has_started = True
+    children.note_start()
     launching = LaunchContext(agent.context, tuple(agent.outputs), _getsid(0))
     # Whatever the test has done to `open` or to its folder, its command must still run.
     with contextlib.suppress(OSError):
@@ -107,7 +108,7 @@ def _fork(start: private.PopenCall, command: Command, process: ProcessId, launch
     """Like `Popen`, it returns once the process has its group."""
     group, token = start.process_group, os.urandom(8).hex()
     interpreter = 0 if process == LAUNCHER else 1 - process.interpreter
-    surroundings = start.environment, warm.inherited(), start.folder
+    surroundings = start.environment, Inherited.now(), start.folder
     path = (os.path.dirname(command.target), start.environment.get("PYTHONPATH", ""))
     inbox = agent.context.address.inbox
     want = StartRequest(inbox, process, token, interpreter, *surroundings, path, places=environment.set_at)

@@ -11,7 +11,6 @@ from collections.abc import Iterable, Sequence
 from disttest.runner.protocol.requests import (
     Fork,
     Forked,
-    Inherited,
     Refused,
     Reply,
     StartFrom,
@@ -20,7 +19,6 @@ from disttest.runner.protocol.requests import (
     Task,
 )
 from disttest.runner.protocol.wire import Channel
-from disttest.runner.system import inheritance
 from disttest.runner.worker.agent import agent
 from disttest.runner.worker.compat import hidden
 from disttest.runner.worker.compat.torch import HARNESS_PACKAGE
@@ -30,10 +28,6 @@ _FIRST_USER = os.getuid(), os.geteuid(), os.getgid(), os.getegid()
 
 class NoTemplate(Exception):
     """The process must start in a new interpreter. Without a reason, the runner knows why."""
-
-
-def inherited() -> Inherited:
-    return Inherited(**inheritance.read())
 
 
 def fork(want: StartRequest, task: Task, fds: Sequence[int]) -> tuple[Channel[Fork, Reply], int]:

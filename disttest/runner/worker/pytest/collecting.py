@@ -102,7 +102,7 @@ class CollectionPlugin:
             agent.tell(Importing(name))
             if self._lists:
                 self._wanted[name] = agent.listen() == Proceed(True)
-            self._environment = dict(os.environ) if name in self._task.apart else None
+            self._environment = dict(os.environ) if name in self._task.scripts else None
         return self._wanted.get(name, False)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)

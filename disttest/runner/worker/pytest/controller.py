@@ -8,6 +8,7 @@ from typing import Any
 
 import pytest
 
+from disttest.runner.protocol.launch import RUN_VARIABLE
 from disttest.runner.protocol.requests import ConfigureWorker, WorkerDown
 from disttest.runner.worker import coverage
 from disttest.runner.worker.compat.pytest import base_of_temporary_folders
@@ -36,7 +37,7 @@ class Controller:
             self._call("pytest_xdist_setupnodes", config=config, specs=[spec] * order.count)
         self._started += 1
         given = {"workerid": order.name, "workercount": order.count, "mainargv": sys.argv}
-        given["testrunuid"] = getattr(config.option, "testrunuid", None) or os.environ["DISTTEST_RUN"]
+        given["testrunuid"] = getattr(config.option, "testrunuid", None) or os.environ[RUN_VARIABLE]
         gateway = SimpleNamespace(id=order.name, spec=spec)
         info = {**vars(gateway), "version_info": sys.version_info[:], "executable": sys.executable}
         node = SimpleNamespace(config=config, workerinput=given, workerinfo=info, gateway=gateway)

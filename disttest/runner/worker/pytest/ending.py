@@ -1,11 +1,37 @@
 """The end of a session: what its hooks do to pytest's exit code counts."""
 
+import os
+import signal
+
 import pytest
 
-from disttest.runner.protocol.events import SessionFailed, Verdict
+from disttest.runner.protocol.events import Phase, SessionFailed, Verdict
+from disttest.runner.protocol.launch import INTERRUPT_SIGNAL
 from disttest.runner.worker.agent import agent
 from disttest.runner.worker.compat.pytest import raise_unraisable
 from disttest.runner.worker.error_text import failure
+
+is_interrupted = False
+
+
+def allow_interrupt() -> None:
+    """Let the runner end the session in mid-test as Ctrl-C does, so that pytest tears down its fixtures."""
+    own = os.getpid()
+
+    def interrupt(*_: object) -> None:
+        global is_interrupted
+        if os.getpid() == own and not is_interrupted:
+            is_interrupted = True
+            agent.tell(Phase("exit"))
+            raise KeyboardInterrupt
+
+    signal.signal(INTERRUPT_SIGNAL, interrupt)
+
+
+def raise_if_interrupted() -> None:
+    """The test may have caught it."""
+    if is_interrupted:
+        raise KeyboardInterrupt
 
 
 def judge(code: int, *, last: bool, has_failures: bool, said: str) -> Verdict:

@@ -11,6 +11,7 @@ from disttest.runner.worker import fixtures
 from disttest.runner.worker.compat.pytest import in_order_of_fixtures
 from disttest.runner.worker.compat.torch import shares_ranks
 from disttest.runner.worker.pytest.definitions import definitions_of
+from disttest.runner.worker.pytest.reruns import min_passes
 
 _DEPENDENT = (*SHARING_MARKS, "order")
 _SHUFFLING = ("randomly_reorganize", "random_order_enabled")
@@ -34,7 +35,7 @@ def describe(item: pytest.Item, case: CaseId, definitions: bool) -> Item:
         groups=tuple(
             str(mark.args[0] if mark.args else mark.kwargs.get("name", "default")) for mark in groups
         ),
-        alone=any(mark.name == "serial" for mark in marks),
+        min_passes=min_passes(item),
         takes_worker_id="worker_id" in getattr(item, "fixturenames", ()),
         definitions=definitions_of(item) if definitions else (),
     )

@@ -32,6 +32,7 @@ _NO_RUN = {
     "setupplan": "--setup-plan",
     "setuponly": "--setup-only",
 }
+_ALLOW_MPI = "DISTTEST_ALLOW_MPI"
 _OURS = ("-p", fixtures.__name__, "-W", "ignore::pytest.PytestAssertRewriteWarning")
 
 
@@ -47,6 +48,17 @@ def refusal(task: OpenSession, config: pytest.Config) -> str:
     # The runner knows nothing of such a path, and would leave its tests out.
     stray = set(task.arguments).intersection(config.args).difference(_paths(task))
     return f"it takes {min(stray)!r} for a path; paths and ids go before pytest's options" if stray else ""
+
+
+def mpi_refusal() -> str:
+    """Launched ranks are no MPI job: each would be a world of one, in which a wrong test passes."""
+    uses_mpi = "mpi4py.MPI" in sys.modules and agent.process.is_rank
+    if not uses_mpi or os.environ.get("WORLD_SIZE", "1") == "1" or os.environ.get(_ALLOW_MPI):
+        return ""
+    return (
+        "the tests import mpi4py.MPI, and each rank that disttest launches would be an MPI world of one; "
+        f"run them with `mpirun -n N pytest`, or set {_ALLOW_MPI}=1 if they do not communicate through MPI"
+    )
 
 
 def _paths(task: OpenSession) -> list[str]:

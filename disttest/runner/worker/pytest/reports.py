@@ -10,7 +10,7 @@ import sys
 import warnings
 from collections.abc import Callable, Mapping
 from io import BufferedReader, FileIO
-from typing import Any
+from typing import Any, Protocol
 
 import pytest
 
@@ -26,14 +26,20 @@ _to_json = json.JSONEncoder(default=repr, skipkeys=True).encode
 _from_json = json.JSONDecoder().decode
 
 
+class RunningTest(Protocol):
+    def holds_reports(self) -> bool: ...
+
+    def on_report(self, report: pytest.TestReport) -> None: ...
+
+
 class ReportGate:
+    """Stands between pytest and its plugins, and lets each report through or holds it back."""
+
     def __init__(self, screen: Screen) -> None:
-        self.holds: Callable[[], bool] = bool
-        self.on_report: Callable[[pytest.TestReport], None] = lambda report: None
         self.shown = -1
         """As in `Extras`."""
         self._screen = screen
-        self._in_test = False
+        self._test: RunningTest | None = None
         self._reports: list[Any] = []
         self._warnings: list[dict[str, Any]] = []
         self._originals: dict[str, pytest.TestReport] = {}
@@ -53,11 +59,11 @@ class ReportGate:
             "pytest_sessionfinish": self._judge_reruns,
         }
 
-    def begin(self) -> None:
-        self._in_test, self.held, self._reports, self._warnings, self.shown = True, False, [], [], -1
+    def begin(self, test: RunningTest) -> None:
+        self._test, self.held, self._reports, self._warnings, self.shown = test, False, [], [], -1
 
     def end(self) -> str:
-        self._in_test = False
+        self._test = None
         try:
             return _to_json({"reports": self._reports, "warnings": self._warnings})
         except ValueError:  # A plugin's value contains itself. The runner then makes plain reports.
@@ -71,15 +77,15 @@ class ReportGate:
     def _log(self, call: Callable[[], Any], arguments: Mapping[str, Any]) -> Any:
         __tracebackhide__ = True
         report = arguments.get("report")
-        self.held = self._in_test and (self.held or self.holds())
+        self.held = self._test is not None and (self.held or self._test.holds_reports())
         if not self.held:
             with self._screen.muted():  # pytest's dots.
                 call()
             self.shown = max(self.shown, 0) + (report is not None)
             if report is not None:
                 self._reruns[report.nodeid] = getattr(report, "rerun", 0)
-        if report is not None and self._in_test:
-            self.on_report(report)
+        if report is not None and self._test:
+            self._test.on_report(report)
             data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
             data["user_properties"] = [(str(name), str(value)) for name, value in report.user_properties]
             data["sections"] = [(title, clip(text, MAX_OUTPUT)) for title, text in report.sections]
@@ -94,7 +100,7 @@ class ReportGate:
         kind = [warned.category.__module__, warned.category.__name__]
         place = {"filename": warned.filename, "lineno": warned.lineno, "nodeid": arguments["nodeid"]}
         self._warnings.append({"text": str(warned.message), "kind": kind, **place})
-        return [] if self.held and self._in_test else call()
+        return [] if self.held and self._test else call()
 
     def _count_tests(self, call: Callable[[], Any], arguments: Mapping[str, Any]) -> Any:
         """Or a session that ran no test itself would end as one without tests, which no plugin judges."""

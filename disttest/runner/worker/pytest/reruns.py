@@ -12,11 +12,10 @@ from typing import Any
 import pytest
 
 from disttest.runner.protocol.events import Verdict
-from disttest.runner.worker.compat.flaky import settings_of_flaky
+from disttest.runner.worker.compat.pytest import settings_of_flaky
 
 _RERUNFAILURES = "pytest_rerunfailures"
-_FLAKY = "flaky.flaky_pytest_plugin"
-_PLUGINS = (_RERUNFAILURES, _FLAKY, "pytest_retry.retry_plugin")
+_PLUGINS = (_RERUNFAILURES, "flaky.flaky_pytest_plugin", "pytest_retry.retry_plugin")
 _FAILED_ON_FLAKY = 7
 _taken_over: set[str] = set()
 
@@ -31,19 +30,23 @@ def take_over(config: pytest.Config) -> None:
         if module in _PLUGINS and hasattr(plugin, "pytest_runtest_protocol"):
             _taken_over.add(module)
             config.pluginmanager.unregister(plugin)
-    if _FLAKY in _taken_over:
-        config.pluginmanager.register(_OnePass())
 
 
-class _OnePass:
-    """Any one pass settles a test on launched ranks."""
+def min_passes(item: pytest.Item) -> int:
+    passes = _flaky_arguments(item).get("min_passes") if hasattr(item.config.option, "force_flaky") else 1
+    return passes if isinstance(passes, int) else 1
 
-    def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        mark = item.get_closest_marker("flaky")
-        if (
-            passes := {**settings_of_flaky(item), **(mark.kwargs if mark else {})}.get("min_passes") or 1
-        ) > 1:
-            pytest.fail(f"on launched ranks, use --repeat in place of min_passes={passes}", pytrace=False)
+
+def _flaky_arguments(item: pytest.Item) -> dict[str, Any]:
+    """As the package `flaky` finds them: in its decorator, or else in its options, or else in the mark."""
+    options, mark = vars(item.config.option), item.get_closest_marker("flaky")
+    if decorated := settings_of_flaky(item):
+        return decorated
+    if options.get("force_flaky"):
+        return {name: options[name] for name in ("max_runs", "min_passes")}
+    # pytest-rerunfailures has a mark of the same name, whose positional arguments mean something else.
+    names = () if "reruns" in options or "force_flaky" not in options else ("max_runs", "min_passes")
+    return dict(zip(names, mark.args, strict=False), **mark.kwargs) if mark else {}
 
 
 def note_attempt(item: pytest.Item, reruns: int) -> None:
@@ -92,10 +95,11 @@ def _setting(config: pytest.Config, name: str) -> Any:
 
 
 def _count(item: pytest.Item, given: dict[str, Any], is_marked: bool, error: BaseException | None) -> int:
-    flaky = {**settings_of_flaky(item), **given}
-    if runs := flaky.get("max_runs"):
+    flaky = _flaky_arguments(item)
+    if flaky.get("max_runs") or flaky.get("min_passes"):
+        spare_runs = int(flaky.get("max_runs") or 2) - int(flaky.get("min_passes") or 1)
         allows, raised = flaky.get("rerun_filter"), (type(error), error, error and error.__traceback__)
-        return 0 if allows and not allows(raised, item.name, item, None) else int(runs) - 1
+        return 0 if allows and not allows(raised, item.name, item, None) else spare_runs
     if retries := given.get("retries") or item.config.getoption("retries", None):
         return int(retries)
     if _RERUNFAILURES in _taken_over:

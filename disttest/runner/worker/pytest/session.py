@@ -21,7 +21,7 @@ from disttest.runner.worker.compat import pytest as private
 from disttest.runner.worker.error_text import failure
 from disttest.runner.worker.exiting import leave
 from disttest.runner.worker.launchers import children, spawn, torchrun
-from disttest.runner.worker.pytest import controller, ending, interrupts, marks, mpi, options
+from disttest.runner.worker.pytest import controller, ending, marks, options
 from disttest.runner.worker.pytest.cases import Cases
 from disttest.runner.worker.pytest.collecting import CollectionPlugin, exit_at_import
 from disttest.runner.worker.pytest.reports import ReportGate
@@ -39,7 +39,7 @@ def open_session(request: Boot, task: OpenSession) -> None:
         spawn.install()
     hidden.unhide("pytest")
     steps.import_steps(request)
-    interrupts.install()
+    ending.allow_interrupt()
     private.share_temporary_folders()
     SteeredSession(task).run()
     multiprocessing_private.abandon_children()
@@ -75,7 +75,7 @@ class SteeredSession:
         if self._cases is None:
             seen = self._collector.not_collected if problem.outcome == "failed" else None
             agent.tell(seen or NotCollected(problem, exited=self._exited))
-        elif problem.outcome == "failed" and not interrupts.is_interrupted:
+        elif problem.outcome == "failed" and not ending.is_interrupted:
             agent.tell(events.SessionFailed(problem))
         if hasattr(self._config, "workeroutput"):
             agent.tell(events.WorkerData(controller.pack(self._config.workeroutput)))
@@ -136,7 +136,7 @@ class SteeredSession:
         if self._cases or self._collector.not_collected:
             return result
         self._importing.close()
-        if refused := mpi.refusal():
+        if refused := options.mpi_refusal():
             self._collector.not_collected = NotCollected(Verdict("failed", refused), stops_run=True)
             return result
         found = list({id(item): item for item in (*self._collector.found, *items)}.values())
@@ -229,18 +229,16 @@ class SteeredSession:
         agent.context = context
 
     def _test_in_fork(self, tester: Tester, request: Boot) -> NoReturn:
-        from disttest.runner.worker.main import take_on
-
         try:
             task = request.fork.task
             assert isinstance(task, ForkTest)
-            take_on(request.fork)
+            forking.take_on(request.fork)
             os.setpgid(0, 0)
             agent.attach(request.fork.context, task.process)
             private.drop_captured(self._config)
             agent.share_captures(private.capture_files(self._config))
             cpython.disown_exit_handlers()
-            interrupts.install()
+            ending.allow_interrupt()
             if task.process.is_rank:
                 agent.answer_with(children.snapshot)
             tester.in_fork = True
@@ -249,7 +247,7 @@ class SteeredSession:
             ending.finish_fork(self._config)
             multiprocessing_private.abandon_children()
         except BaseException:
-            tester.tear_down() if interrupts.is_interrupted else sys.excepthook(*sys.exc_info())
+            tester.tear_down() if ending.is_interrupted else sys.excepthook(*sys.exc_info())
             leave(1)
         leave(0)
 

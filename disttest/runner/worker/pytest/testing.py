@@ -19,10 +19,10 @@ from disttest.runner.worker.compat import torch as harness
 from disttest.runner.worker.error_text import captured, clip, failure, headline, is_captured
 from disttest.runner.worker.exiting import flush_streams
 from disttest.runner.worker.launchers import children
-from disttest.runner.worker.pytest import interrupts, mpi, reruns
+from disttest.runner.worker.pytest import ending, reruns
 from disttest.runner.worker.pytest.cases import Cases
 from disttest.runner.worker.pytest.collecting import CollectionPlugin, skip_reason
-from disttest.runner.worker.pytest.options import pose_as_pytest
+from disttest.runner.worker.pytest.options import mpi_refusal, pose_as_pytest
 from disttest.runner.worker.pytest.reports import ReportGate
 from disttest.runner.worker.pytest.terminal import Screen
 from disttest.runner.worker.templates import environment
@@ -73,10 +73,9 @@ class Tester:
         self._holds, self._reruns = False, 0
         self._ran: set[int] = set()
         self._kept_for: pytest.Item | None = None
-        reports.holds, reports.on_report = self._is_held, self._on_report
         harness.watch_harness(self._on_join, _on_harness_timeout)
 
-    def _is_held(self) -> bool:
+    def holds_reports(self) -> bool:
         if self._task.role == "worker" and not self.in_fork:  # Its plugins write no report.
             return False
         return self._holds or self.in_fork or _runner_knows_more()
@@ -94,13 +93,13 @@ class Tester:
         """True where the next test may follow at once."""
         current = self._current = _Current(self._cases.find(case))
         children.begin_test()
-        self._reports.begin()
+        self._reports.begin(self)
         began, programs = monotonic(), _seconds_of_programs()
         if current.item:
             self._run_item(current.item, case, self._cases.find(following) if following else None)
         else:
             self._record(self._collector.problem_of(Path(case.path)) or self._cases.why_missing(case))
-        interrupts.check()
+        ending.raise_if_interrupted()
         assert current.verdict is not None
         flush_streams()
         self._screen.say()
@@ -117,7 +116,7 @@ class Tester:
             properties,
             self._reports.take_warnings(),
             tuple(current.notices),
-            current.stops_run or mpi.refusal(),
+            current.stops_run or mpi_refusal(),
             off_gpu=harness.sees_contexts() and is_light and not devices,
         )
         is_plain = current.verdict.outcome in ("passed", "skipped", "xfailed") and current.tries < 2
@@ -158,7 +157,7 @@ class Tester:
             current.stops_run = f"it called pytest.exit: {stop.msg}"
             self._fail(Verdict("failed", current.stops_run))
         except BaseException as error:
-            interrupts.check()
+            ending.raise_if_interrupted()
             self._fail(failure(error))
             self.tear_down()
         current.stops_run = self._why_stopped() or current.stops_run
@@ -172,7 +171,7 @@ class Tester:
         return f"a hook or plugin stopped pytest: {why}" if why else ""
 
     def _on_join(self, processes: list[Any], strict: bool) -> None:
-        self._current.without_ranks, children.has_started = not processes, True
+        self._current.without_ranks = not processes
         children.note_join(processes, strict)
         agent.answer_with(children.snapshot)
 
@@ -248,7 +247,7 @@ class Tester:
             raised[info.when] = info.excinfo.value
         return report
 
-    def _on_report(self, report: pytest.TestReport) -> None:
+    def on_report(self, report: pytest.TestReport) -> None:
         """Failing subtests show only here, not in what the protocol returns."""
         is_subtest = hasattr(report, "context")
         if not is_subtest:

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from disttest.runner.protocol.launch import WORKER_VARIABLE
+from disttest.runner.protocol.launch import RUN_VARIABLE, WORKER_VARIABLE
 from disttest.runner.worker.agent import agent
 
 
@@ -17,4 +17,4 @@ def worker_id() -> str:
 
 @pytest.fixture(scope="session")
 def testrun_uid() -> str:
-    return os.environ["DISTTEST_RUN"]
+    return os.environ[RUN_VARIABLE]

@@ -12,10 +12,15 @@ from disttest.runner.protocol.imports import Imported
 from disttest.runner.protocol.requests import Boot, Exited, Fork, Forked, Refused, Reply
 from disttest.runner.protocol.wire import Channel
 from disttest.runner.system import processes
+from disttest.runner.system.inheritance import Inherited
 from disttest.runner.worker.agent import agent
+from disttest.runner.worker.compat.torch import renew_thread_pool
 from disttest.runner.worker.exiting import freeze
+from disttest.runner.worker.templates import environment, files, randomness
 
 _Caller = Channel[Reply, Fork]
+_inherited: list[Inherited] = []
+"""What this process has last taken on. An import may have changed it since, as it would in a new one."""
 
 
 def serve(
@@ -57,6 +62,19 @@ def serve(
             caller.close()
         os.close(wake)
         os.close(into_wake)
+
+
+def take_on(fork: Fork) -> None:
+    """Give a fork what a new interpreter would have from its caller, and what it would have for itself."""
+    if fork.environment is not None:
+        environment.start_with(fork.environment)
+    environment.change(fork.changes)
+    if fork.inherited and [fork.inherited] != _inherited:
+        _inherited[:] = [fork.inherited]
+        fork.inherited.apply()
+    files.reopen()
+    randomness.reseed()
+    renew_thread_pool()
 
 
 def reported_exit(channel: Channel[Fork, Reply]) -> int | None:

@@ -70,9 +70,11 @@ def import_libraries(context: Context, task: ImportLibraries, listener: int) -> 
 
     environment.note_start(task.read_at_load, task.torch)
     with _importing_ahead(context):
-        importlib.import_module("disttest.runner.worker.pytest.session")
-        importlib.import_module("disttest.runner.worker.launchers.program")
-        importlib.import_module("disttest.runner.worker.launchers.spawn").install()
+        # These import pytest, which the keeper must do without.
+        from disttest.runner.worker.launchers import program, spawn  # noqa: F401
+        from disttest.runner.worker.pytest import session  # noqa: F401
+
+        spawn.install()
         accelerators()  # For the fixtures, which would otherwise look for plugins in every rank.
         if task.torch:
             with spinning_briefly():

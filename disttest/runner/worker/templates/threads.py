@@ -39,4 +39,4 @@ def lost_in_a_fork(plugins: Collection[str] = ()) -> str:
             place = _started_at.get(id(thread))
             return f"started a thread at {place}" if place else f"started a thread ({thread.name})"
     children = (pid for pid in processes.children(os.getpid()) if not processes.is_cleanup_helper(pid))
-    return "started other processes" if any(processes.state(pid) not in ("", "Z") for pid in children) else ""
+    return "started other processes" if any(processes.is_alive(pid) for pid in children) else ""

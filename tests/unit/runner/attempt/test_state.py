@@ -8,10 +8,11 @@ import pytest
 from disttest.core.suite import Settings
 from disttest.runner.attempt import inputs
 from disttest.runner.attempt import state as states
-from disttest.runner.attempt.inputs import Disconnected, Found, Received, Replied, Send
+from disttest.runner.attempt.inputs import Found, Send
 from disttest.runner.attempt.stacks import Frame, Stack
 from disttest.runner.attempt.state import PEER_GRACE, TEARDOWN_GRACE, Limits, Stage
 from disttest.runner.attempt.verdict import judge
+from disttest.runner.processes.messages import Disconnected, Received, Replied
 from disttest.runner.protocol import events
 from disttest.runner.protocol.events import Child, Finished, Hello, Phase, Verdict
 from disttest.runner.protocol.identity import MAIN, ProcessId

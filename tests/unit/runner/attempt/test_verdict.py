@@ -22,7 +22,7 @@ from disttest.runner.protocol.identity import MAIN, ProcessId
 )
 def test_an_abort_leads_with_what_the_runtime_said(output, cause):
     rank = Process(
-        ProcessId("rank", 1), launched=True, phase="body", exit_code=-6, last_words=f"chatter\n{output}"
+        ProcessId("rank", 1), launched=True, phase="body", exit_code=-6, last_output=f"chatter\n{output}"
     )
     assert judge([rank], Settings()).message == f"rank 1 was killed by SIGABRT in the test's body: {cause}"
 

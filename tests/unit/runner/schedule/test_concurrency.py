@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from disttest.runner.hardware import virtual
+from disttest.core.machine import Machine
 from disttest.runner.schedule.concurrency import Concurrency, GpuLimit
 from disttest.runner.system.cgroups import Cgroups
 
@@ -14,8 +14,7 @@ from disttest.runner.system.cgroups import Cgroups
 def test_fewer_tests_share_virtual_gpus_unless_asked_for(monkeypatch, jobs, is_virtual, most):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(16)))
     monkeypatch.setattr(Cgroups, "cores", lambda self: None)
-    monkeypatch.setattr(os, "environ", {virtual.COUNT: "8"} if is_virtual else {})
-    concurrency = Concurrency(jobs, gpus=8)
+    concurrency = Concurrency(jobs, Machine("cuda", gpus=8, virtual_gpus=is_virtual))
     assert concurrency.on_gpus.admits("a", ["a"] * (most - 1)) and not concurrency.on_gpus.admits(
         "a", ["a"] * most
     )

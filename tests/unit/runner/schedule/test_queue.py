@@ -8,7 +8,8 @@ import pytest
 
 from disttest.runner.protocol.events import RunOptions
 from disttest.runner.schedule.devices import Allocator
-from disttest.runner.schedule.queue import Queue, jobs_of
+from disttest.runner.schedule.jobs import jobs_of
+from disttest.runner.schedule.queue import Queue
 from support.scheduled import file_set, scheduled
 
 NODES = ("a.py::C::1", "a.py::C::2", "a.py::3", "b.py::4")
@@ -76,7 +77,7 @@ def test_every_test_starts_once_and_never_beside_one_that_excludes_it(seed):
             test := scheduled(f"{file}.py::{number}", settings=settings, at_once=True, position=number)
         )
         test.item = replace(
-            test.item, alone=chance.random() < 0.1, groups=chance.choice([(), (), ("group",)])
+            test.item, marks=("serial",) * (chance.random() < 0.1), groups=chance.choice([(), (), ("group",)])
         )
     queue, running, started = Queue(Allocator(["0", "1"]), has_gpus=True), [], []
     for job in jobs_of(tests):
@@ -87,7 +88,7 @@ def test_every_test_starts_once_and_never_beside_one_that_excludes_it(seed):
         held = Counter(lock for test in now for lock in (*test.test.settings.lock, *test.item.groups))
         held.update(test.test.source.file for test in now if not test.test.settings.parallel)
         assert max(held.values(), default=1) == 1
-        assert len(now) == 1 or not any(test.item.alone for test in now)
+        assert len(now) == 1 or not any(test.item.marks for test in now)
         turn = running.pop(chance.randrange(len(running)))
         started.append(turn.job.tests.popleft())
         queue.finish(turn)

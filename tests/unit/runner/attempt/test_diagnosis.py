@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 
-from disttest.runner.processes.signals import take_stacks
+from disttest.runner.attempt.diagnosis import take_stacks
 from disttest.runner.protocol.launch import STACK_SIGNAL
 from disttest.runner.system import processes
 from support.runs import wait_until
