@@ -11,7 +11,7 @@ from codeowners import CodeOwners
 Rules = Callable[[str], tuple[str, ...]]
 """Gives the owners of a path that starts at the top of the repository."""
 LeaveOut = Callable[[int, str], None]
-"""Hears the number of a line that is wrong, and why. The other lines hold."""
+"""Is called with the number of a wrong line, and the cause. The other lines still count."""
 
 _COMMENT = re.compile(r"\s#.*")
 _HEADING = re.compile(r"\^?\[(?P<name>[^]]*)\](\[[\d\s]*\])?(?P<owners>\s.*)?")
@@ -20,7 +20,7 @@ _OWNER = re.compile(r"[\w.+-]*@+[\w./-]*[\w-]")
 
 
 def read_codeowners(text: str, folder: str, leave_out: LeaveOut) -> Rules:
-    """It is GitLab's if it lies in `.gitlab`, or has a section or an exclusion, which GitHub lacks."""
+    """A file is read as GitLab's if it is in `.gitlab`, or has sections or exclusions, which GitHub lacks."""
     lines = [line.strip() for line in text.splitlines()]
     is_gitlabs = folder == ".gitlab" or any(line[:1] == "!" or _HEADING.fullmatch(line) for line in lines)
     return (_as_gitlab if is_gitlabs else _as_github)(lines, leave_out)
@@ -71,7 +71,7 @@ def _as_gitlab(lines: Sequence[str], leave_out: LeaveOut) -> Rules:
 
 
 def _parts(pattern: str) -> list[str]:
-    """Without a slash at its start it may begin in any folder, and only one at its end names a folder."""
+    """A pattern without a leading slash matches in any folder. Only one with a final slash is a folder."""
     pattern = re.sub(r"\\(.)", lambda escaped: glob.escape(escaped[1]), pattern.replace("[^", "[!"))
     pattern += "**/*" if pattern.endswith("/") else ""
     return (pattern[1:] if pattern.startswith("/") else f"**/{pattern}").split("/")

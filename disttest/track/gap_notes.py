@@ -29,6 +29,8 @@ class GapNote(NamedTuple):
 
 
 class NotedTest(NamedTuple):
+    """One pattern of an item in the file."""
+
     pattern: str
     when: tuple[Condition, ...]
     fields: Mapping[str, Any]

@@ -24,6 +24,8 @@ _Place = tuple[str, tuple[str, ...]]
 
 
 class Ambiguity(NamedTuple):
+    """The ids of tests on each side that could be each other."""
+
     candidates: tuple[str, ...]
     references: tuple[str, ...]
 
@@ -50,6 +52,7 @@ class Join:
     scopes: dict[Scope, Scope] = field(default_factory=dict)
     """The candidate's scope for each joined one of the reference."""
     _tests: dict[Test, Test] = field(default_factory=dict)
+    """The candidate's spelling of the joined tests for which `scopes` does not give it."""
 
     def __len__(self) -> int:
         return count_tests(self.table)
@@ -78,7 +81,7 @@ def join(candidate: Table, reference: Table, guessed: Guessed, ignored: Collecti
 
 
 def _looseness(ours: Variant, theirs: Variant, ignored: Collection[str]) -> int | None:
-    """None where the two contradict each other."""
+    """0 for equal variants, 1 where one only lacks keys, 2 where ignored keys differ, and else None."""
     if ours == theirs:
         return 0
     values = dict(theirs)
@@ -114,6 +117,7 @@ def _places(
 
 
 def _usual_root(votes: Counter[_Root]) -> _Root | None:
+    """The difference in roots that most classes agree on. None for a tie, unless equal roots are in it."""
     most = max(votes.values())
     leaders = [root for root, count in votes.items() if count == most]
     if _Root((), ()) in leaders:
@@ -172,6 +176,8 @@ def _join_round(pairs: list[_Pair], reference: Table, joined: Join) -> None:
 
 
 def _join_tests(pairs: list[_Pair], reference: Table, joined: Join, *, by_address: bool) -> None:
+    """Joins single tests by name or, with `by_address`, by their names without memory addresses."""
+
     def by_key(names: Iterable[str]) -> dict[str, list[str]]:
         keys = defaultdict(list)
         for name in names:
@@ -188,13 +194,13 @@ def _join_tests(pairs: list[_Pair], reference: Table, joined: Join, *, by_addres
         taken = joined.table.get(other, {})
         return by_key(n for n in reference[other] if n not in taken and (other, n) not in joined.unsure)
 
-    # Tests that share a key within one scope stand or fall together, so links run between such groups.
+    # Tests of one scope that share a key cannot be told apart, so they are joined as a group or not at all.
     partners: dict[Test, dict[Scope, list[str]]] = defaultdict(dict)
     claims: Counter[Test] = Counter()
     for scope, other in pairs:
         ours = open_names(scope)
         theirs = free_names(other) if ours else {}
-        # The smaller, since one class without a file can face thousands of its name.
+        # Go through the smaller side, since one class without a file can face thousands of its name.
         for key in min(ours, theirs, key=len):
             if key in ours and key in theirs:
                 partners[scope, key][other] = theirs[key]

@@ -38,7 +38,7 @@ class Case(NamedTuple):
 
     outcome: Outcome
     duration: float = 0.0
-    """Of one execution."""
+    """In seconds, of one execution."""
     message: str = ""
     attempts: tuple[Attempt, ...] = ()
     """Empty where the fields above say it all, or details were not asked for."""
@@ -148,11 +148,12 @@ def add(tests: dict[str, Record], name: str, record: Record, *, as_retry: bool =
 
 
 def badness(case: Case) -> tuple[bool, int]:
+    """A key by which the worst result is the greatest."""
     return case.fails_run, -_WORST_FIRST.index(case.outcome)
 
 
 def worse(one: Record, another: Record) -> Case:
-    """Of two results of one test, neither of which is known to be a retry. Two failures keep both errors."""
+    """The worse of two results of one test that are no retries. Of two failures, both errors are kept."""
     worst, other = sorted(map(as_case, (one, another)), key=badness, reverse=True)
     if worst == other or worst.outcome != other.outcome or worst.outcome not in ("failed", "flaky"):
         return worst

@@ -7,27 +7,22 @@ from dataclasses import dataclass, field
 from pyexpat import ExpatError, ParserCreate, errors
 
 from disttest.core.errors import InputError
-from disttest.core.result import Attempt, Outcome, RankReport, Result, Run, RunInfo, stand_in
+from disttest.core.result import Attempt, Result, Run, RunInfo, stand_in
 from disttest.core.text import counted
 from disttest.report.journal import from_json
 from disttest.report.junit import format as ours
-from disttest.track.read.children import COLLECTION, Child
-from disttest.track.read.naming import Folder, find_scope, module_file, suite_name
+from disttest.track.read.naming import FolderHints, find_scope, module_file, suite_name
+from disttest.track.read.verdict import COLLECTION, OUTPUT, RERUNS, VERDICTS, Element, judge
 from disttest.track.read.xml_text import clean_utf8
 from disttest.track.table import Case, Record, Scope, Table, add, as_case, locate, record_of, retried
 
+# No producer comes near these limits, which keep a damaged file from using up the memory.
 DEPTH_LIMIT = 100
 TAG_LIMIT = 64 * 2**20
 
-_VERDICTS = ("failure", "error", "skipped")
-_RERUNS = ("rerun", "rerunFailure", "rerunError", "flakyFailure", "flakyError")
-_OUTPUT = ("system-out", "system-err")
-_CHILDREN = frozenset((*_VERDICTS, *_RERUNS, *_OUTPUT))
+_KEPT = frozenset((*VERDICTS, *RERUNS, *OUTPUT))
 # Surefire's header counts each failed attempt. pytest's leaves out PyTorch's `rerun`.
-_COUNTED = frozenset(("failure", "error", *_RERUNS)) - {"rerun"}
-_SKIPPED = ("notrun", "disabled", "skipped", "suppressed", "ignored", "pending")
-_FAILED = ("fail", "failed", "failure", "error")
-_UNEXPECTED_PASS = re.compile(r"\[XPASS\(strict\)\]|(Failed: )?Unexpected success", re.IGNORECASE)
+_COUNTED = frozenset(("failure", "error", *RERUNS)) - {"rerun"}
 _RERUN_MESSAGE = "failed and was rerun; pytest-rerunfailures does not record the error"
 
 
@@ -41,7 +36,7 @@ class Document:
 
     name: str
     tables: dict[str, Table] = field(default_factory=dict)
-    """By the name of the testsuite, where that may be all that tells two tests apart."""
+    """By the name of the testsuite where that may be all that tells two tests apart, and else by `""`."""
     guessed: set[str] = field(default_factory=set)
     """Files that were read off a dotted name, whose root is unknown."""
     runs: list[Run] = field(default_factory=list)
@@ -53,7 +48,13 @@ class Document:
 
 
 def read_junit(
-    chunks: Iterator[bytes], name: str, folder: Folder, *, details: bool, as_retries: bool, named: bool = True
+    chunks: Iterator[bytes],
+    name: str,
+    folder: FolderHints,
+    *,
+    details: bool,
+    as_retries: bool,
+    named: bool = True,
 ) -> list[Document]:
     """Without `details`, tracebacks and output are dropped as they stream by.
 
@@ -82,7 +83,9 @@ class _Durations(dict[str, float]):
 
 
 class _Reader:
-    def __init__(self, name: str, folder: Folder, details: bool, as_retries: bool) -> None:
+    """The handlers for expat, which builds no tree, and what they know about the open elements."""
+
+    def __init__(self, name: str, folder: FolderHints, details: bool, as_retries: bool) -> None:
         self.document = Document(name)
         self.documents = [self.document]
         self.root_name = ""
@@ -90,7 +93,7 @@ class _Reader:
         self.repeats: dict[tuple[int, str], tuple[dict[str, Record], list[Record]]] = {}
         """Each test that the open session of pytest reported again: where it is kept, and its cases."""
         self.cases = 0
-        """In the open suite."""
+        """The number of testcases in the open suite."""
         self.failures = 0
         self.failures_due: list[tuple[int, int]] = []
         """For each open suite, and the root: the failures before it, and how many its header counts."""
@@ -108,14 +111,15 @@ class _Reader:
         self.groups: dict[tuple[str | None, str | None], dict[str, Record]] = {}
         """The tests of the open suite, by `classname` and `file`."""
         self.case: dict[str, str] | None = None
+        """The attributes of the open testcase."""
         self.case_depth = 0
-        self.children: list[Child] = []
+        self.children: list[Element] = []
         self.unnamed = 0
-        self.messages: dict[str, str] = {}
         self.durations = _Durations()
-        self.exact: dict[tuple[str, str], list[Result]] = {}
+        self.own_results: dict[tuple[str, str], list[Result]] = {}
         """Results that disttest's own properties hold, until their testcases come."""
-        self.headers: set[str] = set()
+        self.run_properties: set[str] = set()
+        """Each of our suites repeats the description of its run, which counts once."""
 
     def read(self, chunks: Iterator[bytes], named: bool) -> list[Document]:
         name = self.document.name
@@ -137,7 +141,7 @@ class _Reader:
                 raise InputError(f"{name}: not JUnit XML: it has no <testsuite>") from None
             self.document.incomplete = "is truncated; only the tests before the cut were read"
             # A test that was cut off before its verdict must not count as passed.
-            if self.case is not None and any(child.tag in _VERDICTS for child in self.children):
+            if self.case is not None and any(child.tag in VERDICTS for child in self.children):
                 self.end("testcase")
             self.find_reruns(0)
         return self.documents
@@ -172,8 +176,8 @@ class _Reader:
         self.case_depth += 1
         if tag == "testcase":
             raise self.error("damaged JUnit XML: a <testcase> inside another")
-        if self.case_depth == 1 and tag in _CHILDREN and (self.details or tag not in _OUTPUT):
-            child = Child(tag, attributes)
+        if self.case_depth == 1 and tag in _KEPT and (self.details or tag not in OUTPUT):
+            child = Element(tag, attributes)
             self.children.append(child)
             self.failures += tag in _COUNTED
             if self.details or attributes.get("message", "") in ("", *COLLECTION):
@@ -208,11 +212,11 @@ class _Reader:
     def read_property(self, name: str, value: str) -> None:
         if name.startswith(ours.RESULT_PROPERTY):
             result = from_json({"id": name[len(ours.RESULT_PROPERTY) :], **json.loads(value)}, Result)
-            self.exact.setdefault(ours.case_names(result.id), []).append(result)
+            self.own_results.setdefault(ours.case_names(result.id), []).append(result)
         elif name == ours.FORMAT_PROPERTY and int(value) > ours.FORMAT_VERSION:
             raise self.error(f"written in format {value} by a newer disttest; upgrade disttest")
-        elif name == ours.RUN_PROPERTY and value not in self.headers:
-            self.headers.add(value)
+        elif name == ours.RUN_PROPERTY and value not in self.run_properties:
+            self.run_properties.add(value)
             header = json.loads(value)
             info = from_json(header["run"], RunInfo)
             self.document.runs.append(Run(info, (), float(header["duration"]), bool(header["finished"])))
@@ -223,7 +227,7 @@ class _Reader:
             return self.end_other(tag)
         self.case = None
         # A plain pass in a known class is nearly every element of a large report, so it takes no call.
-        if not (self.children or self.exact or "status" in case or "result" in case):
+        if not (self.children or self.own_results or "status" in case or "result" in case):
             try:
                 tests = self.groups[case.get("classname"), case.get("file")]
                 name = case["name"]
@@ -252,7 +256,7 @@ class _Reader:
                 self.groups = {}
 
     def check_header(self, before: int, due: int) -> None:
-        """Its count of tests proves nothing: subtests raise it, and reruns are left out of it."""
+        """Only failures are checked. Subtests raise a header's count of tests, and reruns are not in it."""
         if (found := self.failures - before) < due and not self.document.incomplete:
             self.document.incomplete = (
                 f"is incomplete: its header counts {counted(due, 'failure')}, and its tests have {found:,}"
@@ -260,11 +264,14 @@ class _Reader:
 
     def add_case(self, case: dict[str, str]) -> None:
         classname, file, name = case.get("classname"), case.get("file"), case.get("name", "")
-        if self.exact and (result := self.take_exact(classname or "", name)):
+        if self.own_results and (result := self.take_own_result(classname or "", name)):
             scope, name = locate(result.id)
             add(self.tests_of(scope), name, record_of(result, details=self.details), as_retry=self.as_retries)
             return
-        record = self.judge(case)
+        record = judge(case, self.children, self.seconds(case.get("time", "")), details=self.details)
+        if isinstance(record, Case) and record.outcome == "failed":
+            # A failure that only the testcase's `status` states is in the header too.
+            self.failures += all(child.tag in OUTPUT for child in self.children)
         if not classname and isinstance(record, Case) and record.message.startswith("collection "):
             # pytest's way to report a file that failed to import, or skipped itself.
             self.document.guessed.add(file or module_file(name))
@@ -315,13 +322,13 @@ class _Reader:
                 "pytest-rerunfailures writes them"
             )
 
-    def take_exact(self, classname: str, name: str) -> Result | None:
-        waiting = self.exact.get((classname, name))
+    def take_own_result(self, classname: str, name: str) -> Result | None:
+        waiting = self.own_results.get((classname, name))
         if not waiting:
             return None
         result = waiting.pop(0)
         if not waiting:
-            del self.exact[classname, name]
+            del self.own_results[classname, name]
         # A failure that another tool added since must not be lost.
         edited = not result.fails_run and any(child.tag in ("failure", "error") for child in self.children)
         return None if edited else result
@@ -339,50 +346,6 @@ class _Reader:
 
     def tests_of(self, scope: Scope, suite: str = "") -> dict[str, Record]:
         return self.document.tables.setdefault(suite, {}).setdefault(scope, {})
-
-    def judge(self, case: dict[str, str]) -> Record:
-        duration = self.seconds(case.get("time", ""))
-        failures, reruns, skip = [], [], None
-        for child in self.children:
-            if child.tag == "skipped":
-                skip = child
-            elif child.tag in _VERDICTS:
-                failures.append(child)
-            elif child.tag in _RERUNS:
-                reruns.append(child)
-        if failures or reruns:
-            return self.judge_failures(failures, reruns, skip is not None, duration)
-        if skip:
-            message = skip.message()
-            message = self.messages.setdefault(message, message)  # One copy of a reason that thousands share.
-            if message == "xfail-marked test passes unexpectedly":
-                return duration
-            expected = (
-                "xfail" in skip.attributes.get("type", "").lower() or message == "expected test failure"
-            )
-            return Case("xfailed" if expected else "skipped", duration, message)
-        for status in (case.get("status", "").lower(), case.get("result", "").lower()):
-            if status in _SKIPPED or status in _FAILED:
-                self.failures += status in _FAILED
-                return Case("skipped" if status in _SKIPPED else "failed", duration, f"status: {status}")
-        return duration
-
-    def judge_failures(self, failures: list[Child], reruns: list[Child], skipped: bool, time: float) -> Case:
-        first = (failures or reruns)[0]
-        message = first.message()
-        unexpected = _UNEXPECTED_PASS.match(message) or first.attributes.get("type") == "UnexpectedSuccess"
-        if len(failures) == 1 and unexpected:
-            return Case("xpassed", time, message)
-        # Surefire writes rerunFailure only for a test that never passed.
-        passed = not failures and not skipped and first.tag not in ("rerunFailure", "rerunError")
-        outcome: Outcome = "flaky" if passed else "failed"
-        if not self.details:
-            return Case(outcome, time, message)
-        output = [(child.tag, "".join(child.text).strip()) for child in self.children if child.tag in _OUTPUT]
-        ranks = tuple(RankReport(tag, output=text) for tag, text in output if text)
-        rest = [child.attempt(0.0) for child in (*failures, *reruns) if child is not first]
-        last = [Attempt("passed", time)] if passed else []
-        return Case(outcome, time, message, (first.attempt(0.0 if passed else time, ranks), *rest, *last))
 
     def seconds(self, text: str) -> float:
         if "," in text:

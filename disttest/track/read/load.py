@@ -1,35 +1,28 @@
-"""Read runs and JUnit files, and merge them so that each test has one result."""
+"""Read the runs and JUnit files under some paths as one report."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from disttest.core.dates import parse_time
 from disttest.core.gc_pause import gc_paused
-from disttest.core.ids import is_session_end
 from disttest.core.machine import Machine
 from disttest.core.result import Origin, Run, RunInfo, stand_in
 from disttest.core.shards import check_shards
 from disttest.report.journal import is_run_folder
+from disttest.track.read.files import FileReader, read_run
 from disttest.track.read.junit import Document
-from disttest.track.read.repeats import Source, one_result
-from disttest.track.read.sources import Finder, read_run
-from disttest.track.table import Case, Record, Scope, Table, add, as_case, locate, results_of
+from disttest.track.read.merge import merge
+from disttest.track.table import Case, Table, as_case, count_tests, locate, results_of
 
 _STAND_INS, _ = locate(stand_in("any", "").id)
-_NO_FILE = "tests that name no file occur in several reports, and each was taken for one test ({})"
-_NO_RETRIES = (
-    "tests that failed in one report and passed in a later one count as failed ({}); "
-    "if those were retries, give --as-retries"
-)
-
+"""The scope of the errors that stand for tests whose ids nobody knows."""
 _SOME_VIRTUAL = "some of the merged runs had virtual GPUs"
 
 
 @dataclass
 class Report:
-    """Everything under some paths, as one table."""
+    """Everything under some paths, as one table. Its length is the number of tests."""
 
     table: Table = field(default_factory=dict)
     guessed: set[str] = field(default_factory=set)
@@ -44,7 +37,7 @@ class Report:
     """Of the first report that has one, as it was written."""
 
     def __len__(self) -> int:
-        return sum(map(len, self.table.values()))
+        return count_tests(self.table)
 
     @property
     def machines(self) -> list[Machine]:
@@ -65,7 +58,7 @@ class Report:
         return [hole for holes in self._holes().values() for hole in holes]
 
     def stand_ins(self) -> list[str]:
-        """The holes that were found before this report was written."""
+        """The holes that disttest had already found, and wrote into these reports as errors."""
         return [as_case(record).message for record in self.table.get(_STAND_INS, {}).values()]
 
     def _holes(self) -> dict[str, list[str]]:
@@ -87,7 +80,7 @@ class Report:
         return replace(run, results=(*run.results, *errors))
 
     def info(self) -> RunInfo:
-        """What all its runs have in common."""
+        """The description of one run that stands for all of them. It has only the facts that they share."""
         infos = [run.info for run in self.runs]
         if len(infos) <= 1:
             return infos[0] if infos else RunInfo("", self.timestamp)
@@ -138,10 +131,10 @@ def read_documents(
     paths: Sequence[Path], *, details: bool, as_retries: bool = False
 ) -> tuple[list[Document], list[Path], list[str]]:
     """Each report by itself, the files that they came from, and warnings about what was passed over."""
-    finder = Finder(details, as_retries)
+    reader = FileReader(details, as_retries)
     with gc_paused():
-        documents = [document for path in paths for document in finder.documents(path)]
-    return documents, finder.files, finder.warnings
+        documents = [document for path in paths for document in reader.documents(path)]
+    return documents, reader.files, reader.warnings
 
 
 def report_of(
@@ -152,16 +145,15 @@ def report_of(
     as_retries: bool = False,
 ) -> Report:
     """Uses up the tables of the documents."""
-    # Retries count in this order; CI names files at random.
+    # Retries count in the order of time, since CI names its files at random.
     times = {id(document): moment for document in documents if (moment := parse_time(document.timestamp))}
     if len(times) == len(documents):
         documents = sorted(documents, key=lambda document: times[id(document)])
-    report = Report(files=list(files), warnings=list(warnings))
+    timestamp = next((document.timestamp for document in documents if id(document) in times), "")
+    report = Report(files=list(files), warnings=list(warnings), timestamp=timestamp)
     for document in documents:
         report.guessed |= document.guessed
         report.runs += document.runs
-        if not report.timestamp and id(document) in times:
-            report.timestamp = document.timestamp
         report.warnings += (f"{document.name}: {warning}" for warning in document.warnings)
         if any(run.info.shard for run in document.runs):
             # A report on one shard says that the others are absent. They may be here now.
@@ -174,7 +166,8 @@ def report_of(
     if len(report.machines) > 1:
         machines = "; ".join(machine.describe() for machine in report.machines)
         report.warnings.append(f"runs from different machines were merged: {machines}")
-    _merge(documents, report, as_retries)
+    report.table, doubts = merge(documents, as_retries=as_retries)
+    report.warnings += doubts
     return report
 
 
@@ -183,66 +176,5 @@ def _note_job(document: Document) -> None:
     job = document.runs[0].info.origin.job_url if len(document.runs) == 1 else None
     for tests in document.tables.get("", {}).values() if job else ():
         for name, record in tests.items():
-            if (
-                isinstance(record, Case)
-                and record.result
-                and record.result.outcome not in ("passed", "skipped")
-            ):
+            if isinstance(record, Case) and record.result and record.outcome not in ("passed", "skipped"):
                 tests[name] = record._replace(result=replace(record.result, job_url=job))
-
-
-def _merge(documents: Sequence[Document], report: Report, as_retries: bool) -> None:
-    scopes: dict[Scope, dict[str, list[tuple[Source, dict[str, Record]]]]] = {}
-    for document in documents:
-        source = Source.named(document.name)
-        for suite, table in document.tables.items():
-            for scope, tests in table.items():
-                scopes.setdefault(scope, {}).setdefault(suite, []).append((source, tests))
-    doubts: dict[str, list[str]] = {_NO_FILE: [], _NO_RETRIES: []}
-    for scope, suites in scopes.items():
-        merged = {suite: _merge_tests(scope, parts, doubts, as_retries) for suite, parts in suites.items()}
-        _keep_suites_apart(scope, merged, report.table)
-    report.warnings += (text.format(f"{len(ids):,}, such as {ids[0]}") for text, ids in doubts.items() if ids)
-
-
-def _merge_tests(
-    scope: Scope,
-    parts: Sequence[tuple[Source, dict[str, Record]]],
-    doubts: dict[str, list[str]],
-    as_retries: bool,
-) -> dict[str, Record]:
-    if len(parts) == 1:
-        return parts[0][1]
-    seen: dict[str, list[tuple[Source, Record]]] = {}
-    for source, tests in parts:
-        for name, record in tests.items():
-            seen.setdefault(name, []).append((source, record))
-    merged = {}
-    for name, records in seen.items():
-        if len(records) == 1:
-            merged[name] = records[0][1]
-            continue
-        merged[name] = record = one_result(records, as_retries=as_retries)
-        if not scope.file and "." not in "".join(scope.classes) and not is_session_end(name):
-            doubts[_NO_FILE].append(scope.id(name))
-        if record.outcome == "failed" and one_result(records, as_retries=True).outcome == "flaky":
-            doubts[_NO_RETRIES].append(scope.id(name))
-    return merged
-
-
-def _keep_suites_apart(scope: Scope, suites: dict[str, dict[str, Record]], table: Table) -> None:
-    """Equal names in differently named suites are different tests, so the suite becomes a variant."""
-    groups = list(suites.values())
-    if len(groups) == 1:
-        table[scope] = groups[0]
-        return
-    united = {name: record for tests in groups for name, record in tests.items()}
-    if len(united) == sum(map(len, groups)):
-        table[scope] = united
-        return
-    for suite, tests in suites.items():
-        value = re.sub(r"[,@\[\]:/]", "_", suite)
-        variant = tuple(sorted((*scope.variant, ("testsuite", value)))) if suite else scope.variant
-        known = table.setdefault(scope._replace(variant=variant), {})
-        for name, record in tests.items():
-            add(known, name, record)

@@ -20,14 +20,14 @@ _TEST_MODULE = re.compile(r"tests?|test_.*|.*_test")
 _TIMESTAMP = re.compile(r"-\d{14}$")
 
 
-class Folder(NamedTuple):
-    """What the place of a report says about its tests."""
+class FolderHints(NamedTuple):
+    """What the folders above a report say about its tests, where PyTorch's CI has named them."""
 
     file: str = ""
     variant: Variant = ()
 
 
-def read_folder(folders: Sequence[str]) -> Folder:
+def read_folder(folders: Sequence[str]) -> FolderHints:
     """`folders` lead to the report; only the nearest two can be PyTorch's."""
     for distance in (2, 1):
         name = folders[-distance] if len(folders) >= distance else ""
@@ -38,8 +38,8 @@ def read_folder(folders: Sequence[str]) -> Folder:
         if backend or name in _RUNNER_FOLDERS:
             values = {"backend": backend[1], "init": backend[2]} if backend else {}
             variant = make_variant({key: value for key, value in values.items() if value})
-            return Folder(module_file(folders[-1]) if distance == 2 else "", variant)
-    return Folder()
+            return FolderHints(module_file(folders[-1]) if distance == 2 else "", variant)
+    return FolderHints()
 
 
 def module_file(dotted: str) -> str:
@@ -51,7 +51,7 @@ def suite_name(name: str) -> str:
     return _TIMESTAMP.sub("", name)
 
 
-def find_scope(classname: str, file: str, suites: Sequence[str], folder: Folder) -> tuple[Scope, bool]:
+def find_scope(classname: str, file: str, suites: Sequence[str], folder: FolderHints) -> tuple[Scope, bool]:
     """The scope, and whether its file was only guessed from a dotted name."""
     file = file.replace("\\", "/").removeprefix("./")
     classname = "" if classname == "__main__" else classname.removeprefix("__main__.")

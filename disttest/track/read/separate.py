@@ -8,14 +8,14 @@ from datetime import datetime, timedelta, timezone
 
 from disttest.core.dates import parse_time
 from disttest.track.read.junit import Document
-from disttest.track.table import Case, Scope
+from disttest.track.table import Scope, outcome_of
 
 PAUSE = timedelta(hours=6)
-"""No run goes this long without starting a report."""
+"""After so long without a new report, the next one belongs to another run."""
 REPEAT = timedelta(hours=1)
-"""Tests that passed, and are run again this much later, are not being retried."""
+"""Tests that passed, and run again this much later, belong to another run and are no retries."""
 
-Passes = dict[tuple[str, Scope], set[str]]
+_Passes = dict[tuple[str, Scope], set[str]]
 """The names of tests that passed, by suite and scope."""
 
 _DAY = re.compile(r"(?<!\d)(20\d\d)([-_.]?)([01]\d)\2([0-3]\d)(?!\d)")
@@ -37,7 +37,7 @@ def separate_runs(documents: Sequence[Document]) -> list[list[Document]]:
     dated.sort(key=lambda pair: pair[0])
     groups: list[list[Document]] = []
     recent: deque[tuple[datetime, Document]] = deque()
-    passed: Passes = {}
+    passed: _Passes = {}
     for moment, document in dated:
         paused = not recent or moment - recent[-1][0] >= PAUSE
         while not paused and recent and moment - recent[0][0] >= REPEAT:
@@ -52,7 +52,7 @@ def separate_runs(documents: Sequence[Document]) -> list[list[Document]]:
 
 def count_repeats(groups: Iterable[Sequence[Document]]) -> int:
     """How many of the groups run again what had passed in earlier ones."""
-    passed: Passes = {}
+    passed: _Passes = {}
     repeats = 0
     for group in groups:
         repeats += any(_repeats(document, passed) for document in group)
@@ -61,18 +61,14 @@ def count_repeats(groups: Iterable[Sequence[Document]]) -> int:
     return repeats
 
 
-def _add_passes(document: Document, passed: Passes) -> None:
+def _add_passes(document: Document, passed: _Passes) -> None:
     for suite, table in document.tables.items():
         for scope, tests in table.items():
-            names = (
-                name
-                for name, record in tests.items()
-                if not isinstance(record, Case) or record.outcome == "passed"
-            )
+            names = (name for name, record in tests.items() if outcome_of(record) == "passed")
             passed.setdefault((suite, scope), set()).update(names)
 
 
-def _repeats(document: Document, passed: Passes) -> bool:
+def _repeats(document: Document, passed: _Passes) -> bool:
     """Whether half of its tests had passed already."""
     tests = again = 0
     for suite, table in document.tables.items():

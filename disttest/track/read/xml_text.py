@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import chain
 
-# Each further Latin alphabet would be mistaken for Windows' own, in a file that declares none.
+# Without this limit, chardet takes an undeclared Western file, with its few accents, for a Baltic one.
 _ENCODINGS = (
     "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252 iso8859-1 cp1250 iso8859-2 cp1251 koi8-r "
     "cp932 shift_jis_2004 euc_jis_2004 cp949 euc_kr gb18030 big5hkscs"
@@ -48,23 +48,18 @@ def _without_controls(data: bytes) -> bytes:
 
 
 def _decoded(chunks: Iterator[bytes], warn: Callable[[str], None]) -> Iterator[str]:
-    head = b""
+    """chardet is asked at the first chunk that is not ASCII, since to load it takes a tenth of a second."""
+    declaration = b""
     for chunk in chunks:
-        if not chunk.isascii() or b"\0" in chunk:
-            encoding = _encoding(head + chunk, warn)
-            yield from codecs.iterdecode(chain([chunk], chunks), encoding, "backslashreplace")
-            return
-        # Most reports are all ASCII, and loading chardet would cost them a tenth of a second.
-        head = head or chunk[: chunk.find(b">") + 1]
-        yield chunk.decode("ascii")
+        if chunk.isascii() and b"\0" not in chunk:
+            declaration = declaration or chunk[: chunk.find(b">") + 1]
+            yield chunk.decode("ascii")
+            continue
+        import chardet
 
-
-def _encoding(sample: bytes, warn: Callable[[str], None]) -> str:
-    import chardet
-
-    found = chardet.detect(sample, max_bytes=len(sample), include_encodings=_ENCODINGS.split())
-    # chardet names none for a report that holds a test's binary output.
-    encoding = found["encoding"] or "utf-8"
-    if found["confidence"] < _SURE and not encoding.lower().startswith("utf"):
-        warn(f"its encoding is unclear, and was taken for {encoding}; save the file as UTF-8")
-    return encoding
+        sample = declaration + chunk
+        found = chardet.detect(sample, max_bytes=len(sample), include_encodings=_ENCODINGS.split())
+        encoding = found["encoding"] or "utf-8"  # It names none for a report with a test's binary output.
+        if found["confidence"] < _SURE and not encoding.lower().startswith("utf"):
+            warn(f"its encoding is unclear, and was taken for {encoding}; save the file as UTF-8")
+        yield from codecs.iterdecode(chain([chunk], chunks), encoding, "backslashreplace")

@@ -13,8 +13,8 @@ import pytest
 from junitparser import JUnitXml
 
 from disttest.core.errors import InputError
+from disttest.track.read import files
 from disttest.track.read import junit as junit_reader
-from disttest.track.read import sources
 from disttest.track.read.load import load_run, read_report
 from support.reports import END, case, failed, junit, passed, write_run
 
@@ -264,7 +264,7 @@ def test_a_guessed_encoding_is_named(save):
 
 
 def test_bytes_that_fit_no_encoding_keep_two_tests_apart(save, monkeypatch):
-    monkeypatch.setattr(sources, "_CHUNK", 61)
+    monkeypatch.setattr(files, "_CHUNK", 61)
     text = junit(*(case(name, classname="") for name in ("first", "é", "aX", "aY")))
     text = text.replace('é"', 'é"' + " " * 100)
     data = text.encode().replace(b"aX", b"a\xfe").replace(b"aY", b"a\xff")
@@ -278,14 +278,14 @@ def test_text_beyond_ascii_may_begin_anywhere_in_a_chunk(save, monkeypatch, enco
     text = junit(*(case(each, classname="") for each in ("first", name, "я"))).replace("utf-8", encoding)
     path = save(text.encode(encoding))
     for size in range(40, 200):
-        monkeypatch.setattr(sources, "_CHUNK", size)
+        monkeypatch.setattr(files, "_CHUNK", size)
         assert list(outcomes(path)) == ["first", name.strip("\0"), "я"], size
 
 
 def test_a_reference_across_two_chunks(save, monkeypatch):
     text = junit(*(case(f"größe{number}", "skipped", "a&b") for number in range(50))).replace('b"', '&#27;b"')
     whole = load_run(save(text))
-    monkeypatch.setattr(sources, "_CHUNK", 61)
+    monkeypatch.setattr(files, "_CHUNK", 61)
     assert load_run(save(text)) == whole
     assert {result.reason for result in whole.results} == {"a&b"}
 
@@ -409,10 +409,10 @@ def test_other_xml_in_a_tree_is_passed_over_aloud(save):
 def test_limits(save, monkeypatch):
     path = save("")
     with path.open("wb") as file:
-        file.truncate(sources.SIZE_LIMIT + 1)
+        file.truncate(files.SIZE_LIMIT + 1)
     with pytest.raises(InputError, match="limit of 8 GiB"):
         load_run(path)
-    monkeypatch.setattr(sources, "EXPANSION_FLOOR", 2**20)
+    monkeypatch.setattr(files, "EXPANSION_FLOOR", 2**20)
     padded = junit(" " * 2**22)
     for packed in (gzip.compress(padded.encode()), zipped({"r.xml": padded})):
         with pytest.raises(InputError, match="200 times its size"):

@@ -16,6 +16,7 @@ from disttest.track.read.junit import Document, OtherXml, read_junit
 from disttest.track.read.naming import read_folder
 from disttest.track.table import table_of
 
+# These limits stop a decompression bomb.
 SIZE_LIMIT = 8 * 2**30
 EXPANSION_LIMIT = 200
 """An archive may unpack to this many times its size, or to `EXPANSION_FLOOR` if that is more."""
@@ -27,7 +28,7 @@ _SUFFIXES = (".xml", ".xml.gz", ".zip")
 
 
 def read_run(path: Path) -> Run:
-    """A journal's run, in which nothing unsettled looks like a success."""
+    """A journal's run. A test that passed, but was still due another attempt, counts as not run."""
     journal = read_journal(path)
     run = journal.run()
 
@@ -40,7 +41,9 @@ def read_run(path: Path) -> Run:
 
 
 @dataclass
-class Finder:
+class FileReader:
+    """Reads paths as documents, and keeps the files that it opened and warnings about what it passed over."""
+
     details: bool
     as_retries: bool
     files: list[Path] = field(default_factory=list)
@@ -95,7 +98,7 @@ class Finder:
     def _stream(
         self, file: IO[bytes], name: str, place: tuple[str, ...], nesting: int, named: bool
     ) -> Iterator[Document]:
-        """Contents decide what a file is, since CI systems rename artifacts."""
+        """Contents decide what a file is, since CI renames artifacts. `place` is its unpacked path."""
         if nesting > NESTING_LIMIT:
             raise InputError(f"{name}: archives are nested deeper than the limit of {NESTING_LIMIT}")
         start = file.peek(512)[:512]  # type: ignore[attr-defined]
@@ -108,15 +111,10 @@ class Finder:
         elif named and not start:
             raise InputError(f"{name}: not JUnit XML: the file is empty")
         else:
-            chunks = self._chunks(file, name, unpacked=nesting > 0)
+            chunks, folder = self._chunks(file, name, unpacked=nesting > 0), read_folder(place[:-1])
             try:
                 yield from read_junit(
-                    chunks,
-                    name,
-                    read_folder(place[:-1]),
-                    details=self.details,
-                    as_retries=self.as_retries,
-                    named=named,
+                    chunks, name, folder, details=self.details, as_retries=self.as_retries, named=named
                 )
             except OtherXml as error:
                 if named:
@@ -171,7 +169,7 @@ class Finder:
                 if nesting or not file.seekable():
                     file = self._copy(file, name, Path(scratch, "archive")).open("rb")
                 with file, zipfile.ZipFile(file) as archive:
-                    # Not by name, which two members can share.
+                    # Members are opened by their entries, since two can have one name.
                     order = {member: at for at, member in enumerate(_wanted(archive.namelist()))}
                     members = [member for member in archive.infolist() if member.filename in order]
                     members.sort(key=lambda member: order[member.filename])
@@ -189,9 +187,8 @@ class Finder:
                                 yield from self._stream(stream, inside, where, nesting + 1, named=False)
         except InputError:
             raise
-        except (
-            Exception
-        ) as error:  # Each method of compression has errors of its own, and Python adds methods.
+        # Each method of compression has errors of its own, and Python adds methods.
+        except Exception as error:
             raise InputError(f"{name}: cannot read the zip file: {error}") from None
 
     def _copy(self, stream: IO[bytes], name: str, target: Path) -> Path:
