@@ -8,7 +8,7 @@ from disttest.core.text import printable
 
 
 class Observer:
-    """The quiet default. `disttest run` has its own."""
+    """Prints only warnings and notes. `disttest run` has a subclass that shows progress."""
 
     logs: Path | None = None
     """The folder in which to keep each process's output."""
@@ -38,7 +38,7 @@ class Observer:
         return text not in said
 
     def say(self, text: str) -> None:
-        """Progress, or what the project's hooks and plugins print at the end of a session."""
+        """Show progress, or what the project's hooks and plugins print at the end of a session."""
         print(printable(text), file=sys.stderr)
 
     def output(self, test_id: str, process: str, lines: str) -> None:

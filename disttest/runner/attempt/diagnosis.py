@@ -57,7 +57,7 @@ def read_dump(path: str, offset: int = 0) -> str:
 
 
 async def take_stacks(files: Mapping[int, str]) -> dict[int, Stack]:
-    """`files` has the stack file of each pid.
+    """Ask each process for its stack. `files` has the file to which each pid writes it.
 
     A signal can end a wait, and that process may then free its peers. So all stand still until each has the
     signal pending, which it handles before it runs on.
@@ -98,7 +98,7 @@ def _describe(pid: int, known: Observations) -> str:
 
 
 def _command(pid: int) -> str:
-    """Without the folders of its words, which would crowd out the script's name."""
+    """A process's command line without folders, which would crowd out the script's name."""
     command = processes.command_line(pid)
     if is_worker_command(command):
         return "a fork of the test"

@@ -32,14 +32,14 @@ MAX_LOST_TEMPLATES = 3
 ANSWER_TIMEOUT = 120.0
 _TO_NOTICE = 1.0
 _TO_TEAR_DOWN = 10.0
-"""The seconds that an interrupted session has to notice that, and then to tear down its fixtures."""
+"""The seconds that an interrupted session has to notice the signal, and then to tear down its fixtures."""
 _Event = TypeVar("_Event")
 Listener = Callable[["Driver", Received], None]
 """It hears each event before the state machine does, and may answer the process."""
 
 
 class TemplateLost(Exception):
-    """A template died under us, or turned out not to do. Whatever depended on it starts over."""
+    """A template has died or turned out to be unusable. Whatever depended on it starts over."""
 
 
 class SlotView(Protocol):
@@ -73,7 +73,7 @@ class Driver:
         self.label = label
         self.leaks = ""
         self.outputs: list[tuple[str, str]] = []
-        """Of the last attempt: the name and the output of each process that printed past pytest."""
+        """The name and output of each process of the last attempt that printed past pytest's capture."""
         self.state = states.importing([], Limits(0, 0, 0), 0, forks=False)
         self._server = server
         self._slot = slot
@@ -89,7 +89,7 @@ class Driver:
 
     @property
     def connections(self) -> list[Connection]:
-        """Of the launched processes, in the order of their ranks."""
+        """The connections to the launched processes, in the order of their ranks."""
         return [
             connection
             for each in self.state.launched.values()
@@ -105,7 +105,7 @@ class Driver:
         await self._drive(inputs.Tick())
 
     def begin_next(self, limits: Limits, check_rank_exits: bool, leave: Leave) -> None:
-        """Forget the last test, or the import."""
+        """Start with a fresh state for the next test."""
         self.state = states.for_next_test(self.state, limits, check_rank_exits, leave)
         self._captured.clear()
 
@@ -118,7 +118,7 @@ class Driver:
         await self._drive(inputs.Begin(order))
 
     async def answers(self, kind: type[_Event], connections: Sequence[Connection]) -> list[_Event]:
-        """One from each of these, which wait for an order or have just been given one."""
+        """Wait for one event of that kind from each of these processes."""
         answers: list[_Event] = []
         deadline = time.monotonic() + ANSWER_TIMEOUT
         while len(answers) < len(connections):
@@ -138,14 +138,14 @@ class Driver:
     async def release(self, order: Leave) -> None:
         signals.wake(
             connection.pid for connection in self.connections if connection.ready
-        )  # Only templates are woken later.
+        )  # A stopped session must be woken now, since only templates are woken regularly.
         for connection in self.connections:
             connection.ready = None
         if self.waiting:
             await self._drive(inputs.Release(order))
 
     async def interrupt(self) -> None:
-        """As Ctrl-C does under pytest, so that fixtures are torn down. No verdict changes from here on."""
+        """Interrupt the processes as Ctrl-C does, so that they tear down fixtures. Verdicts stay."""
         pids = {
             connection.pid
             for connection in self.connections
@@ -161,7 +161,7 @@ class Driver:
             living = pids & {connection.pid for connection in self.connections if not connection.closed}
             return [pid for pid in living if (Received(pid, Phase("exit")) in self.inbox.messages) == noticed]
 
-        # One that is stuck in native code is ended, which frees the peers that wait for it.
+        # A process that is stuck in native code is ended, which frees the peers that wait for it.
         stuck = await signals.wait_until_gone(lambda: left(noticed=False), _TO_NOTICE)
         processes.send_signal(stuck, signal.SIGTERM)
         await signals.wait_until_gone(lambda: left(noticed=True), _TO_TEAR_DOWN)
@@ -177,7 +177,7 @@ class Driver:
                 await self._perform(self._actions.popleft())
                 continue
             now = time.monotonic()
-            # At least once a second, since a template's death is news in another inbox.
+            # Wake at least once a second, since a template's death is reported to another inbox.
             if message := await self.inbox.next(
                 min(now + 1, max(states.wake_at(self.state, now), now + 0.01))
             ):
@@ -212,7 +212,8 @@ class Driver:
             case inputs.WarnSlow(seconds, limit):
                 self._observer.warn(f"slow: {self.label} has run for {seconds:.0f} s of its {limit:g}")
             case inputs.OfferTerminal(pid):
-                self._server.drain(self.inbox)  # What it printed comes before its prompt.
+                # What the process has printed must be shown before its prompt.
+                self._server.drain(self.inbox)
                 lent = self._observer.lend_terminal()
                 if connection := self.inbox.connection(pid):
                     connection.send(Terminal(), [0, 1] if lent else [])

@@ -56,7 +56,6 @@ class Found:
 @dataclass(frozen=True)
 class Examined:
     found: Mapping[int, Found]
-    """By pid."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,7 @@ class OfferTerminal:
 
 @dataclass(frozen=True)
 class CatchUp:
-    """Answered by `CaughtUp`."""
+    """Take in all that the processes have sent, after a pause. Answered by `CaughtUp`."""
 
     pause: float = 0.0
 
@@ -100,7 +99,7 @@ class Examine:
 
 @dataclass(frozen=True)
 class CleanUp:
-    """Answered by `CleanedUp`."""
+    """End every process that is left. Answered by `CleanedUp`."""
 
     name_leaks: bool
 

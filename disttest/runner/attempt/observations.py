@@ -46,7 +46,7 @@ class Observations:
         return [*self.launched.values(), *children]
 
     def collected(self, kind: type[_Told]) -> list[_Told]:
-        """From the launched processes whose import has ended in that way."""
+        """The events of that kind with which launched processes have ended their collection."""
         return [each.collected for each in self.launched.values() if isinstance(each.collected, kind)]
 
     def by_pid(self, pid: int) -> Process | None:
@@ -74,7 +74,7 @@ def note(known: Observations, message: Received | Disconnected, now: float) -> N
         new.pid, new.token, new.connected, new.disconnected = hello.pid, hello.token, True, False
         new.serves_class, new.strict = hello.serves_class, new.strict or hello.serves_class
     if (process := known.by_pid(message.pid)) is None:
-        return  # It ended in an earlier test.
+        return  # The process ended in an earlier test.
     if isinstance(message, Received):
         _note_event(known, process, message.event, now)
     else:
@@ -147,11 +147,11 @@ def _note_event(known: Observations, process: Process, event: events.Event, now:
         case events.ReturnsTerminal():
             known.want_terminal = [pid for pid in known.want_terminal if pid != process.pid]
         case events.ImportProblem() | events.Traced():
-            pass  # Noted by the listing.
+            pass  # `FileImports` notes these.
         case events.Hello() | events.Ready() | events.Captures() | events.Printed():
-            pass  # Noted above, by the hub and by the driver.
+            pass  # These are noted above, by the server or by the driver.
         case events.Probed() | events.CanaryResult() | events.StorePort():
-            pass  # Answers that their asker reads.
+            pass  # These are answers, which whoever asked reads from the inbox.
 
 
 def _note_children(known: Observations, children: Iterable[Child], time: float) -> None:

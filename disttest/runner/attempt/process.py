@@ -10,7 +10,7 @@ from disttest.runner.protocol.identity import ProcessId
 
 @dataclass(eq=False)
 class Process:
-    """It belongs to the state of one test. A process that lives on gets a new record for the next."""
+    """One process during one test. A process that lives on gets a new record for the next test."""
 
     id: ProcessId
     pid: int = 0
@@ -30,21 +30,21 @@ class Process:
     """It has said all that it will about the test."""
     leaving: bool = False
     disconnected: bool = False
-    """Its line has closed."""
+    """Its connection to the runner has closed."""
     exit_code: int | None = None
     stopped: bool = False
     """We or the test ended it."""
     signalled: bool = False
-    """It was the test."""
+    """The test ended it, with a signal."""
     seen: bool = False
     """The test has looked at its exit code."""
     replaced: bool = False
     """torchrun or a rerun plugin has started over since, so its failure is an old one."""
     outlived: float | None = None
-    """When the test ended, if this process of the test was still running then."""
+    """The time at which the test ended, if this process was still running then."""
     devices: tuple[int, ...] = ()
     collectives: tuple[Collective, ...] | None = None
-    """None until it has answered the question for them."""
+    """Its last collective in each process group. None until it has sent a snapshot."""
     frozen: bool = False
     """It was found stopped by a signal."""
     stack: Stack | None = None
@@ -54,7 +54,7 @@ class Process:
     """The end of its output, if it died."""
 
     def for_next_test(self) -> "Process":
-        """A rank that is still dying, and serves no class, is no rank of that test."""
+        """Its record for the next test. A rank counts there only if it serves the whole class."""
         return Process(
             self.id,
             self.pid,
@@ -98,7 +98,7 @@ class Process:
 
     @property
     def unnoticed(self) -> bool:
-        """If it went wrong, the test has no way to know."""
+        """Whether the test had no way to know it, if this process went wrong."""
         if self.seen or self.signalled:
             return False
         if self.outlived is not None and self.verdict and self.outcome == "failed":

@@ -41,7 +41,7 @@ class Frame(NamedTuple):
 
 class Stack(NamedTuple):
     threads: tuple[tuple[Frame, ...], ...]
-    """The thread that matters first; in each, the innermost frame first."""
+    """The frames of each thread, innermost first. The main or the crashed thread comes first."""
 
     def place(self) -> tuple[str, str]:
         """The innermost line of the test's own code, and the function that it is calling there."""
@@ -68,20 +68,21 @@ class Stack(NamedTuple):
 
 
 def parse_stack(dump: str, *, crashed: bool = False) -> Stack:
-    """The main thread comes last in a dump; after a crash, the thread that crashed is marked."""
+    """Read a dump, in which the main thread comes last and a thread that crashed is marked."""
     _, *parts = _THREAD.split(dump)
     blocks = list(zip(parts[::2], parts[1::2], strict=True))[::-1]
     if crashed:
         blocks.sort(key=lambda block: block[0] != "Current thread")
     whole = [tuple(map(Frame._make, _FRAME.findall(text))) for _, text in blocks]
     threads = [tuple(frame for frame in frames if not frame.is_plumbing) for frames in whole]
-    if threads and not threads[0] and not crashed:  # As in a destructor that pytest's own code sets off.
+    # All frames are pytest's own, as when it sets off a destructor. Show the innermost.
+    if threads and not threads[0] and not crashed:
         threads[0] = whole[0][:1]
     return Stack(tuple(frames for number, frames in enumerate(threads) if frames or not number))
 
 
 def name_group(ids: Sequence[ProcessId]) -> str:
-    """`ranks 0, 2, 3`."""
+    """Name several processes at once, as in `ranks 0, 2, 3`."""
     if len(ids) > 1 and all(each.is_rank for each in ids):
         return "ranks " + ", ".join(map(str, sorted(each.rank for each in ids)))
     return ", ".join(map(_subject, ids))
@@ -102,7 +103,7 @@ def fold(values: Iterable[tuple[_Key, object]]) -> list[list[_Key]]:
 
 
 def describe_places(stacks: Mapping[ProcessId, Stack]) -> str:
-    """`rank 1 is at test_x.py:37; ranks 0, 2, 3 wait in all_reduce at test_x.py:41`."""
+    """For example `rank 1 is at test_x.py:37; ranks 0, 2, 3 wait in all_reduce at test_x.py:41`."""
     clauses = []
     groups = fold((name, stack.place()) for name, stack in stacks.items())
     for names in sorted(groups, key=lambda names: (len(names), bool(stacks[names[0]].place()[1]))):

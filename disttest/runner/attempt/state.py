@@ -28,16 +28,16 @@ PEER_GRACE = 2.0
 TEARDOWN_GRACE = 10.0
 """The same, once they all have reported and only tear down."""
 SLOW_AFTER = 60.0
-"""Or half the limit: when to warn that a test is still running."""
+"""The seconds after which we warn that a test still runs, unless half its limit comes sooner."""
 
 
 class Stage(Enum):
     IMPORTING = auto()
     WAITING = auto()
-    """The processes are sound, and wait for a test or for the word to leave."""
+    """The processes are sound, and wait for a test or for the order to exit."""
     TESTING = auto()
     SETTLING = auto()
-    """Our own processes have finished the test. Word from its other processes may be on the way."""
+    """The launched processes have finished the test. Messages from its children may be on the way."""
     EXITING = auto()
     ENDING = auto()
     """We look at what is left, and end it."""
@@ -46,11 +46,11 @@ class Stage(Enum):
 
 @dataclass(frozen=True)
 class Limits:
-    """In seconds."""
+    """The time limits of a test, in seconds. An exit gets 5 to 30: enough for teardown, short for a hang."""
 
     test: float
     importing: float
-    """For each file, and at most for the ranks that a test starts."""
+    """The limit for each file's import, and for the imports of the ranks that a test starts."""
     exiting: float
 
     @classmethod
@@ -61,7 +61,7 @@ class Limits:
 
 @dataclass
 class State(Observations):
-    """One test's, or one import's. It comes to rest in WAITING or OVER, and never leaves OVER."""
+    """The state of one test or one import. It comes to rest in WAITING or OVER, and never leaves OVER."""
 
     limits: Limits = field(kw_only=True)
     check_rank_exits: bool = True
@@ -72,7 +72,7 @@ class State(Observations):
     """When the present stage's time began to count."""
     limit: float = math.inf
     warn_at: float = math.inf
-    """In seconds since then."""
+    """When to warn of slowness, in seconds after `since`."""
     leave: Leave = field(default_factory=Leave)
     timeout: str | None = None
     """Which deadline has passed."""
@@ -80,7 +80,7 @@ class State(Observations):
     debugged: bool = False
     """A debugger has had the terminal, so this test has no deadline."""
     terminal: int | None = None
-    """The process to which it has been offered."""
+    """The pid of the process to which the terminal has been offered."""
 
     @property
     def failed(self) -> bool:
@@ -100,7 +100,7 @@ def importing(ids: list[ProcessId], limits: Limits, now: float, *, forks: bool) 
 
 
 def for_next_test(state: State, limits: Limits, check_rank_exits: bool, leave: Leave) -> State:
-    """Only which processes are alive carries over, and how the ranks that serve a class were started."""
+    """Carry over only which processes are alive, and how the ranks that serve a class were started."""
     children = {pid: child.for_next_test() for pid, child in state.children.items() if child.running}
     launched = {each: process.for_next_test() for each, process in state.launched.items()}
     fell_back = state.fell_back if any(each.serves_class for each in children.values()) else ""
@@ -163,7 +163,7 @@ def _enter(state: State, stage: Stage, limit: float, now: float) -> None:
 
 
 def _counted_from(state: State, now: float) -> float:
-    """The time that a test waits for its ranks' imports does not count against it, up to their own limit."""
+    """When the limit starts to count. Time spent waiting for ranks to import is free, up to its limit."""
     if state.debugged:
         return math.inf
     waited = state.start_up(now) if state.stage is Stage.TESTING else 0
@@ -229,7 +229,7 @@ def _has_failed_rank(state: State) -> bool:
 
 def _finish_stage(state: State, now: float) -> list[Action]:
     if state.stage is Stage.TESTING and state.goes_on:
-        state.stage = Stage.WAITING  # All further news is of the next test.
+        state.stage = Stage.WAITING  # All further messages belong to the next test.
         return []
     if state.stage is Stage.TESTING:
         state.stage = Stage.SETTLING
@@ -246,7 +246,7 @@ def _finish_stage(state: State, now: float) -> list[Action]:
 
 
 def _settle(state: State, now: float) -> list[Action]:
-    """After a failure a session goes on, as under pytest, but not with ranks that a harness keeps."""
+    """Decide whether the session goes on. It does after a failure, unless a harness keeps the ranks."""
     keeps_ranks = any(each.serves_class and each.running for each in state.children.values())
     if (state.failed and keeps_ranks) or not all(process.running for process in state.launched.values()):
         return _wind_up(state, now)
@@ -255,7 +255,7 @@ def _settle(state: State, now: float) -> list[Action]:
 
 
 def _ends_in_failure(state: State) -> bool:
-    """Then its exit gets little time, and a hang in it is no news. One process's expected failure is none."""
+    """Whether the exit follows a failure. It then gets little time, and a hang in it is not reported."""
     return state.failed and [process.outcome for process in state.launched.values()] != ["xfailed"]
 
 
@@ -279,7 +279,7 @@ def _let_go(state: State, processes: list[Process]) -> list[Action]:
 
 def _stop_waiting(state: State) -> list[Action]:
     state.stage = Stage.ENDING
-    # A batch system or the kernel may be ending our templates and us as well, which we must hear of first.
+    # A batch system or the kernel may be killing our templates too. Pause, so that we hear of that first.
     killed = any(process.exit_code in (-signal.SIGTERM, -signal.SIGKILL) for process in state.processes)
     return [CatchUp(0.1 if killed else 0.0)]
 
@@ -296,14 +296,14 @@ def _note_stacks(state: State, found: Mapping[int, inputs.Found]) -> None:
     for pid, each in found.items():
         process = state.by_pid(pid) or state.child(each.id, pid)
         process.stopped, process.frozen = True, each.frozen
-        # One that only waits for its next order has no part in a hang.
+        # A process that only waits for its next order has no part in a hang.
         waits = process.phase != "exit" if process.launched else process.serves_class and not ending
         if not (process.done and waits):
             process.stack = each.stack
 
 
 def _pass_terminal(state: State) -> list[Action]:
-    """Debuggers get it in turn. The peers' grace begins anew after each."""
+    """Give the terminal to one debugger at a time. The peers' grace begins anew after each."""
     first = state.want_terminal[0] if state.want_terminal else None
     if first == state.terminal:
         return []

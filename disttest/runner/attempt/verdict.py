@@ -45,20 +45,20 @@ def first_line(text: str) -> str:
 
 
 def _headline(message: str) -> str:
-    """Its first line. Where that only introduces a traceback, as of a thread or an RPC, also the cause."""
+    """A message's first line, with the cause where that line only introduces a traceback, as of an RPC."""
     head, cause = first_line(message), ""
     if head.endswith(":"):
         lines = [line for line in message.splitlines() if line[:1].strip()]
         for index, line in enumerate(lines[1:-1], 1):
             if line == _TRACEBACK:
                 if cause and not lines[index - 1].startswith(_CHAINED):
-                    break  # Another thread's, which failed later.
+                    break  # This traceback is of another thread, which failed later.
                 cause = lines[index + 1]
     return first_line(f"{head} {cause}")
 
 
 def judge(processes: Sequence[Process], settings: Settings, timeout: str | None = None) -> Attempt:
-    """`timeout` says which deadline passed, if one did."""
+    """Combine the processes' verdicts into one attempt. `timeout` says which deadline passed, if any."""
     launched = [process for process in processes if process.launched]
     faults = [fault for process in launched for fault in _faults(process)]
     expected = any(process.outcome == "xfailed" for process in launched)

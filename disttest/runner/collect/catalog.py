@@ -27,7 +27,7 @@ from disttest.runner.templates.hints import of_file, of_files
 
 _LOST = Attempt("failed", kind="crash", message="the process above its import died, time and again")
 FindSources = Callable[[Suite, Path], Sequence[Source]]
-"""The sources for a file that pytest has found in a suite, and that we had not expected."""
+"""Gives the sources for a file that pytest has found in a suite, and that we had not expected."""
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,9 @@ class CatalogFile:
 
     files: FileSet
     file: str
-    """From pytest's rootdir."""
+    """Its path from pytest's rootdir."""
     items: dict[str, tuple[int, Item]]
-    """By name, with the place in pytest's order."""
+    """Each test by its name, with its position in pytest's order."""
 
 
 def _alike(source: Source) -> Hashable:
@@ -52,11 +52,11 @@ class _Search:
     """The files for one session."""
 
     sources: dict[Path, list[Source]]
-    """One file has several where variants import it alike. A folder stands for what pytest finds in it."""
+    """A file has several sources where variants share its import. A folder stands for its files."""
     paths: tuple[str, ...]
     cold: bool
     is_open: bool = True
-    """It also takes the files that pytest finds, and that we had not expected."""
+    """Whether it also takes the files that pytest finds, and that we had not expected."""
 
     @property
     def like(self) -> Source:
@@ -67,7 +67,7 @@ class _Search:
 
 
 class Catalog:
-    """Owns `files`, which has an entry for each source that has been collected with tests."""
+    """Collects tests, and keeps in `files` what the scheduler needs to know of each file that has any."""
 
     def __init__(self, pool: Pool, jobs: Jobs) -> None:
         self.files: dict[Source, CatalogFile] = {}
@@ -96,7 +96,7 @@ class Catalog:
         return self._warnings.pop(files, ())
 
     def nodeid(self, test: PlannedTest) -> str:
-        """As pytest has it."""
+        """The test's id as pytest spells it."""
         if entry := self.files.get(test.source):
             return f"{entry.file}::{test.node.partition('::')[2]}"
         return test.node
@@ -123,7 +123,7 @@ class Catalog:
         await asyncio.gather(*map(work, searches.values()))
 
     async def _search(self, search: _Search) -> None:
-        """Give each of its sources a result."""
+        """Collect the search's files, so that each of its sources has tests or a problem."""
         problems: dict[Path, Attempt] = {}
         clashes = await self._list(search, problems)
         for path, problem in problems.items():
@@ -133,7 +133,7 @@ class Catalog:
             await self._search(search.part(clashes))
 
     async def _list(self, search: _Search, problems: dict[Path, Attempt]) -> list[Path]:
-        """Until a session gets through. Fills in `problems`, and returns the files whose names clash."""
+        """Open sessions until one gets through. Fills in `problems`; returns the files that clash."""
         like, suite, lost = search.like, search.like.suite, 0
         settings = replace(like.settings, isolation=like.settings.isolation or "session")
         order = tuple(f"{suite.root}/{split_variant(each)[0]}" for each in self._ids)
@@ -150,7 +150,8 @@ class Catalog:
                     problems.update(dict.fromkeys(left, _LOST))
                 continue
             if slot.session.waiting:
-                if imports.clashes.keys() == search.sources.keys():  # Not with each other, then.
+                # If all clash, it is not with each other, so separate sessions would not help.
+                if imports.clashes.keys() == search.sources.keys():
                     imports.problems.update(imports.clashes)
                     imports.clashes.clear()
                 self._listings += bool(imports.clashes)
@@ -162,7 +163,8 @@ class Catalog:
             if told and told.stops_run:
                 raise CannotRun(told.verdict.message)
             given = (*os.environ.get("PYTEST_ADDOPTS", "").split(), *files.arguments)
-            if told and told.refused and given:  # Its message repeats them, and a result gets published.
+            # pytest's message repeats the arguments, which may be secret and so must not be in a result.
+            if told and told.refused and given:
                 arguments = " ".join(given)
                 raise InputError(f"pytest refuses its arguments ({arguments}): {told.verdict.message}")
             if told and told.conftest:
@@ -183,7 +185,7 @@ class Catalog:
         return search.sources[path][0].settings if path in search.sources and path not in problems else None
 
     def _claim_folder(self, search: _Search, path: Path) -> None:
-        """A folder that failed stands for its tests, if it holds no file that can."""
+        """Let a folder that failed stand for its tests, if it holds no known file that could."""
         if path not in search.sources and not any(each.is_relative_to(path) for _, each in self._expected):
             self._wants(search, path, {})
 
@@ -191,7 +193,8 @@ class Catalog:
         self, search: _Search, slot: Slot, imports: FileImports, problems: dict[Path, Attempt]
     ) -> None:
         collected, items = merged(slot.session)
-        for path in items.keys() - search.sources.keys():  # Of a plugin whose collector is not a file.
+        # These come from a plugin whose collector is not a file.
+        for path in items.keys() - search.sources.keys():
             if self._wants(search, path, problems) is None:
                 self._pool.observer.warn_once(
                     f"pytest has tests for {path}, which is not in the suite; they are left out"
@@ -232,7 +235,7 @@ class Catalog:
                     file = os.path.relpath(path, collected.rootdir)
                     self.files[source] = CatalogFile(sets.get(path, files), file, named)
         self._warnings[files] = collected.warnings
-        # It goes on to run the tests, unless another session will be opened first.
+        # The session goes on to run the tests, unless another will be opened first.
         await (self._pool.release(slot) if self._listings == 1 else self._pool.close(slot))
 
 
@@ -245,7 +248,7 @@ def _started(problem: Attempt, slot: Slot) -> Attempt:
 def _split(
     search: _Search, files: FileSet, collected: Collected, items: Mapping[Path, list[tuple[int, Item]]]
 ) -> dict[Path, FileSet]:
-    """The files whose tests are not to run from the session that has listed them, each with its set."""
+    """Where some files are scripts, give each a set of its own, and all other files one together."""
     scripts, sets = _scripts(list(search.sources)), {}
     rest = [path for path in items if path not in scripts]
     for paths in [*([path] for path in items if path in scripts), rest] if scripts else ():
@@ -259,7 +262,7 @@ def _split(
 
 
 def _leave_out(files: FileSet, folder: Path, left: list[Path]) -> tuple[FileSet, list[Path]]:
-    """The files that a broken `conftest.py` takes with it. If it can be, pytest is then kept from it."""
+    """Keep pytest from a broken `conftest.py` if possible. Also returns the files that are lost to it."""
     ignoring = f"--ignore={folder}"
     others = [path for path in files.paths if not Path(path).is_relative_to(folder)]
     inside = [path for path in left if path.is_relative_to(folder)]

@@ -33,17 +33,17 @@ class FileImports:
     """Answers the session's questions while it imports, and keeps what it has heard."""
 
     wants: Callable[[Path], Settings | None]
-    """The settings of a file that this session is to import."""
+    """Gives the settings of a file, or None if this session is not to import it."""
     observer: Observer
     files: dict[Path, None] = field(default_factory=dict)
-    """Those that it has begun to import, in order."""
+    """The files that the session has begun to import, in order."""
     problems: dict[Path, Attempt] = field(default_factory=dict)
-    """By file or folder."""
+    """The failure or skip of each file or folder that had one."""
     clashes: dict[Path, Attempt] = field(default_factory=dict)
     traces: dict[Path, dict[TracedItem, None]] = field(default_factory=dict)
-    """By file. Ranks mostly tell the same."""
+    """The traced tests of each file. Launched ranks mostly report the same ones."""
     current: dict[int, Path | None] = field(default_factory=dict)
-    """The file that each process is importing."""
+    """By pid: the file that the process is importing."""
     _said_at: float = field(default_factory=time.monotonic)
 
     def on_event(self, driver: Driver, received: Received) -> None:
@@ -89,11 +89,11 @@ class FileImports:
 
 def _problem(problem: ImportProblem, output: str) -> Attempt:
     message = problem.verdict.message
-    # PyTorch's files skip themselves in this way, and its runner gives each an interpreter of its own.
+    # PyTorch's files skip themselves with `sys.exit(0)`. In any other file that is a failure.
     if problem.verdict.outcome == "skipped" and (
         not problem.exited or hints.of_file(Path(problem.path)).runs_itself
     ):
-        # Such a guard prints its reason first.
+        # Such a file prints its reason before it exits.
         said = output.strip().rpartition("\n")[2][:300] if problem.exited else ""
         return Attempt("skipped", message=f"{said} ({message})" if said else message)
     end = output[-OUTPUT_IN_REPORT:]
@@ -103,7 +103,7 @@ def _problem(problem: ImportProblem, output: str) -> Attempt:
 
 
 def failure_of(driver: Driver) -> tuple[Attempt, NotCollected | None]:
-    """Of a session that did not get as far as a list of tests, and what it said of that, if anything."""
+    """The failure of a session that never listed its tests, and its own account of that, if it gave one."""
     found = driver.state.collected(NotCollected)
     attempt = driver.attempt(Settings())
     if not (told := min(found, key=lambda each: each.verdict.outcome != "failed", default=None)):
@@ -113,7 +113,7 @@ def failure_of(driver: Driver) -> tuple[Attempt, NotCollected | None]:
 
 
 def merged(driver: Driver) -> tuple[Collected, Mapping[Path, list[tuple[int, Item]]]]:
-    """Each file's items with their places in pytest's order. One that a rank lacks fails there."""
+    """Each file's tests from all ranks, with their positions. A test that a rank lacks will fail there."""
     lists = driver.state.collected(Collected)
     items: dict[tuple[str, str, int], Item] = {}
     for item in (item for each in lists for item in each.items):

@@ -1,1 +1,1 @@
-"""The runner's end of its workers: templates, sessions, output and signals."""
+"""The runner's side of its workers: connections, output and signals."""

@@ -16,14 +16,14 @@ class Received:
 
 @dataclass(frozen=True)
 class Disconnected:
-    """The process's line has closed."""
+    """The process has closed its connection, usually by exiting."""
 
     pid: int
 
 
 @dataclass(frozen=True)
 class Replied:
-    """A template's word on a process that we asked it for. None: the template itself has gone."""
+    """A template's reply about a process that we asked it for. None: the template itself has died."""
 
     process: ProcessId
     reply: Reply | None
@@ -38,4 +38,3 @@ class StartRequested:
 
 
 Message = Received | Disconnected | Replied | StartRequested
-"""What comes from the processes."""

@@ -1,4 +1,4 @@
-"""A process's output, in bounded memory."""
+"""What processes print: kept in bounded memory, and then in the run's log files."""
 
 import hashlib
 import re
@@ -9,7 +9,7 @@ from disttest.core.errors import CannotRun
 from disttest.runner.system.folders import move_files
 
 KEPT_BYTES = 256 * 1024
-"""Of each end of one process's output in one test."""
+"""How much is kept of the start, and of the end, of one process's output in one test."""
 _LONGEST_LINE = 64 * 1024
 
 
@@ -52,7 +52,7 @@ class Output:
 
 
 class Logs:
-    """Where the run's folder lies in the project, files wait elsewhere while any test runs.
+    """Writes the log files. If their folder lies in the project, they wait elsewhere while tests run.
 
     Some projects have a fixture that fails a test during which a file appeared in their tree.
     """
@@ -64,7 +64,7 @@ class Logs:
         """From where and to where the waiting files must go."""
 
     def keep(self, test_id: str, attempt: int, name: str, output: str) -> str | None:
-        """Returns the file's path from the run's folder."""
+        """Write one process's output, and return the file's path from the run's folder."""
         if self._folder is None:
             return None
         digest = hashlib.blake2s(test_id.encode(errors="replace"), digest_size=5).hexdigest()

@@ -1,4 +1,4 @@
-"""The runner's end of every worker's line. It never blocks on a worker, which may be stopped or stuck."""
+"""The socket to which all workers connect. It never blocks on a worker, which may be stopped or stuck."""
 
 import asyncio
 import contextlib
@@ -23,7 +23,7 @@ Echo = Callable[[str, str], None]
 
 
 class Connection:
-    """The connection to one worker. It owns the channel and two pipes: for output, and for questions."""
+    """The connection to one worker: a channel, a pipe for its output, and one to ask for a snapshot."""
 
     def __init__(self, channel: Channel[Order, Event], pid: int, output: Output) -> None:
         output_fd, question_fd = channel.take_fds()
@@ -45,7 +45,7 @@ class Connection:
         return self.channel.ended
 
     def send(self, order: Order, fds: Sequence[int] = ()) -> None:
-        with contextlib.suppress(OSError):  # Its end is reported as news.
+        with contextlib.suppress(OSError):  # If the worker has died, a `Disconnected` will say so.
             self.channel.send(order, fds)
 
     def captured(self) -> str:
@@ -65,7 +65,8 @@ class Connection:
 
 
 class Inbox:
-    """The lines of a group of processes, and their news in order. All that one said precedes its exit."""
+    """The connections to a group of processes, and their messages. A process's exit comes after its
+    events."""
 
     def __init__(self, address: Address, echo: Echo | None) -> None:
         self.echo = echo
@@ -84,7 +85,7 @@ class Inbox:
         self._wake()
 
     async def next(self, deadline: float) -> Message | None:
-        """None once the monotonic clock passes `deadline`."""
+        """The next message, or None once the monotonic clock passes `deadline`."""
         if not self.messages:
             loop = asyncio.get_running_loop()
             self._waiter = loop.create_future()
@@ -115,7 +116,7 @@ class Server:
         loop.add_reader(self._listener, self._accept)
 
     def open(self, echo: Echo | None = None) -> Inbox:
-        """With a new folder, which is the caller's to remove."""
+        """Open an inbox with a new folder, which is the caller's to remove."""
         key = next(self._keys)
         inbox = self._inboxes[key] = Inbox(Address(self._path, key, f"{self._scratch}/{key}"), echo)
         os.mkdir(inbox.address.folder)
@@ -128,7 +129,7 @@ class Server:
     def fork(
         self, template: str, fork: Fork, process: ProcessId, inbox: Inbox, fds: Sequence[int] = ()
     ) -> None:
-        """Ask the template that listens at that path. Its replies come as news."""
+        """Ask the template that listens at that path for a fork. Its replies come to `inbox`."""
         try:
             channel: Channel[Fork, Reply] = Channel.connect(template)
         except (FileNotFoundError, ConnectionError):
@@ -140,13 +141,14 @@ class Server:
         self._loop.add_reader(channel, self._read_reply, channel, inbox, process)
 
     def drain(self, inbox: Inbox) -> None:
-        """Take in all that the group has sent, since news on different lines can overtake each other."""
+        """Read all that the group has sent so far, since one connection can overtake another."""
         self._accept()
         for channel in list(self._unidentified):
             self._greet(channel)
         for connection in inbox.connections:
             self._read_events(connection, inbox)
-            for _ in range(8):  # More than a pipe holds; a flood never ends.
+            # Eight chunks are more than a pipe holds. Without a bound, a flood would never end.
+            for _ in range(8):
                 if not self._read_output(connection):
                     break
 
@@ -159,7 +161,7 @@ class Server:
             os.close(connection.captures.pop())
 
     def close(self, inbox: Inbox) -> None:
-        """A template takes this as the word to leave."""
+        """Hang up on the inbox's processes. A template then exits."""
         self._inboxes.pop(inbox.address.inbox, None)
         for connection in list(inbox.connections):
             self.dismiss(inbox, connection)
@@ -203,7 +205,8 @@ class Server:
             return
         for (
             earlier
-        ) in inbox.connections:  # They may have ended a test before the next one started this process.
+            # Read the others first: they may have ended a test before the next started this process.
+        ) in inbox.connections:
             self._read_events(earlier, inbox)
         if isinstance(hello, StartRequest):
             self._loop.remove_reader(channel)
@@ -227,7 +230,7 @@ class Server:
             inbox.post(Received(connection.pid, event))
         if connection.closed:
             self._hang_up(connection.channel)
-            connection.stop_asking()  # A test may start thousands of processes, one after another.
+            connection.stop_asking()  # Free the pipe now, since a test may start thousands of processes.
             inbox.post(Disconnected(connection.pid))
             inbox.on_close()
 

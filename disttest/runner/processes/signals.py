@@ -1,4 +1,4 @@
-"""Taking the stacks of our processes, and ending them."""
+"""Waking our processes, and ending them."""
 
 import asyncio
 import signal
@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable
 from disttest.core.errors import CannotRun
 from disttest.runner.system import processes
 
-_TERM_PATIENCE = 2.0
-_KILL_PATIENCE = 120.0
+_TERM_PATIENCE = 2.0  # Seconds for a handler of SIGTERM to clean up.
+_KILL_PATIENCE = 120.0  # A driver can take this long to release the GPU of a killed process.
 
 
 def wake(pids: Iterable[int]) -> None:
-    """Those that a signal has stopped."""
+    """Continue those processes that a signal has stopped."""
     processes.send_signal((pid for pid in pids if processes.state(pid) == "T"), signal.SIGCONT)
 
 
@@ -40,7 +40,7 @@ async def end_processes(find: Callable[[], list[int]]) -> None:
     processes.send_signal(left, signal.SIGCONT)
     await wait_until_gone(users, _TERM_PATIENCE)
     if not (left := await wait_until_gone(lambda: killed(users()), _KILL_PATIENCE)):
-        # A janitor removes the shared memory of those that have gone, and then leaves by itself.
+        # A helper removes the shared memory of those that have died, and then exits by itself.
         await wait_until_gone(find, _TERM_PATIENCE)
         left = await wait_until_gone(lambda: killed(find()), _KILL_PATIENCE)
     if left:

@@ -9,7 +9,7 @@ from disttest.runner.protocol.imports import Imported
 from disttest.runner.protocol.requests import CaseId
 
 SHARING_MARKS = frozenset({"dependency", "depends", "incremental"})
-"""Their plugins keep each test's outcome in the process, for later tests to skip by."""
+"""The plugins behind these marks keep each test's outcome in the process, for later tests to skip by."""
 PhaseName = Literal["import", "collection", "set-up", "body", "teardown", "exit"]
 
 
@@ -23,7 +23,7 @@ class Hello:
     launched: bool = True
     """The runner asked for it. Otherwise a test started it."""
     token: str = ""
-    """As in its parent's `Starting`."""
+    """The token that its parent has sent in `Starting`."""
     serves_class: bool = False
 
 
@@ -32,7 +32,7 @@ class Ready:
     """A template takes requests from now on."""
 
     own_children: tuple[int, ...] = ()
-    """The children that it had by then."""
+    """The children that its imports have started, which are no leaks of a test."""
     imported: Imported = field(default_factory=Imported)
     unfit: str = ""
     """Why its forks would differ from new interpreters. It then takes no request."""
@@ -62,7 +62,7 @@ class Verdict:
     details: str = ""
     kind: Literal["assertion", "error"] = "error"
     time: float = 0.0
-    """Of a failure, on the monotonic clock."""
+    """When it failed, on the monotonic clock."""
     reruns: int = 0
     """On a launched rank: how many a rerun plugin would allow after this failure."""
     rerun_delay: float = 0.0
@@ -77,7 +77,7 @@ class Item:
     takes_device: bool = False
     shares_ranks: bool = False
     groups: tuple[str, ...] = ()
-    """From its `xdist_group` marks."""
+    """The names in its `xdist_group` marks."""
     min_passes: int = 1
     """How often the package `flaky` wants it to pass."""
     takes_worker_id: bool = False
@@ -86,7 +86,7 @@ class Item:
 
 @dataclass(frozen=True)
 class TracedItem:
-    """Its fields are those of `Trace`."""
+    """The skips that one test is under, with the fields of `core.plan.Trace`."""
 
     case: CaseId
     skips: tuple[int, ...]
@@ -95,7 +95,7 @@ class TracedItem:
 
 @dataclass(frozen=True)
 class Traced:
-    """From a session that lists tests while skips are traced, before its `Collected`."""
+    """A session that lists tests while skips are traced sends this before its `Collected`."""
 
     items: tuple[TracedItem, ...]
 
@@ -122,7 +122,7 @@ class ImportProblem:
 
 @dataclass(frozen=True)
 class Captures:
-    """It comes with the files in which pytest captures output, to be read if the process dies."""
+    """Comes with the files in which pytest captures output, to be read if the process dies."""
 
 
 @dataclass(frozen=True)
@@ -148,10 +148,10 @@ class RunOptions:
 
 @dataclass(frozen=True)
 class Collected:
-    """The session now waits for `Select`, or for `Leave`."""
+    """The session has collected its tests, and waits for `Select` or `Leave`."""
 
     items: tuple[Item, ...] = ()
-    """In the order in which pytest would run them."""
+    """The selected tests, in the order in which pytest would run them."""
     deselected: tuple[CaseId, ...] = ()
     count: int = 0
     depends: str = ""
@@ -193,19 +193,19 @@ class WorkerData:
 
 @dataclass(frozen=True)
 class Phase:
-    """A test begins in its set-up, which is not told."""
+    """The process has entered a phase. None is sent for the set-up, with which every test begins."""
 
     name: PhaseName
 
 
 @dataclass(frozen=True)
 class MayFail:
-    """The test is expected to."""
+    """The test is marked as expected to fail."""
 
 
 @dataclass(frozen=True)
 class Failing:
-    """At once, since the teardown may wait for ranks that wait for this one."""
+    """The test has failed. This is sent at once, since the teardown may wait for ranks that wait for us."""
 
     verdict: Verdict
 
@@ -222,7 +222,7 @@ class Child:
     process: ProcessId
     pid: int
     code: int | None = None
-    """None while it runs."""
+    """Its exit code, or None while it runs."""
     signalled: bool = False
     """The test ended it."""
     seen: bool = False
@@ -231,14 +231,14 @@ class Child:
 
 @dataclass(frozen=True)
 class Extras:
-    """What a test leaves to tell, besides its verdict."""
+    """What the runner learns of a finished test, besides its verdict."""
 
     reports: str = ""
     """pytest's reports and warnings, as JSON."""
     shown: int = -1
     """How many of those reports the session's plugins have seen. -1: not even the test's start."""
     held: bool = True
-    """False where they have seen all."""
+    """Whether any report was held back from those plugins."""
     output: str = ""
     """What pytest has captured."""
     properties: Mapping[str, Any] = field(default_factory=dict)
@@ -250,7 +250,7 @@ class Extras:
     stops_run: str = ""
     """Why pytest would run no further test."""
     off_gpu: bool = False
-    """Nothing can have opened a context but the processes that report their own."""
+    """True if only processes that report their own GPU contexts can have opened one."""
 
 
 @dataclass(frozen=True)
@@ -269,21 +269,21 @@ class Finished:
 
 @dataclass(frozen=True)
 class Stopped:
-    """In place of `Finished`: pytest will not begin the test."""
+    """pytest refuses to begin the test. This takes the place of `Finished`."""
 
     reason: str
 
 
 @dataclass(frozen=True)
 class TeardownFailed:
-    """Fixtures that were kept for a test that did not come."""
+    """The teardown has failed of fixtures that were kept for a test that did not come."""
 
     verdict: Verdict
 
 
 @dataclass(frozen=True)
 class SessionFailed:
-    """It would have ended pytest with an error, whatever the tests did."""
+    """Something has failed that makes pytest end with an error, whatever the tests did."""
 
     verdict: Verdict
 
@@ -310,7 +310,7 @@ class HelperEnded:
 
 @dataclass(frozen=True)
 class Supervised:
-    """torchrun has started this worker, or seen it end. What that means for the test, torchrun decides."""
+    """torchrun has started this worker or seen it end. torchrun decides what that means for the test."""
 
     worker: Child
 
@@ -329,7 +329,7 @@ class Starting:
 
 @dataclass(frozen=True)
 class Running:
-    """The process of that `Starting` has done its imports, or will never come."""
+    """The process with this token has done its imports, or has failed to start."""
 
     token: str
 

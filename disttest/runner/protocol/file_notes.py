@@ -27,7 +27,7 @@ FILE, MODULES, DATA, WROTE, IMPORT = "file", "modules", "data", "wrote", "import
 MISSING, _NOT_A_FILE = "", "not a file"
 LISTED = "/."
 
-# By event, the arguments that name what it changes.
+# For each audit event, the positions of the arguments that name the paths which it changes.
 _MOVES = {"os.rename": (0, 1), "shutil.rmtree": (0,)}
 _WRITES = {
     **_MOVES,
@@ -37,17 +37,17 @@ _WRITES = {
 }
 _LISTS = ("os.listdir", "os.scandir")
 _EVENTS = frozenset(("open", "import", "ctypes.dlopen", "sqlite3.connect", "os.truncate", *_LISTS, *_WRITES))
-_BYTECODE_READERS = ("get_data", "_read_pyc")  # importlib's and pytest's.
+_BYTECODE_READERS = ("get_data", "_read_pyc")  # The functions by which importlib and pytest read bytecode.
 _SEARCHERS = ("importlib", "_frozen_importlib", "_pytest", "pkg_resources")
 _SETTLED_NS = 2 * 10**9
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
-# Tests replace these with mocks.
+# These are bound now, since tests replace them with mocks.
 _stat, _listdir, _open, _write, _close, _getpid = os.stat, os.listdir, os.open, os.write, os.close, os.getpid
 _open_file = open
 
 
 def _absolute(path: str) -> str:
-    """`abspath` would ask a mock of `os.getcwd`."""
+    """Like `abspath`, but safe from a mock of `os.getcwd`."""
     return normpath(path if path.startswith("/") else f"{getcwd().rstrip('/')}/{path}")
 
 
@@ -112,7 +112,7 @@ def _source_of(bytecode: str) -> str | None:
 
 
 def may_be_stale(bytecode: str, source: str) -> bool:
-    """Python compares only the size and the whole second, which two quick saves can share."""
+    """Whether bytecode is not clearly newer than its source. Python's own check misses two quick saves."""
     try:
         written, saved = _stat(bytecode).st_mtime_ns, _stat(source)
     except OSError:
@@ -136,9 +136,9 @@ class FileHook:
             return
         try:
             is_stale = self._take(event, arguments)
-        except Exception:  # As while the interpreter ends. The call that we listen to must go on.
+        except Exception:  # This happens while the interpreter ends. The audited call must go on.
             return
-        if is_stale:  # Both readers then compile the source, and renew the file.
+        if is_stale:  # importlib and pytest then compile the source, and renew the bytecode.
             raise OSError(f"{arguments[0]} may be older than its source")
 
     def _take(self, event: str, arguments: tuple[Any, ...]) -> bool:
@@ -149,7 +149,7 @@ class FileHook:
             return self._opened(self._path(arguments[0]), arguments[2] & os.O_ACCMODE)
         if event == "import":
             self.note(IMPORT, arguments[0].partition(".")[0])
-            self._loading(arguments[1])  # It is given only for an extension module.
+            self._loading(arguments[1])  # The file is given only for an extension module.
         elif event == "ctypes.dlopen":
             self._loading(arguments[0])
         elif event in _LISTS:
@@ -159,13 +159,13 @@ class FileHook:
                 self.note(MODULES if is_search else DATA, self._path(arguments[0] or "."))
         elif event in ("sqlite3.connect", "os.truncate"):
             self._opened(self._path(arguments[0]), os.O_RDWR)
-        # The last is a folder's descriptor. The paths are relative to that, as for all that `rmtree` removes.
+        # Where the last argument is a folder's descriptor, as inside `rmtree`, the paths are relative to it.
         elif not (isinstance(arguments[-1], int) and arguments[-1] >= 0):
             self._changing(event, [self._path(arguments[position]) for position in _WRITES[event]])
         return False
 
     def _changing(self, event: str, paths: list[str]) -> None:
-        """A written folder stands for all that is in it, so one that was there and stays must not count."""
+        """Note a write. A noted folder stands for all in it, so one that exists and stays is left out."""
         for path in paths:
             if event in _MOVES or version_of(path) != _NOT_A_FILE:
                 self.note(WROTE, path)
@@ -175,7 +175,7 @@ class FileHook:
         self._has_loaded = library is not None
 
     def _note_shared_libraries(self) -> None:
-        """Those that an extension module has brought along, as `torch._C` does all of torch's C++."""
+        """Note the libraries that an extension module has loaded, as `torch._C` loads all of torch's C++."""
         with _open_file("/proc/self/maps", "rb") as file:
             regions = [line.split(None, 5) for line in file.read().splitlines()]
         for path in {each[5] for each in regions if len(each) == 6 and b"x" in each[1]}:
@@ -208,7 +208,7 @@ class FileHook:
             self._sink(kind, path, names_in(path))
 
     def note_start(self) -> None:
-        """What the interpreter has read before any hook could listen."""
+        """Note what the interpreter read before any hook could listen."""
         for entry in map(self._path, filter(None, sys.path)):
             self.note(FILE, entry)
             self.note(MODULES, entry)
@@ -240,4 +240,5 @@ if __name__ == "sitecustomize":
     sys.path[:] = [each for each in sys.path if each != os.path.dirname(__file__)]
     _install(os.path.dirname(__file__))
     del sys.modules[__name__]
-    __import__(__name__)  # The user's own. Where there is none, `site` expects this very error.
+    # Run the user's own `sitecustomize`. If there is none, `site` expects the ImportError.
+    __import__(__name__)

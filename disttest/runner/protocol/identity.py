@@ -10,10 +10,10 @@ class ProcessId:
     """`main` is the process of a test that starts its own ranks. A helper serves a pool or a data loader.
     A launcher is a torchrun that the test has started."""
     rank: int = 0
-    """Helpers are counted too, apart from ranks."""
+    """Its number. Helpers are numbered separately from ranks."""
     node: int = 0
     started_by: "ProcessId | None" = None
-    """Set where that is not the test's main process."""
+    """Its parent, unless that is the test's main process."""
     label: str = ""
     """The name of a process with the role `other`."""
 

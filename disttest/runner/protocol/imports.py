@@ -9,7 +9,7 @@ from disttest.runner.protocol.launch import STACKS_VARIABLE
 
 NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 THREADS = "OMP_NUM_THREADS"
-# These differ from test to test by our doing or pytest's, or a fork puts them into effect itself.
+# These may differ freely: we or pytest set them for each test, or a fork puts them into effect itself.
 HARMLESS = frozenset(
     {"TMPDIR", "PYTEST_CURRENT_TEST", "PYTEST_VERSION", "PYTHONBREAKPOINT", NVML_CHECK, STACKS_VARIABLE}
     | {"PYTHONPATH", "PYTHONUNBUFFERED"}
@@ -19,19 +19,19 @@ _listdir = os.listdir  # Bound now, since tests replace it with mocks.
 
 @dataclass(frozen=True)
 class Imported:
-    """Of a template and all those above it."""
+    """The variables and files that the imports of a template, and of all above it, have used."""
 
     read: Mapping[str, str | None] = field(default_factory=dict)
     written: Mapping[str, str | None] = field(default_factory=dict)
     prefixes: tuple[str, ...] = ()
-    """Every variable that starts with one counts as read, also if it was not set."""
+    """Every variable that starts with one of these counts as read, even if it was not set."""
     files: Mapping[str, str] = field(default_factory=dict)
     """The `version_of` each path that was read. The path of a listed folder ends in `LISTED`."""
     places: Mapping[str, str] = field(default_factory=dict)
     """The `file:line` that read each variable."""
 
     def changed_variables(self, env: Mapping[str, str], ignored: Collection[str] = ()) -> list[str]:
-        """Those for which `env` would have given these imports another value."""
+        """The variables for which `env` would have given these imports another value."""
         names = {*self.read, *(name for name in env if name.startswith(self.prefixes))} - HARMLESS
         return sorted(name for name in names if name not in ignored and not self._is_alike(name, env))
 
@@ -48,7 +48,7 @@ class Imported:
 
 
 def asks_for_one_thread(env: Mapping[str, str]) -> bool:
-    """As torchrun does. A fork can follow this after torch's import."""
+    """Whether `env` limits OpenMP as torchrun does. A fork can obey that even after torch's import."""
     return env.get(THREADS) == "1" and "MKL_NUM_THREADS" not in env
 
 

@@ -1,4 +1,4 @@
-"""How a worker's interpreter is started, and how its stack is asked for."""
+"""How a worker's interpreter is started and recognised, and the signals and variables that it knows."""
 
 import os
 import signal
@@ -7,7 +7,7 @@ import sys
 STACK_SIGNAL = signal.SIGRTMIN + 9
 """A real-time signal, since tests and torch use SIGUSR1 and SIGUSR2 themselves."""
 INTERRUPT_SIGNAL = signal.SIGRTMIN + 10
-"""It is to pytest what Ctrl-C is, also where SIGINT is ignored."""
+"""Interrupts a session as Ctrl-C does pytest, even where SIGINT is ignored."""
 STACKS_VARIABLE = "DISTTEST_STACKS"
 """Names the folder for the stacks of the Python programs that a test runs."""
 WORKER_VARIABLE = "PYTEST_XDIST_WORKER"

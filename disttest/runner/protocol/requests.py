@@ -8,17 +8,17 @@ from disttest.runner.protocol.identity import ProcessId
 from disttest.runner.system.inheritance import Inherited
 
 Changes = Mapping[str, str | None]
-"""To the environment. None unsets a variable."""
+"""Changes to the environment. None unsets a variable."""
 
 
 @dataclass(frozen=True)
 class Address:
-    """Where a process reports."""
+    """Where a process reports: the runner's socket, and the number of an inbox there."""
 
     server: str
     inbox: int
     folder: str
-    """For its stacks, and for its socket if it is a template."""
+    """The folder for its stacks, and for its socket if it is a template."""
 
 
 @dataclass(frozen=True)
@@ -65,11 +65,11 @@ class StartRequest:
 
 @dataclass(frozen=True)
 class StartFrom:
-    """The fork gets the connection, and closes it when it has left the templates that `steps` ask for."""
+    """The template to ask. Its fork closes the connection once it has left the templates of `steps`."""
 
     socket: str
     steps: tuple[Step, ...]
-    """Those that the template at that socket lacks."""
+    """The imports that this template lacks."""
     paths: tuple[str, ...] = ()
     """Where else to look for the modules of `preload`."""
 
@@ -83,11 +83,11 @@ class BeKeeper:
 
 @dataclass(frozen=True)
 class ImportLibraries:
-    """In a new interpreter."""
+    """In a new interpreter: import pytest, and torch if asked, and become a template."""
 
     torch: bool
     read_at_load: tuple[str, ...]
-    """The starts of the variables that the accelerators read as torch loads."""
+    """The prefixes of the variables that the accelerators' libraries read as torch loads."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class ImportAhead:
 
 @dataclass(frozen=True)
 class BeHost:
-    """Be a slot's own copy of this template."""
+    """Become a slot's own copy of this template."""
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ class OpenSession:
     paths: tuple[str, ...]
     arguments: tuple[str, ...]
     files: tuple[str, ...] | None
-    """Those to import. None: ask about each that pytest finds, and list their tests."""
+    """The files to import. None: ask the runner about each file that pytest finds, and list the tests."""
     role: Role
     reports: str
     """The file of the reports that the plugins of a primary session and its peers are to see."""
@@ -150,7 +150,7 @@ class OpenSession:
     order: tuple[str, ...] = ()
     """The paths and ids that the user has named, from the file system's root."""
     definitions: bool = False
-    """List where each test is written, too. That is a kilobyte a test."""
+    """Whether to list where each test is defined, which takes a kilobyte a test."""
 
 
 @dataclass(frozen=True)
@@ -162,7 +162,7 @@ class ForkTest:
 
 @dataclass(frozen=True)
 class RunRank:
-    """Be a child of `multiprocessing`."""
+    """Become a child of `multiprocessing`."""
 
     process_group: int
 
@@ -173,7 +173,7 @@ class Command:
 
     python: str
     words: tuple[str, ...]
-    """All of it, as the interpreter would get it."""
+    """The whole command line, as the interpreter would get it."""
     target: str
     arguments: tuple[str, ...]
     is_module: bool
@@ -192,12 +192,12 @@ class LaunchContext:
 
 @dataclass(frozen=True)
 class RunProgram:
-    """Be torchrun or its worker. It comes with three streams and a pipe to answer on."""
+    """Become torchrun or its worker. The request comes with three streams and a pipe to answer on."""
 
     command: Command
     folder: str
     process_group: int | None
-    """0 for a new one, and None for a new session."""
+    """The group to join; 0 for a new group, and None for a new session."""
     parent: int
     process: ProcessId
     launching: LaunchContext
@@ -213,19 +213,19 @@ class Fork:
     task: Task
     context: Context
     environment: Mapping[str, str] | None = None
-    """The whole of it. None keeps the template's."""
+    """The whole environment. None keeps the template's."""
     changes: Changes = field(default_factory=dict)
     inherited: Inherited | None = None
     use: StartFrom | None = None
-    """Its connection is the last of the descriptors that come with the request."""
+    """The runner's answer. The last descriptor of the request is the connection on which it came."""
     new_interpreter: bool = False
     hash_seed: str | None = None
-    """For the new interpreter alone: the programs that it starts draw their own."""
+    """The seed of the new interpreter alone. The programs that it starts draw their own."""
 
 
 @dataclass(frozen=True)
 class Boot:
-    """A request as its process gets it."""
+    """A `Fork` as the new process gets it, with the descriptors that came along."""
 
     fork: Fork
     fds: tuple[int, ...]
@@ -239,7 +239,7 @@ class Forked:
 @dataclass(frozen=True)
 class Exited:
     code: int
-    """Or the negated signal."""
+    """The exit code, or the negated signal."""
 
 
 @dataclass(frozen=True)
@@ -258,9 +258,9 @@ class CaseId:
     path: str
     name: str
     fingerprint: str = ""
-    """Of its parameters' values."""
+    """A digest of its parameters' values."""
     position: int = 0
-    """Among the cases of its function."""
+    """Its position among the cases of its function."""
 
     @property
     def function(self) -> tuple[str, str]:
@@ -288,7 +288,7 @@ class Serve:
 
 @dataclass(frozen=True)
 class RunTests:
-    """Run them in turn. The session stops early after one that failed or started a process."""
+    """Run these tests in turn. The session stops early after one that failed or started a process."""
 
     cases: tuple[CaseId, ...]
     following: CaseId | None
@@ -302,7 +302,7 @@ class RunTests:
 
 @dataclass(frozen=True)
 class ConfigureWorker:
-    """To a primary session, which answers with `WorkerData`."""
+    """Have a primary session's plugins configure a worker, as under xdist. It answers with `WorkerData`."""
 
     name: str
     count: int

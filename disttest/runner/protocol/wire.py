@@ -13,7 +13,7 @@ from disttest.runner.protocol import events, identity, imports, requests
 
 MAX_FDS = 250  # The kernel passes at most 253 in one message.
 _HEADER = struct.Struct("<IB")
-_TAG = "\0"  # No variable, and so no key of an environment, has this name.
+_TAG = "\0"  # The key for a message's class. No environment variable can have this name.
 _CLASSES: dict[str, Any] = {
     name: value
     for module in (identity, imports, requests, events)
@@ -109,7 +109,7 @@ class Channel(Generic[_Sent, _Received]):
         return None if self.ended else message
 
     def peek(self) -> _Received | None:
-        """The last message, which is short, left unread. None if it is not there yet; EOFError at the end."""
+        """A short final message, left unread. None if it is not there yet; EOFError at the end."""
         try:
             data = self.socket.recv(4096, socket.MSG_PEEK | socket.MSG_DONTWAIT)
         except BlockingIOError:

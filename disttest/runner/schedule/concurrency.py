@@ -15,20 +15,20 @@ from disttest.core.machine import Machine
 from disttest.core.suite import Jobs
 from disttest.runner.system.cgroups import Cgroups, usable_cores
 
-_MEMORY_A_TEST = 2 << 30
+_MEMORY_A_TEST = 2 << 30  # Room for a few ranks that have each imported torch.
 # Contexts are created one at a time under a driver lock, and each takes about half a GB of the GPU.
 _TESTS_A_GPU = 6
 # All ranks of a test take turns on one GPU, and one that waits in a collective uses its whole turn.
 _TESTS_ON_VIRTUAL_GPUS = 3
-_IDLE_CORES = 0.4
-_WORTH_A_HINT = 30.0
+_IDLE_CORES = 0.4  # Less idle time than this is no more than the gaps between other tests' work.
+_WORTH_A_HINT = 30.0  # Seconds. A shorter run has too little to gain from `-j auto`.
 
 
 class GpuLimit:
-    """At most `room` tests that may open a context run at once.
+    """At most `room` tests that may open a GPU context run at once.
 
-    Any test may, until as many of its kind in a row have passed without one. One that opens a context
-    brings the limit back.
+    Every test counts, until `room` tests of its kind in a row have passed without a context. A test that
+    opens one makes its kind count again.
     """
 
     def __init__(self, room: int) -> None:
@@ -45,12 +45,12 @@ class GpuLimit:
         return not self._counts(kind) or sum(map(self._counts, running)) < self.room
 
     def _counts(self, kind: Hashable) -> bool:
-        """None is the kind of the tests from which all GPUs are hidden."""
+        """Whether tests of this kind take up room. None stands for those that see no GPU."""
         return kind is not None and self._passed_without[kind] < self.room
 
 
 class Concurrency:
-    """Owns the last sample of the load. `most` is never exceeded, and one test may always run."""
+    """Decides from the load whether another test may start. `floor` always may, and never over `most`."""
 
     interval = 0.15
     """Seconds between looks at the load."""
@@ -59,6 +59,7 @@ class Concurrency:
         cores, jobs = usable_cores(), asked if isinstance(asked, int) else None
         self._cgroups = Cgroups()
         self._cores = os.sched_getaffinity(0)
+        # A test keeps about two cores busy. The four extra serve small machines, where tests mostly wait.
         self.floor = jobs or max(1, min(cores // 2 + 4, cores, self._free_memory() // _MEMORY_A_TEST))
         # Under a CPU quota, idle cores are not ours to use.
         self._quota = cores if cores < len(self._cores) else None
@@ -77,18 +78,18 @@ class Concurrency:
         return is_new and self._idle_cores > _IDLE_CORES and self._free_memory() > 2 * _MEMORY_A_TEST
 
     def gain_from_more_jobs(self, tests: int) -> str:
-        """After a serial run: what shows that there is much to gain, if anything does."""
+        """After a serial run: a sentence on idle cores, if running tests at once would gain much."""
         seconds = time.monotonic() - self._first[0]
         idle = (self._idle_seconds() - self._first[1]) / (seconds or 1) / len(self._cores)
         is_much = tests > 1 and seconds > _WORTH_A_HINT and idle > 0.5 and not self._quota
         return f"The cores were idle for {idle:.0%} of this run" if is_much else ""
 
     def take_core(self) -> None:
-        """Until the next look shows what has become of it."""
+        """Count one idle core as taken, until the next sample shows the real load."""
         self._idle_cores -= 1
 
     def _look(self) -> float:
-        """The seconds that the new sample covers, or 0 where it is too early for one."""
+        """Sample the load. Returns the seconds that the sample covers, or 0 where it is too early."""
         then, idle_then = self._sample
         if (now := time.monotonic()) - then < self.interval:
             return 0

@@ -1,4 +1,4 @@
-"""Who may start now, and on which devices. Pure: it knows no process and no GPU.
+"""Which test may start now, and on which devices. Pure: it knows no process and no GPU.
 
 A test that needs N devices gets one of the aligned blocks 0..N-1, N..2N-1 and so on. Each distinct
 mask costs a template, and so an import of torch; blocks keep the masks few and repeating.
@@ -25,7 +25,7 @@ class Needs:
 class Grant:
     needs: Needs
     devices: tuple[str, ...] | None
-    """None: leave the inherited mask as it is."""
+    """The devices for its mask. None leaves the inherited mask as it is."""
 
 
 class Allocator:

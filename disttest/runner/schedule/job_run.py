@@ -35,7 +35,7 @@ class SchedulerView(Protocol):
         ...
 
     def upcoming(self) -> Iterator[ScheduledTest]:
-        """For each kind of job that waits, the test that it begins with."""
+        """The first test of each kind of job that is waiting."""
         ...
 
     def marked_files(self, files: FileSet) -> Sequence[str]:
@@ -45,12 +45,12 @@ class SchedulerView(Protocol):
     def began(self, scheduled: ScheduledTest) -> None: ...
 
     def ended(self, turn: Turn, attempts: Sequence[Attempt], extras: Extras) -> None:
-        """The job's first test leaves it, unless it is to run again at once. No attempts: it was void."""
+        """Take the first test off the job, unless it runs again at once. A void try has no attempts."""
         ...
 
 
 class JobRun:
-    """Has a slot to itself until the job is empty or needs another, or the session is used up."""
+    """Runs a job in one slot, until the job is empty or needs another slot, or the session ends."""
 
     def __init__(self, pool: Pool, turn: Turn, scheduler: SchedulerView) -> None:
         self._pool = pool
@@ -59,7 +59,7 @@ class JobRun:
         self._tests = turn.job.tests
         self._scheduler = scheduler
         self._tests_run = 0
-        """In the present processes."""
+        """How many tests the present processes have run."""
 
     async def run(self, mask: Env) -> None:
         key, first = self._key, self._tests[0]
@@ -80,7 +80,7 @@ class JobRun:
         return (each for each in self._tests if each.key == self._key)
 
     def _files(self) -> Sequence[str]:
-        """As pytest imports all files before any test. Isolated tests are spared what they do not need."""
+        """The files for a new session: all, as under pytest, but for isolated tests only those needed."""
         key, files = self._key, self._key.files
         if key.isolates and (key.cold or files.fallbacks.all_cold or files.fallbacks.no_forks):
             return [self._tests[0].item.case.path]
@@ -100,11 +100,12 @@ class JobRun:
             )
 
     async def _run_isolated(self, slot: Slot) -> None:
-        """The tests of one scope: in forks of the session, or else in the session, which then ends."""
+        """Run the tests of one scope in forks of the session, or else in the session, which then ends."""
         files, driver, first = self._key.files, slot.session, self._tests[0]
         await slot.become_template()
         if (files.fallbacks.no_forks or slot.is_cold) and len(slot.files or files.files) > 1:
-            return await self._pool.end_early(slot)  # The next has imported only the file of its tests.
+            # Tests that cannot fork get a new session, with only their own file.
+            return await self._pool.end_early(slot)
         if driver.waiting and driver.connections[0].ready:
             driver = await slot.fork_tests(first.limits, first.test.id)
         self._tests_run = 0
@@ -128,7 +129,7 @@ class JobRun:
         return next((each.item.case for each in found), None)
 
     async def _order(self, driver: Driver, scheduled: ScheduledTest) -> RunTests:
-        """Tests in which the runner has no say go many at a time, so the session need not wait for it."""
+        """The next order. It has many tests if the runner has no say in them, which saves round trips."""
         key, settings, env = self._key, scheduled.test.settings, {}
         if key.ranks:
             env[BACKEND_VARIABLE] = settings.backend
@@ -189,7 +190,7 @@ class JobRun:
             await asyncio.sleep(failures[0].rerun_delay)
 
     def _extras(self, driver: Driver, scheduled: ScheduledTest, attempt: Attempt) -> Extras:
-        """Of all ranks. pytest's reports are those of one that failed, if any did."""
+        """Combine the extras of all ranks. pytest's reports are those of a rank that failed, if any did."""
         launched = sorted(driver.state.launched.values(), key=lambda each: each.outcome != "failed")
         finished = [process.finished for process in launched if process.finished]
         parts = [each.extras for each in finished] or [Extras()]

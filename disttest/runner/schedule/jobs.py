@@ -28,7 +28,8 @@ class Job:
         locks = {lock for each in tests for lock in each.test.settings.lock}
         locks.update(f"xdist_group {name}" for each in tests for name in each.item.groups)
         if any(each.key.ranks and each.item.takes_worker_id for each in tests):
-            locks.add("worker_id")  # It is the rank's number, which another such test has too.
+            # The fixture gives the rank's number, which another such test would get too.
+            locks.add("worker_id")
         return cls(deque(tests), frozenset(locks), any(map(_runs_alone, tests)))
 
 
@@ -38,14 +39,14 @@ def _runs_alone(scheduled: ScheduledTest) -> bool:
 
 
 def scope(scheduled: ScheduledTest) -> Hashable:
-    """Equal for the isolated tests that share their processes."""
+    """A key that is equal for the isolated tests that share their processes."""
     test, isolation = scheduled.test, scheduled.test.settings.isolation
     classes = split_id(test.node).classes if isolation == "class" else ()
     return (test.source, classes, test.settings.backend) if isolation == "file" or classes else test.id
 
 
 def refuse_split_chains(tests: Iterable[ScheduledTest]) -> None:
-    """A test would skip, and so could not fail, if the one that it depends on ran in other processes."""
+    """Refuse to part tests that depend on each other. The later ones would skip, and so could not fail."""
     firsts: dict[Source, ScheduledTest] = {}
     for each in (each for each in tests if not SHARING_MARKS.isdisjoint(each.item.marks)):
         first = firsts.setdefault(each.test.source, each)
@@ -57,7 +58,7 @@ def refuse_split_chains(tests: Iterable[ScheduledTest]) -> None:
 
 
 def _stays_with(scheduled: ScheduledTest) -> Hashable:
-    """Equal for the tests that run one after another."""
+    """A key that is equal for the tests that must run one after another."""
     test, files = scheduled.test, scheduled.key.files
     if not scheduled.key.at_once:
         return None
@@ -73,7 +74,7 @@ def _stays_with(scheduled: ScheduledTest) -> Hashable:
 
 
 def jobs_of(tests: Iterable[ScheduledTest], first: Container[str] = ()) -> list[Job]:
-    """Each in pytest's order, but that a session runs all its tests before another takes its place.
+    """Group tests into jobs, in pytest's order, but with the tests of each session together.
 
     The tests of `first` come before all others, unless they depend on those.
     """

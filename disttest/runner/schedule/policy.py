@@ -18,12 +18,13 @@ from disttest.runner.sessions.final_reports import Reported, Seen
 from disttest.runner.sessions.keys import SessionKey
 
 CONFIRMED_FAILURES_A_FILE = 3
+"""Once this many of a file's failures have stood cold, its others are believed without a slow cold run."""
 
 
 @dataclass(frozen=True)
 class Policy:
     retries: int | None = None
-    """None: as each test's settings say."""
+    """Overrides the `retries` of each test's settings, unless it is None."""
     repeat: int = 1
     cold: bool = False
     confirm: bool = True
@@ -41,38 +42,38 @@ class ScheduledTest:
     test: PlannedTest
     policy: Policy
     first_key: SessionKey | None = None
-    """None where there is nothing to run."""
+    """The session of its first attempt. None for a test that is skipped or could not be collected."""
     item: Item = field(default_factory=lambda: Item(CaseId("", "")))
     position: int = 0
-    """In pytest's order."""
+    """Its position in pytest's order."""
     attempts: list[Attempt] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     purpose: Purpose | None = None
-    """Of its next attempt."""
+    """The purpose of its next attempt. None for an ordinary one."""
     verify: bool = False
-    """It is in the sample for `--verify-cold`."""
+    """Whether it is in the sample for `--verify-cold`."""
     reruns: int = 0
-    """How many a rerun plugin would allow, where we do its job."""
+    """How many reruns a plugin would allow, where we do that plugin's job."""
     tries: int = 0
-    """The failures after which such a plugin has itself run it again."""
+    """How often such a plugin has itself run it again."""
     templates_lost: int = 0
-    """While it ran, which may be its own doing."""
+    """How often a template died while it ran, which may be its own doing."""
     starts_lost: int = 0
-    """Before it began. One death can cost several, as each idle slot below is found broken in turn."""
+    """How often one died before it began. One death counts once for each idle slot that it broke."""
     reported: dict[bool, Reported] = field(default_factory=dict)
-    """Of its last attempt that failed, under True, and of the last that did not."""
+    """pytest's reports: under True of its last failed attempt, under False of its last other one."""
     seen: Seen | None = None
     properties: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @property
     def retries(self) -> int:
-        """Those that are allowed after the failures so far."""
+        """How many retries are allowed in all."""
         asked = self.test.settings.retries if self.policy.retries is None else self.policy.retries
         return max(asked, self.reruns) + self.tries
 
     @property
     def key(self) -> SessionKey:
-        """Of the session for its next attempt. A test that is not isolated is confirmed in its own."""
+        """The session for its next attempt. Only an isolated test is confirmed in a cold session."""
         assert self.first_key is not None
         proves_cold = self._proves and self._next_proof() == "cold"
         is_cold = (self.purpose and self.first_key.isolates) or proves_cold or self._loses_templates
@@ -88,12 +89,12 @@ class ScheduledTest:
 
     @property
     def holds(self) -> bool:
-        """Whether its result may be another than pytest's, even if it starts no process."""
+        """Whether plugins must wait for its reports, because the runner may change its result."""
         may_run_again = self.retries or self.policy.repeat > 1 or self._proves or self.attempts or self.seen
         return bool(may_run_again or self.test.decision != "run" or self.key.ranks)
 
     def goes_with(self, other: "ScheduledTest") -> bool:
-        """Whether one order can have a session run both."""
+        """Whether both tests can be in one order to a session."""
         return self.test.settings is other.test.settings and self.key == other.key and not self.holds
 
     @property
@@ -138,7 +139,7 @@ class ScheduledTest:
         if failed and self.policy.repeat == 1 and self.test.decision != "xfail":
             if sum(each.outcome == "failed" for each in self.attempts) <= self.retries:
                 return "again"
-            # Only what we may have caused: by a warm start, or by running other tests beside it.
+            # Confirm only a failure that we may have caused, by a warm start or by other tests beside it.
             is_ours = last.warm or (last.crowded and not self.key.files.depends)
             return "confirmation" if is_ours and self.policy.confirm and self.test.decision == "run" else None
         passed_warm = all(each.outcome == "passed" and each.warm for each in self.attempts)
@@ -188,7 +189,7 @@ class ScheduledTest:
         return next(outcome for outcome in order if outcome in seen)
 
     def _explained(self, outcome: Outcome) -> tuple[Outcome, str]:
-        """What a cold attempt has shown about a test that both passed and failed."""
+        """The final outcome and a remark, given what any cold attempt has shown."""
         if outcome == "not_run":
             return outcome, f"the run ended before it had passed {self.item.min_passes} times (`min_passes`)"
         if outcome != "flaky" or not any(attempt.purpose for attempt in self.attempts):

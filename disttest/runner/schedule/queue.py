@@ -47,7 +47,7 @@ class Queue:
         return [lane.jobs[0].tests[0] for lane in self._lanes.values() if lane.jobs]
 
     def needs(self, job: Job) -> tuple[SessionKey, Needs]:
-        """Those of its next test."""
+        """The session and the devices that the job's next test needs."""
         head = job.tests[0]
         gpus = head.test.settings.gpus if self._has_gpus else None
         return head.key, Needs(gpus, head.test.settings.gpu_share, job.locks, job.alone)
@@ -57,7 +57,7 @@ class Queue:
         (lane.jobs.appendleft if first else lane.jobs.append)(job)
 
     def take(self, idle: Collection[SessionKey], may_start: Callable[[Lane], bool]) -> Turn | None:
-        """Tests that need the most devices first, so they never starve; then those with an idle session."""
+        """The next job. Those that need most devices go first, then those with an idle session."""
         lanes = [lane for lane in self._lanes.values() if lane.jobs and may_start(lane)]
         lanes.sort(
             key=lambda each: (
@@ -74,7 +74,7 @@ class Queue:
         return Turn(lane.jobs.popleft(), lane, granted[1])
 
     def finish(self, turn: Turn) -> None:
-        """The tests that are left in its job come next."""
+        """Free the job's devices. Any tests that are left in it come next."""
         if turn.job.tests:
             self.add(turn.job, first=True)
         self._allocator.release(turn.grant)

@@ -73,12 +73,12 @@ class Scheduler:
         self._queue = Queue(Allocator(inherited_devices(machine, os.environ)), bool(machine.gpus))
         self._running: dict[asyncio.Task[None], Turn] = {}
         self._later: list[ScheduledTest] = []
-        """Those whose next attempt waits for the end, since it runs alone or needs another session."""
+        """The tests whose next attempt waits for the end, since it runs alone or needs another session."""
         self._confirmed: Counter[str] = Counter()
         self._marked_files: dict[FileSet, dict[str, None]] = {}
         self._keys: dict[Hashable, SessionKey] = {}
         self._in_attempt: dict[ScheduledTest, int | None] = {}
-        """The number of starts by the time that each began, if it began alone."""
+        """For each running test that began alone, the number of jobs started by then; for others None."""
         self._starts = 0
         self._stopped = ""
         self._exit: CannotRun | None = None
@@ -90,7 +90,7 @@ class Scheduler:
         timings: Mapping[str, float],
         first: Container[str],
     ) -> CannotRun | None:
-        """`earlier` has the attempts of an interrupted run. Returns why a test stopped this one."""
+        """Run the tests to their results. Returns the error to raise if a test stopped the run."""
         everyone = list(map(self._scheduled, tests))
         files = (each.first_key.files for each in everyone if each.first_key)
         self._pool.expect_tests(files, self._concurrency.most)
@@ -112,7 +112,7 @@ class Scheduler:
                 )
                 for task in done:
                     del self._running[task]
-                # All are read, or asyncio would print a traceback for each of the others.
+                # Read every exception, or asyncio would print a traceback for each unread one.
                 if errors := [error for task in done if (error := task.exception())]:
                     raise errors[0]
         finally:
@@ -150,13 +150,14 @@ class Scheduler:
     def _enqueue(
         self, tests: Sequence[ScheduledTest], timings: Mapping[str, float], first: Container[str]
     ) -> None:
-        """The longest start first, so that none runs alone at the end."""
+        """Queue the longest jobs first, so that none runs alone at the end."""
 
         def duration(job: Job) -> float:
             seconds = sum(timings.get(each.test.id, 0.0) for each in job.tests)
             return math.inf if job.tests[0].test.id in first else seconds if seconds > _LONG else 0.0
 
-        if self._policy.verify_cold:  # Tests that share a fork may need each other.
+        # Sample whole scopes, since tests that share a fork may need each other.
+        if self._policy.verify_cold:
             scopes = list({scope(each) for each in tests})
             sample = set(random.sample(scopes, math.ceil(len(scopes) * self._policy.verify_cold / 100)))
             for each in tests:
@@ -182,7 +183,7 @@ class Scheduler:
                     self._queue.add(job)
             if (turn := self._queue.take(idle, self._may_start)) is None:
                 break
-            if turn.lane.key in idle:  # The pool hears of it only when the job has begun.
+            if turn.lane.key in idle:  # The pool marks the session as busy only once the job has begun.
                 idle.remove(turn.lane.key)
             else:
                 self._concurrency.take_core()
@@ -211,7 +212,7 @@ class Scheduler:
             self._queue.finish(turn)
 
     def _after_lost_template(self, job: Job, why: str) -> None:
-        """The attempt says nothing about the test, unless it is the test that kills its templates."""
+        """Let the job's test start over, but fail it where it seems to kill its templates."""
         scheduled = job.tests[0]
         if scheduled in self._in_attempt:
             del self._in_attempt[scheduled]
@@ -269,7 +270,7 @@ class Scheduler:
         return self._confirmed[scheduled.test.source.file] >= CONFIRMED_FAILURES_A_FILE
 
     def _follow_up(self, scheduled: ScheduledTest) -> bool:
-        """True where it is to run again at once."""
+        """Settle the test or plan its next attempt. True where that attempt comes at once."""
         step = None if self._exit else scheduled.next_step()
         if step is None or (step == "confirmation" and self._has_confirmed_enough(scheduled)):
             self._settle(scheduled)
@@ -279,7 +280,8 @@ class Scheduler:
         key = scheduled.key
         must_be_alone = step == "confirmation" and key.at_once and not key.files.depends
         needs_cold_session = step != "confirmation" and key.cold and scheduled.attempts[-1].start != "cold"
-        if must_be_alone and self._failures_left < math.inf:  # It may stop the run, so the others wait.
+        # Its failure may stop the run, so the other tests wait for it.
+        if must_be_alone and self._failures_left < math.inf:
             self._queue.add(Job.of([scheduled]), first=True)
         elif must_be_alone or needs_cold_session:
             self._later.append(scheduled)
@@ -296,7 +298,7 @@ class Scheduler:
         self._pool.reports.add(root, self._catalog.nodeid(test), result, reported, seen)
         if scheduled.first_key:
             self._pool.note_result(scheduled.first_key.files)
-        # They are in the journal now, and a long run must not grow.
+        # The attempts are in the journal now. Drop them, so that a long run does not grow.
         scheduled.attempts, scheduled.reported = [], {}
         self._failures_left -= result.fails_run
         if self._failures_left <= 0 and not self._stopped:

@@ -18,7 +18,7 @@ class SessionEnds:
         self._failures: dict[str, tuple[str, dict[str, Attempt]]] = {}
 
     def note(self, files: FileSet, told: Verdict | None, end: Attempt | None = None) -> None:
-        """`told` is what the session said of its end, and `end` what became of its process."""
+        """Note any failure. `told` is the session's own account, and `end` that of its process's exit."""
         failures = [end] if end and end.outcome == "failed" else []
         if told:
             ranks = tuple(replace(rank, status="failed") for rank in end.ranks) if end else ()
@@ -31,7 +31,7 @@ class SessionEnds:
                 known.setdefault(failure.message, failure)
 
     def take_results(self) -> Iterator[Result]:
-        """One for the sessions over the same files, however many ended badly."""
+        """One failed result for all the sessions over the same files."""
         failures, self._failures = self._failures, {}
         for test_id, (suite, by_message) in failures.items():
             first, *others = by_message.values()

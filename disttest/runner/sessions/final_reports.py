@@ -20,9 +20,9 @@ class Reported:
 
     outcome: str = ""
     reports: str = ""
-    """As in `Extras`."""
+    """pytest's reports and warnings, as JSON."""
     outputs: Sequence[tuple[str, str]] = ()
-    """By process: what pytest did not capture."""
+    """The name of each process, with the output that pytest did not capture."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Seen:
 
     inbox: int = -1
     reports: int | None = -1
-    """As `Extras.shown`. None for all."""
+    """The number of reports shown; -1 for not even the test's start, and None for all."""
 
 
 class FinalReports:

@@ -1,7 +1,7 @@
 """Opening, keeping and ending sessions.
 
 A primary session is pytest as it runs alone, and its plugins see the results of all tests below its root.
-Tests run in one at a time. Beside it, any other session is what a worker of xdist is to its controller.
+In a serial run the tests run in it. Any session beside it is to it what a worker of xdist is to a controller.
 """
 
 import asyncio
@@ -32,7 +32,7 @@ from disttest.runner.templates.libraries import Env
 
 _START, _END = Limits(120.0, 120.0, 30.0), Limits(0, 0, 120.0)
 _IDLE_BESIDE = 4
-"""In a serial run: the sessions for isolated tests that stay open beside the primary one."""
+"""How many sessions for isolated tests stay open beside the primary one in a serial run."""
 _ENDING = "the end of pytest's session"
 
 
@@ -55,7 +55,7 @@ class Pool:
         self._idle: list[Slot] = []
         self._busy: set[Slot] = set()
         self._first_keys: dict[Path, SessionKey] = {}
-        """By root: that of the first session which got as far as its tests."""
+        """By root: the key of the first session that got as far as its tests."""
         self._controlling = asyncio.Lock()
         self._has_ended_one = False
 
@@ -118,7 +118,7 @@ class Pool:
         is_worker: bool = False,
         listener: Listener | None = None,
     ) -> Slot:
-        """Without `files` it lists the tests of all that `listener` lets through."""
+        """Open a session. Without `files` it lists the tests of all that `listener` lets through."""
         keeper = self.templates.keeper
         slot = Slot(self.templates, key, self._place(key, mask, is_worker), label, listener)
         self._busy.add(slot)
@@ -164,7 +164,7 @@ class Pool:
             free = (number for number in itertools.count() if number not in taken)
             count = self._most_at_once if key.at_once else _IDLE_BESIDE
             numbers = list(itertools.islice(free, max(1, count - len(taken - {None}))))
-            # One that no idle session has, or else that of the one which has been idle for longest.
+            # Prefer a number that no idle session has, and then that of the session idle for longest.
             worker = min(numbers, key=lambda number: resting.index(number) if number in resting else -1)
             env |= rank_env.of_worker(worker, count, self._run)
         whole = self.templates.keeper.environment({**dict(key.env), **dict(mask)})
@@ -172,7 +172,7 @@ class Pool:
         return Place(worker, env, mask, gpu, node_envs(self.machine or Machine(CPU), key.nodes, whole))
 
     async def _controller(self, root: Path) -> Slot | None:
-        """The primary session. Where there is none, one that imports no test file."""
+        """The primary session. Where there is none, this opens one that imports no test file."""
         if (slot := self.primary(root)) and not slot.is_fit_for_use():
             await self.close(slot)
         while not (slot := self.primary(root)):
@@ -190,7 +190,7 @@ class Pool:
         return slot
 
     async def _configure(self, worker: Slot) -> str:
-        """Its `workerinput`, as the primary session's hooks have made it."""
+        """Have the primary session's hooks make the worker's `workerinput`, as under xdist."""
         async with self._controlling:
             if not (primary := await self._controller(worker.key.files.root)):
                 return ""
@@ -204,7 +204,7 @@ class Pool:
                 return ""
 
     async def release(self, slot: Slot, *, is_needed: bool = True) -> None:
-        """A primary session stays in any case, for the results that are to come."""
+        """Keep the slot idle if it is needed, or close it. A primary one stays for later results."""
         if slot.session.waiting and (is_needed or slot.place.worker is None):
             self._busy.discard(slot)
             self._idle.append(slot)
@@ -233,7 +233,7 @@ class Pool:
         await self.discard(slot)
 
     async def end_early(self, slot: Slot) -> None:
-        """Its imports will not do. It is still to be released."""
+        """End a session whose imports cannot be used. The slot must still be released."""
         if slot.session.waiting:
             await self._end(slot, Leave())
 
@@ -265,7 +265,7 @@ class Pool:
         await asyncio.gather(*[self.close(each) for each in self._idle if each.place.worker is not None])
 
     async def finish(self) -> None:
-        """For each root a primary session ends last, so that its plugins see all the results."""
+        """End all sessions, each root's primary one last, so that its plugins see all the results."""
         await self.close_workers()
         roots = [root for root in self._first_keys if self.reports.has_any(root)]
         for root in roots:

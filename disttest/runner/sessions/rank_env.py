@@ -16,7 +16,8 @@ _OWN_STORE = "TORCHELASTIC_USE_AGENT_STORE"
 
 
 def shared(world_size: int, nodes: int, suite_env: Mapping[str, str | None]) -> dict[str, str]:
-    """Those that all ranks have alike. The manifest's `env` wins, but for the numbers of ranks and nodes."""
+    """The variables that all ranks share. The manifest's `env` wins, but for the counts of ranks and
+    nodes."""
     tuning = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1", "GLOO_SOCKET_IFNAME": "lo"}
     if world_size > 1:
         tuning["OMP_NUM_THREADS"] = "1"
@@ -52,18 +53,18 @@ def own(rank: int, world_size: int, nodes: int, slot_folder: str) -> dict[str, s
 
 
 def inherited(ours: Inherited) -> Inherited:
-    """torchrun handles these signals, so its workers never find them ignored."""
+    """What a rank inherits. torchrun handles these signals, so its workers never find them ignored."""
     handled = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
     return replace(ours, ignored_signals=tuple(each for each in ours.ignored_signals if each not in handled))
 
 
 def uses_our_store(suite_env: Mapping[str, str | None]) -> bool:
-    """Otherwise rank 0 hosts the store, and needs a port that is free."""
+    """Whether the ranks meet at our store. Otherwise rank 0 hosts one, and needs a free port."""
     return suite_env.get(_OWN_STORE, "True") == "True"
 
 
 def of_worker(number: int, count: int, run: str) -> dict[str, str]:
-    """As pytest-xdist sets them."""
+    """The variables that pytest-xdist gives a worker."""
     return {
         WORKER_VARIABLE: f"gw{number}",
         f"{WORKER_VARIABLE}_COUNT": str(count),

@@ -27,21 +27,21 @@ from disttest.runner.templates.template import Template
 
 
 class Reopen(TemplateLost):
-    """The import has shown that it must be done in a new interpreter, which its files now say."""
+    """The session must be opened again in a new interpreter, as its fallbacks now say."""
 
 
 @dataclass(frozen=True)
 class Place:
-    """Where among the sessions of a run a slot stands."""
+    """What a slot has for itself among the sessions of a run: a worker's number, variables and devices."""
 
     worker: int | None
-    """None for a primary session."""
+    """Its number as a worker of xdist. None for a primary session."""
     env: Mapping[str, str]
     mask: Env
     gpu: str | None
     """The type of the devices that the mask leaves."""
     node_envs: Sequence[Changes]
-    """For each node, what gives it its own part of those devices."""
+    """For each node, the variables that give it its own part of those devices."""
 
 
 class Slot:
@@ -56,7 +56,7 @@ class Slot:
         self.starts = Starts(templates, key, place.mask, place.gpu)
         self.has_tested = self.has_process_group = False
         self.files: Sequence[str] | None = None
-        """Those that the session has imported. None for all."""
+        """The files that the session has imported. None for all."""
         self._keeper, self._libraries = templates.keeper, templates.libraries
         self.session = Driver(self._keeper.server, self, self._keeper.observer, label, listener)
         self.fork: Driver | None = None
@@ -143,7 +143,7 @@ class Slot:
                 raise Reopen
 
     def _layer(self, process: ProcessId) -> Layer:
-        """torch's compiler is imported ahead only where that serves more processes than this one."""
+        """The libraries to fork. They have torch's compiler only where that serves further processes."""
         key, harness = self.key, bool(self.key.files.hints.harness)
         full = self.starts.layer(process.interpreter, compiler=True, harness=harness)
         if key.ranks or key.at_once or key.isolates or self._libraries.is_ready(full):
@@ -154,7 +154,7 @@ class Slot:
         return rank_env.inherited(self._keeper.inherited) if self.key.ranks else self._keeper.inherited
 
     def select(self, cases: Callable[[], Sequence[CaseId]]) -> None:
-        """The tests that are to run in the session's own process. Only the first call counts."""
+        """Tell pytest which tests run in the session's own process. Only the first call counts."""
         if not self._has_selected and self.session.waiting:
             self._has_selected = True
             is_primary = self.place.worker is None
@@ -170,7 +170,7 @@ class Slot:
             self._fallbacks.no_forks = await self._try_to_serve()
 
     async def _try_to_serve(self) -> str:
-        """Returns why it cannot."""
+        """Make the session a template. Returns why that is not possible, or an empty string."""
         session = self.session
         if session.connections[0].ready:
             return ""
@@ -192,7 +192,7 @@ class Slot:
         return f"{self.session.inbox.address.folder}/fork-{pid}"
 
     async def fork_tests(self, limits: Limits, label: str) -> Driver:
-        """The processes of one isolated test, or of several that keep them."""
+        """Fork the processes for one isolated test, or for several that share them."""
         self.fork = driver = Driver(self._keeper.server, self, self._keeper.observer, label)
         context, changes = self._context(driver), await self._environments(driver)
         launches = {
@@ -228,13 +228,13 @@ class Slot:
         return "module" if had_modules else "libraries", ""
 
     def end_fork(self) -> None:
-        """Once its processes are over."""
+        """Forget the processes of `fork_tests`, which must have ended."""
         if self.fork:
             self.fork.close()
             self.fork = None
 
     async def rendezvous(self, *, new_ranks: bool) -> dict[str, str]:
-        """The port of an empty store, as a variable."""
+        """The variable that gives launched ranks the port of an empty store."""
         env = dict(self.key.env)
         if not rank_env.uses_our_store(env):
             with socket.create_server(("127.0.0.1", 0)) as free:
@@ -268,7 +268,7 @@ class Slot:
         )
 
     def is_fit_for_use(self) -> bool:
-        """Between tests."""
+        """Whether an idle slot can still run a test."""
         session = self.session
         return (
             session.waiting
@@ -291,7 +291,7 @@ class Slot:
         return [member for pid in roots for member in (pid, *processes.descendants(pid))]
 
     async def close(self) -> None:
-        """End all that is left, without asking it."""
+        """Kill all that is left of the slot."""
         was_broken = self.is_broken()
         for connection in self.session.connections:
             connection.ready = None

@@ -33,7 +33,7 @@ _IDLE_HOSTS = 24
 
 @dataclass(frozen=True)
 class Templates:
-    """Those that all slots share."""
+    """The templates that all slots share."""
 
     keeper: Keeper
     libraries: Libraries
@@ -45,18 +45,18 @@ class Started:
     """How the processes that one test has asked for were started."""
 
     refuses: bool = False
-    """They are to start cold."""
+    """Whether they all must start cold."""
     warm: bool = False
     imported: list[bool] = field(default_factory=list)
-    """For each warm one that needs modules of the project: whether its template had them."""
+    """For each warm process that needs modules of the project: whether its template had them."""
     slow: str = ""
-    """Why one had to, where it will have to again."""
+    """Why a process did its own imports, if the next will have to as well."""
     cold: str = ""
-    """Why one started in a new interpreter."""
+    """Why a process started in a new interpreter."""
 
 
 class Starts:
-    """Owns the hosts. Each is a subreaper, so whatever is left below it is this slot's."""
+    """Answers a slot's requests for processes, and owns the hosts from which they are forked."""
 
     def __init__(self, templates: Templates, key: SessionKey, mask: Env, gpu: str | None) -> None:
         self.started = Started()
@@ -88,7 +88,7 @@ class Starts:
         return Layer(self._env, self._keeper.inherited.cores, torch, interpreter, ahead)
 
     def prepare_for_ranks(self, env: Mapping[str, str]) -> None:
-        """Side by side with the session's own import."""
+        """Begin the imports that ranks will need, side by side with the session's own."""
         for interpreter in (1, 0):
             layer = self.layer(interpreter, compiler=True, harness=bool(self._key.files.hints.harness))
             self._libraries.prepare(layer, env, self._key.ignore_env)
@@ -97,7 +97,7 @@ class Starts:
         return self._libraries.why_forks_fail(replace(layer, interpreter=0), template, env, self._gpu)
 
     async def host(self, template: Template) -> str:
-        """Its socket."""
+        """The socket of this slot's host for the template, which is forked on first use."""
         if not (entry := self._hosts.pop(template, None)):
             host = self._keeper.new()
             host.fork_from(template, Fork(BeHost(), Context(host.address)))
@@ -115,7 +115,7 @@ class Starts:
         env: Mapping[str, str],
         channel: Channel[Any, Any],
     ) -> StartFrom:
-        """`steps` come after those of `preload`. This takes over `channel`, as `Seats.source` does."""
+        """Choose the template for `preload` and then `steps`. This takes over `channel`."""
         key, paths = self._key, (str(self._key.files.root), os.getcwd())
         own = (name for name in key.preload if name.partition(".")[0] != "torch")
         steps = (*(Step((name,), is_preload=True) for name in own), *steps)
@@ -125,7 +125,7 @@ class Starts:
         return StartFrom(await self.host(source.template), source.steps, paths)
 
     def begin_test(self, living: Collection[str], *, refuses: bool) -> None:
-        """`living` has the tokens of the processes that earlier tests have left running."""
+        """Free the seats of earlier tests, but for the processes whose tokens are in `living`."""
         self.started = Started(refuses)
         self._taken = {token: seat for token, seat in self._taken.items() if token in living}
         for template, (host, is_ready) in list(self._hosts.items())[:-_IDLE_HOSTS]:

@@ -1,1 +1,1 @@
-"""Linux's processes, cgroups, sockets and folders, for the runner and its workers alike."""
+"""Linux's processes, cgroups and folders, for the runner and its workers alike."""

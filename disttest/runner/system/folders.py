@@ -18,7 +18,7 @@ def remove_folder(folder: str) -> None:
 
 
 def move_files(source: str, target: str) -> None:
-    """Into a folder that may hold others. It does nothing where `source` does not exist."""
+    """Move the files into a folder that may hold others. This does nothing if `source` does not exist."""
     if os.path.isdir(source):
         shutil.copytree(source, target, copy_function=shutil.move, dirs_exist_ok=True)
         shutil.rmtree(source)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 _RESOURCES = sorted({getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")})
 _SIGNALS = sorted(map(int, signal.valid_signals()))
-_ALWAYS_IGNORED = {signal.SIGPIPE, signal.SIGXFSZ}  # By every interpreter.
-_open, _read, _close = os.open, os.read, os.close  # Tests replace them with mocks.
+_ALWAYS_IGNORED = {signal.SIGPIPE, signal.SIGXFSZ}  # Python ignores these at its start.
+_open, _read, _close = os.open, os.read, os.close  # Bound now, since tests replace them with mocks.
 
 
 @dataclass(frozen=True)
@@ -65,5 +65,5 @@ def _umask() -> int:
 
 
 def _ignored_signals() -> tuple[int, ...]:
-    """Unlike a handler, these stay in force in a program that this process starts."""
+    """The signals that are ignored. Unlike handlers, that lasts into a program that we start."""
     return tuple(each for each in _SIGNALS if signal.getsignal(each) == signal.SIG_IGN)

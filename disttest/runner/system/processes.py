@@ -22,7 +22,7 @@ def adopt_orphans(adopt: bool = True) -> None:
 
 
 def wake_when_orphaned() -> None:
-    """Even if this process has been stopped, it goes on when its parent dies."""
+    """Have the kernel continue this process when its parent dies, in case a signal has stopped it."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGCONT), 0, 0, 0)
 
 
@@ -51,7 +51,7 @@ def children(pid: int) -> list[int]:
 
 
 def _is_thread(number: int) -> bool:
-    """gVisor lists the threads of children too."""
+    """Whether this id is only a thread's. gVisor lists those among a process's children."""
     group = _read(f"/proc/{number}/status").partition(b"\nTgid:")[2].split(maxsplit=1)
     return bool(group) and int(group[0]) != number
 
@@ -78,13 +78,13 @@ def command_line(pid: int) -> str:
 
 
 def variable(pid: int, name: str) -> str:
-    """As it was when the process's program started."""
+    """A variable of a process, as it was when its program started."""
     found = _read(f"/proc/{pid}/environ").decode(errors="replace").split("\0")
     return next((each.partition("=")[2] for each in found if each.startswith(f"{name}=")), "")
 
 
 def is_cleanup_helper(pid: int) -> bool:
-    """These remove the shared memory and semaphores of dead processes, and then leave by themselves."""
+    """Whether it is a helper that removes the shared memory of dead processes, and then exits by itself."""
     command = command_line(pid)
     return "multiprocessing.resource_tracker" in command or command.endswith("torch_shm_manager")
 
@@ -96,7 +96,7 @@ def send_signal(pids: Iterable[int], number: int) -> None:
 
 
 def signal_main_thread(pid: int, number: int) -> None:
-    """It handles the signal before it runs on. Any other thread might do so only afterwards."""
+    """Signal the main thread, which handles that before it runs on. Another thread might be too late."""
     tgkill = getattr(ctypes.CDLL(None), "tgkill", None)
     if tgkill is None or tgkill(pid, pid, int(number)):
         send_signal([pid], number)

@@ -1,4 +1,4 @@
-"""What a test file's text says about its imports. A wrong guess costs time, and changes no result."""
+"""What a test file's text says about its imports, by which templates are chosen and started early."""
 
 import re
 import sys
@@ -37,7 +37,7 @@ def of_file(path: Path) -> Hints:
 
 
 def of_files(paths: Iterable[Path]) -> Hints:
-    """The imports of the `conftest.py` files above them count too."""
+    """The hints for a session over these files. The `conftest.py` files above them count too."""
     files = set(paths)
     conftests = {folder / "conftest.py" for path in files for folder in (path, *path.parents)}
     harness = tuple(name for name in HARNESS if any(name in of_file(path).harness for path in files))

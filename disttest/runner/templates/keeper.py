@@ -25,11 +25,11 @@ from disttest.runner.system.folders import remove_folder
 from disttest.runner.system.inheritance import Inherited
 from disttest.runner.templates.template import Template
 
-_MAX_SCRATCH_PARENT = 60  # Socket paths end at 107 bytes.
+_MAX_SCRATCH_PARENT = 60  # A socket's path has at most 107 bytes.
 
 
 class Keeper:
-    """Owns the run's temporary folder, the hub, the keeper's process and the handles of all templates.
+    """Owns the run's temporary folder, the server, the keeper's process and the handles of all templates.
 
     Every worker is below a living keeper, or is about to be ended: when a keeper dies, so do its descendants.
     """
@@ -45,20 +45,20 @@ class Keeper:
         self._loop = loop
         self._template: asyncio.Task[Template] | None = None
         self._sitecustomize = [SITECUSTOMIZE_FOLDER]
-        """The folders of ours. Each imports the next."""
+        """The folders of our `sitecustomize` modules, each of which imports the next."""
         self._keepers: list[subprocess.Popen[bytes]] = []
         self._foreign = set(processes.children(os.getpid()))
         processes.adopt_orphans()  # In case the keeper is killed.
 
     def add_sitecustomize(self, file: str) -> str:
-        """Before any process starts. Returns the folder of the copy that every interpreter will run."""
+        """Have every interpreter started from now on run a copy of `file`. Returns the copy's folder."""
         os.mkdir(folder := f"{self.scratch}/site")
         shutil.copyfile(file, f"{folder}/sitecustomize.py")
         self._sitecustomize.insert(0, folder)
         return folder
 
     def environment(self, changes: Changes) -> dict[str, str]:
-        """Ours with those changes, and with our `sitecustomize` on whatever PYTHONPATH that gives."""
+        """Our environment with those changes, and with our `sitecustomize` first on PYTHONPATH."""
         env = {**os.environ, STACKS_VARIABLE: None, **changes}
         env["PYTHONPATH"] = os.pathsep.join(filter(None, (*self._sitecustomize, env.get("PYTHONPATH"))))
         return {name: value for name, value in env.items() if value is not None}
@@ -77,7 +77,7 @@ class Keeper:
         remove_folder(template.address.folder)
 
     async def template(self) -> Template:
-        """The keeper's own, whose forks become new interpreters."""
+        """The keeper as a template, whose forks become new interpreters."""
         if self._template is None:
             self._template = self._loop.create_task(self._start_keeper())
         return await asyncio.shield(self._template)
@@ -114,7 +114,7 @@ class Keeper:
         ):
             file.write(encode(Boot(Fork(task, Context(template.address)), (listener.fileno(),))))
             file.seek(0)
-            # In a session of its own: Ctrl-C, and a kill of our process group, are for us alone.
+            # It gets its own session, so that Ctrl-C or a kill of our process group does not reach it.
             keeper = subprocess.Popen(
                 interpreter_command(file.fileno()),
                 pass_fds=[listener.fileno(), file.fileno()],
@@ -137,7 +137,7 @@ class Keeper:
         return template
 
     def _replace_keeper(self) -> None:
-        """At once, and not when the next one is needed: we may be killed at any time."""
+        """Replace a dead keeper at once. If we were killed without one, workers would be left."""
         self._keepers[-1].kill()
         self._keepers[-1].wait()
         self._kill_orphans()
@@ -151,7 +151,7 @@ class Keeper:
         self._template = self._loop.create_task(replace())
 
     def _kill_orphans(self) -> bool:
-        """Nothing would end a dead keeper's descendants after us. Parents go first, and report no exits."""
+        """Kill a dead keeper's descendants, parents first so that they report no exits. True if any lived."""
         orphans = self._alive_below(set(processes.children(os.getpid())) - {self._keepers[-1].pid})
         processes.send_signal(orphans, signal.SIGKILL)
         return bool(orphans)
@@ -161,13 +161,13 @@ class Keeper:
         return [pid for pid in family if pid not in spared and processes.is_alive(pid)]
 
     def orphans(self) -> list[int]:
-        """What a dead slot left behind, now adopted by the keeper."""
+        """The processes that a dead slot has left behind, which the keeper has adopted."""
         keepers = (keeper.pid for keeper in self._keepers if keeper.poll() is None)
         orphans, spared = {pid for each in keepers for pid in processes.children(each)}, self.template_pids()
         return self._alive_below(orphans - spared, spared)
 
     def close(self) -> None:
-        """The keeper ends everything below it when its line closes."""
+        """Hang up on the keeper, which then ends everything below it, and wait for that."""
         self.server.shut()
         for keeper in self._keepers:
             keeper.send_signal(signal.SIGCONT)

@@ -24,7 +24,7 @@ from disttest.runner.templates.template import Template
 
 LIBRARY_TIMEOUT = 600.0  # torch from a cold network file system takes minutes.
 MOST_VARIANTS = 4
-"""Of one template, for the values that tests give to the variables which its import reads."""
+"""How many copies of a template are made for different values of the variables that its import reads."""
 _TRIES = 20
 _DEATHS = 5
 _IDLE_TEMPLATES = 16
@@ -35,7 +35,7 @@ Env = tuple[tuple[str, str | None], ...]
 
 
 class TooManyValues(Exception):
-    """Its text is the variable that would call for yet another import."""
+    """A variable would call for more than `MOST_VARIANTS` imports. The error's text is its name."""
 
 
 def early_env(env: Env) -> Env:
@@ -45,13 +45,13 @@ def early_env(env: Env) -> Env:
 @dataclass(frozen=True)
 class Layer:
     env: Env
-    """What the suite and the device mask set."""
+    """The variables that the suite and the device mask set."""
     cores: tuple[int, ...]
-    """Thread pools take their size from these as they load."""
+    """The usable cores, from which thread pools take their size as they load."""
     torch: bool = True
     interpreter: int = 0
     ahead: tuple[ImportAhead, ...] = ()
-    """What is imported on top, in turn."""
+    """The imports on top of torch and pytest, in order."""
 
 
 class Libraries:
@@ -66,7 +66,7 @@ class Libraries:
         self._failed: set[ImportAhead] = set()
 
     def hash_seed(self, interpreter: int, env: Mapping[str, str]) -> str | None:
-        """The interpreters that list tests share one, or parameters from a set would change their ids."""
+        """The seed for an interpreter. All that list tests share one, so that sets give the same ids."""
         return None if interpreter or "PYTHONHASHSEED" in env else self._hash_seed
 
     async def template(self, layer: Layer, env: Mapping[str, str], ignored: Collection[str] = ()) -> Template:
@@ -85,7 +85,7 @@ class Libraries:
         return await asyncio.shield(task)
 
     def prepare(self, layer: Layer, env: Mapping[str, str], ignored: Collection[str] = ()) -> None:
-        """Begin its import now. An error is raised to whoever comes to need it."""
+        """Begin the layer's import now. An error is raised to whoever comes to need the layer."""
 
         async def start() -> None:
             with contextlib.suppress(CannotRun, TooManyValues):
@@ -119,7 +119,7 @@ class Libraries:
         if (ahead := layer.ahead[-1]) not in self._failed:
             try:
                 return await self._fork(parent, lambda context: Fork(ahead, context, env), "importing ahead")
-            except CannotRun as error:  # It only costs time, as whoever needs the modules imports them.
+            except CannotRun as error:  # This only costs time, since whoever needs the modules imports them.
                 self._failed.add(ahead)
                 if ahead.is_preload:
                     cause = str(error).splitlines()[-1]
@@ -141,7 +141,7 @@ class Libraries:
             if not template.ended or template.exit_code not in (None, -signal.SIGKILL) or deaths == _DEATHS:
                 break
             self._keeper.discard(template)
-            await asyncio.sleep(0.05)  # If it was its parent that died, let us hear of that first.
+            await asyncio.sleep(0.05)  # Its parent may have died too. Give that message time to arrive.
         cause = f"the process {ending(template.exit_code)}" if template.ended else failure.message
         details = failure.details if "\n" in failure.details else ""
         raise CannotRun(f"{doing} failed: {cause}\n{details}\n{output[-3000:]}".strip())
@@ -149,7 +149,7 @@ class Libraries:
     def why_forks_fail(
         self, imports: Hashable, template: Template, env: Mapping[str, str], gpu: str | None
     ) -> Awaitable[str]:
-        """Only a canary proves a template sound. One is sent, at once, for all with the same `imports`."""
+        """Why forks of the template are broken, or an empty string. Equal `imports` share one canary."""
 
         async def send() -> str:
             canary = self._keeper.new()
@@ -158,7 +158,8 @@ class Libraries:
                 result = await canary.wait_for(CanaryResult, ANSWER_TIMEOUT)
                 if result is None and canary.ended and canary.exit_code in (None, -signal.SIGKILL):
                     raise TemplateLost
-                if result and gpu:  # Its context must be gone before a test has the GPU.
+                # Wait for its exit, since its context must be gone before a test has the GPU.
+                if result and gpu:
                     await canary.wait_for(Ready, 5)
                 return result.broken if result else "a fork crashed" if canary.ended else "a fork hung"
             finally:
@@ -171,14 +172,14 @@ class Libraries:
         return _shielded(task)
 
     def keep_alive(self) -> set[Template]:
-        """Forget those that have ended, failed or been cut short."""
+        """Forget the templates that have ended, failed or been cut short, and return the others."""
         for variants in self._variants.values():
             variants[:] = filter(_is_alive, variants)
         self._failed.clear()
         return {task.result() for variants in self._variants.values() for task in variants}
 
     def retire_idle(self) -> None:
-        """Many device masks mean many imports of torch; keep the memory of only the latest."""
+        """End all but the latest idle templates, since each device mask costs the memory of a torch."""
         living = (
             task.result() for variants in self._variants.values() for task in filter(_is_alive, variants)
         )
@@ -192,5 +193,6 @@ def _is_alive(task: asyncio.Task[Template]) -> bool:
 
 def _shielded(task: asyncio.Task[str]) -> Awaitable[str]:
     shield = asyncio.shield(task)
-    shield.add_done_callback(lambda done: done.cancelled() or done.exception())  # Nobody may wait for it.
+    # Read any error, since nobody may await it.
+    shield.add_done_callback(lambda done: done.cancelled() or done.exception())
     return shield

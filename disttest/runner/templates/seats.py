@@ -17,7 +17,7 @@ from disttest.runner.templates.libraries import MOST_VARIANTS, Libraries
 from disttest.runner.templates.template import Template
 
 SEATS = 16
-"""In each interpreter. Further processes of a test import for themselves."""
+"""The seats in each interpreter. Further processes of a test import for themselves."""
 _MOST_TEMPLATES = 64
 
 
@@ -27,7 +27,7 @@ class Imports:
 
     libraries: Template
     seat: Hashable | None
-    """With all else that must be alike, such as `sys.path`. None: it has no seat."""
+    """Its number, with all else that must be alike, such as `sys.path`. None: it has no seat."""
     steps: tuple[Step, ...]
     env: Mapping[str, str] = field(compare=False)
     ignored: Collection[str] = field(compare=False)
@@ -56,14 +56,14 @@ class Seats:
         self._receiving: dict[Channel[Any, Any], asyncio.Task[None]] = {}
 
     async def source(self, imports: Imports, channel: Channel[Any, Any]) -> ForkSource:
-        """This takes over `channel`, whose other end the fork closes when it has left its templates."""
+        """Find the deepest usable template. The fork closes `channel` once it has left further ones."""
         done, template, differs = 0, imports.libraries, ""
         for count in range(1, len(imports.steps) + 1) if imports.seat is not None else ():
             found, differs = await self._find(imports.up_to(count))
             if found is None:
                 break
             done, template = count, found
-        # Only what is forked needs to be sound.
+        # Check only the template that will be forked, and not those above it.
         check = self._libraries.why_forks_fail
         if done and (broken := await check(imports.steps[:done], template, imports.env, imports.gpu)):
             self._unfit[imports.steps[:done]] = f"leaves a process in which {broken}"
@@ -84,10 +84,11 @@ class Seats:
             channel.close()
 
     async def _find(self, imports: Imports) -> tuple[Template | None, str]:
-        """Or else what differs from the last of its templates."""
+        """A template with these imports, or else None and the reason why the last one does not fit."""
         while task := self._coming.get(imports):
             await asyncio.shield(task)
-        self._templates[imports] = variants = self._templates.pop(imports, [])  # The latest come last.
+        # The most recently used come last.
+        self._templates[imports] = variants = self._templates.pop(imports, [])
         differs = ""
         for template in list(variants):
             imported = template.imported
@@ -133,7 +134,7 @@ class Seats:
             self._keeper.discard(template)
 
     def keep_libraries(self) -> set[Template]:
-        """For another run: those of `preload` that have read no file of the project. It forgets the rest."""
+        """Keep and return only the templates of `preload` that have read no file of the project."""
         self._unfit.clear()
         for imports, variants in self._templates.items():
             is_preload = imports.steps[-1].is_preload

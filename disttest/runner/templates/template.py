@@ -22,7 +22,7 @@ _Event = TypeVar("_Event", bound=Event)
 
 
 class Template:
-    """Owns an inbox, whose first line is the process's own, and the path at which it listens."""
+    """Owns an inbox, whose first connection is the process's own, and the path at which it listens."""
 
     def __init__(self, server: Server) -> None:
         self.inbox = server.open()
@@ -31,7 +31,7 @@ class Template:
         self.pid = 0
         self.ended = False
         self.exit_code: int | None = None
-        """None also where it ended because its parent did."""
+        """None while it runs, and where it ended because its parent did."""
         self._server = server
         self._parent = 0
         self._earlier_children: set[int] = set()
@@ -59,7 +59,7 @@ class Template:
             self._server.fork(parent.socket, fork, MAIN, self.inbox, [listener.fileno()])
 
     def possible_pids(self) -> set[int]:
-        """Until its parent has told us its pid, it may be any new child of that parent."""
+        """The pids that may be this template's. Until we are told, that is any new child of its parent."""
         if not self.connection:
             self._server.drain(self.inbox)
         if self.connection:
@@ -71,7 +71,7 @@ class Template:
         return {self.pid} if self.pid else set(processes.children(self._parent)) - self._earlier_children
 
     async def wait_for(self, kind: type[_Event], timeout: float) -> _Event | None:
-        """None where it ends or the time passes first."""
+        """The next event of that kind, or None if the process ends or the time passes first."""
         deadline = time.monotonic() + timeout
         while (self.inbox.messages or not self.ended) and (message := await self.inbox.next(deadline)):
             self._note(message)

@@ -17,6 +17,7 @@ _YAML = (".yaml", ".yml")
 _BACKUP = ("~", ".swp", ".swx", ".tmp", ".bak", ".orig", "___jb_tmp___", "___jb_old___")
 _FOLDERS_SEARCHED = 50
 _ROUNDS_OF_CHANGING_DATA = 3
+"""Data that changes during this many rounds in a row is taken for output, or the rounds would never end."""
 
 
 class Watched(NamedTuple):
@@ -31,21 +32,21 @@ class Change(NamedTuple):
 
     @property
     def is_source(self) -> bool:
-        """People write these, and tests seldom do."""
+        """Whether it is code or configuration, which people write and tests seldom do."""
         is_configuration = self.path.endswith(_YAML) and self.watched.kind == FILE
         return self.path.endswith(".py") or is_configuration or Path(self.path).name in CONFIGURATION_FILES
 
 
 @dataclass
 class _Round:
-    """What has been heard since it began."""
+    """What the processes have noted since the round began."""
 
     notes: dict[int, list[FileNote]] = field(default_factory=dict)
-    """By process."""
+    """The notes of each pid."""
     read: set[str] = field(default_factory=set)
     written: set[str] = field(default_factory=set)
     contents: dict[str, bytes | None] = field(default_factory=dict)
-    """As it found the sources that changed during the round before. A build step may write them anew."""
+    """The bytes, at its start, of the sources that the last round changed. A build may rewrite them alike."""
 
 
 @dataclass
@@ -56,9 +57,9 @@ class Sources:
     """
 
     trees: Collection[Path] = ()
-    """Only in these does any new file count. Elsewhere, as in /tmp, other programs come and go."""
+    """The folders in which any new file counts. Elsewhere, as in /tmp, other programs come and go."""
     outputs: set[str] = field(default_factory=set)
-    """What disttest writes."""
+    """The paths that disttest writes."""
     _own: dict[Watched, Any] = field(default_factory=dict)
     _libraries: dict[Watched, Any] = field(default_factory=dict)
     """What is installed, and all else that a kept template has read. A change calls for a new import."""
@@ -67,7 +68,7 @@ class Sources:
     _outdated: list[str] = field(default_factory=list)
     _round: _Round = field(default_factory=_Round)
     _streaks: Counter[Watched] = field(default_factory=Counter)
-    """For how many rounds in a row each has changed during the round, and we heard nobody write it."""
+    """For how many rounds in a row each path has changed during the round, with no write noted."""
     _rewritten: list[str] = field(default_factory=list)
 
     def add(self, notes: Iterable[FileNote]) -> None:
@@ -80,14 +81,14 @@ class Sources:
                 continue
             elif file_notes.is_installed(note.path) or file_notes.holds_packages(note.path):
                 self._libraries[watched] = note.version
-            elif note.kind != FILE:  # An import may have used an earlier listing.
+            elif note.kind != FILE:  # Keep a folder's first listing, since an import may have used that.
                 self._own.setdefault(watched, note.version)
             elif note.path not in self._round.read:
                 self._round.read.add(note.path)
                 self._own[watched] = note.version
 
     def add_files(self, paths: Iterable[Path]) -> None:
-        """They need not exist."""
+        """Watch these files, which need not exist."""
         names = map(os.path.abspath, paths)
         self.add(FileNote(0, FILE, name, file_notes.version_of(name)) for name in names)
 
@@ -100,18 +101,18 @@ class Sources:
         return is_ours or _is_within(path, self.outputs)
 
     def changes(self, *, libraries: bool) -> list[Change]:
-        """With `libraries` it looks at thousands of files more."""
+        """What has changed so far. With `libraries` this looks at thousands of files more."""
         watched = [*self._own.items(), *(self._libraries.items() if libraries else ())]
         found = (Change(path, each) for each, version in watched for path in _changed(each, version))
         return [change for change in found if not self._is_output(change.path)]
 
     def outdates_round(self, change: Change) -> bool:
-        """Data waits for the end of the round, since native code may have written it. Add the notes first."""
+        """Whether to restart the round. Data never causes that, since native code may have written it."""
         is_used = change.watched.kind != FILE or change.path in self._round.read
         return change.is_source and is_used and not self._is_by_tests(change) and self._is_still(change)
 
     def _is_still(self, change: Change) -> bool:
-        """The round may have come to the file only after we looked."""
+        """Whether it still counts as changed. The round may have read the file only after we looked."""
         return change.path in _changed(change.watched, self._own[change.watched])
 
     def _is_by_tests(self, change: Change) -> bool:
@@ -120,7 +121,7 @@ class Sources:
         return is_as_before or _is_within(change.path, self._round.written)
 
     def end_round(self, kept: Collection[int]) -> list[str]:
-        """`kept` are the processes that live on. Returns what it now takes for the tests' output, unheard."""
+        """Returns the files that now count as the tests' output. `kept` are the pids that live on."""
         for note in (note for pid in kept for note in self._round.notes.get(pid, ())):
             watched = Watched(note.kind, note.path)
             if note.kind in (IMPORT, MODULES):
@@ -139,7 +140,8 @@ class Sources:
         )
 
     def begin_round(self) -> list[str]:
-        """Take all as it now is. Returns the changes for which the libraries must be imported again."""
+        """Accept all files as they are now. Returns the changes that call for a new import of the
+        libraries."""
         self._accept(self.changes(libraries=True))
         self._round = _Round(contents={path: _content_of(path) for path in self._rewritten})
         # Whatever still wants a missing file will ask for it again.
@@ -151,7 +153,8 @@ class Sources:
         return outdated
 
     def concerns_libraries(self, change: Change) -> bool:
-        """A new module may also hide one of theirs, or be one that they missed."""
+        """Whether it outdates the libraries, as does a new module that hides one of theirs or that they
+        sought."""
         module = Watched(IMPORT, os.path.basename(change.path).partition(".")[0])
         return change.watched in self._libraries or {change.watched, module} <= self._searched
 
@@ -202,6 +205,6 @@ def _changed(watched: Watched, version: Any) -> Iterator[str]:
 
 
 def _has_modules(folder: str) -> bool:
-    """One that has gone has taken along the files that were read in it, which show by themselves."""
+    """Whether a new folder holds code. A removed one need not count, since its files show by themselves."""
     walk = islice(os.walk(folder), _FOLDERS_SEARCHED)
     return any(name.endswith(_MODULE) for _, _, names in walk for name in names)

@@ -1,4 +1,4 @@
-"""A worker process's line to the runner: events, output, and stacks on demand."""
+"""A worker's connection to the runner: events, output, and stacks on demand."""
 
 import contextlib
 import faulthandler
@@ -57,7 +57,7 @@ class Agent:
             sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
 
     def watch_stacks(self) -> None:
-        """faulthandler writes from the signal handler, so it works while native code holds the GIL."""
+        """Have a crash or `STACK_SIGNAL` write our stack to a file, even while native code holds the GIL."""
         previous = self._stacks
         path = stack_file(self.context.address.folder, os.getpid())
         self._stacks = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
@@ -84,7 +84,7 @@ class Agent:
                 self.channel.send(event, fds)
 
     def listen(self) -> Order | None:
-        """None when the runner has let go."""
+        """The runner's next order, or None once it has hung up."""
         return self.channel.receive() if self.channel else None
 
     def take_fds(self) -> list[int]:
@@ -104,7 +104,7 @@ class Agent:
         cpython.start_uncounted_thread(answer)
 
     def _after_fork(self) -> None:
-        """The line belongs to the parent."""
+        """Drop the connection, which belongs to the parent."""
         if self.channel is not None:
             with contextlib.suppress(OSError):
                 self.channel.close()

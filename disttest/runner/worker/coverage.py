@@ -21,7 +21,7 @@ _is_primary = False
 
 
 def configure(options: argparse.Namespace, task: OpenSession) -> None:
-    """Before pytest-cov starts. In any other session it would erase and combine the primary's data."""
+    """Let pytest-cov start only in the primary session. Elsewhere it would erase the primary's data."""
     global _is_primary
     sources = getattr(options, "cov_source", None)
     if not sources or getattr(options, "no_cov", False):
@@ -68,14 +68,14 @@ def start() -> None:
 
 
 def begin_phase(item: Any, phase: str) -> None:
-    """`--cov-context=test`, in a session that pytest-cov does not measure."""
+    """Carry out `--cov-context=test` in a session that pytest-cov does not measure."""
     if _running and item.config.getoption("cov_context", None) == "test":
         _running[0].switch_context(f"{item.nodeid}|{phase}")
 
 
 @contextlib.contextmanager
 def unless_excluded(item: Any) -> Iterator[None]:
-    """The mark and the fixture `no_cover`, in such a session."""
+    """Obey the mark and the fixture `no_cover` in such a session."""
     with contextlib.ExitStack() as stack:
         if _running and (
             item.get_closest_marker("no_cover") or "no_cover" in getattr(item, "fixturenames", ())
@@ -86,7 +86,7 @@ def unless_excluded(item: Any) -> Iterator[None]:
 
 
 def hand_over(plugin: Any, task: OpenSession, order: Leave, meeting: str, ranks: int) -> None:
-    """At the end of a session. The last of the run puts all data where pytest-cov will find it."""
+    """Save a session's data at its end. The run's last session puts it all where pytest-cov looks."""
     if _VARIABLE not in os.environ:
         return
     if task.role == "peer":

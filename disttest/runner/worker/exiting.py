@@ -26,7 +26,7 @@ def flush_streams() -> None:
 
 
 def _files_being_written() -> list[Any]:
-    """Those made since the collector was last frozen. Pipes are left out, since flushing one may block."""
+    """The files opened for writing since the last `freeze`, but for pipes, whose flush may block."""
     files = []
     for each in [each for each in gc.get_objects() if issubclass(type(each), cpython.FILE_CLASS)]:
         with contextlib.suppress(Exception):
@@ -42,7 +42,7 @@ def _flush(files: list[Any]) -> None:
 
 
 def freeze() -> None:
-    """Before forking. The collector would touch, and so copy, every page, and each fork write the buffers."""
+    """Prepare to fork: flush files, or each fork would, and keep the collector from copying every page."""
     _frozen_files.update(_files_being_written())
     _flush(list(_frozen_files))
     flush_streams()
@@ -53,7 +53,7 @@ def _finish_files() -> None:
     own = _files_being_written()
     _flush(own)
     for file in own:
-        # Such as gzip's, which write their last bytes only now.
+        # Close wrappers such as gzip's, which write their last bytes only then.
         if type(file).__module__ != cpython.FILE_CLASS.__module__:
             with contextlib.suppress(Exception):
                 file.close()
@@ -86,7 +86,7 @@ def leave(code: int, last: Callable[[], None] = lambda: None) -> NoReturn:
 
 
 def save_coverage() -> None:
-    """coverage.py saves from an exit handler or a pytest hook of the process that started it."""
+    """Save coverage.py's data, which it would itself do only in the process that started it."""
     while (coverage := sys.modules.get("coverage")) and (running := coverage.Coverage.current()):
         running.stop()
         running.save()

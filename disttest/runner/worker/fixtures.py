@@ -110,7 +110,7 @@ def process_group(request: pytest.FixtureRequest, disttest_device: "torch.device
 
     from disttest.runner.worker.compat.torch import end_gloo_without_the_gil
 
-    if dist.is_initialized():  # By a fixture of wider scope, which also ends it.
+    if dist.is_initialized():  # A fixture of wider scope has made the group, and will end it.
         yield dist.group.WORLD
         return
     if "RANK" in os.environ:

@@ -18,7 +18,7 @@ def host_stores() -> None:
     from torch.distributed import TCPStore
 
     stores: deque[Any] = deque(maxlen=_KEPT_STORES)
-    # Bound beforehand: the port cannot be taken meanwhile, and only loopback can reach it.
+    # We bind the socket ourselves, so that nobody else can take the port and only loopback reaches it.
     first = socket.create_server(("127.0.0.1", 0), backlog=1024)
     unused_keys = 0
     agent.tell(Ready())
@@ -29,7 +29,7 @@ def host_stores() -> None:
             or stores[-1].num_keys() != unused_keys
             or (request.new_ranks and stores[-1].port != port)
         ):
-            if request.new_ranks:  # They get the port that their import may have noted.
+            if request.new_ranks:  # New ranks get the first port again, which their import may have noted.
                 stores.clear()
             listener = socket.create_server(("127.0.0.1", 0), backlog=1024) if stores else first.dup()
             port = listener.getsockname()[1]

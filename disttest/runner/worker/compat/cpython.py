@@ -28,7 +28,7 @@ _FORK_WARNING = (
 )
 _FORK_MESSAGE = "This process (pid={}) is multi-threaded, use of {}() may lead to deadlocks in the child."
 _uncounted: set[str] = set()
-_listdir, _getpid, _warn = os.listdir, os.getpid, warnings.warn  # Tests replace them with mocks.
+_listdir, _getpid, _warn = os.listdir, os.getpid, warnings.warn  # Bound now, since tests mock them.
 
 
 def caller(depth: int = 1) -> FrameType:
@@ -37,7 +37,7 @@ def caller(depth: int = 1) -> FrameType:
 
 
 def start_uncounted_thread(work: Callable[[], None]) -> None:
-    """Below `threading`, so that tests which count threads see none of ours."""
+    """Start a thread that `threading` does not know of, so that tests which count threads miss it."""
     started = _thread.allocate_lock()
     started.acquire()
 
@@ -52,9 +52,9 @@ def start_uncounted_thread(work: Callable[[], None]) -> None:
 
 
 class _QuietFork:
-    """Since Python 3.12, a fork warns of any other thread. Ours alone must not cause that.
+    """`os.fork`, but without the warning that Python 3.12 gives if the only other thread is ours.
 
-    It is no function, which would bind as a method where a built-in does not.
+    It is a class, since a function would bind as a method where the built-in does not.
     """
 
     def __init__(self, original: Callable[[], Any]) -> None:
@@ -73,7 +73,7 @@ class _QuietFork:
             result = self._original()
         finally:
             filters[:] = [each for each in filters if each is not _FORK_WARNING]
-        # As Python does: in the parent, once libraries have ended their threads, and never as an error.
+        # Warn as Python does: in the parent, after libraries have ended their threads, and never as an error.
         with contextlib.suppress(OSError, DeprecationWarning):
             if _getpid() == parent and len(set(_listdir("/proc/self/task")) - _uncounted) > 1:
                 _warn(_FORK_MESSAGE.format(parent, self._original.__name__), DeprecationWarning, stacklevel=2)
@@ -90,7 +90,7 @@ def thread_target(thread: threading.Thread) -> object:
 
 
 def disown_exit_handlers() -> None:
-    """What has been set up so far is not a fork's to remove, since the next fork needs it too."""
+    """Drop the exit handlers so far. A fork must not remove what the next fork needs too."""
     atexit._clear()
     finalize = weakref.finalize
     for finalizer in getattr(finalize, "_registry", {}).values():

@@ -15,7 +15,7 @@ from typing import Any
 from disttest.runner.worker.compat.patches import Patch, putting
 
 PACKAGES = ("torch", "functorch", "torchgen", "numpy", "pytest", "_pytest")
-"""Others stay in sight: pytest would import a plugin's package a second time if it missed it."""
+"""The packages that are hidden. Plugins are not, since pytest would import them a second time."""
 
 _needs: defaultdict[str, set[str]] = defaultdict(set)
 _importing = [""]
@@ -25,7 +25,7 @@ _unasked: set[str] = set()
 _children: defaultdict[str, list[str]] = defaultdict(list)
 _detached: set[str] = set()
 on_unhide: list[Callable[[Collection[str]], None]] = []
-"""Each is told the modules that an import has led to."""
+"""Functions to call with the modules that an import has just brought back."""
 
 
 def current() -> str:
@@ -70,7 +70,7 @@ def _noting_loads(original: Callable[..., Any]) -> Callable[..., Any]:
 
 @contextlib.contextmanager
 def importing_ahead() -> Iterator[None]:
-    # Those of an earlier layer come back whole, as the new ones may use any of them.
+    # Bring back all modules of an earlier layer, since the new ones may use any of them.
     _restore(list(_hidden))
     with putting(Patch.IMPORT, _noting_imports), putting(Patch.LOAD_MODULE, _noting_loads):
         yield
@@ -88,7 +88,7 @@ def _hide() -> None:
             if name not in _needs:
                 unowned.append(name)
                 continue
-        # One that no import asked for was made by another, which enters `sys.modules` last when it is done.
+        # A module that no import asked for was made by another: the next one in `sys.modules`.
         if unowned and name in _needs:
             _needs[name].update(unowned)
             _needs.update({each: {name} for each in unowned})
@@ -117,7 +117,7 @@ def unhide(name: str) -> None:
         parents = {each.rpartition(".")[0] for each in waiting}
         waiting = (parents.union(*(_needs.get(each, ()) for each in waiting)) & _unasked) - reached
     _unasked.difference_update(reached)
-    # In their first order, which some libraries search in.
+    # Restore them in their first order, in which some libraries search `sys.modules`.
     _restore(found := [each for each in _hidden if each in reached])
     # A package has no attribute for a submodule that nobody has imported.
     for parent in found:
@@ -135,7 +135,7 @@ class _HiddenFinder:
     def find_spec(cls, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
         if name not in _hidden:
             return None
-        # Libraries look for torch in this way, without importing it.
+        # Give the real location, since libraries look for torch by its spec without importing it.
         known = getattr(_hidden[name], "__spec__", None)
         spec = ModuleSpec(name, cls, origin=known and known.origin)  # type: ignore[arg-type]
         if known:
@@ -149,7 +149,7 @@ class _HiddenFinder:
 
     @staticmethod
     def exec_module(module: ModuleType) -> None:
-        """An import returns what it then finds in `sys.modules`."""
+        """Put the real module in `sys.modules`, from where the import takes its result."""
         name = module.__name__
         if name in _hidden:
             sys.modules[name] = _hidden[name]
@@ -157,5 +157,5 @@ class _HiddenFinder:
 
     @staticmethod
     def get_code(name: str) -> Any:
-        """For `python -m`."""
+        """`python -m` asks the loader for this."""
         return find(name).__spec__.loader.get_code(name)

@@ -20,11 +20,11 @@ from disttest.runner.protocol.requests import Command
 from disttest.runner.worker.compat import hidden
 
 _IONBF = 2
-_first_main = sys.modules["__main__"]  # Its code is still running.
+_first_main = sys.modules["__main__"]  # Kept, since its code is still running.
 
 
 def open_streams(unbuffered: bool) -> None:
-    """Anew, since the old ones have made up their minds about other files."""
+    """Open the standard streams anew. The old objects chose their buffering for other files."""
     for fd, name in enumerate(("stdin", "stdout", "stderr")):
         old = getattr(sys, f"__{name}__")
         direct = unbuffered and fd > 0
@@ -59,13 +59,13 @@ def shadowed_module(folders: Sequence[str]) -> str:
 
 
 def _variables_of_modules() -> dict[str, dict[str, Any]]:
-    """Without making a lazy module load itself."""
+    """The variables of every module, read without making a lazy module load itself."""
     modules = ((name, each) for name, each in sys.modules.items() if issubclass(type(each), ModuleType))
     return {name: object.__getattribute__(module, "__dict__") for name, module in modules}
 
 
 def note_files_of_modules(command: Command) -> None:
-    """torchrun often calls `inspect.stack`, which searches all modules for each file that is not noted."""
+    """Fill `inspect`'s cache. torchrun often calls `inspect.stack`, which would search all modules."""
     files = {file: name for name, each in _variables_of_modules().items() if (file := each.get("__file__"))}
     main = getattr(find_spec(command.target), "origin", None) if command.is_module else command.target
     if main:
@@ -74,7 +74,7 @@ def note_files_of_modules(command: Command) -> None:
 
 
 def run_main(command: Command) -> int:
-    """Returns the exit code, or the negated signal by which the process is to die."""
+    """Run the program. Returns its exit code, or the negated signal by which the process is to die."""
     main = sys.modules["__main__"] = sys.modules["__mp_main__"] = ModuleType("__main__")
     vars(main).update(__builtins__=builtins, __loader__=BuiltinImporter)
     if sys.version_info < (3, 14):
@@ -107,6 +107,6 @@ def run_main(command: Command) -> int:
 
 
 def drop_main() -> None:
-    """As an interpreter does at its end, so that the script's own objects are finalised."""
+    """Drop the script's module, as an interpreter does at its end, so that its objects are finalised."""
     sys.modules["__main__"] = sys.modules["__mp_main__"] = _first_main
     gc.collect()

@@ -1,4 +1,4 @@
-"""Import some files from other text than is on disk: the same, with some skips lifted or traced.
+"""Import some files from edited text, in which skips are lifted or traced, and not from the disk.
 
 This file needs only the standard library, since our `sitecustomize` executes a copy of it in every
 interpreter of the run. Lifted code is compiled anew at each import, and never meets a `.pyc`.
@@ -21,9 +21,9 @@ VARIABLE = "DISTTEST_LIFTED"
 TEXTS = "lifted.json"
 """The lifted text for each real path, and whether sessions are to tell which skips their tests are under."""
 TRACE = "__disttest_trace__"
-"""The name of `trace` among the builtins, while they are to."""
+"""The name of `trace` among the builtins, while skips are traced."""
 TAG = "_disttest_skip_"
-"""With a skip's number after it, the name of an attribute or a variable."""
+"""The prefix of a tag, which is an attribute or a variable that ends in a skip's number."""
 _REWRITER = "_pytest.assertion.rewrite"
 
 

@@ -27,14 +27,14 @@ def mapped_function(task: Any) -> Any:
 
 
 def plain_task_queue(pool: Any) -> Any:
-    """Of a pool or an executor. None where it has ended, or an initializer runs ahead of the tasks."""
+    """The task queue of a pool or an executor. None if it has ended or has an initializer."""
     if getattr(pool, "_initializer", None) or getattr(pool, "_state", "RUN") != "RUN":
         return None
     return getattr(pool, "_inqueue", None) or getattr(pool, "_call_queue", None)
 
 
 def task_queue_of(process: BaseProcess) -> Any:
-    """None unless it is the worker of a pool or an executor."""
+    """The queue from which the process takes its tasks. None unless it works for a pool or an executor."""
     target, args = target_of(process)
     is_worker = getattr(target, "__module__", "") in ("multiprocessing.pool", "concurrent.futures.process")
     return args[0] if is_worker and args else None
@@ -58,7 +58,7 @@ def rename(process: Any, name: Name) -> None:
 
 @contextlib.contextmanager
 def not_numbering(processes: int) -> Iterator[None]:
-    """If just that many are made meanwhile, later ones are numbered as if they had not been."""
+    """Number later processes as if this many, made inside the `with`, had never been made."""
     module = vars(multiprocessing.process)
     first = next(module["_process_counter"])
     module["_process_counter"] = itertools.count(first)
@@ -72,16 +72,16 @@ def dismiss_a_worker(pool: Any) -> None:
 
 
 def still_replaces_workers(pool: Any, after: float) -> bool:
-    """Waits that many seconds, unless the pool's thread for it has ended.
+    """Wait up to `after` seconds, and say whether the pool's thread that replaces workers still runs.
 
-    Not for the main thread: an exception from a signal handler makes `join` take the thread for ended.
+    Never call this in the main thread: an exception from a signal handler makes `join` take the thread for ended.
     """
     pool._worker_handler.join(after)
     return bool(pool._worker_handler.is_alive())
 
 
 def start_resource_tracker() -> int:
-    """Returns the pipe to it."""
+    """Start it unless it runs already, and return the pipe to it."""
     return resource_tracker.getfd() or -1
 
 
@@ -102,7 +102,7 @@ _inherited_fds: list[int] = []
 
 
 def inherit(tracker: int, passed: Sequence[int]) -> None:
-    """In a child: the descriptors that its parent's `ChildHandle` has sent."""
+    """In a child: take over the descriptors that its parent's `ChildHandle` has sent."""
     vars(resource_tracker._resource_tracker).update(_fd=tracker, _pid=None)
     _inherited_fds[:] = passed
 
@@ -192,7 +192,7 @@ class ChildHandle(popen_fork.Popen):
 
 
 def show_parents_to_psutil(parents: Callable[[], Mapping[int, int]]) -> None:
-    """`parents` has, by pid, the parent that a process would have had under spawn."""
+    """Have psutil report, for each pid in `parents`, the parent that it would have had under spawn."""
 
     def parent_map(original: Callable[[], dict[int, int]]) -> dict[int, int]:
         real = original()

@@ -76,7 +76,7 @@ _applied: set[tuple[Patch, str]] = set()
 
 
 def targets(patch: Patch) -> Iterator[tuple[str, Any, str]]:
-    """Each name with its owner and attribute. Those of torch and numba count once they are imported."""
+    """Each name with its owner and attribute. Names in torch and numba count only once imported."""
     for name in patch.value.split():
         module, _, path = name.partition(":")
         is_optional = module.startswith(("torch", "numba"))
@@ -89,7 +89,7 @@ def targets(patch: Patch) -> Iterator[tuple[str, Any, str]]:
 
 
 def apply(patch: Patch, around: Around) -> None:
-    """For good, and once a process. Forks inherit it."""
+    """Wrap the functions for good. A second call does nothing, and forks inherit the patch."""
     apply_each(patch, lambda attribute: around)
 
 
@@ -101,7 +101,7 @@ def apply_each(patch: Patch, around_of: Callable[[str], Around]) -> None:
 
 
 def put(patch: Patch, replace: Callable[[Any], Any]) -> None:
-    """For a replacement that is no plain function. `replace` makes it from the original."""
+    """Replace the values for good, where they are no plain functions. `replace` gets the original."""
     for _, owner, attribute in targets(patch):
         setattr(owner, attribute, replace(getattr(owner, attribute)))
 
@@ -116,13 +116,14 @@ def putting(patch: Patch, replace: Callable[[Any], Any]) -> Iterator[None]:
         yield
     finally:
         for (owner, attribute, original), replacement in zip(originals, replacements, strict=True):
-            if getattr(owner, attribute) is replacement:  # Or somebody else's patch would be lost.
+            # If somebody has patched it since, their patch stays.
+            if getattr(owner, attribute) is replacement:
                 setattr(owner, attribute, original)
 
 
 @contextlib.contextmanager
 def during(patch: Patch, around: Around) -> Iterator[None]:
-    """A module that imports the name meanwhile keeps the replacement, which then only passes calls on."""
+    """Wrap the functions inside the `with`. A wrapper that is still held afterwards only passes calls on."""
     active = True
 
     def while_active(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -142,7 +143,7 @@ def _wrapped(owner: Any, attribute: str, around: Around) -> Any:
     if isinstance(found, property):
         return found.getter(_function(found.fget, around))
     replacement = _function(found, around)
-    if not isinstance(owner, type):  # Pickle finds it by name.
+    if not isinstance(owner, type):  # Pickle finds a function by its module and name.
         replacement.__module__ = owner.__name__
     return replacement
 

@@ -1,4 +1,4 @@
-"""The private parts of pytest and pluggy."""
+"""The private parts of pytest, pluggy and plugins."""
 
 import argparse
 import contextlib
@@ -16,7 +16,7 @@ AroundHook = Callable[[Callable[[], Any], Mapping[str, Any]], Any]
 
 
 def around_hooks(config: pytest.Config, arounds: Mapping[str, AroundHook]) -> None:
-    """Unlike a hook wrapper, these are outside of all plugins, and can keep a call from them."""
+    """Wrap hooks outside of all plugins. Unlike a hook wrapper, this can keep a call from them."""
     manager: Any = config.pluginmanager
     call = manager._inner_hookexec
 
@@ -30,7 +30,7 @@ def around_hooks(config: pytest.Config, arounds: Mapping[str, AroundHook]) -> No
 
 
 def tear_down_fixtures(session: pytest.Session, following: pytest.Item | None) -> Exception | None:
-    """End those that pytest has kept and that `following` does not share. Returns what they raised."""
+    """End the kept fixtures that `following` does not share. Returns what they raised."""
     try:
         session._setupstate.teardown_exact(following)
     except Exception as error:
@@ -39,7 +39,7 @@ def tear_down_fixtures(session: pytest.Session, following: pytest.Item | None) -
 
 
 def prepare_to_run_again(item: pytest.Item) -> None:
-    """Or it would meet a fixture's cached error, and the instance and the output of its last run."""
+    """Clear what the item's last run has left: cached errors of fixtures, its instance and its output."""
     definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
     for definition in (each for chain in definitions.values() for each in chain):
         if (cached := getattr(definition, "cached_result", None)) and cached[2] is not None:
@@ -65,7 +65,7 @@ def let_others_override(session: pytest.Session, module: str) -> None:
 
 
 def share_temporary_folders() -> None:
-    """All sessions tidy one folder as they end, and pytest fails if another has just removed a link there."""
+    """Ignore pytest's error where another session has just removed a link from the shared folder."""
 
     def tidy(original: Callable[..., None], *args: Any) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -80,7 +80,7 @@ def base_of_temporary_folders(config: pytest.Config) -> str | None:
 
 
 def capture_files(config: pytest.Config) -> list[int]:
-    """Those into which pytest sends descriptors 1 and 2 while a test runs."""
+    """The descriptors of the files in which pytest captures stdout and stderr."""
     capturing = getattr(config.pluginmanager.get_plugin("capturemanager"), "_global_capturing", None)
     captures = (getattr(capturing, name, None) for name in ("out", "err"))
     return [each.tmpfile.fileno() for each in captures if each and hasattr(each, "targetfd")]
@@ -92,7 +92,7 @@ def drop_captured(config: pytest.Config) -> None:
 
 
 def write_terminal_to(config: pytest.Config, file: Any, *, short_summary: bool) -> None:
-    """And leave out those parts of pytest's summary that ours has."""
+    """Send pytest's terminal output to `file`, without the parts of its summary that ours has."""
     if terminal := config.pluginmanager.get_plugin("terminalreporter"):
         terminal._tw._file, terminal._tw.hasmarkup = file, False
         terminal.isatty, terminal._show_progress_info = type(terminal.isatty)(False), False
@@ -138,7 +138,7 @@ def failed_conftest(error: BaseException) -> str:
 
 
 def replace_findings(collector: pytest.Collector, nodes: Sequence[Any]) -> None:
-    """Have it give these, and import nothing."""
+    """Have the collector give these nodes, and import nothing."""
     collector.collect = lambda: list(nodes)  # type: ignore[method-assign]
 
 
@@ -152,7 +152,7 @@ def is_expected_to_fail(item: pytest.Item) -> bool:
 
 
 def settings_of_flaky(item: pytest.Item) -> dict[str, Any]:
-    """The arguments of its decorator, which sets no mark."""
+    """The arguments of the package `flaky`'s decorator, which sets no mark."""
     owners = (getattr(item, "cls", None), getattr(item, "function", None))
     names = ("max_runs", "min_passes", "rerun_filter")
     return {

@@ -29,7 +29,7 @@ class PopenCall:
 
     @property
     def words(self) -> list[str]:
-        """Empty where they are not simply the program and its arguments."""
+        """The program and its arguments. Empty for a shell command or another `executable`."""
         words = self.options["args"]
         if self.options["shell"] or self.options["executable"] or not isinstance(words, list | tuple):
             return []
@@ -51,7 +51,7 @@ class PopenCall:
 
     @property
     def process_group(self) -> int | None:
-        """0 for a new one, and None for a new session."""
+        """The group to join; 0 for a new group, and None for a new session."""
         if self.options["start_new_session"] or self.options["preexec_fn"] is os.setsid:
             return None
         chosen: int = 0 if self.options["preexec_fn"] is os.setpgrp else self.options.get("process_group", -1)
@@ -59,7 +59,7 @@ class PopenCall:
 
     @property
     def unusual_option(self) -> str:
-        """One that only the caller's own fork can carry out."""
+        """The name of any option that only a real fork of the caller can carry out."""
         if self.options["preexec_fn"] not in (None, os.setsid, os.setpgrp):
             return "preexec_fn"
         if self.options["pass_fds"]:
@@ -93,7 +93,7 @@ def around_start(instead: Callable[[PopenCall], int | None], after: Callable[[Po
 
 
 def poll_through_os(is_ours: Callable[[int], bool]) -> None:
-    """`poll` keeps the original `os.waitpid`, and would take its error for exit code 0."""
+    """Have `poll` call our `os.waitpid`. It keeps the original, whose error it takes for exit code 0."""
 
     def poll(original: Callable[..., Any], popen: Any, *args: Any, **kwargs: Any) -> Any:
         if popen.returncode is not None or not is_ours(popen.pid):

@@ -32,7 +32,7 @@ def store_thread_name() -> str | None:
 
 
 def store_options() -> dict[str, bool]:
-    """For a `TCPStore` on a socket that is bound already, which its libuv server takes only since 2.8."""
+    """Options for a `TCPStore` on a bound socket, which its libuv server takes only since torch 2.8."""
     return {"use_libuv": False} if _version() < (2, 8) else {}
 
 
@@ -49,14 +49,15 @@ def end_gloo_without_the_gil(group: Any) -> None:
 
 
 def import_compiler() -> None:
-    """Optimisers, DDP and PyTorch's harness all import it late, at a second or two a process."""
+    """Import torch's compiler, which optimisers, DDP and the harness import late at a second or two a
+    rank."""
     with contextlib.suppress(Exception):
         import torch._dynamo
         import torch.distributed.launcher  # noqa: F401
 
 
 def renew_thread_pool() -> None:
-    """In a fork, where `set_num_threads` was called before it.
+    """Rebuild torch's thread pool in a fork whose parent has called `set_num_threads`.
 
     torch leaves this to the next new thread, and takes no lock. autograd starts a thread for each GPU at
     once, and they abort. So one thread goes first.
@@ -68,7 +69,7 @@ def renew_thread_pool() -> None:
 
 
 def use_one_thread() -> None:
-    """What `OMP_NUM_THREADS=1` would have done at the import of torch and numpy."""
+    """Do what `OMP_NUM_THREADS=1` would have done at the import of torch and numpy."""
     if torch := hidden.find("torch"):
         torch.set_num_threads(1)
         os.register_at_fork(after_in_child=renew_thread_pool)  # For the forks that a test makes.
@@ -76,13 +77,14 @@ def use_one_thread() -> None:
         with os.fdopen(os.open("/proc/self/maps", os.O_RDONLY)) as file:
             libraries = {line.split(maxsplit=5)[-1].strip() for line in file if "openblas" in line}
         for library in libraries:
-            # Its function for this would first start a thread for each core.
+            # Set the variable itself, since `openblas_set_num_threads` would first start a thread for each
+            # core.
             with contextlib.suppress(OSError, ValueError):
                 ctypes.c_int.in_dll(ctypes.CDLL(library), "blas_cpu_number").value = 1
 
 
 def import_device_types() -> None:
-    """The `setUp` of each of PyTorch's tests imports it, which takes up to a second.
+    """Import `common_device_type`, on which the `setUp` of each of PyTorch's tests spends up to a second.
 
     Where the import would start the GPU's driver, which no fork survives, only what it imports in turn is
     imported here. Each test then starts the driver, as it does under pytest.
@@ -106,7 +108,7 @@ def import_device_types() -> None:
 
 
 def import_launcher() -> None:
-    """What torchrun imports first. If that fails, it will fail there again, in its own words."""
+    """Import what torchrun imports first. If that fails, torchrun will meet the error and report it."""
     with contextlib.suppress(Exception):
         import torch.distributed.launcher  # noqa: F401
 
@@ -116,7 +118,7 @@ def _harness(name: str) -> Any:
 
 
 def _continuous() -> Any:
-    """torch 2.8 misspells it. Before that, a class of this name starts no ranks."""
+    """The class `MultiProcContinuousTest`, which torch 2.8 misspells. None where it starts no ranks."""
     base = _harness("MultiProcContinuousTest") or _harness("MultiProcContinousTest")
     return base if hasattr(base, "setUpClass") and not hasattr(base, "run_rank") else None
 
@@ -164,7 +166,7 @@ def skip_message(exit_code: object) -> str | None:
 
 
 def watch_harness(on_join: Callable[[list[Any], bool], None], on_timeout: Callable[[], None]) -> None:
-    """In the test's process. `on_join` gets the ranks, and whether each must end cleanly."""
+    """In the test's process: call `on_join` with the ranks, and with whether each must end cleanly."""
     case = _harness("MultiProcessTestCase")
 
     def join(original: Callable[..., Any], self: Any, fn: Any) -> Any:
@@ -212,7 +214,7 @@ class _Answers:
 
 
 def _wait_for_every_rank(call: Callable[..., None], case: Any, method: Callable[[], None]) -> None:
-    """Up to torch 2.11 the harness stops at the first skip, and leaves the other answers to the next test."""
+    """Read every rank's answer. Up to torch 2.11 a skip leaves the others' answers to the next test."""
     __tracebackhide__ = True
     case.completion_queues = answers = [_Answers(queue) for queue in getattr(case, "completion_queues", ())]
     try:

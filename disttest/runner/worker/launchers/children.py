@@ -44,7 +44,7 @@ class _KnownChild:
     process: ProcessId
     pid: int
     launch: Any
-    """None for a helper: there may be thousands, and each handle holds descriptors."""
+    """Its handle. None for a helper: there may be thousands, and each handle holds descriptors."""
     strict: bool
     """A harness started it, and it must run to its end."""
     sent: set[int] = field(default_factory=set)
@@ -62,7 +62,8 @@ class _KnownChild:
 
 @dataclass(frozen=True)
 class _Introduction:
-    """Unpickled first in a new interpreter, so that even the rank's imports are watched."""
+    """A new interpreter unpickles this first and so connects to the runner, even before the rank's
+    imports."""
 
     context: Context
     process: ProcessId
@@ -91,7 +92,7 @@ def snapshot() -> Snapshot:
 
 
 def children() -> list[Child]:
-    """All but the ranks that a harness is still waiting for."""
+    """The test's children as they are now, but for the ranks that a harness is still waiting for."""
     ranks = [(each, each.now()) for each in list(_started.values()) if each.launch]
     return [now for each, now in ranks if now.code is not None or now.signalled or not each.strict]
 
@@ -106,7 +107,7 @@ def are_involved() -> bool:
 
 
 def begin_test() -> None:
-    """Forget those that have ended, whose numbers are then free again."""
+    """Forget the children that have ended, whose numbers are then free again."""
     global _has_started
     _has_started = False
     for each in list(_started.values()):
@@ -121,7 +122,7 @@ def starting() -> tuple[ProcessId, str, int]:
 
 
 def note_join(processes: list[Any], strict: bool) -> None:
-    """A harness waits for these ranks. It reads their exit codes, but acts only on the first."""
+    """Note that a harness waits for these ranks. It reads all exit codes, but acts only on the first."""
     note_start()
     ranks = [_started[process.pid] for process in processes if process.pid in _started]
     for rank in ranks:
@@ -145,7 +146,7 @@ def _exit_code(read: Callable[[BaseProcess], int | None], process: BaseProcess) 
     if code is not None and (child := _started.get(process.pid or 0)) and not child.strict:
         child.seen = True
         if child.launch is None:
-            # A pool replaces its worker and says nothing, while the task is lost.
+            # Tell the runner, since a pool replaces its worker in silence and the task is lost.
             _started.pop(child.pid, None)
             agent.tell(events.HelperEnded(child.with_code(code)))
     return code
@@ -158,7 +159,7 @@ def _kill(kill: Callable[[int, int], None], pid: int, number: int) -> None:
 
 
 def _identify(process: BaseProcess) -> tuple[ProcessId, int]:
-    """With its interpreter. Processes that state no rank alternate, as a pair may begin at any number."""
+    """A process's id and interpreter. Those with no rank alternate, as a pair may begin at any number."""
     target, args = private.target_of(process)
     module = getattr(target, "__module__", None) or ""
     role: Literal["rank", "helper"] = "helper" if module.startswith(_HELPERS) else "rank"
@@ -213,7 +214,7 @@ def _announce(
 
 
 def join_as_program() -> None:
-    """In a worker of torchrun. The runner keeps an earlier failure, and torchrun tells the exit code."""
+    """In a worker of torchrun: report an uncaught error or a normal end. torchrun reports the exit code."""
     _starting.is_program = True
     patches.apply(Patch.EXCEPT_HOOK, _on_uncaught)
     atexit.register(report, None)

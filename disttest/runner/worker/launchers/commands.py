@@ -14,7 +14,7 @@ _INTERPRETER = re.compile(r"#!(?:/bin/sh\n'''exec' \"?([^\"\n]+)\"? \"\$0\" \"\$
 
 
 def read(words: Sequence[str], env: Mapping[str, str], folder: str) -> Command | None:
-    """None for any other program, another environment's Python, and any of Python's options but `-u`."""
+    """The command, or None for another program, another Python, or an option of Python's other than `-u`."""
     if not words:
         return None
     search = os.pathsep.join(os.path.join(folder, each) for each in os.get_exec_path(env))
@@ -44,7 +44,7 @@ def _of_python(python: str, words: Sequence[str], folder: str) -> Command | None
 
 
 def may_be_torchrun(words: Sequence[str]) -> bool:
-    """By its words alone. A test that runs another command may have put mocks in place of files."""
+    """A quick check that opens no file, since a test that runs other commands may have mocked them."""
     return any(os.path.basename(word) in ("torchrun", *_LAUNCH_MODULES) for word in words[:4])
 
 
@@ -63,7 +63,7 @@ def beginning(path: str, size: int = 4096) -> str:
 
 
 def _is_our_python(path: str) -> bool:
-    """Virtual environments share one binary, and differ in the folder from which it is called."""
+    """Whether it is this Python. Virtual environments share a binary, so the folder must match too."""
     try:
         return os.path.samefile(path, sys.executable) and os.path.samefile(
             os.path.dirname(path), os.path.dirname(sys.executable)

@@ -29,13 +29,13 @@ class Worker(Protocol):
 
 
 _first_modules: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()
-"""By the queue from which a pool's workers take their tasks."""
+"""By each pool's task queue: the module of its first task."""
 _leaving: "weakref.WeakKeyDictionary[Any, list[Worker]]" = weakref.WeakKeyDictionary()
 """By the same queue: the workers that were let go, until the pool has replaced them all."""
 _delayed: "weakref.WeakKeyDictionary[Any, list[int]]" = weakref.WeakKeyDictionary()
-"""By the same queue: the threads whose task the pool would already have, but for that."""
+"""By the same queue: the threads whose task waits for that replacement."""
 _free_names: "weakref.WeakKeyDictionary[Any, list[private.Name]]" = weakref.WeakKeyDictionary()
-"""By the same queue: those of the workers that were let go, for the new ones to take."""
+"""By the same queue: the names of the workers that were let go, for the new ones to take."""
 _replacing = threading.RLock()
 _POLL_SECONDS = 0.001
 
@@ -56,7 +56,7 @@ os.register_at_fork(after_in_child=_after_fork)
 
 
 def surroundings() -> object:
-    """What a new process inherits, but for the phase of the test: a fixture may have made the pool."""
+    """What a new process would inherit. The test's phase is left out, since a fixture may make the pool."""
     return {**os.environ, "PYTEST_CURRENT_TEST": ""}, list(sys.path), os.getcwd(), Inherited.now()
 
 
@@ -69,12 +69,13 @@ def first_modules(process: BaseProcess) -> list[str]:
     """What a pool's worker will import for its first task."""
     if (queue := private.task_queue_of(process)) is None:
         return []
-    with _replacing:  # Or a new worker could take the leave that is meant for an old one.
+    # Wait until the old workers have left, or a new one could take an order to exit that is meant for them.
+    with _replacing:
         return [module] if (module := _first_modules.get(queue)) else []
 
 
 def _module_of(task: object) -> str:
-    """One that unpickling the task is sure to import."""
+    """A module that unpickling the task is sure to import, or an empty string."""
     while isinstance(task, functools.partial):
         task = task.func
     owner = getattr(task, "__self__", task)
@@ -103,7 +104,7 @@ def _give_to_pool(give: Callable[..., Any], pool: Any, /, *args: Any, **kwargs: 
 
 
 def _end_pool(end: Callable[[Any], None], pool: Any) -> None:
-    """`close` or `terminate`, after the tasks that other threads gave before it."""
+    """Delay `close` or `terminate` until the tasks that other threads gave earlier are in the pool."""
     if queue := private.plain_task_queue(pool):
         with _replacing:  # The workers of a pool that is ending cannot be let go.
             _first_modules.setdefault(queue, "")
@@ -113,7 +114,7 @@ def _end_pool(end: Callable[[Any], None], pool: Any) -> None:
 
 
 def _in_another_thread(work: Callable[[], None]) -> None:
-    """There no signal handler can interrupt it, by raising or by ending the pool while it holds a lock."""
+    """Do the work in a thread, where no signal handler can raise or end the pool while it holds a lock."""
     done = threading.Lock()
     done.acquire()
 
@@ -159,7 +160,7 @@ def _let_go(pool: Any, queue: Any, workers: list[Worker], module: str) -> None:
 
 
 def _wait_for_replacements(pool: Any, queue: Any) -> None:
-    """`map` divides its work by the number of workers, which falls to none as they are replaced."""
+    """Wait until the pool is whole again, since `map` divides its work by the number of workers."""
     while old := _leaving.get(queue):
         new = [each for each in private.workers_of(pool) if each not in old]
         if len(new) == len(old) or not private.still_replaces_workers(pool, after=_POLL_SECONDS):

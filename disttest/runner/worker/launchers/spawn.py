@@ -31,7 +31,7 @@ from disttest.runner.worker.templates.callers import is_for_project
 
 _launches: "weakref.WeakSet[_WarmChild]" = weakref.WeakSet()
 _of_forkserver: list[tuple[Mapping[str, str], Inherited]] = []
-"""At most one: a fork server's children inherit what the test had when it started the first."""
+"""The environment and limits at the first start by forkserver, which all its children inherit."""
 os.register_at_fork(after_in_child=_of_forkserver.clear)
 
 
@@ -54,7 +54,7 @@ class _WarmChild(private.ChildHandle):
     def __init__(self, process: BaseProcess) -> None:
         self.parent = os.getpid()
         self.is_known = False
-        """The project may have noted its pid."""
+        """Whether the project may have noted its pid, after which it cannot be replaced."""
         super().__init__(process)
         _launches.add(self)
 
@@ -64,7 +64,7 @@ class _WarmChild(private.ChildHandle):
         return self._pid
 
     def can_be_replaced(self, module: str) -> bool:
-        """By one that has imported the module already, and is otherwise alike."""
+        """Whether a new worker would have the module imported already, and be otherwise alike."""
         is_missing = warm.is_of_project(module) and module not in self._modules
         return is_missing and not self.is_known and self._surroundings == pools.surroundings()
 
@@ -97,7 +97,8 @@ class _WarmChild(private.ChildHandle):
         identity, token, own = children.starting()
         # Rank 0 gets the interpreter that the test does not have.
         interpreter, surroundings = 1 - own, (dict(os.environ), Inherited.now())
-        if private.forkserver_preload(process) is not None:  # Its children are forks of one interpreter.
+        # A fork server's children all come from one interpreter.
+        if private.forkserver_preload(process) is not None:
             if not _of_forkserver:
                 _of_forkserver.append(surroundings)
             interpreter, surroundings = 1, _of_forkserver[0]  # type: ignore[assignment]

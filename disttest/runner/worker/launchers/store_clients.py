@@ -44,7 +44,7 @@ def _store_has_clients() -> bool:
     if name and not _has_thread(name):
         return False
     sockets = _tcp_sockets()
-    # Without a name to go by: a store listens on all addresses, and gloo on one.
+    # Where the thread has no name, go by the address: a store listens on all, and gloo on one.
     listening = {
         each.port for each in sockets if each.peer_port is None and (name or each.host in ("::", "0.0.0.0"))
     }
@@ -53,7 +53,7 @@ def _store_has_clients() -> bool:
 
 
 def _tcp_sockets() -> list[_TcpSocket]:
-    """Those that listen or are connected."""
+    """This process's TCP sockets that listen or are connected."""
     found = []
     for fd in map(int, os.listdir("/proc/self/fd")):
         with contextlib.suppress(OSError):
@@ -61,7 +61,8 @@ def _tcp_sockets() -> list[_TcpSocket]:
                 continue
             blocking = os.get_blocking(fd)
             with contextlib.closing(socket.SocketType(fileno=os.dup(fd))) as each:
-                os.set_blocking(fd, blocking)  # `setdefaulttimeout` has changed it for both descriptors.
+                # Restore the mode, which a default timeout changes for both descriptors.
+                os.set_blocking(fd, blocking)
                 if each.family not in (socket.AF_INET, socket.AF_INET6):
                     continue
                 host, port = each.getsockname()[:2]

@@ -29,12 +29,12 @@ from disttest.runner.worker.templates import environment
 
 LAUNCHER = ProcessId("launcher")
 
-# Tests replace these with mocks, and count the calls.
+# These are bound now, since tests replace them with mocks and count the calls.
 _open, _write, _close, _getsid = os.open, os.write, os.close, os.getsid
 _HOME = os.path.dirname(PACKAGE)
 
 _launching: LaunchContext | None = None
-"""Set in a launcher."""
+"""In a torchrun: what it knows of the test that started it."""
 _workers: dict[int, events.Child] = {}
 
 
@@ -44,7 +44,7 @@ def install() -> None:
 
 
 def _introduce() -> LaunchContext | None:
-    """Leave word for the new interpreters below this test. None where launches are not watched."""
+    """Write the file by which new interpreters join this test. None where launches are not watched."""
     if _launching or not agent.context.in_test or agent.process != MAIN:
         return _launching
     children.note_start()
@@ -75,7 +75,7 @@ def _start_warm(start: private.PopenCall) -> int | None:
             raise ValueError
         command = commands.read(start.words, env, folder) if os.path.isdir(folder) else None
     except (OSError, TypeError, ValueError):
-        return None  # `Popen` has its own words for a bad argument.
+        return None  # Let `Popen` raise its own error for a bad argument.
     if command is None or not (start.is_worker or commands.is_torchrun(command, folder)):
         return None
     process = _identify(env) if start.is_worker else LAUNCHER
@@ -105,7 +105,7 @@ def _obstacle(start: private.PopenCall, launching: LaunchContext) -> str:
 
 
 def _fork(start: private.PopenCall, command: Command, process: ProcessId, launching: LaunchContext) -> int:
-    """Like `Popen`, it returns once the process has its group."""
+    """Start the program from a template. Like `Popen`, this returns once the process has its group."""
     group, token = start.process_group, os.urandom(8).hex()
     interpreter = 0 if process == LAUNCHER else 1 - process.interpreter
     surroundings = start.environment, Inherited.now(), start.folder
@@ -137,8 +137,8 @@ def _identify(env: Mapping[str, str]) -> ProcessId:
 
 
 def _watch_workers(launching: LaunchContext) -> None:
-    """In a launcher, before it starts one."""
-    with contextlib.suppress(OSError):  # A worker in a new interpreter knows itself by this.
+    """In torchrun, before it starts a worker: listen for the workers' signals and exits."""
+    with contextlib.suppress(OSError):  # By this folder, a new interpreter knows that its parent is torchrun.
         os.mkdir(f"{launching.context.address.folder}/launcher-{os.getpid()}")
     private.after_exit(_note_exit)
     patches.apply(Patch.KILL_GROUP, _killpg)
@@ -162,7 +162,7 @@ def _note_exit(pid: int, code: int) -> None:
 
 
 def join_from_new_interpreter(text: str, is_worker: bool) -> None:
-    """Called by our `sitecustomize`, with what `_introduce` wrote."""
+    """Called by our `sitecustomize`, with the text that `_introduce` wrote."""
     by_line = sys.stdout.line_buffering
     with contextlib.suppress(OSError):  # The test may be over.
         join(decode(text), _identify(os.environ) if is_worker else LAUNCHER)

@@ -33,7 +33,8 @@ class _Program:
         self._code: int | None = None
 
     def code(self, wait: bool = False) -> int | None:
-        fd = self.channel.fileno()  # First, as another thread may close it once the code is known.
+        # Take it first, as another thread may close the channel once the code is known.
+        fd = self.channel.fileno()
         if wait and self._code is None:
             poll = select.poll()
             poll.register(fd, select.POLLIN)
@@ -44,14 +45,14 @@ class _Program:
 
 
 _programs: dict[int, _Program] = {}
-"""Until they have been waited for."""
+"""By pid: the programs that have not yet been waited for."""
 _installed = False
 _installing = threading.Lock()
 _known_waitpid = os.waitpid
 
 
 def can_answer() -> bool:
-    """The end of a test's patch would take ours along, and `Popen` would then report exit code 0."""
+    """False while a test has patched `os.waitpid`. Undoing that would undo ours, and hide exit codes."""
     return os.waitpid is _known_waitpid
 
 
@@ -78,7 +79,7 @@ def treat_as_child(pid: int, channel: Channel[Fork, Reply], group: int) -> None:
 
 
 def parents() -> dict[int, int]:
-    """By pid, for all processes of the test: one that ends torchrun with psutil must find the workers."""
+    """The parent of each forked program in the whole test, so that psutil finds torchrun's workers."""
     folder, found = agent.context.address.folder, {}
     with contextlib.suppress(OSError):
         for name in os.listdir(folder):
@@ -113,7 +114,7 @@ def _waitid(original: Callable[[int, int, int], Any], kind: int, pid: int, optio
 
 
 def _after_its_end(name: str) -> Around:
-    """A real child keeps its pid until it is waited for, and these calls succeed until then."""
+    """Let `os.kill` and its like succeed until the program is waited for, as they do for a real child."""
 
     def call(original: Callable[..., Any], pid: int, *args: Any, **kwargs: Any) -> Any:
         try:

@@ -27,11 +27,11 @@ _FIRST_USER = os.getuid(), os.geteuid(), os.getgid(), os.getegid()
 
 
 class NoTemplate(Exception):
-    """The process must start in a new interpreter. Without a reason, the runner knows why."""
+    """The process must start in a new interpreter. The text is empty where the runner knows why."""
 
 
 def fork(want: StartRequest, task: Task, fds: Sequence[int]) -> tuple[Channel[Fork, Reply], int]:
-    """Returns the channel on which the template reports the fork's end, and its pid."""
+    """Start the process. Returns the channel on which the template reports its end, and its pid."""
     if (os.getuid(), os.geteuid(), os.getgid(), os.getegid()) != _FIRST_USER:
         raise NoTemplate("the test changed its user or group")
     try:
@@ -56,13 +56,14 @@ def _package(module: str) -> str:
 
 
 def is_of_project(module: str) -> bool:
-    """Any other is imported ahead, or is quick to import."""
+    """Whether the module is worth a template. Others are imported ahead, or are quick to import."""
     known = (*hidden.PACKAGES, "disttest", "__main__", "__mp_main__")
     return _package(module) not in known and _package(module) not in sys.stdlib_module_names
 
 
 def steps_for(modules: Iterable[str]) -> tuple[Step, ...]:
-    """A step for each package that the first module imports at its top, since other files may share it."""
+    """The steps in which to import the modules. Each leading package gets its own, for other files to
+    share."""
     if not (own := tuple(filter(is_of_project, modules))):
         return ()
     packages = filter(is_of_project, map(_package, (own[0], *_imports_of(own[0])[0])))
@@ -80,7 +81,8 @@ def _imports_of(module: str) -> tuple[list[str], list[str]]:
 
 @functools.cache
 def _imports_in(path: str) -> tuple[list[str], list[str]]:
-    """Those that come before any other statement, and all at the top level."""
+    """The modules that a file imports before any other statement, and all that it imports at the top
+    level."""
     try:
         with tokenize.open(path) as file:
             tree = ast.parse(file.read())

@@ -21,7 +21,7 @@ _WIDTH = 64
 
 
 def _describe(value: object, depth: int = _DEPTH) -> str:
-    """The same for equal values in any interpreter, as far as that is cheap. It never reads a tensor."""
+    """A text that is the same for equal values in any interpreter, as far as is cheap. It reads no tensor."""
     kind = type(value)
     if isinstance(value, str | bytes):
         return repr(value[:1000])
@@ -74,7 +74,7 @@ class Cases:
         return self._cases[id(item)]
 
     def drop(self, item_ids: set[int]) -> None:
-        """These are not to run after all."""
+        """Note the items that a hook has taken out after the selection."""
         self._dropped = item_ids
 
     def why_missing(self, case: CaseId) -> Verdict:

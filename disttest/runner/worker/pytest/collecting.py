@@ -22,9 +22,9 @@ from disttest.runner.worker.templates import environment
 class CollectionPlugin:
     def __init__(self, task: OpenSession) -> None:
         self.found: list[pytest.Item] = []
-        """In the order of the source, before any is deselected."""
+        """All items in the order of the source, before any is deselected."""
         self.problems: dict[Path, Verdict] = {}
-        """By file or folder."""
+        """The failure or skip of each file or folder that had one."""
         self.not_collected: NotCollected | None = None
         """Why pytest did not get as far as its tests, where a hook saw that."""
         self._task = task
@@ -36,7 +36,7 @@ class CollectionPlugin:
         self._environment: dict[str, str] | None = None
         self._importing = False
         self._folders: dict[pytest.Collector, list[Any]] = {}
-        """What each holds. pytest would look through a folder again for each file of it that is named."""
+        """What each folder holds. pytest would search it again for each of its files that is named."""
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_cmdline_parse(self) -> Generator[None, Any]:
@@ -109,7 +109,8 @@ class CollectionPlugin:
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, Any]:
         self._end_file()
         outcome = yield
-        if outcome.excinfo and isinstance(error := outcome.excinfo[1], pytest.UsageError):  # As for a bad -m.
+        # For example, a bad -m expression.
+        if outcome.excinfo and isinstance(error := outcome.excinfo[1], pytest.UsageError):
             self.not_collected = NotCollected(Verdict("failed", str(error)), True)
         elif self._lists and hasattr(builtins, TRACE):
             agent.tell(traces_of(self.found, items))
@@ -130,7 +131,7 @@ class CollectionPlugin:
             self._note(collector, Verdict("skipped", skip_reason(report)))
             return
         text, raised = report.longreprtext, error_of(report)
-        if raised and isinstance(raised, SystemExit):  # Later releases of pytest let it through.
+        if raised and isinstance(raised, SystemExit):  # Only older releases of pytest catch this.
             self._note(collector, exit_at_import(raised), captured(report.sections), exited=True)
             return
         message = headline(unwrapped(raised)) if raised else text

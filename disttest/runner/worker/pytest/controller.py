@@ -15,7 +15,7 @@ from disttest.runner.worker.compat.pytest import base_of_temporary_folders
 
 
 def pack(data: dict[str, Any]) -> str:
-    """marshal takes the same types as the channel of xdist."""
+    """Encode the data with marshal, which takes the same types as xdist's channel."""
     return marshal.dumps(data).hex()
 
 
@@ -30,7 +30,7 @@ class Controller:
         self._started = 0
 
     def configure(self, order: ConfigureWorker) -> str:
-        """Returns the worker's `workerinput`, and its folder for `tmp_path`."""
+        """Call xdist's hooks for a new worker. Returns its `workerinput` and its folder for `tmp_path`."""
         config, spec = self._config, SimpleNamespace(id=order.name, popen=True, chdir=None)
         if not self._started:
             config.option.dist = "load"
@@ -55,7 +55,7 @@ class Controller:
             self._call("pytest_testnodedown", node=node, error=error)
 
     def _call(self, name: str, **arguments: Any) -> None:
-        """Without xdist, a hook exists only if a plugin has it. Coverage travels in our own way."""
+        """Call a hook of xdist if any plugin has it, but not in pytest-cov, whose data we carry ourselves."""
         plugins = self._config.pluginmanager
         if hasattr(plugins.hook, name):
             plugins.subset_hook_caller(name, {plugins.get_plugin(coverage.PLUGIN)} - {None})(**arguments)

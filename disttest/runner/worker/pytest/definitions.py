@@ -11,7 +11,7 @@ _MAX_WRAPPERS = 50
 
 
 def definitions_of(item: pytest.Item) -> tuple[str, ...]:
-    """As in `CollectedTest`. A generator of tests usually gives each the name of its model, by `wraps`."""
+    """The places that define the test: its function, all that this wraps, and its classes."""
     if not isinstance(item, pytest.Function):
         return ()
     classes = [node.obj for node in reversed(item.listchain()) if isinstance(node, pytest.Class)]
@@ -32,7 +32,7 @@ def definitions_of(item: pytest.Item) -> tuple[str, ...]:
 
 
 def _definition(thing: Any) -> str:
-    """Empty for what has no file, or is the standard library's."""
+    """`file::name` of a function or class. Empty if it has no file, or is the standard library's."""
     module, name = getattr(thing, "__module__", None), getattr(thing, "__qualname__", None)
     if not (isinstance(module, str) and isinstance(name, str)):
         return ""

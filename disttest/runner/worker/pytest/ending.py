@@ -1,4 +1,4 @@
-"""The end of a session: what its hooks do to pytest's exit code counts."""
+"""The end of a session: by the runner's interrupt, or with an exit code that hooks may have changed."""
 
 import os
 import signal
@@ -29,13 +29,13 @@ def allow_interrupt() -> None:
 
 
 def raise_if_interrupted() -> None:
-    """The test may have caught it."""
+    """Raise the interrupt again, in case the test has caught it."""
     if is_interrupted:
         raise KeyboardInterrupt
 
 
 def judge(code: int, *, last: bool, has_failures: bool, said: str) -> Verdict:
-    """`has_failures` is of the tests alone. A session that is not the last has seen only some of them."""
+    """Fail a session whose exit code its tests do not explain. Only the last has seen all the tests."""
     expected = {0, pytest.ExitCode.NO_TESTS_COLLECTED, pytest.ExitCode.TESTS_FAILED if has_failures else 0}
     if code in expected or not (last or code == pytest.ExitCode.INTERNAL_ERROR):
         return Verdict("passed")
@@ -43,7 +43,7 @@ def judge(code: int, *, last: bool, has_failures: bool, said: str) -> Verdict:
 
 
 def finish_fork(config: pytest.Config) -> None:
-    """A fork skips the end of its session, which is where pytest looks for objects that leaked."""
+    """Look for objects that leaked, as pytest does at the end of a session, which a fork never reaches."""
     filters = (*config.getini("filterwarnings"), *(config.option.pythonwarnings or ()))
     if any(each.startswith("error") for each in filters):
         try:

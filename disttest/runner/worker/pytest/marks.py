@@ -26,7 +26,7 @@ def describe(item: pytest.Item, case: CaseId, definitions: bool) -> Item:
     groups = (mark for mark in marks if mark.name == "xdist_group")
     return Item(
         case,
-        # Finding it reads the source, so only where an error in a mark may need it.
+        # Finding the line reads the source, so do it only where an error in our mark may need it.
         line=None if settings is None else (item.location[1] or 0) + 1,
         marks=tuple(sorted({mark.name for mark in marks})),
         settings=settings and json.loads(json.dumps(settings, default=repr)),
@@ -42,7 +42,7 @@ def describe(item: pytest.Item, case: CaseId, definitions: bool) -> Item:
 
 
 def sort_as_named(items: list[pytest.Item], named: Sequence[str]) -> None:
-    """As pytest would have collected them from those paths and ids."""
+    """Sort the items as pytest would have collected them from those paths and ids."""
     places = {name: place for place, name in reversed(list(enumerate(named)))}
 
     def place(item: pytest.Item) -> int:

@@ -66,7 +66,8 @@ def _paths(task: OpenSession) -> list[str]:
 
 
 def _as_argument(path: str) -> str:
-    """pytest takes `[` and `::` in an argument for a part of an id, so it gets the folder above them."""
+    """The path to give pytest, which takes `[` and `::` for parts of an id and so gets a folder above
+    them."""
     while "[" in (relative := os.path.relpath(path)) or "::" in relative:
         path = os.path.dirname(path)
     return os.path.join(".", relative) if relative.startswith(("-", "@")) else relative
@@ -76,7 +77,7 @@ _pytest_main = functools.cache(lambda: importlib.util.find_spec("pytest.__main__
 
 
 def pose_as_pytest(path: Path | None, nodeid: str, arguments: Sequence[str]) -> None:
-    """For a test that starts its peers by repeating its own command line."""
+    """Make `sys.argv` that of pytest, for a test that starts its peers by repeating its command line."""
     spec = _pytest_main()
     assert spec is not None
     sys.modules["__main__"].__spec__, sys.modules["__main__"].__file__ = spec, spec.origin
@@ -110,7 +111,8 @@ class OptionsPlugin:
             name = os.environ.get(WORKER_VARIABLE, given["workerinput"]["workerid"])
             vars(config).update(workerinput={**given["workerinput"], "workerid": name}, workeroutput={})
             option.basetemp = given["basetemp"]
-        if getattr(option, "basetemp", None) and task.process.rank:  # Each session empties its own.
+        # Each rank needs its own, since pytest empties it.
+        if getattr(option, "basetemp", None) and task.process.rank:
             option.basetemp = f"{option.basetemp}-rank{task.process.rank}"
         yield
 

@@ -37,17 +37,17 @@ class ReportGate:
 
     def __init__(self, screen: Screen) -> None:
         self.shown = -1
-        """As in `Extras`."""
+        """How many of the test's reports the plugins have seen. -1: not even its start."""
         self._screen = screen
         self._test: RunningTest | None = None
         self._reports: list[Any] = []
         self._warnings: list[dict[str, Any]] = []
         self._originals: dict[str, pytest.TestReport] = {}
-        """Of the reports that were held back. JSON cannot carry all that plugins put on them."""
+        """The report objects that were held back, since JSON cannot carry all that plugins put on them."""
         self.held = False
         self._file, self._offset = -1, 0
         self._reruns: dict[str, int] = {}
-        """How many each test had that the plugins have seen."""
+        """The number of reruns of each test that the plugins have seen."""
 
     def arounds(self, config: pytest.Config) -> dict[str, AroundHook]:
         self._config = config
@@ -70,7 +70,7 @@ class ReportGate:
             return ""
 
     def take_warnings(self) -> tuple[str, ...]:
-        """As pytest would summarise them."""
+        """The first line of each distinct warning since the last call."""
         recorded, self._warnings = self._warnings, []
         return tuple(dict.fromkeys(map(_summary, recorded)))[:_MOST_WARNINGS]
 
@@ -79,7 +79,7 @@ class ReportGate:
         report = arguments.get("report")
         self.held = self._test is not None and (self.held or self._test.holds_reports())
         if not self.held:
-            with self._screen.muted():  # pytest's dots.
+            with self._screen.muted():  # Drop pytest's dots.
                 call()
             self.shown = max(self.shown, 0) + (report is not None)
             if report is not None:
@@ -103,7 +103,7 @@ class ReportGate:
         return [] if self.held and self._test else call()
 
     def _count_tests(self, call: Callable[[], Any], arguments: Mapping[str, Any]) -> Any:
-        """Or a session that ran no test itself would end as one without tests, which no plugin judges."""
+        """Count the tests that ran elsewhere, or pytest and its plugins would think that there were none."""
         result, session = call(), arguments["session"]
         session.testscollected = max(session.testscollected, len(self._reruns))
         return result
@@ -114,7 +114,7 @@ class ReportGate:
         return result
 
     def show_final(self, path: str) -> None:
-        """Those that the runner has written since the last call. Each line is `inbox shown JSON`."""
+        """Show the plugins the reports that the runner has written since, as lines of `inbox shown JSON`."""
         if self._file < 0:
             self._file = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
         with BufferedReader(FileIO(self._file, closefd=False)) as file:
@@ -144,7 +144,7 @@ class ReportGate:
                 vars(report).update(
                     {name: each for name, each in vars(original).items() if name not in _VERDICT}
                 )
-            if isinstance(report.longrepr, list):  # A skip's.
+            if isinstance(report.longrepr, list):  # JSON has turned a skip's tuple into a list.
                 report.longrepr = tuple(report.longrepr)
             hook.pytest_runtest_logreport(report=report)
         hook.pytest_runtest_logfinish(**test)

@@ -21,9 +21,9 @@ _taken_over: set[str] = set()
 
 
 def take_over(config: pytest.Config) -> None:
-    """One rank must not run a test again alone.
+    """Switch the rerun plugins off on a launched rank, which must not run a test again alone.
 
-    Their parts that only set up xdist's workers stay, since the workers' parts depend on them.
+    The parts of them that only set up xdist's workers stay, since the workers' parts depend on them.
     """
     for _, plugin in config.pluginmanager.list_name_plugin():
         module = getattr(plugin, "__name__", type(plugin).__module__)
@@ -55,7 +55,7 @@ def note_attempt(item: pytest.Item, reruns: int) -> None:
 
 
 def judge(session: pytest.Session, reruns: int) -> None:
-    """pytest-rerunfailures' limits for a whole run, of which it has seen only one process's part."""
+    """Apply pytest-rerunfailures' limits for a whole run, of which it has seen only one process's part."""
     options = vars(session.config.option)
     most = options.get("max_suite_reruns")
     if session.exitstatus == pytest.ExitCode.OK and reruns:
@@ -87,7 +87,7 @@ def with_reruns(verdict: Verdict, item: pytest.Item, error: BaseException | None
 
 
 def _setting(config: pytest.Config, name: str) -> Any:
-    """From the command line, or else the configuration file."""
+    """An option's value from the command line, or else from the configuration file."""
     try:
         return config.getoption(name, None) or config.getini(name)
     except ValueError:  # No plugin has it.
@@ -108,7 +108,7 @@ def _count(item: pytest.Item, given: dict[str, Any], is_marked: bool, error: Bas
 
 
 def _holds(condition: Any, item: pytest.Item, error: BaseException | None) -> bool:
-    if isinstance(condition, str):  # As in `skipif`.
+    if isinstance(condition, str):  # A text is evaluated as in `skipif`.
         names = {"os": os, "sys": sys, "platform": platform, "config": item.config}
         names |= getattr(getattr(item, "obj", None), "__globals__", {})
         return bool(eval(condition, {**names, "error": error}))
@@ -128,7 +128,7 @@ def _causes(error: BaseException | None, *, with_context: bool) -> Iterator[Base
 
 
 def _fits(given: Any, error: BaseException) -> bool:
-    """Each is a class, or a regular expression for the error's name and text."""
+    """Whether the error fits any of `given`: a class, or a regular expression for its name and text."""
     text = f"{type(error).__name__}: {error}"
     kinds = [given] if isinstance(given, str | type) else given
     return any(isinstance(error, each) if isinstance(each, type) else re.search(each, text) for each in kinds)

@@ -63,7 +63,8 @@ class SteeredSession:
         self._config: Any = None
 
     def run(self) -> None:
-        # As under `python -m pytest`, but last, so that a checkout of torch cannot shadow the installed one.
+        # `python -m pytest` puts this first. We put it last, so that a checkout cannot shadow the installed
+        # torch.
         sys.path.append(os.getcwd())
         arguments = options.command_line(self._task)
         options.pose_as_pytest(None, "", arguments)
@@ -121,7 +122,7 @@ class SteeredSession:
         return result
 
     def _around_count(self, call: Callable[[], Any], arguments: Mapping[str, Any]) -> Any:
-        self._screen.take()  # "collecting ..."
+        self._screen.take()  # Drop the line "collecting ...".
         result = call()
         self._screen.say() if self._task.role == "primary" and not self._leave else self._screen.take()
         return result
@@ -129,7 +130,7 @@ class SteeredSession:
     def _around_selection(self, call: Callable[[], Any], arguments: Mapping[str, Any]) -> Any:
         """The runner selects here, so that plugins such as syrupy know which tests do not run."""
         items = arguments["items"]
-        if any("::" in each for each in self._task.order):  # pytest was given only their files.
+        if any("::" in each for each in self._task.order):  # pytest was given only the files of these ids.
             for each in (items, self._collector.found):
                 marks.sort_as_named(each, self._task.order)
         result = call()
@@ -172,7 +173,7 @@ class SteeredSession:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        """In place of pytest's own loop over the tests."""
+        """Follow the runner's orders, in place of pytest's own loop over the tests."""
         if self._cases is None:
             return True
         self._session = session
@@ -216,7 +217,7 @@ class SteeredSession:
         return order if isinstance(order, Leave) else Leave()
 
     def _serve(self, tester: Tester, listener: int) -> None:
-        # Once for all forks, and for the session to clean up.
+        # Make these once for all forks, and so that the session cleans them up.
         private.base_of_temporary_folders(self._config)
         multiprocessing_private.start_resource_tracker()
         processes.adopt_orphans()
@@ -242,7 +243,7 @@ class SteeredSession:
             if task.process.is_rank:
                 agent.answer_with(children.snapshot)
             tester.in_fork = True
-            self._session.items = self._offered  # Fixtures look at the tests of the run.
+            self._session.items = self._offered  # Some fixtures look at all the tests of the run.
             self._follow_orders(tester)
             ending.finish_fork(self._config)
             multiprocessing_private.abandon_children()

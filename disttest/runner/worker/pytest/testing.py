@@ -30,18 +30,18 @@ from disttest.runner.worker.templates import environment
 _PRECEDENCE = ("passed", "skipped", "xfailed", "xpassed", "failed")
 _NOT_RUN = "pytest ran no part of this test; is a plugin in the way?"
 _NO_RANKS = "the test started no ranks, so its body never ran (is its world size 0?)"
-_SECONDS_A_CONTEXT = 0.1  # A program that computes for less has not opened one.
+_SECONDS_A_CONTEXT = 0.1  # A program that uses less CPU time has not opened a GPU context.
 _PASSED, _BODY, _TEARDOWN = Verdict("passed"), Phase("body"), Phase("teardown")
 
 
 @dataclass
 class _Current:
-    """What is known so far of the test in hand."""
+    """What is known so far of the test that is running."""
 
     item: pytest.Item | None = None
     verdict: Verdict | None = None
     raised: dict[str, BaseException] = field(default_factory=dict)
-    """By phase, in this try."""
+    """What each phase has raised in this try."""
     tries: int = 0
     without_ranks: bool = False
     last_report: pytest.TestReport | None = None
@@ -50,7 +50,7 @@ class _Current:
 
 
 class Tester:
-    """It tells the runner one `Finished` for each test that it begins."""
+    """Runs tests on the runner's orders, and sends one `Finished` for each test that it begins."""
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class Tester:
         screen: Screen,
     ) -> None:
         self.in_fork = False
-        """The plugins of a fork end with it, so they are shown nothing."""
+        """Whether this is a fork of the session. Its plugins end with it, so they are shown nothing."""
         self._session = session
         self._task = task
         self._collector = collector
@@ -76,12 +76,13 @@ class Tester:
         harness.watch_harness(self._on_join, _on_harness_timeout)
 
     def holds_reports(self) -> bool:
-        if self._task.role == "worker" and not self.in_fork:  # Its plugins write no report.
+        if self._task.role == "worker" and not self.in_fork:  # A worker's plugins write no report file.
             return False
         return self._holds or self.in_fork or _runner_knows_more()
 
     def run(self, order: RunTests) -> None:
-        if why := self._why_stopped():  # Over a report that was held back.
+        # A plugin may have stopped pytest on seeing a report that was held back.
+        if why := self._why_stopped():
             return agent.tell(events.Stopped(why))
         environment.change(order.env)
         self._holds, self._reruns = order.holds, order.reruns
@@ -90,7 +91,7 @@ class Tester:
                 return
 
     def _run_case(self, case: CaseId, following: CaseId | None, *, is_last: bool) -> bool:
-        """True where the next test may follow at once."""
+        """Run and report one test. True where the next may follow without waiting for the runner."""
         current = self._current = _Current(self._cases.find(case))
         children.begin_test()
         self._reports.begin(self)
@@ -129,7 +130,7 @@ class Tester:
         return goes_on
 
     def tear_down(self, following: pytest.Item | None = None) -> Verdict | None:
-        """The fixtures that were kept for a test that has not come."""
+        """End the fixtures that were kept for a test that has not come. Returns any failure."""
         self._kept_for, error = None, private.tear_down_fixtures(self._session, following)
         return failure(error, "in teardown: ") if error else None
 
@@ -196,7 +197,7 @@ class Tester:
         }
 
     def _around_setup(self, call: Any, arguments: Any) -> Any:
-        """A second set-up is a rerun plugin's, whichever way it has to hide the first failure."""
+        """Notice reruns. A second set-up shows one, however the plugin has hidden the first failure."""
         __tracebackhide__ = True
         current = self._current
         current.tries += 1
@@ -221,7 +222,7 @@ class Tester:
             agent.tell(_TEARDOWN)
 
     def _around_teardown(self, call: Any, arguments: Any) -> Any:
-        """A failed test that the runner may run again must then meet the same shared fixtures.
+        """Keep the shared fixtures for a failed test that the runner may run again.
 
         Launched ranks must all tear down alike, whichever has failed.
         """
@@ -234,7 +235,8 @@ class Tester:
         return call()
 
     def _around_report(self, call: Any, arguments: Any) -> Any:
-        """Some plugins run the test again inside this hook, and unittest's error is known only after it."""
+        """Note the error before the hook, in which some plugins rerun, and after it, when unittest's is
+        known."""
         info, raised = arguments["call"], self._current.raised
         if info.excinfo:
             raised[info.when] = info.excinfo.value
@@ -242,13 +244,13 @@ class Tester:
             agent.tell(_TEARDOWN)
         report = call()
         if self._reruns:
-            report.rerun = self._reruns  # As pytest-rerunfailures has it.
+            report.rerun = self._reruns  # pytest-rerunfailures sets the same attribute.
         if info.excinfo:
             raised[info.when] = info.excinfo.value
         return report
 
     def on_report(self, report: pytest.TestReport) -> None:
-        """Failing subtests show only here, not in what the protocol returns."""
+        """Update the verdict. Failing subtests show only here, and not in what the protocol returns."""
         is_subtest = hasattr(report, "context")
         if not is_subtest:
             self._current.last_report = report

@@ -26,7 +26,7 @@ _SET_UP_OF_MODULE = ("setUpModule", "setup_module")
 
 
 def traces_of(found: Sequence[pytest.Item], selected: Sequence[pytest.Item]) -> Traced:
-    """`found` also has the tests that were deselected."""
+    """The skips that each test is under. `found` also has the tests that were deselected."""
     items = list({id(item): item for item in (*found, *selected)}.values())
     cases, kept = Cases(items), set(map(id, selected))
     clean: dict[tuple[type, ...], dict[int, object]] = defaultdict(dict)
@@ -46,7 +46,7 @@ def traces_of(found: Sequence[pytest.Item], selected: Sequence[pytest.Item]) -> 
 
 
 def _state(marks: Iterable[pytest.Mark], function: Any, classes: Sequence[type]) -> str:
-    """What decides before its start whether a test is skipped. It is the same in each import of a text."""
+    """A text of all that decides ahead whether a test is skipped. Imports of the same source agree on it."""
     code = function.__code__ if isinstance(function, FunctionType) else None
     skipping = [
         (mark.name, [each for each in (*mark.args, *mark.kwargs.values()) if isinstance(each, bool)])
@@ -88,7 +88,7 @@ def _reached(starts: Iterable[Any], classes: Sequence[type], clean: dict[int, ob
 
 
 def _used_by(function: FunctionType, classes: Sequence[type]) -> list[Any]:
-    """What it holds, and what its code names: in its module, in the test's class, or in what those name."""
+    """The objects that a function holds or names: in its module, in the test's class, or inside those."""
     used = [function.__defaults__, function.__kwdefaults__]
     for cell in function.__closure__ or ():
         try:
@@ -137,7 +137,7 @@ def _members(spaces: Iterable[Any], names: Sequence[str]) -> Iterator[Any]:
 
 
 def _own(thing: Any) -> Any:
-    """Its attributes. None of the project's code runs for this, as a proxy's would for `vars`."""
+    """An object's attributes, read without running any of the project's code, as `vars` would for a proxy."""
     try:
         return (type if issubclass(type(thing), type) else object).__getattribute__(thing, "__dict__")
     except (AttributeError, TypeError):

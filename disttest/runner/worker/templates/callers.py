@@ -12,13 +12,14 @@ def _package(frame: FrameType) -> str:
 
 
 def is_project_code(frame: FrameType) -> bool:
-    """torch may be a checkout too, but is not what is being tested."""
+    """Whether the frame is the project's. torch may be a checkout too, but is not what is being tested."""
     return _package(frame) not in ("torch", "disttest") and not is_installed(frame.f_code.co_filename)
 
 
 def is_for_project(frame: FrameType | None) -> bool:
     """Whether the project asked for this, directly or through the standard library."""
-    while frame is not None and "importlib" not in _package(frame):  # Or it is some library's own import.
+    # Past importlib, it is some library's own import.
+    while frame is not None and "importlib" not in _package(frame):
         if _package(frame) not in sys.stdlib_module_names:
             return is_project_code(frame)
         frame = frame.f_back

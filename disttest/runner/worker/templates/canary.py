@@ -56,7 +56,7 @@ def _use_gpu(torch: Any, gpu: str) -> None:
     try:
         torch.ones(1, device=gpu).item()
     except RuntimeError as error:
-        # A driver that has no room for the fork has answered it, as it would a new interpreter.
+        # A full GPU shows that the driver works in the fork. A new interpreter would get the same error.
         if not lacks_room(str(error)):
             raise
 
@@ -66,7 +66,7 @@ def _answers(fd: int, pid: int, deadline: float) -> bool:
     poll.register(fd, select.POLLIN)
     end, asleep = time.monotonic() + deadline, 0
     while not poll.poll(25):
-        # Adding numbers waits for nothing, so a fork that sleeps over it waits for threads that it lacks.
+        # An addition never sleeps, unless it waits for threads that the fork has lost.
         asleep = asleep + 1 if deadline == CPU_DEADLINE and processes.is_asleep(pid) else 0
         if asleep == _LOOKS_ASLEEP or time.monotonic() > end:
             return False

@@ -34,7 +34,7 @@ _read_at: dict[str, str] = {}
 _at_load: list[str] = []
 _read_by: dict[str, set[str]] = {}
 _written_by: dict[str, set[str]] = {}
-"""Like `_read_by`, by the module that was imported ahead. Its writes take effect when it is revealed."""
+"""The variables that each module wrote as it was imported ahead. They are set when it is unhidden."""
 _in_force: set[str] = set()
 """The written variables that every fork gets."""
 set_at: dict[str, str] = {}
@@ -47,7 +47,7 @@ def imported(files: Mapping[str, str]) -> Imported:
 
 
 def note_start(of_accelerators: Collection[str], torch: bool) -> None:
-    """In the libraries, with the starts of further variables that native code reads."""
+    """In the libraries: note the variables that the interpreter and native code read as they load."""
     _at_load.extend((*_READ_AT_LOAD, *of_accelerators) if torch else ())
     _prefixes.extend((*_READ_AT_START, *_at_load))
     _read.update((name, value) for name, value in os.environ.items() if name.startswith((*_prefixes,)))
@@ -148,7 +148,7 @@ def watched() -> Iterator[None]:
 
 @contextlib.contextmanager
 def without_starting_cuda() -> Iterator[None]:
-    """PyTorch's harness asks for GPUs as it is imported, which would start the driver and so break fork."""
+    """Have torch count GPUs through NVML. PyTorch's harness would start the driver, which breaks forks."""
     chosen = NVML_CHECK in os.environ
     os.environ.setdefault(NVML_CHECK, "1")
     try:
@@ -173,7 +173,7 @@ def replace(environment: Mapping[str, str]) -> None:
 
 
 def start_with(environment: Mapping[str, str]) -> None:
-    """In a fork. A new interpreter would get the environment before it imports, so what imports set wins."""
+    """Give a fork its environment. What the imports have set wins, as it would in a new interpreter."""
     replace(environment)
     change({name: _written[name] for name in _in_force})
     set_at.clear()

@@ -19,7 +19,7 @@ _BYTECODE = os.path.abspath(sys.pycache_prefix) + "/" if sys.pycache_prefix else
 _stat = os.stat
 
 versions: dict[str, str] = {}
-"""As in `Imported.files`."""
+"""The `version_of` each path that was read."""
 _made: list[tuple[str, str]] = []
 _positions: dict[int, int] = {}
 _is_watching = False
@@ -62,7 +62,8 @@ class _NotingStat:
 
 @contextlib.contextmanager
 def watched() -> Iterator[list[tuple[str, str]]]:
-    """Gives the temporary files and folders that are made meanwhile, each with the line that made it."""
+    """Note the files that are read. Gives the temporary ones made meanwhile, each with the line that made
+    it."""
     global _is_hooked, _is_watching
     if not _is_hooked:  # An audit hook cannot be removed.
         _is_hooked = True
@@ -74,14 +75,15 @@ def watched() -> Iterator[list[tuple[str, str]]]:
             yield _made
     finally:
         _is_watching = False
-        for name in sys.modules.keys() - known:  # Those from the bytecode cache never opened their source.
+        # A module that came from the bytecode cache never opened its source.
+        for name in sys.modules.keys() - known:
             with contextlib.suppress(Exception):
                 if not name.startswith("torch."):
                     _note(vars(sys.modules[name]).get("__file__"))
 
 
 def note_positions(but: Collection[int] = ()) -> None:
-    """In each file that is open for reading, since all forks would otherwise share one."""
+    """Note the position in each file that is open for reading, so that `reopen` can give a fork its own."""
     _positions.clear()
     for fd in {*map(int, os.listdir("/proc/self/fd"))} - {0, *but}:
         with contextlib.suppress(OSError):

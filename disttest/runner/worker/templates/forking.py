@@ -26,9 +26,9 @@ _inherited: list[Inherited] = []
 def serve(
     listener_fd: int, imported: Imported | None = None, when_ready: Callable[[], None] = lambda: None
 ) -> Boot | None:
-    """Return each request in a new fork. In the template, return None when the runner speaks or goes."""
+    """Fork for each request, and return it in the fork. The template returns None when it is to stop."""
     assert agent.channel is not None
-    # Or a stopped template would never see that the runner has gone.
+    # Otherwise a template that a signal has stopped would never see that the runner has gone.
     processes.wake_when_orphaned()
     listener = socket.socket(fileno=listener_fd)
     listener.settimeout(None)

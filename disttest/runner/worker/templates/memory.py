@@ -12,7 +12,7 @@ _MADV_COLLAPSE = 25  # Since Linux 6.1; older kernels refuse it, and forks are m
 
 @contextlib.contextmanager
 def importing_for_good() -> Iterator[None]:
-    """Imports make little garbage, and looking for it takes a fifth of their time."""
+    """Switch the collector off for imports that stay. They make little garbage, and it costs them a fifth."""
     gc.disable()
     try:
         yield
@@ -22,7 +22,7 @@ def importing_for_good() -> Iterator[None]:
 
 
 def gather_into_huge_pages() -> None:
-    """Fork and exit cost by the page table entry. With huge pages, a fork of torch takes half the time."""
+    """Move the heap into huge pages, which halves the time of a fork of torch."""
     madvise = ctypes.CDLL(None).madvise
     with open("/proc/self/maps") as file:
         regions = [line.split() for line in file]
@@ -36,7 +36,7 @@ def gather_into_huge_pages() -> None:
 
 @contextlib.contextmanager
 def collecting_seldom() -> Iterator[None]:
-    """For a project's imports, which may switch the collector or set its thresholds themselves."""
+    """Collect garbage seldom during a project's imports, but keep any thresholds that they set."""
     usual = gc.get_threshold()
     gc.set_threshold(_SELDOM)
     try:

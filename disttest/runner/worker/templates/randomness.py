@@ -15,7 +15,7 @@ _seeded: dict[str, Any] = {}
 
 
 def reseed() -> None:
-    """In a fork."""
+    """In a fork: give a new seed to each generator that no import has seeded."""
     if "random" in _seeded:
         random.setstate(_seeded["random"])  # Python reseeds it in every fork.
     for name in {"random", "numpy.random", "torch"} - _seeded.keys():
@@ -28,7 +28,7 @@ def reseed() -> None:
 
 
 def note_seeds() -> None:
-    """After imports that began with `reseed`, and before the first fork."""
+    """Before the first fork: note which generators the imports since `reseed` have seeded."""
     for name, seed in _ours.items():
         if name in _seeded or not _goes_back_to(name, seed):
             _seeded[name] = random.getstate() if name == "random" else None

@@ -24,7 +24,7 @@ _after_imports: list[tuple[list[str], str]] = []
 
 
 def import_steps(request: Boot) -> None:
-    """Each template closes its copies of the request's descriptors."""
+    """Do the imports that the process's template lacks, and leave the templates that the runner asked for."""
     if (use := request.fork.use) is None:
         return
     if _after_imports:
@@ -43,7 +43,7 @@ def import_steps(request: Boot) -> None:
 
 
 def _import(step: Step, use: StartFrom) -> bool:
-    """False where a module of `preload` cannot be imported, which only costs time."""
+    """Import a step. False where a module of `preload` cannot be imported, which only costs time."""
     with _searching(use.paths if step.is_preload else ()):
         for module in step.modules:
             try:
@@ -66,7 +66,7 @@ def _searching(paths: Sequence[str]) -> Iterator[None]:
 
 
 def _import_watched(step: Step, use: StartFrom) -> str:
-    """Returns why a fork from here would differ from a new interpreter, if it would."""
+    """Import a step. Returns why a fork from here would differ from a new interpreter, if it would."""
     with memory.collecting_seldom(), environment.watched(), files.watched() as made, threads.noting_starts():
         is_whole = _import(step, use)
     if not is_whole:
@@ -78,7 +78,7 @@ def _import_watched(step: Step, use: StartFrom) -> str:
 
 
 def _leave_template(address: Address, unfit: str, fds: Sequence[int]) -> None:
-    """Forked twice, so that it is not our child. This returns once the runner can know of it."""
+    """Leave a template, forked twice so that it is not our child. Returns once it has told the runner."""
     freeze()
     randomness.note_seeds()
     files.note_positions(but=fds)

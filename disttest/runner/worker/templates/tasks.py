@@ -1,4 +1,4 @@
-"""The templates above the project's imports. Each function returns in every fork, with its request."""
+"""The tasks of the keeper, the libraries and the hosts. Each returns in every fork, with its request."""
 
 import contextlib
 import importlib
@@ -21,10 +21,10 @@ _SPINS = "GOMP_SPINCOUNT"
 
 
 def keep(context: Context, task: BeKeeper, listener: int) -> Boot:
-    """Outlives the runner, however that ends, to leave no process and no file of ours behind."""
+    """Be the keeper, which outlives the runner in order to leave no process and no file of ours behind."""
     processes.adopt_orphans()
     processes.wake_when_orphaned()
-    # A batch system signals the whole job at once. A handler, as an ignored signal would be inherited.
+    # A batch system signals the whole job. We catch these, since our forks would inherit an ignored signal.
     handled = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
     previous = [signal.signal(number, lambda *_: None) for number in handled]
     request = None
@@ -75,11 +75,11 @@ def import_libraries(context: Context, task: ImportLibraries, listener: int) -> 
         from disttest.runner.worker.pytest import session  # noqa: F401
 
         spawn.install()
-        accelerators()  # For the fixtures, which would otherwise look for plugins in every rank.
+        accelerators()  # Load them now, or the fixtures would look for plugins in every rank.
         if task.torch:
             with spinning_briefly():
                 importlib.import_module("torch")
-            # So that a fork can tell whether its imports seed it.
+            # Import it now, so that a fork can tell whether its own imports seed it.
             with contextlib.suppress(ImportError):
                 importlib.import_module("numpy.random")
     return _serve(listener)
@@ -87,7 +87,7 @@ def import_libraries(context: Context, task: ImportLibraries, listener: int) -> 
 
 @contextlib.contextmanager
 def spinning_briefly() -> Iterator[None]:
-    """After each operation, OpenMP's threads keep every core busy for milliseconds, at other tests' cost.
+    """Shorten the spinning of OpenMP's threads after each operation, which takes cores from other tests.
 
     The library reads this as it loads, so no test or program sees the variable.
     """
@@ -117,7 +117,7 @@ def import_ahead(context: Context, task: ImportAhead, listener: int) -> Boot | N
 
 
 def host(context: Context, listener: int) -> Boot | None:
-    """The root of what one slot starts from a template, so that whatever is left below it is that slot's."""
+    """Be the root of what one slot starts from a template, so that all below it is that slot's."""
     agent.attach(context, ProcessId.other("host"))
     processes.adopt_orphans()
     return forking.serve(listener) or os._exit(0)

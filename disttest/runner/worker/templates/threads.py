@@ -31,7 +31,7 @@ def _is_helper(thread: threading.Thread, plugins: Collection[str]) -> bool:
 
 
 def lost_in_a_fork(plugins: Collection[str] = ()) -> str:
-    """In words that follow "its import". The helper threads of those packages do not count."""
+    """What a fork would lack, in words that follow "its import". Helper threads of `plugins` do not count."""
     if has_process_group():
         return "initialised a process group"
     for thread in threading.enumerate():

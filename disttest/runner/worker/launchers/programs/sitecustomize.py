@@ -42,4 +42,4 @@ if os.path.isdir(os.environ.get("DISTTEST_STACKS", "")):
     join_the_test(os.environ["DISTTEST_STACKS"])
 if __name__ == "sitecustomize":
     del sys.modules[__name__]
-    __import__(__name__)  # Where there is none, `site` expects this very error.
+    __import__(__name__)  # If the user has none, `site` expects this ImportError.
