@@ -65,8 +65,7 @@ class Connection:
 
 
 class Inbox:
-    """The connections to a group of processes, and their messages. A process's exit comes after its
-    events."""
+    """The connections to a group of processes, and their messages. An exit comes after its events."""
 
     def __init__(self, address: Address, echo: Echo | None) -> None:
         self.echo = echo

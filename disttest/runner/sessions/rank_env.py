@@ -16,8 +16,7 @@ _OWN_STORE = "TORCHELASTIC_USE_AGENT_STORE"
 
 
 def shared(world_size: int, nodes: int, suite_env: Mapping[str, str | None]) -> dict[str, str]:
-    """The variables that all ranks share. The manifest's `env` wins, but for the counts of ranks and
-    nodes."""
+    """The variables that all ranks share. The manifest's `env` wins, but for the numbers of ranks."""
     tuning = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1", "GLOO_SOCKET_IFNAME": "lo"}
     if world_size > 1:
         tuning["OMP_NUM_THREADS"] = "1"

@@ -140,8 +140,7 @@ class Sources:
         )
 
     def begin_round(self) -> list[str]:
-        """Accept all files as they are now. Returns the changes that call for a new import of the
-        libraries."""
+        """Accept all files as they are now. Returns the changes that outdate the libraries."""
         self._accept(self.changes(libraries=True))
         self._round = _Round(contents={path: _content_of(path) for path in self._rewritten})
         # Whatever still wants a missing file will ask for it again.
@@ -153,8 +152,7 @@ class Sources:
         return outdated
 
     def concerns_libraries(self, change: Change) -> bool:
-        """Whether it outdates the libraries, as does a new module that hides one of theirs or that they
-        sought."""
+        """Whether it outdates the libraries, as does a new module by a name that they asked for."""
         module = Watched(IMPORT, os.path.basename(change.path).partition(".")[0])
         return change.watched in self._libraries or {change.watched, module} <= self._searched
 

@@ -74,7 +74,7 @@ def dismiss_a_worker(pool: Any) -> None:
 def still_replaces_workers(pool: Any, after: float) -> bool:
     """Wait up to `after` seconds, and say whether the pool's thread that replaces workers still runs.
 
-    Never call this in the main thread: an exception from a signal handler makes `join` take the thread for ended.
+    Never call this in the main thread, where a signal handler's error makes `join` take the thread for ended.
     """
     pool._worker_handler.join(after)
     return bool(pool._worker_handler.is_alive())

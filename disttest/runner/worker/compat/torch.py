@@ -49,8 +49,7 @@ def end_gloo_without_the_gil(group: Any) -> None:
 
 
 def import_compiler() -> None:
-    """Import torch's compiler, which optimisers, DDP and the harness import late at a second or two a
-    rank."""
+    """Import torch's compiler, which optimisers, DDP and the harness would import in every rank."""
     with contextlib.suppress(Exception):
         import torch._dynamo
         import torch.distributed.launcher  # noqa: F401

@@ -62,8 +62,7 @@ class _KnownChild:
 
 @dataclass(frozen=True)
 class _Introduction:
-    """A new interpreter unpickles this first and so connects to the runner, even before the rank's
-    imports."""
+    """A new interpreter unpickles this first, and so connects to the runner before its imports."""
 
     context: Context
     process: ProcessId

@@ -62,8 +62,7 @@ def is_of_project(module: str) -> bool:
 
 
 def steps_for(modules: Iterable[str]) -> tuple[Step, ...]:
-    """The steps in which to import the modules. Each leading package gets its own, for other files to
-    share."""
+    """The steps for importing the modules. Each leading package has its own, for other files to share."""
     if not (own := tuple(filter(is_of_project, modules))):
         return ()
     packages = filter(is_of_project, map(_package, (own[0], *_imports_of(own[0])[0])))
@@ -81,8 +80,7 @@ def _imports_of(module: str) -> tuple[list[str], list[str]]:
 
 @functools.cache
 def _imports_in(path: str) -> tuple[list[str], list[str]]:
-    """The modules that a file imports before any other statement, and all that it imports at the top
-    level."""
+    """The modules that a file imports before any other statement, and all at its top level."""
     try:
         with tokenize.open(path) as file:
             tree = ast.parse(file.read())

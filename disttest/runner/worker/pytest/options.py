@@ -66,8 +66,7 @@ def _paths(task: OpenSession) -> list[str]:
 
 
 def _as_argument(path: str) -> str:
-    """The path to give pytest, which takes `[` and `::` for parts of an id and so gets a folder above
-    them."""
+    """pytest takes `[` and `::` in a path for parts of an id, so give it a folder above them."""
     while "[" in (relative := os.path.relpath(path)) or "::" in relative:
         path = os.path.dirname(path)
     return os.path.join(".", relative) if relative.startswith(("-", "@")) else relative

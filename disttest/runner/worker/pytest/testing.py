@@ -235,8 +235,7 @@ class Tester:
         return call()
 
     def _around_report(self, call: Any, arguments: Any) -> Any:
-        """Note the error before the hook, in which some plugins rerun, and after it, when unittest's is
-        known."""
+        """Note the error before the hook, where plugins may rerun, and after, when unittest's is known."""
         info, raised = arguments["call"], self._current.raised
         if info.excinfo:
             raised[info.when] = info.excinfo.value

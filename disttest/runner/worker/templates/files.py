@@ -62,8 +62,7 @@ class _NotingStat:
 
 @contextlib.contextmanager
 def watched() -> Iterator[list[tuple[str, str]]]:
-    """Note the files that are read. Gives the temporary ones made meanwhile, each with the line that made
-    it."""
+    """Note the files that are read. Gives the temporary ones, each with the line that made it."""
     global _is_hooked, _is_watching
     if not _is_hooked:  # An audit hook cannot be removed.
         _is_hooked = True
