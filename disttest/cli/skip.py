@@ -9,7 +9,7 @@ import click
 
 from disttest.cli import options
 from disttest.core.skiplists.entries import Action
-from disttest.skips.lists.entry_flags import Details
+from disttest.skips.lists.entry_flags import EntryFlags
 
 
 @click.group("skip")
@@ -72,8 +72,8 @@ def _entry_options(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def _take_details(given: dict[str, Any]) -> Details:
-    return Details(**{field.name: given.pop(field.name) for field in fields(Details)})
+def _take_entry_flags(given: dict[str, Any]) -> EntryFlags:
+    return EntryFlags(**{field.name: given.pop(field.name) for field in fields(EntryFlags)})
 
 
 @command.command("import", cls=options.Collecting)
@@ -81,27 +81,44 @@ def _take_details(given: dict[str, Any]) -> Details:
 @click.option("--reason", metavar="TEXT", help="Why they are listed. Reasons in FILE are added to it.")
 @_entry_options
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="[default: stdout]")
-@click.option("--force", is_flag=True, help="Replace the output file if it exists.")
-@click.option("--strict", is_flag=True, help="Write nothing, and exit 1, unless all can be carried over.")
-@click.option("--tag", "tags", multiple=True, metavar="TAG:CONDITION", help="What a platform tag means.")
+@click.option("--force", is_flag=True, help="Replace the output file, if that is a skiplist.")
+@click.option("--strict", is_flag=True, help="On any warning, write nothing and exit 1.")
+@click.option(
+    "--tag",
+    "tags",
+    multiple=True,
+    metavar="TAG:CONDITION",
+    help="The machines that a tag means, as in 'A2:gpu_name=*910B*'. Unknown tags' tests are left out.",
+)
 @click.option("--variable", metavar="NAME", help="The list to take from a Python file that has several.")
 @click.option(
     "--bare-names",
     type=click.Choice(("files", "tests")),
-    help="What a name such as test_nn is in a Python list.  [default: files if others are paths]",
+    help="What a name such as test_nn is in a Python list.  [default: files if others are paths, else tests]",
 )
 @click.option(
     "--none",
     type=click.Choice(("run", "skip")),
-    help="What None in place of a file's names means for that file.",
+    help="Whether a file or class with the value None runs whole or is skipped whole. Without it, such keys "
+    "are left out, with a warning.",
 )
 @click.option(
     "--match",
     type=click.Choice(("exact", "prefix", "substring", "regex")),
-    help="How the list's own runner matches a test's name.",
+    help="How the list's own runner matches a test's name. substring suits lists for `pytest -k`, though "
+    "here case matters. Without it, names match exactly, with a warning.",
 )
-@click.option("--device", metavar="NAME", help="The device, such as xla, whose suffix the names may lack.")
-@click.option("--key-file", metavar="TEMPLATE", help="The file for a key such as nn: 'test_{}.py', or '*'.")
+@click.option(
+    "--device",
+    metavar="NAME",
+    help="The device whose suffix the names may lack: with xla, test_sort covers test_sort_xla_int8.",
+)
+@click.option(
+    "--key-file",
+    metavar="TEMPLATE",
+    help="The file that a key such as nn stands for, as in 'test_{}.py'; '*' if such keys are only headings. "
+    "Without it, they are left out, with a warning.",
+)
 @click.option("--add-prefix", metavar="DIR", help="Put this folder before each path.")
 @click.option("--strip-prefix", metavar="DIR", help="Then take this folder off each path that has it.")
 @click.option(
@@ -127,7 +144,7 @@ def import_command(**given: Any) -> int:
     """
     from disttest.skips.lists.import_command import import_list
 
-    return import_list(options.take_spec(given), _take_details(given), **given)
+    return import_list(options.take_spec(given), _take_entry_flags(given), **given)
 
 
 @command.command("add")
@@ -135,7 +152,7 @@ def import_command(**given: Any) -> int:
 @click.option(
     "--last-failed",
     is_flag=True,
-    help="The last run's failures, for that run's platform unless --when says otherwise.",
+    help="The last run's failures, which apply to that run's platform unless you give --when.",
 )
 @click.option("--reason", required=True, metavar="TEXT", help="Why they are listed.")
 @_entry_options
@@ -159,4 +176,4 @@ def add_command(**given: Any) -> None:
     """
     from disttest.skips.lists.add import add_entry
 
-    add_entry(options.current_project(), _take_details(given), **given)
+    add_entry(options.current_project(), _take_entry_flags(given), **given)

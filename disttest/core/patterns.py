@@ -105,6 +105,18 @@ def matches(pattern: str, test_id: str) -> bool:
     return Pattern.parse(pattern).covers(test_id)
 
 
+def pattern_problem(text: str) -> str | None:
+    """Why a pattern that a user wrote can cover no test, if that is so."""
+    path = text.partition("::")[0]
+    if path.startswith(("/", "../")) or path == ".." or "/../" in path:
+        return f"{text!r} leaves the suite's root; give the path from root, or change root"
+    if "\\" in path.partition("[")[0]:
+        return f"{text!r} has a backslash in its path; separate folders with /"
+    if "\n" in text or re.search(r"\.py::[^\s\[]*\s+\S+\.py\b", text):
+        return f"{text!r} holds several ids; start each on its own line with '- '"
+    return None
+
+
 def starred_names(ids: Iterable[str]) -> set[str]:
     """The ways to name these tests in which a star is part of the name."""
     starred = (split_variant(test_id) for test_id in ids if "*" in test_id)

@@ -10,7 +10,7 @@ from difflib import unified_diff
 from pathlib import Path
 
 from disttest.core.errors import CannotRun
-from disttest.core.files import encoding_of, shown
+from disttest.core.files import encoding_of, is_stream, shown
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class SavedText:
 def locked(path: Path) -> Iterator[None]:
     """Keep other disttest commands from editing the file between our reading and our writing it."""
     real = Path(os.path.realpath(path))
-    if real.exists() and not real.is_file():
+    if is_stream(path):
         yield  # A pipe or a device has no earlier content to lose.
         return
     while True:

@@ -1,10 +1,10 @@
 """The kinds of value that keys take, each with its reader and its JSON Schema side by side."""
 
-import re
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from disttest.core.config.nodes import Node
+from disttest.core.patterns import pattern_problem
 
 Schema = dict[str, Any]
 
@@ -64,12 +64,6 @@ TEXTS = kind(one_or_more(TEXT.schema, least=0), Node.texts)
 
 
 def read_pattern(node: Node) -> str:
-    text = node.text()
-    path = text.partition("::")[0]
-    if path.startswith(("/", "../")) or path == ".." or "/../" in path:
-        raise node.error(f"{text!r} leaves the suite's root; give the path from root, or change root")
-    if "\\" in path.partition("[")[0]:
-        raise node.error(f"{text!r} has a backslash in its path; separate folders with /")
-    if "\n" in text or re.search(r"\.py::[^\s\[]*\s+\S+\.py\b", text):
-        raise node.error(f"{text!r} holds several ids; start each on its own line with '- '")
-    return text
+    if problem := pattern_problem(node.text()):
+        raise node.error(problem)
+    return node.text()

@@ -212,7 +212,7 @@ def _output(lines: Sequence[str]) -> list[str]:
 
 
 def _seconds(duration: float) -> float:
-    return round(max(duration, 0.0), 3)
+    return round(max(0.0, duration), 3)
 
 
 def _properties(pairs: Iterable[_Property]) -> str:

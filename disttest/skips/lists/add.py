@@ -27,15 +27,15 @@ from disttest.runner.check.files import wrong_root
 from disttest.runner.suites.manifest import find_suite
 from disttest.skips.editing import SavedText, diff, locked
 from disttest.skips.lists.edit import append_entries
-from disttest.skips.lists.entry_flags import Details, refuse_installed
+from disttest.skips.lists.entry_flags import EntryFlags, refuse_installed
 from disttest.skips.lists.real_tests import as_patterns
 from disttest.track.read.load import load_run
 
 
 def add_entry(
-    project: Project, details: Details, *, name: str, ids: Sequence[str], last_failed: bool
+    project: Project, entry_flags: EntryFlags, *, name: str, ids: Sequence[str], last_failed: bool
 ) -> None:
-    if not (reason := (details.reason or "").strip()):
+    if not (reason := (entry_flags.reason or "").strip()):
         raise InputError("--reason is empty; say why the tests are listed")
     if not ids and not last_failed:
         raise InputError("give test ids, or --last-failed")
@@ -44,9 +44,9 @@ def add_entry(
     if last_failed:
         failed, platform = _last_failures(project)
         tests += map(literal, failed)
-        if platform and not details.when:
-            details = replace(details, when=[f"platform={platform}"])
-    entry = {"reason": reason, **details.fields(), "when": details.condition(keys)}
+        if platform and not entry_flags.when:
+            entry_flags = replace(entry_flags, when=[f"platform={platform}"])
+    entry = {"reason": reason, **entry_flags.fields(), "when": entry_flags.condition(keys)}
     path = _skiplist_path(project, name)
     with locked(path):
         added = _append(path, entry, list(dict.fromkeys(tests)), keys)
@@ -54,12 +54,12 @@ def add_entry(
 
 
 def _append(path: Path, entry: Mapping[str, Any], tests: Sequence[str], keys: Collection[str]) -> list[str]:
-    """Returns the tests that the file did not list yet."""
+    """Add an entry for those tests that the file does not list yet in the same way, and return them."""
     existing = load_skiplist(path, keys).entries
     old = SavedText.read(path)
-    added = parse_skiplist(append_entries(old.text, path, [{**entry, "tests": tests}]), path, keys).entries[
-        -1
-    ]
+    # Read back from the edited text, so that it has the file's own `when` too.
+    trial = append_entries(old.text, path, [{**entry, "tests": tests}])
+    added = parse_skiplist(trial, path, keys).entries[-1]
     _check_reachable(added)
     alike = (each for each in existing if (each.action, each.when) == (added.action, added.when))
     listed = {test.pattern: test.line for each in alike for test in each.tests}
@@ -99,19 +99,17 @@ def _last_failures(project: Project) -> tuple[list[str], str | None]:
 
 
 def _skiplist_path(project: Project, name: str) -> Path:
+    """The file that `--skiplist NAME|FILE` means, which may not exist yet."""
+    # Asked first, so that a list which another command creates meanwhile is not taken for a shipped one.
+    is_known = name in project.names("skiplist")
     own = next((path for path in project.own_files("skiplist") if name in (path.stem, path.name)), None)
     if "/" in name or (Path(name).suffix.lower() in (".yaml", ".yml") and (Path(name).exists() or not own)):
         own = Path(name).absolute()
-    elif own is None and name in project.names("skiplist") and not _is_own(project, name):
+    elif is_known and own is None:
         raise InputError(f"{name} ships with disttest, and a list of that name would hide it; choose another")
     path = own or project.root / "skiplists" / f"{name}.yaml"
     refuse_installed(path)
     return path
-
-
-def _is_own(project: Project, name: str) -> bool:
-    """Another command may have created the list since we looked."""
-    return any(path.stem == name for path in project.own_files("skiplist"))
 
 
 def _check_reachable(entry: Entry) -> None:

@@ -1,4 +1,4 @@
-"""Write skiplists, and edit them in place.
+"""Edit a skiplist in place.
 
 An edit cuts or inserts text at positions that the YAML parser gives, so every other byte stays.
 Loading and dumping, even with a library that keeps comments, would change indentation and quotes.
@@ -76,6 +76,7 @@ def _appended(
     old: Sequence[Any],
     new: Sequence[Any],
 ) -> list[Change]:
+    """The changes for a file that has the key `entries`. `old` is their data, and `new` that of `added`."""
     assert layout.root
     start, end = entries.start, entries.end
     if entries.kind == "list" and entries.flow and (old or layout.root.flow):
@@ -142,6 +143,7 @@ def _moved_anchors(layout: Layout, cuts: Sequence[Change]) -> Iterator[Change]:
 
 
 def _written(part: Part) -> Any:
+    """Its data, with aliases resolved and every scalar as text."""
     part = part.target or part
     values = [_written(item) for item in part.items]
     if part.kind == "mapping":

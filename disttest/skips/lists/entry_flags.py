@@ -1,4 +1,4 @@
-"""What `skip add` and `skip import` share: the details of an entry, as their flags give them."""
+"""What `skip add` and `skip import` share: the flags that describe an entry, and where a list may lie."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -14,8 +14,8 @@ from disttest.report.output import warn
 
 
 @dataclass(frozen=True)
-class Details:
-    """Each field is the flag of its name."""
+class EntryFlags:
+    """Each field holds the flag of its name, as it was typed."""
 
     reason: str | None = None
     when: Sequence[str] = ()

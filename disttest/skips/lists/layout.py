@@ -1,4 +1,4 @@
-"""Where the parts of a YAML file stand in its text."""
+"""Where the parts of a YAML file stand in its text, and which text goes when a list loses an item."""
 
 import re
 from bisect import bisect_left
@@ -8,9 +8,12 @@ from typing import Any, Literal
 
 import yaml
 
-_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+from disttest.core.config.yamlfile import yaml_loader
+
 _BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
+# A run of whole lines of comment.
 _COMMENT = re.compile(r"(?<=[\r\n])(?:[ \t]*#[^\r\n]*(?:\r\n?|\n)?)+")
+# A line of comment that starts like an entry or a test.
 _COMMENTED_OUT = re.compile(r"(?<![^\r\n])[ \t]*#[# \t]*(?:-\s|\{|[^\s:]*(?:\.py|::))")
 
 Change = tuple[int, int, str]
@@ -29,8 +32,10 @@ class Part:
     items: list["Part"] = field(default_factory=list)
     """Of a mapping: keys and values in turn."""
     flow: bool = False
+    """It is written in brackets or braces."""
     anchor: str | None = None
     target: "Part | None" = None
+    """Of an alias: the part that it stands for."""
 
     def get(self, name: str) -> tuple["Part", "Part"] | None:
         """A key that stands in this mapping itself, and its value."""
@@ -47,13 +52,14 @@ class Layout:
         self.newline = next((found[0] for found in breaks if found[0][0] in "\r\n"), "\n")
         self._lines = [0, *(found.end() for found in breaks), len(text)]
         self._dashes, self._commas, self._openers = [], [], []
-        for token in yaml.scan(text, _LOADER):
+        for token in yaml.scan(text, yaml_loader()):
             if isinstance(token, yaml.BlockEntryToken):
                 self._dashes.append(self._offset(token.start_mark))
             elif isinstance(token, yaml.FlowEntryToken):
                 self._commas.append(self._offset(token.start_mark))
             elif isinstance(token, (yaml.ValueToken, yaml.AnchorToken, yaml.TagToken)):
                 self._openers.append(self._offset(token.end_mark))
+        self._anchors: dict[str | None, Part] = {}
         self.aliases: list[Part] = []
         self.root: Part | None = None
         self.document_end = len(text)
@@ -103,7 +109,8 @@ class Layout:
     def cut(self, sequence: Part, gone: Collection[int]) -> Iterator[Change]:
         """Items go with their own comments: beside them, right above them, and indented under them."""
         staying = [item for place, item in enumerate(sequence.items) if place not in gone]
-        for start, end in self._spans(sequence, gone):
+        blocks = (self._block_span(sequence, place) for place in gone)
+        for start, end in self._flow_spans(sequence, gone) if sequence.flow else blocks:
             kept = self.commented_out(start, end)
             above = [item for item in staying if item.end <= start] if kept else []
             # An indented comment would become a line of a `|` or `>` text above it.
@@ -114,37 +121,34 @@ class Layout:
             return self._ends_in_block_text(part.items[-1])
         return self.text.startswith(("|", ">"), part.start)
 
-    def _spans(self, sequence: Part, gone: Collection[int]) -> Iterator[tuple[int, int]]:
+    def _block_span(self, sequence: Part, place: int) -> tuple[int, int]:
+        """The whole lines of an item that has a dash."""
+        item = sequence.items[place]
+        dash = self.dash(item)
+        start, end = self.before_comments(dash), self.after_comments(item.end, self.column(dash))
+        # The blank line that set the item apart goes with it, unless it is the only one left there.
+        above, below = self.text[self.line_start(start - 1) : start].strip(), self.next_line(end)
+        is_first_or_spaced = not above or (place == 0 and not above.startswith("#"))
+        has_gap = item is not sequence.items[-1] and not self.text[end:below].strip()
+        return start, below if is_first_or_spaced and has_gap and not self.commented_out(start, end) else end
+
+    def _flow_spans(self, sequence: Part, gone: Collection[int]) -> Iterator[tuple[int, int]]:
+        """Items between brackets, each with one comma and the space on one side."""
         items = sequence.items
         last_kept = max((place for place in range(len(items)) if place not in gone), default=None)
         for place in gone:
             start, end = items[place].start, items[place].end
-            if not sequence.flow:
-                dash = self.dash(items[place])
-                start, end = self.before_comments(dash), self.after_comments(end, self.column(dash))
-                # The blank line that set the item apart goes with it, unless it is the only one left there.
-                above = self.text[self.line_start(start - 1) : start].strip()
-                first_or_spaced = not above or (place == 0 and not above.startswith("#"))
-                if (
-                    first_or_spaced
-                    and place + 1 < len(items)
-                    and not self.commented_out(start, end)
-                    and not self.text[end : self.next_line(end)].strip()
-                ):
-                    end = self.next_line(end)
-                yield start, end
-                continue
-            comma = self._comma(end, before=sequence.end)
-            if comma is not None:
+            if (comma := self._comma_after(end)) < sequence.end:
                 end = comma + 1
             elif last_kept is not None:
                 # The new last item takes over the lack of a trailing comma.
-                previous = self._commas[bisect_left(self._commas, items[last_kept].end)]
-                yield previous, previous + 1
+                comma = self._comma_after(items[last_kept].end)
+                yield comma, comma + 1
             before, after = self.text[self.line_start(start) : start], self.text[end : self.next_line(end)]
-            if not before.strip() and after.strip()[:1] in ("", "#"):
+            ends_line = after.strip()[:1] in ("", "#")
+            if ends_line and not before.strip():
                 yield self.before_comments(start), self.next_line(end)
-            elif place > (last_kept or 0) or after.strip()[:1] in ("", "#"):
+            elif ends_line or place > (last_kept or 0):
                 yield start - (len(before) - len(before.rstrip()) if before.strip() else 0), end
             else:
                 yield start, end + len(after) - len(after.lstrip())
@@ -157,45 +161,37 @@ class Layout:
         return "".join(pieces) + self.text[at:]
 
     def _compose(self) -> None:
-        anchors: dict[str, Part] = {}
-        open_parts = [Part("list", 0, 0)]
-        for event in yaml.parse(self.text, _LOADER):
-            if isinstance(event, yaml.DocumentEndEvent):
-                # Empty documents may stand before and after the real one.
-                if self.root is None or self.root.kind != "mapping":
-                    self.root, self.document_end = open_parts[0].items[-1], self._offset(event.start_mark)
-            elif isinstance(event, yaml.CollectionEndEvent):
-                part = open_parts.pop()
-                # A block's own end mark is the start of whatever follows it.
-                part.end = self._offset(event.end_mark) if part.flow else part.items[-1].end
-            elif isinstance(event, yaml.NodeEvent):
-                part = self._part(event)
-                open_parts[-1].items.append(part)
-                if part.kind == "alias":
-                    part.target = anchors[str(event.anchor)]
-                    self.aliases.append(part)
-                elif event.anchor:
-                    anchors[event.anchor] = part
-                if isinstance(event, yaml.CollectionStartEvent):
-                    open_parts.append(part)
+        events = yaml.parse(self.text, yaml_loader())
+        for event in events:
+            # Empty documents may stand before and after the real one.
+            if isinstance(event, yaml.DocumentStartEvent) and not (self.root and self.root.kind == "mapping"):
+                self.root = self._part(next(events), events)
+                self.document_end = self._offset(next(events).start_mark)
 
-    def _part(self, event: Any) -> Part:
-        start, end = self._offset(event.start_mark), self._offset(event.end_mark)
-        if isinstance(event, yaml.CollectionStartEvent):
-            kind: Literal["list", "mapping"] = (
-                "list" if isinstance(event, yaml.SequenceStartEvent) else "mapping"
-            )
-            return Part(kind, start, end, flow=bool(event.flow_style), anchor=event.anchor)
+    def _part(self, event: Any, events: Iterator[Any]) -> Part:
+        """The part that starts with this event. It takes the rest of its events."""
+        part = Part("text", self._offset(event.start_mark), self._offset(event.end_mark))
         if isinstance(event, yaml.AliasEvent):
-            return Part("alias", start, end)
-        return Part(
-            "text", start, start + len(self.text[start:end].rstrip()), event.value, anchor=event.anchor
-        )
+            part.kind, part.target = "alias", self._anchors[event.anchor]
+            self.aliases.append(part)
+            return part
+        part.anchor, self._anchors[event.anchor] = event.anchor, part
+        if isinstance(event, yaml.ScalarEvent):
+            part.text, part.end = event.value, part.start + len(self.text[part.start : part.end].rstrip())
+            return part
+        part.kind = "list" if isinstance(event, yaml.SequenceStartEvent) else "mapping"
+        part.flow = bool(event.flow_style)
+        while not isinstance(event := next(events), yaml.CollectionEndEvent):
+            part.items.append(self._part(event, events))
+        # A block's own end mark is the start of whatever follows it.
+        part.end = self._offset(event.end_mark) if part.flow else part.items[-1].end
+        return part
 
     def _offset(self, mark: Any) -> int:
         # libyaml and PyYAML count `index` differently, but agree on lines and columns.
         return int(self._lines[mark.line] + mark.column)
 
-    def _comma(self, offset: int, before: int) -> int | None:
+    def _comma_after(self, offset: int) -> int:
+        """Or the text's end, where there is none."""
         at = bisect_left(self._commas, offset)
-        return self._commas[at] if at < len(self._commas) and self._commas[at] < before else None
+        return self._commas[at] if at < len(self._commas) else len(self.text)

@@ -3,12 +3,14 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from disttest.core.patterns import matches
 from disttest.core.skiplists.load import load_skiplist, parse_skiplist
 from disttest.core.skiplists.match import SkipIndex
 from disttest.core.skiplists.write import format_skiplist
 from disttest.skips.lists.importers.convert import read_list
-from disttest.skips.lists.importers.found import Meaning
+from disttest.skips.lists.importers.found import ListFlags
 from support.light_torch import light_torch
 
 ROW = "distributed/test_x | test_a | (main.TestX)"
@@ -39,14 +41,25 @@ def test_python_is_never_executed_and_the_rest_is_reported(project):
 
 def test_output_is_not_replaced_or_written_in_part(project):
     (project.path / "list.txt").write_bytes(f"{ROW}\r\nfull:H20/a.py SKIP\r\n".encode("utf-16"))
-    output = project.write("out.yaml", "# mine\n")
+    output = project.write("out.yaml", "# mine\nentries: []\n")
     command = ("skip", "import", "list.txt", "-o", "out.yaml")
     assert "--force" in project.disttest(*command, code=2).stderr
     assert "list.txt:2: left out" in project.disttest(*command, "--force", "--strict", code=1).stderr
     assert "did you mean 'rocm'" in project.disttest(*command, "--when", "platform=rcom", code=2).stderr
-    assert output.read_text() == "# mine\n"
+    assert output.read_text() == "# mine\nentries: []\n"
     project.disttest(*command, "--force")
     assert listed(output) == [ID]
+
+
+@pytest.mark.parametrize(
+    "text", ["def test_a(): pass\n", "# Our licence\n", "entries: list = []\n", "tests: [a.py]\n", "\0\1"]
+)
+def test_force_replaces_only_a_skiplist(project, text):
+    project.write("list.txt", ID)
+    output = project.write("out.yaml", text)
+    done = project.disttest("skip", "import", "list.txt", "-o", "out.yaml", "--force", code=2)
+    assert "out.yaml exists and is not a valid skiplist" in done.stderr
+    assert output.read_text() == text
 
 
 def test_the_rocm_audit_is_the_shipped_list(project, corpus, repository):
@@ -77,7 +90,7 @@ def test_json_names_cover_what_pytorch_disables(monkeypatch):
     for key in (*keys, "test_a_[1] (m.TestX)", "test_a_* (m.TestX)", "test_a_x:y (m.TestX)"):
         monkeypatch.setattr(common_utils, "disabled_tests_dict", {key: ["", []]})
         (pattern,) = (
-            test.pattern for test in read_list(json.dumps({key: ["", []]}), Path("x"), Meaning()).tests
+            test.pattern for test in read_list(json.dumps({key: ["", []]}), Path("x"), ListFlags()).tests
         )
         index = SkipIndex([parse_skiplist(format_skiplist([{"reason": "r", "tests": [pattern]}]), Path("x"))])
         expected = [case for case in cases if disabled_by_pytorch(*case)]

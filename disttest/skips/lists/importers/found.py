@@ -1,4 +1,4 @@
-"""What the user says about a foreign list, and what a reader finds in it."""
+"""What a reader finds in a foreign list, and the flags that say how the list is meant."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -18,9 +18,7 @@ PYTORCH_TAGS: dict[str, When] = {
     "rocm": {"platform": "rocm"},
     "xpu": {"platform": "xpu"},
 }
-"""Those of `check_if_enable` that describe a machine."""
-MODE_TAGS = ("asan", "dynamo", "dynamo_wrapped", "inductor", "slow")
-"""Ways to run the tests, which no fact of a machine tells."""
+"""The tags of PyTorch's `check_if_enable` that describe a machine."""
 TO_RUN = re.compile(
     r"(?<![a-z])(?:allow|white|pass|succe|includ|enable|must|require|support|to[ _]run)", re.IGNORECASE
 )
@@ -28,7 +26,7 @@ TO_RUN = re.compile(
 
 
 @dataclass(frozen=True)
-class Meaning:
+class ListFlags:
     """What a list does not say about itself. Each field is the flag of its name; None was not given."""
 
     tags: Mapping[str, When] = field(default_factory=dict)
@@ -42,6 +40,7 @@ class Meaning:
     strip_prefix: str | None = None
 
     def own_tag(self, tag: str) -> When | None:
+        """The condition that `--tag` gives it."""
         return next((when for name, when in self.tags.items() if name.lower() == tag.strip().lower()), None)
 
     def tag(self, tag: str) -> When | None:
@@ -57,7 +56,7 @@ class Meaning:
         return {} if word == "common" else PYTORCH_TAGS.get(word)
 
 
-class Name(NamedTuple):
+class BareName(NamedTuple):
     """A test's name without the rest of its id. Lists differ in how they match such a name."""
 
     text: str
@@ -75,22 +74,22 @@ class Regex(NamedTuple):
 @dataclass(frozen=True)
 class FoundTest:
     pattern: str
-    """With `name`, the pattern for its exact reading, if it has one. With `regex`, where to look."""
+    """With `name`: the pattern if the name is whole, else empty. With `regex`: the scope to search."""
     line: int
     reason: str = ""
     issue: str = ""
     when: Sequence[When] = ()
-    """Alternatives. None means everywhere."""
+    """It is listed where any of these holds; everywhere if there are none."""
     comment: str = ""
     action: Action | None = None
-    name: Name | None = None
+    name: BareName | None = None
     regex: Regex | None = None
 
 
 @dataclass
-class Findings:
+class FoundList:
     tests: list[FoundTest] = field(default_factory=list)
-    losses: list[tuple[int, str]] = field(default_factory=list)
+    warnings: list[tuple[int, str]] = field(default_factory=list)
     """Each line that was not carried over as written, and what became of it."""
     refusals: list[tuple[int, str]] = field(default_factory=list)
     """Each line that may change what the other lines mean, and what to do about it. Nothing is imported."""
@@ -98,8 +97,11 @@ class Findings:
     names_may_be_partial: bool = False
     """Lists of this shape are matched exactly by some runners, and loosely by others."""
 
+    def warn(self, line: int, text: str) -> None:
+        self.warnings.append((line, text))
+
     def leave_out(self, line: int, text: str, why: str) -> None:
-        self.losses.append((line, f"left out {_quoted(text)}: {why}"))
+        self.warn(line, f"left out {_quoted(text)}: {why}")
 
     def refuse(self, line: int, text: str, why: str) -> None:
         self.refusals.append((line, f"{_quoted(text)} {why}"))

@@ -1,22 +1,27 @@
 """Text with one test a line: pytest ids, waivers, pytest's options, or the rows of a table."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 
 from disttest.core.skiplists.reasons import issue_in
+from disttest.core.text import without_colours
 from disttest.core.wildcards import literal
-from disttest.skips.lists.importers.found import TO_RUN, Findings, FoundTest, Meaning, Name, Regex
+from disttest.skips.lists.importers.found import TO_RUN, BareName, FoundList, FoundTest, ListFlags, Regex
 from disttest.skips.lists.importers.names import TEST_MODULE, pattern_for
 from disttest.skips.lists.importers.pytest_options import read_options
 from disttest.skips.lists.importers.tables import Table
 
 MAX_LINE = 4000
+"""Far longer than any id. The regular expressions here would take too long on a line without end."""
 _MAX_ROW_LINES = 50
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+# Markdown's marks of a quotation, a list's item or an empty checkbox.
 _LEAD = re.compile(r"(?:>\s*)*(?:[-*]\s+(?:\[ \]\s+)?|\d+[.)]\s+)?")
+# Lines that say nothing: rules, fences, the section of an ini file, Excel's note of the separator.
 _LAYOUT = re.compile(r"[\s|:+=,;-]*|(```|~~~)\w*|\[(tool:)?pytest\]|sep=.")
 _PYTEST_SUMMARY = re.compile(r"(?:FAILED|ERROR)\s+(\S+?(?:\[.*?\](?:@\S+)?)?)(?: - .*)?")
+# As in TensorRT-LLM's waives.txt: `full:B200/a.py::t SKIP (reason)`.
 _WAIVER = re.compile(r"(?:full:([^/\s]+)/)?(\S.*?)\s+(SKIP|XFAIL)(?:\s*\((.*)\))?")
 # As the pytest-skip plugin reads it.
 _REGEXP = re.compile(r'(.+)\[r"(.*)"\]@regexp')
@@ -24,23 +29,21 @@ _FOLDER = re.compile(r"(?=.*[a-z_]{3})[\w.-]+(?:/[\w.-]+)*/[\w-]+")
 _PYTEST_BANNER = re.compile(r"[= ]*(short test summary info|\d+ [\w, ]+ in [\d.]+s( \([\d:]+\))?)[= ]*")
 _UNKNOWN = (
     "is no test id, option of pytest, or row `file | test | (__main__.Class)`, and may change what the "
-    "other lines mean; keep only the tests to list, and put # before any other text"
+    "other lines mean; keep only tests to list, put # before any other text, and give a table a header"
 )
 
 
-def read_lines(text: str, meaning: Meaning) -> Findings:
-    findings, table = Findings(), Table()
-    lines = text.replace("\0", "").split("\n")
+def read_lines(text: str, flags: ListFlags) -> FoundList:
+    found, table = FoundList(), Table()
     comments: list[str] = []
-    has_options, plain_ids = False, []
-    outer_indent = None
-    following = 0
-    while following < len(lines):
-        start, number = following, following + 1
-        following += table.row_length(lines[start : start + _MAX_ROW_LINES])
-        line = _COLOUR.sub("", " ".join(lines[start:following])).replace("\xa0", " ").strip()
+    before: list[str] = []
+    plain_ids: list[tuple[int, str]] = []
+    has_options, scope_indent = False, None
+    for number, written in _logical_lines(text, table):
+        line = without_colours(written).replace("\xa0", " ").strip()
+        before.append(line)
         if len(line) > MAX_LINE:
-            findings.leave_out(number, line, f"longer than the limit of {MAX_LINE:,} characters")
+            found.leave_out(number, line, f"longer than the limit of {MAX_LINE:,} characters")
             continue
         if line.startswith("#") and not re.match(r"#\s*\|", line):
             comments.append(line.lstrip("# "))
@@ -51,33 +54,40 @@ def read_lines(text: str, meaning: Meaning) -> Findings:
         line = _LEAD.sub("", line, count=1)
         line, beside = (line, "") if table.is_row(line) else _split_comment(line)
         comment = "; ".join(filter(None, (*above, beside)))
-        if read_options(line, number, comment, findings):
+        test = None
+        if read_options(line, number, comment, found):
             has_options = True
-            continue
-        if (waiver := _WAIVER.fullmatch(line)) and _pattern(re.split(r"[\s\[]", waiver[2])[0]):
-            found = _waived(waiver, number, beside, meaning, findings)
-        elif not table.is_row(line) and (found := _named(line, number, meaning)):
+        elif (waiver := _WAIVER.fullmatch(line)) and _pattern(re.split(r"[\s\[]", waiver[2])[0]):
+            test = _waived(waiver, number, beside, flags, found)
+        elif not table.is_row(line) and (test := _named(line, number, flags)):
             plain_ids.append((number, line))
-            indent = len(lines[start]) - len(lines[start].lstrip())
-            if outer_indent is not None and indent > outer_indent and found.pattern.startswith("*"):
-                findings.refuse(
-                    number, line, "is indented under another name; give its whole id, and only that"
-                )
+            # A name under a file or a class narrows that, which one entry for each line cannot say.
+            indent = len(written) - len(written.lstrip())
+            if scope_indent is not None and indent > scope_indent and test.pattern.startswith("*"):
+                found.refuse(number, line, "is indented under another name; give its whole id, and only that")
             else:
-                outer_indent = None if found.name else indent
+                scope_indent = None if test.name else indent
         elif table.read_header(line):
-            found = None
-            if not (findings.tests or findings.losses or TO_RUN.search(" ".join(lines[:start]))):
+            if not (found.tests or found.warnings or TO_RUN.search(" ".join(before[:-1]))):
                 # What stands above a file's first header is its title.
-                findings.losses += [(at, "left out the title above the table") for at, _ in findings.refusals]
-                findings.refusals.clear()
-        elif not (found := table.read_row(line, number, findings)):
-            findings.refuse(number, line, _UNKNOWN)
-        if found:
-            findings.tests.append(replace(found, comment="; ".join(filter(None, (found.comment, comment)))))
+                found.warnings += [(at, "left out the title above the table") for at, _ in found.refusals]
+                found.refusals.clear()
+        elif not (test := table.read_row(line, number, found)):
+            found.refuse(number, line, _UNKNOWN)
+        if test:
+            found.tests.append(replace(test, comment="; ".join(filter(None, (test.comment, comment)))))
     for number, line in plain_ids if has_options else ():
-        findings.refuse(number, line, "among pytest's options is a test to run; remove it, or use --deselect")
-    return findings
+        found.refuse(number, line, "among pytest's options is a test to run; remove it, or use --deselect")
+    return found
+
+
+def _logical_lines(text: str, table: Table) -> Iterator[tuple[int, str]]:
+    """Each line with its number. A row of the table that spans several lines comes as one."""
+    lines, start = text.replace("\0", "").split("\n"), 0
+    while start < len(lines):
+        end = start + table.row_length(lines[start : start + _MAX_ROW_LINES])
+        yield start + 1, " ".join(lines[start:end])
+        start = end
 
 
 def _split_comment(line: str) -> tuple[str, str]:
@@ -91,7 +101,8 @@ def _split_comment(line: str) -> tuple[str, str]:
     return line, ""
 
 
-def _named(line: str, number: int, meaning: Meaning) -> FoundTest | None:
+def _named(line: str, number: int, flags: ListFlags) -> FoundTest | None:
+    """The test of a line that is only an id, a name, or a failure in pytest's summary."""
     if found := _REGEXP.fullmatch(line):
         scope = pattern_for(found[1])
         return FoundTest(scope, number, regex=Regex(found[2], "parameters")) if scope else None
@@ -99,9 +110,9 @@ def _named(line: str, number: int, meaning: Meaning) -> FoundTest | None:
         line = literal(found[1])
     line = re.sub(r"\s+\\$", "", line).strip("`'\",")
     pattern = _pattern(line)
-    is_loose = meaning.match in ("substring", "regex") and not re.search(r"\s|::|/|\.py$|:$", line)
+    is_loose = flags.match in ("substring", "regex") and not re.search(r"\s|::|/|\.py$|:$", line)
     if is_loose or (pattern and re.fullmatch(r"test\w*(\[.*\])?", line)):
-        return FoundTest(pattern or "", number, name=Name(line))
+        return FoundTest(pattern or "", number, name=BareName(line))
     return FoundTest(pattern, number) if pattern else None
 
 
@@ -112,19 +123,16 @@ def _pattern(text: str) -> str | None:
 
 
 def _waived(
-    waiver: re.Match[str], number: int, comment: str, meaning: Meaning, findings: Findings
+    waiver: re.Match[str], number: int, comment: str, flags: ListFlags, found: FoundList
 ) -> FoundTest | None:
-    tag, pattern = waiver[1], _pattern(waiver[2])
-    when = meaning.tag(tag) if tag else {}
+    tag, test_id, action, reason = (part.strip() for part in waiver.groups(""))
+    pattern, when = _pattern(test_id), flags.tag(tag) if tag else {}
     if not pattern:
-        findings.leave_out(number, waiver[2], "not the id of one test, file or folder")
+        found.leave_out(number, test_id, "not the id of one test, file or folder")
     elif when is None:
-        findings.leave_out(
-            number, waiver[2], f"say which machines {tag!r} means, with --tag '{tag}:CONDITION'"
-        )
+        found.leave_out(number, test_id, f"say which machines {tag!r} means, with --tag '{tag}:CONDITION'")
     else:
-        reason = (waiver[4] or "").strip()
         issue = issue_in(reason) or issue_in(comment) or ""
-        found = FoundTest(pattern, number, "" if reason == issue else reason, issue, [when] if when else [])
-        return replace(found, action="xfail") if waiver[3] == "XFAIL" else found
+        test = FoundTest(pattern, number, "" if reason == issue else reason, issue, [when] if when else [])
+        return replace(test, action="xfail") if action == "XFAIL" else test
     return None

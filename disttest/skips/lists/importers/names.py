@@ -3,11 +3,12 @@
 import re
 
 from disttest.core.patterns import PytorchName
+from disttest.core.wildcards import literal
 
-_UNITTEST = re.compile(r"(\S+)\s+\(([^()]*)\)")
-_NODE = re.compile(r"(?:[\w*]|\\\*)+(?:::(?:[\w*.-]|\\\*)+)*(?:\[.*\])?(?:@\S+)?")
-_DOTTED = re.compile(r"((?:\w+\.)*?)([A-Z]\w*)\.(\w+(?:\[.*\])?)")
-_MODULE_AND_CLASSES = re.compile(r"((?:\w+\.)*?[a-z_]\w*)((?:\.[A-Z]\w*)*)")
+_UNITTEST = re.compile(r"(\S+)\s+\(([^()]*)\)")  # test_x (pkg.TestX)
+_NODE = re.compile(r"(?:[\w*]|\\\*)+(?:::(?:[\w*.-]|\\\*)+)*(?:\[.*\])?(?:@\S+)?")  # TestX::test_x[1]@k=v
+_DOTTED = re.compile(r"((?:\w+\.)*?)([A-Z]\w*)\.(\w+(?:\[.*\])?)")  # pkg.TestX.test_x[1]
+_MODULE_AND_CLASSES = re.compile(r"((?:\w+\.)*?[a-z_]\w*)((?:\.[A-Z]\w*)*)")  # pkg.test_x.TestX
 TEST_MODULE = re.compile(r"(?:^|[/.])(?:test_[\w-]*|[\w-]*_test)$")
 _FILE = re.compile(r"[\w*.@+/\\-]+")
 
@@ -51,8 +52,8 @@ def _dotted_place(text: str) -> str | None:
     return found[1].replace(".", "/") + ".py" + found[2].replace(".", "::")
 
 
-def _in_test_module(text: str) -> str | None:
-    """Without `::`, only the module's name tells a dotted path from other words with dots."""
+def in_test_module(text: str) -> str | None:
+    """The same, for a test's module only: its name is all that tells a path from other words with dots."""
     place = _dotted_place(text)
     return place if place and TEST_MODULE.search(place.partition(".py")[0]) else None
 
@@ -61,7 +62,7 @@ def pattern_for(text: str) -> str | None:
     """The pattern for a name that stands alone, or None where it is not one."""
     if (found := _UNITTEST.fullmatch(text)) and "test" in found[1].lower():
         scope = found[2].removesuffix(f".{found[1]}")
-        if place := _in_test_module(scope):
+        if place := in_test_module(scope):
             return pattern_in(place, found[1])
         # Without a file, this is a key of the disabled-tests JSON or the title of its issue.
         name = f"{found[1]} (__main__.{class_name(found[2], found[1])})"
@@ -80,7 +81,13 @@ def pattern_for(text: str) -> str | None:
         return f"{python_file(found[1].rstrip('.'))}::{found[2]}::{found[3]}"
     # In `pkg.test_x.test_y`, the last name may be a module or a function.
     is_ambiguous = text.islower() and TEST_MODULE.search(text.rpartition(".")[0])
-    if "." in text and not is_ambiguous and (place := _in_test_module(text)):
+    if "." in text and not is_ambiguous and (place := in_test_module(text)):
         return place
     # Without a file, only what looks like a test is one: a lone word is more likely prose.
     return pattern_in("*", text) if re.search(r"(?:^|\.|::)test[_A-Z\d]|^Test[A-Z_]", text) else None
+
+
+def as_prefix(pattern: str) -> str:
+    """The pattern for all ids that start with this one."""
+    is_whole = pattern.endswith(("]", "*", "/", ".py")) and not pattern.endswith(literal("*"))
+    return pattern if is_whole else pattern + "*"

@@ -4,15 +4,15 @@ import re
 import shlex
 
 from disttest.core.wildcards import literal
-from disttest.skips.lists.importers.found import Findings, FoundTest
-from disttest.skips.lists.importers.matching import as_prefix
+from disttest.skips.lists.importers.found import FoundList, FoundTest
+from disttest.skips.lists.importers.names import as_prefix
 
 _START = re.compile(r"(?:addopts\s*=\s*)?(?=--?[a-zA-Z](?!\w*[.:/]))|addopts\s*=\s*")
 _WORD = r"[\w+./\[\]-]+"
 _KEYWORDS = "the words of -k were taken as parts of ids; pytest also matches marks, and ignores case"
 
 
-def read_options(line: str, number: int, comment: str, findings: Findings) -> bool:
+def read_options(line: str, number: int, comment: str, found: FoundList) -> bool:
     """False where the line is something else."""
     if not (start := _START.match(line)):
         return False
@@ -22,18 +22,18 @@ def read_options(line: str, number: int, comment: str, findings: Findings) -> bo
         alone = re.fullmatch(r"(--deselect)[=\s]+([^\s'\"]+\[(?:(?! -).)*\])", text)
         words = list(alone.groups()) if alone else shlex.split(text)
     except ValueError as error:
-        findings.leave_out(number, line, str(error).lower())
+        found.leave_out(number, line, str(error).lower())
         return True
     while words:
         option, equals, value = words.pop(0).partition("=")
         if not equals and words and not words[0].startswith("-"):
             value = words.pop(0)
         patterns = _patterns(option, value.removeprefix("./")) if value else []
-        findings.tests += (FoundTest(pattern, number, comment=comment) for pattern in patterns)
+        found.tests += (FoundTest(pattern, number, comment=comment) for pattern in patterns)
         if patterns and option == "-k":
-            findings.losses.append((number, _KEYWORDS))
+            found.warn(number, _KEYWORDS)
         if not patterns:
-            findings.leave_out(number, f"{option} {value}".strip(), "a skiplist cannot say this")
+            found.leave_out(number, f"{option} {value}".strip(), "a skiplist cannot say this")
     return True
 
 

@@ -3,12 +3,13 @@
 import re
 
 MAX_PATTERNS = 64
+"""Alternatives multiply, and a longer list would be harder to keep than the tests' own ids."""
 
 _TOKEN = re.compile(r"\.\*\??|\\[^\w*]|\[(?:\w-\w|\w)+\]|\(\?:|.", re.DOTALL | re.ASCII)
 
 
 class _Inexpressible(Exception):
-    pass
+    """No few patterns match the same texts."""
 
 
 def wildcards_for(expression: str) -> list[str] | None:

@@ -5,11 +5,16 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
-from disttest.skips.lists.importers.found import Findings, FoundTest
-from disttest.skips.lists.importers.names import class_name, pattern_for, pattern_in, python_file
+from disttest.skips.lists.importers.found import FoundList, FoundTest
+from disttest.skips.lists.importers.names import (
+    class_name,
+    in_test_module,
+    pattern_for,
+    pattern_in,
+    python_file,
+)
 
 _SEPARATORS = "|\t;,"
-_COLUMNS = ("file", "test", "class")
 _HEADINGS = {
     "file": r"(test)?(file|path|module)(name|path)?s?",
     "class": r"(test)?(class|suite)(name)?s?",
@@ -20,8 +25,6 @@ _HEADINGS = {
     "number": r"#|no\.?|index",
 }
 _NAME = re.compile(r"(?:[\w*.-]|\\\*)+(?:\[.*\])?(?:@\S+)?")
-# JUnit's `classname`: the module's dotted path, and then the class.
-_CLASSNAME = re.compile(r"((?:\w+\.)*(?:test_\w+|\w+_test))((?:\.[A-Z]\w*)*)")
 _UNKNOWN_COLUMN = (
     "is in a column that is not known, and may say that the test is to run; keep only the rows to list, and "
     "delete the column or call it `note` in a header such as `file,test,class,note`"
@@ -29,13 +32,14 @@ _UNKNOWN_COLUMN = (
 
 
 class Table:
-    """Owns the last header that was read: its columns, and the separator that then holds for the rows."""
+    """Reads rows by the columns and the separator of the last header."""
 
     def __init__(self) -> None:
         self._columns: tuple[str, ...] | None = None
         self._separator: str | None = None
 
     def is_row(self, line: str) -> bool:
+        """Whether it is a row of CSV, in which a `#` starts no comment."""
         return self._separator is not None and self._separator != "|" and self._separator in line
 
     def row_length(self, lines: Sequence[str]) -> int:
@@ -50,6 +54,7 @@ class Table:
         return reader.line_num
 
     def read_header(self, line: str) -> bool:
+        """False where the line is none."""
         for separator, cells in self._splits(line):
             words = (re.sub(r"[\s*_()]|main\.", "", cell.lower()) for cell in cells)
             names = tuple(
@@ -63,14 +68,14 @@ class Table:
                 return True
         return False
 
-    def read_row(self, line: str, number: int, findings: Findings) -> FoundTest | None:
+    def read_row(self, line: str, number: int, found: FoundList) -> FoundTest | None:
         for _, cells in self._splits(line):
-            columns = self._columns or _columns_by_shape(cells)
+            columns = self._columns or _usual_columns(cells)
             row = dict(zip(columns, cells, strict=False))
             if pattern := _pattern(row, has_classes="class" in columns):
                 filled = [(column, cell) for column, cell in zip_longest(columns, cells) if cell]
                 if unknown := [cell for column, cell in filled if not column]:
-                    findings.refuse(number, unknown[0], _UNKNOWN_COLUMN)
+                    found.refuse(number, unknown[0], _UNKNOWN_COLUMN)
                 reason, *remarks = [cell for column, cell in filled if column == "reason"] or [""]
                 comment = "; ".join(filter(None, (*remarks, row.get("owner"))))
                 return FoundTest(pattern, number, reason, row.get("issue", ""), comment=comment)
@@ -85,53 +90,36 @@ class Table:
                 # Markdown has no quotes: it escapes a pipe. Parameters may hold one as it is.
                 cells = re.split(r"(?<!\\)\|(?![^\[|]*\](?!\())", line.removeprefix("|"))
             else:
-                cells = _rejoined(
-                    next(csv.reader([line], delimiter=separator, skipinitialspace=True)), separator
-                )
-            yield (
-                separator,
-                [re.sub(r"\\([_|\[\]])", r"\1", _unquoted(cell)) for cell in cells],
-            )
+                cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            yield separator, [_plain(cell) for cell in cells]
         if not present:
             yield "|", line.split() if line.endswith(")") else [line]
 
 
-def _unquoted(cell: str) -> str:
-    return re.sub(r'^([`"]+)(.*)\1$', r"\2", cell.strip()).strip()
+def _plain(cell: str) -> str:
+    """Without Markdown's quotes and escapes."""
+    unquoted = re.sub(r'^([`"]+)(.*)\1$', r"\2", cell.strip()).strip()
+    return re.sub(r"\\([_|\[\]])", r"\1", unquoted)
 
 
-def _rejoined(cells: list[str], separator: str) -> list[str]:
-    """Parameters that hold the separator are one cell, even where nobody quoted them."""
-    for at, cell in enumerate(cells):
-        if re.fullmatch(r"[\w.:/-]+\[[^\]]*", cell):
-            end = next((end for end in range(at + 1, len(cells)) if "]" in cells[end]), at)
-            return [*cells[:at], separator.join(cells[at : end + 1]), *cells[end + 1 :]]
-    return cells
-
-
-def _columns_by_shape(cells: Sequence[str]) -> tuple[str, ...]:
-    """Without a header, a cell's shape may still tell its column."""
-    for at, cell in enumerate(cells[:-1]):
-        if (found := _CLASSNAME.fullmatch(cell)) and found[2] and cells[at + 1].startswith("test"):
-            return (*[""] * at, "class", "test")
-    if len(cells) != len(_COLUMNS):
-        return _COLUMNS
-
-    def usual_place(at: int) -> int:
-        if cells[at].startswith("("):
-            return 2
-        return 0 if "/" in cells[at].partition("[")[0] or cells[at].endswith(".py") else 1
-
-    order = sorted(range(len(cells)), key=usual_place)
-    return tuple(_COLUMNS[order.index(at)] for at in range(len(cells)))
+def _usual_columns(cells: Sequence[str]) -> tuple[str, ...]:
+    """Without a header, a row is as in PyTorch's audits, or JUnit's `classname` and `name`, in that order."""
+    if len(cells) == 2 and "::" in (in_test_module(cells[0]) or ""):
+        return "class", "test"
+    match cells:
+        case [_, test, cls, *_] if not (
+            test.endswith(".py") or cls.endswith(".py") or cls.startswith("test")
+        ):
+            return "file", "test", "class"
+    return ()
 
 
 def _pattern(row: dict[str, str], has_classes: bool) -> str | None:
     test = row.get("test", "")
     if "file" not in row and "class" not in row:
         return pattern_for(test)
-    if "file" not in row and (found := _CLASSNAME.fullmatch(row["class"])):
-        row = {"file": found[1], "class": "__main__" + found[2]}
+    if "file" not in row and (place := in_test_module(row["class"])):
+        return pattern_in(place, test)
     file = python_file(row["file"]) if "file" in row else "*"
     if file is None or not re.search("test", test + row.get("class", "") + file, re.IGNORECASE):
         return None

@@ -14,8 +14,8 @@ from disttest.core.skiplists.match import SkipIndex
 from disttest.core.skiplists.write import format_skiplist
 from disttest.core.wildcards import fits
 from disttest.skips.lists.importers.convert import entries_of, read_list
-from disttest.skips.lists.importers.found import Meaning
-from disttest.skips.lists.importers.matching import settle
+from disttest.skips.lists.importers.found import ListFlags
+from disttest.skips.lists.importers.matching import resolve
 from disttest.skips.lists.importers.regexes import wildcards_for
 
 ROW = "distributed/test_x | test_a | (main.TestX)"
@@ -23,8 +23,10 @@ ID = "distributed/test_x.py::TestX::test_a"
 
 
 def read(text, name="list.txt", ids=None, **options):
-    meaning = Meaning(**options)
-    return settle(read_list(text, Path(name), meaning), meaning, ids)
+    flags = ListFlags(**options)
+    found = read_list(text, Path(name), flags)
+    resolve(found, flags, ids)
+    return found
 
 
 def patterns(text, name="list.txt", **options):
@@ -63,13 +65,13 @@ def patterns(text, name="list.txt", **options):
         f"{ID} SKIP",
         "distributed.test_x.TestX.test_a",
         f"\x1b[31mFAILED\x1b[0m {ID}",
-        '"(main.TestX)"|"test_a"|"distributed/test_x"',
+        'class|test|file\n"(main.TestX)"|"test_a"|"distributed/test_x"',
     ],
 )
 def test_spellings_of_one_test(text):
     findings = read(text)
     assert [test.pattern for test in findings.tests] == [ID]
-    assert findings.losses == []
+    assert findings.warnings == []
 
 
 @pytest.mark.parametrize(
@@ -122,6 +124,11 @@ def test_names_in_text_and_in_python(text, pattern):
         ("Tests that pass\nfile,test\ntest_x.py,test_a", 1),
         ("green,distributed.test_x.TestX,test_a", 1),
         (f"{ROW} | green", 1),
+        ("(main.TestX) | test_a | distributed/test_x", 1),
+        ("test_a | distributed/test_x | (main.TestX)", 1),
+        ("test_a | test_x.py | TestX", 1),
+        ("TestX | test_a | test_x.py", 1),
+        ("file,test,class\ntest_x.py,test_a[1,2],TestX", 2),
         (f"{ROW}\ntest_y | | (main.T)", 2),
         ("a.py\ntests.test_x.test_a", 2),
         ('{"a.py::one": "hangs",\n"a.py::two": "mandatory_success"}', 2),
@@ -157,12 +164,12 @@ def test_a_flag_settles_what_a_python_list_leaves_open(source, flag, options):
 )
 def test_values_that_are_no_reason_list_nothing(items):
     findings = read(f'S = {{"a.py": "Hangs", {items}}}', "s.py")
-    assert ([test.pattern for test in findings.tests], len(findings.losses)) == (["a.py"], 1)
+    assert ([test.pattern for test in findings.tests], len(findings.warnings)) == (["a.py"], 1)
 
 
 def test_a_title_may_stand_above_a_header():
     findings = read(f"Audit of March\n\nFile | Test | Class\n{ROW}")
-    assert ([test.pattern for test in findings.tests], [line for line, _ in findings.losses]) == ([ID], [1])
+    assert ([test.pattern for test in findings.tests], [line for line, _ in findings.warnings]) == ([ID], [1])
 
 
 STARRED = [
@@ -191,7 +198,10 @@ STARRED = [
 )
 def test_a_star_in_a_name_covers_no_other_test(text, ids, expected, warnings):
     findings = read(text, ids=ids)
-    assert (covered(findings, STARRED), len(findings.losses)) == ([STARRED[at] for at in expected], warnings)
+    assert (covered(findings, STARRED), len(findings.warnings)) == (
+        [STARRED[at] for at in expected],
+        warnings,
+    )
 
 
 def test_comments_and_reasons_are_carried_over():
@@ -229,14 +239,14 @@ def test_platform_tags_are_alternatives(notes, platforms, skipped_on, warnings):
     machines["mac"] = {"platform": "cpu", "os": "darwin"}
     index = SkipIndex([skiplist])
     assert [name for name, facts in machines.items() if index.find(ID, facts)] == skipped_on.split()
-    assert [line for line, _ in findings.losses] == [2] * warnings
+    assert [line for line, _ in findings.warnings] == [2] * warnings
     assert all(entry.issue == notes[-1] for entry in skiplist.entries)
 
 
 def test_json_keys_that_disable_nothing_are_reported():
     findings = read('{"test_a": ["", []],\n"t (m.T)": ["", ["rocm"]],\n"t (m.T)": ["", []],\n"u (m.T)": 3}')
     assert [(test.pattern, test.when) for test in findings.tests] == [("t (__main__.T)", [])]
-    assert sorted(line for line, _ in findings.losses) == [1, 2, 4]
+    assert sorted(line for line, _ in findings.warnings) == [1, 2, 4]
 
 
 @pytest.mark.parametrize(
@@ -256,7 +266,7 @@ def test_json_keys_that_disable_nothing_are_reported():
 def test_python_literals(source, expected):
     findings = read(source, "skips.py", match="exact", none="skip")
     assert [test.pattern for test in findings.tests] == expected
-    assert findings.losses == []
+    assert findings.warnings == []
 
 
 @pytest.mark.parametrize(
@@ -284,7 +294,7 @@ def test_every_key_of_real_json_is_carried_over_or_reported(corpus, name, keys, 
     findings = read(text, name)
     skiplist = parse_skiplist(format_skiplist(entries_of(findings.tests, None, name)), Path("x"))
     assert sum(len(entry.tests) for entry in skiplist.entries) == keys - left_out
-    accounted = {test.line for test in findings.tests} | {line for line, _ in findings.losses}
+    accounted = {test.line for test in findings.tests} | {line for line, _ in findings.warnings}
     assert len(accounted) >= len(json.loads(text)) == keys
 
 
@@ -332,7 +342,7 @@ def test_a_cell_may_hold_every_other_separator(separator):
 )
 def test_lines_keep_their_meaning(text, expected, warnings):
     findings = read(text)
-    assert ([test.pattern for test in findings.tests], len(findings.losses)) == (expected, warnings)
+    assert ([test.pattern for test in findings.tests], len(findings.warnings)) == (expected, warnings)
 
 
 def test_waivers():
@@ -353,7 +363,7 @@ def test_waivers():
         ("a.py::v", "wrong sum", "", {"sm": 100}, "xfail"),
         ("a.py::w", "arm", "", {"arch": "sm_90"}, None),
     ]
-    assert [line for line, _ in findings.losses] == [7, 8]
+    assert [line for line, _ in findings.warnings] == [7, 8]
 
 
 @pytest.mark.parametrize(
@@ -361,7 +371,7 @@ def test_waivers():
 )
 def test_none_is_never_guessed(none, expected, warnings):
     findings = read('S = {"a.py": None, "d/b": None, "c.py": (), "c.py::t": None}', "s.py", none=none)
-    assert ([test.pattern for test in findings.tests], len(findings.losses)) == (
+    assert ([test.pattern for test in findings.tests], len(findings.warnings)) == (
         [*expected, "c.py::t"],
         warnings,
     )
@@ -391,7 +401,7 @@ SORTS = [
 )
 def test_how_names_match(source, options, expected, warnings):
     findings = read(f"S = {source}", "s.py", **options)
-    assert (covered(findings, SORTS), len(findings.losses)) == ([SORTS[at] for at in expected], warnings)
+    assert (covered(findings, SORTS), len(findings.warnings)) == ([SORTS[at] for at in expected], warnings)
 
 
 @pytest.mark.parametrize(("key_file", "file"), [("*", "*"), ("test_{}.py", "test_nn.py*")])
@@ -403,16 +413,16 @@ def test_groups_by_architecture(key_file, file):
         (f"{file}::test_b", [{"arch": "gfx94*"}]),
         (f"{file}::test_c", [{"os": "win32"}]),
     ]
-    assert not findings.losses
+    assert not findings.warnings
     unsaid = read(source, "s.py", match="exact")
     assert not unsaid.tests
-    assert "--key-file" in unsaid.losses[0][1]
+    assert "--key-file" in unsaid.warnings[0][1]
     assert not read('S = {"mi300": {"nn": ["test_a"]}}', "s.py", key_file=key_file).tests
 
 
 def test_another_root():
     source = 'UP = "../../test"\nS = [f"{UP}/nn/test_a.py::test_x", "test_own.py"]'
-    assert "--strip-prefix" in read(source, "s.py").losses[0][1]
+    assert "--strip-prefix" in read(source, "s.py").warnings[0][1]
     assert patterns(source, "s.py", strip_prefix="../../test/") == ["nn/test_a.py::test_x", "test_own.py"]
     assert patterns(source, "s.py", add_prefix="port/xpu") == [
         "test/nn/test_a.py::test_x",
