@@ -1,4 +1,4 @@
-"""Dates in the spellings that people use, refusing those that can be read in two ways."""
+"""Read the dates that people write, and the timestamps that reports hold."""
 
 import re
 from contextlib import suppress
@@ -10,7 +10,7 @@ _TIME = re.compile(r"(t|,?\s+)\d{1,2}:\d\d.*$")
 
 
 def parse_date(text: str) -> date:
-    """Raises ValueError with the cause."""
+    """A day as a person wrote it. Raises ValueError for one that can be read in two ways."""
     bare = _TIME.sub("", _WEEKDAY.sub("", text[:80].strip().lower()))
     bare = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", bare))
     parts = re.findall(r"[0-9]+|[a-z]+", bare)
@@ -38,7 +38,7 @@ def _month(text: str) -> int:
 
 
 def parse_time(text: str) -> datetime | None:
-    """In UTC, which is also what a time without a zone is taken for."""
+    """An ISO 8601 timestamp, in UTC. One without a zone is taken to be in UTC already."""
     # Python 3.10 reads neither a `Z` nor a fraction of any length but three or six.
     text = re.sub(r"\.\d+", lambda part: part[0].ljust(7, "0")[:7], text.strip()).replace("Z", "+00:00")
     with suppress(ValueError, OverflowError):

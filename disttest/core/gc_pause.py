@@ -1,4 +1,4 @@
-"""The garbage collector."""
+"""Pause Python's garbage collector."""
 
 import gc
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def gc_paused() -> Iterator[None]:
-    """Reports hold millions of objects and no cycles; looking for some would take a fifth of the time."""
+    """Reports hold millions of objects and no cycles, so the collector would waste a fifth of the time."""
     enabled = gc.isenabled()
     gc.disable()
     try:

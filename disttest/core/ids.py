@@ -18,14 +18,14 @@ _ADDRESS = re.compile(r"(?<=\bat[ _])0x[0-9a-fA-F]{6,16}|0x(?:0000)?[57af][0-9a-
 
 
 SESSION_END = "(end of session)"
-"""The name in the id of the result for a session of pytest that ended badly."""
+"""Stands for a test's name in the result of a pytest session that ended badly."""
 
 
 class IdParts(NamedTuple):
     file: str
     classes: tuple[str, ...]
     name: str
-    """With its parameters. Empty where the id is a whole file."""
+    """The function's name with its parameters. Empty where the id is a whole file."""
     variant: Variant
 
 
@@ -35,7 +35,7 @@ def session_end_id(owner: str) -> str:
 
 
 def is_session_end(test_id: str) -> bool:
-    """Such a result exists only where it failed, so no plan has it, and its absence is no loss."""
+    """Such a result exists only where a session failed, so it is in no plan and is never missing."""
     return test_id.endswith(SESSION_END)
 
 
@@ -52,7 +52,7 @@ def with_variant(node: str, variant: Variant) -> str:
 
 
 def without_addresses(text: str, stand_in: str = "0x...") -> str:
-    """Parameters named after an object's address differ from import to import."""
+    """The text with objects' addresses replaced, since they differ from one import to the next."""
     return _ADDRESS.sub(stand_in, text) if "0x" in text else text
 
 

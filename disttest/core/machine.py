@@ -4,12 +4,12 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 MAX_VIRTUAL_GPUS = 16
-"""As many devices as torch is compiled for."""
+"""torch is compiled for no more devices than this."""
 
 
 @dataclass(frozen=True)
 class Machine:
-    """None is a fact that the machine lacks. On a mixed machine the weakest GPU counts."""
+    """A fact that the machine lacks is None. Where its GPUs differ, the facts are those of the weakest."""
 
     platform: str
     gpus: int = 0
@@ -32,7 +32,7 @@ class Machine:
     """Set where the facts come from a machine file and not from detection."""
     cost_per_hour: float | None = None
     exclusive_gpus: bool = field(default=False, compare=False)
-    """A GPU takes one process at a time. That decides only how a run is scheduled, and is not stored."""
+    """A GPU takes one process at a time. That decides only how a run is scheduled, so it is no fact."""
 
     @property
     def assumed(self) -> bool:
@@ -44,10 +44,11 @@ class Machine:
 
     @classmethod
     def of_platform(cls, platform: str) -> "Machine":
-        """One of which nothing else is known, as for a report called `rocm.xml`."""
+        """A machine of which only the platform is known, as for a report called `rocm.xml`."""
         return cls(platform, name=platform)
 
     def known_facts(self) -> dict[str, Any]:
+        """The facts without the defaults that `of_platform` had to fill in."""
         return {"platform": self.platform} if self == self.of_platform(self.platform) else self.facts()
 
     def to_json(self) -> dict[str, Any]:

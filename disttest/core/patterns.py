@@ -37,7 +37,7 @@ class PytorchName(NamedTuple):
 
     @property
     def wildcard(self) -> str:
-        """Covers all that this name does, and more."""
+        """A pattern that covers all that this name does, and more."""
         start = literal(self.test).rstrip("\\")
         return f"*::{self.class_prefix}*::{start}*"
 
@@ -50,10 +50,10 @@ class PytorchName(NamedTuple):
 
 class Pattern(NamedTuple):
     node: str
-    """As it is written, with the backslash before a literal star."""
+    """The pattern without its variant. A literal star keeps its backslash."""
     variant: Variant
     pytorch_name: PytorchName | None = None
-    """Narrows what `node` covers."""
+    """Set for a name in PyTorch's style, of which `node` is only an approximation."""
 
     @classmethod
     def parse(cls, text: str) -> "Pattern":
@@ -118,7 +118,7 @@ def pattern_problem(text: str) -> str | None:
 
 
 def starred_names(ids: Iterable[str]) -> set[str]:
-    """The ways to name these tests in which a star is part of the name."""
+    """The ids of these tests, and of all that holds them, where one has a star in its name."""
     starred = (split_variant(test_id) for test_id in ids if "*" in test_id)
     return {
         with_variant(holder, each)
@@ -129,7 +129,7 @@ def starred_names(ids: Iterable[str]) -> set[str]:
 
 
 def scope_ends(node: str) -> list[int]:
-    """Where the file, each class, the function and the whole node end."""
+    """The positions at which the file, each class, the function and the whole node end."""
     ends = []
     position = node.find("::")
     if position >= 0:
@@ -146,7 +146,7 @@ def scope_ends(node: str) -> list[int]:
 
 
 def holders(node: str) -> list[str]:
-    """The node and all that holds it, outermost first."""
+    """The node and each folder, file, class and function that holds it, outermost first."""
     ends = scope_ends(node)
     found = []
     slash = node.find("/", 0, ends[0])

@@ -37,7 +37,7 @@ class Trace(NamedTuple):
     skips: tuple[int, ...]
     """The numbers of the traced skips that it is under."""
     state: str
-    """It differs between two collections of which only one would skip or deselect the test."""
+    """A text that changes when the test becomes skipped or deselected, for comparing two collections."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class CollectedFile:
     ignored: bool = False
     """pytest's configuration leaves the whole file out, so nothing is known of its tests."""
     traces: tuple[Trace, ...] = ()
-    """Of its tests, the deselected ones too. Only while skips are traced."""
+    """One for each test, also a deselected one. Empty unless skips are being traced."""
 
 
 class Lifted(NamedTuple):
@@ -76,16 +76,17 @@ class PlannedTest:
     entry: Entry | None = None
     """The winning skiplist entry, also where it was lifted."""
     listed: ListedTest | None = None
+    """The pattern in that entry which covers the test."""
     problem: Attempt | None = None
     """Set where this stands for a file that failed to import or skipped itself: there is nothing to start."""
     place: str | None = None
-    """The `file:line` of the skip in its source, in a plan that is only shown."""
+    """The `file:line` of the skip in its source. Only `list` and `plan` fill it in."""
     lifted: tuple[Lifted, ...] = ()
 
     @property
     def runs_needed(self) -> RunsNeeded | None:
-        """What it takes to call the test fixed; None where nothing keeps it off."""
-        # An entry that is in force is not on trial.
+        """How often it must pass to count as fixed; None unless a skip or an entry was lifted for it."""
+        # An entry whose action still applies has not been lifted.
         flaky = [self.entry.action == "flaky"] if self.entry and self.decision == "run" else []
         flaky += (each.is_for_flakiness for each in self.lifted)
         return RunsNeeded.of(flaky=any(flaky)) if flaky else None

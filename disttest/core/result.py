@@ -35,11 +35,13 @@ class Attempt:
     outcome: Outcome
     duration: float = 0.0
     kind: FailureKind | None = None
+    """How it failed, if it did."""
     message: str = ""
     """One line: the error, or the reason for a skip."""
     details: str = ""
     """Tracebacks and stacks, the rank that failed first at the top."""
     start: Start | None = None
+    """What its processes were forked from: an import of the test's module or of the libraries, or nothing."""
     start_reason: str = ""
     """Why it did not start in the fastest way."""
     ranks: tuple[RankReport, ...] = ()
@@ -59,6 +61,8 @@ class Attempt:
 
 @dataclass(frozen=True, slots=True)
 class Result:
+    """What became of one test, over all its attempts."""
+
     id: str
     outcome: Outcome
     suite: str = ""
@@ -72,19 +76,20 @@ class Result:
     """That entry's `file:line`."""
     issue: str | None = None
     tolerated: bool = False
-    """A `flaky` or `failed` that retries, a flaky entry or a non-strict policy keeps from failing the run."""
+    """It is `flaky` or `failed`, but retries or a `flaky` entry keep it from failing the run."""
     warnings: tuple[str, ...] = ()
     owner: str | None = None
-    """Of the skiplist entry."""
+    """The owner of the skiplist entry."""
     job_url: str | None = None
     """Where it failed, in a report that merges several CI jobs."""
     lifted: tuple[str, ...] = ()
     """The skips in its source without which it ran."""
     properties: tuple[tuple[str, str], ...] = ()
-    """From pytest's `record_property`."""
+    """The names and values that the test gave to pytest's `record_property`."""
 
     @property
     def duration(self) -> float:
+        """The seconds of all its attempts."""
         return sum(attempt.duration for attempt in self.attempts)
 
     @property
@@ -99,6 +104,7 @@ class Result:
 
     @property
     def fails_run(self) -> bool:
+        """Whether it makes the run's exit code 1."""
         if self.outcome in ("failed", "flaky", "xpassed"):
             return not self.tolerated
         return self.outcome == "not_run"
@@ -115,13 +121,13 @@ class Shard:
 
 @dataclass(frozen=True)
 class Origin:
-    """What was tested, and where. None is unknown."""
+    """What was tested, and where. A field that is not known is None."""
 
     commit: str | None = None
-    """Of the repository that holds the tests; for shipped suites, of the project."""
+    """The commit of the repository that holds the tests; for shipped suites, of the project."""
     branch: str | None = None
     dirty: bool | None = None
-    """The code may differ from the commit."""
+    """The checkout had changes that were not committed."""
     torch_commit: str | None = None
     """`torch.version.git_version`."""
     host: str | None = None
@@ -139,16 +145,18 @@ class Rerun:
 
     suite: str
     arguments: tuple[str, ...] = ()
-    """Those of `disttest run` that come before the id."""
+    """The arguments of `disttest run` that come before the id."""
     root: str = ""
     """The folder to put before the id."""
     pytest_args: tuple[str, ...] = ()
     whole: tuple[str, ...] = ()
-    """In place of the id, to run all that the run had of the suite."""
+    """The ids that select all that the run had of the suite, for a session that ended badly."""
 
 
 @dataclass(frozen=True)
 class RunInfo:
+    """What is known of a run apart from its results."""
+
     id: str
     started: str
     """ISO 8601, in UTC."""
@@ -188,6 +196,7 @@ def stand_in(name: str, reason: str) -> Result:
 
 
 def reported_results(run: Run) -> tuple[Result, ...]:
+    """The run's results, or a stand-in where it ended before it knew its tests."""
     if run.results or run.finished:
         return run.results
     return (stand_in("plan", "the run ended before it had planned its tests"),)

@@ -9,7 +9,7 @@ from disttest.core.config.conditions import Condition
 from disttest.core.ids import Variant
 
 Jobs = int | Literal["auto"] | None
-"""How many tests run at once. None where nobody has said."""
+"""How many tests run at once. None where no flag or setting gives it."""
 MAX_JOBS = 1024
 
 
@@ -24,11 +24,13 @@ class PerGpu:
 
 
 class DefaultTimeout(float):
-    """Seconds that nobody has stated, and that may therefore follow the machine."""
+    """A time limit that no flag or setting gave, which the planner may scale to the machine."""
 
 
 @dataclass(frozen=True)
 class Settings:
+    """How a test is run. `runner/suites/settings.py` has each field's reader and its description."""
+
     launch: Literal["self", "ranks"] = "self"
     world_size: int | PerGpu | None = None
     nodes: int = 1
@@ -81,12 +83,12 @@ class Suite:
     places: Mapping[str, str] = field(default_factory=dict, compare=False)
     """The `file:line` of each pattern in `tests`."""
     flags: Mapping[str, Any] = field(default_factory=dict)
-    """The command line's changes to the settings, which come after marks and overrides."""
+    """The settings that the command line gives, which win over marks and overrides."""
 
 
 @dataclass(frozen=True)
 class Source:
-    """One import of one test file: what the collector is asked for."""
+    """One test file in one variant: the unit that is imported and collected."""
 
     suite: Suite = field(compare=False)
     path: Path
@@ -94,5 +96,5 @@ class Source:
     """The path from the suite's root, as it stands in ids."""
     variant: Variant
     settings: Settings
-    """As far as they are known before the file's tests are; placeholders in `env` are filled in."""
+    """The settings that hold for the whole file, with the placeholders in `env` filled in."""
     world_size: int | None = None

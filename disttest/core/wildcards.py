@@ -19,7 +19,7 @@ def has_wildcard(pattern: str) -> bool:
 
 
 def pieces_of(pattern: str) -> list[str]:
-    """The texts around its wildcards."""
+    """The literal texts between its wildcards: one piece where it has none."""
     if r"\*" not in pattern:
         return pattern.split("*")
     return [piece.replace(r"\*", "*") for piece in _WILDCARD.split(pattern)]

@@ -13,7 +13,7 @@ _EXCEPTION = re.compile(r"^[\w.]+(?:Error|Exception)\b.*", re.MULTILINE)
 
 
 def headline(message: str) -> str:
-    """PyTorch opens every rank's failure with the same words, and has the cause below the traceback."""
+    """The line that names the error. For a rank of PyTorch's, that stands below the traceback."""
     _, traceback, rest = message.partition("Traceback (most recent call last)")
     causes = _EXCEPTION.findall(rest) if traceback else []
     line: str = causes[-1] if causes else message.strip().partition("\n")[0]
@@ -21,6 +21,7 @@ def headline(message: str) -> str:
 
 
 def error_of(result: Result) -> str:
+    """One line on why a result fails the run."""
     failure = result.failure
     line = headline(failure.message if failure else result.reason)
     if result.outcome in ("xpassed", "not_run"):
@@ -29,4 +30,5 @@ def error_of(result: Result) -> str:
 
 
 def signature(line: str) -> str:
+    """The same text for all occurrences of one error."""
     return _NOISE.sub("#", line)

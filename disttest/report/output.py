@@ -15,12 +15,12 @@ def warn(messages: Iterable[str]) -> None:
 
 
 def show(chunks: Iterable[str]) -> None:
-    """For a reader: colours stay only on a terminal."""
+    """Text for a person. Its colours stay only on a terminal."""
     click.echo("".join(chunks), nl=False, color=False if os.environ.get("NO_COLOR") else None)
 
 
 def emit(chunks: Iterable[str]) -> None:
-    """For a program: UTF-8 whatever the locale."""
+    """Data for a program, in UTF-8 whatever the locale."""
     if hasattr(sys.stdout, "reconfigure"):
         # PYTHONUNBUFFERED, which CI jobs like to set, would make each chunk a system call.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", write_through=False)
@@ -29,4 +29,5 @@ def emit(chunks: Iterable[str]) -> None:
 
 
 def tell(text: str) -> None:
+    """A note on stderr about what a command did."""
     click.echo(one_line(text), err=True)

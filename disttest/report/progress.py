@@ -44,6 +44,7 @@ class ProgressDisplay:
         self.go_plain()
 
     def go_plain(self) -> None:
+        """Take the live bar away, and print a line for each test from now on."""
         if self._bar:
             self._bar.stop()
             self._bar = None

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from disttest.core.ids import session_end_id
@@ -16,7 +16,7 @@ _KEPT = frozenset(
         *("--import-mode", "--capture", "--tb", "--maxfail", "--log-level", "--dist"),
     )
 )
-"""Options of pytest and xdist whose values say what ran, and are no secret."""
+"""The options of pytest and xdist whose values say what ran, and are no secret."""
 _NAME = re.compile(r"--[\w-]+(?==|$)|-[lqsvx]+$|-[A-Za-z]")
 
 
@@ -37,12 +37,13 @@ def rerun_command(info: RunInfo, result: Result, *, on_terminal: bool = False) -
 
 
 def as_argument(root: str, test_id: str) -> str:
+    """An id as `disttest run` takes it, which must not look like a flag."""
     path = os.path.join(root, test_id)
     return f"./{path}" if path.startswith("-") else path
 
 
 def _guessed(info: RunInfo, suite: str) -> Rerun:
-    """For the reports of version 0.1.0, which do not say."""
+    """For the reports of version 0.1.0, which do not store how to run a test again."""
     # Paths given on the command line form a suite of this name, which has no manifest.
     arguments: tuple[str, ...] = () if suite == "paths" else ("--suite", suite)
     if info.machine and info.machine.name:
@@ -51,19 +52,15 @@ def _guessed(info: RunInfo, suite: str) -> Rerun:
 
 
 def public_rerun(rerun: Rerun) -> Rerun:
-    """For everything but the journal and the terminal."""
+    """Without secrets, for everything but the journal and the terminal."""
     return replace(rerun, pytest_args=without_secrets(rerun.pytest_args))
 
 
 def without_secrets(arguments: Sequence[str]) -> tuple[str, ...]:
-    """Any other option keeps its name and loses its value, which may be a token."""
-    return tuple(_words(arguments))
-
-
-def _words(arguments: Sequence[str]) -> Iterator[str]:
+    """pytest's arguments, in which every other option has lost its value, since that may be a token."""
+    words = []
     for before, word in zip(("", *arguments), arguments, strict=False):
         name = found[0] if (found := _NAME.match(word)) else ""
-        if word == name or name in _KEPT or before in _KEPT:
-            yield word
-        else:
-            yield f"{name}{'=' * name.startswith('--')}{HIDDEN}"
+        is_kept = word == name or name in _KEPT or before in _KEPT
+        words.append(word if is_kept else f"{name}{'=' * name.startswith('--')}{HIDDEN}")
+    return tuple(words)

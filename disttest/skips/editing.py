@@ -15,7 +15,7 @@ from disttest.core.files import encoding_of, is_stream, shown
 
 @dataclass(frozen=True)
 class SavedText:
-    """Unlike `read_text`, this keeps what an edit must put back."""
+    """A file's text with all that an edit must put back: line endings, byte order mark and encoding."""
 
     text: str = ""
     """With its own line endings."""

@@ -18,7 +18,7 @@ from disttest.core.spelling import nearest, suggest
 from disttest.core.wildcards import fits
 
 TEST_FACTS = ("backend", "world_size", "nodes")
-"""Known for every test, in a matrix or not."""
+"""Every test has these, whether its suite's matrix does or not."""
 NUMBERS = ("gpus", "sm", "gpu_memory_gb", "world_size", "nodes")
 VERSIONS = ("torch", "cuda", "rocm", "python")
 FLAGS = ("bf16", "fp8", "virtual_gpus")
@@ -44,6 +44,8 @@ def release(version: str) -> tuple[int, ...] | None:
 
 @dataclass(frozen=True)
 class _Comparison:
+    """Such as `>=2`. The type of `wanted` says how a fact is compared with it."""
+
     symbol: str
     wanted: str | float | bool | tuple[int, ...]
 
@@ -63,6 +65,8 @@ class _Comparison:
 
 @dataclass(frozen=True)
 class _Clause:
+    """One key of a condition. It holds if all the comparisons of any one value do."""
+
     key: str
     written: tuple[str | bool, ...]
     values: tuple[tuple[_Comparison, ...], ...]
@@ -72,6 +76,7 @@ class _Clause:
         return found is not None and any(all(part.holds(found) for part in value) for value in self.values)
 
     def narrows(self, other: "_Clause") -> bool:
+        """Whether `other` plainly holds wherever this does."""
         return self.key == other.key and all(
             any(set(theirs) <= set(ours) for theirs in other.values) for ours in self.values
         )
@@ -82,19 +87,22 @@ class _Clause:
 
 @dataclass(frozen=True)
 class Condition:
+    """A parsed `when` or `requires`. The `facts` that it takes are a machine's, plus a test's matrix keys."""
+
     alternatives: tuple[tuple[_Clause, ...], ...]
 
     def holds(self, facts: Mapping[str, Any]) -> bool:
         return any(all(clause.holds(facts) for clause in clauses) for clauses in self.alternatives)
 
     def holds_on(self, facts: Mapping[str, Any], keys: Collection[str]) -> bool:
-        """Whether it holds if every key outside `keys` is taken to."""
+        """Whether it holds as far as these keys tell. Clauses about other keys count as true."""
         return any(
             all(clause.holds(facts) for clause in clauses if clause.key in keys)
             for clauses in self.alternatives
         )
 
     def unmet(self, facts: Mapping[str, Any]) -> str:
+        """What was needed and what was found, or an empty string where the condition holds."""
         if self.holds(facts):
             return ""
         failed = [[clause for clause in clauses if not clause.holds(facts)] for clauses in self.alternatives]

@@ -20,12 +20,12 @@ class Defaults:
     """Read by the runner, which knows the executors."""
     slurm: SlurmOptions = field(default_factory=SlurmOptions)
     skip_decorators: Node | None = None
-    """Read by those who look for skips in the source."""
+    """Left as YAML, for `skips.source` to read."""
     trunk: str | None = None
 
     @property
     def existing_timings(self) -> Path | None:
-        """A project names the file before its first run has written it."""
+        """None until the file exists, since a project names it before its first run has written it."""
         return self.timings if self.timings and self.timings.exists() else None
 
 

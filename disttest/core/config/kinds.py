@@ -1,5 +1,6 @@
 """The kinds of value that keys take, each with its reader and its JSON Schema side by side."""
 
+import re
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?)\s*(s|secs?|seconds?|m|mins?|minutes
 class Kind(NamedTuple):
     schema: Schema
     read: Callable[[Node, Collection[str]], Any]
-    """Takes the value, and the keys of the manifest's matrix."""
+    """Takes the value's node, and the keys of the manifest's matrix."""
 
 
 def kind(schema: Schema, read: Callable[[Node], Any]) -> Kind:

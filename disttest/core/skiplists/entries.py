@@ -36,4 +36,4 @@ class Skiplist:
     entries: tuple[Entry, ...]
     shipped: bool = False
     shipped_suites_only: bool = False
-    """It came with a shipped suite, unasked, and so leaves the project's own suites alone."""
+    """It applies only to the shipped suites, since it was loaded with them and not by name."""

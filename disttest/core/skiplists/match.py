@@ -8,6 +8,7 @@ from disttest.core.skiplists.entries import Entry, ListedTest, Skiplist
 from disttest.core.wildcards import has_wildcard
 
 SkipMatch = tuple[Entry, ListedTest]
+"""A pattern that covers a test, with its entry."""
 
 # The more cautious action wins: a test that hangs must not run, and one that is flaky cannot be held to fail.
 ACTION_ORDER = {"skip": 0, "flaky": 1, "xfail": 2}
@@ -18,33 +19,34 @@ def applies(entry: Entry, facts: Mapping[str, Any]) -> bool:
 
 
 def holds_on(entry: Entry, facts: Mapping[str, Any], keys: Collection[str]) -> bool:
-    """Whether it applies if every key outside `keys` is taken to hold."""
+    """Whether it applies as far as these keys tell. Clauses about other keys count as true."""
     return all(condition.holds_on(facts, keys) for condition in entry.when)
 
 
 class SkipIndex:
     def __init__(self, skiplists: Iterable[Skiplist]) -> None:
-        listings = (
+        matches = (
             (entry, listed) for skiplist in skiplists for entry in skiplist.entries for listed in entry.tests
         )
-        self._listings = sorted(listings, key=_precedence)
-        self._index = PatternIndex(listed.pattern for _, listed in self._listings)
+        self._matches = sorted(matches, key=_precedence)
+        self._index = PatternIndex(listed.pattern for _, listed in self._matches)
 
     def all(self, test_id: str) -> list[SkipMatch]:
-        """Every listing that covers the test, whatever its `when`, the strongest first."""
-        return [self._listings[position] for position in self._index.find(test_id)]
+        """Every pattern that covers the test, whatever its entry's `when`, the strongest first."""
+        return [self._matches[position] for position in self._index.find(test_id)]
 
     def find(self, test_id: str, facts: Mapping[str, Any]) -> SkipMatch | None:
-        return next((listing for listing in self.all(test_id) if applies(listing[0], facts)), None)
+        return next((match for match in self.all(test_id) if applies(match[0], facts)), None)
 
     def may_list_file(self, file: str, facts: Mapping[str, Any]) -> bool:
+        """False only where no entry can apply to a test of the file."""
         return any(
             pattern.may_cover_file(file) and applies(entry, facts)
-            for pattern, (entry, _) in zip(self._index.patterns, self._listings, strict=True)
+            for pattern, (entry, _) in zip(self._index.patterns, self._matches, strict=True)
         )
 
 
-def _precedence(listing: SkipMatch) -> tuple[int, bool, int]:
+def _precedence(match: SkipMatch) -> tuple[int, bool, int]:
     """Among equal actions the most specific pattern has the best reason. Ties keep the files' order."""
-    entry, listed = listing
+    entry, listed = match
     return ACTION_ORDER[entry.action], has_wildcard(listed.pattern), -len(listed.pattern)

@@ -1,4 +1,4 @@
-"""The one reading of a skip's message, for `parity`, `plan` and `unskip`.
+"""What a skip's message says about the machines that a test needs, for `parity`, `plan` and `unskip`.
 
 The phrases follow the wording of PyTorch's own decorators. A message that fits none reveals nothing.
 """
@@ -17,12 +17,14 @@ Topic = Literal["disabled", "gpu_count", "platform", "few_gpus", "no_gpu", "feat
 
 @dataclass(frozen=True)
 class Reading:
+    """What a skip's message reveals."""
+
     topic: Topic = "unknown"
     """`disabled` is PyTorch's disabled-tests list, and `platform` any other skip for a defect of a port."""
     need: Condition | None = None
-    """Where the test does not skip for this reason."""
+    """The machines on which the test does not skip for this reason."""
     skipped_on: Condition | None = None
-    """Where it does, if the message names a platform, architectures or a version of ROCm."""
+    """Those on which it does, if the message names a platform, architectures or a version of ROCm."""
     issue: str | None = None
     flaky: bool = False
 
@@ -35,7 +37,7 @@ _GPU_COUNT = re.compile(
     rf"(?:{_NEED}|\b(?:fewer|less) than\W+)(\d{{1,4}})\+? (?:or more )?(?:{_GPUS}|devices\b)"
     r"|^needs gpus >= ?(\d{1,4});"  # Our own, for `requires`.
 )
-# The first that fits counts.
+# A phrase, its topic, and the condition that it states, if any. The first that fits counts.
 _PHRASES: tuple[tuple[str, Topic, str], ...] = (
     (r"\bexact world size of (\d{1,4})\b", "few_gpus", "world_size={}"),
     (rf"{_NEED}(?:a )?world[ _]size (?:of |>= ?)(?:at least )?(\d{{1,4}})\b", "few_gpus", "world_size>={}"),
@@ -73,12 +75,10 @@ _PRODUCTS = {
     **{name: ["gfx90a"] for name in ("mi200", "mi210", "mi250")},
     **{name: ["gfx942"] for name in ("mi300", "mi308", "mi325")},
     **{name: ["gfx950"] for name in ("mi350", "mi355")},
-    **{
-        "navi": ["gfx10*", "gfx11*", "gfx12*"],
-        "navi2": ["gfx103*"],
-        "navi3": ["gfx11*"],
-        "navi4": ["gfx12*"],
-    },
+    "navi": ["gfx10*", "gfx11*", "gfx12*"],
+    "navi2": ["gfx103*"],
+    "navi3": ["gfx11*"],
+    "navi4": ["gfx12*"],
 }
 
 
@@ -117,7 +117,7 @@ def _phrase(text: str) -> tuple[Topic, Condition | None]:
 
 
 def _platform_conditions(text: str) -> tuple[Condition | None, Condition | None]:
-    """Where the test runs, and where it skips."""
+    """The machines on which the test runs and those on which it skips, as far as the text names them."""
 
     def on_rocm(runs: dict[str, Any], skips: dict[str, Any]) -> tuple[Condition, Condition]:
         return parse_condition([{"platform": "!=rocm"}, runs]), parse_condition({"platform": "rocm", **skips})

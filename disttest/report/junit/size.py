@@ -7,15 +7,18 @@ from dataclasses import replace
 
 from disttest.core.result import Result
 
-# In characters. libxml2, which most CI viewers use, refuses a node of over 10 MB.
+# These three are in characters.
 MESSAGE_LIMIT = 2_000
+"""For a message, which viewers show as a title."""
 TEXT_LIMIT = 64_000
+"""For one traceback or one rank's output: about a thousand lines."""
 TEST_LIMIT = 500_000
+"""For all of one test's texts, which stand in one attribute. libxml2 refuses one of over 10 MB."""
 
 FILE_BYTES = 25_000_000
 """GitLab takes files under 30 MB. The rest is a margin, as sizes are estimated."""
 _LEAST_TEXT_BYTES = 5_000_000
-"""Left for text however many tests there are: a file that their ids alone overfill should still explain."""
+"""The room that text always gets, even where the ids alone overfill the file."""
 _LEAST_OUTPUT = 100
 _DETAILS_SHARE = 4
 """A traceback may be this many times as long as one rank's output."""

@@ -106,12 +106,9 @@ def _usual_columns(cells: Sequence[str]) -> tuple[str, ...]:
     """Without a header, a row is as in PyTorch's audits, or JUnit's `classname` and `name`, in that order."""
     if len(cells) == 2 and "::" in (in_test_module(cells[0]) or ""):
         return "class", "test"
-    match cells:
-        case [_, test, cls, *_] if not (
-            test.endswith(".py") or cls.endswith(".py") or cls.startswith("test")
-        ):
-            return "file", "test", "class"
-    return ()
+    test, cls, *_ = (*cells[1:], "", "")
+    is_out_of_order = test.endswith(".py") or cls.endswith(".py") or cls.startswith("test")
+    return () if is_out_of_order else ("file", "test", "class")
 
 
 def _pattern(row: dict[str, str], has_classes: bool) -> str | None:

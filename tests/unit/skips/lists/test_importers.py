@@ -54,6 +54,7 @@ def patterns(text, name="list.txt", **options):
         f"- [ ] `{ID}`",
         f"FAILED {ID} - AssertionError: a | b",
         "distributed.test_x.TestX,test_a",
+        "distributed/test_x | test_a (__main__.TestX)",
         "note,classname,name\nunit,distributed.test_x.TestX,test_a",
         ",file,test,class\n0,distributed/test_x,test_a,TestX",
         f"Test\n{ID}",
