@@ -17,14 +17,14 @@ from disttest.core.config.yamlfile import parse_yaml
 from disttest.core.errors import InputError
 from disttest.core.files import shown
 from disttest.core.skiplists.write import entry_lines, format_skiplist, inline
-from disttest.skips.lists.layout import Change, Layout, Part
+from disttest.skips.lists.layout import Change, Layout, YamlPart
 
 
 def remove_tests(text: str, path: Path, tests: Collection[tuple[int, str]]) -> str:
     """Without these tests, each given as (index of its entry, pattern), and the entries that they empty."""
     layout, data = Layout(text), _meaning(text)
     found = layout.root and layout.root.get("entries")
-    entries = found[1] if found else Part("alias", 0, 0)
+    entries = found[1] if found else YamlPart("alias", 0, 0)
     changes: list[Change] = []
     emptied = set()
     for index in sorted({index for index, _ in tests}):
@@ -70,8 +70,8 @@ def append_entries(text: str, path: Path, added: Sequence[Mapping[str, Any]]) ->
 
 def _appended(
     layout: Layout,
-    key: Part,
-    entries: Part,
+    key: YamlPart,
+    entries: YamlPart,
     added: Sequence[Mapping[str, Any]],
     old: Sequence[Any],
     new: Sequence[Any],
@@ -105,7 +105,7 @@ def _appended(
     return [*changes, layout.insert_lines(at, lines)]
 
 
-def _indentation(layout: Layout, entry: Part) -> tuple[str, str]:
+def _indentation(layout: Layout, entry: YamlPart) -> tuple[str, str]:
     """What stands before this entry's first key, and how much deeper its tests' dashes are."""
     column = layout.column(layout.dash(entry))
     is_block = entry.kind == "mapping" and not entry.flow
@@ -122,7 +122,7 @@ def _flow(values: Sequence[Any]) -> str:
     return re.sub("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]", lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
-def _flow_item(collection: Part, text: str) -> Change:
+def _flow_item(collection: YamlPart, text: str) -> Change:
     if not collection.items:
         return collection.end - 1, collection.end - 1, text
     return collection.items[-1].end, collection.items[-1].end, f", {text}"
@@ -131,7 +131,7 @@ def _flow_item(collection: Part, text: str) -> Change:
 def _moved_anchors(layout: Layout, cuts: Sequence[Change]) -> Iterator[Change]:
     """Where an anchor goes with its entry, the first alias that stays takes its place."""
 
-    def is_cut(part: Part) -> bool:
+    def is_cut(part: YamlPart) -> bool:
         return any(start <= part.start and part.end <= end for start, end, _ in cuts)
 
     moved = set()
@@ -142,7 +142,7 @@ def _moved_anchors(layout: Layout, cuts: Sequence[Change]) -> Iterator[Change]:
             yield alias.start, alias.end, f"&{target.anchor} {inline([_written(target)])[1:-1]}"
 
 
-def _written(part: Part) -> Any:
+def _written(part: YamlPart) -> Any:
     """Its data, with aliases resolved and every scalar as text."""
     part = part.target or part
     values = [_written(item) for item in part.items]

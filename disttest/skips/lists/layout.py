@@ -21,7 +21,7 @@ Change = tuple[int, int, str]
 
 
 @dataclass(eq=False)
-class Part:
+class YamlPart:
     """A YAML node. Unlike PyYAML's own, an alias has its own place, not that of its anchor."""
 
     kind: Literal["text", "alias", "list", "mapping"]
@@ -29,15 +29,15 @@ class Part:
     end: int
     """After its last character."""
     text: str = ""
-    items: list["Part"] = field(default_factory=list)
+    items: list["YamlPart"] = field(default_factory=list)
     """Of a mapping: keys and values in turn."""
     flow: bool = False
     """It is written in brackets or braces."""
     anchor: str | None = None
-    target: "Part | None" = None
+    target: "YamlPart | None" = None
     """Of an alias: the part that it stands for."""
 
-    def get(self, name: str) -> tuple["Part", "Part"] | None:
+    def get(self, name: str) -> tuple["YamlPart", "YamlPart"] | None:
         """A key that stands in this mapping itself, and its value."""
         pairs = zip(self.items[::2], self.items[1::2], strict=True) if self.kind == "mapping" else ()
         return next((pair for pair in pairs if (pair[0].target or pair[0]).text.strip() == name), None)
@@ -59,9 +59,9 @@ class Layout:
                 self._commas.append(self._offset(token.start_mark))
             elif isinstance(token, (yaml.ValueToken, yaml.AnchorToken, yaml.TagToken)):
                 self._openers.append(self._offset(token.end_mark))
-        self._anchors: dict[str | None, Part] = {}
-        self.aliases: list[Part] = []
-        self.root: Part | None = None
+        self._anchors: dict[str | None, YamlPart] = {}
+        self.aliases: list[YamlPart] = []
+        self.root: YamlPart | None = None
         self.document_end = len(text)
         self._compose()
 
@@ -74,10 +74,10 @@ class Layout:
     def column(self, offset: int) -> int:
         return offset - self.line_start(offset)
 
-    def dash(self, item: Part) -> int:
+    def dash(self, item: YamlPart) -> int:
         return self._dashes[bisect_left(self._dashes, item.start) - 1]
 
-    def before_block(self, block: Part) -> int:
+    def before_block(self, block: YamlPart) -> int:
         """After the colon, anchor or tag that a block list follows."""
         return self._openers[bisect_left(self._openers, self.dash(block.items[0]) + 1) - 1]
 
@@ -106,7 +106,7 @@ class Layout:
         gap = self.newline if at and self.text[at - 1] not in "\r\n" else ""
         return at, at, gap + "".join(line + self.newline for line in lines)
 
-    def cut(self, sequence: Part, gone: Collection[int]) -> Iterator[Change]:
+    def cut(self, sequence: YamlPart, gone: Collection[int]) -> Iterator[Change]:
         """Items go with their own comments: beside them, right above them, and indented under them."""
         staying = [item for place, item in enumerate(sequence.items) if place not in gone]
         blocks = (self._block_span(sequence, place) for place in gone)
@@ -116,12 +116,12 @@ class Layout:
             # An indented comment would become a line of a `|` or `>` text above it.
             yield start, end, kept.lstrip() if above and self._ends_in_block_text(above[-1]) else kept
 
-    def _ends_in_block_text(self, part: Part) -> bool:
+    def _ends_in_block_text(self, part: YamlPart) -> bool:
         if part.items:
             return self._ends_in_block_text(part.items[-1])
         return self.text.startswith(("|", ">"), part.start)
 
-    def _block_span(self, sequence: Part, place: int) -> tuple[int, int]:
+    def _block_span(self, sequence: YamlPart, place: int) -> tuple[int, int]:
         """The whole lines of an item that has a dash."""
         item = sequence.items[place]
         dash = self.dash(item)
@@ -132,7 +132,7 @@ class Layout:
         has_gap = item is not sequence.items[-1] and not self.text[end:below].strip()
         return start, below if is_first_or_spaced and has_gap and not self.commented_out(start, end) else end
 
-    def _flow_spans(self, sequence: Part, gone: Collection[int]) -> Iterator[tuple[int, int]]:
+    def _flow_spans(self, sequence: YamlPart, gone: Collection[int]) -> Iterator[tuple[int, int]]:
         """Items between brackets, each with one comma and the space on one side."""
         items = sequence.items
         last_kept = max((place for place in range(len(items)) if place not in gone), default=None)
@@ -168,9 +168,9 @@ class Layout:
                 self.root = self._part(next(events), events)
                 self.document_end = self._offset(next(events).start_mark)
 
-    def _part(self, event: Any, events: Iterator[Any]) -> Part:
+    def _part(self, event: Any, events: Iterator[Any]) -> YamlPart:
         """The part that starts with this event. It takes the rest of its events."""
-        part = Part("text", self._offset(event.start_mark), self._offset(event.end_mark))
+        part = YamlPart("text", self._offset(event.start_mark), self._offset(event.end_mark))
         if isinstance(event, yaml.AliasEvent):
             part.kind, part.target = "alias", self._anchors[event.anchor]
             self.aliases.append(part)

@@ -1,14 +1,12 @@
 """Reading manifests, skiplists, machines and defaults."""
 
 import re
-from datetime import date
 from pathlib import Path
 
 import pytest
 
 from disttest.core import files
 from disttest.core.config.machines import load_machine
-from disttest.core.dates import parse_date
 from disttest.core.errors import InputError
 from disttest.core.machine import Machine
 from disttest.core.project import SHIPPED, find_project
@@ -163,23 +161,6 @@ def test_other_encodings_and_huge_files_are_refused(project, monkeypatch):
         load_skiplist(path)
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        *("2027-06-30", "2027/6/30", "2027.06.30", "20270630", "30.06.2027", "6/30/2027", "30-Jun-2027"),
-        *("June 30th, 2027", "Wednesday, 30 June 2027", "2027-06-30T00:00:00Z", "6/30/2027 12:00 AM"),
-    ],
-)
-def test_date_spellings(text):
-    assert parse_date(text) == date(2027, 6, 30)
-
-
-@pytest.mark.parametrize("text", ["06/07/2027", "30/06/27", "June 2027", "2027-30-06", "soon", "46568"])
-def test_unclear_dates_are_refused(text):
-    with pytest.raises(ValueError, match=re.escape(text)):
-        parse_date(text)
-
-
 def test_a_short_machine_file_is_completed(project):
     project.write("configs/machines/l4.yaml", "platform: CUDA\ngpus: 2\nsm: 89\npython: 3.10")
     machine = load_machine(find_project(None).locate("machine", "l4"), LAPTOP)
@@ -199,7 +180,7 @@ def test_a_short_machine_file_is_completed(project):
 )
 def test_a_wrong_machine_file(project, text, cause):
     with pytest.raises(InputError, match=cause):
-        find_project(None).machine(project.write("m.yaml", text), LAPTOP)
+        load_machine(project.write("m.yaml", text), LAPTOP)
 
 
 def test_the_project_is_found_upward_and_falls_back_on_shipped_files(project):

@@ -10,7 +10,7 @@ from disttest.core.wildcards import literal
 from disttest.skips.lists.importers.found import TO_RUN, BareName, FoundList, FoundTest, ListFlags, Regex
 from disttest.skips.lists.importers.names import TEST_MODULE, pattern_for
 from disttest.skips.lists.importers.pytest_options import read_options
-from disttest.skips.lists.importers.tables import Table
+from disttest.skips.lists.importers.tables import TableReader
 
 MAX_LINE = 4000
 """Far longer than any id. The regular expressions here would take too long on a line without end."""
@@ -34,7 +34,7 @@ _UNKNOWN = (
 
 
 def read_lines(text: str, flags: ListFlags) -> FoundList:
-    found, table = FoundList(), Table()
+    found, table = FoundList(), TableReader()
     comments: list[str] = []
     before: list[str] = []
     plain_ids: list[tuple[int, str]] = []
@@ -81,7 +81,7 @@ def read_lines(text: str, flags: ListFlags) -> FoundList:
     return found
 
 
-def _logical_lines(text: str, table: Table) -> Iterator[tuple[int, str]]:
+def _logical_lines(text: str, table: TableReader) -> Iterator[tuple[int, str]]:
     """Each line with its number. A row of the table that spans several lines comes as one."""
     lines, start = text.replace("\0", "").split("\n"), 0
     while start < len(lines):

@@ -32,7 +32,7 @@ _PATH = re.compile(r"\w+(/\w+)+")
 
 
 @dataclass(frozen=True)
-class _Scope:
+class _OuterKeys:
     """What the keys of the surrounding dicts say about the names inside."""
 
     file: str | None = None
@@ -49,9 +49,9 @@ def read_python(module: ast.Module, place: str, flags: ListFlags) -> FoundList:
     # Among paths without `.py`, a name such as `test_nn` is a file too.
     has_paths = any(_PATH.fullmatch(string_of(node) or "") for value in values for node in ast.walk(value))
     bare = flags.bare_names or ("files" if has_paths and flags.match in (None, "exact") else "tests")
-    reader = _Reader(replace(flags, bare_names=bare), text_constants(module))
+    reader = _LiteralReader(replace(flags, bare_names=bare), text_constants(module))
     for value in values:
-        reader.read(value, _Scope())
+        reader.read(value, _OuterKeys())
     found = reader.found
     for advice, keys in reader.unclear_keys.items():
         line, name = keys[0]
@@ -79,7 +79,7 @@ def _chosen(variables: Collection[str], wanted: str | None, place: str) -> str:
     return wanted or names
 
 
-class _Reader:
+class _LiteralReader:
     """Walks a literal, and collects the tests that it names."""
 
     def __init__(self, flags: ListFlags, constants: Mapping[str, str]) -> None:
@@ -90,7 +90,7 @@ class _Reader:
         self.unclear_keys: dict[str, list[tuple[int, str]]] = defaultdict(list)
         """The lines and keys whose meaning only a flag could have told, by the advice to give."""
 
-    def read(self, value: ast.expr, scope: _Scope) -> None:
+    def read(self, value: ast.expr, scope: _OuterKeys) -> None:
         for node in operands(value):
             if isinstance(node, SEQUENCES):
                 for element in node.elts:
@@ -109,7 +109,7 @@ class _Reader:
             else:
                 self._name(node, scope)
 
-    def _item(self, key: ast.expr | None, value: ast.expr, scope: _Scope) -> None:
+    def _item(self, key: ast.expr | None, value: ast.expr, scope: _OuterKeys) -> None:
         """One key of a dict, which may be a test, a tag, a file, a class or a group."""
         name = self._text(key)
         if key is None or name is None:
@@ -135,13 +135,15 @@ class _Reader:
         else:
             self._leave_out(key, "this key, with all under it, is no file, class or known tag (see --tag)")
 
-    def _is_group(self, name: str, value: ast.expr, scope: _Scope) -> bool:
+    def _is_group(self, name: str, value: ast.expr, scope: _OuterKeys) -> bool:
         """Outside a tag, an unknown key may be a tag itself, and must not come to mean everywhere."""
         is_free = not (scope.file or scope.cls or scope.group) and re.fullmatch(r"[\w/]+", name)
         named_as_files = self.flags.key_file and not isinstance(value, ast.Dict)
         return bool(is_free and (scope.when is not None or named_as_files))
 
-    def _constant(self, key: ast.expr, name: str, value: object, scope: _Scope, *, holds_tests: bool) -> None:
+    def _constant(
+        self, key: ast.expr, name: str, value: object, scope: _OuterKeys, *, holds_tests: bool
+    ) -> None:
         """A key whose value is no collection. `holds_tests` says that the key is a file or a class."""
         may_be_listed = holds_tests or self.flags.match or "test" in name.lower() or not name.isidentifier()
         if not isinstance(value, str | None):
@@ -157,7 +159,7 @@ class _Reader:
         else:
             self._name(key, scope, (value or "").strip())
 
-    def _name(self, node: ast.expr, scope: _Scope, reason: str = "") -> None:
+    def _name(self, node: ast.expr, scope: _OuterKeys, reason: str = "") -> None:
         text = self._text(node)
         if text is None:
             return self._leave_out(node, "not a literal string")
@@ -173,7 +175,7 @@ class _Reader:
         comment = "" if scope.file else scope.group
         self.found.tests.append(FoundTest(pattern or "", node.lineno, reason, "", when, comment, name=name))
 
-    def _pattern(self, name: str, scope: _Scope) -> str | None:
+    def _pattern(self, name: str, scope: _OuterKeys) -> str | None:
         if scope.cls:
             return pattern_in(scope.file or "*", f"{scope.cls}::{name}")
         is_bare = re.fullmatch(r"test\w*(\[.*\])?", name)

@@ -31,7 +31,7 @@ _UNKNOWN_COLUMN = (
 )
 
 
-class Table:
+class TableReader:
     """Reads rows by the columns and the separator of the last header."""
 
     def __init__(self) -> None:

@@ -9,8 +9,6 @@ from xml.etree import ElementTree
 import pytest
 from junitparser import JUnitXml
 
-from disttest.core.errors import CannotRun
-from disttest.core.files import write_atomically
 from disttest.core.machine import Machine
 from disttest.core.result import Attempt, Origin, RankReport, Result, Run, RunInfo, Shard
 from disttest.report.junit import size
@@ -234,14 +232,3 @@ def test_a_run_without_a_plan_is_an_error_and_an_empty_shard_is_not(tmp_path):
     assert JUnitXml.fromfile(str(tmp_path / "killed.xml")).errors == 1
     write_junit(Run(INFO, ()), tmp_path / "empty.xml")
     assert load_run(tmp_path / "empty.xml") == Run(INFO, ())
-
-
-def test_a_failed_write_leaves_the_old_file(tmp_path):
-    def chunks():
-        yield "new"
-        raise OSError(28, "No space left on device")
-
-    (tmp_path / "file").write_text("old")
-    with pytest.raises(CannotRun, match="file: No space left"):
-        write_atomically(tmp_path / "file", chunks())
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

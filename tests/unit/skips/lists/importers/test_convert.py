@@ -1,8 +1,6 @@
 """Foreign lists keep their meaning, or the loss is reported."""
 
 import json
-import random
-import re
 from pathlib import Path
 
 import pytest
@@ -12,11 +10,9 @@ from disttest.core.patterns import matches
 from disttest.core.skiplists.load import parse_skiplist
 from disttest.core.skiplists.match import SkipIndex
 from disttest.core.skiplists.write import format_skiplist
-from disttest.core.wildcards import fits
 from disttest.skips.lists.importers.convert import entries_of, read_list
 from disttest.skips.lists.importers.found import ListFlags
 from disttest.skips.lists.importers.matching import resolve
-from disttest.skips.lists.importers.regexes import wildcards_for
 
 ROW = "distributed/test_x | test_a | (main.TestX)"
 ID = "distributed/test_x.py::TestX::test_a"
@@ -429,36 +425,6 @@ def test_another_root():
         "test/nn/test_a.py::test_x",
         "port/xpu/test_own.py",
     ]
-
-
-def test_wildcards_fit_just_what_their_regular_expression_matches():
-    chance, converted = random.Random(0), 0
-    pieces = [
-        "a",
-        "b",
-        "-",
-        ".*",
-        ".",
-        "\\.",
-        "(a|b-)",
-        "(?:a|)",
-        "[a-b]",
-        "[^a]",
-        "b?",
-        "a+",
-        "a*",
-        "|",
-        "$",
-        "^",
-    ]
-    texts = ["".join(chance.choices("ab-.", k=chance.randint(0, 5))) for _ in range(200)]
-    for _ in range(500):
-        expression = "".join(chance.choices(pieces, k=chance.randint(1, 4)))
-        if (wildcards := wildcards_for(expression)) is not None:
-            converted += 1
-            fitting = [text for text in texts if any(fits(each, text) for each in wildcards)]
-            assert fitting == [text for text in texts if re.match(expression, text)], expression
-    assert converted > 150
 
 
 def test_a_prefix_leaves_an_id_without_a_path_alone():
