@@ -7,12 +7,12 @@ from pathlib import Path
 
 from disttest.core.files import write_atomically
 from disttest.core.ids import split_variant
-from disttest.core.result import Outcome, Result, Run, reported_results
+from disttest.core.result import Outcome, Result, Run, RunInfo, reported_results
 from disttest.core.text import counted
 from disttest.report.describe import Fact
 from disttest.report.messages import error_of, headline
 from disttest.report.page import render_page
-from disttest.report.page.details import Block, Facts, output_limit, result_details, run_facts
+from disttest.report.page.details import Facts, result_details, run_facts
 from disttest.report.page.overview import Panel
 from disttest.report.page.table import Cell, Group, Side, Table
 
@@ -26,9 +26,8 @@ def write_run_html(
     results, info = reported_results(run), run.info
     marks = {test: mark for mark, tests in (baseline or {}).items() for test in tests}
     table = Table("failures", ["owner", "file"], ["new"], ["tolerated", "already broken", "known flaky"])
-    limit = output_limit(result for result in results if result.failure)
     ids = [result.id for result in results]
-    cells = [table.cells[_cell(r, marks.get(r.id), result_details(r, info, limit))] for r in results]
+    cells = [table.cells[_cell(result, marks.get(result.id), info)] for result in results]
     for test in sorted(marks.keys() - ids):
         ids.append(test)
         cells.append(table.cells[Cell("absent", tags=(marks[test],))])
@@ -53,7 +52,7 @@ def _by_file(ids: Iterable[str]) -> Iterator[Group]:
         yield Group(start, names, "", {"file": file} if any(names) or file.endswith(".py") else {})
 
 
-def _cell(result: Result, mark: str | None, details: tuple[Block, ...]) -> Cell:
+def _cell(result: Result, mark: str | None, info: RunInfo) -> Cell:
     failure = result.failure
     last_message = result.attempts[-1].message if result.attempts else ""
     message = (failure and failure.message) or result.reason or last_message
@@ -67,7 +66,7 @@ def _cell(result: Result, mark: str | None, details: tuple[Block, ...]) -> Cell:
         reason=error_of(result) if failure else headline(message),
         tags=tuple(tag for tag in tags if isinstance(tag, str)),
         fields=Facts.of(*fields) if result.outcome != "passed" or result.entry else None,
-        details=details,
+        details=result_details(result, info),
     )
 
 

@@ -1,5 +1,6 @@
 // The trend: a line for each label, and below it a count. Places are in percent, so it fits any width.
 const DAY = 86400;
+const DATE = new Intl.DateTimeFormat("en", { timeZone: "UTC", month: "short", day: "numeric" });
 const [, countTitle, chartNote, givenLines] = data.chart ?? [];
 const lines = (givenLines ?? []).map(([label, points], at) => ({
   label,
@@ -7,7 +8,7 @@ const lines = (givenLines ?? []).map(([label, points], at) => ({
   points: points.map(([time, text, isOrdinary, percentage, count, dashed, areas]) =>
     ({ time, text, isOrdinary, percentage, count, dashed, areas: new Map(Object.entries(areas)) })),
 }));
-const newest = Math.max(...lines.map((line) => line.points.at(-1).time));
+const newest = Math.max(...lines.flatMap((line) => line.points.map((point) => point.time)));
 
 // Never rounded up to 100, or down to 0.
 const percent = (value) => `${(value % 100 ? Math.min(Math.max(value, 0.1), 99.9) : value).toFixed(1)}%`;
@@ -60,6 +61,10 @@ function drawChart(view) {
     cursor.style.left = `${x(time)}%`;
     drawReadout(shown, time, area);
   });
+  plots.addEventListener("pointerleave", () => {
+    cursor.hidden = true;
+    drawReadout(shown, newest, area);
+  });
   fill(byId("chart"), plots);
 }
 
@@ -103,8 +108,7 @@ function drawDates(start, x) {
   const step = DAY * Math.max(1, Math.ceil((newest - start) / DAY / 4));
   const dates = [];
   for (let time = newest; time >= start; time -= step) {
-    const text = new Date(time * 1000).toLocaleString("en", { timeZone: "UTC", month: "short", day: "numeric" });
-    dates.push(svg("text", { x: `${x(time)}%`, y: 20 }, text));
+    dates.push(svg("text", { x: `${x(time)}%`, y: 20 }, DATE.format(time * 1000)));
   }
   return svg("svg", { class: "dates", "aria-hidden": true }, dates);
 }
@@ -133,5 +137,5 @@ function drawSparkline(cell) {
   const x = (time) => (100 * (time - start)) / (newest - start || 1);
   // The scale spans at least ten points, so that a small wobble does not look like a great change.
   const y = (value) => 50 - (100 * (value - (low + high) / 2)) / Math.max(high - low, 10);
-  fill(cell, svg("svg", { style: line.colour, "aria-hidden": true }, drawPath(line.points, "percentage", x, y)));
+  fill(cell, svg("svg", { style: line.colour }, drawPath(line.points, "percentage", x, y)));
 }

@@ -1,5 +1,11 @@
 // What a row opens to. There is a function here for each kind of block in details.py.
-const BLOCKS = { Facts: drawFacts, Notice: drawNotice, Output: drawOutput, Command: drawCommand, Fold: drawFold };
+const BLOCKS = {
+  Notice: (text) => element("p", { class: "warning" }, text),
+  Output: (text) => element("pre", {}, text),
+  Facts: drawFacts,
+  Command: drawCommand,
+  Fold: drawFold,
+};
 
 function drawBlocks(numbers) {
   return numbers.map((at) => data.blocks[at]).map(([kind, ...parts]) => BLOCKS[kind](...parts));
@@ -9,14 +15,6 @@ function drawFacts(pairs) {
   const drawFact = ([name, text]) =>
     element("div", {}, element("dt", {}, name), element("dd", {}, withLinks(text)));
   return element("dl", { class: "facts" }, pairs.map(drawFact));
-}
-
-function drawNotice(text) {
-  return element("p", { class: "warning" }, text);
-}
-
-function drawOutput(text) {
-  return element("pre", {}, text);
 }
 
 function drawCommand(title, text) {
@@ -45,7 +43,8 @@ function drawTestDetails(row) {
     const seconds = side.seconds[row.at];
     const title = `${side.label}: ${[status, ...tags].join(", ")}`;
     const blocks = drawBlocks(details);
-    const isRepeated = blocks.some((block) => block.textContent?.includes(message));
+    const isInRow = sides.length === 1 && message.length < 100 && !message.includes("\n");
+    const isRepeated = isInRow || blocks.some((block) => block.textContent?.includes(message));
     return element("div", { class: "side" },
       sides.length > 1 && element("h3", {}, coloured(status), title),
       message && !isRepeated && element("p", { class: "said" }, withLinks(message)),

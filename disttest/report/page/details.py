@@ -12,12 +12,9 @@ from disttest.report.describe import Fact, describe_attempt, origin_facts
 from disttest.report.junit.size import TEXT_LIMIT, clip
 from disttest.report.rerun import as_argument, rerun_command
 
-OUTPUT_LIMIT = 50_000_000
-"""Characters of tracebacks and output in one page. Past it, each is cut short."""
-
 
 class Block:
-    pass
+    """A part of the details. It reaches the script as the name of its class, and then its fields."""
 
 
 @dataclass(frozen=True)
@@ -73,30 +70,25 @@ def rerun_block(info: RunInfo, result: Result) -> Command:
     return Command("rerun", rerun_command(info, result) or plain)
 
 
-def output_limit(failures: Iterable[Result]) -> int:
-    """How long one traceback or output may be, so that those of all these results fit a page."""
-    texts = sum(len(attempt.ranks) + 1 for result in failures for attempt in result.attempts)
-    return max(200, min(TEXT_LIMIT, OUTPUT_LIMIT // max(texts, 1)))
-
-
-def result_details(result: Result, info: RunInfo, limit: int) -> tuple[Block, ...]:
+def result_details(result: Result, info: RunInfo) -> tuple[Block, ...]:
     """The job, the rerun command and the attempts. The first attempt that did not pass is open."""
     if not (result.failure or result.warnings or result.fails_run or result.outcome == "xfailed"):
         return ()
     first = next((attempt for attempt in result.attempts if attempt.outcome != "passed"), None)
     attempts = (
-        Fold(describe_attempt(number, each), each.outcome, each is first, tuple(_outputs(each, limit)))
+        Fold(describe_attempt(number, each), each.outcome, each is first, tuple(_outputs(each)))
         for number, each in enumerate(result.attempts, 1)
     )
     job = Facts.of(("job", result.job_url or info.origin.job_url))
     return job, *map(Notice, result.warnings), rerun_block(info, result), *attempts
 
 
-def _outputs(attempt: Attempt, limit: int) -> Iterator[Block]:
-    def output(text: str) -> tuple[Block, ...]:
-        return (Output(clip(text, limit).strip("\n")),) if text.strip() else ()
-
-    yield from output(attempt.details)
+def _outputs(attempt: Attempt) -> Iterator[Block]:
+    yield from _output(attempt.details)
     for rank in attempt.ranks if attempt.outcome != "passed" else ():
         title = f"{rank.name}: {rank.status}".removesuffix(": ") + (f" ({rank.log})" if rank.log else "")
-        yield Fold(title, "", len(attempt.ranks) <= 2, output(rank.output))
+        yield Fold(title, "", len(attempt.ranks) <= 2, _output(rank.output))
+
+
+def _output(text: str) -> tuple[Block, ...]:
+    return (Output(clip(text, TEXT_LIMIT).strip("\n")),) if text.strip() else ()

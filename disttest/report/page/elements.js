@@ -37,9 +37,10 @@ function viewButton(id, changes, attributes, ...children) {
   return button;
 }
 
-// The parts of a text, with each web address in it as a link. An issue's address alone is shown as its number.
+// The parts of a text, with each web address in it as a link. An issue's address alone becomes its number.
 function withLinks(text) {
   const issue = text.match(/^\S+\/(?:issues|pull|merge_requests)\/(\d+)\S*$/);
-  const link = (href) => element("a", { href, rel: "noreferrer" }, issue && href === text ? `#${issue[1]}` : href);
+  const link = (href) =>
+    element("a", { href, rel: "noreferrer" }, issue && href === text ? `#${issue[1]}` : href);
   return text.split(WEB_ADDRESS).map((part, at) => (at % 2 ? link(part) : part));
 }

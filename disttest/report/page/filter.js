@@ -7,6 +7,7 @@ const candidates = sides.filter((side) => !side.is_reference);
 const cells = data.cells.map((given) => {
   const cell = { tags: [], details: [], reason: "", message: given.reason ?? "", ...given };
   cell.fields = new Map(data.blocks[given.fields]?.[1]);
+  cell.words = ["all", cell.status, ...cell.tags];
   cell.text = [cell.message, cell.reason, ...cell.fields.values()].join("\n").toLowerCase();
   return cell;
 });
@@ -30,8 +31,7 @@ function findHits(view) {
   const chosenSides = candidates.filter((side) => ["", side.label].includes(view.get("side")));
   const listed = chosenSides.map((side) => new Set(side.lists.get(show)));
   const facets = data.filters.filter((facet) => view.has(facet)).map((facet) => [facet, view.get(facet)]);
-  const isShown = (cell) =>
-    show === data.problems ? cell.is_problem : show === "all" || show === cell.status || cell.tags.includes(show);
+  const isShown = (cell) => (show === data.problems ? cell.is_problem : cell.words.includes(show));
   const mentions = (row, word) =>
     row.id.toLowerCase().includes(word) || sides.some((side) => cellOf(row, side).text.includes(word));
 
@@ -79,10 +79,10 @@ function drawFacet(facet, hits, view) {
       element("b", {}, number(total)),
       element("span", { class: "bar", style: `width: ${(100 * total) / widest}%` }, parts));
   });
-  const [folded, leftOut] = [choices.length - FACET_ROWS, groups.length - choices.length];
+  const [folded, leftOut] = [choices.slice(FACET_ROWS).length, groups.length - choices.length];
   return element("div", { class: "facet", "data-facet": facet },
     element("h3", {}, `By ${facet}`),
     choices,
     leftOut && element("p", { class: "note rest" }, `A search finds the other ${number(leftOut)}.`),
-    folded > 0 && element("button", { class: "unfold", "data-key": `by ${facet}` }, `${number(folded)} more`));
+    folded && element("button", { class: "unfold", "data-key": `by ${facet}` }, `${number(folded)} more`));
 }

@@ -36,10 +36,10 @@ function filterTable(view) {
     { class: "tag", title: "Remove this filter" }, `${facet}: ${view.get(facet) || "none"} ×`);
   fill(byId("chosen"), data.filters.filter((facet) => view.has(facet)).map(drawChosen));
 
-  const noFilters = { show: "all", side: null, ...Object.fromEntries(data.filters.map((name) => [name, null])) };
+  const noFilters = Object.fromEntries(["side", ...data.filters].map((name) => [name, null]));
+  const unfilter = viewButton("unfilter", { ...noFilters, show: "all" }, {}, "Remove the filters");
   const hint = `The filters hide ${counted(found.hidden, "test")} that the search finds. `;
-  if (found.hidden) fill(byId("hint"), hint, viewButton("unfilter", noFilters, {}, "Remove the filters"));
-  else fill(byId("hint"), !hits.length && "No test fits these filters.");
+  fill(byId("hint"), found.hidden ? [hint, unfilter] : !hits.length && "No test fits these filters.");
 }
 
 function drawRowsUpTo(count) {
@@ -63,7 +63,8 @@ function drawRow({ row, fitting: [worst] }) {
   // A reason stands for all errors that are alike, so a message of one line is more exact.
   const own = worst.message.includes("\n") ? worst.reason || worst.message : worst.message;
   const message = own || sides.map((side) => cellOf(row, side).message).find(Boolean);
-  const drawTag = (tag) => element("span", { class: data.urgentTags.includes(tag) ? "tag urgent" : "tag" }, tag);
+  const drawTag = (tag) =>
+    element("span", { class: data.urgentTags.includes(tag) ? "tag urgent" : "tag" }, tag);
   const fields = [...worst.fields]
     .filter(([field, text]) => data.filters.includes(field) || text.match(WEB_ADDRESS)?.[0] === text)
     .map(([field, text]) => element("span", {}, `${field} `, element("b", {}, withLinks(text))));

@@ -10,6 +10,9 @@ from disttest.report.messages import signature
 from disttest.report.page.details import Block, Facts
 from disttest.report.page.overview import Grid, Opener
 
+OUTPUT_LIMIT = 50_000_000
+"""Characters of tracebacks and output in one page. Past it, each is cut short."""
+
 _WORST_FIRST = ("failed", "broken", "xpassed", "not run", "missing", "flaky", "skipped", "xfailed", "gone")
 _Item = TypeVar("_Item", bound=Hashable)
 
@@ -87,7 +90,7 @@ class Table:
 
     def to_json(self, grids: Iterable[Grid]) -> dict[str, Any]:
         """The details that the grids open share their blocks with the rows."""
-        numbers: Numbering[tuple[object, ...]] = Numbering()
+        numbers: Numbering[tuple[Any, ...]] = Numbering()
 
         def plain(value: object) -> object:
             if isinstance(value, Block):
@@ -118,7 +121,7 @@ class Table:
             "sides": [side._replace(label=one_line(side.label))._asdict() for side in self.sides],
             "cells": cells,
             "openers": {one_line(opener.key): plain(opener.details) for opener in openers},
-            "blocks": list(numbers),
+            "blocks": _within_limit(numbers),
         }
 
     def _sort_key(self, cell: Cell) -> tuple[object, ...]:
@@ -129,6 +132,11 @@ class Table:
             any(tag in self.known_tags for tag in cell.tags),
             -cell.since,
         )
+
+
+def _within_limit(blocks: Collection[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+    limit = max(200, OUTPUT_LIMIT // max(1, sum(block[0] == "Output" for block in blocks)))
+    return [("Output", clip(block[1], limit)) if block[0] == "Output" else block for block in blocks]
 
 
 def _group_json(group: Group) -> Group:

@@ -36,7 +36,7 @@ function go(view, isTyping = false) {
   draw();
 }
 
-// An empty control and a value of null leave the address.
+// A value of null removes its name from the address.
 function changeView(changes) {
   const view = address();
   for (const [name, value] of Object.entries(changes)) {
@@ -59,11 +59,11 @@ function toggle(key) {
   go(view);
 }
 
-// Scrolls to the first rows, unless they are in view, and keeps what has the focus in view as well.
+// Scrolls to the first rows, unless they are in view, but never away from the keyboard's focus.
 function revealTests() {
   const { top } = byId("tests").getBoundingClientRect();
   if (top < 0 || top > innerHeight - 240) byId("tests").scrollIntoView();
-  if (byId("facets").contains(document.activeElement)) document.activeElement.scrollIntoView({ block: "nearest" });
+  document.querySelector(".choice:focus-visible")?.scrollIntoView({ block: "nearest" });
 }
 
 function onClick(event) {

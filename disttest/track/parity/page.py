@@ -8,7 +8,7 @@ from disttest.core.ids import with_variant
 from disttest.core.text import percentage
 from disttest.report.describe import Fact
 from disttest.report.page import render_page
-from disttest.report.page.details import Block, Facts, output_limit, result_details, run_facts
+from disttest.report.page.details import Block, Facts, result_details, run_facts
 from disttest.report.page.overview import Panel
 from disttest.report.page.table import Cell, Group, Side, Table
 from disttest.track.columns import COLUMNS
@@ -26,8 +26,7 @@ def parity_html(parity: Parity, changes: Mapping[str, GapChanges]) -> Iterator[s
     reference, candidates = parity.reference, parity.candidates
     filters = [column.title for column in COLUMNS if column.page == "filter"]
     table = Table("gaps", [*filters, "file"], _CHANGES[:2], ["hardware", "explained", "never applies"])
-    limit = output_limit(result_of("", case) for each in candidates for case in _failures(each))
-    views = [_CandidateView(parity, each, changes.get(each.side.label), limit) for each in candidates]
+    views = [_CandidateView(parity, each, changes.get(each.side.label)) for each in candidates]
     expected = []
     for scope, scope_rows in groupby(parity.rows(), key=lambda row: row.scope):
         rows = list(scope_rows)
@@ -48,8 +47,8 @@ def parity_html(parity: Parity, changes: Mapping[str, GapChanges]) -> Iterator[s
 class _CandidateView:
     """What the page says about one candidate."""
 
-    def __init__(self, parity: Parity, candidate: Candidate, changes: GapChanges | None, limit: int) -> None:
-        self.candidate, self._changes, self._limit = candidate, changes, limit
+    def __init__(self, parity: Parity, candidate: Candidate, changes: GapChanges | None) -> None:
+        self.candidate, self._changes = candidate, changes
         self.cells: list[int] = []
         self._info = candidate.side.report.info()
         self._gaps = {gap.test: gap for gap in candidate.gaps}
@@ -76,7 +75,7 @@ class _CandidateView:
         if not isinstance(record, Case) or record.outcome in ("passed", "skipped"):
             return ()
         scope, name = self.candidate.diff.own_test((row.scope, row.name))
-        return result_details(result_of(scope.id(name), record), self._info, self._limit)
+        return result_details(result_of(scope.id(name), record), self._info)
 
     def panel(self, reference: str) -> Panel:
         candidate, words = self.candidate, Counter(self._words.values())
@@ -100,13 +99,6 @@ class _CandidateView:
             notes=[_since_previous(candidate.parity, self._changes), applicable_line(candidate)],
             facts=run_facts(self._info, candidate.side.machine),
         )
-
-
-def _failures(candidate: Candidate) -> Iterator[Case]:
-    for tests in (*candidate.joined.table.values(), *candidate.extra.values()):
-        for record in tests.values():
-            if isinstance(record, Case) and record.outcome in ("failed", "flaky", "xfailed"):
-                yield record
 
 
 def _since_previous(now: float | None, changes: GapChanges | None) -> str:
