@@ -43,8 +43,7 @@ function drawTestDetails(row) {
     const seconds = side.seconds[row.at];
     const title = `${side.label}: ${[status, ...tags].join(", ")}`;
     const blocks = drawBlocks(details);
-    const isInRow = sides.length === 1 && message.length < 100 && !message.includes("\n");
-    const isRepeated = isInRow || blocks.some((block) => block.textContent?.includes(message));
+    const isRepeated = blocks.some((block) => block.textContent?.includes(message));
     return element("div", { class: "side" },
       sides.length > 1 && element("h3", {}, coloured(status), title),
       message && !isRepeated && element("p", { class: "said" }, withLinks(message)),

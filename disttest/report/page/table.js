@@ -1,5 +1,6 @@
 // The table of tests. All rows are filtered and counted, but only a page of them is drawn at a time.
-const PAGE = 100;
+// A row with a mark for each recent run takes longer to draw.
+const PAGE = sides[0].runs.length ? 50 : 100;
 const body = byId("table").tBodies[0];
 // For each key that can be opened, a function that draws its details.
 const openers = new Map(Object.entries(data.openers).map(([key, blocks]) => [key, () => drawBlocks(blocks)]));

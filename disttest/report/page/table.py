@@ -93,11 +93,11 @@ class Table:
         numbers: Numbering[tuple[Any, ...]] = Numbering()
 
         def plain(value: object) -> object:
+            if isinstance(value, str):
+                return value if value.isprintable() else printable(value)
             if isinstance(value, Block):
                 return numbers[(type(value).__name__, *map(plain, vars(value).values()))]
-            if isinstance(value, tuple):
-                return tuple(map(plain, value))
-            return printable(value) if isinstance(value, str) else value
+            return tuple(map(plain, value)) if isinstance(value, tuple) else value
 
         ranks = {key: rank for rank, key in enumerate(sorted(set(map(self._sort_key, self.cells))))}
         reasons: dict[tuple[str, str], str] = {}

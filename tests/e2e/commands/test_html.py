@@ -9,8 +9,10 @@ import pytest
 
 from disttest.core.machine import Machine
 from disttest.core.result import Attempt, Origin, Outcome, RankReport, Result, Run, RunInfo
+from disttest.report.columns import Column
 from disttest.report.run_page import write_run_html
 from disttest.track.compare import STATUSES
+from disttest.track.parity import page as parity_page
 from support.histories import Histories
 from support.reports import case, failed, junit, passed, write_run
 
@@ -345,3 +347,18 @@ def test_a_large_table_draws_one_page_and_searches_all(project, browser):
     browser.search("test_99999_")
     assert browser.ids() == ["test_99.py::T::test_99999_x"]
     browser.assert_clean()
+
+
+def test_a_column_reaches_the_page_by_being_listed(tmp_path, browser, monkeypatch):
+    monkeypatch.setattr(parity_page, "COLUMNS", [Column("owner_source", "told by", page="filter")])
+    project = Histories(tmp_path)
+    project.write("CODEOWNERS", "test_a.py @ring\n")
+    ours = project.write(
+        "rocm.xml", junit(case("one", "failed"), case("two", "failed", classname="test_b.T"))
+    )
+    theirs = project.write("cuda.xml", junit(case("one"), case("two", classname="test_b.T")))
+    project.disttest("parity", ours, theirs, "--format", "html", "-o", tmp_path / "columns.html")
+    browser.open(tmp_path / "columns.html")
+    browser.click("[data-facet='told by'] .choice")
+    assert browser.ids() == ["test_a.py::TestA::one"]
+    assert "told by codeowners" in browser.text("#table .tags")
