@@ -84,10 +84,14 @@ class Returns:
         return self._of_origins(test.name, test.origins) if test else []
 
     def _has_own(self, module: Module) -> bool:
-        # The module's own tree may have lost its functions' bodies.
-        tree = _BARE_RETURN.search(module.text) and Module(module.path, module.data).tree
-        functions = _functions(tree.body, "") if tree else ()
-        return any(_skips_code(step) for _, function in functions for step in self._steps(module, function))
+        def has_bare_return(function: Function) -> bool:
+            start, end = module.line_span(function.lineno, function.end_lineno or function.lineno)
+            return bool(_BARE_RETURN.search(module.text, start, end))
+
+        functions = [each for _, each in _functions(module.tree.body, "") if has_bare_return(each)]
+        if not all(function.body for function in functions):  # A scan for skips has dropped the bodies.
+            functions = list(filter(has_bare_return, self._functions(module).values()))
+        return any(_skips_code(step) for function in functions for step in self._steps(module, function))
 
     def _follow_test(self, name: str, origins: tuple[str, ...]) -> list[Return]:
         home, *lineage = origins

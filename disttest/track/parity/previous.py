@@ -9,6 +9,7 @@ from typing import NamedTuple, TypedDict
 from disttest.core.errors import InputError
 from disttest.core.files import read_text
 from disttest.core.ids import with_variant
+from disttest.report.journal import from_json
 from disttest.track.compare import GAP_STATUSES, Diff, Status
 from disttest.track.parity.gaps import Candidate, Parity
 from disttest.track.table import Case, Record, Scope, Table, Test, locate, passes
@@ -58,8 +59,12 @@ class EarlierCandidate:
 
 
 @dataclass
-class _Output:
+class _Versioned:
     version: int
+
+
+@dataclass
+class _Output:
     candidates: list[EarlierCandidate]
     nowhere: list[str] = field(default_factory=list)
 
@@ -122,18 +127,15 @@ def other_tests(candidate: Candidate) -> Iterator[OtherTests]:
 
 def read_previous(path: Path) -> dict[str, EarlierCandidate]:
     """The earlier candidates, by label."""
-    import msgspec
-
     problem = "not the output of `disttest parity --format json`"
     try:
         data = json.loads(read_text(path, MAX_BYTES))
-        match data:
-            case {"version": int(version)} if version > JSON_VERSION:
-                raise InputError(f"{path} has parity format {version}; upgrade disttest")
-        output = msgspec.convert(data, _Output)
+        if (version := from_json(data, _Versioned).version) > JSON_VERSION:
+            raise InputError(f"{path} has parity format {version}; upgrade disttest")
+        output = from_json(data, _Output)
     except json.JSONDecodeError as error:
         raise InputError(f"{path}:{error.lineno}: {problem}: {error.msg}") from None
-    except (msgspec.ValidationError, ValueError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: {problem}: {error}") from None
     for candidate in output.candidates:
         candidate.nowhere = output.nowhere

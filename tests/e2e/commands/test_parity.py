@@ -15,8 +15,6 @@ from markdown_it import MarkdownIt
 from disttest.core.machine import Machine
 from disttest.core.result import Result, Shard
 from disttest.core.skiplists.load import load_skiplist
-from disttest.track.explain import from_report
-from disttest.track.table import Case
 from support.reports import END, case, failed, junit, passed, write_run
 
 A = "test_a.py::TestA::"
@@ -254,28 +252,6 @@ def test_markdown_fits_a_comment(project):
 )
 def test_bad_input(port, arguments, cause):
     assert cause in port.disttest("parity", *arguments, code=2).stderr
-
-
-@pytest.mark.parametrize(
-    ("reason", "gpus", "cause"),
-    [
-        ("Need at least 4 CUDA devices", 2, "hardware"),
-        ("Need at least 4 CUDA devices", 8, "unexplained"),
-        ("Test requires 2+ GPUs", None, "hardware"),
-        ("Skipped due to small world size.", 2, "hardware"),
-        ("CUDA is not available.", 0, "hardware"),
-        ("CUDA is not available.", 8, "unexplained"),
-        ("MPI is not available", None, "unexplained"),
-        (
-            "Test is disabled because an issue exists disabling it: https://example.org/1 for",
-            None,
-            "explained",
-        ),
-    ],
-)
-def test_what_a_skip_message_explains(reason, gpus, cause):
-    assert from_report(Case("skipped", 0, reason), {"gpus": gpus}).cause == cause
-    assert from_report(Case("failed", 0, reason), {"gpus": gpus}).cause == "unexplained"
 
 
 def test_horovod_gloo_against_mpi(project, corpus):

@@ -1,4 +1,4 @@
-"""Owners and notes on gaps, and the percentage without the tests that never apply."""
+"""Causes, owners and notes of gaps, and the percentage without the tests that never apply."""
 
 import csv
 import json
@@ -10,7 +10,9 @@ import yaml
 from disttest.cli.parity import command, compare_reports
 from disttest.core.errors import InputError
 from disttest.core.project import Project
+from disttest.track.explain import from_report
 from disttest.track.gap_notes import gap_notes_of
+from disttest.track.table import Case
 from support.documented import page_text
 from support.reports import case, junit
 
@@ -122,3 +124,25 @@ def test_the_example_in_the_manual(port, project):
     test = "distributed/fsdp/test_fsdp_core.py::TestParityWithDDP::test_x"
     note = gap_notes_of(port).find(test, {"platform": "rocm"})
     assert (note.assignee, note.note) == ("kim", "Differs in the last bit of bfloat16.")
+
+
+@pytest.mark.parametrize(
+    ("reason", "gpus", "cause"),
+    [
+        ("Need at least 4 CUDA devices", 2, "hardware"),
+        ("Need at least 4 CUDA devices", 8, "unexplained"),
+        ("Test requires 2+ GPUs", None, "hardware"),
+        ("Skipped due to small world size.", 2, "hardware"),
+        ("CUDA is not available.", 0, "hardware"),
+        ("CUDA is not available.", 8, "unexplained"),
+        ("MPI is not available", None, "unexplained"),
+        (
+            "Test is disabled because an issue exists disabling it: https://example.org/1 for",
+            None,
+            "explained",
+        ),
+    ],
+)
+def test_what_a_skip_message_explains(reason, gpus, cause):
+    assert from_report(Case("skipped", 0, reason), {"gpus": gpus}).cause == cause
+    assert from_report(Case("failed", 0, reason), {"gpus": gpus}).cause == "unexplained"

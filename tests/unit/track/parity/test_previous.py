@@ -6,6 +6,7 @@ from itertools import product
 import pytest
 
 from disttest.cli.parity import compare_reports
+from disttest.core.errors import InputError
 from disttest.core.project import Project
 from disttest.report.outline import terminal
 from disttest.track.parity.data import as_json
@@ -70,3 +71,35 @@ def test_a_report_without_its_passes_is_not_guessed_at(project):
     found = changes(project, json.dumps(old), new)
     assert list(found["rocm"].words().values()) == ["opened", "opened"]
     assert "too old to say" in "".join(terminal(outline(new, found, 10)))
+
+
+def test_tests_are_found_again_under_another_root(project):
+    old = compared(project, [("still", ("failed", "passed")), ("broke", ("passed", "passed"))])
+    text = "".join(as_json(old, {})).replace("test_a.py", "test/test_a.py")
+    new = compared(project, [(name, ("failed", "passed")) for name in ("still", "broke")])
+    assert changes(project, text, new)["rocm"].words() == {"test_a.py::T::broke": "regressed"}
+
+
+@pytest.mark.parametrize(
+    ("was", "count", "words"), [("failed", 1, []), ("failed", 2, []), ("passed", 1, ["regressed"])]
+)
+def test_addresses_in_names_are_no_change(project, was, count, words):
+    def at(start, outcome):
+        return compared(project, [(f"t[{start + n:#x}]", (outcome, "passed")) for n in range(count)])
+
+    text = "".join(as_json(at(0x7F0011223300, was), {}))
+    assert list(changes(project, text, at(0x7F0099887700, "failed"))["rocm"].words().values()) == words
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ({"version": 2}, "has parity format 2; upgrade disttest"),
+        ({"version": 1}, "missing required field `candidates`"),
+        ({"version": 1, "candidates": [{"label": "a", "parity": 101, "gaps": []}]}, "is no percentage"),
+        ({"version": 1, "candidates": [{"label": "a", "parity": 1, "gaps": [3]}]}, r"candidates\[0\].gaps"),
+    ],
+)
+def test_a_wrong_file_is_refused_with_its_cause(project, data, cause):
+    with pytest.raises(InputError, match=f"old.json.*{cause}"):
+        read_previous(project.write("old.json", json.dumps(data)))
