@@ -18,7 +18,7 @@ from disttest.core.machine import Machine
 from disttest.core.plan import CollectedFile, CollectedTest
 from disttest.core.skiplists.load import load_skiplist
 from disttest.core.suite import Suite
-from disttest.runner.plan.decisions import plan_tests, sources_of
+from disttest.runner.plan.decisions import decide, sources_of
 
 MACHINE = Machine("rocm", gpus=8, torch="2.13.0", backends=("gloo", "nccl"))
 OPERATIONS = ("all_reduce", "all_gather", "broadcast", "reduce_scatter", "send_recv", "barrier")
@@ -59,7 +59,7 @@ def with_disttest(path, tests):
         by_file.setdefault(test.partition("::")[0], []).append(CollectedTest(test))
     suite = Suite("all", path.parent, (".",))
     sources = sources_of(suite, [suite.root / file for file in by_file], MACHINE)
-    planned = plan_tests([CollectedFile(s, tuple(by_file[s.file])) for s in sources], MACHINE, [skiplist])
+    planned = decide([CollectedFile(s, tuple(by_file[s.file])) for s in sources], MACHINE, [skiplist]).tests
     return (
         loaded - start,
         time.process_time() - loaded,

@@ -3,11 +3,11 @@
 import os
 import shlex
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from disttest.api.process import Request, run_in_child
+from disttest.api.process import run_in_child
 from disttest.cli.conclude import exit_code_of
 from disttest.cli.parity import compare_reports
 from disttest.core.errors import CannotRun, DisttestError, ExitCode, InputError, NothingSelected
@@ -37,15 +37,22 @@ Several = StrPath | Iterable[StrPath]
 
 @dataclass(frozen=True)
 class Run:
+    """A run that has ended, or a report that was loaded."""
+
     exit_code: ExitCode
-    """What the command would have exited with."""
+    """What the command would have exited with. It is 5 where there are no tests."""
     results: tuple[Result, ...] = field(repr=False)
+    """One for each test."""
     path: Path | None
     """The run's folder, or the report that was loaded. None where no test was selected."""
     info: RunInfo = field(repr=False)
+    """It has `id`, `started`, `machine`, `suites`, `shard` and `origin`."""
     duration: float = 0.0
+    """In seconds."""
     finished: bool = True
+    """False where the run was interrupted."""
     warnings: tuple[str, ...] = ()
+    """Sentences about the whole run or report."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +69,8 @@ class Gap:
 
 @dataclass(frozen=True)
 class Comparison:
+    """A candidate against the reference."""
+
     parity: float | None
     """From 0 to 100: the share of the reference's passes that the candidate has. None if it has none."""
     gaps: tuple[Gap, ...] = field(repr=False)
@@ -70,6 +79,7 @@ class Comparison:
     complete: bool
     """False where a report is truncated, or lacks shards."""
     warnings: tuple[str, ...]
+    """Sentences about the reports, and about how their tests were joined."""
 
 
 def run(
@@ -110,50 +120,34 @@ def run(
     cwd: StrPath | None = None,
     quiet: bool = False,
 ) -> Run:
-    """Run tests as `disttest run` does, and wait for them. The keywords are its flags.
+    """Run tests as `disttest run` does, and wait for them. A failed test is a result, and raises nothing.
 
-    The run has an interpreter of its own, which starts in `cwd`, so the caller's process stays as it is.
+    `paths` are files, folders or ids. Where several values may be given, one string counts as a list of one.
+    A keyword is the flag of its name, but for these:
+
+    - `suites`, `skiplists`, `keyword`, `marks`, `project` are `--suite`, `--skiplist`, `-k`, `-m` and `-C`.
+    - `pytest_args` are the words after `--`. One string is split as a shell would split it.
+    - `confirm=False` is `--no-confirm`.
+    - `cwd` is the folder in which the run starts, and from which the other paths are taken.
+    - `quiet=True` shows no progress and no summary.
+
+    Slurm takes its options from `configs/disttest.yaml`.
+
+    The run has an interpreter of its own. So the caller's signal handlers, folder, limits and children stay
+    as they are, and several threads may call this at once. Tests see the caller's environment variables, but
+    not its changes to `sys.path`. If the caller gets an exception or is killed, the run ends its tests and
+    writes its report, and `resume` can go on from there.
+
     Raises InputError where the command exits with 2, and CannotRun where it exits with 3.
     """
-    spec = RunSpec(
-        ids=_texts(paths),
-        project=os.fspath(project) if project else None,
-        suites=_texts(suites),
-        skiplists=_texts(skiplists),
-        machine=os.fspath(machine) if machine else None,
-        virtual_gpus=virtual_gpus,
-        nodes=nodes,
-        keyword=keyword,
-        marks=marks,
-        pytest_args=_words(pytest_args),
-        world_size=world_size,
-        only_listed=bool(only_listed),
-        lift=_texts(lift),
-        expect=_texts(expect),
-        jobs=jobs,
-        timeout=timeout,
-        retries=retries,
-        repeat=repeat,
-        isolation=isolation,
-        preload=_texts(preload),
-        cold=bool(cold),
-        verify_cold=verify_cold,
-        no_confirm=not confirm,
-        fail_fast=bool(fail_fast),
-        timings=_path(timings),
-        shard=shard,
-        junit=_path(junit),
-        html=_path(html),
-        baseline=_path(baseline),
-        executor=executor,
-    )
+    spec = _spec({**locals(), "ids": paths, "no_confirm": not confirm, "pytest_args": _words(pytest_args)})
     start = Path(cwd or ".")
     for keyword_name, folder in (("cwd", start), ("project", start / (project or "."))):
         if not folder.is_dir():
             raise InputError(f"{keyword_name}: {folder} is not a folder")
-    request = Request(spec, Invocation(_path(out), _path(resume), last_failed))
+    call = Invocation(_path(out), _path(resume), last_failed)
     try:
-        ended, folder, exit_code = run_in_child(request, start, quiet=quiet)
+        ended, folder, exit_code = run_in_child(spec, call, start, quiet=quiet)
     except NothingSelected as error:
         return Run(error.exit_code, (), None, RunInfo("", ""), warnings=(str(error),))
     return Run(
@@ -162,7 +156,10 @@ def run(
 
 
 def load(path: StrPath, *, as_retries: bool = False) -> Run:
-    """Read a run's folder, or any JUnit file, folder tree, zip or `.gz`, as `disttest report` does."""
+    """Read a run's folder, or any JUnit file, folder tree, zip or `.gz`, as `disttest report` does.
+
+    It writes nothing. `as_retries` is `--as-retries`.
+    """
     report = read_report([Path(path)], as_retries=as_retries)
     read = report.whole_run()
     return Run(
@@ -188,7 +185,11 @@ def compare(
     as_retries: bool = False,
     project: StrPath | None = None,
 ) -> Comparison:
-    """Find what passes on the reference and not on the candidate, as `disttest parity` does."""
+    """Find what passes on the reference and not on the candidate, as `disttest parity` does.
+
+    Each side is a path, or a `Run`, whose path is read again. The keywords are `--skiplist`, `--machine`,
+    `--variant`, `--ignore-variant`, `--gaps`, `--as-retries` and `-C`.
+    """
     compared = compare_reports(
         find_project(_path(project)),
         [("", _place(candidate)), ("", _place(reference))],
@@ -209,12 +210,22 @@ def compare(
     )
 
 
+def _spec(keywords: Mapping[str, Any]) -> RunSpec:
+    """Made from those keywords that are its fields."""
+    values: dict[str, Any] = {}
+    for each in fields(RunSpec):
+        value = keywords.get(each.name, each.default)
+        if each.default == ():
+            value = _texts(value)
+        elif each.default is False:
+            value = bool(value)
+        values[each.name] = os.fspath(value) if isinstance(value, os.PathLike) else value
+    return RunSpec.from_json(values)
+
+
 def _texts(given: Several) -> tuple[str, ...]:
-    return (
-        (os.fspath(given),)
-        if isinstance(given, str | os.PathLike)
-        else tuple(os.fspath(each) for each in given)
-    )
+    several = [given] if isinstance(given, str | os.PathLike) else given
+    return tuple(os.fspath(each) for each in several)
 
 
 def _words(given: str | Iterable[StrPath]) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""The other end of `run_in_child`."""
+"""The program that `run_in_child` starts: it takes a request from a socket, runs it, and answers."""
 
 import os
 import pickle
@@ -9,11 +9,10 @@ import threading
 import traceback
 from contextlib import suppress
 
-from disttest.api.process import Request
 from disttest.cli.run import run_tests
 from disttest.core.errors import CannotRun, DisttestError
 from disttest.report.streams import guard_streams
-from disttest.runner.spec import Finished
+from disttest.runner.spec import Finished, Invocation, RunSpec
 
 
 def main() -> None:
@@ -27,18 +26,18 @@ def main() -> None:
     channel.set_inheritable(False)
     channel.settimeout(None)
     with channel.makefile("rb") as file:
-        request = pickle.load(file)
+        spec, call = pickle.load(file)
     answered = threading.Event()
     threading.Thread(target=_stop_with_caller, args=(channel, answered), daemon=True).start()
-    answer = _answer(request)
+    answer = _answer(spec, call)
     answered.set()
     with suppress(ConnectionError):
         channel.sendall(pickle.dumps(answer))
 
 
-def _answer(request: Request) -> Finished | BaseException:
+def _answer(spec: RunSpec, call: Invocation) -> Finished | BaseException:
     try:
-        finished = run_tests(*request)
+        finished = run_tests(spec, call)
     except (DisttestError, KeyboardInterrupt) as error:
         return error
     except OSError as error:

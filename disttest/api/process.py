@@ -13,24 +13,18 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from disttest.core.errors import CannotRun
 from disttest.runner.spec import Finished, Invocation, RunSpec
 
 
-class Request(NamedTuple):
-    spec: RunSpec
-    call: Invocation
-
-
-def run_in_child(request: Request, cwd: Path, *, quiet: bool) -> Finished:
+def run_in_child(spec: RunSpec, call: Invocation, cwd: Path, *, quiet: bool) -> Finished:
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
-            # Whatever `socket.setdefaulttimeout` says.
+            # The caller may have given all sockets a timeout.
             ours.settimeout(None)
             output = subprocess.DEVNULL if quiet else None
             child = subprocess.Popen(
@@ -42,7 +36,7 @@ def run_in_child(request: Request, cwd: Path, *, quiet: bool) -> Finished:
                 pass_fds=[theirs.fileno()],
             )
         try:
-            answer = _ask(ours, request)
+            answer = _ask(ours, (spec, call))
         finally:
             # After an exception in the caller, this lets the run end its tests and write its report.
             with suppress(OSError):
@@ -56,7 +50,7 @@ def run_in_child(request: Request, cwd: Path, *, quiet: bool) -> Finished:
     return answer
 
 
-def _ask(channel: socket.socket, request: Request) -> Finished | BaseException | None:
+def _ask(channel: socket.socket, request: tuple[RunSpec, Invocation]) -> Finished | BaseException | None:
     try:
         channel.sendall(pickle.dumps(request), socket.MSG_NOSIGNAL)
         with channel.makefile("rb") as file:

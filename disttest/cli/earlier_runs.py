@@ -1,16 +1,19 @@
-"""Earlier runs, joined to the tests of a fleet plan."""
+"""`plan --from`: what earlier runs show of the planned tests."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from disttest.core.accelerators import backends
+from disttest.core.files import split_label
 from disttest.core.machine import Machine
+from disttest.core.project import Project
 from disttest.core.text import counted
-from disttest.runner.plan.fleet.revealed import Observation
+from disttest.runner.plan.fleet.placement import Observation
 from disttest.track.join import join
-from disttest.track.read.load import Report
+from disttest.track.read.load import Report, read_report
 from disttest.track.table import Case, Scope, Table, as_case, locate
 
 
@@ -22,19 +25,27 @@ class EarlierRun(NamedTuple):
 
 
 @dataclass
-class History:
+class Observed:
+    """Each planned id with what was seen of it."""
+
     observations: defaultdict[str, list[Observation]] = field(default_factory=lambda: defaultdict(list))
     warnings: list[str] = field(default_factory=list)
 
 
-def history_of(runs: Sequence[EarlierRun], ids: Collection[str]) -> History:
+def read_earlier_run(project: Project, argument: str) -> EarlierRun:
+    name, path = split_label(argument)
+    machine = project.machine(name) if name else None
+    return EarlierRun(path, read_report([Path(path)]), machine)
+
+
+def observed_in(runs: Sequence[EarlierRun], ids: Collection[str]) -> Observed:
     planned: Table = {}
     for scope, name in map(locate, ids):
         planned.setdefault(scope, {})[name] = 0.0
     files = {scope.file for scope in planned}
-    history = History()
+    observed = Observed()
     for label, report, machine in runs:
-        history.warnings += [*report.warnings, *report.holes()]
+        observed.warnings += [*report.warnings, *report.holes()]
         if machine is None and report.machine and not report.machine.assumed:
             machine = report.machine
         # A report without variants is not about a backend that its machine lacks.
@@ -43,7 +54,7 @@ def history_of(runs: Sequence[EarlierRun], ids: Collection[str]) -> History:
         for scope, tests in joined.table.items():
             for name, record in tests.items():
                 if seen := _observation(as_case(record), machine):
-                    history.observations[scope.id(name)].append(seen)
+                    observed.observations[scope.id(name)].append(seen)
 
         rest = (
             scope.id(name)
@@ -55,18 +66,18 @@ def history_of(runs: Sequence[EarlierRun], ids: Collection[str]) -> History:
         unplanned = [test_id for test_id in rest if test_id not in ids]
         if joined.ambiguities:
             theirs = joined.ambiguities[0].references
-            history.warnings.append(
+            observed.warnings.append(
                 f"{label}: ignored {counted(len(joined.ambiguities), 'result')} that several tests "
                 f"could own, such as {' and '.join(theirs[:2])}"
             )
         elif not len(joined):
-            history.warnings.append(f"{label} has none of the planned tests")
+            observed.warnings.append(f"{label} has none of the planned tests")
         if unplanned:
-            history.warnings.append(
+            observed.warnings.append(
                 f"{label} has {counted(len(unplanned), 'test')} of these files that the plan lacks, such as "
                 f"{unplanned[0]}: removed, in another suite, or generated only on other hardware"
             )
-    return history
+    return observed
 
 
 def _has_backend(machine: Machine | None, scope: Scope) -> bool:

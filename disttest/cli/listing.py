@@ -17,7 +17,7 @@ from disttest.core.plan import Decision, PlannedTest
 from disttest.core.text import counted, one_line
 from disttest.report.output import warn
 from disttest.runner.hardware.virtual.switch import virtual_gpus
-from disttest.runner.plan.make import make_plan, open_session
+from disttest.runner.plan.make import make_plan, open_runner
 from disttest.skips.source.project import source_skips, with_source_skips
 
 
@@ -38,7 +38,7 @@ def command(output_format: str, **given: Any) -> None:
     inputs = read_all_inputs(take_spec(given))
     with (
         virtual_gpus(None if inputs.assumed else inputs.spec.virtual_gpus),
-        open_session(inputs, origins=bool(inputs.assumed)) as runner,
+        open_runner(inputs, definitions=bool(inputs.assumed)) as runner,
     ):
         plan = make_plan(inputs, runner)
     tests = plan.tests

@@ -8,31 +8,22 @@ from typing import Any
 
 import click
 
-from disttest.cli.earlier_runs import EarlierRun, history_of
+from disttest.cli.earlier_runs import observed_in, read_earlier_run
 from disttest.cli.inputs import read_all_inputs
 from disttest.cli.options import PATH, complete_names, directory_option, format_option
 from disttest.cli.spec_options import Collecting, spec_options, take_spec
 from disttest.core.errors import ExitCode, InputError, NothingSelected
-from disttest.core.files import split_label
 from disttest.core.machine import Machine
-from disttest.core.plan import PlannedTest
 from disttest.core.project import Project
-from disttest.core.text import counted
 from disttest.report.output import warn
-from disttest.runner.inputs import Inputs, project_of
-from disttest.runner.plan.decisions import decide
-from disttest.runner.plan.fleet.output import fleet_json, fleet_lines, github_matrix
-from disttest.runner.plan.fleet.plan import plan_fleet
-from disttest.runner.plan.fleet.virtual import virtual_gains, virtual_twins
-from disttest.runner.plan.make import collect_for, open_session, unused_timings
+from disttest.runner.inputs import project_of
+from disttest.runner.plan.fleet.matrix import github_matrix, matrix_warnings
+from disttest.runner.plan.fleet.output import fleet_json, fleet_lines
+from disttest.runner.plan.fleet.plan import plan_fleet, virtual_gains, virtual_twins
+from disttest.runner.plan.make import plan_for_machines, unused_timings
 from disttest.runner.plan.timings import timings_for
 from disttest.runner.suites.manifest import all_suites
 from disttest.skips.source.project import source_skips, with_source_skips
-from disttest.track.read.load import read_report
-
-# GitHub's limits on a matrix, and on a job's outputs, which it counts in UTF-16.
-_MAX_JOBS = 256
-_MAX_CHARACTERS = 2**19
 
 
 @click.command("plan", cls=Collecting)
@@ -90,18 +81,21 @@ def command(
     names = spec.suites or project.defaults.suites or tuple(suite.name for suite in all_suites(project))
     inputs = read_all_inputs(replace(spec, suites=names))
     machines = _machines(project, machine_names)
-    earlier = [_earlier_run(project, argument) for argument in reports]
+    earlier = [read_earlier_run(project, argument) for argument in reports]
 
-    plans, warnings = _plan_each(inputs, [*machines, *virtual_twins(machines).values()])
+    each = plan_for_machines(inputs, [*machines, *virtual_twins(machines).values()])
+    skips = source_skips(project, (suite.root for suite in inputs.suites))
+    plans = {one.machine: with_source_skips(one.tests, one.files, one.machine, skips) for one in each}
+    warnings = list(dict.fromkeys(warning for one in each for warning in one.warnings))
     tests = [test for planned in plans.values() for test in planned]
-    history = history_of(earlier, {test.id: None for test in tests})
+    observed = observed_in(earlier, {test.id: None for test in tests})
     seconds = timings_for(tests, inputs.timings)
-    plan = plan_fleet({each: plans[each] for each in machines}, history.observations, seconds, jobs_at_once)
-    gains = virtual_gains(plan, plans, history.observations)
+    plan = plan_fleet({one: plans[one] for one in machines}, observed.observations, seconds, jobs_at_once)
+    gains = virtual_gains(plan, plans, observed.observations)
     if not plan.tests:
         raise NothingSelected("the suites have no tests")
 
-    warnings += [*history.warnings, *(() if seconds else unused_timings(inputs, tests))]
+    warnings += [*observed.warnings, *(() if seconds else unused_timings(inputs, tests))]
     warnings += [f"the tests of {file} are unknown: {why}" for file, why in plan.import_errors.items()]
     arguments: dict[Path | None, str] = {project.locate("suite", name): name for name in names}
     if output_format == "terminal":
@@ -112,14 +106,7 @@ def command(
         matrix = github_matrix(plan, arguments)
         text = json.dumps(matrix, separators=(",", ":"))
         click.echo(text)
-        if plan.nowhere:
-            warnings.append(f"no job runs {counted(len(plan.nowhere), 'test')}, such as {plan.nowhere[0].id}")
-        if plan.unknown:
-            warnings.append(
-                f"the needs of {counted(len(plan.unknown), 'test')} are unknown; they may skip in their job"
-            )
-        if len(matrix["include"]) > _MAX_JOBS or len(text) > _MAX_CHARACTERS:
-            warnings.append(f"GitHub takes at most {_MAX_JOBS} jobs and 1 MB; plan fewer suites at a time")
+        warnings += matrix_warnings(plan, len(matrix["include"]), len(text))
     warn(warnings)
     return ExitCode.FAILED if check and (plan.nowhere or plan.import_errors) else ExitCode.OK
 
@@ -136,27 +123,3 @@ def _machines(project: Project, names: Sequence[str]) -> list[Machine]:
         if labels.count(label) > 1:
             raise InputError(f"two machines are called {label!r}; give one of the files another `name`")
     return machines
-
-
-def _earlier_run(project: Project, argument: str) -> EarlierRun:
-    name, path = split_label(argument)
-    machine = project.machine(name) if name else None
-    return EarlierRun(path, read_report([Path(path)]), machine)
-
-
-def _plan_each(
-    inputs: Inputs, machines: Sequence[Machine]
-) -> tuple[dict[Machine, list[PlannedTest]], list[str]]:
-    with open_session(inputs, origins=True) as runner:
-        collections = collect_for(inputs, runner, machines)
-    plans: dict[Machine, list[PlannedTest]] = {machine: [] for machine in machines}
-    warnings = []
-    skips = source_skips(inputs.project, (suite.root for suite in inputs.suites))
-    for machine, files, _ in collections:
-        # Suite by suite, since two that could not share a run can each have a job.
-        for suite in inputs.suites:
-            own = [file for file in files if file.source.suite is suite]
-            decided = decide(own, machine, inputs.skiplists, suites=[suite])
-            plans[machine] += with_source_skips(decided.tests, own, machine, skips)
-            warnings += decided.warnings
-    return plans, list(dict.fromkeys(warnings))

@@ -8,6 +8,7 @@ from typing import Any, get_args
 import click
 
 from disttest.cli import options
+from disttest.cli.spec_options import Collecting, spec_options, take_spec
 from disttest.core.skiplists.entries import Action
 from disttest.skips.lists.entry_flags import EntryFlags
 
@@ -27,8 +28,7 @@ def command() -> None:
 
 @command.command("list")
 @click.argument("ids", nargs=-1, metavar="[PATH]...")
-@options.suite_option
-@options.machine_option
+@spec_options("suites", "machine")
 @click.option(
     "--match",
     "matching",
@@ -49,7 +49,7 @@ def list_command(**given: Any) -> None:
     """
     from disttest.skips.source.list_command import list_skips
 
-    list_skips(options.take_spec(given), **given)
+    list_skips(take_spec(given), **given)
 
 
 def _entry_options(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -76,7 +76,7 @@ def _take_entry_flags(given: dict[str, Any]) -> EntryFlags:
     return EntryFlags(**{field.name: given.pop(field.name) for field in fields(EntryFlags)})
 
 
-@command.command("import", cls=options.Collecting)
+@command.command("import", cls=Collecting)
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--reason", metavar="TEXT", help="Why they are listed. Reasons in FILE are added to it.")
 @_entry_options
@@ -123,13 +123,13 @@ def _take_entry_flags(given: dict[str, Any]) -> EntryFlags:
 @click.option("--strip-prefix", metavar="DIR", help="Then take this folder off each path that has it.")
 @click.option(
     "--suite",
-    "suite_names",
+    "suites",
     multiple=True,
     metavar="NAME|FILE",
     shell_complete=options.complete_names("suite"),
     help="Resolve the names against this suite's tests, and report those that match none.",
 )
-@options.marks_option
+@spec_options("marks")
 def import_command(**given: Any) -> int:
     """Turn a list that you already have into a skiplist.
 
@@ -144,7 +144,7 @@ def import_command(**given: Any) -> int:
     """
     from disttest.skips.lists.import_command import import_list
 
-    return import_list(options.take_spec(given), _take_entry_flags(given), **given)
+    return import_list(take_spec(given), _take_entry_flags(given), **given)
 
 
 @command.command("add")

@@ -6,18 +6,14 @@ import click
 from click.core import ParameterSource
 
 from disttest.cli import options
+from disttest.cli.spec_options import Collecting, ids_argument, spec_options, take_spec
 from disttest.skips.unskip.command import unskip
 
 
-@click.command("unskip", cls=options.Collecting)
-@options.ids_argument
+@click.command("unskip", cls=Collecting)
+@ids_argument
 @options.directory_option
-@options.suite_option
-@options.skiplist_option
-@options.marks_option
-@options.isolation_option
-@options.preload_option
-@options.virtual_gpus_option
+@spec_options("suites", "skiplists", "marks", "isolation", "preload", "virtual_gpus")
 @click.option("--source", is_flag=True, help="Judge the skips that are written in the source instead.")
 @click.option("--check", is_flag=True, help="Exit 1 if a test is fixed or stale, or an entry has expired.")
 @click.option("--write", is_flag=True, help="Remove what is fixed or stale from its file.")
@@ -40,13 +36,7 @@ from disttest.skips.unskip.command import unskip
     help="Remove tests also where their entry names hardware from which there is no evidence.",
 )
 @click.option("--resume", type=options.PATH, metavar="DIR", help="Go on with an interrupted unskip.")
-@options.jobs_option
-@click.option(
-    "--timeout",
-    type=click.FloatRange(min=0, min_open=True),
-    metavar="SECONDS",
-    help="The limit for each test.",
-)
+@spec_options("jobs", "timeout")
 @options.format_option("terminal", "json", "markdown")
 def command(**given: Any) -> int:
     """Find the skiplist entries, or the skips in the source, that can go.
@@ -63,13 +53,13 @@ def command(**given: Any) -> int:
     """
     if given["check"] and given["write"]:
         raise click.UsageError("--check changes nothing, so it cannot go with --write")
-    if given["source"] and given["skiplist_names"]:
+    if given["source"] and given["skiplists"]:
         raise click.UsageError("--source judges no skiplist, so it cannot go with --skiplist")
     reports, resume = given.pop("reports"), given.pop("resume")
     if resume and (reports or given["source"]):
         raise click.UsageError("--resume goes on as it began, so it cannot go with --from or --source")
     if reports:
         reports, given["ids"] = (*reports, *given["ids"]), ()
-    spec, source_of = options.take_spec(given), click.get_current_context().get_parameter_source
+    spec, source_of = take_spec(given), click.get_current_context().get_parameter_source
     flags = {name: value for name, value in given.items() if source_of(name) != ParameterSource.DEFAULT}
     return unskip(spec, flags, reports, resume)

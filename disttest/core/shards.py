@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from disttest.core.errors import InputError
 from disttest.core.result import RunInfo
+from disttest.core.text import some_of
 
 MAX_SHARDS = 10_000
 
@@ -54,5 +55,4 @@ def check_shards(infos: Sequence[RunInfo]) -> list[str]:
 
 def _name(indices: Iterable[int], count: int) -> str:
     names = [f"{index}/{count}" for index in indices]
-    more = f" and {len(names) - 10} more" if len(names) > 10 else ""
-    return f"shard{'s' if len(names) > 1 else ''} {', '.join(names[:10])}{more}"
+    return f"shard{'s' if len(names) > 1 else ''} {some_of(names, 10)}"

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # Control characters but tab and newline, lone surrogates, and the marks that reverse text.
@@ -90,6 +90,11 @@ def csv_line(cells: Iterable[object]) -> str:
 def counted(count: int, noun: str) -> str:
     """`1 test`, `1,024 tests`."""
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def some_of(names: Sequence[str], most: int) -> str:
+    """`a, b and 3 more`."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def percentage(parity: float | None) -> str:

@@ -13,7 +13,7 @@ from disttest.core.files import shown
 from disttest.core.ids import is_session_end, session_end_id, split_id
 from disttest.core.plan import Plan
 from disttest.core.result import Result, RunInfo
-from disttest.core.text import counted
+from disttest.core.text import counted, some_of
 from disttest.report.journal import Digests, JournalReader, is_run_folder, read_journal
 from disttest.report.runs import latest_run
 from disttest.runner.digests import changed_files, defining_files
@@ -208,5 +208,4 @@ def _newer_files(inputs: Inputs, info: RunInfo) -> Sequence[Path]:
 
 
 def _names(paths: Collection[Path]) -> str:
-    names = sorted(map(shown, paths))
-    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
+    return some_of(sorted(map(shown, paths)), 5)

@@ -122,6 +122,7 @@ def test_a_truncated_report_is_neither_green_nor_complete(project):
 
 
 @pytest.mark.parametrize("wrong", [{"jobs": 0}, {"retries": "2"}, {"timeout": -1}, {"cwd": "/no/such"}])
-def test_wrong_values_are_refused(wrong):
-    with pytest.raises(disttest.InputError):
-        disttest.run("tests", **wrong)
+def test_wrong_values_are_refused(project, wrong):
+    project.write("tests/test_a.py", TESTS)
+    with pytest.raises(disttest.InputError, match=next(iter(wrong)).replace("jobs", "-j")):
+        disttest.run("tests", **{"cwd": project.path, **wrong})

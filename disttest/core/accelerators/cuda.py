@@ -10,6 +10,8 @@ from disttest.core.machine import Machine
 from disttest.hardware.accelerators import Accelerator, Build
 
 CUDA = "CUDA_VISIBLE_DEVICES"
+VIRTUAL_GPUS, REAL_GPUS = "DISTTEST_VIRTUAL_GPUS", "DISTTEST_REAL_GPUS"
+"""The shim for virtual GPUs reads these in every process: their number, and the real ones as a mask."""
 NCCL_ON_LOOPBACK = {
     "NCCL_NET": "Socket",
     "NCCL_SOCKET_IFNAME": "lo",

@@ -15,7 +15,7 @@ from disttest.core.skiplists.match import SkipIndex
 from disttest.core.suite import Suite
 from disttest.core.wildcards import has_wildcard
 from disttest.runner.check.files import Findings
-from disttest.runner.plan.decisions import plan_tests
+from disttest.runner.plan.decisions import decide
 from disttest.runner.plan.selection import ids_in, no_such_test
 from disttest.runner.suites.discovery import manifest_place
 
@@ -32,7 +32,8 @@ def check_tests(
     # Suite by suite, since two that could not share a run are each still sound.
     for suite in suites:
         files = [file for file in collected if file.source.suite.manifest == suite.manifest]
-        for test in findings.attempt(plan_tests, files, machine, skiplists) or ():
+        decided = findings.attempt(decide, files, machine, skiplists)
+        for test in decided.tests if decided else ():
             planned.add(test.id)
             if test.import_error:
                 findings.add_error(f"{shown(test.source.path)}: {test.import_error}")

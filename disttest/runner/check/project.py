@@ -60,7 +60,7 @@ class ProjectCheck:
 
     def collect(self) -> None:
         """Import the tests of the sound suites, and check the patterns against them."""
-        from disttest.runner.plan.make import collect, open_session
+        from disttest.runner.plan.make import collect, open_runner
 
         findings, project, spec = self.findings, self.project, self._spec
         if not self._suites:
@@ -70,7 +70,7 @@ class ProjectCheck:
         jobs = None if findings.attempt(lambda: project.defaults) else 1
         suites = [with_flags(suite, spec) for suite in self._suites]
         inputs = Inputs(RunSpec(jobs=jobs), project, suites, self._skiplists, assumed=assumed)
-        with open_session(inputs) as runner:
+        with open_runner(inputs) as runner:
             machine, files, _ = collect(inputs, runner)
             check_tests(findings, inputs.suites, files, machine, inputs.skiplists)
             # A file that pytest itself leaves out is left out on purpose, and only pytest can tell.

@@ -20,7 +20,7 @@ from disttest.runner.executors.split import write_split
 from disttest.runner.hardware.virtual.switch import virtual_gpus
 from disttest.runner.inputs import Inputs
 from disttest.runner.observer import Observer
-from disttest.runner.plan.make import make_plan, open_session
+from disttest.runner.plan.make import make_plan, open_runner
 from disttest.runner.prepare import PreparedRun, RunEnd, remove_stale_reports
 from disttest.runner.resume import Work, continued_info, refuse_changed_shard, work_left
 from disttest.runner.runner import Runner
@@ -76,7 +76,7 @@ class LocalRun(Observer):
                 return self._end(interrupted, stopped)
 
     def _open_runner(self, inputs: Inputs) -> AbstractContextManager[Runner]:
-        return open_session(inputs, self, self._info.id)
+        return open_runner(inputs, self, self._info.id)
 
     def _first_tests(self, plan: Plan) -> Collection[str]:
         """The ids to run before all others."""

@@ -14,7 +14,7 @@ from disttest.core.config.conditions import Condition
 from disttest.core.errors import CannotRun
 from disttest.core.machine import Machine
 from disttest.hardware.accelerators import Accelerator
-from disttest.runner.hardware import probe
+from disttest.runner.system import probe
 
 PROBE_TIMEOUT = 300
 """Seconds. A first import of torch from a network file system can take minutes."""

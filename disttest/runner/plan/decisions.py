@@ -16,6 +16,7 @@ from disttest.core.plan import CollectedFile, CollectedTest, PlannedTest
 from disttest.core.skiplists.entries import Skiplist
 from disttest.core.skiplists.match import SkipIndex, SkipMatch
 from disttest.core.suite import Source, Suite
+from disttest.core.text import some_of
 from disttest.runner.plan.keywords import Keyword
 from disttest.runner.plan.needs import Resolved, facts_for, resolve
 from disttest.runner.plan.selection import Selection, no_such_test, starred_ids
@@ -23,13 +24,8 @@ from disttest.runner.protocol.events import SHARING_MARKS
 from disttest.runner.suites.settings import apply_changes, read_mark
 
 
-def variants_of(suite: Suite) -> list[Variant]:
-    rows = product(*suite.matrix.values())
-    return [make_variant(dict(zip(suite.matrix, row, strict=True))) for row in rows]
-
-
 def facts_of(test: PlannedTest, machine: Machine) -> dict[str, Any]:
-    """What the conditions of a planned test were judged by."""
+    """The facts against which a planned test's conditions were judged."""
     return facts_for(
         machine, test.source.variant, test.settings.backend, test.world_size, test.settings.nodes
     )
@@ -38,12 +34,14 @@ def facts_of(test: PlannedTest, machine: Machine) -> dict[str, Any]:
 def sources_of(
     suite: Suite, files: Sequence[Path], machine: Machine, ids: Sequence[str] = ()
 ) -> list[Source]:
-    """Each file in each variant, less those that `ids`, `tests` or `exclude` rule out."""
+    """What to import: each file in each variant, unless `ids`, `tests` or `exclude` rule it out."""
     # --timeout is for tests. Collecting a file may well take longer than the limit that suits them.
     flags = {name: value for name, value in suite.flags.items() if name != "timeout"}
     rules = _SuiteRules(replace(suite, flags=flags), machine)
     wanted = Selection(ids)
-    variants = variants_of(suite)
+    variants = [
+        make_variant(dict(zip(suite.matrix, row, strict=True))) for row in product(*suite.matrix.values())
+    ]
     sources = []
     for path in files:
         file = path.relative_to(suite.root).as_posix()
@@ -61,7 +59,7 @@ def sources_of(
 class Decisions(NamedTuple):
     tests: list[PlannedTest]
     warnings: list[str]
-    """The suites and paths that were asked for, and have no tests."""
+    """They name the suites and paths that were asked for, and have no tests."""
 
 
 def decide(
@@ -72,7 +70,6 @@ def decide(
     suites: Sequence[Suite] = (),
     ids: Sequence[str] = (),
     keyword: str | None = None,
-    timeout: float | None = None,
     only_listed: bool = False,
     check: bool = True,
 ) -> Decisions:
@@ -81,7 +78,7 @@ def decide(
     `suites` are those that were collected whole, some of which may have no file. Without `check`, an id
     or a manifest may name tests that `files` lack.
     """
-    planner = _Planner(files, machine, skiplists, ids, keyword, timeout, only_listed)
+    planner = _Planner(files, machine, skiplists, ids, keyword, only_listed)
     planned: dict[str, PlannedTest] = {}
     for file in files:
         for test in planner.plan_file(file):
@@ -93,22 +90,14 @@ def decide(
     return Decisions(list(planned.values()), list(planner.empty_choices(suites)))
 
 
-def plan_tests(
-    files: Sequence[CollectedFile], machine: Machine, skiplists: Sequence[Skiplist], **selection: Any
-) -> list[PlannedTest]:
-    """Just the tests of `decide`."""
-    return decide(files, machine, skiplists, **selection).tests
-
-
 class _SuiteRules:
-    """A suite's patterns, and the settings that they lead to. Most tests share theirs."""
+    """Which tests a suite selects, and their settings. These are cached, since most tests have the same."""
 
-    def __init__(self, suite: Suite, machine: Machine, timeout: float | None = None) -> None:
+    def __init__(self, suite: Suite, machine: Machine) -> None:
         self.suite = suite
         self.tests = Selection(suite.tests)
         self.exclude = PatternIndex(suite.exclude)
         self._machine = machine
-        self._timeout = timeout
         self._overrides = PatternIndex(text for override in suite.overrides for text in override.tests)
         self._owners = [number for number, override in enumerate(suite.overrides) for _ in override.tests]
         self._resolved: dict[tuple[Any, ...], Resolved] = {}
@@ -123,20 +112,18 @@ class _SuiteRules:
 
     def resolve(self, test_id: str, variant: Variant, test: CollectedTest) -> Resolved:
         overrides = tuple(dict.fromkeys(self._owners[position] for position in self._overrides.find(test_id)))
-        is_free = SHARING_MARKS.isdisjoint(test.marks)
-        key = (variant, overrides, repr(test.settings), test.takes_device, test.shares_ranks, is_free)
+        is_independent = SHARING_MARKS.isdisjoint(test.marks)
+        key = (variant, overrides, repr(test.settings), test.takes_device, test.shares_ranks, is_independent)
         if key not in self._resolved:
             changes: list[Mapping[str, Any]] = [self.suite.overrides[number].changes for number in overrides]
             if test.settings is not None:
                 changes.insert(0, read_mark(test.settings, self._mark_place(test), self.suite.matrix))
             changes.append(self.suite.flags)
-            if self._timeout is not None:
-                changes.append({"timeout": self._timeout})
             settings = self.suite.settings
             for change in changes:
                 settings = apply_changes(settings, change)
             if settings.isolation is None:
-                is_marked = test.settings is not None and settings.launch == "ranks" and is_free
+                is_marked = test.settings is not None and settings.launch == "ranks" and is_independent
                 settings = replace(
                     settings, isolation="class" if test.shares_ranks else "test" if is_marked else "session"
                 )
@@ -151,6 +138,8 @@ class _SuiteRules:
 
 
 class _Planner:
+    """Decides file by file, and notes on the way which ids and patterns have matched a test."""
+
     def __init__(
         self,
         files: Sequence[CollectedFile],
@@ -158,7 +147,6 @@ class _Planner:
         skiplists: Sequence[Skiplist],
         ids: Sequence[str],
         keyword: str | None,
-        timeout: float | None,
         only_listed: bool,
     ) -> None:
         self._files = files
@@ -167,7 +155,7 @@ class _Planner:
         self._keyword = Keyword(keyword) if keyword else None
         self._only_listed = only_listed
         suites = {_suite_key(file.source.suite): file.source.suite for file in files}
-        self._rules = {key: _SuiteRules(suite, machine, timeout) for key, suite in suites.items()}
+        self._rules = {key: _SuiteRules(suite, machine) for key, suite in suites.items()}
         self._skips = {
             shipped: SkipIndex(each for each in skiplists if shipped or not each.shipped_suites_only)
             for shipped in {suite.shipped for suite in suites.values()}
@@ -239,7 +227,7 @@ class _Planner:
         return [text for text in wanted.unused() if (text not in unknown) == deselected]
 
     def check_selection(self) -> None:
-        """An id that names nothing is a typo or a renamed test, which must not pass for a green run."""
+        """Refuse an id that matches nothing: a typo or a renamed test must not give a green run."""
         if self._wanted:
             for text in self._unused(self._wanted, deselected=False):
                 pattern = Pattern.parse(text)
@@ -265,27 +253,23 @@ class _Planner:
                     raise InputError(_place(rules.suite, text) + no_such_test(text, files))
 
     def empty_choices(self, suites: Sequence[Suite]) -> Iterator[str]:
-        """pytest lets a file without tests pass, so these only warn. `-k` leaves tests out on purpose."""
+        """Warnings for paths and suites without tests. They are no errors, since pytest accepts them."""
         if self._wanted:
             if unused := self._unused(self._wanted, deselected=False):
-                yield f"found no test in {_some(unused)}"
+                yield f"found no test in {some_of(unused, 10)}"
             if named := [text for text in self._unused(self._wanted, deselected=True) if "::" in text]:
-                yield f"pytest's options or hooks deselect {_some(named)}"
+                yield f"pytest's options or hooks deselect {some_of(named, 10)}"
             return
         for suite in suites:
             rules = self._rules.get(_suite_key(suite))
             if rules is None or not rules.has_tests:
                 yield f"found no test in the suite {suite.name}, whose root is {shown(suite.root)}"
             elif suite.tests != (EVERYTHING,) and (unused := rules.tests.unused()):
-                yield f"{_place(suite, unused[0])}found no test in {_some(unused)}"
+                yield f"{_place(suite, unused[0])}found no test in {some_of(unused, 10)}"
 
 
 def _place(suite: Suite, pattern: str) -> str:
     return f"{suite.places[pattern]}: " if pattern in suite.places else ""
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:10]) + (f" and {len(names) - 10:,} more" if len(names) > 10 else "")
 
 
 def _suite_key(suite: Suite) -> tuple[str, Path | None]:
@@ -293,6 +277,7 @@ def _suite_key(suite: Suite) -> tuple[str, Path | None]:
 
 
 def _check_same(first: PlannedTest, second: PlannedTest) -> None:
+    """An id gets one result, so two suites that both have it must mean the same test."""
     if first.source.path != second.source.path:
         difference = f"is {shown(first.source.path)} in one and {shown(second.source.path)} in the other"
     elif keys := [

@@ -1,7 +1,7 @@
 """The one path from a RunSpec to a plan: `read_inputs`, then detect, collect and decide.
 
     inputs = read_inputs(spec)
-    with open_session(inputs) as runner:
+    with open_runner(inputs) as runner:
         plan = make_plan(inputs, runner)
 
 A command that decides in its own way stops after `collect`.
@@ -34,7 +34,9 @@ from disttest.runner.suites.discovery import suite_paths
 from disttest.runner.workers import Workers
 
 
-class Collection(NamedTuple):
+class CollectedFiles(NamedTuple):
+    """The test files as they are for one machine."""
+
     machine: Machine
     files: list[CollectedFile]
     unopened: list[Source]
@@ -42,13 +44,11 @@ class Collection(NamedTuple):
 
 
 @contextmanager
-def open_session(
-    inputs: Inputs, observer: Observer | None = None, run_id: str = "", *, origins: bool = False
+def open_runner(
+    inputs: Inputs, observer: Observer | None = None, run_id: str = "", *, definitions: bool = False
 ) -> Iterator[Runner]:
-    """The shards and resumptions of one run must give the same ids to parameters from a set.
-
-    `origins` is for a command that will look for the skips in its tests' source.
-    """
+    """`run_id` is given where tests will run. `definitions` is for finding the skips in the tests' source."""
+    # Shards and resumptions share a hash seed, so that parameters from a set get the same ids in each.
     seed = "shard" if inputs.spec.shard else run_id
     jobs, lifts = inputs.spec.jobs or inputs.project.defaults.jobs, inputs.lifts
     to_run = (
@@ -58,13 +58,13 @@ def open_session(
         lifts.in_workers() if lifts else nullcontext(),
         Workers(seed) as workers,
         Runner(
-            workers, inputs.suites, jobs, observer, definitions=origins or bool(lifts), to_run=to_run
+            workers, inputs.suites, jobs, observer, definitions=definitions or bool(lifts), to_run=to_run
         ) as runner,
     ):
         yield runner
 
 
-def collect(inputs: Inputs, runner: Runner, keep: Callable[[Source], bool] | None = None) -> Collection:
+def collect(inputs: Inputs, runner: Runner, keep: Callable[[Source], bool] | None = None) -> CollectedFiles:
     """Detect this machine, unless one is assumed, and import the test files."""
     if inputs.expectations:
         require(runner.detect(), inputs.expectations)
@@ -76,9 +76,9 @@ def collect_for(
     runner: Runner,
     machines: Sequence[Machine],
     keep: Callable[[Source], bool] | None = None,
-) -> list[Collection]:
-    """Machines mostly give a file the same settings, and then share its import."""
-    files = [(suite, [*listed, *_also_meant(inputs, suite, listed)]) for suite, listed in inputs.files]
+) -> list[CollectedFiles]:
+    """Import the files for several machines. Those that give a file the same settings share its import."""
+    files = [(suite, [*listed, *_other_paths(inputs, suite, listed)]) for suite, listed in inputs.files]
 
     def sources(machine: Machine, suite: Suite, paths: Sequence[Path]) -> list[Source]:
         return sources_of(
@@ -102,7 +102,7 @@ def collect_for(
         for machine in machines
     ]
     return [
-        Collection(
+        CollectedFiles(
             machine,
             [replace(found[source], source=source) for source in group if source in found],
             [source for source in group if source not in found and not source.path.is_dir()],
@@ -111,8 +111,8 @@ def collect_for(
     ]
 
 
-def _also_meant(inputs: Inputs, suite: Suite, listed: Sequence[Path]) -> list[Path]:
-    """Doctests and plugins have tests in other files than test modules, of which only pytest can tell."""
+def _other_paths(inputs: Inputs, suite: Suite, listed: Sequence[Path]) -> list[Path]:
+    """Named files that are no test modules, or the folders of a suite without any: doctests may be there."""
     known = set(listed)
     named = {suite.root / split_id(test_id).file for test_id in (*inputs.ids, *inputs.spec.only)}
     others = [path for path in sorted(named) if path not in known and path.is_file()]
@@ -121,7 +121,7 @@ def _also_meant(inputs: Inputs, suite: Suite, listed: Sequence[Path]) -> list[Pa
 
 def make_plan(inputs: Inputs, runner: Runner) -> Plan:
     spec = inputs.spec
-    # Ids are checked against all the files that they name, so then none is spared.
+    # --last-failed imports only the files with failures, unless ids need checking against the others.
     needed = set() if inputs.ids else {split_id(test_id).file for test_id in spec.only}
     machine, files, _ = collect(inputs, runner, (lambda source: source.file in needed) if needed else None)
     planned = partial(
@@ -144,7 +144,7 @@ def make_plan(inputs: Inputs, runner: Runner) -> Plan:
             warnings.append("--lift changes nothing here: none of its skips applies to a selected test")
     if spec.only:
         tests = _narrowed(tests, set(spec.only))
-        warnings += _gone(spec.only, files)
+        warnings += _missing_failures(spec.only, files)
     if not tests:
         count = sum(len(file.tests) for file in files)
         if deselected := sum(len(file.deselected) for file in files):
@@ -162,7 +162,25 @@ def make_plan(inputs: Inputs, runner: Runner) -> Plan:
     return Plan(machine, part, tests, shard, timings, tuple(warnings), files)
 
 
+def plan_for_machines(inputs: Inputs, machines: Sequence[Machine]) -> list[Plan]:
+    """What each machine would run. A test that several suites select is in its plan once for each."""
+    with open_runner(inputs, definitions=True) as runner:
+        collections = collect_for(inputs, runner, machines)
+    plans = []
+    for machine, files, _ in collections:
+        tests, warnings = [], []
+        # Suite by suite, since two that could not share a run can each have a job.
+        for suite in inputs.suites:
+            own = [file for file in files if file.source.suite is suite]
+            decided = decide(own, machine, inputs.skiplists, suites=[suite])
+            tests += decided.tests
+            warnings += decided.warnings
+        plans.append(Plan(machine, tests, tests, None, {}, tuple(warnings), files))
+    return plans
+
+
 def unused_timings(inputs: Inputs, tests: Sequence[PlannedTest]) -> list[str]:
+    """The warning for a timings file that has none of these tests."""
     if not (inputs.timings and inputs.timings_file and tests):
         return []
     return [
@@ -172,7 +190,7 @@ def unused_timings(inputs: Inputs, tests: Sequence[PlannedTest]) -> list[str]:
 
 
 def _narrowed(tests: Sequence[PlannedTest], only: set[str]) -> list[PlannedTest]:
-    """A file's own id stands for all its tests, and a file that fails to import may hold any."""
+    """The tests in `only`. A file's id stands for all its tests, and a broken file may hold any of them."""
     return [
         test
         for test in tests
@@ -180,8 +198,8 @@ def _narrowed(tests: Sequence[PlannedTest], only: set[str]) -> list[PlannedTest]
     ]
 
 
-def _gone(only: Sequence[str], files: Sequence[CollectedFile]) -> list[str]:
-    """A failure that was renamed must not look mended."""
+def _missing_failures(only: Sequence[str], files: Sequence[CollectedFile]) -> list[str]:
+    """A warning for last run's failures that no longer exist, which must not look mended."""
     broken = {file.source.file for file in files if file.problem}
     found = {*ids_in(files), *(with_variant(file.source.file, file.source.variant) for file in files)}
     gone = [test_id for test_id in only if test_id not in found and split_id(test_id).file not in broken]

@@ -15,7 +15,7 @@ from disttest.core.errors import CannotRun, DisttestError, ExitCode, InputError,
 from disttest.core.files import shown
 from disttest.core.project import FOLDERS
 from disttest.core.result import Run
-from disttest.core.text import one_line
+from disttest.core.text import one_line, some_of
 from disttest.report.journal import JOURNAL_NAME
 from disttest.report.output import warn
 from disttest.report.runs import JUNIT_NAME, LOGS_NAME, is_foreign_junit, remove_run, run_folder
@@ -272,5 +272,4 @@ def _may_be_mended(error: DisttestError) -> bool:
 
 
 def _names(paths: Sequence[str]) -> str:
-    names = [one_line(shown(Path(path))) for path in dict.fromkeys(paths)]
-    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
+    return some_of([one_line(shown(Path(path))) for path in dict.fromkeys(paths)], 3)

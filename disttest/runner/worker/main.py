@@ -69,7 +69,7 @@ def _work(request: Boot) -> Boot | None:
         case requests.BeHost():
             return tasks.host(context, fds[0])
         case requests.Probe():
-            from disttest.runner.hardware.probe import probe
+            from disttest.runner.system.probe import probe
 
             agent.attach(context, ProcessId.other("detection"))
             agent.tell(Probed(facts := probe()))

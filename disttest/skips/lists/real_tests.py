@@ -17,10 +17,10 @@ from disttest.runner.suites.manifest import find_suite
 
 def collected_ids(spec: RunSpec) -> tuple[list[str], list[str]]:
     """The ids, with those that pytest deselects, and a sentence for each file that it could not import."""
-    from disttest.runner.plan.make import collect, open_session
+    from disttest.runner.plan.make import collect, open_runner
 
     inputs = read_inputs(spec)
-    with open_session(inputs) as session:
+    with open_runner(inputs) as session:
         files = collect(inputs, session).files
     ids = [
         with_variant(node, file.source.variant)

@@ -23,7 +23,7 @@ from disttest.core.skiplists.entries import Skiplist
 from disttest.report.output import warn
 from disttest.runner.hardware.virtual.switch import virtual_gpus
 from disttest.runner.inputs import Inputs, project_of, read_inputs
-from disttest.runner.plan.make import open_session
+from disttest.runner.plan.make import open_runner
 from disttest.runner.plan.selection import ids_in
 from disttest.runner.spec import RunSpec
 from disttest.runner.suites.manifest import all_suites
@@ -132,7 +132,7 @@ def _audit_lists(
     skips = source_skips(inputs.project, (suite.root for suite in everything.suites))
     needed = [suite for suite, files in everything.files if any(path in opened for path in files)]
     project = read_project(everything) if evidence is None else None
-    with open_session(replace(inputs, suites=needed), None, journal.seed, origins=True) as session:
+    with open_runner(replace(inputs, suites=needed), None, journal.seed, definitions=True) as session:
         machine, inventory = take_inventory(inputs, session, lambda source: source.path in opened, skips)
         judge = Judge(survey(inputs.skiplists, inventory), inventory, machine, inputs.spec.repeat, trust)
         if project:

@@ -16,8 +16,8 @@ from disttest.core.suite import Source, Suite
 from disttest.core.text import counted
 from disttest.report.messages import error_of
 from disttest.runner.inputs import Inputs
-from disttest.runner.plan.decisions import plan_tests
-from disttest.runner.plan.make import collect, open_session
+from disttest.runner.plan.decisions import decide
+from disttest.runner.plan.make import collect, open_runner
 from disttest.runner.plan.selection import ids_in
 from disttest.skips.source.project import lifted_in_workers
 from disttest.skips.source.skip import SourceSkip
@@ -48,12 +48,12 @@ def failures_without(
 
     inputs = replace(everything, spec=replace(everything.spec, jobs=1))
     others = {file.source.suite.root: file.source.suite for file in plain if file.tests}
-    with lifted_in_workers(removed), open_session(inputs, None, seed) as session:
+    with lifted_in_workers(removed), open_runner(inputs, None, seed) as session:
 
         def run(suite: Suite, but: Collection[tuple[Path, str]] = ()) -> list[PlannedTest]:
             machine, files, _ = collect(replace(inputs, suites=[suite]), session, lambda s: s.path in paths)
             # What the manifest names in other files is no slip here.
-            tests = plan_tests(files, machine, inputs.skiplists, timeout=inputs.spec.timeout, check=False)
+            tests = decide(files, machine, inputs.skiplists, check=False).tests
             due = [(test, False) for test in tests if place_of(test.source, test.node) not in but]
             run_once(session, due, machine, note)
             return tests

@@ -21,7 +21,7 @@ from disttest.core.result import Result
 from disttest.core.suite import Source, Suite
 from disttest.core.text import counted
 from disttest.runner.inputs import Inputs, with_flags
-from disttest.runner.plan.decisions import plan_tests
+from disttest.runner.plan.decisions import decide
 from disttest.runner.plan.make import collect
 from disttest.runner.runner import Runner
 from disttest.runner.schedule.policy import Policy
@@ -61,7 +61,7 @@ def take_inventory(
     for suite in everything.suites:
         # Suite by suite, since suites that are never run together may disagree about an id.
         own = [file for file in files if file.source.suite is suite]
-        for test in plan_tests(own, machine, [], timeout=selected.spec.timeout):
+        for test in decide(own, machine, []).tests:
             if test.node != test.source.file:
                 is_selected = suite in selected.suites and chosen.covers(test.id)
                 tests.setdefault((test.id, test.source.path), (test, is_selected))

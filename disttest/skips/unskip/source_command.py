@@ -22,7 +22,7 @@ from disttest.core.result import Result
 from disttest.core.text import counted
 from disttest.report.output import warn
 from disttest.runner.inputs import Inputs
-from disttest.runner.plan.make import collect, open_session
+from disttest.runner.plan.make import collect, open_runner
 from disttest.runner.runner import Runner
 from disttest.skips.ages import dates_in
 from disttest.skips.editing import locked
@@ -64,7 +64,7 @@ def audit_source(
     files = read_project(everything, skips.modules.paths())
 
     observed: set[SkipUse] = set()
-    with traced_in_workers(traced), open_session(everything, None, journal.seed, origins=True) as session:
+    with traced_in_workers(traced), open_runner(everything, None, journal.seed, definitions=True) as session:
         machine = session.detect()
         flags = cache(lambda env: flags_on(machine, env))
         # A suite's variables may make a skip apply, and those of one of its overrides too.
@@ -102,7 +102,7 @@ def audit_source(
     @cache
     def effect_of(removed: frozenset[SourceSkip]) -> str:
         click.echo(f"collecting the project without {counted(len(removed), 'skip')}", err=True)
-        with lifted_in_workers(removed, traces=True), open_session(everything, None, journal.seed) as session:
+        with lifted_in_workers(removed, traces=True), open_runner(everything, None, journal.seed) as session:
             after = [*collect_plainly(everything, session, files), *collect(everything, session).files]
         numbers = {number for number, skip in enumerate(traced) if skip in removed}
         return side_effect([*plain, *inventory.files], after, numbers)
@@ -137,7 +137,7 @@ def _try_lifted(
     with (
         journal.until_interrupted(),
         lifted_in_workers(use.skip for use in trials),
-        open_session(inputs, None, journal.seed) as session,
+        open_runner(inputs, None, journal.seed) as session,
     ):
         collected = collect(replace(inputs, ids=()), session, lambda source: source.path in paths).files
         nodes = {(file.source, test.node) for file in collected for test in file.tests}

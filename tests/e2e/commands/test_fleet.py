@@ -12,15 +12,15 @@ from pathlib import Path
 import pytest
 import yaml
 
-from disttest.cli.earlier_runs import EarlierRun, history_of
+from disttest.cli.earlier_runs import EarlierRun, observed_in
 from disttest.core.config.conditions import parse_expression
 from disttest.core.result import Attempt, Result, Run, RunInfo
 from disttest.core.skiplists.reasons import read_reason
 from disttest.report.junit.writer import write_junit
-from disttest.runner.plan.decisions import plan_tests
-from disttest.runner.plan.fleet import routes
+from disttest.runner.plan.decisions import decide
+from disttest.runner.plan.fleet import matrix
+from disttest.runner.plan.fleet.placement import Observation
 from disttest.runner.plan.fleet.plan import plan_fleet
-from disttest.runner.plan.fleet.revealed import Observation
 from disttest.track.read.load import read_report
 from support.documented import page_text
 from support.planning_cases import collect, machine, plan
@@ -115,7 +115,7 @@ def test_only_a_tests_own_skips_on_real_hardware_are_evidence(project):
     for recorded, expected in ((T4, None), (replace(T4, name=None),) * 2):
         write_junit(Run(RunInfo("1", "2027-01-01T00:00:00", recorded), results), project.path / "run.xml")
         earlier = EarlierRun("run.xml", read_report([project.path / "run.xml"]), None)
-        history = history_of([earlier], ["a.py::own", "a.py::listed"])
+        history = observed_in([earlier], ["a.py::own", "a.py::listed"])
         ((seen,),) = history.observations.values()
         assert (seen.skip_reason, seen.machine and seen.machine.arch) == (
             "no peer access",
@@ -127,8 +127,8 @@ def test_only_a_tests_own_skips_on_real_hardware_are_evidence(project):
 def test_a_report_without_variants_counts_only_where_its_machine_settles_the_backend(project):
     path = project.write("old.xml", '<testsuite><testcase file="a.py" classname="C" name="t"/></testsuite>')
     ids = ["a.py::C::t@backend=gloo", "a.py::C::t@backend=nccl"]
-    assert list(history_of([EarlierRun("old", read_report([path]), CPU)], ids).observations) == ids[:1]
-    history = history_of([EarlierRun("old", read_report([path]), T4)], ids)
+    assert list(observed_in([EarlierRun("old", read_report([path]), CPU)], ids).observations) == ids[:1]
+    history = observed_in([EarlierRun("old", read_report([path]), T4)], ids)
     assert not history.observations
     assert "ignored 1 result" in history.warnings[0]
 
@@ -136,7 +136,7 @@ def test_a_report_without_variants_counts_only_where_its_machine_settles_the_bac
 def test_the_needs_of_pytorchs_own_tests(project, corpus):
     path = corpus / "runs/rpc-cuda-h200x1-torch2.11.xml"
     ids = [result.id for result in read_report([path]).run().results]
-    history = history_of([EarlierRun("h200", read_report([path]), None)], ids)
+    history = observed_in([EarlierRun("h200", read_report([path]), None)], ids)
     needs = re.findall(r'message="Need at least (\d) CUDA', path.read_text())
     assert len(needs) == 57
     assert (
@@ -147,7 +147,7 @@ def test_the_needs_of_pytorchs_own_tests(project, corpus):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_the_jobs_run_each_routed_test_exactly_once(project, monkeypatch, seed):
-    monkeypatch.setattr(routes, "MAX_JOB_BYTES", 150)
+    monkeypatch.setattr(matrix, "MAX_JOB_BYTES", 150)
     chance = random.Random(seed)
     nodes = [
         f"{file}.py::{scope}t{name}" for file in "ab" for scope in ("", "C::") for name in ("[*]", "[+]", "2")
@@ -161,14 +161,14 @@ def test_the_jobs_run_each_routed_test_exactly_once(project, monkeypatch, seed):
     manifests = {"part": json.dumps({**shared, "tests": ["a.py::C"]}), "whole": json.dumps(shared)}
 
     def planned(name, on, ids=()):
-        return plan_tests(
+        return decide(
             collect(project, manifests[name], nodes, on.name, name=name, ids=ids), on, [], ids=ids
-        )
+        ).tests
 
     result = plan_fleet({on: planned("part", on) + planned("whole", on) for on in (A10G, H100, T4)}, {}, {})
     executed = []
-    for job in routes.jobs_of(result):
-        assert parse_expression(routes.expectation(job.machine), "").holds(job.machine.facts())
+    for job in matrix.jobs_of(result):
+        assert parse_expression(matrix.expectation(job.machine), "").holds(job.machine.facts())
         executed += [
             (test.id, job.machine.name, test.decision)
             for test in planned(job.suite.name, job.machine, job.ids)

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from disttest.runner.inputs import read_inputs
-from disttest.runner.plan.make import collect, open_session
+from disttest.runner.plan.make import collect, open_runner
 from disttest.runner.spec import RunSpec
 from disttest.skips.source.project import source_skips, traced_in_workers
 from support.generated_skips import ROUTES, generate
@@ -46,7 +46,7 @@ def test_a_skip_is_traced_to_the_other_file_on_every_route(project, monkeypatch)
         monkeypatch.setenv(name, value)
     inputs = read_inputs(RunSpec(ids=("tests",)))
     skips = [source_skips(inputs.project, ()).in_file(project.path / part.home)[-1] for part in parts]
-    with traced_in_workers(skips), open_session(inputs) as session:
+    with traced_in_workers(skips), open_runner(inputs) as session:
         files = collect(inputs, session).files
     reached = {
         (file.source.path.stem, each) for file in files for trace in file.traces for each in trace.skips

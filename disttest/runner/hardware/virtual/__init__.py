@@ -5,9 +5,6 @@ from dataclasses import replace
 from disttest.core.errors import InputError
 from disttest.core.machine import Machine, can_have_virtual_gpus
 
-COUNT, REAL = "DISTTEST_VIRTUAL_GPUS", "DISTTEST_REAL_GPUS"
-"""The shim's variables: the number of virtual GPUs, and the real ones as a mask."""
-
 
 def with_virtual_gpus(machine: Machine, count: int | None) -> Machine:
     """The facts that an assumed machine would have."""

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from disttest.core.accelerators import accelerator_of
-from disttest.core.accelerators.cuda import CUDA, NCCL_ON_LOOPBACK, Cuda
+from disttest.core.accelerators.cuda import CUDA, NCCL_ON_LOOPBACK, REAL_GPUS, VIRTUAL_GPUS, Cuda
 from disttest.core.accelerators.installed import installed_build
 from disttest.core.errors import CannotRun
 from disttest.hardware.accelerators import listed_devices
 from disttest.runner.hardware.detect import run_disposable
-from disttest.runner.hardware.virtual import COUNT, REAL, check
+from disttest.runner.hardware.virtual import check
 from disttest.runner.hardware.virtual.build import built_shim
 
 _CUDA_VERSIONS = ("12", "13")
@@ -34,11 +34,17 @@ def virtual_gpus(count: int | None) -> Iterator[None]:
 def _checked_variables(count: int) -> dict[str, str | None]:
     _refuse_other_builds()
     # Inside a run on virtual GPUs, the driver's count is virtual already.
-    real = os.environ.get(REAL)
+    real = os.environ.get(REAL_GPUS)
     real = real or ",".join(listed_devices(os.environ.get(CUDA), _ask({}, "real", count))[:count])
     # Ours comes last: a sanitizer insists on being first, and a tracer then sees what torch asked for.
     preload = dict.fromkeys([*os.environ.get("LD_PRELOAD", "").replace(":", " ").split(), str(built_shim())])
-    changes = {"LD_PRELOAD": ":".join(preload), COUNT: str(count), REAL: real, CUDA: None, **NCCL_ON_LOOPBACK}
+    changes = {
+        "LD_PRELOAD": ":".join(preload),
+        VIRTUAL_GPUS: str(count),
+        REAL_GPUS: real,
+        CUDA: None,
+        **NCCL_ON_LOOPBACK,
+    }
     _ask(changes, "virtual", count)
     return changes
 

@@ -1,4 +1,4 @@
-"""A fleet plan for the terminal, as JSON, and as a GitHub Actions matrix."""
+"""A fleet plan as lines for the terminal, and as JSON."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,15 +7,15 @@ from typing import Any
 
 from disttest.core.machine import Machine
 from disttest.core.text import counted, one_line
-from disttest.runner.plan.fleet.plan import Estimate, FleetPlan, FleetTest, Placement
-from disttest.runner.plan.fleet.routes import expectation, jobs_of
-from disttest.runner.plan.fleet.virtual import Gain
+from disttest.runner.plan.fleet.matrix import github_matrix
+from disttest.runner.plan.fleet.placement import Placement
+from disttest.runner.plan.fleet.plan import Estimate, FleetPlan, FleetTest, VirtualGain
 
 _SHOWN = 10
 _ABSENT = "its file does not define it for this machine"
 
 
-def fleet_lines(plan: FleetPlan, gains: Mapping[Machine, Gain]) -> Iterator[str]:
+def fleet_lines(plan: FleetPlan, gains: Mapping[Machine, VirtualGain]) -> Iterator[str]:
     for line in (*_lines(plan), *_virtual_lines(gains)):
         yield " " * (len(line) - len(line.lstrip(" "))) + one_line(line.strip(), 400)
 
@@ -59,7 +59,7 @@ def _lines(plan: FleetPlan) -> Iterator[str]:
             yield f"    and {len(ids) - _SHOWN:,} more (--format json has all)"
 
 
-def _virtual_lines(gains: Mapping[Machine, Gain]) -> Iterator[str]:
+def _virtual_lines(gains: Mapping[Machine, VirtualGain]) -> Iterator[str]:
     if gains:
         yield ""
         yield "On virtual GPUs, which are not counted above"
@@ -120,7 +120,7 @@ def _world_sizes(placements: Sequence[Placement]) -> dict[int, int]:
 
 
 def fleet_json(
-    plan: FleetPlan, gains: Mapping[Machine, Gain], suite_arguments: Mapping[Path | None, str]
+    plan: FleetPlan, gains: Mapping[Machine, VirtualGain], suite_arguments: Mapping[Path | None, str]
 ) -> dict[str, Any]:
     return {
         "machines": [
@@ -171,23 +171,3 @@ def _placement_json(test: FleetTest, machine: Machine) -> dict[str, Any]:
         "world_size": planned.world_size,
         "seconds": seconds,
     }
-
-
-def github_matrix(plan: FleetPlan, suite_arguments: Mapping[Path | None, str]) -> dict[str, Any]:
-    """`suite_arguments` has, for each manifest, the value of `--suite` that finds it."""
-    names: Counter[str] = Counter()
-    include = []
-    for job in jobs_of(plan):
-        name = f"{job.suite.name}-{job.machine.name}"
-        names[name] += 1
-        include.append(
-            {
-                "name": name if names[name] == 1 else f"{name}-{names[name]}",
-                "machine": job.machine.name,
-                "suite": suite_arguments[job.suite.manifest],
-                "expect": expectation(job.machine),
-                "tests": len(job.placements),
-                "ids": "\n".join(job.ids),
-            }
-        )
-    return {"include": include}

@@ -1,39 +1,31 @@
 """What a fleet of machines can run, and the cheapest machine for each test."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from disttest.core.machine import Machine
+from disttest.core.machine import Machine, can_have_virtual_gpus
 from disttest.core.plan import PlannedTest
-from disttest.core.skiplists.reasons import read_reason
-from disttest.runner.plan.decisions import facts_of
-from disttest.runner.plan.fleet.revealed import Observation, can_stand_in, is_alike, seconds_on
+from disttest.runner.hardware.virtual import with_virtual_gpus
+from disttest.runner.plan.fleet.placement import Observation, Placement, place
 
-Basis = Literal["ran", "stated", "unknown", "skiplist", "requirement", "source", "revealed"]
-
-
-class Placement(NamedTuple):
-    """One test on one machine."""
-
-    test: PlannedTest
-    runs: bool
-    basis: Basis
-    """Why it is taken to run (ran, stated, unknown) or not to (skiplist, requirement, source, revealed)."""
-    reason: str = ""
-    seconds: float | None = None
+VIRTUAL_GPUS = 4
+"""How many a small NVIDIA machine is assumed to get. It is enough for nearly all of PyTorch's tests."""
 
 
 @dataclass
 class FleetTest:
+    """One test on all machines."""
+
     id: str
     placements: dict[Machine, Placement] = field(default_factory=dict)
-    """Without the machines for whose settings its file does not define it."""
+    """A machine is absent if the file does not define the test with that machine's settings."""
     suites: set[Path | None] = field(default_factory=set)
     """The manifests that select it."""
     routed: Machine | None = None
+    """The cheapest machine that runs it."""
 
     @property
     def able(self) -> list[Machine]:
@@ -60,7 +52,7 @@ class FleetPlan:
 
     @property
     def unknown(self) -> list[FleetTest]:
-        """Tests that nothing rules out on their machine, and nothing vouches for."""
+        """The tests that may skip where they are routed, since their needs are unknown."""
         return [
             test for test in self.tests if test.routed and test.placements[test.routed].basis == "unknown"
         ]
@@ -96,7 +88,7 @@ def plan_fleet(
     tests: dict[tuple[str, Path], FleetTest] = {}
     for machine, planned in plans.items():
         for test in planned:
-            placement = _place(test, machine, history.get(test.id, ()), timings.get(test.id))
+            placement = place(test, machine, history.get(test.id, ()), timings.get(test.id))
             known = tests.setdefault((test.id, test.source.path), FleetTest(test.id))
             known.suites.add(test.source.suite.manifest)
             if machine not in known.placements or (placement.runs and not known.placements[machine].runs):
@@ -119,44 +111,8 @@ def plan_fleet(
     return FleetPlan(tuple(plans), tuple(kept), jobs)
 
 
-def _place(
-    test: PlannedTest, machine: Machine, seen: Sequence[Observation], timing: float | None
-) -> Placement:
-    if test.skip_source in ("skiplist", "requirement"):
-        return Placement(test, False, test.skip_source, test.reason)
-    if test.place:
-        return Placement(test, False, "source", test.reason)
-    if test.problem:
-        # That happened on the machine that is planning, which says little about the planned one.
-        return Placement(test, True, "unknown", f"its file does not load here: {test.problem.message}")
-
-    measured = seconds_on(machine, seen)
-    seconds = timing or None if measured is None else measured
-    if any(each.skip_reason is None and can_stand_in(machine, each.machine) for each in seen):
-        return Placement(test, True, "ran", seconds=seconds)
-
-    facts = facts_of(test, machine)
-    if test.settings.gpus is not None:
-        facts["gpus"] = test.settings.gpus  # All that the test gets to see.
-    stated = bool(test.settings.requires) or test.settings.gpus is not None
-    doubt = ""
-    for earlier, _, reason in seen:
-        if reason is None:
-            continue
-        need = read_reason(reason).need
-        if need and "world_size" in need.keys() and test.world_size is None:  # noqa: SIM118
-            need = None  # The test picks its own world size.
-        if need and not need.holds(facts):
-            return Placement(test, False, "revealed", f"{need.unmet(facts)} (it skipped itself: {reason})")
-        if is_alike(earlier, machine):
-            return Placement(test, False, "revealed", f"it skipped itself on such a machine: {reason}")
-        stated = stated or need is not None
-        doubt = doubt if need else f"it skipped itself in an earlier run: {reason}"
-    return Placement(test, True, "stated" if stated and not doubt else "unknown", doubt, seconds)
-
-
 def _cheapest(test: FleetTest) -> Machine | None:
-    """Ties go to the machine that was given first."""
+    """By cost, or by the number of GPUs where a price is missing. Ties go to the first machine."""
     able = test.able
     if any(machine.cost_per_hour is None for machine in able):
         return min(able, key=lambda machine: (machine.gpus, _price(machine)))
@@ -169,3 +125,37 @@ def _cheapest(test: FleetTest) -> Machine | None:
 
 def _price(machine: Machine) -> float:
     return math.inf if machine.cost_per_hour is None else machine.cost_per_hour
+
+
+class VirtualGain(NamedTuple):
+    """What a machine would add with virtual GPUs. It never counts as coverage."""
+
+    gpus: int
+    tests: list[str]
+    """Those that the machine runs only with virtual GPUs."""
+    otherwise_nowhere: int
+    """How many of them no machine of the fleet runs on real ones."""
+
+
+def virtual_twins(machines: Iterable[Machine]) -> dict[Machine, Machine]:
+    """Each NVIDIA machine with few GPUs, and the same machine with virtual ones."""
+    small = (
+        machine for machine in machines if can_have_virtual_gpus(machine) and machine.gpus < VIRTUAL_GPUS
+    )
+    return {machine: with_virtual_gpus(machine, VIRTUAL_GPUS) for machine in small}
+
+
+def virtual_gains(
+    plan: FleetPlan,
+    plans: Mapping[Machine, Sequence[PlannedTest]],
+    history: Mapping[str, Sequence[Observation]],
+) -> dict[Machine, VirtualGain]:
+    """`plans` must hold the tests of each machine's virtual twin."""
+    covered = {test.id for test in plan.tests if test.routed}
+    gains = {}
+    for machine, twin in virtual_twins(plan.machines).items():
+        own = {test.id for test in plan.tests if machine in test.able}
+        there = plan_fleet({twin: plans[twin]}, history, {}).tests
+        if more := [test.id for test in there if test.routed and test.id not in own]:
+            gains[machine] = VirtualGain(twin.gpus, more, len(set(more) - covered))
+    return gains

@@ -18,7 +18,7 @@ from disttest.core.machine import Machine
 from disttest.core.project import find_project
 from disttest.runner.hardware.detect import machine_from_probe, why_no_gpu
 from disttest.runner.hardware.masks import inherited_devices, mask_env, node_envs, visible_device_type
-from disttest.runner.hardware.probe import find_cards
+from disttest.runner.system.probe import find_cards
 
 BUILDS = {
     "cpu": {"backends": ["gloo"]},

@@ -9,7 +9,7 @@ from disttest.core.errors import InputError
 from disttest.core.plan import CollectedTest
 from disttest.core.result import Attempt
 from disttest.core.skiplists.load import load_skiplist
-from disttest.runner.plan.decisions import decide, plan_tests
+from disttest.runner.plan.decisions import decide
 from support.planning_cases import collect, machine, plan
 
 PER_GPU = "world_size: {per_gpu: true, min: 2, max: 4, cpu: 3}"
@@ -93,7 +93,10 @@ def test_settings_come_from_suite_mark_override_and_flag(project):
     assert (test.settings.launch, test.settings.timeout, test.settings.retries) == ("ranks", 2, 3)
     assert (test.settings.lock, test.settings.env) == (("first", "second"), (("A", "override"), ("B", "4")))
     assert test.source.settings.lock == ("first",)
-    assert plan(project, manifest, [marked], timeout=9)[0].settings.timeout == 9
+    (test,) = plan(project, manifest, [marked], flags={"timeout": 9, "retries": 0, "cold": True, "nodes": 2})
+    settings = test.settings
+    assert (settings.timeout, settings.retries, settings.start, settings.nodes) == (9, 0, "cold", 2)
+    assert (test.source.settings.timeout, test.source.settings.start) == (1, "cold")
     assert "gpus" in plan(project, manifest, [marked], "cpu")[0].reason
     assert "bf16" in plan(project, manifest, [marked], "t4x4")[0].reason
 
@@ -167,9 +170,10 @@ def test_only_listed_lifts_entries(project):
 def test_a_shipped_skiplist_leaves_own_suites_alone(project):
     files = collect(project, "root: .", ["a.py::t"], "cpu")
     skiplist = load_skiplist(project.write("l.yaml", "entries: [{reason: r, tests: [a.py]}]"))
-    assert plan_tests(files, machine("cpu"), [skiplist])[0].decision == "skip"
+    assert decide(files, machine("cpu"), [skiplist]).tests[0].decision == "skip"
     assert (
-        plan_tests(files, machine("cpu"), [replace(skiplist, shipped_suites_only=True)])[0].decision == "run"
+        decide(files, machine("cpu"), [replace(skiplist, shipped_suites_only=True)]).tests[0].decision
+        == "run"
     )
 
 
@@ -222,9 +226,9 @@ def test_a_file_that_fails_to_import_is_never_hidden(project):
 def test_two_suites_share_a_test_only_if_they_agree(project):
     def both(second):
         files = collect(project, "timeout: 5", ["a.py::t"], "cpu")
-        return plan_tests(
+        return decide(
             files + collect(project, second, ["a.py::t"], "cpu", name="other"), machine("cpu"), []
-        )
+        ).tests
 
     assert len(both("timeout: 5s")) == 1
     with pytest.raises(InputError, match="in the suites s and other, and has another timeout"):

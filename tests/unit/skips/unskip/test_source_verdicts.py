@@ -7,7 +7,7 @@ import pytest
 from disttest.core.plan import CollectedFile, CollectedTest, Trace
 from disttest.core.result import Attempt, Result
 from disttest.core.suite import Suite
-from disttest.runner.plan.decisions import plan_tests, sources_of
+from disttest.runner.plan.decisions import decide, sources_of
 from disttest.skips.unskip.evidence import Evidence
 from disttest.skips.unskip.project_files import ProjectFiles
 from disttest.skips.unskip.source_survey import survey_source
@@ -25,7 +25,7 @@ def judge(project, decorator, reports, *, more="", nodes=(ID,), deselected=(), i
     (source,) = sources_of(Suite("s", project.path, ("test_a.py",)), [path], MACHINES["cpu"])
     traces = tuple(Trace(node, (0,) if is_traced else (), "") for node in (*nodes, *deselected))
     files = [CollectedFile(source, tuple(map(CollectedTest, nodes)), deselected=deselected, traces=traces)]
-    inventory = Inventory(files, plan_tests(files, MACHINES["cpu"], []))
+    inventory = Inventory(files, decide(files, MACHINES["cpu"], []).tests)
     (use,) = survey_source([skip], [skip], inventory, [], skips, ProjectFiles([project.path], ()))
     reported = []
     for name, outcome, how in ((*word.split(":"), "", "")[:3] for word in reports.split()):

@@ -15,7 +15,7 @@ from disttest.core.result import Attempt, Result, Run, RunInfo
 from disttest.core.skiplists.load import parse_skiplist
 from disttest.core.skiplists.write import format_skiplist
 from disttest.core.suite import Suite
-from disttest.runner.plan.decisions import plan_tests, sources_of
+from disttest.runner.plan.decisions import decide, sources_of
 from disttest.skips.unskip.audit import Audit
 from disttest.skips.unskip.evidence import Evidence
 from disttest.skips.unskip.from_reports import under_our_ids, witness
@@ -35,7 +35,7 @@ def judge(pattern, names=("T::test_a", "T::test_b"), machine=CPU, matrix=None, p
     tests = tuple(CollectedTest(f"f.py::{name}") for name in names)
     sources = sources_of(suite, [Path("/r/f.py")], machine)
     files = [CollectedFile(source, () if problem else tests, problem) for source in sources]
-    planned = [] if problem else plan_tests(files, machine, [])
+    planned = [] if problem else decide(files, machine, []).tests
     inventory = Inventory(files, planned, exists=lambda path: path in ("f.py", "orphan.py"))
     skiplist = parse_skiplist(format_skiplist([{"reason": "r", "tests": [pattern], **entry}]), Path("l.yaml"))
     return Judge(survey([skiplist], inventory), inventory, machine)
@@ -216,7 +216,7 @@ def test_another_runners_report_from_a_named_platform(when, verdict):
 def test_a_test_that_pytest_leaves_out_is_neither_stale_nor_fixed(pattern, changes, detail):
     plain = judge(pattern)
     files = [replace(file, **changes) for file in plain.inventory.files]
-    inventory = Inventory(files, plan_tests(files, CPU, []), uncollected=lambda _: ["f.py::T::test_hidden"])
+    inventory = Inventory(files, decide(files, CPU, []).tests, uncollected=lambda _: ["f.py::T::test_hidden"])
     finding, _ = rerun(Judge(survey([plain.listings[0].skiplist], inventory), inventory, CPU))
     assert finding.verdict == "unchecked"
     assert detail in finding.detail

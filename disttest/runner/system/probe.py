@@ -12,8 +12,8 @@ from typing import Any
 
 from disttest.core.accelerators import accelerator_of, accelerators, backends, mask_variables
 from disttest.core.accelerators.cards import Card
+from disttest.core.accelerators.cuda import VIRTUAL_GPUS
 from disttest.core.accelerators.installed import torch_libraries
-from disttest.runner.hardware import virtual
 
 
 def probe() -> dict[str, Any]:
@@ -27,7 +27,7 @@ def probe() -> dict[str, Any]:
         **{name: value for name, value in versions.items() if isinstance(value, str)},
         "libraries": torch_libraries(Path(torch.__file__).parent),
         "masks": {name: os.environ[name] for name in mask_variables() if name in os.environ},
-        "virtual": virtual.COUNT in os.environ,
+        "virtual": VIRTUAL_GPUS in os.environ,
         "count": 0,
         "devices": [],
         "error": None,
