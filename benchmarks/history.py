@@ -224,7 +224,7 @@ def count_found(folder: Path, planted: Platform, last: int) -> None:
 def check(answer: str, output: str, tests: int, nights: int) -> None:
     """A quick answer must be a whole one."""
     lines = {
-        "history tests --label rocm --format json": ('    {"id": ', tests * 0.99),
+        "history tests --label rocm --format json": ('    {"id":', tests * 0.99),
         "history tests --label rocm --format csv": ("\nrocm,", tests * 0.99),
         "history parity rocm cuda --format json": ('"applicable_parity"', nights),
     }

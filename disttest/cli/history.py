@@ -2,11 +2,17 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from disttest.cli.options import current_project, directory_option, format_option
+from disttest.core.errors import ExitCode
+from disttest.core.gc_pause import gc_paused
+from disttest.core.text import counted, one_line
+
+if TYPE_CHECKING:
+    from disttest.track.history.command import Question
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _DAY = "a date, or 7d or 2w for that long ago"
@@ -20,7 +26,12 @@ _top = click.option(
     "--top", type=click.IntRange(1), default=20, show_default=True, help="Rows in each table."
 )
 _area = click.option(
-    "--area", "areas", multiple=True, metavar="NAME=PATTERN", help="Count these tests as an area."
+    "--area",
+    "areas",
+    multiple=True,
+    metavar="NAME=PATTERN",
+    help="Count these tests as an area. By default an area is a part of PyTorch's tree, such as FSDP, or "
+    "else the first folder or file in which the tests' paths differ.",
 )
 _ignore = click.option(
     "--ignore-variant", "ignored", multiple=True, metavar="KEY", help="Join tests that differ in this key."
@@ -50,6 +61,13 @@ def command() -> None:
     """
 
 
+def _question(**given: Any) -> "Question":
+    from disttest.cli.checkout import open_checkout
+    from disttest.track.history.command import Question
+
+    return Question(current_project(), open_checkout, **given)
+
+
 def _options(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def apply(function: Any) -> Any:
         for option in reversed(options):
@@ -74,7 +92,11 @@ def add(**given: Any) -> int:
     """Record runs or any JUnit. Adding one again changes nothing.
 
     A PATH is a disttest run, a JUnit file, a folder tree, a zip or a .gz, and may hold many nights.
-    The label says where they ran; the default is the platform. Flags overrule what a report says.
+    Flags overrule what a report says.
+
+    The label says where they ran. Without LABEL= it is the run's platform or --machine, else a platform
+    in the name of the file or its folder, else `default`. Without --date, the date is the report's
+    timestamp, else a date in its path.
 
     \b
     Examples:
@@ -83,7 +105,14 @@ def add(**given: Any) -> int:
     """
     from disttest.track.history.record import add_runs
 
-    return add_runs(current_project(), **given)
+    code = ExitCode.NOTHING_SELECTED
+    with gc_paused():
+        for change, run in add_runs(current_project(), **given):
+            about, code = run.about, ExitCode.OK
+            commit = f" at {about.origin.commit[:10]}" if about.origin.commit else ""
+            line = f"{about.full_label} of {about.started.date()}{commit}, {counted(run.tests, 'test')}"
+            click.echo(one_line(f"{change}: {line}"))
+    return code
 
 
 @command.command()
@@ -106,7 +135,7 @@ def tests(ids: tuple[str, ...], states: tuple[str, ...], **given: Any) -> int:
     """
     from disttest.track.history import command as answers
 
-    return answers.show_tests(answers.Question(current_project(), **given), ids, states)
+    return answers.show_tests(_question(**given), ids, states)
 
 
 @command.command()
@@ -121,7 +150,7 @@ def parity(since: str | None, ignored: tuple[str, ...], **given: Any) -> int:
     """
     from disttest.track.history import command as answers
 
-    return answers.show_parity(answers.Question(current_project(), **given), since, ignored)
+    return answers.show_parity(_question(**given), since, ignored)
 
 
 @command.command()
@@ -138,7 +167,7 @@ def changes(since: str | None, **given: Any) -> int:
     """
     from disttest.track.history import command as answers
 
-    return answers.show_changes(answers.Question(current_project(), **given), since)
+    return answers.show_changes(_question(**given), since)
 
 
 @command.command()
@@ -155,7 +184,7 @@ def page(since: str | None, ignored: tuple[str, ...], **given: Any) -> int:
     """
     from disttest.track.history import command as answers
 
-    return answers.show_page(answers.Question(current_project(), **given), since, ignored)
+    return answers.show_page(_question(**given), since, ignored)
 
 
 @command.command()
@@ -169,7 +198,7 @@ def flaky(**given: Any) -> int:
     """
     from disttest.track.history import command as answers
 
-    return answers.show_flaky(answers.Question(current_project(), **given))
+    return answers.show_flaky(_question(**given))
 
 
 @command.command()
@@ -183,7 +212,7 @@ def timings(**given: Any) -> int:
     """
     from disttest.track.history import command as answers
 
-    return answers.show_timings(answers.Question(current_project(), **given))
+    return answers.show_timings(_question(**given))
 
 
 @command.command()
@@ -197,7 +226,7 @@ def runs(**given: Any) -> int:
     """
     from disttest.track.history import command as answers
 
-    return answers.show_runs(answers.Question(current_project(), **given))
+    return answers.show_runs(_question(**given))
 
 
 @command.command("prune")
@@ -213,10 +242,15 @@ def runs(**given: Any) -> int:
 def prune_command(**given: Any) -> int:
     """Remove old runs from the history, and their folders from .disttest/runs.
 
+    A folder that --out named is never removed.
+
     \b
     Example:
       disttest history prune --before 26w
     """
-    from disttest.track.history.record import prune
+    from disttest.report import outline, output
+    from disttest.track.history.outline import runs_outline
+    from disttest.track.history.prune import prune
 
-    return prune(current_project(), **given)
+    output.show(outline.terminal(runs_outline(*prune(current_project().root, **given))))
+    return ExitCode.OK

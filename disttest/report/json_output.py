@@ -14,7 +14,7 @@ _encode = json.JSONEncoder(check_circular=False).encode
 
 
 def stream_json(value: object, indent: str = "") -> Iterator[str]:
-    """Dicts and lists are laid out; each item of an iterator takes one line."""
+    """Dicts and lists are laid out; each item of an iterator takes one line, and bytes are such lines."""
     inner = indent + "  "
     if isinstance(value, dict) and any(isinstance(item, dict | list | Iterator) for item in value.values()):
         for position, (key, item) in enumerate(value.items()):
@@ -27,6 +27,8 @@ def stream_json(value: object, indent: str = "") -> Iterator[str]:
             if isinstance(value, list):
                 yield f"{opening}\n{inner}"
                 yield from stream_json(item, inner)
+            elif isinstance(item, bytes):
+                yield f"{opening}\n{inner}" + item[:-1].decode().replace("\n", f",\n{inner}")
             else:
                 yield f"{opening}\n{inner}{_encode(item)}"
             opening = ","

@@ -2,13 +2,16 @@
 
 import json
 from contextlib import redirect_stderr, redirect_stdout
+from datetime import datetime, timedelta, timezone
 from io import StringIO
 from types import SimpleNamespace
 
 from disttest.cli.main import cli
 from disttest.core.errors import DisttestError
+from disttest.core.machine import Machine
+from disttest.core.result import Origin
 from support.planted_year import commit, day
-from support.reports import case, junit
+from support.reports import case, junit, write_run
 from support.repository import Git
 
 _OUTCOMES = {".": "passed", "s": "skipped", "x": "xfailed"}
@@ -79,6 +82,26 @@ class CheckedOutHistories(Histories):
         while len(self._commits) <= night:
             self._commits.append(self._git.commit())
         return self._commits[night]
+
+
+def run_on(history, night, results, commit, branch="main", dirty=False, machine=None, parents=None, **info):
+    origin = Origin(commit, branch, dirty, host="host", parents=parents)
+    started = f"{day(night)}T10:00:00+00:00"
+    folder = history.path / f"run{night}"
+    return write_run(
+        folder, results, started=started, machine=machine or Machine("cpu"), origin=origin, **info
+    )
+
+
+def add_run(history, hours, results, *, at="c1", dirty=False, **info):
+    started = (datetime(2026, 1, 1, tzinfo=timezone.utc) + timedelta(hours=hours)).isoformat()
+    origin = Origin(at, "main", dirty, "t1", "host")
+    info = {"suites": ("one",), "machine": Machine("cpu"), "origin": origin, **info}
+    history("add", write_run(history.path / f"run{hours}", results, started=started, **info))
+
+
+def runs(history, *keys):
+    return [tuple(run[key] for key in keys) for run in history.json("runs")["runs"]]
 
 
 def _case(name, letter):

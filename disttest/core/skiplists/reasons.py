@@ -87,10 +87,16 @@ def issue_in(text: str) -> str | None:
     return found[0] if found else None
 
 
+def disabling_issue(message: str) -> str | None:
+    """The issue by which PyTorch's disabled-tests list skipped a test, if it did."""
+    disabled = _DISABLED.search(message)
+    return disabled[1] if disabled else None
+
+
 @lru_cache(maxsize=4096)
 def read_reason(message: str) -> Reading:
-    if disabled := _DISABLED.search(message):
-        return Reading("disabled", issue=disabled[1])
+    if disabling := disabling_issue(message):
+        return Reading("disabled", issue=disabling)
     issue = issue_in(message[:2000])
     text = _LINK.sub("", message[:2000])[:500].lower().removeprefix("skipped: ")
     flaky = bool(_FLAKY.search(text))

@@ -18,7 +18,8 @@ from disttest.report.journal import JOURNAL_NAME, is_run_folder
 from disttest.report.output import warn
 from disttest.skips.unskip.audit import Witness
 from disttest.skips.unskip.evidence import Evidence
-from disttest.track.history.records import StoredRun, only_label, recent
+from disttest.track.history.runs import recent, with_labels
+from disttest.track.history.store import stored_runs
 from disttest.track.join import join
 from disttest.track.read.load import load_run, read_report, used_virtual_gpus
 from disttest.track.table import Table, locate
@@ -83,20 +84,18 @@ def _from_history(
     from disttest.track.history.evidence import results_of
     from disttest.track.history.reading import History
 
-    def choose(runs: Sequence[StoredRun]) -> list[StoredRun]:
-        trunk = Trunk(project, {run.about.origin for run in runs}, suites=suites)
-        runs = only_label(runs, [label] if label else [])
-        chosen = [run for run in runs if not trunk.doubt(run.about.origin)]
-        if runs and not chosen:
-            warn([f"no run of {shown(path)} counts. As for the last, {trunk.doubt(runs[-1].about.origin)}"])
-        return recent(chosen)
-
+    stored = stored_runs(path)
+    trunk = Trunk(project, {run.about.origin for run in stored}, suites=suites)
+    stored = with_labels(stored, label)
+    chosen = [run for run in stored if not trunk.doubt(run.about.origin)]
+    if stored and not chosen:
+        warn([f"no run of {shown(path)} counts. As for the last, {trunk.doubt(stored[-1].about.origin)}"])
     # Runs of the listed tests alone are the very evidence that is wanted.
-    history = History(path, choose, few_tests=True)
+    history = History(path, recent(chosen), few_tests=True)
     names = {"", *map(os.path.basename, files or ())}
     found: dict[Witness, list[Evidence]] = {}
     for name in history.labels:
-        parts = [part for part in history.parts if part.about.full_label == name]
+        parts = [part for part in history.runs if part.about.full_label == name]
         results = results_of(
             parts, history.tests, lambda scope: files is None or os.path.basename(scope.file) in names
         )

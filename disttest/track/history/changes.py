@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from disttest.track.compare import change_of
 from disttest.track.history.nights import Array
-from disttest.track.history.states import BROKEN, FLAKY, GONE, PASSING, SKIPPED, UNKNOWN, States
+from disttest.track.history.states import AMOUNTS_TO, BROKEN, FLAKY, GONE, PASSING, UNKNOWN, States
 
 # Each kind with its heading, the worst first.
 KINDS = {
@@ -25,6 +26,8 @@ KINDS = {
     "renamed": "Renamed",
     "new": "New, and passing",
 }
+_PLACE = {kind: at for at, kind in enumerate(KINDS)}
+_KIND_OF = np.array([[_PLACE.get(change_of(was, now) or "", -1) for now in AMOUNTS_TO] for was in AMOUNTS_TO])
 
 
 class Changes(NamedTuple):
@@ -39,33 +42,25 @@ class Changes(NamedTuple):
 
 def changes_since(states: States, day: date) -> Changes:
     """Where the history begins after that day, its first night is the start."""
-    start = max(1, states.timeline.before(day))
-    earlier = states.after(start)
-    was, now = earlier.state, states.state
-    absent, well = (was == UNKNOWN) | (was == GONE), (now == PASSING) | (now == FLAKY)
-    broken, recent = now == BROKEN, states.first_bad >= start
-    renamed, mended = np.zeros(len(now), bool), np.zeros(len(now), bool)
-    renamed[[rename.old for rename in states.renames if rename.row >= start]] = True
-    breakages = states.failures.breakages
-    mended[breakages["test"][breakages["mended"] >= start]] = True
+    timeline, now = states.timeline, states.state
+    start = max(1, timeline.before(day))
+    was = states.after(start).state
+    # What only a truncated first night lacks is not new, and is compared from the first whole night on.
+    whole = next((row for row in range(len(states.nights)) if not timeline.is_truncated(row)), 0)
+    if whole >= start:
+        was = np.where(was == UNKNOWN, states.after(whole + 1).state, was)
 
-    # The first that holds is the kind.
-    rules = {
-        "renamed": renamed & ~absent,
-        "new_failing": broken & absent & (states.last_good < 0),
-        "skip_now_fails": broken & (was == SKIPPED) & (states.last_good < start),
-        "regressed": broken & (recent | (was != BROKEN)),
-        "gone": (now == GONE) & ~absent,
-        "new_skipped": (now == SKIPPED) & absent,
-        "skipped": (now == SKIPPED) & (was != SKIPPED),
-        "flaky": (now == FLAKY) & (was != FLAKY),
-        "new": well & absent,
-        "unskipped": well & (was == SKIPPED),
-        "fixed": (was == BROKEN) & (well | (now == UNKNOWN)),
-        "steady": (now == PASSING) & (was == FLAKY),
-        "broke_and_fixed": well & mended,
-    }
-    kinds = np.select(list(rules.values()), list(range(len(rules))), -1)
-    tests = {kind: np.flatnonzero(kinds == at).tolist() for at, kind in enumerate(rules)}
+    # A whole file has no state once it is mended.
+    kinds = _KIND_OF[was, np.where(now == UNKNOWN, np.where(was == BROKEN, PASSING, was), now)]
+    # The rest needs the nights in between.
+    breakages = states.failures.breakages
+    mended = breakages["test"][breakages["mended"] >= start]
+    kinds[mended[(kinds[mended] < 0) & np.isin(now[mended], (PASSING, FLAKY))]] = _PLACE["broke_and_fixed"]
+    kinds[(now == BROKEN) & (states.last_good >= start)] = _PLACE["regressed"]
+    kinds[[each.old for each in states.renames if each.row >= start and was[each.old] < GONE]] = _PLACE[
+        "renamed"
+    ]
+
+    tests = {kind: np.flatnonzero(kinds == at).tolist() for kind, at in _PLACE.items()}
     tests["slower"] = [test for test, step in states.slowdowns.items() if step.first_bad >= start]
-    return Changes(states, start, was, {kind: tests[kind] for kind in KINDS})
+    return Changes(states, start, was, tests)

@@ -12,27 +12,23 @@ from disttest.core.errors import ExitCode, InputError, NothingSelected
 from disttest.core.gc_pause import gc_paused
 from disttest.core.git import plain_branch
 from disttest.core.pattern_index import PatternIndex
-from disttest.core.patterns import Pattern
 from disttest.core.project import Project
-from disttest.core.skiplists.match import SkipIndex
 from disttest.core.spelling import nearest, suggest
 from disttest.report import outline as blocks
 from disttest.report.output import emit, show, warn
 from disttest.report.output_files import write_output
 from disttest.report.runs import history_file
 from disttest.report.timings import timings_text
-from disttest.track.gap_notes import gap_notes_of
-from disttest.track.history import data, feeds, outline
+from disttest.track.checkout import Checkout
+from disttest.track.history import export, outline, proposals, timings
 from disttest.track.history.changes import changes_since
-from disttest.track.history.days import parse_day
+from disttest.track.history.context import Context
 from disttest.track.history.nights import Array
-from disttest.track.history.ownership import Ownership
 from disttest.track.history.reading import History
-from disttest.track.history.records import StoredRun, only_label, recent
-from disttest.track.history.states import STATES
-from disttest.track.history.store import open_store
-from disttest.track.history.trend import Trend, trend_of
-from disttest.track.owners import Owners
+from disttest.track.history.runs import StoredRun, parse_day, with_labels
+from disttest.track.history.states import STATES, States
+from disttest.track.history.store import stored_runs
+from disttest.track.history.trend import Trend
 from disttest.track.trunk import Trunk
 
 USUAL_REFERENCE = "cuda"
@@ -45,6 +41,8 @@ class Question:
     """The flags that the answers share. Owns the part of the history that they choose, and the warnings."""
 
     project: Project
+    open_checkout: Callable[..., Checkout]
+    """Called only by the answers that need owners, notes or skiplists."""
     db: Path | None = None
     labels: Sequence[str] = ()
     branch: str | None = None
@@ -60,7 +58,7 @@ class Question:
         self.warnings: list[str] = []
 
     def choose(self, runs: Sequence[StoredRun]) -> list[StoredRun]:
-        runs = only_label(runs, self.labels)
+        runs = with_labels(runs, *self.labels)
         if self.branch:
             branch = plain_branch(self.branch)
             named = {name: plain_branch(name) for run in runs if (name := run.about.origin.branch)}
@@ -88,30 +86,13 @@ class Question:
 
     @cached_property
     def history(self) -> History:
-        return History(self.path, self.ordinary)
+        return History(self.path, self.ordinary(stored_runs(self.path)))
 
     @cached_property
-    def ownership(self) -> Ownership:
-        project = self.project
-        own_areas = []
-        for text in self.areas:
-            name, _, pattern = text.partition("=")
-            if not (name and pattern):
-                raise InputError(f"--area {text}: expected NAME=PATTERN, such as FSDP=distributed/fsdp")
-            own_areas.append((name, Pattern.parse(pattern)))
-        self.warnings += (
-            f"--area {name}: its pattern covers no folder, file or class"
-            for name, pattern in own_areas
-            if not any(pattern.covers(scope.id("")) for scope in self.history.tests.scopes)
-        )
-        index = SkipIndex(project.skiplists((), ())) if project.own_files("skiplist") else None
-        return Ownership(
-            self.history.tests,
-            Owners(project.root, project.suite_roots()),
-            index,
-            gap_notes_of(project, self.gaps),
-            own_areas,
-        )
+    def context(self) -> Context:
+        context = Context(self.history.tests, self.open_checkout(self.project, gaps=self.gaps), self.areas)
+        self.warnings += context.warnings
+        return context
 
     def answer(self, outlined: Callable[[], Iterable[blocks.Block]] | None, **formats: _Chunks) -> ExitCode:
         if outlined:
@@ -125,13 +106,13 @@ class Question:
             write_output(self.output, self.output_format, chunks, filter(None, [self.path, self.gaps]))
         else:
             (emit if plain else show)(chunks)
-        warn([*self.warnings, *(self.ownership.owners.warnings if "ownership" in vars(self) else ())])
+        warn([*self.warnings, *(self.context.checkout.warnings if "context" in vars(self) else ())])
         return ExitCode.OK
 
 
 @gc_paused()
 def show_tests(question: Question, ids: Sequence[str], wanted: Sequence[str]) -> ExitCode:
-    history, ownership = question.history, question.ownership
+    history, context = question.history, question.context
     named = _named(history, ids)
     chosen = []
     for states in history.judge(history.labels, timed=True):
@@ -141,9 +122,9 @@ def show_tests(question: Question, ids: Sequence[str], wanted: Sequence[str]) ->
         if (tests := np.flatnonzero(named & fits).tolist()) or not ids:
             chosen.append((states, tests))
     return question.answer(
-        lambda: outline.tests_outline(chosen, ownership, question.top, each=bool(ids or "passing" in wanted)),
-        json=lambda: data.tests_json(chosen, ownership, question.warnings),
-        csv=lambda: data.tests_csv(chosen, ownership),
+        lambda: outline.tests_outline(chosen, context, question.top, each=bool(ids or "passing" in wanted)),
+        json=lambda: export.tests_json(chosen, context, question.warnings),
+        csv=lambda: export.tests_csv(chosen, context),
     )
 
 
@@ -170,13 +151,13 @@ def _named(history: History, patterns: Sequence[str]) -> Array:
 @gc_paused()
 def show_changes(question: Question, since: str | None) -> ExitCode:
     day = since and parse_day(since, "--since")
-    history, ownership = question.history, question.ownership
-    day = day or max(part.about.started for part in history.parts).date() - timedelta(outline.WEEK - 1)
+    history, context = question.history, question.context
+    day = day or max(part.about.started for part in history.runs).date() - timedelta(outline.WEEK - 1)
     found = [changes_since(states, day) for states in history.judge(history.labels, timed=True)]
     return question.answer(
-        lambda: outline.changes_outline(found, ownership, question.top),
-        json=lambda: data.changes_json(found, ownership, question.warnings),
-        csv=lambda: data.changes_csv(found, ownership),
+        lambda: outline.changes_outline(found, context, question.top),
+        json=lambda: export.changes_json(found, context, question.warnings),
+        csv=lambda: export.changes_csv(found, context),
     )
 
 
@@ -186,34 +167,34 @@ def show_parity(question: Question, since: str | None, ignored: Sequence[str]) -
         raise InputError("give a candidate's label and then the reference's, as in: history parity rocm cuda")
     if question.output_format == "html":
         return show_page(question, since, ignored)
-    trends = list(_trends(question, question.labels, since, ignored))
+    trends = list(_trends(question, question.history.judge(question.labels), since, ignored))
     return question.answer(
-        lambda: outline.parity_outline(trends, question.ownership, question.top, whole=bool(since)),
-        json=lambda: data.parity_json(trends, question.ownership, question.warnings),
-        csv=lambda: data.parity_csv(trends),
+        lambda: outline.parity_outline(trends, question.context, question.top, whole=bool(since)),
+        json=lambda: export.parity_json(trends, question.context, question.warnings),
+        csv=lambda: export.parity_csv(trends),
     )
 
 
 def _trends(
     question: Question,
-    labels: Sequence[str],
+    everyone: Sequence[States],
     since: str | None,
     ignored: Sequence[str],
     *,
     strict: bool = True,
 ) -> Iterator[Trend]:
-    if len(set(labels)) < len(labels):
+    if len({states.label for states in everyone}) < len(everyone):
         raise InputError("a label is given twice; `history changes` compares a label with its own past")
     day = parse_day(since, "--since") if since else None
     keys = [key.strip() for text in ignored for key in text.split(",")]
-    *candidates, reference = everyone = question.history.judge(labels)
+    *candidates, reference = everyone
     question.warnings += (
         f"{states.label} ran on virtual GPUs, which is no evidence about real ones"
         for states in everyone
-        if states.nights[0].parts[0].about.virtual_gpus
+        if states.virtual_gpus
     )
     for candidate in candidates:
-        trend = trend_of(candidate, reference, question.ownership, day, keys)
+        trend = Trend(candidate, reference, question.context, day, keys)
         if not trend.points:
             which = f"since {day}" if day else f"of the same tests as one of {reference.label}"
             if strict:
@@ -232,66 +213,45 @@ def show_page(question: Question, since: str | None, ignored: Sequence[str]) -> 
     if not labels and USUAL_REFERENCE in history.labels:
         labels = sorted(history.labels, key=lambda label: label == USUAL_REFERENCE)
     shown = history.judge(labels or history.labels, timed=True)
-    trends = list(_trends(question, labels, since, ignored, strict=False)) if len(labels) > 1 else []
+    trends = list(_trends(question, shown, since, ignored, strict=False)) if len(labels) > 1 else []
     if not labels and len(history.labels) > 1:
         question.warnings.append(
             "there is no parity without a reference; give the labels, and the reference last"
         )
     question.output_format = "html"
     return question.answer(
-        None, html=lambda: history_page(history, shown, trends, question.ownership, question.warnings)
+        None, html=lambda: history_page(history, shown, trends, question.context, question.warnings)
     )
 
 
 @gc_paused()
 def show_flaky(question: Question) -> ExitCode:
-    history, ownership = question.history, question.ownership
-    chosen = [(s, feeds.flaky_proposals(s, ownership)) for s in history.judge(history.labels)]
-
-    def skiplist() -> Iterator[str]:
-        from disttest.core.skiplists.write import format_skiplist
-
-        entries = []
-        for states, tests in chosen:
-            own = list(feeds.flaky_entries(states, tests, ownership))
-            if left := len(tests) - sum(len(entry["tests"]) for entry in own):
-                question.warnings.append(
-                    f"{states.label}: left out {left:,} of the tests, which name no file"
-                )
-            if own and not own[0]["when"].get("platform"):
-                question.warnings.append(
-                    f"the platform of {states.label} is unknown, so its entries apply everywhere"
-                )
-            entries += own
-        yield format_skiplist(entries)
+    history, context = question.history, question.context
+    chosen = [(s, proposals.flaky_proposals(s, context)) for s in history.judge(history.labels)]
 
     return question.answer(
-        lambda: outline.proposals_outline(chosen, ownership, question.top),
-        json=lambda: data.tests_json(chosen, ownership, question.warnings),
-        csv=lambda: data.tests_csv(chosen, ownership),
-        skiplist=skiplist,
+        lambda: outline.proposals_outline(chosen, context, question.top),
+        json=lambda: export.tests_json(chosen, context, question.warnings),
+        csv=lambda: export.tests_csv(chosen, context),
+        skiplist=lambda: [proposals.flaky_skiplist(chosen, context, question.warnings)],
     )
 
 
 @gc_paused()
 def show_timings(question: Question) -> ExitCode:
-    history = History(
-        question.path, lambda runs: recent(question.ordinary(runs)), older_commits=True, few_tests=True
-    )
-    text = timings_text(*(feeds.timings_from(history, virtual=virtual) for virtual in (False, True)))
+    text = timings_text(*timings.read_timings(question.path, question.ordinary(stored_runs(question.path))))
     question.output_format = "timings"
     return question.answer(None, timings=lambda: [text])
 
 
 def show_runs(question: Question) -> ExitCode:
-    with open_store(question.path) as store, store.reading():
-        runs = question.choose(store.runs())
+    runs = question.choose(stored_runs(question.path))
     newest = runs[-question.top :]
     title = (
         f"The last {len(newest)} of {len(runs):,} runs" if len(newest) < len(runs) else f"Runs: {len(runs)}"
     )
     return question.answer(
         lambda: outline.runs_outline(newest, title),
-        json=lambda: data.runs_json(runs),
-        csv=lambda: data.runs_csv(runs),
+        json=lambda: export.runs_json(runs),
+        csv=lambda: export.runs_csv(runs),
     )

@@ -5,8 +5,7 @@ A night is what one label ran of one revision, at whatever hour: a run, or all i
 
 import json
 import zlib
-from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,146 +13,120 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from disttest.track.history.columns import FAILED, FLAKY, LISTED, NOTED, OUTCOME_BITS, Columns, Note
-from disttest.track.history.records import StoredRun
+from disttest.track.history.encoding import FAILED, FLAKY, OUTCOME_BITS, REMARKED, Blobs, Remark
+from disttest.track.history.runs import StoredRun
 from disttest.track.history.store import decoding
 
 Array = NDArray[Any]
 
-THREADS = 2
-SPAN = timedelta(hours=12)
-"""The runs of one night start within this time."""
+NIGHT = timedelta(hours=12)
+"""The runs of one night start within this time. Shards may queue for hours, but not until the next night."""
 
 
-class Request(NamedTuple):
-    """What a run was asked to run."""
+class Asked(NamedTuple):
+    """What a run was asked to run, and whether it entered by itself."""
 
     suites: frozenset[str]
     selection: str | None
     local: bool
 
 
-class Part:
-    """One stored run, whose columns are unpacked as they are needed."""
+class UnpackedRun:
+    """One stored run, whose blobs are unpacked as they are needed. It knows tests by their numbers."""
 
-    def __init__(self, run: StoredRun, columns: Columns, source: str) -> None:
-        self.run, self.about = run, run.about
-        self.request = Request(frozenset(self.about.suites), self.about.selection, self.about.local)
-        self._columns, self._source = columns, source
+    def __init__(self, run: StoredRun, blobs: Blobs, source: str) -> None:
+        self.number, self.about, self.size = run.number, run.about, run.tests
+        self.asked = Asked(frozenset(self.about.suites), self.about.selection, self.about.local)
+        self._blobs, self._source = blobs, source
         with decoding(source):
-            self._outcomes = np.frombuffer(zlib.decompress(columns.outcomes), np.uint8)
-
-    @property
-    def span(self) -> slice:
-        return slice(self._columns.first_test, self._columns.first_test + len(self._outcomes))
-
-    @property
-    def present(self) -> Array:
-        """For each number in `span`."""
-        return np.not_equal(self._outcomes, 0)
+            self.codes = np.frombuffer(zlib.decompress(blobs.outcomes), np.uint8)
+        self.span = slice(blobs.first_test, blobs.first_test + len(self.codes))
+        """The numbers that `codes` are for."""
 
     def numbers(self) -> Array:
-        return np.flatnonzero(self.present) + self._columns.first_test
-
-    def codes(self) -> Array:
-        """Like the next two, in the order of `numbers`."""
-        return self._outcomes[self.present]
+        return np.flatnonzero(self.codes) + self.span.start
 
     def durations(self) -> Array:
+        """In the order of `numbers`."""
         with decoding(self._source):
-            low, high = np.frombuffer(zlib.decompress(self._columns.durations), np.uint8).reshape(2, -1)
+            low, high = np.frombuffer(zlib.decompress(self._blobs.durations), np.uint8).reshape(2, -1)
         halves: Array = high.astype(np.uint16) << 8 | low
         return halves.view(np.float16)
 
-    def write_codes(self, by_number: Array) -> None:
-        by_number[self.span] |= self._outcomes
-
     def errors(self) -> tuple[Array, Array]:
         """The numbers of the tests that failed at least once, and a checksum of each one's error."""
-        outcomes = self._outcomes & OUTCOME_BITS
-        failed = np.flatnonzero((outcomes == FAILED) | (outcomes == FLAKY)) + self._columns.first_test
+        outcomes = self.codes & OUTCOME_BITS
+        failed = np.flatnonzero((outcomes == FAILED) | (outcomes == FLAKY)) + self.span.start
         with decoding(self._source):
-            return failed, np.frombuffer(zlib.decompress(self._columns.errors), "<u4").reshape(failed.shape)
+            return failed, np.frombuffer(zlib.decompress(self._blobs.errors), "<u4").reshape(failed.shape)
 
     def has(self, number: int) -> bool:
-        at = number - self._columns.first_test
-        return 0 <= at < len(self._outcomes) and bool(self._outcomes[at])
-
-    def note(self, number: int) -> Note:
-        if not (self.has(number) and self._outcomes[number - self._columns.first_test] & NOTED):
-            return Note()
-        noted, indices, notes = self._notes
-        index = indices[bisect_left(noted, number)]
-        if isinstance(note := notes[index], dict):
-            note = notes[index] = Note.from_json(note)
-        return note
-
-    def entries(self) -> set[str]:
-        """The places of the skiplist entries that applied."""
-        notes = self._notes[2] if (self._outcomes & LISTED).any() else ()
-        places = (note.get("entry") if isinstance(note, dict) else note.entry for note in notes)
-        return set(filter(None, places))
+        return self.span.start <= number < self.span.stop and bool(self.codes[number - self.span.start])
 
     @cached_property
-    def _notes(self) -> tuple[list[int], list[int], list[Note | dict[str, Any]]]:
-        noted = np.flatnonzero(self._outcomes & NOTED != 0) + self._columns.first_test
+    def remarks(self) -> dict[int, Remark]:
+        """By the test's number. A plain pass has none."""
+        numbers = np.flatnonzero(self.codes & REMARKED != 0) + self.span.start
         with decoding(self._source):
-            data = json.loads(zlib.decompress(self._columns.notes))
-            return noted.tolist(), data["of"], data["notes"]
+            data = json.loads(zlib.decompress(self._blobs.notes))
+            distinct = list(map(Remark.from_json, data["notes"]))
+            return dict(zip(numbers.tolist(), map(distinct.__getitem__, data["of"]), strict=True))
 
-    def shared(self, other: "Part") -> Array:
+    def shared(self, other: "UnpackedRun") -> Array:
         """The numbers of the tests that both have."""
         start = max(self.span.start, other.span.start)
         stop = max(start, min(self.span.stop, other.span.stop))
-        ours, theirs = (
-            part._outcomes[start - part.span.start : stop - part.span.start] for part in (self, other)
-        )
+        ours, theirs = (run.codes[start - run.span.start : stop - run.span.start] for run in (self, other))
         numbers: Array = np.flatnonzero((ours != 0) & (theirs != 0)) + start
         return numbers
 
-    def has_same_tests(self, other: "Part") -> bool:
-        """For the most part. A few do not tell, since a file that fails to import is in every shard."""
-        return 2 * len(self.shared(other)) >= max(1, min(self.run.tests, other.run.tests))
+    def has_same_tests(self, other: "UnpackedRun") -> bool:
+        """Whether they share most tests. A few do not tell: a file that fails to import is in every shard."""
+        return 2 * len(self.shared(other)) >= max(1, min(self.size, other.size))
 
-    def goes_with(self, other: "Part") -> bool:
+    def goes_with(self, other: "UnpackedRun") -> bool:
         """Whether both can be of one night: they have different tests, or are one run, added twice."""
         numbers = self.shared(other)
-        ours, theirs = (part._outcomes[numbers - part.span.start] for part in (self, other))
+        ours, theirs = (run.codes[numbers - run.span.start] for run in (self, other))
         if not np.array_equal(ours, theirs):
             return False
         if not self.has_same_tests(other):
             return True
-        first, second = (part.durations()[np.searchsorted(part.numbers(), numbers)] for part in (self, other))
+        first, second = (run.durations()[np.searchsorted(run.numbers(), numbers)] for run in (self, other))
         return bool(np.array_equal(first, second))
 
 
 class Night:
-    """Its parts agree on every test that several of them have."""
+    """Its runs agree on every test that several of them have."""
 
-    def __init__(self, first: Part) -> None:
-        self.parts = [first]
+    def __init__(self, first: UnpackedRun) -> None:
+        self.runs = [first]
         self.started, self.origin = first.about.started, first.about.origin
         self.date = self.started.date()
 
-    def part_with(self, number: int) -> Part | None:
-        return next((part for part in self.parts if part.has(number)), None)
-
-    def finished_requests(self) -> Iterator[Request]:
-        """Those to which it has the whole answer."""
-        finished = [part for part in self.parts if part.about.finished]
-        shards = {(s.plan, s.count, s.index) for part in finished if (s := part.about.shard)}
-        for part in finished:
-            s = part.about.shard
-            if not s or all((s.plan, s.count, index) in shards for index in range(1, s.count + 1)):
-                yield part.request
-
     @cached_property
+    def answered(self) -> set[Asked]:
+        """What it ran to the end, with all shards."""
+        finished = [run for run in self.runs if run.about.finished]
+        shards = {(s.plan, s.count, s.index) for run in finished if (s := run.about.shard)}
+        return {
+            run.asked
+            for run in finished
+            if not (s := run.about.shard) or all((s.plan, s.count, n + 1) in shards for n in range(s.count))
+        }
+
+    @property
     def finished(self) -> bool:
-        return {part.request for part in self.parts} <= set(self.finished_requests())
+        return all(run.asked in self.answered for run in self.runs)
 
     @cached_property
-    def requests(self) -> frozenset[tuple[frozenset[str], str]]:
-        return frozenset((part.request.suites, part.request.selection or "") for part in self.parts)
+    def suites(self) -> set[str]:
+        return {suite for run in self.runs for suite in run.asked.suites}
+
+    @cached_property
+    def selections(self) -> frozenset[tuple[frozenset[str], str]]:
+        """Equal for nights that were asked to run the same tests."""
+        return frozenset((run.asked.suites, run.asked.selection or "") for run in self.runs)
 
     @cached_property
     def revision(self) -> object:
@@ -165,19 +138,19 @@ class Night:
         return origin.commit, origin.torch_commit or self.date
 
 
-def nights_of(parts: Sequence[Part]) -> list[Night]:
-    """`parts` are oldest first."""
+def nights_of(runs: Sequence[UnpackedRun]) -> list[Night]:
+    """Both are oldest first."""
     nights: list[Night] = []
     by_revision: dict[object, list[Night]] = {}
-    for part in parts:
-        origin = part.about.origin
+    for run in runs:
+        origin = run.about.origin
         recent = by_revision.setdefault((origin.commit, origin.torch_commit, bool(origin.dirty)), [])
-        recent[:] = (night for night in recent if part.about.started - night.started < SPAN)
+        recent[:] = (night for night in recent if run.about.started - night.started < NIGHT)
         # A shard goes to the night that lacks it; any other run only to the newest, which keeps their order.
-        choices = recent if part.about.shard else [night for night in nights[-1:] if night in recent]
-        if night := next((night for night in choices if all(map(part.goes_with, night.parts))), None):
-            night.parts.append(part)
+        choices = recent if run.about.shard else [night for night in nights[-1:] if night in recent]
+        if night := next((night for night in choices if all(map(run.goes_with, night.runs))), None):
+            night.runs.append(run)
         else:
-            nights.append(Night(part))
+            nights.append(Night(run))
             recent.append(nights[-1])
     return nights

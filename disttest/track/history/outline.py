@@ -1,21 +1,22 @@
 """The answers for a reader, in a terminal or in Markdown."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 import numpy as np
 
 from disttest.core.text import counted, percentage
 from disttest.report.outline import Block, Cell, Heading, Link, Name, Section
+from disttest.track.compare import Share
 from disttest.track.history.changes import KINDS, Changes
-from disttest.track.history.data import Chosen, breakages_among
+from disttest.track.history.context import Context
+from disttest.track.history.encoding import rounded
 from disttest.track.history.nights import Night
-from disttest.track.history.ownership import Ownership
-from disttest.track.history.records import StoredRun
-from disttest.track.history.rows import LEGEND, Row, Rows, rounded
+from disttest.track.history.rows import LEGEND, Chosen, Detail, Rows, detail_of
+from disttest.track.history.runs import StoredRun
 from disttest.track.history.states import BROKEN, FLAKY, GONE, SKIPPED, STATES, UNKNOWN, States
-from disttest.track.history.trend import Point, Share, Trend
+from disttest.track.history.trend import Trend, TrendPoint
 
 NAME_LIMIT = 5
 NOBODY = "(no owner)"
@@ -55,7 +56,7 @@ def _section(
     return Section(f"{title}: {counted(total, 'test')}", columns, shown, total - len(shown), colour)
 
 
-def tests_outline(chosen: Chosen, ownership: Ownership, top: int, *, each: bool) -> Iterator[Block]:
+def tests_outline(chosen: Chosen, context: Context, top: int, *, each: bool) -> Iterator[Block]:
     """With `each` every test has a line; otherwise only what needs attention is shown."""
     for states, tests in chosen:
         columns = np.array(tests, int)
@@ -66,36 +67,46 @@ def tests_outline(chosen: Chosen, ownership: Ownership, top: int, *, each: bool)
         yield Heading(f"{states.label}: {counts or 'no tests'}")
         yield f"{_span(states)}."
         if each:
-            lines = (_line(states, row) for row in Rows(states, tests[:top], ownership))
+            strips = Rows(states, tests[:top], context).recent
+            lines = map(partial(_line, states), _details(states, tests[:top], context), strips)
             yield _section("Oldest result first", ("test", "state", "recent", "since", ""), lines, len(tests))
             yield LEGEND
-        yield _breakages("Broken", states, by_state[BROKEN], ownership, top)
+        yield _breakages("Broken", states, by_state[BROKEN], context, top)
         if not each:
-            yield _flaky("Flaky", states, by_state[FLAKY], ownership, top)
+            yield _flaky("Flaky", states, by_state[FLAKY], context, top)
         yield _slower("Slower", states, sorted(states.slowdowns.keys() & tests), top)
         if not each:
             yield _skipped("Skipped", states, by_state[SKIPPED], top)
             yield _gone("Gone or renamed", states, by_state[GONE], top)
 
 
-def _line(states: States, row: Row) -> Sequence[Cell]:
-    detail = row.detail
+def _details(states: States, tests: Sequence[int], context: Context) -> list[tuple[int, Detail]]:
+    explainer = context.explainer(states)
+    return [(test, detail_of(states, test, context, explainer)) for test in tests]
+
+
+def _line(states: States, described: tuple[int, Detail], recent: str) -> Sequence[Cell]:
+    test, detail = described
     remarks = (
-        detail.flakes and f"failed {detail.flakes:,} of {detail.executions:,}",
+        detail.flaky and f"failed {detail.flaky.flakes:,} of {detail.flaky.executions:,}",
         detail.renamed_to and f"now {detail.renamed_to}",
         detail.renamed_from and f"was {detail.renamed_from}",
         "" if detail.renamed_to else detail.message,
-        detail.account.note,
+        detail.why and detail.why.note,
     )
-    state, since = STATES[row.standing.state], _when(states, row.standing.since)
-    return Name(row.id), state, Name(row.recent), since, "; ".join(map(str, filter(None, remarks)))
+    state, since = STATES[states.state[test]], _when(states, states.since[test])
+    return (Name(states.tests.ids[test]), state, Name(recent), since, _joined("; ", remarks))
 
 
-def _breakages(title: str, states: States, tests: Sequence[int], ownership: Ownership, top: int) -> Section:
+def _joined(separator: str, parts: Iterable[object]) -> str:
+    return separator.join(map(str, filter(None, parts)))
+
+
+def _breakages(title: str, states: States, tests: Sequence[int], context: Context, top: int) -> Section:
     rows: list[Sequence[Cell]] = []
     left = len(tests)
-    for breakage in islice(breakages_among(states, tests), top):
-        members = list(Rows(states, breakage.tests[: min(breakage.broken, NAME_LIMIT)], ownership))
+    for breakage in islice(states.breakages(tests), top):
+        members = _details(states, breakage.tests[: min(breakage.broken, NAME_LIMIT)], context)
         error = states.error(breakage) or "failed, with no message"
         bad = states.nights[breakage.first_bad]
         good = states.nights[breakage.last_good] if breakage.last_good >= 0 else None
@@ -103,7 +114,7 @@ def _breakages(title: str, states: States, tests: Sequence[int], ownership: Owne
         before, after = good and good.origin.torch_commit, bad.origin.torch_commit
         if before and after and before != after:
             rows.append(("", f"torch {short(before)}", f"torch {short(after)}", "", ""))
-        rows += (("", "", "", row.detail.account.owner, Name(f"  {row.id}")) for row in members)
+        rows += (("", "", "", detail.owner, Name(f"  {states.tests.ids[test]}")) for test, detail in members)
         if breakage.broken > len(members):
             rows.append(("", "", "", "", f"  and {breakage.broken - len(members):,} more"))
         left -= breakage.broken
@@ -111,18 +122,18 @@ def _breakages(title: str, states: States, tests: Sequence[int], ownership: Owne
     return Section(f"{title}: {counted(len(tests), 'test')}", columns, rows, left, "red")
 
 
-def _flaky(title: str, states: States, tests: Sequence[int], ownership: Ownership, top: int) -> Section:
-    failures = states.failures
-    worst = sorted(tests, key=lambda test: -failures.flakes[test] / failures.executions[test])[:top]
+def _flaky(title: str, states: States, tests: Sequence[int], context: Context, top: int) -> Section:
+    flaky = states.failures.flaky
+    worst = sorted(tests, key=lambda test: -flaky[test].rate)[:top]
     rows = (
         (
-            f"{row.detail.flake_rate:.0%} ({row.detail.flakes:,} of {row.detail.executions:,})",
-            _when(states, row.standing.first_bad),
-            Name(row.id),
-            row.detail.account.owner,
-            row.detail.message,
+            f"{flaky[test].rate:.0%} ({flaky[test].flakes:,} of {flaky[test].executions:,})",
+            _when(states, flaky[test].first),
+            Name(states.tests.ids[test]),
+            detail.owner,
+            detail.message,
         )
-        for row in Rows(states, worst, ownership)
+        for test, detail in _details(states, worst, context)
     )
     return _section(title, ("fails", "since", "test", "owner", "last error"), rows, len(tests), "magenta")
 
@@ -146,8 +157,8 @@ def _slower(title: str, states: States, tests: Sequence[int], top: int) -> Secti
 def _skipped(title: str, states: States, tests: Sequence[int], top: int) -> Section:
     reasons: dict[tuple[str, str | None], list[int]] = {}
     for test in tests:
-        note = states.note(test)
-        reasons.setdefault((note.message or "no reason given", note.issue), []).append(test)
+        remark = states.remark(test)
+        reasons.setdefault((remark.message or "no reason given", remark.issue), []).append(test)
     largest = sorted(reasons.items(), key=lambda item: -len(item[1]))[:top]
     rows = [
         (
@@ -177,16 +188,16 @@ def _gone(title: str, states: States, tests: Sequence[int], top: int) -> Section
     return _section(title, ("since", "test", "is now"), rows, len(tests))
 
 
-def proposals_outline(chosen: Chosen, ownership: Ownership, top: int) -> Iterator[Block]:
+def proposals_outline(chosen: Chosen, context: Context, top: int) -> Iterator[Block]:
     for states, tests in chosen:
         yield Heading(f"{states.label}: {counted(len(tests), 'flaky test')} without an entry")
         yield f"{_span(states)}."
-        yield _flaky("Proposed", states, tests, ownership, top)
+        yield _flaky("Proposed", states, tests, context, top)
     if any(tests for _, tests in chosen):
         yield Heading("To get the entries, add --format skiplist")
 
 
-def changes_outline(found: Sequence[Changes], ownership: Ownership, top: int) -> Iterator[Block]:
+def changes_outline(found: Sequence[Changes], context: Context, top: int) -> Iterator[Block]:
     for changes in found:
         states = changes.states
         runs = len(states.nights) - changes.start
@@ -196,9 +207,9 @@ def changes_outline(found: Sequence[Changes], ownership: Ownership, top: int) ->
         for kind, tests in changes.tests.items():
             title = KINDS[kind]
             if kind in ("regressed", "skip_now_fails", "new_failing"):
-                yield _breakages(title, states, tests, ownership, top)
+                yield _breakages(title, states, tests, context, top)
             elif kind == "flaky":
-                yield _flaky(title, states, tests, ownership, top)
+                yield _flaky(title, states, tests, context, top)
             elif kind == "slower":
                 yield _slower(title, states, tests, top)
             elif kind in ("skipped", "new_skipped"):
@@ -212,54 +223,53 @@ def changes_outline(found: Sequence[Changes], ownership: Ownership, top: int) ->
                 yield _section(title, ("passes since", "test"), rows, len(tests), "green")
 
 
-def difference(now: Share, before: Share | None) -> str:
-    """In percentage points."""
-    if before is None or now.parity is None or before.parity is None:
+def difference(before: Share | None, now: Share | None) -> str:
+    """In percentage points, and empty where either has no percentage."""
+    if before is None or now is None or now.parity is None or before.parity is None:
         return ""
     change = now.parity - before.parity
     return f"{change:+.{1 if abs(change) >= 0.1 else 2}f}" if abs(change) >= 0.005 else "0"
 
 
-def parity_outline(
-    trends: Sequence[Trend], ownership: Ownership, top: int, *, whole: bool
-) -> Iterator[Block]:
+def period(trend: Trend, earlier: TrendPoint, later: TrendPoint) -> str:
+    """The words for a span of the trend, which name its end unless that is the last run."""
+    start = earlier.night.date
+    return f"since {start}" if later is trend.points[-1] else f"from {start} to {later.night.date}"
+
+
+def parity_outline(trends: Sequence[Trend], context: Context, top: int, *, whole: bool) -> Iterator[Block]:
     """Changes are over the `whole` trend, or else over its last week."""
     for trend in trends:
-        last = trend.points[-1]
-        earlier = trend.points[0] if whole else trend.earlier(WEEK)
+        last, span = trend.points[-1], trend.span(None if whole else WEEK)
         share = last.share
         yield Heading(
             f"{trend.candidate.label} against {trend.reference.label}: {percentage(share.parity)} "
             f"({share.numerator:,} of {share.denominator:,}) on {last.night.date}"
         )
-        if earlier is not last and (change := difference(share, earlier.share)):
-            yield (
-                f"{change} points since {earlier.night.date}."
-                if change != "0"
-                else f"As on {earlier.night.date}."
-            )
+        if not last.complete:
+            yield "This run, or the reference's, is incomplete."
+        if span and (change := difference(span[0].share, span[1].share)):
+            yield f"{'No change' if change == '0' else f'{change} points'} {period(trend, *span)}."
         if never := share.denominator - last.applicable.denominator:
             applicable = percentage(last.applicable.parity)
             yield f"Without the {counted(never, 'test')} that will never apply: {applicable}."
         yield _points(trend.points, top)
-        areas = sorted(last.areas.items(), key=lambda item: (-item[1].gaps, item[0]))
-        rows: list[Sequence[Cell]] = [
-            (
-                area,
-                percentage(each.parity),
-                difference(each, earlier.areas.get(area)),
-                each.gaps,
-                each.denominator,
-            )
-            for area, each in areas[:top]
-        ]
-        columns = ("area", "parity", f"since {earlier.night.date}", "gaps", "of")
-        yield Section("By area", columns, rows, max(0, len(areas) - top))
+        yield _areas(trend, span, top)
         yield _owners(trend, top)
-        yield _newest_gaps(trend, ownership, top)
+        yield _newest_gaps(trend, context, top)
 
 
-def _points(points: Sequence[Point], top: int) -> Section:
+def _areas(trend: Trend, span: tuple[TrendPoint, TrendPoint] | None, top: int) -> Section:
+    areas = sorted(trend.points[-1].areas.items(), key=lambda item: (-item[1].gaps, item[0]))
+    rows = []
+    for area, share in areas[:top]:
+        change = difference(*(point.areas.get(area) for point in span)) if span else ""
+        rows.append((area, percentage(share.parity), change, share.gaps, share.denominator))
+    columns = ("area", "parity", period(trend, *span) if span else "", "gaps", "of")
+    return Section("By area", columns, rows, len(areas) - len(rows))
+
+
+def _points(points: Sequence[TrendPoint], top: int) -> Section:
     """A long trend is thinned evenly, so that the table still shows all of its course."""
     count = min(top, len(points))
     shown = [points[round(at)] for at in np.linspace(len(points) - 1, 0, count)[::-1]]
@@ -285,7 +295,7 @@ def _points(points: Sequence[Point], top: int) -> Section:
 
 
 def _owners(trend: Trend, top: int) -> Section:
-    owners: list[tuple[str, Counter[str]]] = trend.by_owner()
+    owners = trend.by_owner()
     rows = [
         (
             owner or NOBODY,
@@ -300,17 +310,17 @@ def _owners(trend: Trend, top: int) -> Section:
     )
 
 
-def _newest_gaps(trend: Trend, ownership: Ownership, top: int) -> Section:
-    gaps = sorted((gap for gap in trend.gaps if not gap.account.never_applies), key=lambda gap: -gap.since)
+def _newest_gaps(trend: Trend, context: Context, top: int) -> Section:
+    gaps = sorted((gap for gap in trend.gaps if not gap.why.never_applies), key=lambda gap: -gap.since)
     rows = [
         (
             when(trend.points[gap.since].night),
             gap.status,
-            Name(ownership.tests.ids[gap.test]),
-            gap.account.owner,
-            gap.account.assignee,
-            gap.account.category,
-            gap.account.note or gap.message,
+            Name(context.tests.ids[gap.test]),
+            gap.why.owner or "",
+            gap.why.assignee or "",
+            gap.why.category or "",
+            gap.why.note or gap.message,
         )
         for gap in gaps[:top]
     ]
@@ -328,7 +338,7 @@ def runs_outline(runs: Sequence[StoredRun], title: str) -> Iterator[Block]:
             "skips lifted" if about.lifted else about.selection and "some tests",
             not about.finished and "unfinished",
         )
-        return ", ".join(map(str, filter(None, found)))
+        return _joined(", ", found)
 
     rows = [
         (

@@ -1,56 +1,47 @@
-"""Read runs from the store, and judge each label's when it is asked for."""
+"""Read runs from the history file, without those that would give a false picture of the present."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice, takewhile
 from pathlib import Path
 
-from disttest.track.history.nights import THREADS, Part
-from disttest.track.history.present import without_few_tests, without_older_commits
-from disttest.track.history.records import StoredRun
+from disttest.track.history.nights import UnpackedRun
+from disttest.track.history.runs import RECENT, StoredRun
 from disttest.track.history.states import States
 from disttest.track.history.store import decoding, open_store
-from disttest.track.history.timeline import Tests, Timeline, tests_of
+from disttest.track.history.timeline import THREADS, Tests, Timeline
 
 
 class History:
-    """A copy of some runs of a store, which stays unlocked meanwhile. All labels share `tests`."""
+    """A copy of some runs of a history file, which stays unlocked meanwhile. All labels share `tests`."""
 
     def __init__(
-        self,
-        path: Path,
-        choose: Callable[[list[StoredRun]], Sequence[StoredRun]],
-        *,
-        older_commits: bool = False,
-        few_tests: bool = False,
+        self, path: Path, runs: Sequence[StoredRun], *, older_commits: bool = False, few_tests: bool = False
     ) -> None:
-        """`choose` is given all runs, oldest first. The two flags keep the runs that `present` leaves out."""
+        """The two flags keep runs of older commits, as under `git bisect`, and runs of a few tests."""
         self.path = path
         with open_store(path) as store, store.reading():
-            chosen = [Part(run, store.columns(run.number), store.name) for run in choose(store.runs())]
+            chosen = [
+                UnpackedRun(run, blobs, store.name) for run in runs if (blobs := store.blobs(run.number))
+            ]
             names = store.names() if chosen else []
-        self.parts = chosen if few_tests else without_few_tests(chosen)
-        self.parts = self.parts if older_commits else without_older_commits(self.parts)
-        self._left_out = Counter(part.about.full_label for part in {*chosen}.difference(self.parts))
+        self.runs = chosen if few_tests else _without_few_tests(chosen)
+        self.runs = self.runs if older_commits else _without_older_commits(self.runs)
+        self._left_out = Counter(run.about.full_label for run in {*chosen}.difference(self.runs))
         with decoding(store.name):
-            self.tests = Tests(names, tests_of(self.parts, names))
-        self.labels = sorted({part.about.full_label for part in self.parts})
-        self._states: dict[str, States] = {}
+            self.tests = Tests(names, self.runs)
+        self.labels = sorted({run.about.full_label for run in self.runs})
 
     def timeline(self, label: str) -> Timeline:
-        parts = [part for part in self.parts if part.about.full_label == label]
-        return Timeline(label, parts, self.tests, self._left_out[label])
-
-    def states(self, label: str) -> States:
-        if label not in self._states:
-            self._states[label] = States.of(self.timeline(label))
-        return self._states[label]
+        runs = [run for run in self.runs if run.about.full_label == label]
+        return Timeline(label, runs, self.tests, self._left_out[label])
 
     def judge(self, labels: Sequence[str], *, timed: bool = False) -> list[States]:
-        """Side by side, since zlib and numpy release the GIL. `timed` finds the slowdowns too."""
+        """The states of each label's tests. `timed` finds the slowdowns now, while there are threads."""
 
         def judged(label: str) -> States:
-            states = self.states(label)
+            states = States.of(self.timeline(label))
             _ = timed and states.slowdowns
             return states
 
@@ -61,8 +52,49 @@ class History:
         """By the numbers of the run and the test, from the newest run back until there is that much text."""
         found = {}
         with open_store(self.path) as store, store.reading():
-            for run in (part.run.number for part in reversed(self.parts)):
-                if run in runs and limit > 0:
-                    found[run] = store.tracebacks(run)
-                    limit -= sum(map(len, found[run].values()))
+            for number in (run.number for run in reversed(self.runs)):
+                if number in runs and limit > 0:
+                    found[number] = store.tracebacks(number)
+                    limit -= sum(map(len, found[number].values()))
         return found
+
+
+def _without_older_commits(runs: Sequence[UnpackedRun]) -> list[UnpackedRun]:
+    """A run goes if a later commit had already run the same tests."""
+    kept = []
+    by_commit: dict[tuple[str, str], list[UnpackedRun]] = {}
+    order: dict[tuple[str, str], dict[str, int]] = {}
+    for run in runs:
+        label, origin, later = run.about.full_label, run.about.origin, run.about.later_commits
+        if origin.commit and origin.branch and not origin.pull_request:
+            # Where git could not tell, the commits of a branch are in the order of their first runs.
+            seen = order.setdefault((label, origin.branch), {})
+            place = seen.setdefault(origin.commit, len(seen))
+            later = tuple(islice(reversed(seen), len(seen) - place - 1)) if later is None else later
+        rivals = (rival for commit in later or () for rival in by_commit.get((label, commit), ()))
+        if not any(map(run.has_same_tests, rivals)):
+            kept.append(run)
+            by_commit.setdefault((label, origin.commit or ""), []).append(run)
+    return kept
+
+
+def _without_few_tests(runs: Sequence[UnpackedRun]) -> list[UnpackedRun]:
+    """A run of selected tests goes if a recent one has them among twice as many.
+
+    A team whose every run is a selection, such as `-m "not slow"`, thus keeps its history.
+    """
+
+    def size(run: UnpackedRun) -> int:
+        return run.size * (run.about.shard.count if run.about.shard else 1)
+
+    def is_few(run: UnpackedRun) -> bool:
+        return any(
+            (other.about.full_label, other.about.finished) == (run.about.full_label, True)
+            and other.about.selection != run.about.selection
+            and abs(other.about.started - run.about.started) <= RECENT
+            and run.shared(other).size
+            for other in takewhile(lambda other: size(other) >= 2 * size(run), largest_first)
+        )
+
+    largest_first = sorted(runs, key=size, reverse=True)
+    return [run for run in runs if not (run.about.selection and is_few(run))]

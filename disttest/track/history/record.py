@@ -1,52 +1,49 @@
-"""Changing the history: `history add`, `history prune`, and the end of a local run."""
+"""Adding runs to the history: `history add`, and the end of `disttest run`."""
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import date
+from datetime import date, datetime, time, timezone
 from pathlib import Path
 
-import click
-
+from disttest.core.accelerators import platforms
 from disttest.core.dates import parse_time
-from disttest.core.errors import ExitCode, InputError
+from disttest.core.errors import InputError
 from disttest.core.files import split_label
-from disttest.core.gc_pause import gc_paused
 from disttest.core.git import plain_branch
+from disttest.core.ids import without_addresses
 from disttest.core.project import Project
-from disttest.core.result import Origin, Run
+from disttest.core.result import Origin, Run, stand_in
 from disttest.core.suite import Suite
-from disttest.core.text import counted, one_line
-from disttest.report.output import show, warn
-from disttest.report.runs import history_file, make_folders, remove_run, runs_named
-from disttest.track.history.days import parse_day
-from disttest.track.history.intake import Given, local_run, runs_in
-from disttest.track.history.records import NewRun, StoredRun, only_label
-from disttest.track.history.store import Change, Store, open_store
-from disttest.track.trunk import Trunk
+from disttest.report.output import warn
+from disttest.report.rerun import public_rerun
+from disttest.report.runs import history_file, make_folders
+from disttest.track.history.runs import VIRTUAL, About, StoredRun, label_of, parse_day
+from disttest.track.history.store import WAIT_SECONDS, Change, open_store
+from disttest.track.read.junit import Document
+from disttest.track.read.load import Report, read_documents, report_of
+from disttest.track.read.separate import count_repeats, separate_runs, started
+from disttest.track.table import Case, Record, Table, locate, table_of
+from disttest.track.trunk import Trunk, overruled
 
+DEFAULT_LABEL = "default"
 RUN_WAIT_SECONDS = 10.0
+"""How long the end of a run waits for other writers. Somebody is waiting for its exit code."""
+
+_STAND_INS, _ = locate(stand_in("any", "").id)
 
 
 def record_run(project: Project, run: Run, suites: Sequence[Suite] = ()) -> None:
-    """A run never fails because of the history."""
+    """Adds a run that has just ended. A run never fails because of the history."""
     if not run.results or run.info.machine is None:
         return
     try:
-        make_folders(project.root)
-        with open_store(history_file(project.root), create=True, wait=RUN_WAIT_SECONDS) as store:
-            _add(store, local_run(run), project, suites)
+        report = Report(_lasting(table_of(run.results)), runs=[run])
+        about = _about(DEFAULT_LABEL, datetime.fromisoformat(run.info.started), report)
+        _add(project, None, replace(about, local=True), report, suites, RUN_WAIT_SECONDS)
     except Exception as error:  # Damage that SQLite does not notice can raise anything.
         warn([f"this run is not in the history: {error}"])
-
-
-def _add(
-    store: Store, run: NewRun, project: Project, suites: Sequence[Suite] = ()
-) -> tuple[Change, StoredRun]:
-    """It notes the later commits now, since whoever reads the history may lack the repository."""
-    with store.writing():
-        others = store.last_origins(run.about.label) if project.repository(suites) else ()
-        later = Trunk(project, others, run.about.origin, suites).commits_that_overtook() if others else None
-        return store.add(replace(run, about=replace(run.about, later_commits=later)))
 
 
 def add_runs(
@@ -56,99 +53,151 @@ def add_runs(
     day: str | None,
     as_retries: bool,
     **origin: str | None,
-) -> ExitCode:
-    """Each run is a transaction of its own, and the store is not locked while a report is read."""
+) -> Iterator[tuple[Change, StoredRun]]:
+    """Adds the runs in each `[LABEL=]PATH`, one transaction each. `day` and `origin` overrule the reports."""
     when = None if day is None else (":" in day and parse_time(day)) or parse_day(day, "--date")
     stated = {name: text.strip() for name, text in origin.items() if text and text.strip()}
     for name, text in stated.items():
         if not text.isprintable():
             raise InputError(f"--{name.replace('_', '-')}: {text!r} has a character that cannot be printed")
-    if "commit" in stated:
-        stated["commit"] = project.commit(stated["commit"])
-    if "branch" in stated:
-        stated["branch"] = plain_branch(stated["branch"])
-    given = Given(when, Origin(**stated), as_retries)  # type: ignore[arg-type]
+    given = Origin(
+        project.commit(stated["commit"]) if "commit" in stated else None,
+        plain_branch(stated["branch"]) if "branch" in stated else None,
+        torch_commit=stated.get("torch_commit"),
+        job_url=stated.get("job_url"),
+    )
     named = [(label.strip(), Path(path)) for label, path in map(split_label, paths)]
     for label, path in named:
         if not path.exists():
             raise InputError(f"{path}: no such file or folder")
         if not label.isprintable():
             raise InputError(f"the label {label!r} has a character that cannot be printed")
-    if db is None:
-        make_folders(project.root)
-    found = False
     for label, path in named:
-        warnings: list[str] = []
-        with gc_paused():
-            for run in runs_in(path, label, given, warnings):
-                with open_store(db or history_file(project.root), create=True) as store:
-                    change, stored = _add(store, run, project)
-                about, found = stored.about, True
-                commit = f" at {about.origin.commit[:10]}" if about.origin.commit else ""
-                line = (
-                    f"{about.full_label} of {about.started.date()}{commit}, {counted(stored.tests, 'test')}"
-                )
-                click.echo(one_line(f"{'already there' if change == 'known' else change}: {line}"))
-        warn(warnings)
-    return ExitCode.OK if found else ExitCode.NOTHING_SELECTED
+        for about, report in _runs_in(path, when, as_retries):
+            about = replace(
+                about,
+                label=label.removesuffix(VIRTUAL) or about.label,
+                virtual_gpus=about.virtual_gpus or label.endswith(VIRTUAL),
+                origin=overruled(about.origin, given),
+            )
+            yield _add(project, db, about, report)
 
 
-def prune(
+def _add(
     project: Project,
     db: Path | None,
-    *,
-    before: str | None,
-    keep: int | None,
-    numbers: Sequence[int],
-    labels: Sequence[str],
-    dry_run: bool,
-) -> ExitCode:
-    from disttest.report import outline
-    from disttest.track.history.outline import runs_outline
-
-    if (before is None and keep is None) == (not numbers):
-        raise InputError("say what to remove: give --before or --keep, or else --run")
-    path = db or history_file(project.root)
-    day = None if before is None else parse_day(before, "--before")
-    with open_store(path) as store:
-        with store.reading():
-            everything = store.runs()
-        runs = only_label(everything, labels)
-        old = _numbered(runs, numbers) if numbers else _old(runs, day, keep)
-        gone = {run.number for run in old}
-        ids = {run.about.run_id for run in old} - {
-            run.about.run_id for run in everything if run.number not in gone
-        }
-        # Another history may hold this project's runs too, but only its own answers for their folders.
-        own = path.resolve() == history_file(project.root).resolve()
-        folders = runs_named(project.root, ids) if own else []
-        if old and not dry_run:
-            with store.writing():
-                store.remove(gone)
-            for folder in folders:
-                # A link leads to a folder of the user's choice, which stays.
-                folder.unlink() if folder.is_symlink() else remove_run(folder)
-            store.shrink()
-    title = f"{'Would remove' if dry_run else 'Removed'} {len(old):,} of {counted(len(everything), 'run')}"
-    show(outline.terminal(runs_outline(old, title)))
-    return ExitCode.OK
+    about: About,
+    report: Report,
+    suites: Sequence[Suite] = (),
+    wait: float = WAIT_SECONDS,
+) -> tuple[Change, StoredRun]:
+    if db is None:
+        make_folders(project.root)
+    with open_store(db or history_file(project.root), create=True, wait=wait) as store, store.writing():
+        # Which commits are later is noted now, since whoever reads the history may lack the repository.
+        if project.repository(suites) and (others := store.last_origins(about.label)):
+            later = Trunk(project, others, about.origin, suites).commits_that_overtook()
+            about = replace(about, later_commits=later)
+        return store.add(about, report.table, report.guessed)
 
 
-def _numbered(runs: Sequence[StoredRun], numbers: Sequence[int]) -> list[StoredRun]:
-    if unknown := set(numbers) - {run.number for run in runs}:
-        raise InputError(f"--run {min(unknown)}: there is no such run; `disttest history runs` lists them")
-    return [run for run in runs if run.number in numbers]
+def _runs_in(path: Path, when: datetime | date | None, as_retries: bool) -> Iterator[tuple[About, Report]]:
+    """A folder or an archive may hold one run in many files, or many runs."""
+    documents, _, passed_over = read_documents([path], details=True, as_retries=as_retries)
+    warn(passed_over)
+    for group in _groups(documents, path, dated=when is not None):
+        moment = min(filter(None, map(started, group)), default=None)
+        report = report_of(group, as_retries=as_retries)
+        warn([*report.warnings, *report.incomplete])
+        whole = not report.incomplete and not report.stand_ins()
+        report.table = _lasting(report.table)
+        if not report.table and not any(run.info.shard for run in report.runs):
+            warn([f"{group[0].name} holds no tests, and was left out"])
+            continue
+        about = _about(_platform_in(group[0].name, path), _when(moment, when), report)
+        if about.started.year < 1970:
+            raise InputError(
+                f"{group[0].name} cannot have run on {about.started.date()}; give another --date"
+            )
+        yield replace(about, finished=about.finished and whole), report
 
 
-def _old(runs: Sequence[StoredRun], before: date | None, keep: int | None) -> list[StoredRun]:
-    """With both limits, a run goes only where both say so. `keep` counts days, so shards stay together."""
-    days: dict[str, dict[date, None]] = {}
-    for run in reversed(runs):
-        days.setdefault(run.about.full_label, {})[run.about.started.date()] = None
-    kept = {label: list(found)[: keep or 0] for label, found in days.items()}
-    return [
-        run
-        for run in runs
-        if run.about.started.date() < (before or date.max)
-        and run.about.started.date() not in kept[run.about.full_label]
-    ]
+def _groups(documents: Sequence[Document], path: Path, *, dated: bool) -> list[list[Document]]:
+    """The reports of each run. disttest's say which run they are, and others are told apart by time."""
+    foreign = [document for document in documents if not document.runs]
+    groups = separate_runs(foreign)
+    undated = [document for document in foreign if not started(document)]
+    if undated and not dated and len(groups) != 1:
+        remedy = "add it by itself, with --date" if groups else "give --date"
+        raise InputError(f"{undated[0].name} has no timestamp, and no date in its path; {remedy}")
+    if dated and len(runs := separate_runs(documents)) > 1 and count_repeats(runs):
+        raise InputError(
+            f"{path} holds {len(runs):,} runs from different times, and --date can name only one; "
+            "leave it out, or add them one by one"
+        )
+    if undated or (dated and foreign):
+        groups = [foreign]
+    return [*groups, *([document] for document in documents if document.runs)]
+
+
+def _when(reported: datetime | None, given: datetime | date | None) -> datetime:
+    """When a run started. A day alone keeps the report's time of day, which orders the runs of that day."""
+    if isinstance(given, datetime):
+        return given
+    if given is None:
+        if reported is None:
+            raise InputError("a run does not say when it started; give --date")
+        return reported
+    return datetime.combine(given, reported.time() if reported else time(), timezone.utc)
+
+
+def _about(label: str, moment: datetime, report: Report) -> About:
+    if not (runs := report.runs):
+        return About(label, moment)
+    info = report.info()
+    return About(
+        label_of(info.machine) if info.machine else label,
+        moment.astimezone(timezone.utc),
+        info.origin,
+        virtual_gpus=report.has_virtual_gpus,
+        run_id=info.id or None,
+        machine=info.machine,
+        suites=tuple(sorted(info.suites)),
+        # Version 0.1.0 recorded neither a host nor what narrowed a run.
+        selection=info.selection if info.selection or info.origin.host else None,
+        reruns=tuple(map(public_rerun, info.reruns)),
+        shard=info.shard,
+        finished=all(run.finished for run in runs),
+        lifted=any(run.info.only_listed for run in runs) or _has_lifted(report.table),
+    )
+
+
+def _has_lifted(table: Table) -> bool:
+    records = (record for tests in table.values() for record in tests.values())
+    return any(isinstance(record, Case) and record.result and record.result.lifted for record in records)
+
+
+def _platform_in(name: str, path: Path) -> str:
+    """The platform in `rocm-0105.xml` or `rocm/0105.xml`. Folders further up may be named for anything."""
+    words = re.findall(r"[a-z]+", name.removeprefix(str(path.parent.parent)).lower())
+    named = set(words).intersection(platforms())
+    return named.pop() if len(named) == 1 else DEFAULT_LABEL
+
+
+def _lasting(table: Table) -> Table:
+    """Only real tests, under names that the next run will have too."""
+    return {
+        scope: _without_addresses(tests) for scope, tests in table.items() if tests and scope != _STAND_INS
+    }
+
+
+def _without_addresses(tests: dict[str, Record]) -> dict[str, Record]:
+    if "0x" not in "".join(tests):
+        return tests
+    renamed = {}
+    seen: Counter[str] = Counter()
+    for name, record in tests.items():
+        name = without_addresses(name)
+        seen[name] += 1
+        renamed[name if seen[name] == 1 else f"{name} ({seen[name]})"] = record
+    return renamed

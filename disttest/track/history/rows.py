@@ -1,31 +1,34 @@
 """Everything about each test of a label, as plain values that every format draws from."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from disttest.track.history.columns import OUTCOME_BITS
+from disttest.track.explain import Explainer, Explanation
+from disttest.track.history.context import Context
+from disttest.track.history.encoding import OUTCOME_BITS, rounded
+from disttest.track.history.failures import Flakiness
 from disttest.track.history.nights import Array
-from disttest.track.history.ownership import Account, Ownership, facts_of
 from disttest.track.history.slowdowns import Slowdown
-from disttest.track.history.states import PASSING, States
+from disttest.track.history.states import GONE, PASSING, States
 
 STRIP = 30
-"""Nights."""
+"""How many of the last nights a row shows."""
 LETTERS = "_.FrsxX?"
 """For each stored outcome."""
 LEGEND = ". passed, F failed, r passed on a retry, s skipped, x xfailed, X xpassed, ? not run, _ absent"
 _LETTER_OF = bytes(ord(LETTERS[code & OUTCOME_BITS]) for code in range(256))
 
+Chosen = Sequence[tuple[States, Sequence[int]]]
+"""Each label with some of its tests."""
 _S = TypeVar("_S")
 _D = TypeVar("_D")
 _T = TypeVar("_T")
 
 
 class Standing(NamedTuple):
-    """What many tests have in common. Nights are rows, and -1 where there is none."""
+    """A test's state and its dates. Nights are rows, and -1 where there is none."""
 
     state: int
     outcome: int
@@ -36,45 +39,31 @@ class Standing(NamedTuple):
 
 
 class Detail(NamedTuple):
-    """What most tests lack."""
+    """What more there is to say about a test. A test that simply passes has only an owner."""
 
+    owner: str = ""
     message: str = ""
-    account: Account = Account()
-    flakes: int = 0
-    executions: int = 0
+    why: Explanation | None = None
+    flaky: Flakiness | None = None
     slower: Slowdown | None = None
     renamed_from: str = ""
     renamed_to: str = ""
     renamed: int = -1
-
-    @property
-    def flake_rate(self) -> float | None:
-        return self.flakes / self.executions if self.executions else None
-
-
-class Row(NamedTuple):
-    id: str
-    recent: str
-    standing: Standing
-    detail: Detail
-
-
-def strips(states: States, tests: Sequence[int] | Array, nights: int = STRIP) -> list[str]:
-    """A letter for each of the last nights, oldest first."""
-    codes = states.timeline.codes[-nights:].take(tests, axis=1)
-    text = codes.T.tobytes().translate(_LETTER_OF).decode()
-    return [text[start : start + len(codes)] for start in range(0, len(text), len(codes))]
 
 
 class Rows:
     """Some tests of a label. Thousands share a standing or a detail, so each is encoded only once."""
 
     def __init__(
-        self, states: States, chosen: Sequence[int] | Array, ownership: Ownership, nights: int = STRIP
+        self, states: States, chosen: Sequence[int] | Array, context: Context, nights: int = STRIP
     ) -> None:
         tests = np.array(chosen, int)
-        self._ownership, self._tests = ownership, tests.tolist()
-        self.recent = strips(states, tests, nights)
+        self._states, self._context, self._tests = states, context, tests.tolist()
+        self._scopes = states.tests.scope_of[tests].tolist()
+        codes = states.timeline.codes[-nights:].take(tests, axis=1)
+        text = codes.T.tobytes().translate(_LETTER_OF).decode()
+        self.recent = [text[start : start + len(codes)] for start in range(0, len(text), len(codes))]
+        """For each test, a letter for each of the last nights, oldest first."""
         arrays = (states.state, states.outcome, states.since, states.last_good, states.first_bad, states.last)
         columns = [array[tests] for array in arrays]
         examples, self.standing_of = _distinct(columns)
@@ -84,40 +73,34 @@ class Rows:
         self.seconds = list(map(rounded, seconds[examples].tolist()))
 
         details: dict[Detail, int] = {}
-        owners = {owner: Detail(account=Account(owner)) for owner in ownership.file_owners}
-        plain = [details.setdefault(owners[owner], len(details)) for owner in ownership.file_owners]
-        self.detail_of: list[int] = np.array(plain, int)[states.tests.scope_of[tests]].tolist()
+        plain = [details.setdefault(Detail(owner), len(details)) for owner in context.file_owners]
+        self.detail_of = list(map(plain.__getitem__, self._scopes))
         special = states.state != PASSING
         special[[*states.slowdowns, *states.renamed_from]] = True
-        facts = facts_of(states)
+        explainer = context.explainer(states)
         for at in np.flatnonzero(special[tests]).tolist():
-            detail = _detail(states, self._tests[at], ownership, facts)
+            detail = detail_of(states, self._tests[at], context, explainer)
             self.detail_of[at] = details.setdefault(detail, len(details))
         self.details = list(details)
 
     def ids(self) -> Iterator[str]:
-        return map(self._ownership.tests.ids.__getitem__, self._tests)
+        return map(self._states.tests.ids.__getitem__, self._tests)
 
     def areas(self, encode: Callable[[str], str] = str) -> Iterator[str]:
-        areas = list(map(cache(encode), self._ownership.areas))
-        return map(areas.__getitem__, map(self._ownership.scope_of.__getitem__, self._tests))
+        return map(list(map(encode, self._context.areas)).__getitem__, self._scopes)
 
     def parts(
         self,
-        standing: Callable[[Standing], _S],
-        detail: Callable[[Detail], _D],
+        standing: Callable[[States, Standing], _S],
+        detail: Callable[[States, Detail], _D],
         seconds: Callable[[float], _T],
     ) -> tuple[Iterator[_S], Iterator[_D], Iterator[_T]]:
         """Each test's standing, detail and duration, as these functions encode them."""
         return (
-            map(list(map(standing, self.standings)).__getitem__, self.standing_of),
-            map(list(map(detail, self.details)).__getitem__, self.detail_of),
+            map([standing(self._states, each) for each in self.standings].__getitem__, self.standing_of),
+            map([detail(self._states, each) for each in self.details].__getitem__, self.detail_of),
             map(list(map(seconds, self.seconds)).__getitem__, self.seconds_of),
         )
-
-    def __iter__(self) -> Iterator[Row]:
-        standings, details, _ = self.parts(Standing._make, Detail._make, float)
-        return map(Row, self.ids(), self.recent, standings, details)
 
 
 def _distinct(columns: Sequence[Array]) -> tuple[Array, list[int]]:
@@ -132,21 +115,19 @@ def _distinct(columns: Sequence[Array]) -> tuple[Array, list[int]]:
     return examples, which.tolist()
 
 
-def _detail(states: States, test: int, ownership: Ownership, facts: Mapping[str, Any]) -> Detail:
-    note, failures, ids = states.note(test), states.failures, states.tests.ids
+def detail_of(states: States, test: int, context: Context, explainer: Explainer) -> Detail:
+    state, ids = states.state.item(test), states.tests.ids
+    case = states.timeline.case(states.telling_row(test), test)
+    has_problem = state < PASSING or state == GONE
+    why = explainer.explain(states.tests.test(test), None if state == GONE else case) if has_problem else None
     old, new = states.renamed_from.get(test), states.renamed_to.get(test)
     return Detail(
-        note.message,
-        ownership.account(test, facts, note),
-        failures.flakes.item(test),
-        failures.executions.item(test),
+        (why.owner or "") if why else context.file_owners[states.tests.scope_of.item(test)],
+        case.message if case else "",
+        why,
+        states.failures.flaky.get(test),
         states.slowdowns.get(test),
         ids[old.old] if old else "",
         ids[new.new] if new else "",
         new.row if new else old.row if old else -1,
     )
-
-
-def rounded(seconds: float) -> float:
-    """To the three digits that the store keeps."""
-    return round(float(f"{seconds:.3g}"), 3) if seconds < 1000 else round(seconds, 0)

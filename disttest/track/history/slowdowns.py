@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from disttest.track.history.columns import COLD, OUTCOME_BITS, PASSED
-from disttest.track.history.gone import Rename
-from disttest.track.history.nights import THREADS, Array
-from disttest.track.history.timeline import Timeline
+from disttest.track.history.encoding import COLD, OUTCOME_BITS, PASSED
+from disttest.track.history.nights import Array
+from disttest.track.history.removals import Rename
+from disttest.track.history.timeline import THREADS, Timeline
 
-RATIO = 1.5
-SECONDS = 0.5
+RATIO, SECONDS = 1.5, 0.5
+"""A test must be slower by both. Busy machines differ by less, and nobody waits for less."""
 PASSES = 3
-"""On each side of the step."""
+"""On each side of the step, and the last so many must be slow. Two slow nights may be a busy machine."""
 CERTAINTY = 6.0
 """The step, in standard errors. Among 100,000 tests, less would happen by chance."""
 

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from disttest.track.history import columns as stored
+from disttest.core.result import Outcome
+from disttest.track.history import encoding as stored
 from disttest.track.history.failures import find_failures
-from disttest.track.history.gone import Rename, gone_since, renames
 from disttest.track.history.nights import Array, Night
+from disttest.track.history.removals import Rename, gone_since, renames
 from disttest.track.history.slowdowns import Slowdown, all_durations, find_slowdowns
 from disttest.track.history.timeline import Timeline, last_rows
 
@@ -17,6 +18,8 @@ STATES = ("broken", "flaky", "skipped", "passing", "gone")
 BROKEN, FLAKY, SKIPPED, PASSING, GONE = range(5)
 UNKNOWN = 5
 """No result so far, or a whole file or the end of a session that has since been mended."""
+AMOUNTS_TO: tuple[Outcome | None, ...] = ("failed", "flaky", "skipped", "passed", None, None)
+"""For each state, the outcome that stands for it in a comparison."""
 
 
 class Breakage(NamedTuple):
@@ -33,11 +36,15 @@ class Breakage(NamedTuple):
 
 
 class States:
-    """Judges a timeline, which it leaves as it is. Arrays have a value for each test; no row is -1."""
+    """Judges a timeline, which it leaves as it is. Each array has a value for each test.
+
+    Nights are given as rows of the timeline, and as -1 where there is none.
+    """
 
     def __init__(self, timeline: Timeline, gone: Array, renamed: Sequence[Rename]) -> None:
         self.timeline, self.label, self.tests = timeline, timeline.label, timeline.tests
         self.nights: list[Night] = timeline.nights
+        self.virtual_gpus = self.nights[0].runs[0].about.virtual_gpus
         self.gone, self.renames = gone, renamed
         self.failures = failures = find_failures(timeline)
         everyone = np.arange(len(self.tests))
@@ -50,7 +57,8 @@ class States:
         self.outcome = outcomes[self.last, everyone]
 
         lasting = failures.breakages[failures.breakages["mended"] < 0]
-        self.state = np.where(failures.flaky, FLAKY, PASSING)
+        self.state = np.full(len(everyone), PASSING)
+        self.state[list(failures.flaky)] = FLAKY
         self.state[lasting["test"]] = BROKEN
         self.state[self.outcome >= stored.SKIPPED] = SKIPPED
         self.state[self.outcome == stored.XPASSED] = PASSING
@@ -59,14 +67,16 @@ class States:
         self.state[[file for file in self.tests.whole_files if self._is_mended(file)]] = UNKNOWN
         self.state[[end for end in self.tests.session_ends if self._has_ended_well(end)]] = UNKNOWN
 
-        self.last_good = np.where(self.state == FLAKY, failures.last_good, failures.last_pass)
-        self.first_bad = np.where(self.state == FLAKY, failures.first_flake, -1)
+        self.last_good, self.first_bad = failures.last_pass.copy(), np.full(len(everyone), -1)
+        for test, spell in failures.flaky.items():
+            if self.state[test] == FLAKY:
+                self.last_good[test], self.first_bad[test] = spell.last_good, spell.first
         self.last_good[lasting["test"]] = lasting["last_good"]
         self.first_bad[lasting["test"]] = lasting["first_bad"]
 
     @classmethod
     def of(cls, timeline: Timeline) -> "States":
-        """First gives each renamed test of the timeline its past."""
+        """Judges a new timeline, in which it first gives each renamed test its past."""
         gone = gone_since(timeline)
         renamed = list(renames(timeline, gone))
         for rename in renamed:
@@ -91,6 +101,11 @@ class States:
             ran &= tests.file_of == tests.file_of[end]
         return bool(self.gone[end] >= 0 or (ran.any() and self.last[ran].min() > row))
 
+    def outcomes(self) -> list[Outcome | None]:
+        """The outcome that each test's state amounts to, and None where it is gone or unknown."""
+        xpassed = (self.outcome == stored.XPASSED) & (self.state < GONE)
+        return list(np.where(xpassed, "xpassed", np.array(AMOUNTS_TO)[self.state]).tolist())
+
     def counts(self) -> dict[str, int]:
         return dict(zip(STATES, np.bincount(self.state, minlength=UNKNOWN).tolist(), strict=False))
 
@@ -110,7 +125,7 @@ class States:
 
     @cached_property
     def seconds(self) -> Array:
-        """A row for each night."""
+        """Each test's duration, with a row for each night."""
         return all_durations(self.timeline, self.renames)
 
     @cached_property
@@ -128,10 +143,10 @@ class States:
 
     def telling_row(self, test: int) -> int:
         """The night whose result explains the state."""
-        return int(self.failures.last_flake[test] if self.state[test] == FLAKY else self.last[test])
+        return int(self.failures.flaky[test].last if self.state[test] == FLAKY else self.last[test])
 
-    def note(self, test: int) -> stored.Note:
-        return self.timeline.note(self.telling_row(test), test)
+    def remark(self, test: int) -> stored.Remark:
+        return self.timeline.remark(self.telling_row(test), test)
 
     def latest_row(self, breakage: Breakage) -> int:
         """The last night in a row on which its first test failed with its error."""
@@ -139,12 +154,16 @@ class States:
         return breakage.first_bad + int(np.append(errors != errors[0], True).argmax()) - 1
 
     def error(self, breakage: Breakage) -> str:
-        return self.timeline.note(self.latest_row(breakage), breakage.tests[0]).message
+        return self.timeline.remark(self.latest_row(breakage), breakage.tests[0]).message
 
-    def breakages(self, chosen: Array | None = None, *, mended_too: bool = False) -> Iterator[Breakage]:
+    def breakages(
+        self, among: Sequence[int] | None = None, *, mended_too: bool = False
+    ) -> Iterator[Breakage]:
         """Those with a test that is broken now, the newest first, and then the others likewise."""
         found = self.failures.breakages
-        wanted = self.state != UNKNOWN if chosen is None else chosen & (self.state != UNKNOWN)
+        wanted = np.full(len(self.tests), among is None)
+        wanted[list(among or ())] = True
+        wanted &= self.state != UNKNOWN
         wanted[list(self.renamed_to)] = False
         found = found[wanted[found["test"]]]
         now = (found["mended"] < 0) & (self.state[found["test"]] == BROKEN)

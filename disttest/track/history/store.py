@@ -1,4 +1,4 @@
-"""The history file: one SQLite database. `columns` has the format of the results in it."""
+"""The history file: one SQLite database. `encoding` has the format of the results in it."""
 
 import errno
 import fcntl
@@ -7,7 +7,7 @@ import struct
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict, astuple
+from dataclasses import asdict, astuple, fields
 from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
@@ -15,12 +15,11 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from disttest.core.errors import CannotRun, InputError
 from disttest.core.files import shown
-from disttest.core.machine import Machine
-from disttest.core.result import Origin, Rerun, Shard
+from disttest.core.result import Origin, Rerun
 from disttest.report.history_file import is_history
 from disttest.report.journal import from_json
-from disttest.track.history.columns import Columns, Encoded, encode
-from disttest.track.history.records import About, NewRun, StoredRun
+from disttest.track.history.encoding import Blobs, Encoded, encode
+from disttest.track.history.runs import About, StoredRun
 from disttest.track.table import Scope, Table
 
 if TYPE_CHECKING:
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 APPLICATION_ID = int.from_bytes(b"dtst", "big")
 WAIT_SECONDS = 120.0
+"""For other writers. Each takes a second or so, so a whole matrix of jobs may add at once."""
 
 _SCHEMA = (
     # A row numbers some tests of one scope, from `first` on. A test keeps its number for good.
@@ -49,8 +49,10 @@ _SCHEMA = (
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
 _RUN = "number, label, virtual_gpus, started, tests_commit, torch_commit, tests, about"
+_PLAIN = ("run_id", "suites", "selection", "finished", "lifted", "local", "later_commits")
+_RERUN = [field.name for field in fields(Rerun)]
 
-Change = Literal["added", "updated", "known"]
+Change = Literal["added", "updated", "already there"]
 
 
 class Names(NamedTuple):
@@ -100,8 +102,13 @@ def open_store(path: Path, *, create: bool = False, wait: float = WAIT_SECONDS) 
         raise damaged(name, "malformed text") from None
 
 
+def stored_runs(path: Path) -> list[StoredRun]:
+    with open_store(path) as store, store.reading():
+        return store.runs()
+
+
 def _has_locks(path: Path) -> bool:
-    """NFS without its lock daemon has none, nor has Lustre with `noflock`."""
+    """Whether the file can be locked: not on NFS without its lock daemon, or Lustre with `noflock`."""
     with path.open("rb" if path.exists() else "a+b") as file:
         try:
             fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB, 1)
@@ -170,20 +177,19 @@ class Store:
             )
         return False
 
-    def add(self, run: NewRun) -> tuple[Change, StoredRun]:
+    def add(self, about: About, table: Table, guessed: Collection[str]) -> tuple[Change, StoredRun]:
         """A run that is there already is replaced, as after `--resume`, but never by a part of itself."""
-        about = run.about
-        numbers = self._number(run.table, run.guessed)
-        encoded = encode(run.table, numbers, self._limit())
+        numbers = self._number(table, guessed)
+        encoded = encode(table, numbers, self._limit())
         shard = f" {about.shard.index}/{about.shard.count}" if about.shard else ""
         identity = f"run {about.run_id}{shard}" if about.run_id else encoded.digest
         earlier = self._earlier(about, identity)
         if earlier is None:
             return "added", self._put(None, about, identity, encoded)
         about = about.filled_from(earlier.about)
-        same = self.columns(earlier.number)[:3] == encoded.columns[:3] and about == earlier.about
+        same = (self.blobs(earlier.number) or ())[:3] == encoded.blobs[:3] and about == earlier.about
         if same or (earlier.about.finished and not about.finished):
-            return "known", earlier
+            return "already there", earlier
         return "updated", self._put(earlier.number, about, identity, encoded)
 
     def _earlier(self, about: About, identity: str) -> StoredRun | None:
@@ -204,13 +210,12 @@ class Store:
             "machine": about.machine and about.machine.to_json(),
             "shard": about.shard and asdict(about.shard),
             "reruns": [astuple(rerun) for rerun in about.reruns],
-            "later_commits": about.later_commits,
         }
         head = (number, about.label, about.virtual_gpus, _moment(about.started), identity, *commits)
         row = (*head, encoded.tests, json.dumps(rest))
         number = self._sql("REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
         assert number is not None
-        self._sql("REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?)", (number, *encoded.columns))
+        self._sql("REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?)", (number, *encoded.blobs))
         return StoredRun(number, about, encoded.tests)
 
     def _limit(self) -> int:
@@ -254,22 +259,10 @@ class Store:
         number, label, virtual, started, commit, torch_commit, tests, text = row
         with decoding(self.name):
             rest = json.loads(text)
-            plain: dict[str, Any] = {**{name: rest[name] for name in _PLAIN}, "suites": tuple(rest["suites"])}
-            about = About(
-                label,
-                datetime.fromisoformat(started),
-                Origin(commit, torch_commit=torch_commit, **{name: rest.get(name) for name in _ORIGIN}),
-                bool(virtual),
-                machine=rest["machine"] and from_json(rest["machine"], Machine),
-                shard=rest["shard"] and Shard(*(rest["shard"][key] for key in ("index", "count", "plan"))),
-                reruns=tuple(
-                    Rerun(suite, tuple(words), root, *map(tuple, more))
-                    for suite, words, root, *more in rest["reruns"]
-                ),
-                later_commits=None if (later := rest.get("later_commits")) is None else tuple(later),
-                **plain,
-            )
-        return StoredRun(number, about, tests)
+            origin = {**rest, "commit": commit, "torch_commit": torch_commit}
+            reruns = [dict(zip(_RERUN, rerun, strict=False)) for rerun in rest["reruns"]]
+            rest |= {"label": label, "virtual_gpus": virtual, "started": started}
+            return StoredRun(number, from_json({**rest, "origin": origin, "reruns": reruns}, About), tests)
 
     def names(self) -> list[Names]:
         found = []
@@ -280,11 +273,12 @@ class Store:
                 found.append(Names(first, scope, bool(guessed), json.loads(zlib.decompress(blob))))
         return found
 
-    def columns(self, run: int) -> Columns:
-        """Without the tracebacks."""
-        query = "SELECT first_test, outcomes, durations, errors, notes FROM results WHERE run = ?"
-        with decoding(self.name):
-            return Columns(*self._sql(query, (run,)).fetchone())
+    def blobs(self, run: int) -> Blobs | None:
+        """All but the tracebacks. None for a run that has been pruned since it was listed."""
+        query = """SELECT first_test, outcomes, durations, errors, notes
+            FROM runs LEFT JOIN results ON run = number WHERE number = ?"""
+        row = self._sql(query, (run,)).fetchone()
+        return Blobs(*row) if row else None
 
     def tracebacks(self, run: int) -> dict[int, str]:
         """By the test's number. Nothing for a run that has been pruned since it was read."""
@@ -308,12 +302,8 @@ class Store:
                 self._sql("DELETE FROM tests WHERE first = ?", (first,))
 
     def shrink(self) -> None:
-        """Outside a transaction."""
+        """Gives the freed space back. It cannot run inside a transaction."""
         self._sql("VACUUM")
-
-
-_ORIGIN = ("branch", "dirty", "host", "job_url", "pull_request", "parents")
-_PLAIN = ("run_id", "suites", "selection", "finished", "lifted", "local")
 
 
 def _moment(started: datetime) -> str:

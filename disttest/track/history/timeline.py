@@ -9,17 +9,28 @@ from functools import cached_property
 import numpy as np
 
 from disttest.core.ids import SESSION_END, with_variant
-from disttest.track.history.columns import FAILED, OUTCOME_BITS, SKIPPED, Note
-from disttest.track.history.nights import Array, Night, Part, Request, nights_of
+from disttest.track.history.encoding import FAILED, OUTCOME_BITS, OUTCOMES, SKIPPED, Remark, decode
+from disttest.track.history.nights import Array, Night, UnpackedRun, nights_of
 from disttest.track.history.store import Names
-from disttest.track.table import Scope
+from disttest.track.table import PASSING, Case, Scope, Test
+
+THREADS = 2
+"""zlib and numpy release the GIL, so a second thread pays."""
+USUAL_SIZE = 0.9
+"""A night with fewer tests than this share of others is suspect: commits seldom remove so many."""
+FROM_FILE = 0x40
+"""Marks the code of a test that only has the result of its whole file. It is never stored."""
+PASSES = np.array([OUTCOMES[code & OUTCOME_BITS] in PASSING for code in range(256)])
+"""For each stored code, whether it is a pass."""
 
 
 class Tests:
     """The tests that some runs have, sorted by scope and name. A test's place here is its column."""
 
-    def __init__(self, names: Sequence[Names], present: Array) -> None:
-        """`present` says for each number in the store whether to take that test."""
+    def __init__(self, names: Sequence[Names], runs: Sequence[UnpackedRun]) -> None:
+        present = np.zeros(max((block.first + len(block.names) for block in names), default=0), bool)
+        for run in runs:
+            present[run.span] |= run.codes != 0
         wanted = present.tolist()
         by_scope: dict[Scope, dict[str, int]] = {}
         self.guessed: set[str] = set()
@@ -40,7 +51,7 @@ class Tests:
             self.starts.append(len(self.names))
         self.scope_of = np.repeat(np.arange(len(self.scopes)), np.diff(self.starts))
         self.column_of = np.full(len(present), -1)
-        """By number."""
+        """By the test's number in the store."""
         self.number_of = np.array(self.numbers, int)
         self.column_of[self.number_of] = np.arange(len(self.numbers))
 
@@ -51,7 +62,17 @@ class Tests:
         return zip(self.scopes, map(range, self.starts, self.starts[1:]), strict=True)
 
     def scope(self, column: int) -> Scope:
-        return self.scopes[int(self.scope_of[column])]
+        return self.scopes[int(self.scope_of.item(column))]
+
+    def test(self, column: int) -> Test:
+        return self.scope(column), self.names[column]
+
+    def column(self, test: Test) -> int:
+        at = bisect_left(self.scopes, test[0])
+        return bisect_left(self.names, test[1], self.starts[at], self.starts[at + 1])
+
+    def by_scope(self) -> list[tuple[Scope, list[str]]]:
+        return [(scope, self.names[columns.start : columns.stop]) for scope, columns in self]
 
     @cached_property
     def ids(self) -> list[str]:
@@ -80,28 +101,30 @@ class Tests:
 
 
 class Timeline:
-    """Owns the arrays. `codes` are the store's outcome bytes, and 0 where a night lacks a test."""
+    """`codes` are the store's outcome bytes, and 0 where a night lacks a test."""
 
-    def __init__(self, label: str, parts: Sequence[Part], tests: Tests, left_out: int = 0) -> None:
+    def __init__(self, label: str, runs: Sequence[UnpackedRun], tests: Tests, left_out: int = 0) -> None:
         self.label, self.tests = label, tests
         self.left_out = left_out
         """The number of runs of older commits or of a few tests."""
-        self.nights: list[Night] = nights_of(parts)
+        self.nights: list[Night] = nights_of(runs)
         shape = (len(self.nights), len(tests))
         self.codes = np.zeros(shape, np.uint8)
         self.errors = np.zeros(shape, np.uint32)
-        """Equal where the error is."""
+        """A checksum of each failure's error."""
         self.stands_for: dict[int, list[int]] = {}
-        """The other columns that may hold a test's note: its file's, and its earlier names'."""
+        """The other columns that may hold a test's remark: its file's, and its earlier names'."""
         for row, night in enumerate(self.nights):
             by_number = np.zeros(len(tests.column_of), np.uint8)
-            for part in night.parts:
-                part.write_codes(by_number)
-                failed, errors = part.errors()
+            for run in night.runs:
+                by_number[run.span] |= run.codes
+                failed, errors = run.errors()
                 self.errors[row][tests.column_of[failed]] = errors
             self.codes[row] = by_number.take(tests.number_of)
         for column in tests.whole_files:
             self._spread(column)
+        self.sizes = [int(np.count_nonzero(night)) for night in self.codes]
+        """How many tests each night has."""
 
     def _spread(self, file: int) -> None:
         """A file that fails to import breaks the tests that it had; they are not gone."""
@@ -122,7 +145,7 @@ class Timeline:
             if codes[members].any():
                 had = members[codes[members] != 0]
             elif codes[file] & OUTCOME_BITS in (FAILED, SKIPPED) and len(had):
-                codes[had], codes[file] = codes[file], 0
+                codes[had], codes[file] = codes[file] | FROM_FILE, 0
                 self.errors[row, had] = self.errors[row, file]
         for column in members.tolist():
             self.stands_for.setdefault(column, []).append(file)
@@ -131,10 +154,6 @@ class Timeline:
         """Give a renamed test the results from before `row`."""
         self.codes[:row, new], self.errors[:row, new] = self.codes[:row, old], self.errors[:row, old]
         self.stands_for.setdefault(new, []).extend((old, *self.stands_for.get(old, ())))
-
-    def sizes(self) -> list[int]:
-        """How many tests each night has."""
-        return [int(np.count_nonzero(night)) for night in self.codes]
 
     def before(self, day: date) -> int:
         """How many nights there are before that day."""
@@ -145,48 +164,64 @@ class Timeline:
         earlier.nights, earlier.codes = self.nights[:nights], self.codes[:nights]
         return earlier
 
-    def source(self, row: int, column: int) -> tuple[Part, int]:
+    def source(self, row: int, column: int) -> tuple[UnpackedRun, int]:
         """The run that has a result, and the test's number in it."""
-        night = self.nights[row]
+        runs = self.nights[row].runs
         for each in (column, *self.stands_for.get(column, ())):
-            if part := night.part_with(number := self.tests.numbers[each]):
-                return part, number
-        return night.parts[0], -1
+            for run in runs:
+                if run.has(number := self.tests.numbers[each]):
+                    return run, number
+        return runs[0], -1
 
-    def note(self, row: int, column: int) -> Note:
-        part, number = self.source(row, column)
-        return part.note(number)
+    def remark(self, row: int, column: int) -> Remark:
+        run, number = self.source(row, column)
+        return run.remarks.get(number) or Remark()
+
+    def case(self, row: int, column: int) -> Case | None:
+        """A test's result as a report has it, but for its duration. None where the night lacks it."""
+        run, number = self.source(row, column)
+        if number < 0:
+            return None
+        code, remark = run.codes.item(number - run.span.start), run.remarks.get(number) or Remark()
+        result = decode(self.tests.ids[column], code, remark) if run.about.run_id else None
+        return Case(OUTCOMES[code & OUTCOME_BITS] or "not_run", 0.0, remark.message, (), result)
 
     def durations(self, row: int) -> Array:
-        """Under the names of that night."""
+        """Each test's seconds, under the names of that night."""
         by_number = np.zeros(len(self.tests.column_of), np.float16)
-        for part in self.nights[row].parts:
-            by_number[part.span][part.present] = part.durations()
+        for run in self.nights[row].runs:
+            by_number[run.span][run.codes != 0] = run.durations()
         return by_number.take(self.tests.number_of)
 
-    def requests(self, row: int, columns: Array) -> Iterator[tuple[Request, Array]]:
-        """The columns, divided by what the run that had them was asked to run."""
-        parts = self.nights[row].parts
-        for part in parts:
-            last = all(other.request == part.request for other in parts[parts.index(part) :])
-            inside = (
-                np.full(len(columns), True)
-                if last
-                else np.isin(self.tests.number_of[columns], part.numbers())
-            )
-            if inside.any():
-                yield part.request, columns[inside]
-            columns = columns[~inside]
-            if not len(columns):
-                return
+    def is_complete(self, row: int) -> bool:
+        """Whether a night surely has all its tests, so that a change in percent may be measured from it."""
+        return self.nights[row].finished and self.sizes[row] >= USUAL_SIZE * self.sizes[self._usual(row)]
 
+    def is_truncated(self, row: int) -> bool:
+        """Whether a night surely lacks some of its tests."""
+        return not self.nights[row].finished or self.is_part_of(row, self._usual(row))
 
-def tests_of(parts: Sequence[Part], names: Sequence[Names]) -> Array:
-    """For each number in the store, whether one of the runs has that test."""
-    present = np.zeros(max((block.first + len(block.names) for block in names), default=0), bool)
-    for part in parts:
-        present[part.span] |= part.present
-    return present
+    def _usual(self, row: int) -> int:
+        """The night of middle size among the three on each side. Those after it show up a truncated first.
+
+        A night that says what it ran is believed, unless its neighbours ran more suites.
+        """
+        night = self.nights[row]
+        is_foreign = night.runs[0].about.selection is None
+        near = range(max(0, row - 3), min(row + 4, len(self.nights)))
+        peers = [at if is_foreign or self.nights[at].suites > night.suites else row for at in near]
+        return sorted(peers, key=self.sizes.__getitem__)[len(peers) // 2]
+
+    def is_part_of(self, row: int, other: int) -> bool:
+        """Whether a night looks like a mere part of another, which another runner's report would not say.
+
+        A rerun of the failures has under half of the tests. A lost shard takes whole files with it, and
+        leaves less than the usual size.
+        """
+        share, files = self.sizes[row] / max(1, self.sizes[other]), self.tests.file_of
+        if share >= USUAL_SIZE:
+            return False
+        return share < 0.5 or not np.isin(files[self.codes[other] != 0], files[self.codes[row] != 0]).all()
 
 
 def last_rows(codes: Array) -> Array:

@@ -1,45 +1,37 @@
-"""A candidate's parity with a reference, night by night. It counts as `disttest parity` does."""
+"""A candidate's parity with a reference, night by night: the rules of `disttest parity`, on arrays."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import date
-from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 
-from disttest.track.history import columns as stored
-from disttest.track.history.nights import SPAN, Array, Night
-from disttest.track.history.ownership import Account, Ownership, facts_of
-from disttest.track.history.records import RECENT
+from disttest.core.text import counted
+from disttest.track.checkout import EarlyReturn
+from disttest.track.compare import GAP_STATUSES, STATUSES, Diff, Share, Status, status_of
+from disttest.track.explain import AMBIGUOUS, Explanation
+from disttest.track.history import encoding as stored
+from disttest.track.history.context import Context, latest_facts
+from disttest.track.history.nights import NIGHT, Array, Night
+from disttest.track.history.runs import RECENT
 from disttest.track.history.states import States
-from disttest.track.join import join
-from disttest.track.table import Table
+from disttest.track.history.timeline import FROM_FILE, PASSES
+from disttest.track.table import Case, Table, Test
 
 DIP = 20
-"""Percentage points."""
-STATUSES = ("failed", "skipped", "missing")
-# By outcome. A status is its place in STATUSES, and a pass has none.
-_STATUS = np.array([2, -1, 0, -1, 1, 0, -1, 2], np.int8)
+"""A night this many points below those on both sides of it is an outage, such as a machine that was down."""
+
+# For each stored code, the place in STATUSES of a test that passed on the reference. As in a report, the
+# tests of a file that failed to import are absent.
+_OUTCOMES = (None if code & FROM_FILE else stored.OUTCOMES[code & stored.OUTCOME_BITS] for code in range(256))
+_STATUS = np.array([STATUSES.index(status_of(outcome, "passed")) for outcome in _OUTCOMES], np.uint8)
+_MATCH = STATUSES.index("match")
 
 
-class Share(NamedTuple):
-    """Of the tests that passed on the reference, how many pass on the candidate."""
-
-    numerator: int
-    denominator: int
-
-    @property
-    def parity(self) -> float | None:
-        return 100 * self.numerator / self.denominator if self.denominator else None
-
-    @property
-    def gaps(self) -> int:
-        return self.denominator - self.numerator
-
-
-class Point(NamedTuple):
+class TrendPoint(NamedTuple):
+    row: int
+    """The candidate's night, as a row of its timeline."""
     night: Night
     reference: Night
     share: Share
@@ -54,169 +46,141 @@ class Point(NamedTuple):
     complete: bool
 
 
-class Gap(NamedTuple):
+class OpenGap(NamedTuple):
+    """A gap at the last point."""
+
     test: int
     """The candidate's column, or the reference's where the candidate never had the test."""
-    status: str
+    status: Status
     since: int
     """The first of the points, in a row up to the last, at which it was a gap."""
     message: str
-    account: Account
+    why: Explanation
 
 
-@dataclass
 class Trend:
-    candidate: States
-    reference: States
-    partners: Array
-    """For each test of the reference the candidate's, or -1."""
-    points: list[Point]
-    gaps: list[Gap]
-    """At the last point."""
-    last_row: int
-    """The candidate's night at the last point."""
-    warnings: list[str]
+    def __init__(
+        self,
+        candidate: States,
+        reference: States,
+        context: Context,
+        since: date | None,
+        ignored: Collection[str],
+    ) -> None:
+        self.candidate, self.reference, self._tests = candidate, reference, reference.tests
+        self.warnings: list[str] = []
+        self.partners = self._join(ignored)
+        """For each test of the reference the candidate's, or -1."""
+        self._own = np.where(self.partners >= 0, self.partners, np.arange(len(self._tests)))
+        self._explainer = context.explainer(candidate)
+        facts, everyone = latest_facts(reference), self._tests.by_scope()
+        self._returns = self._certain(self._explainer.early_returns(everyone, facts, self._spelling))
+        self._left_out = [*self._certain(context.explainer(reference).early_returns(everyone, facts))]
+        self._left_out += reference.renamed_to
+
+        self.points: list[TrendPoint] = []
+        self.gaps: list[OpenGap] = []
+        pairs = [
+            pair
+            for pair in _pairs(candidate, reference)
+            if candidate.nights[pair[0]].date >= (since or date.min)
+        ]
+        if pairs:
+            self._compare(pairs, context.areas)
+        self.ordinary = ordinary([(point.share, point.complete) for point in self.points])
+        """For each point, whether changes may be measured from it."""
+
+    def span(self, days: int | None) -> tuple[TrendPoint, TrendPoint] | None:
+        """The two points between which the change of so many last days, or of all, is measured.
+
+        Both are ordinary. None where there are no two such.
+        """
+        points = [point for point, usable in zip(self.points, self.ordinary, strict=True) if usable]
+        if len(points) < 2:
+            return None
+        older = [
+            p for p in points if days is not None and (points[-1].night.date - p.night.date).days >= days
+        ]
+        return older[-1] if older else points[0], points[-1]
 
     def by_owner(self) -> list[tuple[str, Counter[str]]]:
         """The gaps by status, for the owner with the most first."""
         owners: dict[str, Counter[str]] = {}
         for gap in self.gaps:
-            owners.setdefault(gap.account.owner, Counter())[
-                "never_apply" if gap.account.never_applies else gap.status
-            ] += 1
+            counts = owners.setdefault(gap.why.owner or "", Counter())
+            counts["never_apply" if gap.why.never_applies else gap.status] += 1
         return sorted(owners.items(), key=lambda item: (-item[1].total(), item[0]))
 
-    def earlier(self, days: int) -> Point:
-        """The last ordinary point that is at least so much older than the last, else the first."""
-        last = self.points[-1].night.date
-        ordinary = [p for p, dip in zip(self.points, self.dips(), strict=True) if p.complete and not dip]
-        older = (point for point in reversed(ordinary) if (last - point.night.date).days >= days)
-        return next(older, self.points[0])
+    def _compare(self, pairs: Sequence[tuple[int, int]], scope_areas: Sequence[str]) -> None:
+        """Makes a point of each pair of nights, and finds the gaps of the last."""
+        tests, ours, theirs = self._tests, self.candidate.timeline, self.reference.timeline
+        areas, area_of = np.unique(np.array(scope_areas, object), return_inverse=True)
+        marked = np.zeros(len(tests), bool)
+        marked[list(map(tests.column, self._explainer.never_applying(tests.by_scope())))] = True
+        never, returns = np.flatnonzero(marked | marked[self._own]), np.array(list(self._returns), int)
+        joined, opened = self.partners >= 0, np.full(len(tests), -1, np.int32)
 
-    def dips(self) -> list[bool]:
-        return dips([point.share.parity or 0.0 for point in self.points])
+        for row, other in pairs:
+            expected = PASSES.take(theirs.codes[other])
+            expected[self._left_out] = False
+            own = ours.codes[row].take(self.partners) * joined
+            own[skipped := returns[PASSES[own[returns]]]] = stored.SKIPPED
+            is_gap = expected & (_STATUS.take(own) != _MATCH)
+            gaps = np.flatnonzero(is_gap)
+            statuses, before = _STATUS[own[gaps]], opened[gaps]
+            opened.fill(-1)
+            opened[gaps] = np.where(before < 0, len(self.points), before)
 
-
-def dips(values: Sequence[float]) -> list[bool]:
-    """For each percentage, whether it is far below those on both sides of it, as when a machine was down."""
-    around = ((values[max(0, at - 2) : at], values[at + 1 : at + 3]) for at in range(len(values)))
-    return [
-        value + DIP < min(max(before, default=0.0), max(after, default=0.0))
-        for value, (before, after) in zip(values, around, strict=True)
-    ]
-
-
-def trend_of(
-    candidate: States,
-    reference: States,
-    ownership: Ownership,
-    since: date | None = None,
-    ignored: Collection[str] = (),
-) -> Trend:
-    partners, warnings = _partners(candidate, reference, ignored)
-    trend = Trend(candidate, reference, partners, [], [], -1, warnings)
-    tests, facts = reference.tests, facts_of(candidate)
-    counted = np.ones(len(tests), bool)
-    counted[list(reference.renamed_to)] = False
-    own_test = np.where(partners >= 0, partners, np.arange(len(tests)))
-    areas, area_of = np.unique(np.array(ownership.areas, object), return_inverse=True)
-    joined, never = partners >= 0, np.flatnonzero(ownership.never_apply(facts)[own_test])
-    opened = np.full(len(tests), -1, np.int32)
-    whole = _whole(candidate), _whole(reference)
-
-    for row, other in _pairs(candidate, reference, whole[1]):
-        night, codes = candidate.nights[row], candidate.timeline.codes[row]
-        if since and night.date < since:
-            continue
-        expected = _passes(reference.timeline.codes[other]) & counted
-        own = codes.take(partners) * joined
-        is_gap = expected & ~_passes(own)
-        gaps = np.flatnonzero(is_gap)
-        statuses = _STATUS[own[gaps] & stored.OUTCOME_BITS]
-        before = opened[gaps]
-        opened.fill(-1)
-        opened[gaps] = np.where(before < 0, len(trend.points), before)
-
-        totals = np.bincount(area_of, np.add.reduceat(expected, tests.starts[:-1], dtype=np.int32)).astype(
-            int
-        )
-        matches = totals - np.bincount(area_of[tests.scope_of[gaps]], minlength=len(totals))
-        share = Share(int(matches.sum()), int(totals.sum()))
-        marked, listed = int(expected[never].sum()), int(np.count_nonzero(codes & stored.LISTED))
-        ours = any(part.about.run_id for part in night.parts)
-        shares = zip(areas.tolist(), map(Share, matches.tolist(), totals.tolist()), strict=True)
-        trend.last_row = row
-        trend.points.append(
-            Point(
-                night,
-                reference.nights[other],
+            totals = np.bincount(
+                area_of, np.add.reduceat(expected, tests.starts[:-1], dtype=np.int32)
+            ).astype(int)
+            matches = totals - np.bincount(area_of[tests.scope_of[gaps]], minlength=len(totals))
+            shares = zip(areas.tolist(), map(Share, matches.tolist(), totals.tolist()), strict=True)
+            share, left_out = Share(int(matches.sum()), int(totals.sum())), int(expected[never].sum())
+            point = TrendPoint(
+                row,
+                ours.nights[row],
+                theirs.nights[other],
                 share,
-                Share(share.numerator - marked + int(is_gap[never].sum()), share.denominator - marked),
-                dict(zip(STATUSES, np.bincount(statuses, minlength=3).tolist(), strict=True)),
-                listed if ours or listed else None,
-                len({entry for part in night.parts for entry in part.entries()}) if ours else None,
+                Share(share.numerator - left_out + int(is_gap[never].sum()), share.denominator - left_out),
+                {
+                    status: int(np.count_nonzero(statuses == STATUSES.index(status)))
+                    for status in GAP_STATUSES
+                },
+                *_listed(ours.nights[row], ours.codes[row]),
                 {area: each for area, each in shares if each.denominator},
-                whole[0][row] and whole[1][other],
+                ours.is_complete(row) and theirs.is_complete(other),
             )
-        )
-    if trend.points:
-        for test, status, first in zip(
-            own_test[gaps].tolist(), statuses.tolist(), opened[gaps].tolist(), strict=True
-        ):
-            note = candidate.timeline.note(trend.last_row, test)
-            trend.gaps.append(
-                Gap(test, STATUSES[status], first, note.message, ownership.account(test, facts, note))
+            self.points.append(point)
+        returned = {test: Case("skipped", message=self._returns[test]) for test in skipped.tolist()}
+        for test, status, first in np.column_stack([gaps, statuses, opened[gaps]]).tolist():
+            case = returned.get(test) or ours.case(row, self._own.item(test))
+            message, why = case.message if case else "", self._explain(tests.test(test), case)
+            self.gaps.append(OpenGap(self._own.item(test), STATUSES[status], first, message, why))
+
+    def _explain(self, test: Test, case: Case | None) -> Explanation:
+        if test in self._diff.joined.unsure:
+            return self._explainer.with_owner_and_note(AMBIGUOUS, self._spelling(test), test[0])
+        return self._explainer.explain(self._spelling(test), case, test[0])
+
+    def _spelling(self, test: Test) -> Test:
+        return self._diff.own_test(test)
+
+    def _certain(self, returns: Iterable[tuple[Test, EarlyReturn]]) -> dict[int, str]:
+        """By column, the reasons of the tests whose passes count as skips."""
+        found = list(returns)
+        if doubts := [each for _, each in found if not each.is_certain]:
+            self.warnings.append(
+                f"{counted(len(doubts), 'test')} may pass by returning early, as at {doubts[0].place}; "
+                f"the machine's facts do not decide `{doubts[0].condition}`"
             )
-    return trend
+        return {self._tests.column(test): each.message for test, each in found if each.is_certain}
 
-
-def _passes(codes: Array) -> Array:
-    outcomes = codes & stored.OUTCOME_BITS
-    return np.asarray((outcomes == stored.PASSED) | (outcomes == stored.FLAKY) | (outcomes == stored.XPASSED))
-
-
-def _whole(states: States) -> list[bool]:
-    """Another producer's report does not say that it is only a part, but then it is small."""
-    sizes = states.timeline.sizes()
-    return [
-        night.finished
-        and (
-            night.parts[0].about.selection is not None or 2 * size >= median(sizes[max(0, row - 4) : row + 1])
-        )
-        for row, (night, size) in enumerate(zip(states.nights, sizes, strict=True))
-    ]
-
-
-def _pairs(candidate: States, reference: States, whole: list[bool]) -> Iterator[tuple[int, int]]:
-    """Each night with the reference's at its commit, else with the latest that is not from a later day."""
-
-    def narrowed(night: Night) -> bool:
-        return all(selection for _, selection in night.requests)
-
-    by_requests: dict[object, list[int]] = {}
-    for at, other in enumerate(reference.nights):
-        by_requests.setdefault(other.requests, []).append(at)
-    general = [at for at, other in enumerate(reference.nights) if not narrowed(other)]
-    sizes = list(zip(candidate.nights, candidate.timeline.sizes(), strict=True))
-    for row, (night, size) in enumerate(sizes):
-        near = (count for other, count in sizes if abs(other.started - night.started) <= RECENT)
-        if narrowed(night) and night.finished and 2 * size <= max(near):
-            continue
-        choices = by_requests.get(night.requests) or ([] if narrowed(night) else general)
-        choices = [at for at in choices if whole[at]] or choices
-        commit, others = night.origin.commit, reference.nights
-        same = [at for at in choices if commit and others[at].origin.commit == commit]
-        past = [at for at in choices if others[at].started - night.started < SPAN]
-        if nearby := same or past or choices[:1]:
-            yield row, min(reversed(nearby), key=lambda at: abs(others[at].started - night.started))
-
-
-def _partners(candidate: States, reference: States, ignored: Collection[str]) -> tuple[Array, list[str]]:
-    tests = reference.tests
-    ours, theirs = candidate.last >= 0, reference.last >= 0
-    partners = np.where(ours & theirs, np.arange(len(tests)), -1)
-    warnings = []
-    if (ours & ~theirs).any() and (theirs & ~ours).any():
+    def _join(self, ignored: Collection[str]) -> Array:
+        """Pairs all the tests that each side has ever had."""
+        tests, candidate, reference = self._tests, self.candidate, self.reference
+        ours, theirs = candidate.last >= 0, reference.last >= 0
+        partners = np.where(ours & theirs, np.arange(len(tests)), -1)
 
         def table(has: list[bool]) -> Table:
             """A test's column stands in for its duration."""
@@ -225,27 +189,83 @@ def _partners(candidate: States, reference: States, ignored: Collection[str]) ->
             }
             return {scope: names for scope, names in found.items() if names}
 
-        expected = table(theirs.tolist())
-        joined = join(table(ours.tolist()), expected, (tests.guessed, tests.guessed), ignored)
-        for scope, found in joined.table.items():
-            pairs = np.array([[expected[scope][name] for name in found], list(found.values())], int)
+        # Only tests that each side has alone can be two spellings of one.
+        differ = (ours & ~theirs).any() and (theirs & ~ours).any()
+        tables = (table(has.tolist()) if differ else {} for has in (ours, theirs))
+        self._diff = diff = Diff(next(tables), next(tables), (tests.guessed, tests.guessed), ignored)
+        for scope, found in diff.joined.table.items():
+            pairs = np.array([[diff.reference[scope][name] for name in found], list(found.values())], int)
             partners[pairs[0]] = pairs[1]
-        if joined.ambiguities:
-            warnings.append(
-                f"{candidate.label}: {len(joined.unsure):,} of the reference's tests count as missing, since "
-                f"several tests could be each, such as {joined.ambiguities[0].references[0]}"
+        if diff.joined.ambiguities:
+            self.warnings.append(
+                f"{candidate.label}: {len(diff.joined.unsure):,} of the reference's tests count as missing, "
+                f"since several tests could be each, such as {diff.joined.ambiguities[0].references[0]}"
             )
-    # The two sides need not meet a new name on the same night.
-    latest = np.append(np.arange(len(tests)), -1)
-    for rename in reversed(candidate.renames):
-        latest[rename.old] = latest[rename.new]
-    for rename in reference.renames:
-        if partners[rename.new] < 0:
-            partners[rename.new] = partners[rename.old]
-    if 2 * np.count_nonzero(partners >= 0) < min(ours.sum(), theirs.sum()):
-        one, other = (tests.ids[int((has & (partners < 0)).argmax())] for has in (ours, theirs))
-        warnings.append(
-            f"{candidate.label} and {reference.label} barely overlap: one has {one}, and the other {other}. "
-            "To compare across variants, use --ignore-variant"
+        # The two sides need not meet a new name on the same night.
+        latest = np.append(np.arange(len(tests)), -1)
+        for rename in reversed(candidate.renames):
+            latest[rename.old] = latest[rename.new]
+        for rename in reference.renames:
+            if partners[rename.new] < 0:
+                partners[rename.new] = partners[rename.old]
+        if 2 * np.count_nonzero(partners >= 0) < min(ours.sum(), theirs.sum()):
+            one, other = (tests.ids[int((has & (partners < 0)).argmax())] for has in (ours, theirs))
+            self.warnings.append(
+                f"{candidate.label} and {reference.label} barely overlap: one has {one}, and the other "
+                f"{other}. To compare across variants, use --ignore-variant"
+            )
+        return latest[partners]
+
+
+def ordinary(nights: Sequence[tuple[Share, bool]]) -> list[bool]:
+    """For each night's share and whether the night is complete: whether it is complete and no dip."""
+    values = [share.parity or 0.0 for share, _ in nights]
+    around = ((values[max(0, at - 2) : at], values[at + 1 : at + 3]) for at in range(len(values)))
+    lows = (min(max(before, default=0.0), max(after, default=0.0)) - DIP for before, after in around)
+    return [complete and value >= low for (_, complete), value, low in zip(nights, values, lows, strict=True)]
+
+
+def passing_shares(states: States) -> list[tuple[Share, bool]]:
+    """For each night, the share of the executed tests that passed, and whether the night is ordinary."""
+    timeline, shares = states.timeline, []
+    for row, codes in enumerate(timeline.codes):
+        passed, failed = (
+            int(np.count_nonzero(each))
+            for each in (PASSES.take(codes), codes & stored.OUTCOME_BITS == stored.FAILED)
         )
-    return latest[partners], warnings
+        shares.append((Share(passed, passed + failed), timeline.is_complete(row)))
+    return [(share, usable) for (share, _), usable in zip(shares, ordinary(shares), strict=True)]
+
+
+def _listed(night: Night, codes: Array) -> tuple[int | None, int | None]:
+    """How many tests were under a skiplist entry, and how many entries. Other runners' reports hardly say."""
+    tests = int(np.count_nonzero(codes & stored.LISTED))
+    if not any(run.about.run_id for run in night.runs):
+        return tests or None, None
+    return tests, len({each.entry for run in night.runs if tests for each in run.remarks.values()} - {None})
+
+
+def _pairs(candidate: States, reference: States) -> Iterator[tuple[int, int]]:
+    """Each night with the reference's at its commit, else with the latest that is not from a later day."""
+
+    def narrowed(night: Night) -> bool:
+        return all(selection for _, selection in night.selections)
+
+    others = reference.nights
+    by_selections: dict[object, list[int]] = {}
+    for at, other in enumerate(others):
+        by_selections.setdefault(other.selections, []).append(at)
+    general = [at for at, other in enumerate(others) if not narrowed(other)]
+    whole = {at for at in range(len(others)) if not reference.timeline.is_truncated(at)}
+    sizes = list(zip(candidate.nights, candidate.timeline.sizes, strict=True))
+    for row, (night, size) in enumerate(sizes):
+        near = (count for other, count in sizes if abs(other.started - night.started) <= RECENT)
+        if narrowed(night) and night.finished and 2 * size <= max(near):
+            continue
+        choices = by_selections.get(night.selections) or ([] if narrowed(night) else general)
+        commit = night.origin.commit
+        same = [at for at in choices if commit and others[at].origin.commit == commit and others[at].finished]
+        choices = [at for at in same or choices if at in whole] or same or choices
+        past = [at for at in choices if same or others[at].started - night.started < NIGHT]
+        if nearby := past or choices[:1]:
+            yield row, min(reversed(nearby), key=lambda at: abs(others[at].started - night.started))

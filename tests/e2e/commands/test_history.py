@@ -114,9 +114,9 @@ import os, signal
 from disttest.cli.main import main
 from disttest.track.history.store import Store
 add = Store.add
-def add_and_die(store, run):
+def add_and_die(store, *run):
     store._sql("PRAGMA cache_size = 1")
-    add(store, run)
+    add(store, *run)
     os.kill(os.getpid(), signal.SIGKILL)
 Store.add = add_and_die
 main()

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from disttest.report.describe import Fact
 from disttest.report.page import render_page
-from disttest.track.history.ownership import Ownership
+from disttest.track.history.context import Context
 from disttest.track.history.page import overview
 from disttest.track.history.page.tests import Platform, table_of
 from disttest.track.history.reading import History
@@ -16,12 +16,12 @@ def history_page(
     history: History,
     shown: Sequence[States],
     trends: Sequence[Trend],
-    ownership: Ownership,
+    context: Context,
     warnings: Sequence[str],
 ) -> Iterator[str]:
     """Without trends, the page shows how many tests pass in place of parity."""
     by_label = {trend.candidate.label: trend for trend in trends}
-    platforms = [Platform(history, states, by_label.get(states.label), ownership) for states in shown]
+    platforms = [Platform(history, states, by_label.get(states.label), context) for states in shown]
     grids = [overview.week_grid(platforms), overview.platforms_grid(platforms)]
     broken, earlier = overview.breakage_grids(platforms)
     if trends:
@@ -34,4 +34,4 @@ def history_page(
         grids += (broken, earlier)
     days = [night.date for states in shown for night in states.nights]
     facts = [Fact("from", str(min(days))), Fact("to", str(max(days))), Fact("runs", f"{len(days):,}")]
-    return render_page(title, facts, warnings, panels, table_of(platforms, ownership), chart, grids)
+    return render_page(title, facts, warnings, panels, table_of(platforms, context), chart, grids)

@@ -3,31 +3,27 @@
 from collections import Counter
 from collections.abc import Sequence
 
-import numpy as np
-
 from disttest.core.text import counted, percentage
 from disttest.report.describe import Fact
 from disttest.report.page.overview import Chart, Grid, GridCell, Link, Opener, Panel, Point, Sparkline
-from disttest.track.history import columns as stored
+from disttest.track.compare import Share
 from disttest.track.history.changes import KINDS
 from disttest.track.history.nights import Night
-from disttest.track.history.outline import WEEK, when
+from disttest.track.history.outline import WEEK, difference, period, when
 from disttest.track.history.page.tests import BREAKAGE_LIMIT, Platform, members, week_list
 from disttest.track.history.states import Breakage, States
-from disttest.track.history.trend import Share, Trend, dips
+from disttest.track.history.trend import Trend, passing_shares
 
-_EXECUTED = (stored.FAILED, stored.PASSED, stored.FLAKY, stored.XPASSED)
+MONTH = 30
 _HOLLOW = "A hollow dot is a run that is incomplete or far below its neighbours."
 _DASHED = "A dashed line leaves out the tests that will never apply."
 
 
 def parity_panel(trend: Trend) -> Panel:
     last = trend.points[-1]
-    changes = []
-    for days in (WEEK, 30):
-        earlier = trend.earlier(days)
-        changes.append(f"{_difference(earlier.share, last.share)} since {earlier.night.date}")
-    notes = [" · ".join(dict.fromkeys(changes))]
+    spans = filter(None, map(trend.span, (WEEK, MONTH)))
+    changes = [f"{_difference(a.share, b.share)} {period(trend, a, b)}" for a, b in spans]
+    notes = [" · ".join(dict.fromkeys(changes))] if changes else []
     if never := last.share.denominator - last.applicable.denominator:
         notes.append(
             f"{percentage(last.applicable.parity)} without the {counted(never, 'test')} that will never apply"
@@ -63,17 +59,13 @@ def passing_panel(states: States) -> Panel:
 
 
 def _facts(night: Night) -> list[Fact]:
-    machine = night.parts[0].about.machine
+    machine = night.runs[0].about.machine
     return [Fact("run", when(night)), *([Fact("machine", machine.describe())] if machine else [])]
 
 
 def _difference(before: Share | None, now: Share | None) -> str:
-    if before is None or now is None or before.parity is None or now.parity is None:
-        return ""
-    change = now.parity - before.parity
-    if abs(change) < 0.005:
-        return "no change"
-    return f"{'▲' if change > 0 else '▼'} {change:+.{2 if abs(change) < 0.1 else 1}f}"
+    change = difference(before, now)
+    return "no change" if change == "0" else change and f"{'▲' if change[0] == '+' else '▼'} {change}"
 
 
 def parity_chart(trends: Sequence[Trend]) -> Chart:
@@ -82,9 +74,9 @@ def parity_chart(trends: Sequence[Trend]) -> Chart:
     lines = []
     for trend in trends:
         points = []
-        for each, is_dip in zip(trend.points, trend.dips(), strict=True):
+        for each, is_ordinary in zip(trend.points, trend.ordinary, strict=True):
             count = each.listed if knows_skiplists else each.gaps["skipped"]
-            point = _point(each.night, each.share, each.complete and not is_dip, count_title, count)
+            point = _point(each.night, each.share, is_ordinary, count_title, count)
             dashed = each.applicable.parity if each.applicable != each.share else None
             areas = {area: round(share.parity or 0, 2) for area, share in each.areas.items()}
             points.append(point._replace(dashed=dashed, areas=areas))
@@ -95,12 +87,10 @@ def parity_chart(trends: Sequence[Trend]) -> Chart:
 def passing_chart(shown: Sequence[States]) -> Chart:
     lines = []
     for states in shown:
-        shares = []
-        for codes in states.timeline.codes:
-            counts = [int(np.count_nonzero(codes & stored.OUTCOME_BITS == each)) for each in _EXECUTED]
-            shares.append(Share(sum(counts[1:]), sum(counts)))
-        nights = zip(states.nights, shares, dips([share.parity or 0.0 for share in shares]), strict=True)
-        points = [_point(night, share, not dip, "Failing tests", share.gaps) for night, share, dip in nights]
+        nights = zip(states.nights, passing_shares(states), strict=True)
+        points = [
+            _point(night, share, usable, "Failing tests", share.gaps) for night, (share, usable) in nights
+        ]
         lines.append((states.label, points))
     return _chart("Share of the executed tests that pass", "Failing tests", lines)
 
@@ -144,7 +134,7 @@ def week_grid(platforms: Sequence[Platform]) -> Grid:
 
 
 def owners_grid(trends: Sequence[Trend]) -> Grid:
-    counts = {trend.candidate.label: Counter(gap.account.owner for gap in trend.gaps) for trend in trends}
+    counts = {trend.candidate.label: Counter(gap.why.owner or "" for gap in trend.gaps) for trend in trends}
     owners = sum(counts.values(), Counter[str]())
     rows: list[Sequence[GridCell]] = [
         (
@@ -163,12 +153,14 @@ def areas_grid(trends: Sequence[Trend]) -> Grid:
     headings = ["area"]
     for trend in trends:
         gaps.update({area: share.gaps for area, share in trend.points[-1].areas.items()})
-        headings += (trend.candidate.label, "parity", f"since {trend.earlier(30).night.date}", "gaps")
+        span = trend.span(MONTH)
+        headings += (trend.candidate.label, "parity", period(trend, *span) if span else "change", "gaps")
 
     def cells(trend: Trend, area: str) -> Sequence[GridCell]:
         label, share = trend.candidate.label, trend.points[-1].areas.get(area)
         figure = f"{percentage(share.parity)} of {share.denominator:,}" if share else ""
-        change = _difference(trend.earlier(30).areas.get(area), share)
+        span = trend.span(MONTH)
+        change = _difference(*(point.areas.get(area) for point in span)) if span else ""
         return (
             Sparkline(label, area),
             figure,

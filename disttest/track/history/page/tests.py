@@ -13,15 +13,18 @@ from disttest.core.result import Result, RunInfo
 from disttest.core.text import counted, one_line
 from disttest.report.page.details import Block, Command, Facts, Fold, Output, rerun_block
 from disttest.report.page.table import Cell, Group, Side, Table
-from disttest.track.history import columns as stored
+from disttest.track.columns import COLUMNS
+from disttest.track.explain import Explanation
+from disttest.track.history import encoding as stored
 from disttest.track.history.changes import KINDS, changes_since
+from disttest.track.history.context import Context
+from disttest.track.history.encoding import rounded
 from disttest.track.history.nights import Array
 from disttest.track.history.outline import WEEK, short, when
-from disttest.track.history.ownership import Account, Ownership
 from disttest.track.history.reading import History
-from disttest.track.history.rows import LETTERS, Detail, Rows, Standing, rounded
+from disttest.track.history.rows import LETTERS, Detail, Rows, Standing
 from disttest.track.history.states import BROKEN, FLAKY, GONE, PASSING, STATES, UNKNOWN, Breakage, States
-from disttest.track.history.trend import Gap, Trend
+from disttest.track.history.trend import OpenGap, Trend
 
 STRIP = 40
 """Nights."""
@@ -43,10 +46,10 @@ def week_list(kind: str) -> str:
 class Platform:
     """One label on the page. Its tests are the history's columns, and may stand in another's row."""
 
-    def __init__(self, history: History, states: States, trend: Trend | None, ownership: Ownership) -> None:
+    def __init__(self, history: History, states: States, trend: Trend | None, context: Context) -> None:
         self.states, self.label, self._trend = states, states.label, trend
         self._known = np.flatnonzero(states.state != UNKNOWN)
-        self._rows = Rows(states, self._known, ownership, STRIP)
+        self._rows = Rows(states, self._known, context, STRIP)
         self.changes = changes_since(states, states.nights[-1].date - timedelta(WEEK - 1)).tests
         self.breakages = list(islice(states.breakages(mended_too=True), BREAKAGE_LIMIT))
         failing = np.flatnonzero(states.state <= FLAKY).tolist()
@@ -70,7 +73,7 @@ class Platform:
 
     def owners_of(self, breakage: Breakage) -> list[str]:
         places = np.searchsorted(self._known, members(breakage)).tolist()
-        return sorted({self._rows.details[self._rows.detail_of[at]].account.owner for at in places} - {""})
+        return sorted({self._rows.details[self._rows.detail_of[at]].owner for at in places} - {""})
 
     def details_of(self, breakage: Breakage) -> tuple[Block, ...]:
         failure = self._failures[self.states.latest_row(breakage), breakage.tests[0]]
@@ -93,7 +96,7 @@ class Platform:
 
         @cache
         def number(
-            standing: int, detail: int, recent: str, gap: Gap | None, failure: tuple[int, int] | None
+            standing: int, detail: int, recent: str, gap: OpenGap | None, failure: tuple[int, int] | None
         ) -> int:
             cell = self._cell(rows.standings[standing], rows.details[detail], gap)
             details = (*cell.details, *self._failures[failure]) if failure else cell.details
@@ -102,7 +105,7 @@ class Platform:
         numbers = np.full(len(self.states.tests) + 1, table.cells[_ABSENT])
         for test, gap in gaps.items():
             if self.states.state[test] == UNKNOWN:
-                fields, tags = _account(gap.account), _gap_tags(gap)[1:]
+                fields, tags = _fields(gap.why), _gap_tags(gap)[1:]
                 numbers[test] = table.cells[Cell("missing", remark="never ran", tags=tags, fields=fields)]
         known = self._known.tolist()
         extras = map(gaps.get, known), map(self._last_failure.get, known)
@@ -115,12 +118,12 @@ class Platform:
         seconds[self._known] = np.array(self._rows.seconds)[self._rows.seconds_of]
         return seconds
 
-    def _cell(self, standing: Standing, detail: Detail, gap: Gap | None) -> Cell:
-        nights, slower = self.states.nights, detail.slower
+    def _cell(self, standing: Standing, detail: Detail, gap: OpenGap | None) -> Cell:
+        nights, slower, spell = self.states.nights, detail.slower, detail.flaky
         points = self._trend.points if self._trend else []
         facts = Facts.of(
             ("last run", when(nights[standing.last_run])),
-            ("failed", detail.flakes and f"{detail.flakes:,} of {counted(detail.executions, 'run')}"),
+            ("failed", spell and f"{spell.flakes:,} of {counted(spell.executions, 'run')}"),
             ("a gap since", gap and when(points[gap.since].night)),
             ("renamed", detail.renamed >= 0 and when(nights[detail.renamed])),
         )
@@ -137,15 +140,15 @@ class Platform:
             message="" if standing.state == GONE else detail.message,
             reason="" if standing.state == GONE else detail.message,
             tags=("slower",) * bool(slower) + (_gap_tags(gap) if gap else ()),
-            fields=Facts(_account(gap.account if gap else detail.account).pairs + names.pairs),
+            fields=Facts(_fields(gap.why if gap else detail.why, detail.owner).pairs + names.pairs),
             details=tuple(details),
             remark=self._remark(standing, detail),
             since=int(nights[standing.since].started.timestamp()) if is_dated else 0,
         )
 
     def _remark(self, standing: Standing, detail: Detail) -> str:
-        if standing.state == FLAKY:
-            return f"in {detail.flake_rate:.0%} of runs"
+        if standing.state == FLAKY and detail.flaky:
+            return f"in {detail.flaky.rate:.0%} of runs"
         if standing.state == PASSING:
             slower = detail.slower
             return f"in {rounded(slower.after):g} s, was {rounded(slower.before):g} s" if slower else ""
@@ -177,16 +180,17 @@ def members(breakage: Breakage) -> list[int]:
     return breakage.tests[: breakage.broken or None]
 
 
-def table_of(platforms: Sequence[Platform], ownership: Ownership) -> Table:
+def table_of(platforms: Sequence[Platform], context: Context) -> Table:
     letters = dict(zip(LETTERS, _MEANINGS, strict=True))
-    table = Table("broken, flaky or slower", ["owner", "assignee", "category", "area"], letters=letters)
+    filters = [column.title for column in COLUMNS if column.page == "filter"]
+    table = Table("broken, flaky or slower", [*filters, "area"], letters=letters)
     sides = [(each, each.tests_by_row(), each.cells(table), each.lists()) for each in platforms]
-    has_row = np.zeros(len(ownership.tests), bool)
+    has_row = np.zeros(len(context.tests), bool)
     for each, own, cells, _ in sides:
         has_row |= (cells[own] != table.cells[_ABSENT]) | np.isin(own, each.changes["fixed"])
-    for (scope, tests), area in zip(ownership.tests, ownership.areas, strict=True):
+    for (scope, tests), area in zip(context.tests, context.areas, strict=True):
         span = slice(tests.start, tests.stop)
-        names = list(compress(ownership.tests.names[span], has_row[span].tolist()))
+        names = list(compress(context.tests.names[span], has_row[span].tolist()))
         start, end = scope._replace(variant=()).id(""), with_variant("", scope.variant)
         table.groups.append(Group(start, names, end, {"area": area}))
     for each, own, cells, lists in sides:
@@ -202,12 +206,12 @@ def table_of(platforms: Sequence[Platform], ownership: Ownership) -> Table:
     return table
 
 
-def _account(account: Account) -> Facts:
-    return Facts.of(*((name, value) for name, value in account._asdict().items() if name != "never_applies"))
+def _fields(why: Explanation | None, owner: str = "") -> Facts:
+    return Facts.in_columns(COLUMNS, why) if why else Facts.of(("owner", owner))
 
 
-def _gap_tags(gap: Gap) -> tuple[str, ...]:
-    return ("missing",) * (gap.status == "missing") + ("never applies",) * gap.account.never_applies
+def _gap_tags(gap: OpenGap) -> tuple[str, ...]:
+    return ("missing",) * (gap.status == "missing") + ("never applies",) * gap.why.never_applies
 
 
 def _failures(
@@ -219,20 +223,20 @@ def _failures(
     """
     timeline = states.timeline
     sources = [timeline.source(row, test) for row, test in wanted]
-    kept = history.tracebacks({part.run.number for part, _ in sources}, TRACEBACKS_LIMIT)
+    kept = history.tracebacks({run.number for run, _ in sources}, TRACEBACKS_LIMIT)
     examples: dict[tuple[int, int], str] = {}
     for row in {row for row, _ in wanted}:
-        for part in (part for part in states.nights[row].parts if part.run.number in kept):
-            failed, errors = part.errors()
-            texts = kept[part.run.number]
+        for run in (run for run in states.nights[row].runs if run.number in kept):
+            failed, errors = run.errors()
+            texts = kept[run.number]
             for number, error in zip(failed.tolist(), errors.tolist(), strict=True):
                 if number in texts:
-                    examples.setdefault((part.run.number, error), texts[number])
+                    examples.setdefault((run.number, error), texts[number])
 
-    for (row, test), (part, number) in zip(wanted, sources, strict=True):
-        about, note = part.about, part.note(number)
-        own = kept.get(part.run.number, {}).get(number)
-        other = None if own else examples.get((part.run.number, timeline.errors.item(row, test)))
+    for (row, test), (run, number) in zip(wanted, sources, strict=True):
+        about, note = run.about, run.remarks.get(number, stored.Remark())
+        own = kept.get(run.number, {}).get(number)
+        other = None if own else examples.get((run.number, timeline.errors.item(row, test)))
         title = f"{'Another test with this error' if other else 'The failure'}, on {when(states.nights[row])}"
         job = Facts.of(("job", note.job_url or about.origin.job_url))
         output = Output(own or other or note.message or "The report has no message.")

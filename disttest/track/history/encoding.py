@@ -1,11 +1,11 @@
-"""How one run's results are stored: a few compressed columns, and no row for each test.
+"""How one run's results are stored: a few compressed blobs, since a row for each test would be too slow.
 
-Each test has a number in the store. The columns, each in zlib's format, which has a checksum:
+Each test has a number in the store. The blobs, each in zlib's format, which has a checksum:
 
     outcomes    a byte for each number from the run's first to its last; 0 where the run lacks the test
     durations   a 16-bit float for each test of the run: all the low bytes, then all the high bytes
     errors      a 32-bit little-endian checksum of the error, for each failed or flaky test
-    notes       JSON: {"notes": [each distinct note], "of": [an index for each test marked NOTED]}
+    notes       JSON: {"notes": [each distinct remark], "of": [an index for each test marked REMARKED]}
     tracebacks  JSON: {"number": text}, for as many failures as fit
 
 Writing needs only the standard library, so that the end of a run pays for no import.
@@ -21,7 +21,8 @@ from functools import lru_cache
 from itertools import compress
 from typing import Any, NamedTuple
 
-from disttest.core.result import FailureKind, Outcome, SkipSource
+from disttest.core.result import Attempt, FailureKind, Outcome, Result, SkipSource
+from disttest.core.skiplists.reasons import disabling_issue
 from disttest.report.junit.size import clip
 from disttest.report.messages import headline, signature
 from disttest.track.table import Case, Scope, Table
@@ -31,24 +32,24 @@ OUTCOMES: tuple[Outcome | None, ...] = (
 )  # fmt: skip
 ABSENT, PASSED, FAILED, FLAKY, SKIPPED, XFAILED, XPASSED, NOT_RUN = range(8)
 OUTCOME_BITS = 0x07
-NOTED = 0x08
+REMARKED = 0x08
+"""It has a `Remark`."""
 COLD = 0x10
 """Its last attempt started cold."""
 LISTED = 0x20
 """A skiplist entry applied to it."""
 
 MAX_SECONDS = 65504.0
+"""The largest 16-bit float."""
 MESSAGE_LIMIT = 500
 TRACEBACK_LIMIT = 6_000
 TRACEBACKS_LIMIT = 1_000_000
 """Characters for one run. Each error gets a traceback before any gets a second."""
 
 _CODES = {outcome: code for code, outcome in enumerate(OUTCOMES)}
-# PyTorch's own skiplist, the disabled-tests file.
-_DISABLED = re.compile(r"Test is disabled because an issue exists disabling it: (\S+)")
 
 
-class Note(NamedTuple):
+class Remark(NamedTuple):
     """What a result says beyond its outcome and duration. Only fields that differ from these are stored."""
 
     message: str = ""
@@ -65,14 +66,19 @@ class Note(NamedTuple):
     lifted: tuple[str, ...] = ()
     attempts: str = ""
     """Where there were several, a digit for each attempt's outcome, with a `c` after a cold one."""
+    reason: str = ""
+    """That of its skiplist entry, where the message is an error."""
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "Note":
-        note = cls(**{name: value for name, value in data.items() if name in cls._fields})
-        return note._replace(lifted=tuple(note.lifted)) if note.lifted else note
+    def from_json(cls, data: Mapping[str, Any]) -> "Remark":
+        remark = cls(**{name: value for name, value in data.items() if name in cls._fields})
+        return remark._replace(lifted=tuple(remark.lifted)) if remark.lifted else remark
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if value}
 
 
-class Columns(NamedTuple):
+class Blobs(NamedTuple):
     first_test: int
     outcomes: bytes
     durations: bytes
@@ -82,7 +88,7 @@ class Columns(NamedTuple):
 
 
 class Encoded(NamedTuple):
-    columns: Columns
+    blobs: Blobs
     digest: str
     """Equal for equal results."""
     tests: int
@@ -103,16 +109,16 @@ def encode(table: Table, numbers: Mapping[Scope, Mapping[str, int]], limit: int)
                 codes[number] = PASSED
                 seconds[number] = record
 
-    notes: dict[Note, int] = {}
-    noted, errors = [], []
+    remarks: dict[Remark, int] = {}
+    remarked, errors = [], []
     failures: dict[int, list[tuple[int, Case]]] = {}
     for number, case in sorted(cases.items()):
-        codes[number], note = _code_and_note(case)
+        codes[number], remark = _code_and_remark(case)
         seconds[number] = max(case.duration, 0.0)
-        if note is not None:
-            noted.append(notes.setdefault(note, len(notes)))
+        if remark is not None:
+            remarked.append(remarks.setdefault(remark, len(remarks)))
             if case.outcome in ("failed", "flaky"):
-                errors.append(_checksum(note.message))
+                errors.append(_checksum(remark.message))
                 failures.setdefault(errors[-1], []).append((number, case))
 
     present = list(compress(seconds, codes))
@@ -125,14 +131,14 @@ def encode(table: Table, numbers: Mapping[Scope, Mapping[str, int]], limit: int)
         bytes(trimmed.rstrip(b"\0")),
         halves[::2] + halves[1::2],
         struct.pack(f"<{len(errors)}I", *errors),
-        _json({"notes": [_stated(note) for note in notes], "of": noted}),
+        _json({"notes": list(map(Remark.to_json, remarks)), "of": remarked}),
     )
     digest = hashlib.sha256(b"%d " % first + b"".join(plain)).hexdigest()[:32]
-    columns = Columns(first, *map(zlib.compress, (*plain, _json(_tracebacks(failures)))))
-    return Encoded(columns, digest, len(present))
+    blobs = Blobs(first, *map(zlib.compress, (*plain, _json(_tracebacks(failures)))))
+    return Encoded(blobs, digest, len(present))
 
 
-def _code_and_note(case: Case) -> tuple[int, Note | None]:
+def _code_and_remark(case: Case) -> tuple[int, Remark | None]:
     code, result = _CODES[case.outcome], case.result
     attempts = result.attempts if result else case.attempts
     if attempts and attempts[-1].start == "cold":
@@ -144,27 +150,44 @@ def _code_and_note(case: Case) -> tuple[int, Note | None]:
     story = "".join(f"{_CODES[each.outcome]}{'c' * (each.start == 'cold')}" for each in attempts)
     story = story if len(attempts) > 1 else ""
     if result is None:
-        return code | NOTED | (LISTED if issue else 0), Note(message, kind, issue=issue, attempts=story)
+        return code | REMARKED | (LISTED if issue else 0), Remark(message, kind, issue=issue, attempts=story)
     listed = LISTED if issue or result.action or result.skip_source == "skiplist" else 0
     entry = (result.skip_source, result.action, result.entry, result.issue or issue, result.owner)
-    return code | NOTED | listed, Note(
-        message, kind, result.suite, *entry, result.job_url, result.lifted, story
+    reason = result.reason[:MESSAGE_LIMIT] if result.action and result.reason != case.message else ""
+    remark = Remark(message, kind, result.suite, *entry, result.job_url, result.lifted, story, reason)
+    return code | REMARKED | listed, remark
+
+
+def decode(test_id: str, code: int, remark: Remark) -> Result:
+    """As much of a result as `encode` keeps, apart from its duration and traceback."""
+    outcome, message = OUTCOMES[code & OUTCOME_BITS] or "not_run", remark.message
+    story = [(int(digit), bool(cold)) for digit, cold in re.findall(r"(\d)(c?)", remark.attempts)]
+    if not story:
+        story = [(FAILED, False), (PASSED, False)] if outcome == "flaky" else [(code, bool(code & COLD))]
+    attempts = tuple(
+        Attempt(OUTCOMES[each & OUTCOME_BITS] or "not_run", message=message, start="cold" if cold else None)
+        for each, cold in story
     )
+    listing = {name: getattr(remark, name) for name in ("action", "entry", "issue", "owner", "lifted")}
+    return Result(
+        test_id, outcome, remark.suite, attempts, remark.reason or message, remark.skip_source, **listing
+    )
+
+
+def rounded(seconds: float) -> float:
+    """To the three digits that the store keeps."""
+    return round(float(f"{seconds:.3g}"), 3) if seconds < 1000 else round(seconds, 0)
 
 
 @lru_cache(maxsize=4096)
 def _headline(message: str) -> tuple[str, str | None]:
-    disabled = _DISABLED.search(message)
-    return headline(message)[:MESSAGE_LIMIT], disabled[1] if disabled else None
+    """The message's one line, and the issue by which PyTorch's own skiplist disables the test."""
+    return headline(message)[:MESSAGE_LIMIT], disabling_issue(message)
 
 
 @lru_cache(maxsize=4096)
 def _checksum(message: str) -> int:
     return zlib.crc32(signature(message).encode(errors="replace"))
-
-
-def _stated(note: Note) -> dict[str, Any]:
-    return {name: value for name, value in zip(Note._fields, note, strict=True) if value}
 
 
 def _tracebacks(failures: Mapping[int, list[tuple[int, Case]]]) -> dict[str, str]:

@@ -10,14 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from disttest.core.ids import SESSION_END
-from disttest.track.history.nights import Array, Request
+from disttest.track.history.nights import Array, Asked
 from disttest.track.history.timeline import Tests, Timeline, last_rows
 from disttest.track.table import Scope
 
 DAYS_ABSENT = 3
-"""Where a report may be a mere part of a run, a test is gone once this many days lack it."""
+"""Where a report may be a mere part of a run, a test is gone once this many days lack it.
+
+A shard is seldom lost on three days running.
+"""
 MAX_PAIRS = 900
-"""Of old and new functions in one class; beyond it they count as gone and new."""
+"""Of old and new functions in one class; beyond it, comparing their names would be slow."""
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*|\d+")
 
@@ -33,36 +36,38 @@ def gone_since(timeline: Timeline) -> Array:
     """For each test the first night that should have had it and lacks it, or -1."""
     last = last_rows(timeline.codes)
     gone = np.full(len(last), -1, np.int32)
-    sizes = timeline.sizes()
-    finished = [set(night.finished_requests()) for night in timeline.nights]
-    for row in np.unique(last[(last >= 0) & (last < len(sizes) - 1)]).tolist():
-        for request, columns in timeline.requests(row, np.flatnonzero(last == row)):
-            days, sure, first = set(), np.zeros(len(columns), bool), -1
-            for later in range(row + 1, len(sizes)):
-                if covering := [other for other in finished[later] if _covers(other, request)]:
-                    first = later if first < 0 else first
-                    days.add(timeline.nights[later].date)
-                    if len(days) >= DAYS_ABSENT or any(other.selection is not None for other in covering):
-                        sure[:] = True
-                        break
-                    sure |= _seems_whole(timeline, row, later, sizes[later] / sizes[row], columns)
-            gone[columns[sure]] = first
+    for row in np.unique(last[(last >= 0) & (last < len(timeline.nights) - 1)]).tolist():
+        tests, runs = np.flatnonzero(last == row), timeline.nights[row].runs
+        gone[tests] = _first_absence(timeline, row, runs[-1].asked)
+        for run in (run for run in runs if run.asked != runs[-1].asked):
+            own = tests[np.isin(timeline.tests.number_of[tests], run.numbers())]
+            gone[own] = _first_absence(timeline, row, run.asked)
     return gone
 
 
-def _covers(later: Request, earlier: Request) -> bool:
+def _first_absence(timeline: Timeline, row: int, asked: Asked) -> int:
+    """The first later night that would have run what was `asked` at `row`. -1 while there is doubt."""
+    nights, days, first = timeline.nights, set(), -1
+    for later in range(row + 1, len(nights)):
+        if covering := [other for other in nights[later].answered if _covers(other, asked)]:
+            first = later if first < 0 else first
+            days.add(nights[later].date)
+            says_what_it_ran = any(other.selection is not None for other in covering)
+            is_rerun = nights[later].revision == nights[row].revision
+            if (
+                says_what_it_ran
+                or len(days) >= DAYS_ABSENT
+                or not (is_rerun or timeline.is_part_of(later, row))
+            ):
+                return first
+    return -1
+
+
+def _covers(later: Asked, earlier: Asked) -> bool:
     if not earlier.suites:
-        # Another producer's report does not say what it ran, and a run on somebody's desk is no successor.
+        # Another runner's report does not say what it ran, and a run on somebody's desk is no successor.
         return not later.local and not later.selection
     return later.suites >= earlier.suites and (not later.selection or later.selection == earlier.selection)
-
-
-def _seems_whole(timeline: Timeline, row: int, later: int, share: float, columns: Array) -> Array | bool:
-    """A rerun of the failures is small, and a lost shard takes whole files with it."""
-    if share < 0.5 or timeline.nights[row].revision == timeline.nights[later].revision:
-        return False
-    files = timeline.tests.file_of
-    return share >= 0.9 or np.isin(files[columns], files[timeline.codes[later] != 0])
 
 
 def renames(timeline: Timeline, gone: Array) -> Iterator[Rename]:
@@ -114,7 +119,7 @@ def _by_key(kept: Callable[[Scope], Hashable]) -> _Pairing:
 
 
 def _by_words(tests: Tests, old: Sequence[int], new: Sequence[int]) -> Iterator[tuple[int, int]]:
-    """Within a class, and with the same parameters."""
+    """Pairs the tests of one class whose names are reworded, and whose parameters are the same."""
 
     def functions(columns: Sequence[int]) -> dict[Scope, dict[str, dict[str, int]]]:
         found: dict[Scope, dict[str, dict[str, int]]] = defaultdict(lambda: defaultdict(dict))

@@ -1,23 +1,27 @@
-"""What the store knows about a run, apart from its results."""
+"""What the history knows about a run apart from its results, and the ways to choose among runs."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta, timezone
 
+from disttest.core.dates import parse_date
 from disttest.core.errors import InputError
 from disttest.core.machine import Machine
 from disttest.core.result import Origin, Rerun, Shard
 from disttest.core.spelling import suggest
-from disttest.track.table import Table
 from disttest.track.trunk import overruled
 
 VIRTUAL = "+virtual"
 """Ends the label of runs on virtual GPUs, so that no answer mixes them with real ones."""
 RECENT = timedelta(weeks=4)
+"""How far back baselines, timings and evidence look: enough nights to show a flake, and none stale."""
 
 
 @dataclass(frozen=True)
 class About:
+    """A run's facts. The history file stores them under these names."""
+
     label: str
     """Without `VIRTUAL`."""
     started: datetime
@@ -25,7 +29,7 @@ class About:
     origin: Origin = field(default_factory=Origin)
     virtual_gpus: bool = False
     run_id: str | None = None
-    """None for another producer's JUnit."""
+    """None for another runner's JUnit."""
     machine: Machine | None = None
     suites: tuple[str, ...] = ()
     selection: str | None = None
@@ -38,7 +42,7 @@ class About:
     local: bool = False
     """It entered by itself, at the end of `disttest run`."""
     later_commits: tuple[str, ...] | None = None
-    """Those of the history, at its adding, that build on its own. None where git could not tell."""
+    """The history's commits that had overtaken its own when it was added. None where git could not tell."""
 
     @property
     def full_label(self) -> str:
@@ -46,20 +50,13 @@ class About:
 
     def filled_from(self, earlier: "About") -> "About":
         """A run that is added again keeps what only its first adding knew."""
-        selection = earlier.selection if self.selection is None else self.selection
-        origin = overruled(earlier.origin, self.origin)
-        local = self.local or earlier.local
         return replace(
-            self, origin=origin, selection=selection, local=local, later_commits=earlier.later_commits
+            self,
+            origin=overruled(earlier.origin, self.origin),
+            selection=earlier.selection if self.selection is None else self.selection,
+            local=self.local or earlier.local,
+            later_commits=earlier.later_commits,
         )
-
-
-@dataclass(frozen=True)
-class NewRun:
-    about: About
-    table: Table
-    guessed: set[str] = field(default_factory=set)
-    """Files that were read off a dotted name, whose root is unknown."""
 
 
 @dataclass(frozen=True)
@@ -69,16 +66,32 @@ class StoredRun:
     tests: int
 
 
+def label_of(machine: Machine) -> str:
+    """The platform, but a machine that was only assumed has a history of its own."""
+    return machine.name or machine.platform
+
+
 def recent(runs: Sequence[StoredRun]) -> list[StoredRun]:
-    """Counted back from each label's newest, so that a pause does not leave it without any."""
+    """The runs of the last weeks. They count back from each label's newest, so a pause leaves it some."""
     newest = {run.about.full_label: run.about.started for run in runs}
     return [run for run in runs if newest[run.about.full_label] - run.about.started <= RECENT]
 
 
-def only_label(runs: Sequence[StoredRun], labels: Sequence[str]) -> list[StoredRun]:
-    """All of them where no label is given."""
-    known = sorted({run.about.full_label for run in runs})
-    for label in labels:
+def with_labels(runs: Sequence[StoredRun], *labels: str) -> list[StoredRun]:
+    """The runs of these labels, or all where none is given."""
+    known, wanted = sorted({run.about.full_label for run in runs}), list(filter(None, labels))
+    for label in wanted:
         if label not in known:
             raise InputError(f"the history has no label {label!r}{suggest(label, known)}")
-    return [run for run in runs if not labels or run.about.full_label in labels]
+    return [run for run in runs if not wanted or run.about.full_label in wanted]
+
+
+def parse_day(text: str, flag: str) -> date:
+    """A day as the flags take it: a date, or so many days or weeks ago."""
+    if ago := re.fullmatch(r"\s*(\d{1,4}) ?(d|days?|w|weeks?)\s*", text, re.IGNORECASE):
+        days = int(ago[1]) * (7 if ago[2][0] in "wW" else 1)
+        return datetime.now(timezone.utc).date() - timedelta(days)
+    try:
+        return parse_date(text)
+    except ValueError as error:
+        raise InputError(f"{flag}: {error}") from None
