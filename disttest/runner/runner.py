@@ -73,12 +73,11 @@ class Runner:
         self,
         sources: Sequence[Source],
         *,
-        cold: bool = False,
         finder: FindSources | None = None,
         ids: Sequence[str] = (),
     ) -> list[CollectedFile]:
         """List the tests in the order that pytest gives `ids`. A `finder` adds files that `sources` lacks."""
-        return self._workers.complete(self._catalog.collect(sources, cold, finder, ids))
+        return self._workers.complete(self._catalog.collect(sources, finder, ids))
 
     def recall(self, results: Iterable[tuple[PlannedTest, Result]]) -> None:
         """Show pytest's plugins the results from before a resumption, so that their reports are whole."""

@@ -54,7 +54,6 @@ class _Search:
     sources: dict[Path, list[Source]]
     """A file has several sources where variants share its import. A folder stands for its files."""
     paths: tuple[str, ...]
-    cold: bool
     is_open: bool = True
     """Whether it also takes the files that pytest finds, and that we had not expected."""
 
@@ -63,7 +62,7 @@ class _Search:
         return next(iter(self.sources.values()))[0]
 
     def part(self, files: Sequence[Path]) -> "_Search":
-        return _Search({path: self.sources[path] for path in files}, self.paths, self.cold, is_open=False)
+        return _Search({path: self.sources[path] for path in files}, self.paths, is_open=False)
 
 
 class Catalog:
@@ -83,13 +82,13 @@ class Catalog:
         self._ids: Sequence[str] = ()
 
     async def collect(
-        self, sources: Sequence[Source], cold: bool, finder: FindSources | None, ids: Sequence[str]
+        self, sources: Sequence[Source], finder: FindSources | None, ids: Sequence[str]
     ) -> list[CollectedFile]:
         self._found, self._finder, self._unclaimed, self._ids = {}, finder, {}, ids
         self._expected = {(source.suite.manifest, source.path) for source in sources}
-        await self._search_all(sources, cold)
+        await self._search_all(sources)
         self._finder = None
-        await self._search_all([source for source in self._unclaimed if source not in self._found], cold)
+        await self._search_all([source for source in self._unclaimed if source not in self._found])
         return list(self._found.values())
 
     def take_warnings(self, files: FileSet) -> tuple[str, ...]:
@@ -101,11 +100,11 @@ class Catalog:
             return f"{entry.file}::{test.node.partition('::')[2]}"
         return test.node
 
-    async def _search_all(self, sources: Sequence[Source], cold: bool) -> None:
+    async def _search_all(self, sources: Sequence[Source]) -> None:
         searches: dict[Hashable, _Search] = {}
         for source in sources:
             if (key := _alike(source)) not in searches:
-                searches[key] = _Search({}, tuple(map(str, suite_paths(source.suite))), cold)
+                searches[key] = _Search({}, tuple(map(str, suite_paths(source.suite))))
             searches[key].sources.setdefault(source.path, []).append(source)
         # As with tests, sessions are open at once only where that was asked for.
         at_once = self._pool.usable_jobs(self._jobs) != 1 and (
@@ -142,7 +141,7 @@ class Catalog:
         while left := [path for path in search.sources if path not in problems]:
             imports = FileImports(lambda path: self._wants(search, path, problems), self._pool.observer)
             files = replace(files, scripts=tuple(map(str, _scripts(list(search.sources)))))
-            key = session_key(files, like, settings, like.world_size, search.cold)
+            key = session_key(files, like, settings, like.world_size)
             try:
                 slot = await self._pool.open(key, (), None, limits, "collection", listener=imports.on_event)
             except TemplateLost as error:

@@ -81,7 +81,7 @@ def setup_of(settings: Settings, world_size: int | None, cold: bool = False) -> 
 
 
 def session_key(
-    files: FileSet, source: Source, settings: Settings, world_size: int | None, cold: bool
+    files: FileSet, source: Source, settings: Settings, world_size: int | None, cold: bool = False
 ) -> SessionKey:
     setup = vars(setup_of(settings, world_size, cold))
     return SessionKey(**setup, files=files, variant=source.variant, isolates=settings.isolation != "session")

@@ -90,7 +90,7 @@ class Pool:
     ) -> Slot:
         """An idle slot, or else a new one over `files`, whose session may have failed."""
         for slot in [each for each in reversed(self._idle) if (each.key, each.place.mask) == (key, mask)]:
-            if slot in self._idle and slot.is_fit_for_use():
+            if slot in self._idle and slot.is_fit_for_use() and slot.has_imported(files()):
                 self._idle.remove(slot)
                 self._busy.add(slot)
                 return slot

@@ -276,6 +276,10 @@ class Slot:
             and not any(connection.closed for connection in session.connections)
         )
 
+    def has_imported(self, files: Sequence[str]) -> bool:
+        """A session that an earlier run has left may lack the files of this one."""
+        return self.files is None or self.files == files or set(self.files).issuperset(files)
+
     def leftovers(self) -> list[int]:
         """Every process below the hosts, but for templates and what their imports have started."""
         serving = {
@@ -288,7 +292,7 @@ class Slot:
         if roots := [pid for pid in roots if pid not in serving]:
             templates = self._keeper.template_pids()
             roots = [pid for pid in roots if pid not in templates]
-        return [member for pid in roots for member in (pid, *processes.descendants(pid))]
+        return processes.families(roots)
 
     async def close(self) -> None:
         """Kill all that is left of the slot."""

@@ -124,10 +124,10 @@ class Starts:
         self.started.slow = self.started.slow or source.reason
         return StartFrom(await self.host(source.template), source.steps, paths)
 
-    def begin_test(self, living: Collection[str], *, refuses: bool) -> None:
-        """Free the seats of earlier tests, but for the processes whose tokens are in `living`."""
+    def begin_test(self, alive: Collection[str], *, refuses: bool) -> None:
+        """Free the seats of earlier tests, but for the processes whose tokens are in `alive`."""
         self.started = Started(refuses)
-        self._taken = {token: seat for token, seat in self._taken.items() if token in living}
+        self._taken = {token: seat for token, seat in self._taken.items() if token in alive}
         for template, (host, is_ready) in list(self._hosts.items())[:-_IDLE_HOSTS]:
             if is_ready.done() and not processes.children(host.pid):
                 del self._hosts[template]

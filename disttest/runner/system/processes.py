@@ -64,6 +64,11 @@ def descendants(pid: int, spared: Collection[int] = ()) -> list[int]:
     return found
 
 
+def families(pids: Iterable[int]) -> list[int]:
+    """These processes, each followed by its descendants."""
+    return [member for pid in pids for member in (pid, *descendants(pid))]
+
+
 def state(pid: int) -> str:
     """The letter that `ps` shows, such as T for stopped; empty where the process is gone."""
     return _read(f"/proc/{pid}/stat").rpartition(b") ")[2][:1].decode()

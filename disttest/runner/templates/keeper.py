@@ -92,7 +92,7 @@ class Keeper:
         spared = self.template_pids()
         for connection in filter(None, (template.connection for template in self.all)):
             own_children = connection.ready.own_children if connection.ready else ()
-            spared.update(member for pid in own_children for member in (pid, *processes.descendants(pid)))
+            spared.update(processes.families(own_children))
         await signals.end_processes(lambda: self._alive_below(processes.children(os.getpid()), spared))
         self.logs.put_in_place()
         folders = {*self._sitecustomize, *(template.address.folder for template in self.all)}
@@ -157,7 +157,7 @@ class Keeper:
         return bool(orphans)
 
     def _alive_below(self, roots: Iterable[int], spared: Collection[int] = ()) -> list[int]:
-        family = (each for pid in {*roots} - self._foreign for each in (pid, *processes.descendants(pid)))
+        family = processes.families({*roots} - self._foreign)
         return [pid for pid in family if pid not in spared and processes.is_alive(pid)]
 
     def orphans(self) -> list[int]:

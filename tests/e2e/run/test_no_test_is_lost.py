@@ -1,8 +1,13 @@
 """No test and no failure vanishes where sessions are restarted, shared or put in order."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 
 from support.light_torch import light_torch
+from support.project import WITHOUT_PLUGINS
 from support.runs import Finished
 
 
@@ -119,3 +124,34 @@ def test_a_session_that_is_killed_as_it_ends_fails_the_run(run):
     conftest = "import os\ndef pytest_sessionfinish(): os.kill(os.getpid(), 9)"
     results = run({"conftest.py": conftest, "test_x.py": "def test_x(): pass"}, "test_x.py", code=1)
     assert results["(end of session)"].failure.message == "the test's process was killed by SIGKILL at exit"
+
+
+TWO_RUNS = """
+    from pathlib import Path
+
+    from disttest.core.plan import PlannedTest
+    from disttest.core.suite import Settings, Source, Suite
+    from disttest.runner.runner import Runner
+    from disttest.runner.schedule.policy import Policy
+    from disttest.runner.workers import Workers
+
+    suite = Suite("s", Path.cwd(), (".",))
+    # The third file needs another session, so the one that collects the first two does not stay.
+    envs = {"test_a.py": (), "test_b.py": (), "test_c.py": (("C", "1"),)}
+    sources = [Source(suite, suite.root / name, name, (), Settings(env=env)) for name, env in envs.items()]
+    with Workers() as workers, Runner(workers, [suite], to_run=()) as runner:
+        runner.collect(sources)
+        for source in sources[:2]:
+            node, marked = f"{source.file}::test_x", Settings(launch="ranks", isolation="test")
+            test = PlannedTest(node, node, source, marked, world_size=1)
+            runner.run([test], runner.detect(), Policy(confirm=False), lambda each: print(each.outcome))
+    """
+
+
+def test_a_second_run_on_the_same_runner_finds_the_tests_of_other_files(project):
+    for name in "abc":
+        project.write(f"test_{name}.py", "def test_x(): pass")
+    env = {**os.environ, "PYTEST_ADDOPTS": WITHOUT_PLUGINS, **light_torch(project)}
+    script = project.write("two_runs.py", TWO_RUNS)
+    done = subprocess.run([sys.executable, script], cwd=project.path, env=env, capture_output=True, text=True)
+    assert done.stdout.split() == ["passed", "passed"], done.stderr

@@ -4,26 +4,55 @@ They see them as they come while the runner can add nothing. From the moment tha
 held back. The runner then writes the final ones to a file, from which the primary session shows them.
 """
 
+import contextlib
 import json
 import os
 import sys
 import warnings
-from collections.abc import Callable, Mapping
-from io import BufferedReader, FileIO
+from collections.abc import Callable, Iterator, Mapping
+from io import BufferedReader, FileIO, TextIOBase
 from typing import Any, Protocol
 
 import pytest
 
+from disttest.runner.protocol.events import Printed
 from disttest.runner.worker.agent import agent
 from disttest.runner.worker.compat.pytest import AroundHook
 from disttest.runner.worker.error_text import MAX_OUTPUT, clip
 from disttest.runner.worker.pytest import reruns
-from disttest.runner.worker.pytest.terminal import Screen
 
 _VERDICT = ("outcome", "longrepr", "wasxfail", "sections")
 _MOST_WARNINGS = 20
 _to_json = json.JSONEncoder(default=repr, skipkeys=True).encode
 _from_json = json.JSONDecoder().decode
+
+
+class Screen(TextIOBase):
+    """What pytest and its plugins write to the terminal, kept for the runner to show."""
+
+    encoding = "utf-8"
+
+    def __init__(self) -> None:
+        self._parts: list[str] = []
+
+    def write(self, text: str) -> int:
+        self._parts.append(text)
+        return len(text)
+
+    @contextlib.contextmanager
+    def muted(self) -> Iterator[None]:
+        length = len(self._parts)
+        yield
+        del self._parts[length:]
+
+    def take(self) -> str:
+        text = "".join(self._parts)
+        self._parts.clear()
+        return text.strip("\n") if text.strip() else ""
+
+    def say(self) -> None:
+        if self._parts and (text := self.take()):
+            agent.tell(Printed(clip(text, 1 << 24)))
 
 
 class RunningTest(Protocol):

@@ -21,11 +21,11 @@ from disttest.runner.worker.compat import pytest as private
 from disttest.runner.worker.error_text import failure
 from disttest.runner.worker.exiting import leave
 from disttest.runner.worker.launchers import children, spawn, torchrun
-from disttest.runner.worker.pytest import controller, ending, marks, options
+from disttest.runner.worker.pytest import controller, ending, options
 from disttest.runner.worker.pytest.cases import Cases
 from disttest.runner.worker.pytest.collecting import CollectionPlugin, exit_at_import
-from disttest.runner.worker.pytest.reports import ReportGate
-from disttest.runner.worker.pytest.terminal import Screen
+from disttest.runner.worker.pytest.items import dependence, describe, sort_as_named
+from disttest.runner.worker.pytest.reports import ReportGate, Screen
 from disttest.runner.worker.pytest.testing import Tester
 from disttest.runner.worker.templates import canary, environment, files, forking, randomness, steps, threads
 
@@ -132,7 +132,7 @@ class SteeredSession:
         items = arguments["items"]
         if any("::" in each for each in self._task.order):  # pytest was given only the files of these ids.
             for each in (items, self._collector.found):
-                marks.sort_as_named(each, self._task.order)
+                sort_as_named(each, self._task.order)
         result = call()
         if self._cases or self._collector.not_collected:
             return result
@@ -163,9 +163,9 @@ class SteeredSession:
         kept = set(map(id, items))
         return replace(
             collected,
-            items=tuple(marks.describe(item, cases.of(item), self._task.definitions) for item in items),
+            items=tuple(describe(item, cases.of(item), self._task.definitions) for item in items),
             deselected=tuple(cases.of(item) for item in found if id(item) not in kept),
-            depends=marks.dependence(found, items, self._config),
+            depends=dependence(found, items, self._config),
             options=self._options.for_runner,
             rootdir=str(self._config.rootpath),
             warnings=warnings,

@@ -23,8 +23,7 @@ from disttest.runner.worker.pytest import ending, reruns
 from disttest.runner.worker.pytest.cases import Cases
 from disttest.runner.worker.pytest.collecting import CollectionPlugin, skip_reason
 from disttest.runner.worker.pytest.options import mpi_refusal, pose_as_pytest
-from disttest.runner.worker.pytest.reports import ReportGate
-from disttest.runner.worker.pytest.terminal import Screen
+from disttest.runner.worker.pytest.reports import ReportGate, Screen
 from disttest.runner.worker.templates import environment
 
 _PRECEDENCE = ("passed", "skipped", "xfailed", "xpassed", "failed")

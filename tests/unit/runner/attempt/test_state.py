@@ -47,8 +47,8 @@ class Life:
         )
         self.actions.clear()
 
-    def feed(self, *message):
-        for each in message:
+    def feed(self, *messages):
+        for each in messages:
             for action in states.step(self.state, each, self.now):
                 self.actions.append(action)
                 self.answer(action)
@@ -289,3 +289,15 @@ def test_any_order_of_events_ends_once_and_passes_only_if_every_rank_finished(se
         assert life.attempt.outcome == expected, drawn
         passes += expected == "passed"
     assert 0 < passes < 200
+
+
+def test_each_file_has_its_own_limit_from_the_start_of_its_import():
+    life = Life(begin=False)
+    life.now = 39
+    life.feed(inputs.NextFile(5), Received(10, events.Importing("test_x.py")))
+    life.now = 43.9
+    life.feed(inputs.Tick())
+    assert life.state.stage is Stage.IMPORTING
+    life.now = 44
+    life.feed(inputs.Tick())
+    assert life.state.timeout == "timed out after 5 s in import"

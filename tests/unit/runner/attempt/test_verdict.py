@@ -1,5 +1,7 @@
 """A failure leads with its cause."""
 
+import random
+
 import pytest
 
 from disttest.core.suite import Settings
@@ -75,3 +77,27 @@ def test_strict_devices_counts_from_the_first_rank_of_each_node(launched):
 
     assert judged([0, 1, 0, 1]).outcome == "passed"
     assert judged([0, 1, 0, 0]).message.startswith("rank 3 opened a context on device 0,")
+
+
+RANKING = ["passed", "skipped", "failed"]
+
+
+def rank(number, chance):
+    """A launched rank, and what its end alone should mean."""
+    outcome = chance.choice([*RANKING, "passed", "passed", None])
+    code = chance.choice([0, 0, 0, 0, 1, -9, -11])
+    verdict = outcome and Verdict(outcome, f"said {number}", time=chance.random())
+    process = Process(ProcessId("rank", number), launched=True, verdict=verdict, exit_code=code)
+    return process, outcome if outcome and code == 0 else "failed"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_worst_rank_decides_in_any_order(seed):
+    chance = random.Random(seed)
+    for _ in range(400):
+        ranks = [rank(number, chance) for number in range(chance.randint(1, 4))]
+        chance.shuffle(ranks)
+        attempt = judge([process for process, _ in ranks], Settings())
+        assert attempt.outcome == max((meaning for _, meaning in ranks), key=RANKING.index)
+        assert (attempt.kind is None) == (attempt.outcome != "failed")
+        assert judge([process for process, _ in ranks], Settings(), "timed out").outcome == "failed"

@@ -6,6 +6,8 @@ from dataclasses import replace
 import pytest
 
 from disttest.core.result import Attempt
+from disttest.runner.protocol.events import Item
+from disttest.runner.protocol.requests import CaseId
 from disttest.runner.schedule.policy import Policy
 from support.scheduled import file_set, scheduled
 
@@ -33,6 +35,12 @@ def play(script, policy=None, warm=True, **facts):
     raise AssertionError("it wants another attempt")
 
 
+def flaky(max_runs, min_passes):
+    """The facts of a test on launched ranks that has this decorator."""
+    item = Item(CaseId("test_x.py", "test_x"), min_passes=min_passes)
+    return {"item": item, "reruns": max_runs - min_passes, "settings": {"launch": "ranks"}}
+
+
 @pytest.mark.parametrize(
     ("script", "given", "outcome", "fails_run"),
     [
@@ -46,6 +54,11 @@ def play(script, policy=None, warm=True, **facts):
         ("fp", {"policy": Policy(retries=1)}, "flaky", False),
         ("ffp", {"policy": Policy(retries=1)}, "flaky", True),
         ("ffp", {"reruns": 2}, "flaky", False),
+        ("pp", flaky(2, 2), "passed", False),
+        ("fpp", flaky(3, 2), "flaky", False),
+        ("pfp", flaky(3, 2), "flaky", False),
+        ("pfp", flaky(2, 2), "failed", True),
+        ("p", {**flaky(2, 2), "settings": {}}, "passed", False),
         ("pp", {"verify": True}, "passed", False),
         ("pf", {"verify": True, "policy": Policy(retries=3)}, "failed", True),
         ("pcp", {"verify": True}, "passed", False),
@@ -82,6 +95,11 @@ def test_a_gpu_that_another_test_has_filled_or_taken_is_a_collision(message, out
     failure = Attempt("failed", message=message, crowded=True)
     alone = Attempt("passed", start="cold", purpose="confirmation")
     assert scheduled(attempts=[failure, alone]).result().outcome == outcome
+
+
+def test_a_test_that_is_stopped_short_of_its_min_passes_has_not_passed():
+    result = scheduled(attempts=[STEPS["p"]], **flaky(2, 2)).result()
+    assert (result.outcome, result.fails_run) == ("not_run", True)
 
 
 def test_a_collision_before_an_interruption_is_still_known_on_resuming():

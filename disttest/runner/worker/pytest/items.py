@@ -1,7 +1,11 @@
-"""What the marks, fixtures and order of a session's items mean to the runner."""
+"""What the runner is told of pytest's items: their marks, where they are defined, and their order."""
 
 import json
+import os
+import sys
 from collections.abc import Sequence
+from functools import cache
+from typing import Any
 
 import pytest
 
@@ -10,10 +14,11 @@ from disttest.runner.protocol.requests import CaseId
 from disttest.runner.worker import fixtures
 from disttest.runner.worker.compat.pytest import in_order_of_fixtures
 from disttest.runner.worker.compat.torch import shares_ranks
-from disttest.runner.worker.pytest.definitions import definitions_of
 from disttest.runner.worker.pytest.reruns import min_passes
 
 _DEPENDENT = (*SHARING_MARKS, "order")
+_MAX_WRAPPERS = 50
+_real = cache(os.path.realpath)
 _SHUFFLING = ("randomly_reorganize", "random_order_enabled")
 
 
@@ -37,8 +42,39 @@ def describe(item: pytest.Item, case: CaseId, definitions: bool) -> Item:
         ),
         min_passes=min_passes(item),
         takes_worker_id="worker_id" in getattr(item, "fixturenames", ()),
-        definitions=definitions_of(item) if definitions else (),
+        definitions=_definitions(item) if definitions else (),
     )
+
+
+def _definitions(item: pytest.Item) -> tuple[str, ...]:
+    """The places that define the test: its function, all that this wraps, and its classes."""
+    if not isinstance(item, pytest.Function):
+        return ()
+    classes = [node.obj for node in reversed(item.listchain()) if isinstance(node, pytest.Class)]
+    owner = (
+        next((cls for cls in classes[0].__mro__ if item.originalname in vars(cls)), None) if classes else None
+    )
+    # A wrapper without `wraps` hides the function, but not its place in its class.
+    found = [
+        f"{_definition(owner)}.{item.originalname}" if owner else f"{_real(item.path)}::{item.originalname}"
+    ]
+    function = item.function
+    for _ in range(_MAX_WRAPPERS):
+        found.append(_definition(function))
+        if (function := getattr(function, "__wrapped__", None)) is None:
+            break
+    found += (_definition(base) for cls in classes for base in cls.__mro__)
+    return tuple(dict.fromkeys(each for each in found if "::" in each))
+
+
+def _definition(thing: Any) -> str:
+    """`file::name` of a function or class. Empty if it has no file, or is the standard library's."""
+    module, name = getattr(thing, "__module__", None), getattr(thing, "__qualname__", None)
+    if not (isinstance(module, str) and isinstance(name, str)):
+        return ""
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    is_standard = module.partition(".")[0] in ("unittest", "abc", "typing", "functools", "contextlib")
+    return f"{_real(file)}::{name}" if file.endswith(".py") and not is_standard else ""
 
 
 def sort_as_named(items: list[pytest.Item], named: Sequence[str]) -> None:

@@ -1,0 +1,32 @@
+"""The versions of files, and the notes that processes write of them."""
+
+import marshal
+import os
+
+from disttest.runner.protocol.file_notes import FILE, LISTED, MISSING, read_notes, version_of
+
+
+def test_a_save_that_keeps_the_size_and_the_time_gives_a_new_version(project):
+    file, saved = project.write("x.py", "a = 1"), project.write("new", "a = 2")
+    before = version_of(str(file))
+    os.utime(saved, ns=(file.stat().st_atime_ns, file.stat().st_mtime_ns))
+    saved.replace(file)
+    assert version_of(str(file)) not in (before, MISSING)
+
+
+def test_a_new_entry_changes_only_a_folder_that_was_listed(tmp_path):
+    os.utime(tmp_path, (0, 0))
+    plain, listed = version_of(str(tmp_path)), version_of(f"{tmp_path}{LISTED}")
+    (tmp_path / "new").touch()
+    assert version_of(str(tmp_path)) == plain != MISSING
+    assert version_of(f"{tmp_path}{LISTED}") != listed
+
+
+def test_a_note_that_is_half_written_is_read_once_it_is_whole(tmp_path):
+    first, second = (marshal.dumps((7, FILE, name, "1"), 2) for name in ("/a", "/b"))
+    (file := tmp_path / "notes").write_bytes(first + second[:-3])
+    notes, offset = read_notes(file, 0)
+    assert [each.path for each in notes] == ["/a"]
+    file.write_bytes(first + second)
+    notes, offset = read_notes(file, offset)
+    assert ([each.path for each in notes], offset) == (["/b"], file.stat().st_size)
