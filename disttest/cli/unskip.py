@@ -28,14 +28,22 @@ from disttest.skips.unskip.command import unskip
     "reports",
     multiple=True,
     metavar="[MACHINE=]REPORT...",
-    help="Run nothing, and take the evidence from runs, JUnit or a history. Arguments are then reports too.",
+    help="Run nothing, and take the evidence from runs, JUnit or a history. Arguments are then reports too. "
+    "MACHINE is a machine file or a platform; for a history, it is the one label to take.",
 )
 @click.option(
     "--trust-this-machine",
     is_flag=True,
-    help="Remove tests also where their entry names hardware from which there is no evidence.",
+    help="Remove a skip also where it names hardware from which there is no evidence, and count passes on "
+    "virtual GPUs.",
 )
-@click.option("--resume", type=options.PATH, metavar="DIR", help="Go on with an interrupted unskip.")
+@click.option(
+    "--resume",
+    type=options.PATH,
+    metavar="DIR",
+    help="Go on with an interrupted unskip, with its flags. You may give another --timeout, -j or --format, "
+    "and add --check, --write or --trust-this-machine.",
+)
 @spec_options("jobs", "timeout")
 @options.format_option("terminal", "json", "markdown")
 def command(**given: Any) -> int:
@@ -55,11 +63,11 @@ def command(**given: Any) -> int:
         raise click.UsageError("--check changes nothing, so it cannot go with --write")
     if given["source"] and given["skiplists"]:
         raise click.UsageError("--source judges no skiplist, so it cannot go with --skiplist")
-    reports, resume = given.pop("reports"), given.pop("resume")
-    if resume and (reports or given["source"]):
+    resume = given.pop("resume")
+    if resume and (given["reports"] or given["source"]):
         raise click.UsageError("--resume goes on as it began, so it cannot go with --from or --source")
-    if reports:
-        reports, given["ids"] = (*reports, *given["ids"]), ()
+    if given["reports"]:
+        given["reports"], given["ids"] = (*given["reports"], *given["ids"]), ()
     spec, source_of = take_spec(given), click.get_current_context().get_parameter_source
     flags = {name: value for name, value in given.items() if source_of(name) != ParameterSource.DEFAULT}
-    return unskip(spec, flags, reports, resume)
+    return unskip(spec, flags, resume)

@@ -20,8 +20,6 @@ class Execution:
     message: str = ""
     machine: Machine | None = None
     """None for a report that does not say where it was made."""
-    skipped_by: str = ""
-    """The skip in the source that could be lifted, where it is known."""
 
     @classmethod
     def of(cls, attempt: Attempt) -> "Execution":

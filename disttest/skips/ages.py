@@ -9,6 +9,7 @@ from datetime import date, datetime, timezone
 from pathlib import Path
 
 from disttest.core.git import find_repository
+from disttest.core.text import counted
 
 
 def line_dates(path: Path, lines: Iterable[int] = ()) -> dict[int, date]:
@@ -27,3 +28,7 @@ def dates_in(places: Iterable[tuple[Path, int]]) -> dict[tuple[Path, int], date]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         dates = zip(lines, pool.map(line_dates, lines, lines.values()), strict=True)
         return {(path, line): day for path, days in dates for line, day in days.items()}
+
+
+def age(since: date | None, today: date) -> str:
+    return f"{counted(max((today - since).days, 0), 'day')} old" if since else ""

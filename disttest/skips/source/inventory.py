@@ -6,8 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from disttest.core.gc_pause import gc_paused
 from disttest.core.ids import split_id
 from disttest.core.plan import CollectedFile, PlannedTest
+from disttest.core.suite import Suite
 from disttest.skips.source.calls import CallReader
 from disttest.skips.source.classes import WrittenTests, origin
 from disttest.skips.source.decorators import Decorator
@@ -16,6 +18,11 @@ from disttest.skips.source.scan import scan
 from disttest.skips.source.skip import SourceSkip
 
 _HOLDS_TESTS = re.compile(r"\bdef test")
+
+
+def names_in_ids(files: Iterable[tuple[Suite, Iterable[Path]]]) -> list[tuple[Path, str]]:
+    """Each suite's files, with the names that they have in its ids."""
+    return [(path, path.relative_to(suite.root).as_posix()) for suite, paths in files for path in paths]
 
 
 class SourceSkips:
@@ -39,8 +46,12 @@ class SourceSkips:
                     self._by_origin[origin(module, target)].append(skip)
         return self._skips[module] if module else []
 
-    def within_reach(self, path: Path) -> list[SourceSkip]:
-        """Those of a test file, and those on the tests of the modules that it may take tests from."""
+    def within_reach(self, *paths: Path) -> list[SourceSkip]:
+        """Those of some test files, and those on the tests of the modules that they may take tests from."""
+        with gc_paused():
+            return list(dict.fromkeys(skip for path in paths for skip in self._within_reach(path)))
+
+    def _within_reach(self, path: Path) -> list[SourceSkip]:
         found = list(self.in_file(path))
         first = self.modules.get(path)
         queue, seen = [first] if first else [], {first}

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -28,9 +29,16 @@ def source_skips(project: Project, roots: Iterable[Path]) -> SourceSkips:
     return SourceSkips(folders, read_declared(project.defaults.skip_decorators))
 
 
-def flags_on(machine: Machine, env: Iterable[tuple[str, str]] = ()) -> Flags:
-    """`env` is a suite's. This shell's variables say nothing about a machine that is only assumed."""
+@cache
+def flags_on(machine: Machine, env: tuple[tuple[str, str], ...]) -> Flags:
+    """Under a suite's `env`. This shell's variables say nothing about a machine that is only assumed."""
     return flags_of(machine.known_facts(), {**({} if machine.assumed else os.environ), **dict(env)})
+
+
+@cache
+def recorded_flags(machine: Machine | None) -> Flags:
+    """Of the machine of a report, whose variables are not known."""
+    return flags_of(machine.known_facts() if machine else {}, {})
 
 
 def with_source_skips(

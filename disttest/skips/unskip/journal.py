@@ -1,9 +1,11 @@
-"""The executions of an `unskip` that has not finished, from which `--resume` goes on.
+"""The executions of an `unskip`, kept on disk until it has finished, so that `--resume` can go on.
 
 One JSON object a line, appended as things happen:
 
     {"unskip": 1, "seed": "...", "folder": "...", "directory": "...", "spec": {...}, "options": {...}}
     {"suite": "...", "id": "...", "stamp": "...", "outcome": "passed", "cold": false, "message": ""}
+
+An execution's stamp is a digest of all that it depends on. It counts later only under the same stamp.
 """
 
 import hashlib
@@ -11,7 +13,7 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -25,8 +27,8 @@ from disttest.core.text import counted
 from disttest.report.output import warn
 from disttest.report.runs import make_folders, new_run_id, own_folder
 from disttest.runner.spec import RunSpec
+from disttest.skips.unskip.findings import Finding
 from disttest.skips.unskip.project_files import ProjectFiles
-from disttest.skips.unskip.rounds import TestKey, key_of
 
 _NAME = "unskip.jsonl"
 _FORMAT_VERSION = 1
@@ -34,20 +36,24 @@ _MAY_CHANGE = ("jobs", "timeout")
 _OF_THE_LOGIN = re.compile(
     r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|STY|WINDOW(ID)?|(TERM|TMUX|SSH_|XDG_SESSION_|SLURM_).*"
 )
-"""Variables that differ in each new terminal or Slurm job, where one would then never be able to resume."""
+"""These variables differ in each terminal or Slurm job. If they counted, one could never resume there."""
 
-Stamp = Callable[[PlannedTest], str]
-"""A digest of all that an execution of a test depends on."""
+TestKey = tuple[str, str]
+
+
+def key_of(test: PlannedTest) -> TestKey:
+    """The suite's name and the id, since two suites may give one id to different tests."""
+    return test.source.suite.name, test.id
 
 
 class Journal:
-    """Owns the folder, which exists only until the command has finished."""
-
     def __init__(self, folder: Path | None = None, seed: str = "") -> None:
-        """Without a folder, nothing is kept."""
+        """Without a folder, nothing is kept on disk."""
         self.folder, self.seed = folder, seed or new_run_id()
         self.is_interrupted, self.is_empty = False, True
-        self._earlier: dict[TestKey, list[tuple[str, Execution]]] = defaultdict(list)
+        self.executions: dict[TestKey, list[Execution]] = defaultdict(list)
+        self._earlier: list[tuple[TestKey, str, Execution]] = []
+        self._stamps: dict[TestKey, str] = {}
 
     @classmethod
     def begin(cls, project_root: Path, spec: RunSpec, options: Mapping[str, Any]) -> "Journal":
@@ -63,7 +69,7 @@ class Journal:
     @classmethod
     def resume(cls, folder: Path, given: RunSpec) -> tuple["Journal", RunSpec, dict[str, Any]]:
         """Also moves to the earlier directory, from which the spec's paths start."""
-        given = replace(given, project=None)  # The folder's own stands.
+        given = replace(given, project=None)  # The journal's own project stands.
         if given.given().keys() - _MAY_CHANGE:
             raise InputError(f"--resume goes on with the tests of {folder}; leave out what selects others")
         path = folder / _NAME
@@ -87,7 +93,7 @@ class Journal:
             journal.is_empty = False
             for each in records[1:]:
                 execution = Execution(each["outcome"], each["cold"], each["message"])
-                journal._earlier[each["suite"], each["id"]].append((each["stamp"], execution))
+                journal._earlier.append(((str(each["suite"]), str(each["id"])), each["stamp"], execution))
             spec, options = RunSpec.from_json(opening["spec"]), dict(opening["options"])
             os.chdir(opening["directory"])
         except OSError as error:
@@ -96,28 +102,40 @@ class Journal:
             raise InputError(f"{path} is damaged; run unskip without --resume") from None
         return journal, replace(spec, **given.given()), options
 
-    def recall(
-        self, tests: Iterable[PlannedTest], stamp: Stamp, machine: Machine
-    ) -> dict[TestKey, list[Execution]]:
-        """The earlier executions that still count."""
-        executions: dict[TestKey, list[Execution]] = defaultdict(list)
+    def recall(self, findings: Iterable[Finding], project: ProjectFiles, machine: Machine) -> None:
+        """Stamp the tests that are on trial, and take up their earlier executions that still count.
+
+        One digest covers the files, the machine and the environment, so that no variable's value can be
+        guessed by itself. Data files, compiled code and packages other than torch are not covered.
+        """
+        files = sorted((str(path), digest) for path, digest in project.digests.items())
+        variables = sorted(each for each in os.environ.items() if not _OF_THE_LOGIN.fullmatch(each[0]))
+        common = _digest([files, machine.to_json(), variables])
+        for finding in findings:
+            lifted = finding.skip and finding.skip.place
+            for test in finding.on_trial:
+                so_far = self._stamps.get(key_of(test), common)
+                self._stamps[key_of(test)] = _digest([so_far, float(test.settings.timeout), lifted])
         dropped = 0
-        for key, test in {key_of(test): test for test in tests}.items():
-            for then, execution in self._earlier.get(key, ()):
-                if then == stamp(test):
-                    executions[key].append(replace(execution, machine=machine))
-                else:
-                    dropped += 1
+        for key, stamp, execution in self._earlier:
+            if stamp == self._stamps.get(key):
+                self.executions[key].append(replace(execution, machine=machine))
+            else:
+                dropped += 1
         if dropped:
             what = "files, environment variables, the time limit or the machine"
             warn([f"{what} have changed: dropped {counted(dropped, 'earlier result')}"])
-        return executions
 
-    def add(self, stamp: Stamp, test: PlannedTest, executions: Iterable[Execution]) -> None:
+    def add(self, test: PlannedTest, executions: Iterable[Execution]) -> None:
+        about = {"suite": test.source.suite.name, "id": test.id, "stamp": self._stamps[key_of(test)]}
         for each in executions:
             self.is_empty = False
-            about = {"suite": test.source.suite.name, "id": test.id, "stamp": stamp(test)}
+            self.executions[key_of(test)].append(each)
             self._append({**about, "outcome": each.outcome, "cold": each.cold, "message": each.message})
+
+    def give_up(self, test: PlannedTest, why: str) -> None:
+        """A test that cannot be started leaves the rounds. `--resume` tries it again."""
+        self.executions[key_of(test)].append(Execution("skipped", message=why))
 
     @contextmanager
     def until_interrupted(self) -> Iterator[None]:
@@ -142,18 +160,8 @@ class Journal:
                 file.write("\n" + json.dumps(record))  # The line before may be torn.
         except OSError as error:
             warn([f"cannot write to {self.folder}, so there will be nothing to resume: {error.strerror}"])
-            self.remove()  # Without a later failure, its passes would mislead.
+            self.remove()  # Its passes would mislead without the failures that may follow.
             self.folder = None
-
-
-def stamps(project: ProjectFiles, machine: Machine, lifted: Mapping[TestKey, object] = {}) -> Stamp:
-    """A test depends on the project's files, the machine, the environment, its time limit, and the skips
-    that are `lifted` for it. All go into one digest, so that no variable's value can be guessed by itself.
-    """
-    files = sorted((str(path), digest) for path, digest in project.digests.items())
-    variables = sorted(each for each in os.environ.items() if not _OF_THE_LOGIN.fullmatch(each[0]))
-    start = _digest([files, machine.to_json(), variables])
-    return lambda test: _digest([start, float(test.settings.timeout), lifted.get(key_of(test))])
 
 
 def _digest(value: object) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 from disttest.runner.suites.discovery import find_test_files, python_files
 from disttest.runner.suites.pytest_ini import CONFIGURATION_FILES
 
-# From the word to the end of its statement.
+# An import, from its keyword to the end of its statement. Text is searched, since a file may not parse.
 _IMPORT = re.compile(rb"(?:import(?:\b|_|orskip)|pytest_plugins)(?:\([^)]*\)|\[[^]]*\]|\\\r?\n|.)*")
 _BY_COMPUTED_NAME = re.compile(rb"(?:import_module|__import__)\(\s*[^\s'\"]|spec_from_file_location|runpy")
 _TOP = (*CONFIGURATION_FILES, "setup.py", ".git")
@@ -79,8 +79,8 @@ class ProjectFiles:
         """`module` is a real path."""
         return not self.importers(module).isdisjoint((file, self._real_path(file)))
 
-    def doubt_about(self, file: Path) -> str:
-        """Why it may import any module, or an empty string."""
+    def why_it_may_import_anything(self, file: Path) -> str:
+        """Empty where its text shows all that it imports."""
         if file not in self.digests:
             return "its imports cannot be read"
         return "it imports by a computed name" if file in self._computing else ""

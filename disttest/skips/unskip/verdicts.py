@@ -1,190 +1,93 @@
-"""A verdict for every listed test, and whether the evidence is enough to remove it."""
+"""What the executions of some tests prove."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import product
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple, get_args
 
-from disttest.core.config.conditions import Condition, parse_condition
-from disttest.core.ids import split_variant, with_variant
-from disttest.core.machine import FACTS, Machine
-from disttest.core.pattern_index import PatternIndex
-from disttest.core.plan import PlannedTest
+from disttest.core.machine import Machine
 from disttest.core.proof import Execution, RunsNeeded
-from disttest.core.skiplists.entries import Entry
-from disttest.core.skiplists.match import applies, holds_on
-from disttest.runner.plan.decisions import facts_of
-from disttest.runner.plan.needs import facts_for
-from disttest.skips.unskip.audit import Finding
-from disttest.skips.unskip.evidence import Evidence, Tried, combine, executions_of, is_virtual, judge_each
-from disttest.skips.unskip.rounds import TestKey, Trial, key_of
-from disttest.skips.unskip.survey import Inventory, Listing, file_is_gone, likely_name, why_unseen
+from disttest.core.result import Attempt, Result
 
-_SOFTWARE = ("torch", "python")
-# Each suggestion compares a name with a whole file's, and nobody reads more.
-_MAX_SUGGESTIONS = 100
+Verdict = Literal["fixed", "stale", "failing", "flaky", "unchecked"]
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 
 
-@dataclass(frozen=True)
-class Judge:
-    listings: Sequence[Listing]
-    inventory: Inventory
-    machine: Machine
-    repeat: int | None = None
-    trust_this_machine: bool = False
+class Tried(NamedTuple):
+    """A test, with its executions in which the skip was lifted."""
 
-    def trials(self) -> list[Trial]:
-        return [
-            Trial(
-                _applying(listing.entry, listing.tests, self.machine),
-                self._bar(listing.entry),
-                not _unreached(listing, self.machine),
-            )
-            for listing in self.listings
-        ]
-
-    def by_reruns(self, executions: Mapping[TestKey, Sequence[Execution]]) -> list[Finding]:
-        findings = []
-        for listing in self.listings:
-            tests = [
-                Tried(test.id, executions.get(key_of(test), ()), test.reason or "it was not run")
-                for test in _applying(listing.entry, listing.tests, self.machine)
-            ]
-            unreached = _unreached(listing, self.machine)
-            elsewhere = _unmet(listing, self.machine)
-            findings.append(self._finding(listing, tests, unreached, elsewhere))
-        return self._with_suggestions(findings)
-
-    def by_reports(self, runs: Sequence[Evidence]) -> list[Finding]:
-        index = PatternIndex(listing.listed.pattern for listing in self.listings)
-        reported: dict[int, dict[str, list[Execution]]] = defaultdict(dict)
-        for run in runs:
-            for result in run.results:
-                # A result for a whole file says that it did not import, and nothing about its tests.
-                seen = executions_of(result, run.machine, foreign=run.is_foreign) if "::" in result.id else []
-                for at in index.find(result.id) if seen else ():
-                    reported[at].setdefault(result.id, []).extend(seen)
-        machines = list(dict.fromkeys(run.machine for run in runs))
-        findings = [
-            self._by_report(listing, reported[at], machines) for at, listing in enumerate(self.listings)
-        ]
-        return self._with_suggestions(findings)
-
-    def _by_report(
-        self,
-        listing: Listing,
-        reported: Mapping[str, Sequence[Execution]],
-        machines: Sequence[Machine | None],
-    ) -> Finding:
-        entry = listing.entry
-        planned = {test.id: test for test in (*listing.unselected, *listing.tests)}
-
-        def counts(test_id: str, machine: Machine | None) -> bool:
-            unknown = set(FACTS) - set(machine.known_facts() if machine else ())
-            if any(each.keys() & unknown for each in entry.when):
-                return False
-            if test := planned.get(test_id):
-                return applies(entry, facts_of(test, machine or self.machine))
-            return applies(entry, facts_for(machine or self.machine, split_variant(test_id)[1], None, None))
-
-        tests = [
-            Tried(
-                test_id,
-                [each for each in reported.get(test_id, ()) if counts(test_id, each.machine)],
-                "no report has an execution of it",
-            )
-            for test_id in dict.fromkeys((*planned, *reported))
-            if any(counts(test_id, machine) for machine in machines)
-        ]
-        # A file that does not import here hides nothing from a listing that names one reported test.
-        unreached = [
-            why
-            for source, why in listing.gaps
-            if not (source and with_variant(listing.pattern.node, source.variant) in reported)
-        ]
-        finding = self._finding(
-            listing, tests, unreached, f"no report is from where it applies ({describe_when(entry)})"
-        )
-        if finding.verdict == "stale" and reported:
-            return replace(finding, verdict="unchecked", detail="not found here, but a report has it")
-        return finding
-
-    def _finding(
-        self,
-        listing: Listing,
-        tests: Sequence[Tried],
-        unreached: Sequence[str],
-        elsewhere: str,
-    ) -> Finding:
-        entry = listing.entry
-        unchecked = Finding(entry, listing.listed, "unchecked", "", tests=judge_each(tests, self._bar(entry)))
-        if tests:
-            verdict, detail = combine(tests, unreached, self._bar(entry), trust=self.trust_this_machine)
-            if verdict != "fixed":
-                return replace(unchecked, verdict=verdict, detail=detail)
-            machines = set.intersection(*({each.machine for each in seen} for _, seen, _ in tests))
-            held = self._held(entry, (machine for machine in machines if not is_virtual(machine)))
-            return replace(unchecked, verdict=verdict, detail=detail, kept_because=held)
-        if listing.found or not holds_on(entry, self.machine.facts(), _SOFTWARE):
-            return replace(unchecked, detail=elsewhere or next(iter(unreached), "no suite runs it"))
-        if why := why_unseen(listing, self.inventory, self.machine):
-            return replace(unchecked, detail=why)
-        if file_is_gone(listing, self.inventory):
-            return replace(unchecked, verdict="stale", detail="no such file")
-        return replace(
-            unchecked, verdict="stale", detail="no such test", kept_because=self._held(entry, [self.machine])
-        )
-
-    def _bar(self, entry: Entry) -> RunsNeeded:
-        return RunsNeeded.of(flaky=entry.action == "flaky", repeat=self.repeat)
-
-    def _held(self, entry: Entry, machines: Iterable[Machine | None]) -> str:
-        facts = [machine.known_facts() for machine in machines if machine]
-        for kind in () if self.trust_this_machine else kinds_of_machine(entry.when):
-            if not any(map(kind.holds, facts)):
-                return f"no evidence from a machine with {kind}; --trust-this-machine overrides this"
-        return ""
-
-    def _with_suggestions(self, findings: list[Finding]) -> list[Finding]:
-        stale = [at for at, finding in enumerate(findings) if finding.verdict == "stale"]
-        for at in stale[:_MAX_SUGGESTIONS]:
-            findings[at] = replace(findings[at], suggestion=likely_name(self.listings[at], self.inventory))
-        return findings
+    id: str
+    executions: Sequence[Execution]
+    why_not: str
+    """Why it has no executions, in case it has none."""
 
 
-def _applying(entry: Entry, tests: Sequence[PlannedTest], machine: Machine) -> list[PlannedTest]:
-    return [test for test in tests if applies(entry, facts_of(test, machine))]
+class Judged(NamedTuple):
+    id: str
+    verdict: Verdict
+    detail: str
 
 
-def _unreached(listing: Listing, machine: Machine) -> list[str]:
-    others = _applying(listing.entry, listing.unselected, machine)
-    unselected = [f"{test.id} of suite {test.source.suite.name} was not selected" for test in others[:1]]
-    return [*unselected, *(why for _, why in listing.gaps)]
+def executions_of(result: Result, machine: Machine | None, *, foreign: bool = False) -> list[Execution]:
+    """A test that was never started has none. `foreign` is for the result of another runner."""
+    if result.outcome == "not_run" or result.skip_source in ("skiplist", "requirement"):
+        return []
+    executions = []
+    for attempt in result.attempts or [Attempt(result.outcome)]:
+        if attempt.outcome == "xpassed" and result.action == "xfail":
+            attempt = replace(attempt, outcome="passed")  # The expectation was the entry's own.
+        if attempt.outcome != "not_run":
+            seen = Execution.of(attempt)
+            cold = seen.cold or (attempt.start is None and foreign)  # Other runners spawn every rank.
+            executions.append(Execution(seen.outcome, cold, attempt.message or result.reason, machine))
+    if result.outcome in ("failed", "flaky", "xfailed") and not having("failed", executions):
+        executions.append(Execution("failed", False, result.reason or result.outcome, machine))
+    return executions
 
 
-def _unmet(listing: Listing, machine: Machine) -> str:
-    """Why the entry does not apply here; empty where it does."""
-    entry, tests = listing.entry, (*listing.tests, *listing.unselected)
-    here = _applying(entry, tests, machine) if tests else holds_on(entry, machine.facts(), FACTS)
-    return "" if here else f"the entry is for {describe_when(entry)}"
+def having(outcome: str, executions: Sequence[Execution]) -> list[Execution]:
+    return [each for each in executions if each.outcome == outcome]
 
 
-def describe_when(entry: Entry) -> str:
-    return " and ".join(map(str, entry.when)) or "everywhere"
+def on_real_hardware(executions: Sequence[Execution]) -> list[Execution]:
+    return [each for each in executions if not (each.machine and each.machine.virtual_gpus)]
 
 
-def kinds_of_machine(conditions: Sequence[Condition]) -> Iterator[Condition]:
-    """Each that some conditions name together: `platform: [cuda, rocm]` is two."""
-    for condition in conditions:
-        data = condition.to_data()
-        for mapping in data if isinstance(data, list) else [data]:
-            choices = {key: mapping[key] for key in FACTS if key in mapping}
-            lists = (value if isinstance(value, list) else [value] for value in choices.values())
-            for values in product(*lists) if choices else ():
-                alternative = dict(zip(choices, values, strict=True))
-                # The file may name several platforms, and the entry only one of them.
-                platform = alternative.get("platform", "")
-                if not platform.isalpha() or all(
-                    each.holds_on(alternative, ["platform"]) for each in conditions
-                ):
-                    yield parse_condition(alternative)
+def machines_of_all(tests: Sequence[Tried]) -> set[Machine]:
+    """The real, known machines on which each of the tests has run."""
+    each_ran_on = (
+        {each.machine for each in on_real_hardware(test.executions) if each.machine} for test in tests
+    )
+    return set.intersection(*each_ran_on)
+
+
+def judge_test(test: Tried, needed: RunsNeeded) -> Judged:
+    executions, count = test.executions, len(test.executions)
+    if not executions:
+        return Judged(test.id, "unchecked", test.why_not)
+    if failed := having("failed", executions):
+        detail = f"failed {len(failed)} of {count}: {failed[0].message or 'no message'}"
+        return Judged(test.id, "flaky" if having("passed", executions) else "failing", detail)
+    if skipped := having("skipped", executions):
+        return Judged(test.id, "unchecked", f"skips itself: {skipped[0].message or 'no reason given'}")
+    detail = f"passed {count} of {count}, {sum(each.cold for each in executions)} cold"
+    if needed.is_fixed_by(executions):
+        return Judged(test.id, "fixed", detail)
+    remedy = "`disttest run` gives that with --only-listed or --lift"
+    return Judged(test.id, "unchecked", f"{detail}, but needs {needed.passes}, one of them cold ({remedy})")
+
+
+def judge_all(tests: Sequence[Tried], gaps: Sequence[str], needed: RunsNeeded) -> tuple[Verdict, str]:
+    """Several tests get the verdict of the worst. `gaps` say why further tests could not be tried."""
+    judged = [judge_test(test, needed) for test in tests]
+    failing, flaky, unchecked = (
+        [each for each in judged if each.verdict == verdict] for verdict in ("failing", "flaky", "unchecked")
+    )
+    # A test that only lacks passes is the last to blame, since one of the others made them pointless.
+    passing = {test.id for test in tests if {each.outcome for each in test.executions} == {"passed"}}
+    worst = failing or flaky or [each for each in unchecked if each.id not in passing]
+    if gaps and not worst:
+        return "unchecked", gaps[0]
+    if worst := worst or unchecked:
+        share = f"{len(worst)} of {len(tests)} tests; {worst[0].id}: " if len(tests) > 1 else ""
+        return worst[0].verdict, share + worst[0].detail
+    return "fixed", (f"all {len(tests)} tests " if len(tests) > 1 else "") + judged[0].detail

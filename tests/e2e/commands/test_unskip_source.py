@@ -272,14 +272,14 @@ def test_reports_remove_a_skip_only_if_they_show_that_its_neighbours_do_not_need
 
     def judged(*reports):
         entries = by_test(project.json("unskip", "--source", "--write", "--from", *reports, env=env))
-        return {name: each["removed"] or each["detail"] for name, each in entries.items()}
+        return {name: each["removed"] or each["to_run"] or each["detail"] for name, each in entries.items()}
 
     project.disttest("run", "--suite", "a", "--lift", "*", "--only-listed", "--out", "few", env=env, code=1)
     found = judged("few")
-    assert found["test_fixed"].endswith("run `disttest run --lift test_b.py:2 --suite a`")
-    assert found["test_login"].startswith("test_in_no_suite.py::test_upload may need it")
+    assert found["test_fixed"] == "disttest run --lift test_b.py:2 --suite=a"
+    assert found["test_login"] == "disttest run --lift test_a.py:3 test_a.py test_in_no_suite.py"
 
-    project.disttest(*found["test_login"].split("`")[1].split()[1:], "--out", "rest", env=env, code=1)
+    project.disttest(*found["test_login"].split()[1:], "--out", "rest", env=env, code=1)
     project.disttest("run", "--suite", "a", "--lift", "*", "--out", "whole", env=env, code=1)
     found = judged("few", "rest", "whole")
     assert found["test_login"].startswith("without it, test_in_no_suite.py::test_upload fails")

@@ -3,8 +3,8 @@
 from disttest.core.machine import Machine
 from disttest.core.project import Project
 from disttest.core.result import Attempt, Result
-from disttest.skips.unskip.evidence import executions_of
-from disttest.skips.unskip.from_reports import read_evidence
+from disttest.skips.unskip.reports import read_evidence
+from disttest.skips.unskip.verdicts import executions_of
 from support.histories import run_on
 from support.reports import failed, passed
 
@@ -17,7 +17,7 @@ def test_evidence_has_each_attempt_its_start_and_what_was_lifted(history):
     history("add", run_on(history, 0, [failed(A)], "c1"), run_on(history, 1, [failed(A)], "c1"))
     history("add", run_on(history, 2, [lifted], "c2"), run_on(history, 3, [passed(A)], "c2", dirty=True))
     (origin,), evidence = read_evidence(Project(history.path), [str(history.db)], ["test_a.py"])
-    assert (origin.machine, origin.source.rpartition(", ")[2]) == (Machine("cpu"), "3 runs")
+    assert (origin.machine, origin.path.rpartition(", ")[2]) == (Machine("cpu"), "3 runs")
     (result,) = (result for each in evidence for result in each.results)
     assert [(each.outcome, each.cold) for each in executions_of(result, None)] == [
         ("passed", False), ("passed", True), ("passed", False),

@@ -1,38 +1,13 @@
-"""What the removal of skips does to tests that were not tried: how they are collected, and which fail."""
+"""Find the skips whose removal does harm, given a check that tries the removal of any set of them."""
 
-from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
-from disttest.core.ids import with_variant
-from disttest.core.plan import CollectedFile
-from disttest.skips.unskip.survey import blind_spots
-
 _Skip = TypeVar("_Skip")
 Failures = Mapping[Path, Mapping[str, str]]
 """By file and by test, the error."""
-
-
-def side_effect(
-    before: Sequence[CollectedFile], after: Sequence[CollectedFile], removed: Collection[int]
-) -> str:
-    """The first, or an empty string. `removed` has the skips' numbers in the traces of `before`."""
-    earlier = {(file.source.suite.name, file.source): file for file in before}
-    for file in after:
-        old = earlier.get((file.source.suite.name, file.source), CollectedFile(file.source))
-        if file.problem and not (old.problem and old.problem.outcome == file.problem.outcome):
-            return blind_spots([file])[0][1]
-        tried = {trace.node for trace in old.traces if any(each in removed for each in trace.skips)}
-        # By function, since some parameters have another id in each import.
-        were, are = (
-            Counter((node.partition("[")[0], state) for node, _, state in each.traces if node not in tried)
-            for each in (old, file)
-        )
-        if changed := are - were:
-            return f"{with_variant(min(changed)[0], file.source.variant)} is collected in another way"
-    return ""
 
 
 def causes_of_effects(
@@ -66,6 +41,7 @@ def causes_of_failures(
     run = cache(run)
 
     def broken(removed: Collection[_Skip], paths: frozenset[Path]) -> dict[Path, str]:
+        """The first test of each file that fails only without these skips."""
         return {
             path: f"{test} fails: {error}"
             for path, tests in run(frozenset(removed), paths).items()

@@ -8,11 +8,10 @@ from disttest.core.plan import CollectedFile, CollectedTest, Trace
 from disttest.core.result import Attempt, Result
 from disttest.core.suite import Suite
 from disttest.runner.plan.decisions import decide, sources_of
-from disttest.skips.unskip.evidence import Evidence
+from disttest.skips.unskip.inventory import Inventory
 from disttest.skips.unskip.project_files import ProjectFiles
-from disttest.skips.unskip.source_survey import survey_source
-from disttest.skips.unskip.source_verdicts import SourceJudge
-from disttest.skips.unskip.survey import Inventory
+from disttest.skips.unskip.reports import Evidence
+from disttest.skips.unskip.source_skips import judge_source_by_reports, survey_source
 from support.source_skips import MACHINES, scanned
 
 ID = "test_a.py::T::test_x"
@@ -25,16 +24,15 @@ def judge(project, decorator, reports, *, more="", nodes=(ID,), deselected=(), i
     (source,) = sources_of(Suite("s", project.path, ("test_a.py",)), [path], MACHINES["cpu"])
     traces = tuple(Trace(node, (0,) if is_traced else (), "") for node in (*nodes, *deselected))
     files = [CollectedFile(source, tuple(map(CollectedTest, nodes)), deselected=deselected, traces=traces)]
-    inventory = Inventory(files, decide(files, MACHINES["cpu"], []).tests)
-    (use,) = survey_source([skip], [skip], inventory, [], skips, ProjectFiles([project.path], ()))
-    reported = []
+    inventory = Inventory(MACHINES["cpu"], files, decide(files, MACHINES["cpu"], []).tests)
+    (finding,) = survey_source([skip], inventory, skips, ProjectFiles([project.path], ()), **options)
+    evidence = []
     for name, outcome, how in ((*word.split(":"), "", "")[:3] for word in reports.split()):
         attempts = (Attempt(outcome or "passed", start="cold"),) * 3
         result = Result(nodes[0], outcome or "passed", attempts=attempts, lifted=() if how else (skip.key,))
-        reported.append((Evidence([result], MACHINES[name]), result))
-    return SourceJudge(lambda _: {}, **options).by_reports(
-        use, reported, [each.machine for each, _ in reported]
-    )
+        evidence.append(Evidence([result], MACHINES[name]))
+    judge_source_by_reports([finding], evidence, inventory, skips)
+    return finding
 
 
 BOTH = 'skipIfRocmArch(("gfx90a", "gfx942"))'
@@ -62,7 +60,7 @@ FLEET = {"fleet": [MACHINES["mi210"], MACHINES["mi300"], MACHINES["h100"]]}
         ("skipIfRocm", "h100:passed:unlifted", {}, "unchecked", False, None),
         # As under PYTORCH_TEST_WITH_ROCM=1.
         ("skipIfRocm", "cpu", {}, "fixed", False, None),
-        ("skipIfRocm", "cpu", {"trust_this_machine": True}, "fixed", True, None),
+        ("skipIfRocm", "cpu", {"trust": True}, "fixed", True, None),
         (BOTH, "mi300", {}, "fixed", False, '@skipIfRocmArch(("gfx90a",))'),
         (BOTH, "mi300 mi210", {}, "fixed", True, None),
         ("runOnRocmArch(MI300_ARCH)", "mi210", {}, "fixed", False, '@runOnRocmArch(("gfx942", "gfx90a"))'),

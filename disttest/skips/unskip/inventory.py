@@ -1,0 +1,155 @@
+"""The tests of the whole project. A skip may cover any of them, whichever were selected."""
+
+import glob
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from disttest.core.errors import CannotRun, InputError
+from disttest.core.ids import with_variant
+from disttest.core.machine import Machine
+from disttest.core.pattern_index import PatternIndex
+from disttest.core.plan import CollectedFile, PlannedTest
+from disttest.core.result import Attempt
+from disttest.core.suite import Source, Suite
+from disttest.runner.digests import defining_files
+from disttest.runner.inputs import Inputs, with_flags
+from disttest.runner.plan.decisions import decide, sources_of
+from disttest.runner.plan.make import collect
+from disttest.runner.plan.selection import ids_in
+from disttest.runner.runner import Runner
+from disttest.runner.suites.discovery import suite_files
+from disttest.runner.suites.manifest import find_suite
+from disttest.runner.suites.pytest_ini import pytest_rules
+from disttest.skips.source.project import source_skips
+from disttest.skips.unskip.project_files import ProjectFiles, project_folders
+
+
+class BlindSpot(NamedTuple):
+    """A file in which a skip may have tests that cannot be tried. No file is known for a broken suite."""
+
+    source: Source | None
+    why: str
+
+
+def why_blind(files: Sequence[CollectedFile]) -> dict[Source, str]:
+    """The files whose tests are not all known, each with the cause."""
+    has_tests = {file.source.path for file in files if file.tests}
+    causes = {}
+    for file in files:
+        name = with_variant(file.source.file, file.source.variant)
+        if file.ignored:
+            causes[file.source] = f"pytest's configuration leaves {name} out"
+        elif file.problem:
+            what = "skips itself" if file.problem.outcome == "skipped" else "failed to import"
+            causes[file.source] = f"{name} {what}: {file.problem.message}"
+        elif not (file.tests or file.deselected) and file.source.path in has_tests:
+            causes[file.source] = f"{name} defines no tests here"
+    return causes
+
+
+def place_of(source: Source, node: str) -> tuple[Path, str]:
+    """What identifies a test under any root."""
+    return source.path, node.partition("::")[2]
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """What this machine has collected."""
+
+    machine: Machine
+    files: Sequence[CollectedFile]
+    """As each suite imports them."""
+    selected: Sequence[PlannedTest]
+    unselected: Sequence[PlannedTest] = ()
+    """The tests of `files` that the given suites or ids leave out."""
+    unopened: Sequence[Source] = ()
+    """The files that were not collected."""
+    plain: Sequence[CollectedFile] = ()
+    """The files as pytest imports them without a suite. Only `--source` collects these."""
+    broken_suite: str = ""
+    """Why the files of some suite are unknown."""
+
+    @cached_property
+    def sources_by_id(self) -> dict[str, Source]:
+        """Of every collected test. One that is in no suite has its id from the project's top."""
+        in_suites = {place_of(file.source, test.node) for file in self.files for test in file.tests}
+        plain = ((test.node, file.source) for file in self.plain for test in file.tests)
+        others = {node: source for node, source in plain if place_of(source, node) not in in_suites}
+        return others | {test_id: file.source for file in self.files for test_id in ids_in([file])}
+
+
+class WholeProject:
+    """The selected suites together with the project's others, and the skips in their source."""
+
+    def __init__(self, selected: Inputs) -> None:
+        self.selected = selected
+        self._broken_suite = ""
+        project, suites = selected.project, list(selected.suites)
+        for manifest in project.own_files("suite"):
+            if all(suite.manifest != manifest for suite in selected.suites):
+                try:
+                    suite = with_flags(find_suite(project, manifest), selected.spec)
+                    suite_files(suite)
+                    suites.append(suite)
+                except InputError as error:
+                    self._broken_suite = f"suite {manifest.stem} was not selected, and may have it ({error})"
+        self.inputs = replace(selected, suites=suites, ids=())
+        self.skips = source_skips(project, (suite.root for suite in suites))
+
+    def read_files(self) -> ProjectFiles:
+        project = self.inputs.project
+        roots = [suite.root for suite in self.inputs.suites if not suite.shipped]
+        roots += [project.root] if project.own_files("suite") else []
+        tests = ((suite, path) for suite, paths in self.inputs.files for path in paths)
+        defining = (each for suite, path in tests for each in defining_files(suite, path))
+        return ProjectFiles(project_folders(roots), {*defining, *self.skips.modules.paths()})
+
+    def take_inventory(
+        self, runner: Runner, keep: Callable[[Source], bool], plain: Sequence[CollectedFile] = ()
+    ) -> Inventory:
+        """Collect the files that `keep` takes."""
+        machine, files, unopened = collect(self.inputs, runner, keep)
+        chosen = PatternIndex(self.selected.ids or ["*"])
+        selected: list[PlannedTest] = []
+        unselected: list[PlannedTest] = []
+        seen = set()
+        # Each suite is planned by itself, since suites that never run together may disagree about an id.
+        for suite in self.inputs.suites:
+            own = [file for file in files if file.source.suite is suite]
+            for test in decide(own, machine, []).tests:
+                if test.node != test.source.file and (test.id, test.source.path) not in seen:
+                    seen.add((test.id, test.source.path))
+                    is_selected = suite in self.selected.suites and chosen.covers(test.id)
+                    (selected if is_selected else unselected).append(test)
+        return Inventory(machine, files, selected, unselected, unopened, plain, self._broken_suite)
+
+    def collect_plainly(self, runner: Runner, project: ProjectFiles) -> list[CollectedFile]:
+        """As `pytest` would at the top of the project. A test file that it leaves out is `ignored`."""
+        files: list[CollectedFile] = []
+        for folder in project.folders:
+            suite = Suite("(project)", folder, _testpaths(folder) or (".",))
+            if any(replace(each, name=suite.name) == suite for each in self.inputs.suites):
+                continue
+            problem, found = None, []
+            try:
+                found = collect(replace(self.inputs, suites=[suite]), runner).files
+            except CannotRun as error:  # A conftest.py may call pytest.exit for want of a suite's variable.
+                problem = Attempt("failed", message=str(error))
+            known = {file.source.path for file in found}
+            rest = [path for path in project.test_files if folder in path.parents and path not in known]
+            sources = sources_of(replace(suite, tests=(".",)), rest, runner.detect())
+            files += found + [CollectedFile(each, problem=problem, ignored=not problem) for each in sources]
+        return files
+
+
+def _testpaths(folder: Path) -> tuple[str, ...]:
+    patterns = pytest_rules(folder).testpaths
+    paths = (
+        folder / name
+        for each in patterns
+        for name in sorted(glob.glob(each, root_dir=folder, recursive=True))
+    )
+    return tuple(path.relative_to(folder).as_posix() for path in paths if path.is_relative_to(folder))

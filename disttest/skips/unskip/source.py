@@ -1,0 +1,212 @@
+"""`disttest unskip --source`: find the skips' tests, rerun them with the skips lifted, and edit the files."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+
+from disttest.core.files import shown
+from disttest.core.gc_pause import gc_paused
+from disttest.core.installed import is_installed
+from disttest.core.machine import Machine
+from disttest.core.pattern_index import PatternIndex
+from disttest.core.result import Attempt, Result
+from disttest.core.skiplists.reasons import read_reason
+from disttest.core.text import counted
+from disttest.report.output import tell, warn
+from disttest.runner.inputs import Inputs
+from disttest.runner.plan.make import collect, open_runner
+from disttest.runner.runner import Runner
+from disttest.skips.ages import dates_in
+from disttest.skips.editing import SavedText
+from disttest.skips.source.edit import edit, patch
+from disttest.skips.source.inventory import names_in_ids
+from disttest.skips.source.project import flags_on, lifted_in_workers, traced_in_workers
+from disttest.skips.source.skip import SourceSkip
+from disttest.skips.unskip.audit import Audit, Options, replace_text
+from disttest.skips.unskip.causes import causes_of_effects, causes_of_failures
+from disttest.skips.unskip.findings import Finding, hold_under_expected_failures
+from disttest.skips.unskip.inventory import Inventory, WholeProject, why_blind
+from disttest.skips.unskip.journal import Journal, TestKey, key_of
+from disttest.skips.unskip.neighbours import Rehearsal, check_neighbours_in_reports
+from disttest.skips.unskip.reports import read_evidence
+from disttest.skips.unskip.source_skips import SourceFinding, judge_source_by_reports, name_of, survey_source
+from disttest.skips.unskip.trials import judge_by_reruns, next_round, rerun, run_once
+from disttest.track.owners import Owners
+
+_INSTALLED = "its file is part of an installed package; --write prints a patch for that package's source"
+
+
+def audit_source(inputs: Inputs, options: Options, journal: Journal) -> Audit:
+    project, names = WholeProject(inputs), names_in_ids(inputs.files)
+    fleet = [inputs.project.machine(path) for path in inputs.project.own_files("machine")]
+    found = [skip for skip in project.skips.within_reach(*sorted(dict(names))) if not skip.is_need]
+    traced, files = [skip for skip in found if not skip.unliftable], project.read_files()
+    near = {path for skip in traced for path in files.importers(skip.path)}.union(dict(names))
+    sources, evidence = read_evidence(inputs.project, options.reports, map(str, near), inputs.suites)
+
+    with (
+        traced_in_workers(traced),
+        open_runner(project.inputs, None, journal.seed, definitions=True) as runner,
+    ):
+        # It takes long to collect the whole project, so that is left out where no skip could go.
+        may_go = bool(traced and options.reports) or _any_may_apply(traced, inputs, runner.detect())
+        plain = project.collect_plainly(runner, files) if may_go else []
+        inventory = project.take_inventory(runner, lambda source: may_go, plain)
+        with gc_paused():
+            repeat, trust = inputs.spec.repeat, options.trust_this_machine
+            findings = survey_source(found, inventory, project.skips, files, fleet, repeat, trust)
+            findings = _selected(findings, project, inventory)
+        if not options.reports:
+            with journal.until_interrupted():
+                _see_which_apply(runner, findings)
+
+    if options.reports:
+        evidence = [report.under_ids(inventory.sources_by_id) for report in evidence]
+        judge_source_by_reports(findings, evidence, inventory, project.skips)
+        check_neighbours_in_reports(findings, inventory)
+    else:
+        journal.recall(findings, files, inventory.machine)
+        if not journal.is_interrupted and any(next_round(findings, journal.executions)):
+            with journal.until_interrupted():
+                _rerun_lifted(inputs, [each for each in findings if each.on_trial], journal)
+        for finding in findings:
+            if finding.on_trial:
+                judge_by_reruns(finding, journal.executions)
+            else:
+                finding.judge_without_reruns()
+    warn(project.skips.modules.warnings)
+    _describe(findings, inputs)
+    hold_under_expected_failures(findings)
+
+    if not journal.is_interrupted:
+        with journal.until_interrupted():
+            rehearsal = Rehearsal(project, files, inventory, traced, journal.seed)
+            _rehearse(findings, rehearsal, runs=(options.write or options.check) and not options.reports)
+    if journal.is_interrupted:
+        for finding in (each for each in findings if each.can_go):
+            finding.held = "interrupted before the other tests were checked without it"
+
+    audit = Audit(findings, inventory.machine, sources, of_source=True, is_interrupted=journal.is_interrupted)
+    if options.write and not audit.is_interrupted:
+        audit.remove(partial(_edit_module, audit))
+    return audit
+
+
+def _any_may_apply(skips: Sequence[SourceSkip], inputs: Inputs, machine: Machine) -> bool:
+    """A suite's variables may make a skip apply, and so may those of one of its overrides."""
+    envs = {suite.settings.env for suite in inputs.suites}
+    envs |= {tuple(each.changes.get("env", ())) for suite in inputs.suites for each in suite.overrides}
+    return any(
+        skip.applies(flags_on(machine, env), needs=False) is not False for skip in skips for env in envs
+    )
+
+
+def _selected(
+    findings: Sequence[SourceFinding], project: WholeProject, inventory: Inventory
+) -> list[SourceFinding]:
+    """Those on selected tests, or within reach of a selected file that does not import."""
+    names, chosen = names_in_ids(project.selected.files), PatternIndex(project.selected.ids or ["*"])
+    written = project.skips.tests_under(names)
+    by_real_path = {Path(os.path.realpath(path)): name for path, name in names}
+    broken = {file.source.path for file in inventory.files if file.problem}.intersection(dict(names))
+    behind_a_problem = set(project.skips.within_reach(*broken))
+
+    def is_selected(finding: SourceFinding) -> bool:
+        skip = finding.skip
+        nodes = written.get(skip) or (
+            skip.written_as(by_real_path[skip.path]) if skip.path in by_real_path else []
+        )
+        finding.written = finding.written or nodes
+        return bool(finding.tests or any(map(chosen.covers, nodes)) or skip in behind_a_problem)
+
+    return list(filter(is_selected, findings))
+
+
+def _see_which_apply(runner: Runner, findings: Sequence[SourceFinding]) -> None:
+    """Where a condition cannot be worked out, run one test as it is, and see whether it skips."""
+    skips_on = Counter(key_of(test) for finding in findings for test in finding.tests)
+    samples = {}
+    for finding in (each for each in findings if not each.skip.unliftable and each.skip.action != "return"):
+        if tests := [
+            test for test in finding.tests if test.decision == "run" and finding.applies_to(test) is None
+        ]:
+            samples[finding] = min(tests, key=lambda test: skips_on[key_of(test)])
+    if not samples:
+        return
+    tell(f"finding out whether {counted(len(samples), 'skip')} can apply here")
+    results: dict[TestKey, Result] = {}
+    run_once(runner, samples.values(), lambda test, result: results.update({key_of(test): result}))
+    for finding, test in samples.items():
+        skip, result = finding.skip, results[key_of(test)]
+        last = result.attempts[-1] if result.attempts else Attempt(result.outcome, message=result.reason)
+        if skip.action == "xfail":
+            is_seen = last.outcome in ("xfailed", "xpassed") or "unexpected success" in last.message.lower()
+        else:
+            gives_its_reason = bool(skip.reason) and skip.reason in last.message
+            is_only_cause = skips_on[key_of(test)] == 1 and not read_reason(last.message).need
+            is_seen = last.outcome == "skipped" and (gives_its_reason or is_only_cause)
+        finding.is_seen_to_apply = is_seen
+
+
+def _rerun_lifted(inputs: Inputs, findings: Sequence[SourceFinding], journal: Journal) -> None:
+    tell(f"lifting {counted(len(findings), 'skip')}")
+    tests = [test for finding in findings for test in finding.on_trial]
+    paths = {*(test.source.path for test in tests), *(finding.skip.path for finding in findings)}
+    with (
+        lifted_in_workers(each.skip for each in findings),
+        open_runner(inputs, None, journal.seed) as runner,
+    ):
+        files = collect(replace(inputs, ids=()), runner, lambda source: source.path in paths).files
+        collected, problems = (
+            {(file.source, test.node) for file in files for test in file.tests},
+            why_blind(files),
+        )
+        for test in (each for each in tests if (each.source, each.node) not in collected):
+            why = problems.get(test.source, "pytest does not collect it")
+            journal.give_up(test, f"once the skips are lifted, {why}")
+        rerun(runner, findings, journal)
+
+
+def _describe(findings: Sequence[SourceFinding], inputs: Inputs) -> None:
+    owners = Owners(inputs.project.root, [suite.root for suite in inputs.suites])
+    dates = dates_in((finding.skip.path, finding.line) for finding in findings if finding.applies)
+    for finding in findings:
+        path = finding.skip.path
+        finding.name, finding.since = name_of(finding), dates.get((path, finding.line))
+        finding.entry = replace(finding.entry, owner=str(owners.of(path) or "") or None)
+        finding.read_only = _INSTALLED if is_installed(str(path)) else ""
+    warn(owners.warnings)
+
+
+def _rehearse(findings: Sequence[SourceFinding], rehearsal: Rehearsal, *, runs: bool) -> None:
+    """Take back skips until the removal of the rest harms no other test. With `runs`, neighbours are run."""
+    change_in_collection = cache(rehearsal.change_in_collection)
+    while going := {each.skip: each for each in findings if each.can_go}:
+        causes = causes_of_effects(list(going), change_in_collection)
+        if runs and not causes:
+            causes = causes_of_failures(
+                {skip: each.files for skip, each in going.items()}, rehearsal.failures
+            )
+        if not causes:
+            return
+        for skip, why in causes.items():
+            going[skip].doubt(why)
+        hold_under_expected_failures(findings)
+
+
+def _edit_module(audit: Audit, path: Path, going: Sequence[Finding]) -> str:
+    """For an installed package nothing is saved, and the diff starts at the package's own folder."""
+    skips = [finding.skip for finding in going if finding.skip]
+    module = skips[0].module
+    text, unused = edit(module, filter(None, (skip.lifting for skip in skips)))
+    if going[0].read_only:
+        top = next((up for up in path.parents if up.name in ("site-packages", "dist-packages")), path.parent)
+        diff = patch(path.relative_to(top).as_posix(), module.text, text, ("a/", "b/"))
+    else:
+        replace_text(path, SavedText(module.text, encoding=module.encoding), text)
+        diff = patch(shown(path), module.text, text)
+    audit.unused_imports += [(f"{shown(path)}:{line}", name) for line, name in unused]
+    return diff
