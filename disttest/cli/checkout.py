@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from disttest.core.project import Project
-from disttest.track.checkout import Checkout, Source
+from disttest.track.checkout import Checkout, SourceReader
 
 
 def open_checkout(
@@ -13,7 +13,7 @@ def open_checkout(
     return Checkout(project, _open_source, skiplists=skiplists, gaps=gaps, roots=roots)
 
 
-def _open_source(project: Project, roots: Sequence[Path]) -> Source:
+def _open_source(project: Project, roots: Sequence[Path]) -> SourceReader:
     from disttest.skips.source.gap_lines import GapSource
     from disttest.skips.source.project import source_skips
 

@@ -36,7 +36,7 @@ class SkipLine(NamedTuple):
     """It only says what the test needs, and singles out no platform."""
 
 
-class Source(Protocol):
+class SourceReader(Protocol):
     """Reads the tests' own code. `path` is the test's file in this checkout."""
 
     def may_return_early(self, path: Path) -> bool: ...
@@ -51,7 +51,7 @@ class Checkout:
     def __init__(
         self,
         project: Project,
-        open_source: Callable[[Project, Sequence[Path]], Source],
+        open_source: Callable[[Project, Sequence[Path]], SourceReader],
         *,
         skiplists: Sequence[str] = (),
         gaps: Path | None = None,
@@ -67,7 +67,7 @@ class Checkout:
         self.python_file = cache(self._python_file)
 
     @cached_property
-    def source(self) -> Source:
+    def source(self) -> SourceReader:
         """Opened on use, since reports are often compared far from their tests."""
         return self._open_source(self._project, self.owners.roots)
 

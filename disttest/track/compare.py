@@ -90,7 +90,7 @@ class Difference(NamedTuple):
         return status_of(outcome_of(self.record), outcome_of(self.reference))
 
 
-class Diff:
+class TableDiff:
     """A table joined to a reference. The table is used up, since a copy would double the memory."""
 
     def __init__(

@@ -9,7 +9,7 @@ from disttest.core.result import Result, Run
 from disttest.core.text import counted
 from disttest.report.messages import error_of, signature
 from disttest.report.outline import Block, Cell, Heading, Name, Section
-from disttest.track.compare import Diff, change_of
+from disttest.track.compare import TableDiff, change_of
 from disttest.track.read.load import Report
 from disttest.track.table import Case, Test, as_case, grouped, is_executed, locate, table_of
 
@@ -31,7 +31,7 @@ class Triage:
         """The tests that ran on the baseline, and are skipped or absent here."""
         self.warnings = [f"baseline: {warning}" for warning in (*baseline.warnings, *baseline.holes())]
 
-        diff = Diff(table_of(run.results, details=False), baseline.table, (guessed, baseline.guessed))
+        diff = TableDiff(table_of(run.results, details=False), baseline.table, (guessed, baseline.guessed))
         joined = diff.joined
         before: dict[Test, Case] = {}
         for (scope, name), now, old in diff:

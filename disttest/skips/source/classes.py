@@ -115,8 +115,9 @@ def _derived(key: str, body: Sequence[ast.stmt], bases: Sequence[_Class]) -> _Cl
     methods = {each: f"{key}.{each}" for each in functions if each.startswith("test")}
     for base in bases:
         methods = {**dict(base.methods), **methods}
-    lineage = dict.fromkeys((key, *(each for base in bases for each in base.lineage)))
-    return _Class((*lineage,), (*methods.items(),), any(base.is_test_case for base in bases))
+    # A base that several classes share comes after all of them, as when Python looks for a method.
+    backwards = dict.fromkeys(each for base in reversed(bases) for each in reversed(base.lineage))
+    return _Class((key, *reversed(backwards)), (*methods.items(),), any(base.is_test_case for base in bases))
 
 
 def _class_named(module: Module, name: str) -> ast.ClassDef | None:

@@ -16,12 +16,14 @@ EARLY = "returns early, and so tests less than on the reference"
 
 
 class GapSource:
-    """The `Source` of a checkout."""
+    """The `SourceReader` of a checkout."""
 
     def __init__(self, skips: SourceSkips) -> None:
         self._skips, self._returns = skips, Returns(skips)
         self._by_function = cache(self._skips_by_function)
-        self.may_return_early = cache(self._returns.any_in)
+
+    def may_return_early(self, path: Path) -> bool:
+        return self._returns.any_in(path)
 
     def early_return(self, path: Path, test: Test, facts: Facts, reference: Facts) -> EarlyReturn | None:
         """A `return` that the reference takes too counts only if it leaves nothing tested."""

@@ -65,45 +65,71 @@ class _Step(NamedTuple):
     is_last: bool
 
 
+class _Definition(NamedTuple):
+    """A function or method of a file. Its node may lack its body, which `_parsed` gives."""
+
+    module: Module
+    origin: str
+    node: Function
+
+    @property
+    def text(self) -> str:
+        node = self.node
+        return self.module.text[slice(*self.module.line_span(node.lineno, node.end_lineno or node.lineno))]
+
+
 class Returns:
+    """Few functions have or reach such a `return`, so the text picks those that are worth parsing."""
+
     def __init__(self, skips: SourceSkips) -> None:
         self._skips, self._resolver = skips, Resolver(skips.modules)
-        self._has_any, self._functions = cache(self._has_own), cache(_functions_in_full)
-        self._of_origins = cache(self._follow_test)
+        self._in_file, self._parsed = cache(self._definitions), cache(_parsed)
+        self._returning, self._suspects = cache(self._names_that_return), cache(self._names_that_may_return)
 
     def any_in(self, path: Path) -> bool:
-        """Whether a test file, or the file of a base class, has such a `return`. Most have none."""
-        module = self._skips.modules.get(path)
-        tests = self._skips.written.of(module) if module else ()
-        files = {each.rpartition("::")[0] for test in tests for each in test.origins}
-        return any(self._has_any(each) for file in files if (each := self._skips.modules.get(Path(file))))
+        """Whether a test file, or the file of a base class, has such a `return`."""
+        return bool(self._suspects(path))
 
     def of(self, path: Path, classes: Sequence[str], name: str) -> list[Return]:
         module = self._skips.modules.get(path)
         test = module and self._skips.written.find(module, classes, name)
-        return self._of_origins(test.name, test.origins) if test else []
+        if not (test and test.name in self._suspects(path)):
+            return []
+        home, *lineage = test.origins
+        definition = self._method(lineage, test.name) or self._find(home)
+        return list(self._follow(definition, lineage, set())) if definition else []
 
-    def _has_own(self, module: Module) -> bool:
-        def has_bare_return(function: Function) -> bool:
-            start, end = module.line_span(function.lineno, function.end_lineno or function.lineno)
-            return bool(_BARE_RETURN.search(module.text, start, end))
+    def _names_that_may_return(self, path: Path) -> set[str]:
+        """Those of the functions with such a `return`, and of all that mention one, however indirectly."""
+        module = self._skips.modules.get(path)
+        tests = self._skips.written.of(module) if module else ()
+        files = {each.rpartition("::")[0] for test in tests for each in test.origins}
+        names = new = {name for file in files for name in self._returning(file)}
+        while new:
+            mention = re.compile(rf"\b(?:{'|'.join(new)})\b")
+            definitions = (each for file in files for each in self._in_file(file).values())
+            new = {each.node.name for each in definitions if mention.search(each.text)} - names
+            names = names | new
+        return names
 
-        functions = [each for _, each in _functions(module.tree.body, "") if has_bare_return(each)]
-        if not all(function.body for function in functions):  # A scan for skips has dropped the bodies.
-            functions = list(filter(has_bare_return, self._functions(module).values()))
-        return any(_skips_code(step) for function in functions for step in self._steps(module, function))
+    def _names_that_return(self, file: str) -> set[str]:
+        return {
+            each.node.name
+            for each in self._in_file(file).values()
+            if _BARE_RETURN.search(each.text)
+            for function in ast.walk(self._parsed(each))
+            if isinstance(function, Function) and any(map(_skips_code, self._steps(each.module, function)))
+        }
 
-    def _follow_test(self, name: str, origins: tuple[str, ...]) -> list[Return]:
-        home, *lineage = origins
-        return list(self._follow(self._method(lineage, name) or home, lineage, set()))
-
-    def _follow(self, key: str, lineage: Sequence[str], followed: set[str]) -> Iterator[Return]:
-        """`key` is the origin of a function, and `lineage` that of the test's class and each of its bases."""
-        if key in followed or not (found := self._definition(key)):
+    def _follow(
+        self, caller: _Definition, lineage: Sequence[str], followed: set[Function]
+    ) -> Iterator[Return]:
+        """`lineage` has the origins of the test's class and of each of its bases."""
+        if caller.node in followed:
             return
-        followed.add(key)
-        module, function = found
-        for step in self._steps(module, function):
+        followed.add(caller.node)
+        module = caller.module
+        for step in self._steps(module, self._parsed(caller)):
             if _skips_code(step):
                 line = step.statement.lineno
                 issue = next((s.issue for s in self._skips.in_file(module.path) if s.line == line), None)
@@ -111,33 +137,36 @@ class Returns:
             # Whatever else decides about a call, as a loop does, the call is taken to happen.
             guards = tuple(guard for guard in step.guards if guard.is_about_machine)
             for node, is_all in _uses(step):
-                if callee := self._callee(node, module, key, lineage):
+                if callee := self._callee(node, caller, lineage):
                     for each in self._follow(callee, lineage, set(followed) if guards else followed):
                         yield each._replace(guards=guards + each.guards, at_once=each.at_once and is_all)
 
-    def _callee(self, node: ast.expr, module: Module, caller: str, lineage: Sequence[str]) -> str | None:
+    def _callee(self, node: ast.expr, caller: _Definition, lineage: Sequence[str]) -> _Definition | None:
+        own_class = caller.origin.rpartition(".")[0]
         match node:
             case ast.Name(name):
-                return inner if self._definition(inner := f"{caller}.{name}") else origin(module, name)
+                inner = dict(_functions(self._parsed(caller).body, "")).get(name)
+                return caller._replace(node=inner) if inner else self._find(origin(caller.module, name))
             case ast.Attribute(ast.Name("self" | "cls"), name):
                 return self._method(lineage, name)
-            case ast.Attribute(ast.Call(ast.Name("super")), name) if (
-                own := caller.rpartition(".")[0]
-            ) in lineage:
-                return self._method(lineage[lineage.index(own) + 1 :], name)
-            case ast.Attribute(base, name) if found := self._skips.modules.definition(module, base):
-                own = origin(*found)
-                return self._method(lineage[lineage.index(own) :], name) if own in lineage else None
+            case ast.Attribute(ast.Call(ast.Name("super")), name) if own_class in lineage:
+                return self._method(lineage[lineage.index(own_class) + 1 :], name)
+            case ast.Attribute(base, name) if found := self._skips.modules.definition(caller.module, base):
+                named = origin(*found)
+                return self._method(lineage[lineage.index(named) :], name) if named in lineage else None
         return None
 
-    def _method(self, classes: Sequence[str], name: str) -> str | None:
-        return next((key for each in classes if self._definition(key := f"{each}.{name}")), None)
+    def _method(self, classes: Sequence[str], name: str) -> _Definition | None:
+        return next(filter(None, (self._find(f"{each}.{name}") for each in classes)), None)
 
-    def _definition(self, key: str) -> tuple[Module, Function] | None:
-        file, _, name = key.rpartition("::")
-        module = self._skips.modules.get(Path(file))
-        function = module and self._functions(module).get(name)
-        return (module, function) if module and function else None
+    def _find(self, key: str) -> _Definition | None:
+        return self._in_file(key.rpartition("::")[0]).get(key)
+
+    def _definitions(self, file: str) -> dict[str, _Definition]:
+        if not (module := self._skips.modules.get(Path(file))):
+            return {}
+        functions = _functions(module.tree.body, origin(module, ""))
+        return {key: _Definition(module, key, node) for key, node in functions}
 
     def _steps(self, module: Module, function: Function) -> Iterator[_Step]:
         local = cache(lambda: _local_names(function))
@@ -189,20 +218,23 @@ def _uses(step: _Step) -> Iterator[tuple[ast.expr, bool]]:
                 yield node, False
 
 
-def _functions_in_full(module: Module) -> dict[str, Function]:
-    """The module's own tree lacks the bodies that only call other functions."""
+def _parsed(definition: _Definition) -> Function:
+    """The function with its body, and with the line numbers that it has in its file."""
+    node = definition.node
+    opening = "\n" * (node.lineno - 2) + "if True:\n" if node.col_offset else "\n" * (node.lineno - 1)
     try:
-        check_limits(tree := parse(module.text))
+        check_limits(tree := parse(opening + definition.text))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        tree = Module(module.path, module.data).tree
-    return dict(_functions(tree.body, ""))
+        return node
+    return next(function for _, function in _functions(tree.body, ""))
 
 
 def _functions(body: Sequence[ast.stmt], prefix: str) -> Iterator[tuple[str, Function]]:
+    """Functions and methods, each with its qualified name."""
     for node in statements_in(body):
         if isinstance(node, Function):
             yield prefix + node.name, node
-        if isinstance(node, Function | ast.ClassDef):
+        elif isinstance(node, ast.ClassDef):
             yield from _functions(node.body, f"{prefix}{node.name}.")
 
 

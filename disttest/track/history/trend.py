@@ -9,7 +9,7 @@ import numpy as np
 
 from disttest.core.text import counted
 from disttest.track.checkout import EarlyReturn
-from disttest.track.compare import GAP_STATUSES, STATUSES, Diff, Share, Status, status_of
+from disttest.track.compare import GAP_STATUSES, STATUSES, Share, Status, TableDiff, status_of
 from disttest.track.explain import AMBIGUOUS, Explanation
 from disttest.track.history import encoding as stored
 from disttest.track.history.context import Context, latest_facts
@@ -192,7 +192,7 @@ class Trend:
         # Only tests that each side has alone can be two spellings of one.
         differ = (ours & ~theirs).any() and (theirs & ~ours).any()
         tables = (table(has.tolist()) if differ else {} for has in (ours, theirs))
-        self._diff = diff = Diff(next(tables), next(tables), (tests.guessed, tests.guessed), ignored)
+        self._diff = diff = TableDiff(next(tables), next(tables), (tests.guessed, tests.guessed), ignored)
         for scope, found in diff.joined.table.items():
             pairs = np.array([[diff.reference[scope][name] for name in found], list(found.values())], int)
             partners[pairs[0]] = pairs[1]

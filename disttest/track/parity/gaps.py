@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from disttest.core.text import counted
 from disttest.track.checkout import Checkout, EarlyReturn
-from disttest.track.compare import GAP_STATUSES, Diff, Share, Status, is_much_slower
+from disttest.track.compare import GAP_STATUSES, Share, Status, TableDiff, is_much_slower
 from disttest.track.explain import AMBIGUOUS, Cause, Explainer, Explanation, count_causes
 from disttest.track.parity.sides import Side
 from disttest.track.table import Case, Record, Scope, Table, Test, as_case, is_executed, passes, steps
@@ -42,7 +42,7 @@ class Candidate:
         self._whole_files = _whole_files(side.report.table)
         guessed = side.report.guessed, reference.report.guessed
         self._explainer = Explainer(checkout, side.facts, set().union(*guessed))
-        self.diff = Diff(side.report.table, reference.report.table, guessed, ignored)
+        self.diff = TableDiff(side.report.table, reference.report.table, guessed, ignored)
         self.joined = self.diff.joined
         self.extra: Table = {}
         """Its tests that the reference lacks, spelled as by the first candidate that has them."""
@@ -243,7 +243,7 @@ class Parity:
     def _add_extra(self, candidate: Candidate, guessed: set[str], ignored: Collection[str]) -> None:
         """Joins candidates with each other on what the reference lacks, so that each test has one row."""
         rest = {scope: dict(tests) for scope, tests in candidate.joined.rest.items()}
-        shared = Diff(rest, self._extra, (candidate.side.report.guessed, guessed), ignored).joined
+        shared = TableDiff(rest, self._extra, (candidate.side.report.guessed, guessed), ignored).joined
         candidate.extra = shared.table
         joined = {shared.origin(scope, name) for scope, tests in shared.table.items() for name in tests}
         for scope, tests in candidate.joined.rest.items():

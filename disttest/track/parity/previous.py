@@ -10,7 +10,7 @@ from disttest.core.errors import InputError
 from disttest.core.files import read_text
 from disttest.core.ids import with_variant
 from disttest.report.journal import from_json
-from disttest.track.compare import GAP_STATUSES, Diff, Status
+from disttest.track.compare import GAP_STATUSES, Status, TableDiff
 from disttest.track.parity.gaps import Candidate, Parity
 from disttest.track.table import Case, Record, Scope, Table, Test, locate, passes
 
@@ -153,7 +153,7 @@ def changes_since(previous: Mapping[str, EarlierCandidate], parity: Parity) -> d
 def _changes(earlier: EarlierCandidate, candidate: Candidate) -> GapChanges:
     """Compares the candidate with its own past, which stands as the reference."""
     now, before, earlier_gaps = _now_and_before(earlier, candidate)
-    diff = Diff(now, before)
+    diff = TableDiff(now, before)
     # Tests whose names differ only in an address cannot be told apart. If all were gaps, nothing changed.
     ids = {gap.id for gap in earlier.gaps}
     alike = (doubt for doubt in diff.joined.ambiguities if ids.issuperset(doubt.references))

@@ -253,3 +253,32 @@ def test_a_return_under_any_condition_on_the_machine(project, condition, candida
     assert not report["warnings"]
     # It is no skip, so that nothing would lift or remove it.
     assert "test_a.py:5" not in project.disttest("skip", "list", "test_a.py").stdout
+
+
+def test_super_follows_the_order_of_a_diamond(project):
+    project.write(
+        "test_a.py",
+        """
+        import torch
+
+        class Root:
+            def test_x(self):
+                check()
+
+        class Left(Root):
+            def test_x(self):
+                super().test_x()
+
+        class Right(Root):
+            def test_x(self):
+                if torch.version.hip:
+                    return
+                super().test_x()
+
+        class TestA(Left, Right):
+            pass
+        """,
+    )
+    project.write("r.xml", junit(case("test_x")))
+    (rocm,) = project.json("parity", "rocm=r.xml", "cuda=r.xml")["candidates"]
+    assert [gap["place"] for gap in rocm["gaps"]] == ["test_a.py:14"]

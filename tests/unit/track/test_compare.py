@@ -2,7 +2,7 @@
 
 import pytest
 
-from disttest.track.compare import Diff, change_of, status_of
+from disttest.track.compare import TableDiff, change_of, status_of
 from disttest.track.table import Case, Scope
 
 
@@ -41,7 +41,7 @@ def test_change(was, changes):
 def test_a_diff_has_every_test_but_the_plain_passes():
     ours, theirs = Scope("test/test_a.py", ("T",)), Scope("test_a.py", ("T",))
     table = {ours: {"same": 0.2, "slow": 9.0, "broken": Case("failed"), "added": 0.1}}
-    diff = Diff(table, {theirs: dict.fromkeys(("same", "slow", "broken", "absent"), 0.1)})
+    diff = TableDiff(table, {theirs: dict.fromkeys(("same", "slow", "broken", "absent"), 0.1)})
     assert {difference.test: difference.status for difference in diff} == {
         (theirs, "slow"): "match",
         (theirs, "broken"): "failed",
