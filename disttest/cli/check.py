@@ -13,7 +13,8 @@ from disttest.core.errors import ExitCode, InputError
 from disttest.core.files import shown
 from disttest.core.skiplists.match import SkipMatch
 from disttest.core.text import counted, one_line
-from disttest.runner.check.files import Findings, Redundancy
+from disttest.runner.check.entries import Redundancy
+from disttest.runner.check.findings import Findings
 from disttest.runner.check.project import ProjectCheck
 from disttest.runner.executors import with_defaults
 from disttest.runner.suites.schema import schema_text
@@ -47,7 +48,7 @@ def command(no_collect: bool, schema: str | None, output_format: str, **given: A
     spec = take_spec(given)
     check = ProjectCheck(spec)
     findings, project = check.findings, check.project
-    findings.attempt(with_defaults, spec)
+    findings.attempt(with_defaults, spec)  # Refuses an unknown executor.
     findings.attempt(lambda: read_declared(project.defaults.skip_decorators))
     if notes := gap_notes_file(project.root):
         findings.checked.append(notes)

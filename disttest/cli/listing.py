@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import date
 from typing import Any, get_args
 
 import click
@@ -16,6 +15,7 @@ from disttest.core.machine import Machine
 from disttest.core.plan import Decision, PlannedTest
 from disttest.core.text import counted, one_line
 from disttest.report.output import warn
+from disttest.runner.check.entries import expiry_warnings
 from disttest.runner.hardware.virtual.switch import virtual_gpus
 from disttest.runner.plan.make import make_plan, open_runner
 from disttest.skips.source.project import source_skips, with_source_skips
@@ -98,9 +98,7 @@ def _warnings(tests: Sequence[PlannedTest]) -> Iterator[str]:
     for test in tests:
         if error := test.import_error:
             yield one_line(f"the tests of {test.id} are not listed: {error}")
-    for entry in dict.fromkeys(test.entry for test in tests):
-        if entry and entry.expires and entry.expires < date.today():
-            yield one_line(f"{shown(entry.path)}:{entry.line}: expired on {entry.expires}, and still applies")
+    yield from expiry_warnings(dict.fromkeys(test.entry for test in tests if test.entry))
 
 
 def _counts(tests: Sequence[PlannedTest]) -> dict[str, int]:

@@ -48,6 +48,8 @@ def find_project(start: Path | None = None) -> "Project":
 
 @dataclass(frozen=True)
 class Project:
+    """`kind` is always one of the keys of `FOLDERS`."""
+
     root: Path
 
     @property
@@ -59,11 +61,11 @@ class Project:
         return load_defaults(self.defaults_file, self.root) if self.defaults_file else Defaults()
 
     def repository(self, suites: Sequence[Suite] = ()) -> Repository | None:
-        """The one that holds the tests; for shipped suites, the project."""
+        """The repository that holds the tests. For shipped suites, it is the project's."""
         return find_repository((*(suite.root for suite in suites if not suite.shipped), self.root))
 
     def commit(self, name: str) -> str:
-        """A tag, a branch or `HEAD` gives way to its hash, if git knows it."""
+        """The hash of a tag, a branch or `HEAD`. A name that git does not know stays as it is."""
         repository = None if is_hash(name) else self.repository()
         return (repository and repository.commit_named(name)) or name
 

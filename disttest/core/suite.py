@@ -80,10 +80,14 @@ class Suite:
     manifest: Path | None = None
     """None for paths given on the command line."""
     shipped: bool = False
-    places: Mapping[str, str] = field(default_factory=dict, compare=False)
-    """The `file:line` of each pattern in `tests`."""
+    places: Mapping[tuple[str, str], str] = field(default_factory=dict, compare=False)
+    """The `file:line` of each pattern and of the root, by the key of the manifest and the text."""
     flags: Mapping[str, Any] = field(default_factory=dict)
     """The settings that the command line gives, which win over marks and overrides."""
+
+    def place(self, key: str, text: str = "") -> str:
+        """The start of a message about that part of the manifest. It is empty without a manifest."""
+        return f"{self.places[key, text]}: " if (key, text) in self.places else ""
 
 
 @dataclass(frozen=True)

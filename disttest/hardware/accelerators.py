@@ -18,31 +18,35 @@ Environ = Mapping[str, str]
 
 
 class Accelerator:
-    """It holds no state, and its module must not import torch: every command loads it."""
+    """One kind of GPU. `platform`, `device_type`, `backend`, `mask_variables` and `fits` are required.
+
+    It holds no state, and its module must not import torch, since every command loads it. A plugin with the
+    `platform` of a built-in accelerator replaces it. It fills in the existing facts, and cannot add one.
+    """
 
     platform: str
     """The name in conditions and machine files, in lower case."""
     device_type: str
-    """As `torch.device` takes it. torch has a module of the same name."""
+    """The name for `torch.device`, and of the module in torch that has `device_count` and `set_device`."""
     backend: str
     """Its backend of torch.distributed, which needs one device for each rank."""
     mask_variables: tuple[str, ...]
-    """All that hide devices. Unless `mask` is overridden, a test's devices go into the first."""
+    """The variables that hide devices. By default a test's devices go into the first, and -1 hides all."""
     read_at_load: tuple[str, ...] = ()
-    """The starts of the other variables that native code reads while torch is imported."""
+    """Prefixes of the other variables that native code reads while torch is imported."""
     out_of_memory: str = ""
     """A regular expression for torch's message when a device is full."""
     taken: str = ""
-    """The same for a device that takes one process at a time, and has another."""
+    """A regular expression for torch's message when a device refuses a second process."""
     no_device: str = ""
     """A regular expression for what torch raises on a sound machine that has no such device."""
     started_at_import: str = ""
-    """When an import starts the driver, after which no fork can use it, and the remedy."""
+    """A hint at what starts the driver during an import, shown when that makes tests start cold."""
     slurm_setup: str = ""
     """Shell commands that a Slurm job runs first, on a node of any platform."""
 
     def fits(self, build: Build) -> bool:
-        """Whether this installation can drive such devices."""
+        """Whether this installation can drive such devices. Plugins are asked before the built-in ones."""
         raise NotImplementedError
 
     def software_facts(self, build: Build) -> dict[str, Any]:
@@ -50,7 +54,7 @@ class Accelerator:
         return {}
 
     def count(self, torch: Any) -> int:
-        """Runs in a process that is thrown away, and raises where the driver is broken."""
+        """The number of devices. It runs in a throwaway process, and raises where the driver is broken."""
         return int(getattr(torch, self.device_type).device_count())
 
     def properties(self, torch: Any, index: int) -> dict[str, Any]:
@@ -67,7 +71,7 @@ class Accelerator:
         return {}
 
     def implied_facts(self, machine: Machine) -> dict[str, Any]:
-        """What follows from the facts that a machine file states."""
+        """The facts that follow from those that a machine file states."""
         return {}
 
     def cards(self, root: Path) -> Iterable[Card]:

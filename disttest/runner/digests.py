@@ -23,13 +23,13 @@ def digests_of(inputs: Inputs) -> Digests:
 
 
 def defining_files(suite: Suite, test_file: Path) -> list[Path]:
-    """Not all of them need exist."""
+    """The files that decide which tests a test file has. Some of them may not exist."""
     conftests = (folder / "conftest.py" for folder in test_file.parents)
     return [test_file, *conftests, *filter(None, [suite.manifest])]
 
 
 def changed_files(suites: Collection[Suite], before: Digests, now: Digests) -> set[Path]:
-    """Those that were edited, added or removed."""
+    """The files that were edited, added or removed."""
     return {
         Path(os.path.normpath(suite.root / name))
         for suite in suites

@@ -46,7 +46,7 @@ class Inputs:
     suites: Sequence[Suite]
     skiplists: Sequence[Skiplist] = ()
     ids: Sequence[str] = ()
-    """The spec's, each from its suite's root."""
+    """The spec's ids, each from its suite's root."""
     assumed: Machine | None = None
     """The machine of `--machine`."""
     expectations: Sequence[Condition] = ()

@@ -60,7 +60,7 @@ def find_origin(repository: Repository | None, test_files: Sequence[Path]) -> Or
 def origin_of(
     checkout: Checkout | None, env: Mapping[str, str], torch_commit: str | None, host: str | None
 ) -> Origin:
-    """git has the last word. CI fills in what a detached head, or a copy without `.git`, leaves open."""
+    """What git says, with CI's variables filling in for a detached head or a copy without `.git`."""
     commit, branch, dirty = checkout or (None, None, None)
     job_url = None
     for system in _CI_SYSTEMS:

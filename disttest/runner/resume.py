@@ -82,7 +82,7 @@ def _last_failed(spec: RunSpec, out: Path | None) -> RunSpec:
         stored = replace(last.part(Role.REPRODUCES), ids=last.ids, suites=last.suites, cold=False)
         spec = _on_top(spec, stored, journal)
     if spec.verify_cold is None and any(each.fails_only_cold for each in failed):
-        spec = replace(spec, verify_cold=100)  # Or its warm pass would look like a mend.
+        spec = replace(spec, verify_cold=100)  # It failed only cold, so a warm pass shows nothing.
     return replace(
         spec, only=tuple(dict.fromkeys(id_ for each in failed for id_ in _tests_behind(each.id, journal)))
     )
@@ -126,7 +126,7 @@ def _on_top(spec: RunSpec, stored: RunSpec, journal: JournalReader) -> RunSpec:
 
 
 def continued_info(now: RunInfo, earlier: JournalReader) -> RunInfo:
-    """A resumed run keeps its identity. Results from two commits belong to neither."""
+    """A resumed run keeps its id. If it goes on at another commit, it counts as one of uncommitted code."""
     first = earlier.run().info
     info = replace(now, id=first.id, started=first.started, warnings=first.warnings)
     if not any(map(earlier.is_settled, earlier.planned)):
@@ -154,7 +154,7 @@ def refuse_changed_shard(inputs: Inputs, journal: JournalReader, digests: Digest
 
 
 def work_left(inputs: Inputs, plan: Plan, earlier: JournalReader, digests: Digests) -> Work:
-    """The first plan stands, but for files that have changed: those are planned and run anew."""
+    """What is left to do. The first plan stands, except that changed files are planned and run anew."""
     first = earlier.run().info
     suites = {suite.name: suite for suite in inputs.suites}
     changed = changed_files(inputs.suites, earlier.digests, digests) if earlier.digests else set()
@@ -199,7 +199,7 @@ def work_left(inputs: Inputs, plan: Plan, earlier: JournalReader, digests: Diges
 
 
 def _newer_files(inputs: Inputs, info: RunInfo) -> Sequence[Path]:
-    """Journals of version 0.1.0 have no digests. A new checkout is newer too, so this is only a hint."""
+    """The files saved since the run began, for a journal of version 0.1.0, which has no digests."""
     try:
         began = datetime.fromisoformat(info.started).timestamp() + 1
         return [path for _, files in inputs.files for path in files if path.stat().st_mtime > began]

@@ -18,11 +18,11 @@ from disttest.core.config.flags import Flag, flags_of
 from disttest.core.config.kinds import SECONDS, integer, kind
 from disttest.core.config.nodes import Node
 from disttest.core.errors import ExitCode, InputError
+from disttest.core.keywords import Keyword
 from disttest.core.machine import MAX_VIRTUAL_GPUS
 from disttest.core.result import Run
 from disttest.core.shards import parse_shard
 from disttest.core.suite import Jobs
-from disttest.runner.plan.keywords import Keyword
 from disttest.runner.suites.manifest import split_path
 from disttest.runner.suites.settings import ISOLATION, MODULES, RANKS
 

@@ -48,7 +48,7 @@ def _load(entry: Any) -> Accelerator:
 
 
 def accelerator_of(build: Build) -> Accelerator | None:
-    """Plugins are asked first: a port of torch may look like a CUDA build."""
+    """The one that this torch is built for. Plugins go first, since a port may look like a CUDA build."""
     return next((each for each in reversed(list(accelerators().values())) if each.fits(build)), None)
 
 
@@ -68,7 +68,7 @@ def backend_of(platform: str) -> str:
 
 
 def backends() -> tuple[str, ...]:
-    """Those that detection looks for. torch lets a package register others."""
+    """The backends that detection looks for. torch lets a package register others."""
     return tuple(dict.fromkeys((CPU_BACKEND, *map(backend_of, accelerators()), *_PORTABLE_BACKENDS)))
 
 
@@ -80,7 +80,7 @@ def backend_device_type(backend: str) -> str | None:
 
 
 def default_backend(torch: Any) -> str:
-    """For a process that has imported torch and was told no backend."""
+    """The backend of the GPUs that this process sees, or else the CPU's."""
     for each in reversed(list(accelerators().values())):
         module = getattr(torch, each.device_type, None)
         if module and module.is_available():
@@ -93,7 +93,7 @@ def mask_variables() -> tuple[str, ...]:
 
 
 def read_at_load() -> tuple[str, ...]:
-    """The starts of the variables that come too late once torch is imported, the masks among them."""
+    """Prefixes of the variables that have no effect once torch is imported, the masks among them."""
     starts = (start for each in accelerators().values() for start in each.read_at_load)
     return tuple(dict.fromkeys((*mask_variables(), *starts)))
 

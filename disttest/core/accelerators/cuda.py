@@ -85,4 +85,5 @@ class Cuda(Accelerator):
 
 
 def _facts_of(sm: int) -> dict[str, Any]:
+    """bfloat16 is native from Ampere on, and float8 from Ada on."""
     return {"sm": sm, "arch": f"sm_{sm}", "bf16": sm >= 80, "fp8": sm >= 89}

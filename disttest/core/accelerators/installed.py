@@ -40,6 +40,7 @@ def installed_software() -> Machine:
 
 
 def software_of(raw: Mapping[str, Any]) -> Machine:
+    """A machine without GPUs, with the facts of this build of torch."""
     accelerator = accelerator_of(raw)
     return Machine(
         CPU,

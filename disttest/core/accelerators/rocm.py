@@ -18,6 +18,7 @@ from disttest.hardware.accelerators import Accelerator, Build, Environ, entries,
 
 HIP, ROCR = "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
 
+# The architectures before gfx908, and RDNA 1 and 2, have no native bfloat16.
 _WITHOUT_BF16 = re.compile(r"gfx([678]..|90[0-79c]|10..)")
 # The start of an architecture's name, and the first ROCm with fp8 on it.
 _WITH_FP8 = {"gfx94": (0, 0), "gfx120": (6, 3), "gfx95": (6, 5), "gfx1250": (7, 14)}

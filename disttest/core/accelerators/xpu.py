@@ -19,7 +19,7 @@ ZE, SELECTOR = "ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR"
 _NO_SUCH_DEVICE = "9999"
 _DRIVERS = ("i915", "xe")
 _TILES = 2
-"""The most that a card has. A mask counts each."""
+"""The most tiles that a card has. A mask counts each as a device."""
 
 
 class Xpu(Accelerator):

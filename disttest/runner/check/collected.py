@@ -1,4 +1,4 @@
-"""What `disttest check` finds once the tests are collected."""
+"""What a check finds once the tests are collected."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,10 +14,9 @@ from disttest.core.skiplists.entries import Skiplist
 from disttest.core.skiplists.match import SkipIndex
 from disttest.core.suite import Suite
 from disttest.core.wildcards import has_wildcard
-from disttest.runner.check.files import Findings
+from disttest.runner.check.findings import Findings
 from disttest.runner.plan.decisions import decide
 from disttest.runner.plan.selection import ids_in, no_such_test
-from disttest.runner.suites.discovery import manifest_place
 
 
 def check_tests(
@@ -59,7 +58,7 @@ def check_tests(
 
 
 def _idle_patterns(suite: Suite, files: Sequence[CollectedFile]) -> Iterator[str]:
-    """An override or exclusion that matches nothing would otherwise never be noticed."""
+    """Warnings for the overrides and exclusions that match no test."""
     overridden = [text for override in suite.overrides for text in override.tests]
     texts = [*overridden, *suite.exclude]
     index = PatternIndex(texts)
@@ -72,5 +71,5 @@ def _idle_patterns(suite: Suite, files: Sequence[CollectedFile]) -> Iterator[str
         # An exclusion without `::` may have kept whole files from being collected.
         known = is_override or ("::" in pattern.node and near)
         if known and position not in used and not any(file.problem or file.ignored for file in near):
-            place = manifest_place(suite, "overrides" if is_override else "exclude", text)
+            place = suite.place("overrides" if is_override else "exclude", text)
             yield place + no_such_test(text, files)

@@ -9,7 +9,9 @@ from disttest.core.files import shown
 from disttest.core.patterns import EVERYTHING
 from disttest.core.project import FOLDERS
 from disttest.runner.check.collected import check_tests
-from disttest.runner.check.files import Findings, check_across_files, may_be_ignored
+from disttest.runner.check.entries import expiry_warnings, find_redundant, wrong_root
+from disttest.runner.check.findings import Findings
+from disttest.runner.check.orphans import find_orphans, may_be_ignored
 from disttest.runner.inputs import Inputs, project_of, with_flags
 from disttest.runner.spec import RunSpec
 from disttest.runner.suites.discovery import suite_files
@@ -46,9 +48,22 @@ class ProjectCheck:
         if project.defaults_file:
             findings.checked.append(project.defaults_file)
             findings.attempt(self._check_default_suites, project.defaults_file)
-        has_all_suites = len(self._suites) == len(manifests)
-        check_across_files(
-            findings, project.root, self._suites, self._skiplists, has_all_suites=has_all_suites
+        if len(self._suites) == len(manifests):
+            own = [suite for suite in self._suites if not suite.shipped]
+            findings.orphans = findings.attempt(find_orphans, own) or []
+        else:
+            findings.warnings.append("orphans were not looked for, since a manifest has an error")
+        self._check_entries()
+
+    def _check_entries(self) -> None:
+        entries = [entry for skiplist in self._skiplists for entry in skiplist.entries]
+        self.findings.duplicates, self.findings.shadowed = find_redundant(self._skiplists)
+        self.findings.warnings += expiry_warnings(entries)
+        self.findings.warnings += (
+            f"{shown(entry.path)}:{listed.line}: {problem}"
+            for entry in entries
+            for listed in entry.tests
+            if (problem := wrong_root(listed.pattern, self.project.root, self._suites))
         )
 
     def _check_default_suites(self, defaults_file: Path) -> None:
@@ -60,7 +75,7 @@ class ProjectCheck:
 
     def collect(self) -> None:
         """Import the tests of the sound suites, and check the patterns against them."""
-        from disttest.runner.plan.make import collect, open_runner
+        from disttest.runner.plan.make import collect, open_runner  # Slow to import, for --no-collect.
 
         findings, project, spec = self.findings, self.project, self._spec
         if not self._suites:

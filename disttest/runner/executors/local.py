@@ -128,18 +128,11 @@ class LocalRun(Observer):
         for gone in (test_id for test_id in due if test_id not in by_id and test_id not in work.unsettled):
             reason = "it was not collected on resuming"
             self.finished(Result(gone, "not_run", work.planned[gone], reason=reason))
-        policy = Policy(
-            repeat=spec.repeat or 1,
-            confirm=not (spec.no_confirm or spec.repeat or self.post_mortem),
-            fail_fast=spec.fail_fast,
-            prove=(spec.only_listed or bool(spec.lift)) and not spec.repeat,
-            verify_cold=spec.verify_cold or 0.0,
-        )
         runner.recall((by_id[each], work.settled[each]) for each in work.settled if each in by_id)
         runner.run(
             [by_id[test_id] for test_id in due if test_id in by_id],
             plan.machine,
-            policy,
+            Policy.of_run(spec, debugging=self.post_mortem),
             self.finished,
             earlier=work.unsettled,
             timings=plan.timings or last_times,

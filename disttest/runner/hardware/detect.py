@@ -20,14 +20,10 @@ PROBE_TIMEOUT = 300
 """Seconds. A first import of torch from a network file system can take minutes."""
 
 
-def detect() -> Machine:
-    return machine_from_probe(run_probe())
-
-
 def run_disposable(
     module: str, *arguments: str, env: Mapping[str, str] | None = None
 ) -> subprocess.CompletedProcess[str]:
-    """For a module that starts the GPU driver, which can crash or hang, and which poisons fork."""
+    """Run a module that starts the GPU driver. That can crash or hang, and spoils every later fork."""
     try:
         return subprocess.run(
             [sys.executable, "-m", module, *arguments],

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from disttest.core.errors import InputError
 from disttest.core.files import shown
 from disttest.core.ids import Variant, make_variant, with_variant
+from disttest.core.keywords import Keyword
 from disttest.core.machine import Machine
 from disttest.core.pattern_index import PatternIndex
 from disttest.core.patterns import EVERYTHING, Pattern
@@ -17,7 +18,6 @@ from disttest.core.skiplists.entries import Skiplist
 from disttest.core.skiplists.match import SkipIndex, SkipMatch
 from disttest.core.suite import Source, Suite
 from disttest.core.text import some_of
-from disttest.runner.plan.keywords import Keyword
 from disttest.runner.plan.needs import Resolved, facts_for, resolve
 from disttest.runner.plan.selection import Selection, no_such_test, starred_ids
 from disttest.runner.protocol.events import SHARING_MARKS
@@ -250,7 +250,7 @@ class _Planner:
                     near and not any(file.ignored for file in near) and not any(map(pattern.covers, left_out))
                 )
                 if collected and ("::" in pattern.node or pattern.file is None) and pattern.node != "*":
-                    raise InputError(_place(rules.suite, text) + no_such_test(text, files))
+                    raise InputError(rules.suite.place("tests", text) + no_such_test(text, files))
 
     def empty_choices(self, suites: Sequence[Suite]) -> Iterator[str]:
         """Warnings for paths and suites without tests. They are no errors, since pytest accepts them."""
@@ -265,11 +265,7 @@ class _Planner:
             if rules is None or not rules.has_tests:
                 yield f"found no test in the suite {suite.name}, whose root is {shown(suite.root)}"
             elif suite.tests != (EVERYTHING,) and (unused := rules.tests.unused()):
-                yield f"{_place(suite, unused[0])}found no test in {some_of(unused, 10)}"
-
-
-def _place(suite: Suite, pattern: str) -> str:
-    return f"{suite.places[pattern]}: " if pattern in suite.places else ""
+                yield f"{suite.place('tests', unused[0])}found no test in {some_of(unused, 10)}"
 
 
 def _suite_key(suite: Suite) -> tuple[str, Path | None]:

@@ -18,6 +18,8 @@ VIRTUAL_SLOWDOWN = 3
 
 
 class Resolved(NamedTuple):
+    """A test's final settings on one machine."""
+
     settings: Settings
     world_size: int | None
     facts: Mapping[str, Any]
@@ -67,7 +69,7 @@ def resolve(
 
 
 def _with_variant(settings: Settings, variant: dict[str, str]) -> tuple[Settings, str]:
-    """An id's variant is what runs. A test that states another backend or size skips in that variant."""
+    """The settings with the variant's values, and why the test skips if it states other ones itself."""
     conflict = ""
     for key, kind in (("backend", str), ("world_size", int), ("nodes", int)):
         if key in variant:
@@ -106,7 +108,7 @@ def _world_size(settings: Settings, machine: Machine) -> tuple[int | None, int]:
 
 
 def _backend_names(backend: str | None) -> list[str]:
-    """torch also takes one backend a device type, as in `cpu:gloo,cuda:nccl`."""
+    """The names in a backend, which may give one for each device type, as in `cpu:gloo,cuda:nccl`."""
     return re.findall(r"(\w+)\s*(?:,|$)", backend or "")
 
 

@@ -11,6 +11,8 @@ from disttest.core.wildcards import literal
 
 
 class Selection:
+    """Ids as patterns. It remembers which of them have selected a test."""
+
     def __init__(self, ids: Sequence[str], real: Collection[str] = ()) -> None:
         """An id in `real` is a real test's, so a star in it is part of the name, as in `test_op[*]`."""
         self.ids = list(dict.fromkeys(ids))
@@ -30,7 +32,7 @@ class Selection:
         return any(True for _ in self._about(file, variant))
 
     def excuse(self, file: str, variant: Variant) -> None:
-        """Not all of this file's tests are known, so an id that points into it is not wrong."""
+        """Count the ids that point into this file as used, since not all of its tests are known."""
         self._used.update(self._about(file, variant))
 
     def unused(self) -> list[str]:

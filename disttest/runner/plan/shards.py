@@ -50,7 +50,7 @@ def split_tests(tests: Sequence[PlannedTest], count: int, timings: Mapping[str, 
 
 
 def _group(test: PlannedTest) -> str:
-    """Tests that share their processes share a shard."""
+    """A name that is equal for tests that share their processes, and so must share a shard."""
     if test.settings.isolation not in ("class", "file"):
         return test.id
     parts = split_id(test.id)

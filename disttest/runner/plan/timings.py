@@ -11,7 +11,7 @@ _Shift = tuple[str, str]
 
 
 def timings_for(tests: Iterable[PlannedTest], timings: Mapping[str, float]) -> dict[str, float]:
-    """By the tests' own ids. Only ids count, so that every shard finds the same."""
+    """The durations under the tests' own ids. It looks only at ids, so that every shard finds the same."""
     if not timings:
         return {}
     suites: defaultdict[str, list[str]] = defaultdict(list)
@@ -30,7 +30,7 @@ def _spread(ids: Sequence[str], timings: Mapping[str, float]) -> dict[str, float
 
 
 def _best(ids: Sequence[str], timings: Mapping[str, float]) -> dict[str, float]:
-    """One suite has one root, so one shift serves all its tests: that which finds most of them."""
+    """The durations under the shift that finds most of these ids. A suite has one root, so one serves."""
     best = _shifted(ids, timings, ("", ""))
     if 2 * len(best) >= len(ids):
         return best

@@ -1,11 +1,14 @@
-"""The files of a suite, found as pytest would find them but without importing anything."""
+"""A suite's files, found by pytest's naming rules but without importing anything.
+
+This serves what must be known before pytest starts, or without it: typos in a manifest, digests for
+`--resume`, orphans, and `init`. Wherever tests are collected, pytest's own discovery has the last word.
+"""
 
 import os
 from collections.abc import Iterator
 from fnmatch import fnmatch
 from pathlib import Path
 
-from disttest.core.config.yamlfile import load_yaml
 from disttest.core.errors import InputError
 from disttest.core.files import shown
 from disttest.core.patterns import Pattern
@@ -17,7 +20,7 @@ from disttest.runner.suites.pytest_ini import PytestRules, pytest_rules
 def suite_files(suite: Suite) -> list[Path]:
     """Each file that `tests` may cover."""
     if not os.path.isdir(suite.root):
-        raise InputError(f"{manifest_place(suite, 'root')}root {shown(suite.root)} is not a folder")
+        raise InputError(f"{suite.place('root')}root {shown(suite.root)} is not a folder")
     files: list[Path] = []
     for text in suite.tests:
         pattern = Pattern.parse(text)
@@ -26,7 +29,7 @@ def suite_files(suite: Suite) -> list[Path]:
             continue
         found = _files_of_pattern(suite.root, pattern)
         if not found and pattern.is_wildcard and pattern.node != "*":
-            raise InputError(f"{manifest_place(suite, 'tests', text)}{text!r} matches no test file")
+            raise InputError(f"{suite.place('tests', text)}{text!r} matches no test file")
         files += found
     return list(dict.fromkeys(files))
 
@@ -45,12 +48,13 @@ def suite_paths(suite: Suite) -> list[Path]:
 
 
 def _start_of(root: Path, pattern: Pattern) -> Path:
+    """The pattern's path up to the last folder before any wildcard."""
     path = pattern.node.partition("::")[0]
     return root / (os.path.dirname(path.partition("*")[0]) if "*" in path else path)
 
 
 def _spells_names(pattern: Pattern) -> bool:
-    """As `check_*.py` does, whatever pytest's `python_files` says."""
+    """Whether it names files itself, as `check_*.py` does, so that pytest's `python_files` does not apply."""
     path = pattern.node.partition("::")[0]
     return "*" in path and path.endswith(".py") and os.path.basename(path).strip("*") != ".py"
 
@@ -62,7 +66,7 @@ def _named_file(suite: Suite, text: str, path: Path) -> Path:
     file = path.relative_to(suite.root).as_posix()
     close = nearest(file, {name for file in known for name in (file, os.path.dirname(file))})
     raise InputError(
-        f"{manifest_place(suite, 'tests', text)}no file or folder {file!r} in {shown(suite.root)}"
+        f"{suite.place('tests', text)}no file or folder {file!r} in {shown(suite.root)}"
         + (f"; did you mean {close!r}?" if close else "")
     )
 
@@ -82,7 +86,7 @@ def find_test_files(folder: Path) -> list[Path]:
 
 
 def python_files(path: Path) -> Iterator[Path]:
-    """Helpers too, since base classes with tests live in them."""
+    """All Python files at or below a path, helpers too, since base classes with tests live in them."""
     if not path.is_dir():
         yield path
     for folder, inside, names in os.walk(path):
@@ -117,16 +121,3 @@ def _walk(folder: Path, rules: PytestRules, above: frozenset[str] = frozenset())
 
 def _fits(path: Path, globs: tuple[str, ...]) -> bool:
     return any(fnmatch(str(path), f"*/{glob}") if "/" in glob else fnmatch(path.name, glob) for glob in globs)
-
-
-def manifest_place(suite: Suite, key: str, text: str | None = None) -> str:
-    """`file:line: ` for a key of the suite's manifest, or for the item of it that reads `text`."""
-    if suite.manifest is None:
-        return ""
-    node = load_yaml(suite.manifest).mapping().get(key) if suite.manifest.is_file() else None
-    if node is None:
-        return f"{shown(suite.manifest)}: "
-    items = node.items()
-    if key == "overrides":
-        items = [item for override in items for item in override.mapping()["tests"].items()]
-    return f"{next((item for item in items if item.value == text), node).place}: "

@@ -19,7 +19,7 @@ _FIXED_PORT = re.compile(r"""(?:MASTER_PORT["']\]?\s*[=,:]\s*["']|tcp://[\w.]+:)
 
 
 def first_manifest(folder: Path, files: Sequence[Path], manifest: Path, launch: str | None) -> str:
-    """`launch` None: `ranks` for the files that look written for torchrun."""
+    """The manifest's text. Without `launch`, the files that look written for torchrun get `launch: ranks`."""
     texts = {file.relative_to(folder).as_posix(): _text(file) for file in files}
     helpers = {path for up in {folder, *(file.parent for file in files)} for path in up.glob("*.py")} - set(
         files

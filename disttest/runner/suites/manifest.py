@@ -59,8 +59,17 @@ def load_suite(path: Path, *, shipped: bool = False) -> Suite:
         description=given["description"].text(empty=True).strip() if "description" in given else "",
         manifest=path,
         shipped=shipped,
-        places={item.text(): item.place for item in reversed(tests.items())} if tests else {},
+        places=_places(given),
     )
+
+
+def _places(given: dict[str, Node]) -> dict[tuple[str, str], str]:
+    """A pattern that is given twice has its first place."""
+    lists: list[tuple[str, Node]] = [(key, given[key]) for key in ("tests", "exclude") if key in given]
+    if "overrides" in given:
+        lists += [("overrides", override.mapping()["tests"]) for override in given["overrides"].items()]
+    patterns = [((key, item.text()), item.place) for key, node in lists for item in node.items()]
+    return {**dict(reversed(patterns)), **({("root", ""): given["root"].place} if "root" in given else {})}
 
 
 def _override(node: Node, matrix: dict[str, tuple[str, ...]]) -> Override:

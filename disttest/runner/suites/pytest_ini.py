@@ -1,12 +1,13 @@
 """The settings of pytest's configuration that say which files hold tests."""
 
-import configparser
 import os
 import shlex
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import iniconfig
 
 from disttest.core.errors import InputError
 from disttest.core.files import read_text, shown
@@ -32,7 +33,7 @@ class PytestRules(NamedTuple):
 
 
 def pytest_rules(folder: Path) -> PytestRules:
-    """From the nearest file upward that configures pytest."""
+    """The rules of the nearest file upward that configures pytest."""
     for path in (up / name for up in (folder, *folder.parents) for name in CONFIGURATION_FILES):
         if not os.path.isfile(path):
             continue
@@ -42,7 +43,7 @@ def pytest_rules(folder: Path) -> PytestRules:
                 return PytestRules(
                     **{key: _words(section[key]) for key in PytestRules._fields if key in section}
                 )
-        except (ValueError, TypeError, AttributeError, configparser.Error) as error:
+        except (ValueError, TypeError, AttributeError, iniconfig.ParseError) as error:
             raise InputError(f"{shown(path)}: cannot read pytest's settings: {error}") from None
     return PytestRules()
 
@@ -63,11 +64,8 @@ def _toml_section(path: Path) -> Mapping[str, Any] | None:
 def _ini_section(path: Path) -> Mapping[str, Any] | None:
     text = read_text(path)
     name = "tool:pytest" if path.name == "setup.cfg" else "pytest"
-    if f"[{name}]" in text:
-        parser = configparser.ConfigParser(interpolation=None, strict=False, allow_no_value=True)
-        parser.read_string(text, path.name)
-        if parser.has_section(name):
-            return parser[name]
+    if f"[{name}]" in text and name in (sections := iniconfig.IniConfig(path, text).sections):
+        return sections[name]
     return {} if path.name.endswith("pytest.ini") else None
 
 

@@ -31,18 +31,26 @@ def schema_text(name: str) -> str:
 
 def _suite() -> Schema:
     settings = {key: _reference(key) for key in SETTINGS}
-    some_tests = _described(_PATTERNS, one_or_more(TEXT.schema, least=0))
+    some_tests = one_or_more(TEXT.schema, least=0)
     matrix = {
         "type": "object",
         "properties": {key: one_or_more(kind.schema) for key, kind in NUMBERS_IN_A_MATRIX.items()},
         "additionalProperties": one_or_more(SCALAR),
     }
-    overrides = {"type": "array", "items": _mapping({"tests": some_tests, **settings}, "tests")}
+    overrides = {
+        "type": "array",
+        "items": _mapping({"tests": _described(_PATTERNS, some_tests), **settings}, "tests"),
+    }
     properties = {
-        "root": _described("Where ids start, from this file's folder. ${VAR} expands.", TEXT.schema),
-        "tests": _described(_PATTERNS, one_or_more(TEXT.schema)),
-        "exclude": some_tests,
-        "matrix": _described("Each test runs once for every combination.", matrix),
+        "root": _described(
+            "Where ids start, from this file's folder, which is the default. ${VAR} expands.", TEXT.schema
+        ),
+        "tests": _described(f"{_PATTERNS} Default: all.", one_or_more(TEXT.schema)),
+        "exclude": _described(f"{_PATTERNS} They are left out of every report.", some_tests),
+        "matrix": _described(
+            "Each test runs in every combination. backend, world_size and nodes also set those settings.",
+            matrix,
+        ),
         **settings,
         "overrides": _described("Settings for some tests. Later ones win.", overrides),
     }
@@ -55,7 +63,7 @@ def _skiplist() -> Schema:
         "reason": _described("Shown in every report.", TEXT.schema),
         "tests": _described(_PATTERNS, one_or_more(TEXT.schema)),
         "action": _described(
-            "skip: not run. xfail: runs, must fail. flaky: runs, cannot fail the run.",
+            "skip, the default: not run. xfail: runs, must fail. flaky: runs, cannot fail the run.",
             {"enum": list(get_args(Action))},
         ),
         "when": _described("Must hold as well as the file's.", _reference("condition")),

@@ -88,7 +88,7 @@ class Setting(NamedTuple):
     meaning: str
     """In Markdown, for the manual and the schema."""
     unset: str = ""
-    """What the manual gives as the default, where that of `Settings` is None."""
+    """The default in words, for a setting whose value in `Settings` is None."""
     adds_up: bool = False
     """A later value extends the earlier ones."""
 

@@ -23,7 +23,7 @@ from disttest.core.text import counted, printable
 from disttest.core.wildcards import literal
 from disttest.report.output import tell, warn
 from disttest.report.runs import latest_run
-from disttest.runner.check.files import wrong_root
+from disttest.runner.check.entries import wrong_root
 from disttest.runner.suites.manifest import find_suite
 from disttest.skips.editing import SavedText, diff, locked
 from disttest.skips.lists.edit import append_entries

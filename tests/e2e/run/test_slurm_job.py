@@ -28,7 +28,7 @@ def test_a_job_gets_one_rocm_filter_and_must_find_its_gpus(project, monkeypatch)
 
     subprocess.run(["sh", folder.script, "2"], env=env, timeout=120)
     assert (job.exit_code(), job.refresh()) == (3, [])
-    assert "needs gpus >=2; found gpus 0" in job.last_words()
+    assert "needs gpus >=2; found gpus 0" in job.last_message()
 
     subprocess.run(["sh", folder.script, "0"], env=env, timeout=120)
     assert (job.exit_code(), [result.outcome for result in job.refresh()]) == (0, ["passed"])

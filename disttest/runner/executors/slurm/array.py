@@ -1,4 +1,4 @@
-"""See a run's shards through Slurm: submit them, follow them, and resubmit what was cut short."""
+"""A run's Slurm jobs: submit them, follow them, and resubmit those that were cut short."""
 
 import time
 from collections import Counter
@@ -18,6 +18,7 @@ MAX_FRUITLESS = 3
 MIN_POLL, MAX_POLL = 2.0, 30.0
 """Seconds between calls of squeue, longer while nothing happens. Results come from the journals."""
 CANCEL_WAIT = 10.0
+"""Seconds that cancelled jobs get to finish their journals."""
 
 
 class JobArray:
@@ -154,17 +155,17 @@ class JobArray:
         self._give_up(
             job,
             f"{MAX_FRUITLESS} Slurm jobs in a row ended without a result, the last ({task.id}) as "
-            f"{task.describe()}: {job.last_words() or 'it printed nothing'} (see {job.log})",
+            f"{task.describe()}: {job.last_message() or 'it printed nothing'} (see {job.log})",
         )
         return False
 
     def _raise_if_refused(self, job: ShardJob) -> None:
-        """Wrong input shows only on the compute node, and is the same for all shards."""
+        """End the run if a job found the input wrong, since every other job would find the same."""
         code = job.exit_code()
         if code == ExitCode.BAD_INPUT:
-            raise InputError(job.last_words())
+            raise InputError(job.last_message())
         if code == ExitCode.NOTHING_SELECTED and not job.planned:
-            raise NothingSelected(job.last_words())
+            raise NothingSelected(job.last_message())
 
     def _waited_too_long(self, job: ShardJob) -> bool:
         limit = self._options.queue_timeout

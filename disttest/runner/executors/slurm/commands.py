@@ -68,7 +68,7 @@ class Task:
 
     @property
     def hopeless(self) -> bool:
-        """With several partitions, the reason is only that of the one which Slurm tried last."""
+        """Whether it can never start. With several partitions, a limit of one of them does not show that."""
         is_over = "," not in self.partitions and _OVER_A_LIMIT.fullmatch(self.reason)
         return self.waiting and bool(is_over or _FINAL.fullmatch(self.reason))
 
@@ -103,7 +103,7 @@ def _spans(indices: Iterable[int]) -> Iterator[tuple[str, list[int]]]:
 
 
 def submit(script: Path, name: str, indices: Sequence[int], output: str, options: SlurmOptions) -> list[Task]:
-    """Submit one of `arrays`."""
+    """Submit one array, with indices as `arrays` gives them."""
     requests = {
         "--partition=": options.partition,
         "--account=": options.account,
@@ -166,7 +166,7 @@ def cancel(tasks: Sequence[Task]) -> None:
 
 
 def cancel_command(name: str, clusters: Iterable[str]) -> str:
-    """For the user to run."""
+    """A shell command with which the user can cancel our jobs."""
     return "; ".join(shlex.join(["scancel", *_cluster_flags(each), f"--name={name}"]) for each in clusters)
 
 

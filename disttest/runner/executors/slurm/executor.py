@@ -67,7 +67,7 @@ class SlurmExecutor:
                 writer.end(time.monotonic() - began, interrupted=interrupted)
 
             if not interrupted and all(j.exit_code() == ExitCode.CANNOT_RUN and not j.planned for j in jobs):
-                raise CannotRun(f"on the compute nodes: {jobs[0].last_words()}")
+                raise CannotRun(f"on the compute nodes: {jobs[0].last_message()}")
             infos = (job.journal.info for job in jobs)
             machines = sorted({info.machine.describe() for info in infos if info and info.machine})
             if len(machines) > 1:

@@ -49,7 +49,7 @@ class ShardJob:
         return self.journal.refresh()
 
     def prepare(self) -> None:
-        """Mark off what earlier jobs left, before the next is submitted."""
+        """Note how far the earlier jobs got, so that the next one is judged by its own output."""
         self._exit_file.write_bytes(b"")
         self._log_start = self.log.stat().st_size
         self._settled_before = self._settled()
@@ -65,9 +65,10 @@ class ShardJob:
         return int(text) if text.isdecimal() else None
 
     def started(self) -> bool:
+        """Whether the present job has written to its log."""
         return bool(self._log_tail())
 
-    def last_words(self) -> str:
+    def last_message(self) -> str:
         """The error with which the present job ended, else its last line."""
         text = "\n" + self._log_tail().rpartition(START_MARK)[2].partition("\n")[2].strip()
         _, found, error = text.rpartition("\nerror: ")

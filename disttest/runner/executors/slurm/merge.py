@@ -1,4 +1,4 @@
-"""Keep one journal that holds the results of all shards, true at every moment."""
+"""The journal of a Slurm run, into which the shards' results are copied as they arrive."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -27,8 +27,11 @@ class MergedJournal:
         self._jobs, self._progress = jobs, progress
         self._settled = set(settled)
         self._earlier = frozenset(self._settled)
+        """The ids that were settled before this resumption."""
         self._shard_of: dict[str, tuple[str, int]] = {}
+        """Each id with its suite and its shard."""
         self._seen: set[int] = set()
+        """The shards whose own plans have been read."""
         self._has_split = False
         self._written: list[tuple[str, str]] | None = None
         self.failed = False
@@ -39,7 +42,7 @@ class MergedJournal:
         self._update_plan([job for job, _ in arrived if job.planned and job.index not in self._seen])
         for job, results in arrived:
             for result in results:
-                if is_session_end(result.id):  # Or the plan of a later shard would drop it.
+                if is_session_end(result.id):  # It is in no plan, and must stay in ours.
                     self._shard_of.setdefault(result.id, (result.suite, job.index))
                 # What an interrupted job did not run is left for the next one.
                 if result.outcome != "not_run" and result.id not in self._settled:
@@ -94,7 +97,7 @@ class MergedJournal:
                 self._progress.set_total(sum(not is_session_end(test_id) for test_id in due))
 
     def _plan(self) -> list[tuple[str, str]]:
-        """A shard stands in for its tests until they are known, so that a cut-off run never looks whole."""
+        """The ids with their suites. A shard stands for its unknown tests, so no cut-off run looks whole."""
         tests = [(test_id, suite) for test_id, (suite, _) in self._shard_of.items()]
         return tests + [(job.name, "") for job in self._unknown()]
 

@@ -20,9 +20,9 @@ sys.exit(bool(driver.cuInit(0) or driver.cuDevicePrimaryCtxRetain(ctypes.byref(c
 
 
 def count_real_gpus(virtual: int) -> int:
-    """Those that will have several virtual ones on them must take several processes.
+    """Asks the driver, since importing torch takes seconds.
 
-    Without torch, whose import takes seconds.
+    It exits if a GPU that would carry several virtual ones takes only one process.
     """
     try:
         driver = ctypes.CDLL("libcuda.so.1")

@@ -32,6 +32,7 @@ def virtual_gpus(count: int | None) -> Iterator[None]:
 
 
 def _checked_variables(count: int) -> dict[str, str | None]:
+    """The variables that load the shim, once a trial has shown that it works. None unsets one."""
     _refuse_other_builds()
     # Inside a run on virtual GPUs, the driver's count is virtual already.
     real = os.environ.get(REAL_GPUS)

@@ -6,7 +6,7 @@ import pytest
 from _pytest.mark.expression import Expression
 
 from disttest.core.errors import InputError
-from disttest.runner.plan.keywords import Keyword
+from disttest.core.keywords import Keyword
 
 
 def test_keywords_mean_what_they_do_in_pytest():
