@@ -219,6 +219,8 @@ def _spec(keywords: Mapping[str, Any]) -> RunSpec:
             value = _texts(value)
         elif each.default is False:
             value = bool(value)
+        elif isinstance(value, float):
+            value = float(value)  # msgspec refuses subclasses, such as numpy's.
         values[each.name] = os.fspath(value) if isinstance(value, os.PathLike) else value
     return RunSpec.from_json(values)
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from disttest.cli.run import run_tests
 from disttest.core.errors import CannotRun, DisttestError
 from disttest.report.streams import guard_streams
-from disttest.runner.spec import Finished, Invocation, RunSpec
+from disttest.runner.spec import CompletedRun, Invocation, RunSpec
 
 
 def main() -> None:
@@ -35,7 +35,7 @@ def main() -> None:
         channel.sendall(pickle.dumps(answer))
 
 
-def _answer(spec: RunSpec, call: Invocation) -> Finished | BaseException:
+def _answer(spec: RunSpec, call: Invocation) -> CompletedRun | BaseException:
     try:
         finished = run_tests(spec, call)
     except (DisttestError, KeyboardInterrupt) as error:

@@ -15,10 +15,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from disttest.core.errors import CannotRun
-from disttest.runner.spec import Finished, Invocation, RunSpec
+from disttest.runner.spec import CompletedRun, Invocation, RunSpec
 
 
-def run_in_child(spec: RunSpec, call: Invocation, cwd: Path, *, quiet: bool) -> Finished:
+def run_in_child(spec: RunSpec, call: Invocation, cwd: Path, *, quiet: bool) -> CompletedRun:
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()
     ours, theirs = socket.socketpair()
@@ -50,11 +50,11 @@ def run_in_child(spec: RunSpec, call: Invocation, cwd: Path, *, quiet: bool) -> 
     return answer
 
 
-def _ask(channel: socket.socket, request: tuple[RunSpec, Invocation]) -> Finished | BaseException | None:
+def _ask(channel: socket.socket, request: tuple[RunSpec, Invocation]) -> CompletedRun | BaseException | None:
     try:
         channel.sendall(pickle.dumps(request), socket.MSG_NOSIGNAL)
         with channel.makefile("rb") as file:
-            answer: Finished | BaseException = pickle.load(file)
+            answer: CompletedRun | BaseException = pickle.load(file)
     except (ConnectionError, EOFError, pickle.UnpicklingError):
         return None
     return answer

@@ -11,12 +11,12 @@ from disttest.cli.options import directory_option, format_option
 from disttest.cli.spec_options import Collecting, spec_options, take_spec
 from disttest.core.errors import ExitCode, InputError
 from disttest.core.files import shown
+from disttest.core.project import Project
 from disttest.core.skiplists.match import SkipMatch
 from disttest.core.text import counted, one_line
 from disttest.runner.check.entries import Redundancy
 from disttest.runner.check.findings import Findings
 from disttest.runner.check.project import ProjectCheck
-from disttest.runner.executors import with_defaults
 from disttest.runner.suites.schema import schema_text
 from disttest.skips.source.declared import read_declared
 from disttest.track.gap_notes import gap_notes_file, gap_notes_of
@@ -45,11 +45,9 @@ def command(no_collect: bool, schema: str | None, output_format: str, **given: A
     if schema:
         click.echo(schema_text(schema), nl=False)
         return ExitCode.OK
-    spec = take_spec(given)
-    check = ProjectCheck(spec)
+    check = ProjectCheck(take_spec(given))
     findings, project = check.findings, check.project
-    findings.attempt(with_defaults, spec)  # Refuses an unknown executor.
-    findings.attempt(lambda: read_declared(project.defaults.skip_decorators))
+    findings.attempt(_check_defaults, project)
     if notes := gap_notes_file(project.root):
         findings.checked.append(notes)
         findings.attempt(gap_notes_of, project)
@@ -64,6 +62,15 @@ def command(no_collect: bool, schema: str | None, output_format: str, **given: A
     else:
         click.echo("\n".join(map(one_line, _lines(findings))))
     return ExitCode.FAILED if findings.errors or findings.orphans else ExitCode.OK
+
+
+def _check_defaults(project: Project) -> None:
+    """The keys whose values are read only where they are used."""
+    read_declared(project.defaults.skip_decorators)
+    if project.defaults.executor:
+        from disttest.runner.executors import EXECUTORS  # With all of the runner, which is slow.
+
+        project.defaults.executor.choice(EXECUTORS)
 
 
 def _lines(findings: Findings) -> Iterator[str]:

@@ -24,15 +24,18 @@ from disttest.runner.executors import EXECUTORS, executor_for, with_defaults
 from disttest.runner.inputs import Inputs
 from disttest.runner.prepare import PreparedRun, prepare_run
 from disttest.runner.resume import continued
-from disttest.runner.spec import Finished, Invocation, RunSpec
+from disttest.runner.spec import CompletedRun, Invocation, RunSpec
 from disttest.track.baseline import Baseline
 from disttest.track.history.record import record_run
 from disttest.track.triage import Triage
 
+_OWN = ("project", "executor")
+"""The fields of RunSpec whose options are written out below."""
+
 
 @click.command("run", cls=Collecting)
 @ids_argument
-@spec_options(*(name for name in flags_of(RunSpec) if name not in ("project", "executor")))
+@spec_options(*(name for name, flag in flags_of(RunSpec).items() if flag.help and name not in _OWN))
 @click.option("--ids-from", type=PATH, metavar="FILE", help="Read ids from FILE, one a line; - is stdin.")
 @click.option(
     "--last-failed", is_flag=True, help="Only the tests that failed or did not run in the last run."
@@ -81,7 +84,7 @@ def command(watch: bool, **given: Any) -> int:
     return run_tests(spec, call).exit_code
 
 
-def run_tests(spec: RunSpec, call: Invocation) -> Finished:
+def run_tests(spec: RunSpec, call: Invocation) -> CompletedRun:
     """Takes over this process's signals and limits; to continue a run, it moves to that run's directory."""
     spec, call, earlier = continued(spec, call)
     spec = with_defaults(spec)
@@ -93,7 +96,7 @@ def run_tests(spec: RunSpec, call: Invocation) -> Finished:
     exit_code = terminal.conclude(prepared, run)
     if stopped:
         raise stopped
-    return Finished(run, prepared.folder, exit_code)
+    return CompletedRun(run, prepared.folder, exit_code)
 
 
 class _Terminal:

@@ -28,7 +28,7 @@ def spec_options(*names: str, of: Any = RunSpec, prefix: str = "") -> Callable[[
     def decorate(command: _Command) -> _Command:
         for name in reversed(names):
             flag, default = flags_of(of)[name], getattr(of, name)
-            is_path = Path in get_args(of.__annotations__[name].__origin__)
+            is_path = Path in get_args(of.__annotations__[name])
             choices = flag.kind and flag.kind.schema.get("enum")
             command = click.option(
                 *flag.names.split(),

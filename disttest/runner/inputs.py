@@ -22,8 +22,8 @@ from disttest.runner.suites.discovery import suite_files
 from disttest.runner.suites.manifest import find_suite, split_path, suite_from_paths
 
 
-class Lifts(Protocol):
-    """The skips in the tests' source that `--lift` takes out."""
+class SkipLifter(Protocol):
+    """Takes the skips that `--lift` names out of the tests' source."""
 
     @property
     def warnings(self) -> Sequence[str]: ...
@@ -52,7 +52,7 @@ class Inputs:
     expectations: Sequence[Condition] = ()
     timings: Mapping[str, float] = field(default_factory=dict)
     """What `timings_file` holds."""
-    lifts: Lifts | None = None
+    lifts: SkipLifter | None = None
     baseline_files: Sequence[Path] = ()
 
     @cached_property

@@ -9,6 +9,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import NamedTuple
 
+from disttest.core.config.flags import Role
 from disttest.core.errors import CannotRun, InputError, RunStopped
 from disttest.core.files import is_stream
 from disttest.core.result import Rerun, Run, RunInfo
@@ -27,7 +28,7 @@ from disttest.report.runs import (
 )
 from disttest.runner.inputs import Inputs
 from disttest.runner.origin import find_origin
-from disttest.runner.spec import Invocation, Role, RunSpec
+from disttest.runner.spec import Invocation, RunSpec
 
 _MOST_IDS_IN_A_RERUN = 10
 """JUnit repeats the rerun command for each file, so more ids give way to the folder that holds them."""

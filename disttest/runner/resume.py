@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from disttest.core.config.flags import Role
 from disttest.core.errors import InputError, NothingSelected
 from disttest.core.files import shown
 from disttest.core.ids import is_session_end, session_end_id, split_id
@@ -18,7 +19,7 @@ from disttest.report.journal import Digests, JournalReader, is_run_folder, read_
 from disttest.report.runs import latest_run
 from disttest.runner.digests import changed_files, defining_files
 from disttest.runner.inputs import Inputs, project_of
-from disttest.runner.spec import Invocation, Role, RunSpec
+from disttest.runner.spec import Invocation, RunSpec
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,17 @@
 To add a flag to `run`, give `RunSpec` a field, and `disttest.run` a keyword.
 """
 
-import enum
 import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from disttest.core.config.defaults import JOBS
-from disttest.core.config.flags import Flag, flags_of
+from disttest.core.config.flags import Role, flag, flags_of
 from disttest.core.config.kinds import SECONDS, integer, kind
 from disttest.core.config.nodes import Node
 from disttest.core.errors import ExitCode, InputError
@@ -25,17 +24,6 @@ from disttest.core.shards import parse_shard
 from disttest.core.suite import Jobs
 from disttest.runner.suites.manifest import split_path
 from disttest.runner.suites.settings import ISOLATION, MODULES, RANKS
-
-
-class Role(enum.Flag):
-    """What a field of RunSpec decides. Each field states its own."""
-
-    SELECTS = enum.auto()
-    """Which tests the run has. `--resume` cannot change it."""
-    REPRODUCES = enum.auto()
-    """How a test runs. The command that runs one test again repeats it."""
-    BOTH = SELECTS | REPRODUCES
-    NEITHER = 0
 
 
 def _percentage(node: Node) -> float:
@@ -52,118 +40,89 @@ class RunSpec:
     A RunSpec that exists has sound values. The files that it names are checked by `read_inputs`.
     """
 
-    ids: Annotated[tuple[str, ...], Role.SELECTS] = ()
-    only: Annotated[tuple[str, ...], Role.SELECTS] = ()
+    ids: tuple[str, ...] = flag(Role.SELECTS, default=())
+    only: tuple[str, ...] = flag(Role.SELECTS, default=())
     """Exact ids to which the selection is narrowed, as by `--last-failed`. They need not exist."""
-    project: Annotated[
-        str | None,
-        Flag("Look for suites, skiplists and configs from DIR instead of the current folder.", names="-C"),
+    project: str | None = flag(Role.REPRODUCES, "The project's folder.", names="-C")
+    suites: tuple[str, ...] = flag(Role.SELECTS, "A suite.", "NAME|FILE", names="--suite", default=())
+    skiplists: tuple[str, ...] = flag(
         Role.REPRODUCES,
-    ] = None
-    suites: Annotated[tuple[str, ...], Flag("A suite.", "NAME|FILE", names="--suite"), Role.SELECTS] = ()
-    skiplists: Annotated[
-        tuple[str, ...],
-        Flag("Use this skiplist instead of those that would be found.", "NAME|FILE", names="--skiplist"),
-        Role.REPRODUCES,
-    ] = ()
-    machine: Annotated[
-        str | None, Flag("Assume this machine instead of detecting the hardware.", "NAME|FILE"), Role.BOTH
-    ] = None
-    virtual_gpus: Annotated[
-        int | None,
-        Flag("Show tests N virtual GPUs, on the real NVIDIA GPUs.", "N", integer(1, MAX_VIRTUAL_GPUS)),
-        Role.BOTH,
-    ] = None
-    keyword: Annotated[
-        str | None,
-        Flag("Only tests whose id or marks match, as in pytest.", "EXPR", names="-k"),
-        Role.SELECTS,
-    ] = None
-    marks: Annotated[
-        str | None, Flag("Only tests whose marks match, as in pytest.", "EXPR", names="-m"), Role.BOTH
-    ] = None
-    pytest_args: Annotated[tuple[str, ...], Role.BOTH] = ()
-    """The words after `--`, from the first option on."""
-    world_size: Annotated[
-        int | None, Flag("Run test paths on N ranks, as torchrun does.", "N", RANKS), Role.BOTH
-    ] = None
-    nodes: Annotated[
-        int | None, Flag("Lay launched ranks out as N nodes, on this machine.", "N", RANKS), Role.BOTH
-    ] = None
-    only_listed: Annotated[
-        bool, Flag("Only tests that a skiplist names, with their entries lifted."), Role.BOTH
-    ] = False
-    lift: Annotated[
-        tuple[str, ...],
-        Flag("Lift the skips in the source with this decorator, platform, place or test.", "PATTERN"),
-        Role.BOTH,
-    ] = ()
-    expect: Annotated[
-        tuple[str, ...], Flag("Exit with 3 unless this holds, as in 'gpus>=4'.", "CONDITION"), Role.NEITHER
-    ] = ()
-    jobs: Annotated[
-        Jobs,
-        Flag(
-            "Tests at once. `auto`: as many as the machine bears. Default: 1, unless a suite is `parallel`.",
-            "N|auto",
-            JOBS,
-            "-j --jobs",
-        ),
-        Role.NEITHER,
-    ] = None
-    timeout: Annotated[
-        float | None, Flag("The limit for each test.", "SECONDS", SECONDS), Role.REPRODUCES
-    ] = None
-    retries: Annotated[
-        int | None, Flag("Retry a failed test up to N times.", "N", integer(0)), Role.NEITHER
-    ] = None
-    repeat: Annotated[
-        int | None, Flag("Run each test N times, and show failure rates.", "N", integer(1)), Role.NEITHER
-    ] = None
-    isolation: Annotated[
-        str | None, Flag("How long processes and fixtures are kept.", kind=ISOLATION), Role.REPRODUCES
-    ] = None
-    preload: Annotated[
-        tuple[str, ...], Flag("Import this once, for all files.", "MODULE", MODULES), Role.REPRODUCES
-    ] = ()
-    cold: Annotated[bool, Flag("Start every process in a new interpreter."), Role.REPRODUCES] = False
-    verify_cold: Annotated[
-        float | None,
-        Flag(
-            "Run this share of the warm passes again, cold. One that then fails is a failure.",
-            "PERCENT",
-            kind({}, _percentage),
-        ),
-        Role.NEITHER,
-    ] = None
-    no_confirm: Annotated[bool, Flag("Do not run a failed test once more, cold and alone."), Role.NEITHER] = (
-        False
+        "Use this skiplist instead of those that would be found.",
+        "NAME|FILE",
+        names="--skiplist",
+        default=(),
     )
-    fail_fast: Annotated[
-        bool, Flag("Start no more tests after a failure.", names="--fail-fast -x"), Role.NEITHER
-    ] = False
-    timings: Annotated[
-        Path | None,
-        Flag("Durations that balance the shards: ours, a history, pytest-split's or PyTorch's.", "FILE"),
+    machine: str | None = flag(
+        Role.BOTH, "Assume this machine instead of detecting the hardware.", "NAME|FILE"
+    )
+    virtual_gpus: int | None = flag(
+        Role.BOTH, "Show tests N virtual GPUs, on the real NVIDIA GPUs.", "N", integer(1, MAX_VIRTUAL_GPUS)
+    )
+    keyword: str | None = flag(
+        Role.SELECTS, "Only tests whose id or marks match, as in pytest.", "EXPR", names="-k"
+    )
+    marks: str | None = flag(Role.BOTH, "Only tests whose marks match, as in pytest.", "EXPR", names="-m")
+    pytest_args: tuple[str, ...] = flag(Role.BOTH, default=())
+    """The words after `--`, from the first option on."""
+    world_size: int | None = flag(Role.BOTH, "Run test paths on N ranks, as torchrun does.", "N", RANKS)
+    nodes: int | None = flag(Role.BOTH, "Lay launched ranks out as N nodes, on this machine.", "N", RANKS)
+    only_listed: bool = flag(
+        Role.BOTH, "Only tests that a skiplist names, with their entries lifted.", default=False
+    )
+    lift: tuple[str, ...] = flag(
+        Role.BOTH,
+        "Lift the skips in the source with this decorator, platform, place or test.",
+        "PATTERN",
+        default=(),
+    )
+    expect: tuple[str, ...] = flag(
+        Role.NEITHER, "Exit with 3 unless this holds, as in 'gpus>=4'.", "CONDITION", default=()
+    )
+    jobs: Jobs = flag(
         Role.NEITHER,
-    ] = None
-    shard: Annotated[str | None, Flag("Only the tests of shard I of N.", "I/N"), Role.SELECTS] = None
-    junit: Annotated[
-        Path | None, Flag("Write JUnit here, as well as in the run's folder.", "FILE"), Role.NEITHER
-    ] = None
-    html: Annotated[Path | None, Flag("Write the report as one HTML page.", "FILE"), Role.NEITHER] = None
-    baseline: Annotated[
-        Path | None,
-        Flag("Fail only for failures that a run, JUnit or history lacks.", "REPORT"),
+        "Tests at once. `auto`: as many as the machine bears. Default: 1, unless a suite is `parallel`.",
+        "N|auto",
+        JOBS,
+        "-j --jobs",
+    )
+    timeout: float | None = flag(Role.REPRODUCES, "The limit for each test.", "SECONDS", SECONDS)
+    retries: int | None = flag(Role.NEITHER, "Retry a failed test up to N times.", "N", integer(0))
+    repeat: int | None = flag(Role.NEITHER, "Run each test N times, and show failure rates.", "N", integer(1))
+    isolation: str | None = flag(Role.REPRODUCES, "How long processes and fixtures are kept.", kind=ISOLATION)
+    preload: tuple[str, ...] = flag(
+        Role.REPRODUCES, "Import this once, for all files.", "MODULE", MODULES, default=()
+    )
+    cold: bool = flag(Role.REPRODUCES, "Start every process in a new interpreter.", default=False)
+    verify_cold: float | None = flag(
         Role.NEITHER,
-    ] = None
-    executor: Annotated[str | None, Flag("Where the tests run. Default: local."), Role.NEITHER] = None
+        "Run this share of the warm passes again, cold. One that then fails is a failure.",
+        "PERCENT",
+        kind({}, _percentage),
+    )
+    no_confirm: bool = flag(
+        Role.NEITHER, "Do not run a failed test once more, cold and alone.", default=False
+    )
+    fail_fast: bool = flag(
+        Role.NEITHER, "Start no more tests after a failure.", names="--fail-fast -x", default=False
+    )
+    timings: Path | None = flag(
+        Role.NEITHER,
+        "Durations that balance the shards: ours, a history, pytest-split's or PyTorch's.",
+        "FILE",
+    )
+    shard: str | None = flag(Role.SELECTS, "Only the tests of shard I of N.", "I/N")
+    junit: Path | None = flag(Role.NEITHER, "Write JUnit here, as well as in the run's folder.", "FILE")
+    html: Path | None = flag(Role.NEITHER, "Write the report as one HTML page.", "FILE")
+    baseline: Path | None = flag(
+        Role.NEITHER, "Fail only for failures that a run, JUnit or history lacks.", "REPORT"
+    )
+    executor: str | None = flag(Role.NEITHER, "Where the tests run. Default: local.")
 
     def __post_init__(self) -> None:
-        for name, flag in flags_of(RunSpec).items():
+        for name, each in flags_of(RunSpec).items():
             if (value := getattr(self, name)) is not None:
                 # The value as its reader gives it, such as a word in lower case.
-                object.__setattr__(self, name, flag.read(value))
+                object.__setattr__(self, name, each.read(value))
         if self.pytest_args and not is_pytest_option(self.pytest_args[0]):
             raise InputError(f"pytest's arguments must begin with an option, not {self.pytest_args[0]!r}")
         if self.shard:
@@ -177,7 +136,8 @@ class RunSpec:
 
     def part(self, role: Role) -> "RunSpec":
         """Just the fields with this role."""
-        return RunSpec(**{name: value for name, value in self.given().items() if role in _ROLES[name]})
+        names = (name for name, each in flags_of(RunSpec).items() if role in each.role)
+        return RunSpec(**{name: getattr(self, name) for name in names})
 
     def settings(self) -> dict[str, Any]:
         """What the flags change in the settings of every test. They outrank marks and overrides."""
@@ -200,9 +160,9 @@ class RunSpec:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "RunSpec":
-        if unknown := data.keys() - _ROLES.keys():
-            flag = "--" + min(unknown).replace("_", "-")
-            raise InputError(f"it uses {flag}, which this disttest lacks; upgrade disttest")
+        if unknown := data.keys() - flags_of(RunSpec).keys():
+            name = "--" + min(unknown).replace("_", "-")
+            raise InputError(f"it uses {name}, which this disttest lacks; upgrade disttest")
         try:
             return msgspec.convert(data, cls, dec_hook=lambda path_type, text: path_type(text))
         except msgspec.ValidationError as error:
@@ -215,7 +175,7 @@ class RunSpec:
         for name, value in self.given().items():
             if value is True:
                 words.append(flags[name].name)
-            elif name in flags:
+            elif flags[name].help:
                 for each in value if isinstance(value, tuple) else (value,):
                     words += [flags[name].name, f"{each:.15g}" if isinstance(each, float) else str(each)]
         # After `--`, no id can be taken for a flag.
@@ -225,22 +185,19 @@ class RunSpec:
     @classmethod
     def from_arguments(cls, arguments: Sequence[str]) -> "RunSpec":
         """For the journals of version 0.1.0, which hold only arguments, and only ids after `--`."""
-        by_flag = {flag.name: (name, flag) for name, flag in flags_of(RunSpec).items()}
+        by_flag = {each.name: (name, each) for name, each in flags_of(RunSpec).items()}
         data: dict[str, Any] = {}
         words = iter(arguments)
         for word in words:
             if word == "--":
                 data["ids"] = list(words)
                 break
-            name, flag = by_flag[word]
+            name, declared = by_flag[word]
             if (default := getattr(cls, name)) == ():
                 data.setdefault(name, []).append(next(words))
             else:
-                data[name] = default is False or flag.read(next(words))
+                data[name] = default is False or declared.read(next(words))
         return cls.from_json(data)
-
-
-_ROLES: dict[str, Role] = {name: hint.__metadata__[-1] for name, hint in RunSpec.__annotations__.items()}
 
 
 class Invocation(NamedTuple):
@@ -259,7 +216,7 @@ class Invocation(NamedTuple):
     """Set by an executor for a shard of its run, which is no run of the user's own. See `executors.split`."""
 
 
-class Finished(NamedTuple):
+class CompletedRun(NamedTuple):
     """How a call of `run` has ended."""
 
     run: Run

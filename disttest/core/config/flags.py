@@ -1,23 +1,32 @@
-"""Flags that are declared on the fields of a dataclass, from which the commands make their options."""
+"""Flags that are declared as the fields of a dataclass, from which the commands make their options."""
 
-from dataclasses import dataclass, fields, replace
+import enum
+from dataclasses import field, fields
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from disttest.core.config.kinds import Kind
 from disttest.core.config.nodes import node_from_data
 
 
-@dataclass(frozen=True, eq=False)
-class Flag:
-    """Goes first in a field's `Annotated`. A field that is a bool takes no value, and a tuple takes many."""
+class Role(enum.Flag):
+    """What a flag decides about a run."""
 
+    SELECTS = enum.auto()
+    """Which tests it has. `--resume` cannot change such a flag."""
+    REPRODUCES = enum.auto()
+    """How a test runs. The command that runs one test again repeats such a flag."""
+    BOTH = SELECTS | REPRODUCES
+    NEITHER = 0
+
+
+class Flag(NamedTuple):
+    role: Role
     help: str
-    metavar: str = ""
-    kind: Kind | None = None
-    """Reads and checks a value. Without one, any text will do."""
-    names: str = ""
-    """Its spellings, such as `-j --jobs`. By default it is named like its field."""
+    """Empty for a field that no option sets."""
+    metavar: str
+    kind: Kind | None
+    names: str
 
     @property
     def name(self) -> str:
@@ -27,12 +36,25 @@ class Flag:
         return self.kind.read(node_from_data(value, self.name), ()) if self.kind else value
 
 
+def flag(
+    role: Role,
+    help: str = "",
+    metavar: str = "",
+    kind: Kind | None = None,
+    names: str = "",
+    default: Any = None,
+) -> Any:
+    """A field with its flag, which takes no value if the default is False, and many if it is a tuple.
+
+    `kind` reads and checks a value. `names` are the spellings, such as `-j --jobs`, if not the field's name.
+    """
+    return field(default=default, metadata={"flag": Flag(role, help, metavar, kind, names)})
+
+
 @cache
 def flags_of(cls: Any) -> dict[str, Flag]:
-    """By field, for those fields that have one."""
-    first = {field.name: field.type.__metadata__[0] for field in fields(cls)}  # type: ignore[union-attr]
+    """By field. Every field must have one."""
+    flags: dict[str, Flag] = {each.name: each.metadata["flag"] for each in fields(cls)}
     return {
-        name: replace(flag, names=flag.names or "--" + name.replace("_", "-"))
-        for name, flag in first.items()
-        if isinstance(flag, Flag)
+        name: each._replace(names=each.names or "--" + name.replace("_", "-")) for name, each in flags.items()
     }

@@ -1,9 +1,8 @@
 """The options of a Slurm run. Each is a flag of `run`, and a key under `slurm:` in the defaults file."""
 
 from dataclasses import dataclass
-from typing import Annotated
 
-from disttest.core.config.flags import Flag, flags_of
+from disttest.core.config.flags import Role, flag, flags_of
 from disttest.core.config.kinds import SECONDS, TEXT, TEXTS, integer
 from disttest.core.config.nodes import Node
 from disttest.core.shards import MAX_SHARDS
@@ -11,27 +10,34 @@ from disttest.core.shards import MAX_SHARDS
 
 @dataclass(frozen=True)
 class SlurmOptions:
-    shards: Annotated[
-        int,
-        Flag("Split the run into N jobs, fewer than MaxArraySize. Default: 4.", "N", integer(1, MAX_SHARDS)),
-    ] = 4
-    partition: Annotated[str | None, Flag("The partition.", "NAME", TEXT)] = None
-    account: Annotated[str | None, Flag("The account to charge.", "NAME", TEXT)] = None
-    gpus: Annotated[
-        str | None, Flag("GPUs for each job. One in which torch finds fewer runs no test.", "[TYPE:]N", TEXT)
-    ] = None
-    cpus: Annotated[
-        int | None, Flag("CPUs for each job. The default of one is slow for ranks.", "N", integer(1))
-    ] = None
-    memory: Annotated[str | None, Flag("Memory for each job, such as 64G.", "SIZE", TEXT)] = None
-    time: Annotated[str | None, Flag("Each job's limit, in minutes or H:MM:SS.", "TIME", TEXT)] = None
-    sbatch_args: Annotated[
-        tuple[str, ...],
-        Flag("Pass ARG to sbatch, as in --sbatch-arg=--qos=ci.", "ARG", TEXTS, "--sbatch-arg"),
-    ] = ()
-    queue_timeout: Annotated[
-        float | None, Flag("Give up a job that has waited this long to start.", "SECONDS", SECONDS)
-    ] = None
+    shards: int = flag(
+        Role.NEITHER,
+        "Split the run into N jobs, fewer than MaxArraySize. Default: 4.",
+        "N",
+        integer(1, MAX_SHARDS),
+        default=4,
+    )
+    partition: str | None = flag(Role.NEITHER, "The partition.", "NAME", TEXT)
+    account: str | None = flag(Role.NEITHER, "The account to charge.", "NAME", TEXT)
+    gpus: str | None = flag(
+        Role.NEITHER, "GPUs for each job. One in which torch finds fewer runs no test.", "[TYPE:]N", TEXT
+    )
+    cpus: int | None = flag(
+        Role.NEITHER, "CPUs for each job. The default of one is slow for ranks.", "N", integer(1)
+    )
+    memory: str | None = flag(Role.NEITHER, "Memory for each job, such as 64G.", "SIZE", TEXT)
+    time: str | None = flag(Role.NEITHER, "Each job's limit, in minutes or H:MM:SS.", "TIME", TEXT)
+    sbatch_args: tuple[str, ...] = flag(
+        Role.NEITHER,
+        "Pass ARG to sbatch, as in --sbatch-arg=--qos=ci.",
+        "ARG",
+        TEXTS,
+        "--sbatch-arg",
+        default=(),
+    )
+    queue_timeout: float | None = flag(
+        Role.NEITHER, "Give up a job that has waited this long to start.", "SECONDS", SECONDS
+    )
 
 
 def read_slurm_options(node: Node) -> SlurmOptions:

@@ -18,7 +18,7 @@ from disttest.core.skiplists.entries import Skiplist
 from disttest.core.skiplists.match import SkipIndex, SkipMatch
 from disttest.core.suite import Source, Suite
 from disttest.core.text import some_of
-from disttest.runner.plan.needs import Resolved, facts_for, resolve
+from disttest.runner.plan.needs import ResolvedSettings, facts_for, resolve
 from disttest.runner.plan.selection import Selection, no_such_test, starred_ids
 from disttest.runner.protocol.events import SHARING_MARKS
 from disttest.runner.suites.settings import apply_changes, read_mark
@@ -100,17 +100,17 @@ class _SuiteRules:
         self._machine = machine
         self._overrides = PatternIndex(text for override in suite.overrides for text in override.tests)
         self._owners = [number for number, override in enumerate(suite.overrides) for _ in override.tests]
-        self._resolved: dict[tuple[Any, ...], Resolved] = {}
+        self._resolved: dict[tuple[Any, ...], ResolvedSettings] = {}
         self.has_tests = False
 
     def selects(self, test_id: str) -> bool:
         included = self.suite.tests == (EVERYTHING,) or self.tests.selects(test_id)
         return included and not self.exclude.covers(test_id)
 
-    def resolve_file(self, file: str, variant: Variant) -> Resolved:
+    def resolve_file(self, file: str, variant: Variant) -> ResolvedSettings:
         return self.resolve(with_variant(file, variant), variant, CollectedTest(file))
 
-    def resolve(self, test_id: str, variant: Variant, test: CollectedTest) -> Resolved:
+    def resolve(self, test_id: str, variant: Variant, test: CollectedTest) -> ResolvedSettings:
         overrides = tuple(dict.fromkeys(self._owners[position] for position in self._overrides.find(test_id)))
         is_independent = SHARING_MARKS.isdisjoint(test.marks)
         key = (variant, overrides, repr(test.settings), test.takes_device, test.shares_ranks, is_independent)
@@ -197,7 +197,7 @@ class _Planner:
                 yield self._decide(test_id, test.node, source, resolved, listing)
 
     def _decide(
-        self, test_id: str, node: str, source: Source, resolved: Resolved, listing: SkipMatch | None
+        self, test_id: str, node: str, source: Source, resolved: ResolvedSettings, listing: SkipMatch | None
     ) -> PlannedTest:
         entry, listed = listing or (None, None)
         known = (test_id, node, source, resolved.settings, resolved.world_size)
@@ -210,7 +210,7 @@ class _Planner:
             return PlannedTest(*known, in_force.action, in_force.reason, None, entry, listed)
         return PlannedTest(*known, entry=entry, listed=listed)
 
-    def _stand_in(self, file: CollectedFile, whole: Resolved, skips: SkipIndex) -> PlannedTest:
+    def _stand_in(self, file: CollectedFile, whole: ResolvedSettings, skips: SkipIndex) -> PlannedTest:
         """The one test that stands for a file that failed to import or skipped itself."""
         source, problem = file.source, file.problem
         file_id = with_variant(source.file, source.variant)

@@ -17,7 +17,7 @@ VIRTUAL_SLOWDOWN = 3
 """How many times the default time limit a test gets whose ranks take turns on one GPU."""
 
 
-class Resolved(NamedTuple):
+class ResolvedSettings(NamedTuple):
     """A test's final settings on one machine."""
 
     settings: Settings
@@ -39,7 +39,7 @@ def needs_gpus(backend: str | None) -> bool:
 
 def resolve(
     settings: Settings, variant: Variant, machine: Machine, root: Path, takes_device: bool
-) -> Resolved:
+) -> ResolvedSettings:
     stated = {key: value for key, value in variant if key != "nodes" or settings.launch == "ranks"}
     settings, conflict = _with_variant(settings, stated)
     if machine.virtual_gpus and isinstance(settings.timeout, DefaultTimeout):
@@ -65,7 +65,7 @@ def resolve(
         or _too_few_gpus(gpus_for_backend, machine, f" for {backend}, one a rank")
         or _too_few_gpus(max(gpus_for_size, gpus or 0), machine, "")
     )
-    return Resolved(replace(settings, backend=backend, gpus=gpus, env=env), world_size, facts, unmet)
+    return ResolvedSettings(replace(settings, backend=backend, gpus=gpus, env=env), world_size, facts, unmet)
 
 
 def _with_variant(settings: Settings, variant: dict[str, str]) -> tuple[Settings, str]:

@@ -106,3 +106,27 @@ def test_each_field_has_a_keyword_in_the_api():
 def test_an_option_of_a_later_version_is_not_dropped():
     with pytest.raises(InputError, match=r"--warp-speed.*upgrade"):
         RunSpec.from_json({"cold": True, "warp_speed": 9})
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--repeat 0", "--repeat: expected a whole number from 1, found '0'"),
+        ("-j many", "-j: expected auto or a whole number"),
+        ("--timeout nan", "--timeout: expected a time above 0"),
+        ("--verify-cold 101", "--verify-cold: expected a percentage"),
+        ("--preload a/b.py", "--preload: expected a module's name"),
+        ("--shards 0", "--shards: expected a whole number from 1"),
+    ],
+)
+def test_a_wrong_value_names_its_flag(words, message):
+    with pytest.raises(InputError, match=message):
+        parsed(words.split())
+
+
+@pytest.mark.parametrize(
+    "stored", [{"retries": "2"}, {"cold": 1}, {"ids": "a.py"}, {"junit": 3}, {"repeat": 0}]
+)
+def test_a_damaged_record_is_refused(stored):
+    with pytest.raises(InputError, match=next(iter(stored))):
+        RunSpec.from_json(stored)
