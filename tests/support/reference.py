@@ -4,6 +4,7 @@ import ast
 import inspect
 import json
 from itertools import pairwise
+from typing import Literal, get_args, get_origin
 
 import click
 
@@ -123,6 +124,7 @@ def _python_page():
         "The package `disttest` exports these names, and imports no torch. "
         "What this page does not show is internal.",
         "## Functions",
+        "`StrPath` is a string or a path, and `Several` is one of those or an iterable of them.",
         *map(_function, (disttest.run, disttest.load, disttest.compare)),
         "## Classes",
         *(f"### {each.__name__}\n\n{_class(each)}" for each in (*classes, Attempt, RunInfo, Origin)),
@@ -153,25 +155,36 @@ def _function(function):
 
 def _class(kind):
     node = _definition(kind)
-    members = {name: row for name, *row in _members(node) if not name.startswith("_")}
-    table = _table(("Member", "Meaning"), (members[name] for name in PUBLIC_MEMBERS.get(kind, members)))
-    return f"{ast.get_docstring(node) or ''}\n\n{table}".lstrip()
+    members = {name: item for name, *item in _members(node, kind) if not name.startswith("_")}
+    shown = (members[name] for name in PUBLIC_MEMBERS.get(kind, members))
+    items = (" ".join(f"- `{head}`{': ' * bool(meaning)}{meaning}".split()) for head, meaning in shown)
+    return f"{ast.get_docstring(node)}\n\n" + "\n".join(items)
 
 
-def _members(node):
+def _members(node, kind):
     """Each member's name, declaration and docstring. That of a field is the string which follows it."""
     for member, following in pairwise([*node.body, None]):
         meaning = following.value.value if isinstance(following, ast.Expr) else ""
         match member:
             case ast.AnnAssign(ast.Name(name), annotation):
-                yield name, f"`{name}: {ast.unparse(annotation)}`", meaning
+                yield name, f"{name}: {_spelled_out(annotation, kind)}", meaning
             case ast.Assign([ast.Name(name)]):
-                yield name, f"`{ast.unparse(member)}`", meaning
+                yield name, ast.unparse(member), meaning
             case ast.FunctionDef(name, arguments):
                 names = ", ".join(each.arg for each in arguments.args[1:])
                 is_property = "property" in map(ast.unparse, member.decorator_list)
                 head = f"{name}:" if is_property else f"{name}({names}) ->"
-                yield name, f"`{head} {ast.unparse(member.returns)}`", ast.get_docstring(member) or ""
+                yield name, f"{head} {ast.unparse(member.returns)}", ast.get_docstring(member) or ""
+
+
+def _spelled_out(annotation, kind):
+    """The annotation, with the values of a `Literal` in place of its alias."""
+
+    def values(name):
+        alias = getattr(inspect.getmodule(kind), name[0], None)
+        return " | ".join(map(repr, get_args(alias))) if get_origin(alias) is Literal else name[0]
+
+    return re.sub(r"\w+", values, ast.unparse(annotation))
 
 
 if __name__ == "__main__":
