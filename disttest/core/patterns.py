@@ -101,10 +101,6 @@ class Pattern(NamedTuple):
         return fits(self.file, file) or file.startswith(self.file + "/")
 
 
-def matches(pattern: str, test_id: str) -> bool:
-    return Pattern.parse(pattern).covers(test_id)
-
-
 def pattern_problem(text: str) -> str | None:
     """Why a pattern that a user wrote can cover no test, if that is so."""
     path = text.partition("::")[0]

@@ -9,7 +9,6 @@ from dataclasses import replace
 from disttest.core.ids import session_end_id
 from disttest.core.result import Rerun, Result, RunInfo
 
-HIDDEN = "..."
 _KEPT = frozenset(
     (
         *("-k", "-m", "-p", "-c", "-r", "-n", "-W", "--deselect", "--ignore", "--ignore-glob", "--rootdir"),
@@ -62,5 +61,5 @@ def without_secrets(arguments: Sequence[str]) -> tuple[str, ...]:
     for before, word in zip(("", *arguments), arguments, strict=False):
         name = found[0] if (found := _NAME.match(word)) else ""
         is_kept = word == name or name in _KEPT or before in _KEPT
-        words.append(word if is_kept else f"{name}{'=' * name.startswith('--')}{HIDDEN}")
+        words.append(word if is_kept else f"{name}{'=' * name.startswith('--')}...")
     return tuple(words)

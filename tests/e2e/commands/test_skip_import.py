@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from disttest.core.patterns import matches
+from disttest.core.patterns import Pattern
 from disttest.core.skiplists.load import load_skiplist, parse_skiplist
 from disttest.core.skiplists.match import SkipIndex
 from disttest.core.skiplists.write import format_skiplist
@@ -95,7 +95,9 @@ def test_json_names_cover_what_pytorch_disables(monkeypatch):
         index = SkipIndex([parse_skiplist(format_skiplist([{"reason": "r", "tests": [pattern]}]), Path("x"))])
         expected = [case for case in cases if disabled_by_pytorch(*case)]
         assert expected
-        assert [case for case in cases if matches(pattern, "d/f.py::" + "::".join(case))] == expected
+        assert [
+            case for case in cases if Pattern.parse(pattern).covers("d/f.py::" + "::".join(case))
+        ] == expected
         assert [case for case in cases if index.all("f.py::" + "::".join(case) + "@k=v")] == expected
 
 

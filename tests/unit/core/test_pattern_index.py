@@ -6,7 +6,7 @@ from itertools import product
 import pytest
 
 from disttest.core.pattern_index import PatternIndex
-from disttest.core.patterns import Pattern, matches, starred_names
+from disttest.core.patterns import Pattern, starred_names
 from disttest.core.wildcards import literal
 from disttest.runner.plan.selection import Selection
 
@@ -32,7 +32,9 @@ def test_the_index_finds_what_trying_every_pattern_finds(seed):
     patterns = [a_pattern() for _ in range(200)]
     index = PatternIndex(patterns)
     for test_id in (an_id() for _ in range(100)):
-        assert index.find(test_id) == [n for n, pattern in enumerate(patterns) if matches(pattern, test_id)]
+        assert index.find(test_id) == [
+            n for n, pattern in enumerate(patterns) if Pattern.parse(pattern).covers(test_id)
+        ]
         file = test_id.partition("::")[0]
         assert all(Pattern.parse(patterns[n]).may_cover_file(file) for n in index.find(test_id))
 
@@ -42,7 +44,9 @@ def test_the_index_takes_any_character():
     patterns = [f"*[{name}*" for name in names]
     index = PatternIndex(patterns)
     for test_id in (f"a.py::t{one}[{other}]" for one, other in product(names, names)):
-        assert index.find(test_id) == [n for n, pattern in enumerate(patterns) if matches(pattern, test_id)]
+        assert index.find(test_id) == [
+            n for n, pattern in enumerate(patterns) if Pattern.parse(pattern).covers(test_id)
+        ]
 
 
 def test_a_literal_id_covers_only_its_own_test():
@@ -51,9 +55,9 @@ def test_a_literal_id_covers_only_its_own_test():
     index, real = PatternIndex(map(literal, ids)), starred_names(ids)
     for position, test_id in enumerate(ids):
         assert index.find(test_id) == [position]
-        assert [each for each in ids if matches(literal(test_id), each)] == [test_id]
+        assert [each for each in ids if Pattern.parse(literal(test_id)).covers(each)] == [test_id]
         assert list(filter(Selection([test_id], real).selects, ids)) == [test_id]
-    assert [text for text in texts if matches(r"*::t[\**a]", f"a.py::t[{text}]")] == [
+    assert [text for text in texts if Pattern.parse(r"*::t[\**a]").covers(f"a.py::t[{text}]")] == [
         "*a",
         "**a",
         "*\\a",

@@ -1,6 +1,6 @@
 import pytest
 
-from disttest.core.patterns import matches
+from disttest.core.patterns import Pattern
 
 TEST = "rpc/cuda/test_x.py::Outer::Inner::test_z[a?::b@c]@backend=gloo,world_size=2"
 
@@ -14,7 +14,7 @@ TEST = "rpc/cuda/test_x.py::Outer::Inner::test_z[a?::b@c]@backend=gloo,world_siz
     ],
 )
 def test_patterns_that_cover(pattern):
-    assert matches(pattern, TEST)
+    assert Pattern.parse(pattern).covers(TEST)
 
 
 @pytest.mark.parametrize(
@@ -26,8 +26,8 @@ def test_patterns_that_cover(pattern):
     ],
 )
 def test_patterns_that_do_not(pattern):
-    assert not matches(pattern, TEST)
+    assert not Pattern.parse(pattern).covers(TEST)
 
 
 def test_many_stars_do_not_backtrack():
-    assert not matches("*a" * 200 + "*b", "x.py::" + "a" * 5000)
+    assert not Pattern.parse("*a" * 200 + "*b").covers("x.py::" + "a" * 5000)

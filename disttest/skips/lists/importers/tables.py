@@ -97,8 +97,8 @@ class TableReader:
 
 
 def _plain(cell: str) -> str:
-    """Without Markdown's quotes and escapes."""
-    unquoted = re.sub(r'^([`"]+)(.*)\1$', r"\2", cell.strip()).strip()
+    """Without Markdown's quotes, escapes and bold type, whose stars would be wildcards."""
+    unquoted = re.sub(r'^([`"]+|\*\*)(.*)\1$', r"\2", cell.strip()).strip()
     return re.sub(r"\\([_|\[\]])", r"\1", unquoted)
 
 

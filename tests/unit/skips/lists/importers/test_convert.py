@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from disttest.core.errors import InputError
-from disttest.core.patterns import matches
+from disttest.core.patterns import Pattern
 from disttest.core.skiplists.load import parse_skiplist
 from disttest.core.skiplists.match import SkipIndex
 from disttest.core.skiplists.write import format_skiplist
@@ -50,6 +50,7 @@ def patterns(text, name="list.txt", **options):
         f"- [ ] `{ID}`",
         f"FAILED {ID} - AssertionError: a | b",
         "distributed.test_x.TestX,test_a",
+        "**distributed/test_x** | **test_a** | (main.TestX)",
         "distributed/test_x | test_a (__main__.TestX)",
         "note,classname,name\nunit,distributed.test_x.TestX,test_a",
         ",file,test,class\n0,distributed/test_x,test_a,TestX",
@@ -296,7 +297,11 @@ def test_every_key_of_real_json_is_carried_over_or_reported(corpus, name, keys, 
 
 
 def covered(findings, ids):
-    return [test_id for test_id in ids if any(matches(test.pattern, test_id) for test in findings.tests)]
+    return [
+        test_id
+        for test_id in ids
+        if any(Pattern.parse(test.pattern).covers(test_id) for test in findings.tests)
+    ]
 
 
 @pytest.mark.parametrize("separator", [",", ";", "\t"])
