@@ -20,7 +20,7 @@ from disttest.core.suite import Source, Suite
 from disttest.core.text import some_of
 from disttest.runner.plan.needs import ResolvedSettings, facts_for, resolve
 from disttest.runner.plan.selection import Selection, no_such_test, starred_ids
-from disttest.runner.protocol.events import SHARING_MARKS
+from disttest.runner.protocol.marks import SHARING_MARKS
 from disttest.runner.suites.settings import apply_changes, read_mark
 
 

@@ -8,8 +8,6 @@ from disttest.runner.protocol.identity import ProcessId
 from disttest.runner.protocol.imports import Imported
 from disttest.runner.protocol.requests import CaseId
 
-SHARING_MARKS = frozenset({"dependency", "depends", "incremental"})
-"""The plugins behind these marks keep each test's outcome in the process, for later tests to skip by."""
 PhaseName = Literal["import", "collection", "set-up", "body", "teardown", "exit"]
 
 

@@ -16,7 +16,7 @@ from disttest.core.plan import PlannedTest
 from disttest.core.proof import Execution, RunsNeeded
 from disttest.core.result import Result
 from disttest.core.skiplists.entries import Action, Entry
-from disttest.runner.protocol.events import SHARING_MARKS
+from disttest.runner.protocol.marks import SHARING_MARKS
 from disttest.skips.source.conditions import Flags
 from disttest.skips.source.inventory import SourceSkips
 from disttest.skips.source.project import flags_on, recorded_flags

@@ -9,7 +9,8 @@ from typing import Any
 
 import pytest
 
-from disttest.runner.protocol.events import SHARING_MARKS, Item
+from disttest.runner.protocol.events import Item
+from disttest.runner.protocol.marks import SHARING_MARKS
 from disttest.runner.protocol.requests import CaseId
 from disttest.runner.worker import fixtures
 from disttest.runner.worker.compat.pytest import in_order_of_fixtures
