@@ -63,6 +63,7 @@ class Gap:
     status: str
     """`failed`, `skipped` or `missing`."""
     cause: str
+    """`explained`, `hardware` or `unexplained`."""
     reason: str
     issue: str | None
 

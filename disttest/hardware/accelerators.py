@@ -46,7 +46,10 @@ class Accelerator:
     """Shell commands that a Slurm job runs first, on a node of any platform."""
 
     def fits(self, build: Build) -> bool:
-        """Whether this installation can drive such devices. Plugins are asked before the built-in ones."""
+        """Whether this installation can drive such devices. Plugins are asked before the built-in ones.
+
+        `build` has the values of `torch.version` by name.
+        """
         raise NotImplementedError
 
     def software_facts(self, build: Build) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import ast
 import inspect
 import json
+import re
 from itertools import pairwise
 from typing import Literal, get_args, get_origin
 

@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Collection
 from contextlib import AbstractContextManager, closing, suppress
-from dataclasses import replace
+from dataclasses import fields, replace
 
 from disttest.core.errors import DisttestError, InputError, RunStopped
 from disttest.core.ids import split_id
@@ -132,7 +132,7 @@ class LocalRun(Observer):
         runner.run(
             [by_id[test_id] for test_id in due if test_id in by_id],
             plan.machine,
-            Policy.of_run(spec, debugging=self.post_mortem),
+            _policy(spec, debugging=self.post_mortem),
             self.finished,
             earlier=work.unsettled,
             timings=plan.timings or last_times,
@@ -188,6 +188,16 @@ class LocalRun(Observer):
             return False
         self._progress.go_plain()
         return True
+
+
+def _policy(spec: RunSpec, *, debugging: bool) -> Policy:
+    """A field of the policy that is named like a flag takes that flag's value."""
+    given = spec.given()
+    return Policy(
+        **{each.name: given[each.name] for each in fields(Policy) if each.name in given},
+        confirm=not (spec.no_confirm or spec.repeat or debugging),
+        prove=(spec.only_listed or bool(spec.lift)) and not spec.repeat,
+    )
 
 
 def _last_times(inputs: Inputs) -> dict[str, float]:

@@ -16,7 +16,6 @@ from disttest.runner.protocol.events import Item
 from disttest.runner.protocol.requests import CaseId
 from disttest.runner.sessions.final_reports import Reported, Seen
 from disttest.runner.sessions.keys import SessionKey
-from disttest.runner.spec import RunSpec
 
 CONFIRMED_FAILURES_A_FILE = 3
 """Once this many of a file's failures have stood cold, its others are believed without a slow cold run."""
@@ -34,17 +33,6 @@ class Policy:
     """Gather the evidence that `unskip` needs: several attempts at each listed test, the last one cold."""
     verify_cold: float = 0.0
     """The percentage of warm passes to run again cold."""
-
-    @classmethod
-    def of_run(cls, spec: RunSpec, *, debugging: bool) -> "Policy":
-        """`--retries` and `--cold` are not here, since they change the tests' settings."""
-        return cls(
-            repeat=spec.repeat or 1,
-            confirm=not (spec.no_confirm or spec.repeat or debugging),
-            fail_fast=spec.fail_fast,
-            prove=(spec.only_listed or bool(spec.lift)) and not spec.repeat,
-            verify_cold=spec.verify_cold or 0.0,
-        )
 
 
 @dataclass(eq=False)
