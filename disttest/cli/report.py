@@ -72,7 +72,7 @@ def command(
         raise InputError(f"--commit {commit}: git knows no such commit here; give its hash")
     paths = paths or (_latest_run(project),)
     report = read_report(paths, as_retries=as_retries)
-    baseline = Baseline.read(baseline_path, project) if baseline_path else None
+    baseline = Baseline(baseline_path, project) if baseline_path else None
     check_output_files(
         {"junit": junit, "html": html, "timings": timings},
         [*report.files, *(baseline.files if baseline else ())],

@@ -107,7 +107,7 @@ class _Terminal:
     def read_inputs(self, spec: RunSpec) -> Inputs:
         inputs = read_all_inputs(spec)
         if spec.baseline:
-            self._baseline = Baseline.read(spec.baseline, inputs.project, inputs.suites, strict=False)
+            self._baseline = Baseline(spec.baseline, inputs.project, inputs.suites, strict=False)
             inputs = replace(inputs, baseline_files=self._baseline.files)
         return inputs
 
@@ -123,7 +123,7 @@ class _Terminal:
                 show_run(run, None, repeated=repeated)
             return ExitCode.INTERRUPTED
         self.say(report)
-        found = None if baseline is None else Triage(run, baseline.for_run(run.info, strict=False))
+        found = None if baseline is None else Triage(run, baseline.for_run(run.info))
         warn(found.warnings if found else ())
         show_run(run, found, repeated=repeated)
         return exit_code_of(run, found)

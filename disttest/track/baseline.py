@@ -1,7 +1,6 @@
-"""A history file in the place of a baseline or of timings. numpy is imported only where one is given."""
+"""Read `--baseline` and `--timings`, either of which may name a history. Only that imports numpy."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from disttest.core.errors import DisttestError, InputError
@@ -17,64 +16,58 @@ from disttest.track.history.store import stored_runs
 from disttest.track.read.load import Report, read_report
 from disttest.track.trunk import Trunk, is_same_code
 
-_NOTHING = "every failure is new, since"
 
-
-@dataclass
 class Baseline:
-    """What `--baseline` names. It is read at once, so that a slip is found before the run."""
+    """What `--baseline` names. It is read at once, so that a wrong path is found before the run."""
 
-    project: Project
-    suites: Sequence[Suite]
-    files: Sequence[Path]
-    report: Report | None = None
-    """None for a history, of which it depends on the run what counts."""
-    label: str = ""
-
-    @classmethod
-    def read(
-        cls, argument: Path, project: Project, suites: Sequence[Suite] = (), *, strict: bool = True
-    ) -> "Baseline":
-        """Unless `strict`, a history that cannot be read is a warning: a run never fails because of it."""
-        label, name = split_label(str(argument))
-        if is_history(path := Path(name)):
-            try:
-                runs = stored_runs(path)
-            except DisttestError as error:
-                if strict:
-                    raise
-                warn([f"--baseline: {error}"])
-                return cls(project, suites, [path], Report())
-            with_labels(runs, label)
-            return cls(project, suites, [path], label=label)
-        if not argument.exists():
-            raise InputError(f"--baseline: {argument} does not exist")
-        report = read_report([argument], details=False)
-        return cls(project, suites, report.files, report)
-
-    def for_run(self, info: RunInfo, *, strict: bool = True) -> Report:
-        """Where nothing counts, every failure is new."""
-        if self.report is not None:
-            objection = self._objection([run.info for run in self.report.runs], info)
-            return Report(warnings=[f"{_NOTHING} {objection}"]) if objection else self.report
+    def __init__(
+        self, argument: Path, project: Project, suites: Sequence[Suite] = (), *, strict: bool = True
+    ) -> None:
+        """Unless `strict`, a history that cannot be read is a warning, and forgives nothing."""
+        self._project, self._suites, self._strict = project, suites, strict
+        self._label, name = split_label(str(argument))
+        self.files = [Path(name)]
+        self._report: Report | None = None
+        """None for a history, of which only the runs before the judged one count."""
+        if not is_history(Path(name)):
+            if not argument.exists():
+                raise InputError(f"--baseline: {argument} does not exist")
+            self._report = read_report([argument], details=False)
+            self.files = self._report.files
+            return
         try:
-            return self._from_history(info)
+            runs = stored_runs(Path(name))
         except DisttestError as error:
             if strict:
                 raise
-            return Report(warnings=[str(error)])
+            warn([f"--baseline: {error}"])
+            self._report = Report()
+        else:
+            with_labels(runs, self._label)  # It refuses a label that the history lacks.
 
-    def _objection(self, runs: Sequence[RunInfo], judged: RunInfo) -> str:
-        trunk = Trunk(self.project, [run.origin for run in runs], judged.origin, self.suites)
-        if any(is_same_code(run.origin, judged.origin) for run in runs):
+    def for_run(self, judged: RunInfo) -> Report:
+        """The results that may forgive the run's failures. Where there are none, a warning says why."""
+        found = self._from_history(judged) if self._report is None else self._checked(self._report, judged)
+        return (
+            found if isinstance(found, Report) else Report(warnings=[f"every failure is new, since {found}"])
+        )
+
+    def _checked(self, report: Report, judged: RunInfo) -> Report | str:
+        origins = [run.info.origin for run in report.runs]
+        if any(is_same_code(origin, judged.origin) for origin in origins):
             return "it is a run of the same code"
-        return next(filter(None, (trunk.objection(run.origin) for run in runs)), "")
+        trunk = Trunk(self._project, origins, judged.origin, self._suites)
+        return next(filter(None, map(trunk.objection, origins)), report)
 
-    def _from_history(self, info: RunInfo) -> Report:
+    def _from_history(self, judged: RunInfo) -> Report | str:
         from disttest.track.history.baseline import history_baseline
 
-        found = history_baseline(self.files[0], self.label, info, self.project, self.suites)
-        return found if isinstance(found, Report) else Report(warnings=[f"{_NOTHING} {found}"])
+        try:
+            return history_baseline(self.files[0], self._label, judged, self._project, self._suites)
+        except DisttestError as error:
+            if self._strict:
+                raise
+            return Report(warnings=[str(error)])
 
 
 def timings_in(path: Path, *, virtual: bool = False) -> dict[str, float]:

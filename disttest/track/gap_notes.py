@@ -69,10 +69,8 @@ def gap_notes_file(project: Path) -> Path | None:
     return next((path for path in yaml_files(project / "configs") if path.stem == "gaps"), None)
 
 
-def load_gap_notes(path: Path | None, matrix_keys: Collection[str] = ()) -> GapNotes:
-    """Conditions may name `matrix_keys` beside the facts. Without a file there are no notes."""
-    if path is None:
-        return GapNotes()
+def load_gap_notes(path: Path, matrix_keys: Collection[str] = ()) -> GapNotes:
+    """Conditions may name `matrix_keys` beside the facts."""
     document = load_yaml(path)
     given = document.document(GAPS_KEYS)
     when = read_when(document, matrix_keys)
@@ -100,4 +98,4 @@ def _item(node: Node, when: tuple[Condition, ...], keys: Collection[str]) -> lis
 def gap_notes_of(project: Project, file: Path | None = None) -> GapNotes:
     """Those in `file`, else the project's own."""
     file = file or gap_notes_file(project.root)
-    return load_gap_notes(file, matrix_keys_in(project.root / "suites") if file else ())
+    return load_gap_notes(file, matrix_keys_in(project.root / "suites")) if file else GapNotes()

@@ -75,8 +75,8 @@ def test_a_run_goes_on_without_a_damaged_or_newer_history(checkout, capsys, spoi
     with closing(sqlite3.connect(history.db)) as connection, connection:
         connection.execute(spoil)
     pull = run_on(history, 1, [failed(A)], history.commit(2))
-    baseline = Baseline.read(history.db, Project(history.path), strict=False)
-    report = baseline.for_run(load_run(pull).info, strict=False)
+    baseline = Baseline(history.db, Project(history.path), strict=False)
+    report = baseline.for_run(load_run(pull).info)
     assert len(report) == 0 and message in capsys.readouterr().err + "".join(report.warnings)
     assert timings_in(history.db) == {} and message in capsys.readouterr().err
     assert message in history.disttest("report", pull, "--baseline", history.db, code=2).stderr
