@@ -90,6 +90,13 @@ def statements_in(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
                 yield from statements_in(block)
 
 
+def local_names(function: Function) -> set[str]:
+    """Its parameters and the names that it assigns, which hide a module's names."""
+    nodes = list(ast.walk(function))
+    stored = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    return stored | {node.arg for node in nodes if isinstance(node, ast.arg)}
+
+
 class Module:
     """One parsed file. `text` has the file's own line endings, and `encoding` gives its bytes back."""
 

@@ -16,7 +16,15 @@ from disttest.core.files import shown
 from disttest.skips.source.classes import origin
 from disttest.skips.source.conditions import Flags, Resolver, flags_of, holds, platforms_in, unknown
 from disttest.skips.source.inventory import SourceSkips
-from disttest.skips.source.modules import Function, Module, blocks_of, check_limits, parse, statements_in
+from disttest.skips.source.modules import (
+    Function,
+    Module,
+    blocks_of,
+    check_limits,
+    local_names,
+    parse,
+    statements_in,
+)
 
 _BARE_RETURN = re.compile(r"\breturn(?: None)?\s*(?:#.*)?$", re.MULTILINE)
 _ASSERTION = re.compile(r"\b(_?assert\w*|raises)$")
@@ -169,7 +177,7 @@ class Returns:
         return {key: _Definition(module, key, node) for key, node in functions}
 
     def _steps(self, module: Module, function: Function) -> Iterator[_Step]:
-        local = cache(lambda: _local_names(function))
+        local = cache(lambda: local_names(function))
 
         def guard(statement: ast.stmt, block: Sequence[ast.stmt]) -> tuple[Guard, ...]:
             if not isinstance(statement, ast.If):
@@ -236,12 +244,6 @@ def _functions(body: Sequence[ast.stmt], prefix: str) -> Iterator[tuple[str, Fun
             yield prefix + node.name, node
         elif isinstance(node, ast.ClassDef):
             yield from _functions(node.body, f"{prefix}{node.name}.")
-
-
-def _local_names(function: Function) -> set[str]:
-    nodes = list(ast.walk(function))
-    stored = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    return stored | {node.arg for node in nodes if isinstance(node, ast.arg)}
 
 
 def _is_preamble(statement: ast.stmt) -> bool:

@@ -5,14 +5,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from disttest.core.skiplists.reasons import issue_in
 from disttest.skips.source.calls import CallReader, Use, on_device
 from disttest.skips.source.conditions import platforms_in, unknown
 from disttest.skips.source.edit import without_decorator, without_item, without_statement
-from disttest.skips.source.modules import Function, Module, blocks_of
+from disttest.skips.source.modules import Function, Module, blocks_of, local_names
 from disttest.skips.source.skip import Cause, Edit, Level, SourceSkip
 
 _SET_UP = ("setUp", "setUpClass", "setup_method", "setup_class", "setUpModule", "setup_module")
@@ -44,7 +44,7 @@ def scan(module: Module, reader: CallReader) -> list[SourceSkip]:
 class _Scanner:
     def __init__(self, module: Module, reader: CallReader) -> None:
         self.module, self.reader = module, reader
-        self._bound: dict[Function, set[str]] = {}
+        self._bound = cache(local_names)
         self._defined: Counter[str] = Counter()
 
     def unless_redefined(self, skip: SourceSkip) -> SourceSkip:
@@ -303,16 +303,7 @@ class _Scanner:
         return " ".join(filter(None, (comment.strip("# \r") for comment in comments)))
 
     def _locals(self, scope: _Scope) -> set[str]:
-        if scope.function and scope.function not in self._bound:
-            nodes = [node for node in ast.walk(scope.function) if isinstance(node, ast.Name | ast.arg)]
-            stored = (
-                node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-            )
-            self._bound[scope.function] = {
-                *stored,
-                *(node.arg for node in nodes if isinstance(node, ast.arg)),
-            }
-        return self._bound[scope.function] if scope.function else set()
+        return self._bound(scope.function) if scope.function else set()
 
     def _text(self, node: ast.expr | ast.stmt) -> str:
         """Of its lines; for a function, without its decorators."""
