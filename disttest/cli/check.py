@@ -18,7 +18,7 @@ from disttest.runner.check.entries import Redundancy
 from disttest.runner.check.findings import Findings
 from disttest.runner.check.project import ProjectCheck
 from disttest.runner.suites.schema import schema_text
-from disttest.skips.source.declared import read_declared
+from disttest.skips.source.decorators import read_declared
 from disttest.track.gap_notes import gap_notes_file, gap_notes_of
 
 

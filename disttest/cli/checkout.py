@@ -15,6 +15,6 @@ def open_checkout(
 
 def _open_source(project: Project, roots: Sequence[Path]) -> SourceReader:
     from disttest.skips.source.gap_lines import GapSource
-    from disttest.skips.source.project import source_skips
+    from disttest.skips.source.inventory import SourceSkips
 
-    return GapSource(source_skips(project, roots))
+    return GapSource(SourceSkips.of(project, roots))

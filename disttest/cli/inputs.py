@@ -17,7 +17,7 @@ def read_all_inputs(spec: RunSpec) -> Inputs:
     if inputs.timings_file:
         inputs = replace(inputs, timings=timings_in(inputs.timings_file, virtual=bool(spec.virtual_gpus)))
     if spec.lift:
-        from disttest.skips.source.lifts import choose_lifts
+        from disttest.skips.source.lifting import choose_lifts
 
         inputs = replace(inputs, lifts=choose_lifts(spec.lift, inputs.project, inputs.files))
     return inputs

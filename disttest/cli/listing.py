@@ -18,7 +18,7 @@ from disttest.report.output import warn
 from disttest.runner.check.entries import expiry_warnings
 from disttest.runner.hardware.virtual.switch import virtual_gpus
 from disttest.runner.plan.make import make_plan, open_runner
-from disttest.skips.source.project import source_skips, with_source_skips
+from disttest.skips.source.inventory import SourceSkips
 
 
 @click.command("list", cls=Collecting)
@@ -43,8 +43,8 @@ def command(output_format: str, **given: Any) -> None:
         plan = make_plan(inputs, runner)
     tests = plan.tests
     if inputs.assumed:
-        skips = source_skips(inputs.project, (suite.root for suite in inputs.suites))
-        tests = with_source_skips(tests, plan.files, plan.machine, skips)
+        skips = SourceSkips.of(inputs.project, (suite.root for suite in inputs.suites))
+        tests = skips.predicted(tests, plan.files, plan.machine)
     warn([*plan.warnings, *_warnings(tests)])
     if output_format == "json":
         click.echo(json.dumps(_json(tests, plan.machine), indent=2))

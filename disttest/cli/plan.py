@@ -23,7 +23,7 @@ from disttest.runner.plan.fleet.plan import plan_fleet, virtual_gains, virtual_t
 from disttest.runner.plan.make import plan_for_machines, unused_timings
 from disttest.runner.plan.timings import timings_for
 from disttest.runner.suites.manifest import all_suites
-from disttest.skips.source.project import source_skips, with_source_skips
+from disttest.skips.source.inventory import SourceSkips
 
 
 @click.command("plan", cls=Collecting)
@@ -84,8 +84,8 @@ def command(
     earlier = [read_earlier_run(project, argument) for argument in reports]
 
     each = plan_for_machines(inputs, [*machines, *virtual_twins(machines).values()])
-    skips = source_skips(project, (suite.root for suite in inputs.suites))
-    plans = {one.machine: with_source_skips(one.tests, one.files, one.machine, skips) for one in each}
+    skips = SourceSkips.of(project, (suite.root for suite in inputs.suites))
+    plans = {one.machine: skips.predicted(one.tests, one.files, one.machine) for one in each}
     warnings = list(dict.fromkeys(warning for one in each for warning in one.warnings))
     tests = [test for planned in plans.values() for test in planned]
     observed = observed_in(earlier, {test.id: None for test in tests})

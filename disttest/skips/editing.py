@@ -3,6 +3,7 @@
 import codecs
 import fcntl
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from difflib import unified_diff
 from pathlib import Path
 
 from disttest.core.errors import CannotRun
-from disttest.core.files import encoding_of, is_stream, shown
+from disttest.core.files import encoding_of, is_stream
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,10 @@ def _is_at(descriptor: int, path: Path) -> bool:
         return False
 
 
-def diff(path: Path, old: str, new: str) -> str:
-    lines = unified_diff(old.splitlines(), new.splitlines(), shown(path), shown(path), lineterm="")
-    return "".join(line + "\n" for line in lines)
+def diff(name: str, old: str, new: str, prefixes: tuple[str, str] = ("", "")) -> str:
+    """A unified diff that `patch` and `git apply` take."""
+    old_lines, new_lines = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (old, new))
+    lines = unified_diff(old_lines, new_lines, prefixes[0] + name, prefixes[1] + name)
+    return "".join(
+        line if line.endswith("\n") else line + "\n\\ No newline at end of file\n" for line in lines
+    )

@@ -42,12 +42,9 @@ def surveyed(
     files = [CollectedFile(source, **{"tests": tests, **(file or {})}) for source in sources]
     planned = [test for test in decide(files, machine, []).tests if not test.problem]
     skiplist = parse_skiplist(format_skiplist([{"reason": "r", "tests": [pattern], **entry}]), Path("l.yaml"))
-    (finding,) = survey_skiplists([skiplist], Inventory(machine, files, planned), repeat, trust)
+    search = StaleSearch(Inventory(machine, files, planned), SourceSkips([]), [Path.cwd()])
+    (finding,) = survey_skiplists([skiplist], search, repeat, trust)
     return finding
-
-
-def search_for(finding):
-    return StaleSearch(finding.inventory, SourceSkips([]), [Path.cwd()])
 
 
 def rerun(finding, behave=lambda test_id, cold: "passed"):
@@ -58,13 +55,10 @@ def rerun(finding, behave=lambda test_id, cold: "passed"):
             for test in tests:
                 execution = Execution(behave(test.id, cold), cold, "why", finding.inventory.machine)
                 executions[key_of(test)].append(execution)
-    if finding.on_trial:
-        judge_by_reruns(finding, executions)
-    else:
-        finding.judge_without_reruns(search_for(finding))
+    judge_by_reruns(finding, executions)
     return finding, {test_id: seen for (_, test_id), seen in executions.items()}
 
 
 def by_reports(finding, evidence):
-    judge_listed_by_reports([finding], evidence, search_for(finding))
+    judge_listed_by_reports([finding], evidence)
     return finding

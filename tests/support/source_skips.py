@@ -3,7 +3,7 @@
 import textwrap
 
 from disttest.core.machine import Machine
-from disttest.skips.source.conditions import flags_of
+from disttest.skips.source.flags import flags_of
 from disttest.skips.source.inventory import SourceSkips
 
 HEAD = """\

@@ -68,7 +68,7 @@ def _append(path: Path, entry: Mapping[str, Any], tests: Sequence[str], keys: Co
     if fresh := [test for test in tests if test not in listed]:
         new = append_entries(old.text, path, [{**entry, "tests": fresh}])
         write_atomically(path, old.mark + new, old.encoding)
-        click.echo(printable(diff(path, old.text, new)), nl=False)
+        click.echo(printable(diff(shown(path), old.text, new)), nl=False)
         where = " and ".join(map(str, added.when)) or "every machine"
         tell(f"Added {counted(len(fresh), 'test')} to {shown(path)}, for {where}")
     return fresh

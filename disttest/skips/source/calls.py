@@ -1,7 +1,7 @@
 """Read one use of a skipping decorator: which one it is, its condition and its reason."""
 
 import ast
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from disttest.skips.source.conditions import Declared, Resolver, unknown
 from disttest.skips.source.decorators import DEVICE_FLAGS, PYTORCH, STANDARD, Decorator
 from disttest.skips.source.modules import Module, Modules, Span, check_limits
-from disttest.skips.source.skip import Cause
+from disttest.skips.source.skip import ALWAYS, Cause
 
 _MAX_ALIASES = 4
 _SYNONYMS = {
@@ -20,10 +20,12 @@ _SYNONYMS = {
 
 
 class Use(NamedTuple):
+    """A decorator with the arguments that it has in one place."""
+
     decorator: Decorator
     causes: tuple[Cause, ...]
     reason: str
-    condition_span: Span | None
+    condition_span: Span | None = None
 
 
 class CallReader:
@@ -49,9 +51,8 @@ class CallReader:
         use = self.read(home, value, depth + 1) if function is node else None
         return use and use._replace(decorator=replace(use.decorator, name=inner), condition_span=None)
 
-    def causes(self, module: Module, node: ast.expr, local: Collection[str] = ()) -> tuple[Cause, ...]:
-        is_either = isinstance(node, ast.BoolOp) and isinstance(node.op, ast.Or)
-        parts = node.values if is_either and isinstance(node, ast.BoolOp) else [node]
+    def causes(self, module: Module, node: ast.expr, local: Mapping[str, ast.expr] = {}) -> tuple[Cause, ...]:
+        parts = node.values if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.Or) else [node]
         return tuple(Cause(_operand(module, part), self.resolver.term(module, part, local)) for part in parts)
 
     def text(self, module: Module, node: ast.expr | None) -> str:
@@ -93,7 +94,7 @@ class CallReader:
         self, module: Module, decorator: Decorator, call: ast.Call | None, node: ast.expr | None
     ) -> tuple[tuple[Cause, ...], Span | None]:
         if node is None:
-            return (Cause("True", ast.Constant(True)),), None
+            return (ALWAYS,), None
         if not decorator.name.startswith("pytest."):
             return self.causes(module, node), module.span(node)
         # pytest takes several conditions, and also Python in a string.
@@ -112,29 +113,24 @@ class CallReader:
 
     def _filled_in(self, module: Module, decorator: Decorator, given: dict[str, ast.expr]) -> Cause:
         """The decorator's own condition, with its arguments in the places of its parameters."""
-        resolver = self.resolver
 
         class Written(ast.NodeTransformer):
             def visit_Name(self, node: ast.Name) -> ast.expr:
                 return given.get(node.id, node) if node.id in decorator.parameters else node
 
-        class Resolved(ast.NodeTransformer):
-            def visit_Name(self, node: ast.Name) -> ast.expr:
-                name = node.id.removeprefix("?")
-                return resolver.term(module, given[name]) if name in given and name != node.id else node
-
-        def template() -> ast.expr:
-            return ast.parse(decorator.condition, mode="eval").body
-
-        written = Written().visit(template())
+        template = ast.parse(decorator.condition, mode="eval").body
+        terms = {
+            name: self.resolver.term(module, given[name]) for name in decorator.parameters if name in given
+        }
+        term = self.resolver.term(_NO_MODULE, template, terms)
+        written = Written().visit(template)
         if isinstance(written, ast.UnaryOp) and isinstance(written.operand, ast.Constant):
             return Cause(str(always := not written.operand.value), ast.Constant(always))
-        term = Resolved().visit(resolver.term(_NO_MODULE, template(), decorator.parameters))
         return Cause(ast.unparse(written), term)
 
 
 def on_device(cause: Cause, device: str) -> Cause:
-    """It holds only where tests are generated for the device."""
+    """The same cause, but holding only on a machine for which PyTorch generates this device's tests."""
     if device in ("cpu", "meta"):
         return cause
     present = ast.Name(DEVICE_FLAGS[device]) if device in DEVICE_FLAGS else unknown(f"{device} device")
@@ -143,6 +139,7 @@ def on_device(cause: Cause, device: str) -> Cause:
 
 
 def _operand(module: Module, node: ast.expr) -> str:
+    """Its text, such that it can stand beside an `or`."""
     text = module.written(node)
     return f"({text})" if isinstance(node, ast.IfExp | ast.Lambda | ast.NamedExpr) else text
 

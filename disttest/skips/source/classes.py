@@ -9,13 +9,15 @@ from typing import NamedTuple
 from disttest.skips.source.modules import Function, Module, Modules, statements_in
 
 _DEVICE = re.compile("|[A-Z]{3,4}|PRIVATEUSE1|Meta|Lazy")
+"""What PyTorch appends to the name of a class when it generates it for a device, if anything."""
+_HARNESSES = ("unittest.", "torch.testing._internal.common_")
 
 
 class WrittenTest(NamedTuple):
     classes: tuple[str, ...]
     name: str
     origins: tuple[str, ...]
-    """As in `CollectedTest`."""
+    """Where it and its classes are written, as in `CollectedTest`."""
 
     def node(self, file: str) -> str:
         return "::".join((file, *self.classes, self.name))
@@ -76,32 +78,28 @@ class WrittenTests:
                     yield from self._in(module, node.body, names, around)
 
     def _class(self, module: Module, name: str, node: ast.ClassDef) -> _Class:
-        """Bases first, and without recursion, since a line of classes may have any length."""
+        """Bases are worked out first, and without recursion, since a line of classes may have any length."""
         todo, begun = [(module, name, node)], set()
         while todo:
-            key, bases = (
-                origin(*todo[-1][:2]),
-                [self._base(*todo[-1][:2], each) for each in todo[-1][2].bases],
-            )
-            if key not in begun and key not in self._classes:
-                begun.add(key)
-                # A class may be named after its own base.
-                todo += (each for each in bases if isinstance(each, tuple) and origin(*each[:2]) not in begun)
-                continue
-            body = todo.pop()[2].body
-            if key not in self._classes:
+            home, inner, definition = todo[-1]
+            key, bases = origin(home, inner), [self._base(home, inner, each) for each in definition.bases]
+            if key in self._classes:
+                todo.pop()
+            elif key in begun:
                 known = (
                     self._classes.get(origin(*b[:2]), _Class()) if isinstance(b, tuple) else b for b in bases
                 )
-                self._classes[key] = _derived(key, body, list(known))
+                self._classes[key] = _derived(key, definition.body, list(known))
+            else:
+                begun.add(key)
+                # A base that is begun is left out, since a class may be named after its own base.
+                todo += (each for each in bases if isinstance(each, tuple) and origin(*each[:2]) not in begun)
         return self._classes[origin(module, name)]
 
     def _base(self, module: Module, child: str, base: ast.expr) -> _Class | tuple[Module, str, ast.ClassDef]:
-        """Its definition, where that is found and is worth reading."""
+        """A base's definition, where that is found and is worth reading. Else what its name tells."""
         spelled = module.dotted(base) or ""
-        if spelled.endswith("TestCase") and spelled.startswith(
-            ("unittest.", "torch.testing._internal.common_")
-        ):
+        if spelled.endswith("TestCase") and spelled.startswith(_HARNESSES):
             return _Class(is_test_case=True)
         sibling = f"{child.rpartition('.')[0]}.{spelled}"
         for home, name in filter(None, ((module, sibling), self._modules.definition(module, base))):

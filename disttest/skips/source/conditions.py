@@ -1,35 +1,25 @@
-"""What a skip's condition comes to on a machine: true, false, or not to be told.
+"""What the Python condition of a skip comes to on a machine: true, false, or not to be told.
 
-`Resolver` turns a condition into a term: a small expression of constants, of the names that `flags_of`
-gives values to, and of unknowns. Nothing is ever executed.
+`Resolver` turns a condition into a term: a small expression of constants, of the names that `flags.py` gives
+values to, and of unknowns. Nothing is ever executed. A condition in YAML stays a `Condition` inside a term.
 """
 
 import ast
 import operator
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import count
 from typing import Any
 
-from disttest.core.config.conditions import Condition, release
-from disttest.skips.source.modules import Module, Modules
+from disttest.core.config.conditions import Condition
+from disttest.skips.source.flags import MODES, Flags, Undecided
+from disttest.skips.source.modules import Function, Module, Modules
 
-Flags = Mapping[str, Any]
-
-ARCH_TEST = "isRocmArchAnyOf"
-ROCM = "TEST_WITH_ROCM"
-_MODES = {
-    **{name: f"PYTORCH_{name}" for name in ("TEST_WITH_ASAN", "TEST_WITH_DEV_DBG_ASAN", "TEST_WITH_TSAN")},
-    **{name: f"PYTORCH_{name}" for name in ("TEST_WITH_UBSAN", "TEST_WITH_SLOW", "TEST_WITH_CROSSREF")},
-    "TEST_WITH_TORCHDYNAMO": "PYTORCH_TEST_WITH_DYNAMO",
-    "TEST_WITH_TORCHINDUCTOR": "PYTORCH_TEST_WITH_INDUCTOR",
-    "IS_FBCODE": "PYTORCH_TEST_FBCODE",
-    "IS_SANDCASTLE": "SANDCASTLE",
-}
+_ARCH_TEST = "isRocmArchAnyOf"
 _ARCHITECTURES = {"MI200_ARCH": ("gfx90a",), "MI300_ARCH": ("gfx942",), "MI350_ARCH": ("gfx950",)}
-"""For a torch that is too old to define them."""
+"""PyTorch's names for groups of ROCm architectures, in case the installed torch is too old to have them."""
 _PYTORCH_FLAG = re.compile(
-    rf"{ROCM}|TEST_(CUDA|XPU|HPU|MPS|MULTIGPU)|IS_(LINUX|WINDOWS|MACOS)|ROCM_VERSION|{'|'.join(_MODES)}"
+    rf"TEST_WITH_ROCM|TEST_(CUDA|XPU|HPU|MPS|MULTIGPU)|IS_(LINUX|WINDOWS|MACOS)|ROCM_VERSION|{'|'.join(MODES)}"
 )
 _SPELLINGS = {
     "torch.cuda.is_available()": "TEST_CUDA",
@@ -37,6 +27,7 @@ _SPELLINGS = {
     **{name: name for name in ("torch.cuda.device_count()", "torch.version.hip", "torch.version.cuda")},
     **{name: name for name in ("sys.platform", "sys.version_info", "platform.system()")},
 }
+"""The expressions that have a flag, each with its name."""
 _COMPARE: dict[type, Callable[[Any, Any], Any]] = {
     **{ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le},
     **{ast.Gt: operator.gt, ast.GtE: operator.ge, ast.Is: operator.is_, ast.IsNot: operator.is_not},
@@ -45,11 +36,7 @@ _COMPARE: dict[type, Callable[[Any, Any], Any]] = {
 _LACKING = re.compile(r"(^\?|[._])(no|not|missing|lacks)_|unavailable", re.IGNORECASE)
 _PLATFORM_WORDS = {"rocm": r"rocm|(?<![a-z])hip", "xpu": "xpu", "hpu": "hpu"}
 _MAX_NESTING, _MAX_PARTS = 40, 2000
-"""Of a term. Names that stand for other conditions multiply both."""
-
-
-class _Unknown(Exception):
-    pass
+"""The limits of a term. Names that stand for other conditions can make it grow exponentially."""
 
 
 class Declared(ast.expr):
@@ -58,77 +45,36 @@ class Declared(ast.expr):
     when: Condition
 
 
-def flags_of(facts: Mapping[str, Any], env: Mapping[str, str]) -> dict[str, Any]:
-    """PyTorch's flags, from as many facts of a machine as are known. A missing flag is unknown."""
-    flags: dict[str, Any] = {name: env.get(variable) == "1" for name, variable in _MODES.items()}
-    flags["TEST_WITH_TORCHDYNAMO"] |= flags["TEST_WITH_TORCHINDUCTOR"]
-    flags["facts"] = facts
-    if platform := facts.get("platform"):
-        is_cuda = platform in ("cuda", "rocm")
-        flags |= {
-            "TEST_CUDA": is_cuda,
-            **{f"TEST_{name.upper()}": platform == name for name in ("xpu", "hpu")},
-        }
-        flags[ROCM] = env.get("PYTORCH_TEST_WITH_ROCM", "1" if platform == "rocm" else "") == "1"
-        for name, build in (("hip", "rocm"), ("cuda", "cuda")):
-            flags[f"torch.version.{name}"] = facts.get(build) or _SOME_VERSION if platform == build else None
-        if facts.get("gpus") is not None or not is_cuda:
-            flags["torch.cuda.device_count()"] = gpus = facts["gpus"] if is_cuda else 0
-            flags["TEST_MULTIGPU"] = gpus >= 2
-        if platform != "rocm" or facts.get("arch"):
-            flags["arch"] = facts["arch"] if platform == "rocm" else ""
-        if platform != "rocm" or facts.get("rocm"):
-            flags["ROCM_VERSION"] = (release(facts["rocm"]) or ())[:2] if platform == "rocm" else (0, 0)
-        if not is_cuda or facts.get("sm"):
-            flags["sm"] = facts["sm"] if is_cuda else 0
-    if system := facts.get("os"):
-        flags |= {
-            "IS_LINUX": system == "linux",
-            "IS_WINDOWS": system == "win32",
-            "IS_MACOS": system == "darwin",
-        }
-        flags |= {
-            "sys.platform": system,
-            "platform.system()": {"win32": "Windows"}.get(system, system.title()),
-        }
-        flags |= {} if system == "darwin" else {"TEST_MPS": False}
-    if version := release(facts.get("python") or ""):
-        flags["sys.version_info"] = (*version, 0)[:3]
-    return flags
-
-
-class _SomeVersion:
-    """True, and not None, but of no use in any other comparison."""
-
-    def __eq__(self, other: object) -> bool:
-        if other is None:
-            return False
-        raise _Unknown
-
-
-_SOME_VERSION = _SomeVersion()
-
-
 def unknown(text: str) -> ast.expr:
+    """A term that no machine gives a value to."""
     return ast.Name(f"?{text}")
+
+
+def local_names(function: Function) -> dict[str, ast.expr]:
+    """The names that a function binds. They hide the module's, and their values are unknown."""
+    nodes = list(ast.walk(function))
+    names = [node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
+    return {
+        name: unknown(name) for name in (*names, *(node.arg for node in nodes if isinstance(node, ast.arg)))
+    }
 
 
 class Resolver:
     def __init__(self, modules: Modules) -> None:
         self._modules = modules
 
-    def term(self, module: Module, node: ast.expr, local: Collection[str] = ()) -> ast.expr:
-        """`local` are the names that a function binds, and that therefore tell nothing."""
+    def term(self, module: Module, node: ast.expr, local: Mapping[str, ast.expr] = {}) -> ast.expr:
+        """`local` has the terms of the names that are not the module's own."""
         try:
             return self._term(module, node, local, 0, count())
-        except _Unknown:
+        except Undecided:
             return unknown(ast.unparse(node))
 
     def _term(
-        self, module: Module, node: ast.expr, local: Collection[str], depth: int, parts: Iterator[int]
+        self, module: Module, node: ast.expr, local: Mapping[str, ast.expr], depth: int, parts: Iterator[int]
     ) -> ast.expr:
         if depth > _MAX_NESTING or next(parts) > _MAX_PARTS:
-            raise _Unknown
+            raise Undecided
 
         def inner(part: ast.expr) -> ast.expr:
             return self._term(module, part, local, depth + 1, parts)
@@ -152,17 +98,18 @@ class Resolver:
                 return inner(value)
             case ast.Call(ast.Name("bool"), [value]):
                 return ast.UnaryOp(ast.Not(), ast.UnaryOp(ast.Not(), inner(value)))
-            case ast.Call(function, [names]) if (module.dotted(function) or "").endswith(ARCH_TEST):
-                return ast.Call(ast.Name(ARCH_TEST), [inner(names)], [])
+            case ast.Call(function, [names]) if (module.dotted(function) or "").endswith(_ARCH_TEST):
+                return ast.Call(ast.Name(_ARCH_TEST), [inner(names)], [])
             case ast.Call(function, [], []) if (name := f"{module.dotted(function)}()") in _SPELLINGS:
                 return ast.Name(_SPELLINGS[name])
             case ast.Name(name) if name in local:
-                pass
+                return local[name]
             case ast.Name() | ast.Attribute() if term := self._named(module, node, depth, parts):
                 return term
         return unknown(ast.unparse(node))
 
     def _named(self, module: Module, node: ast.expr, depth: int, parts: Iterator[int]) -> ast.expr | None:
+        """The flag that a name stands for, or else the term that is assigned to it."""
         name = module.dotted(node) or ""
         last = name.rpartition(".")[2]
         if name in _SPELLINGS:
@@ -175,7 +122,7 @@ class Resolver:
                 return ast.Compare(ast.Name("sm"), [ast.GtE()], [ast.Constant(int(level[1]))])
             found = found or self._modules.definition(module, node)
         if found and (value := found[0].value_of(found[1])):
-            return self._term(found[0], value, (), depth + 1, parts)
+            return self._term(found[0], value, {}, depth + 1, parts)
         return ast.Tuple([*map(ast.Constant, _ARCHITECTURES[last])]) if last in _ARCHITECTURES else None
 
 
@@ -183,7 +130,7 @@ def holds(term: ast.expr, flags: Flags) -> bool | None:
     """None where that cannot be told."""
     try:
         return bool(_value(term, flags))
-    except _Unknown:
+    except Undecided:
         return None
 
 
@@ -212,7 +159,7 @@ def _value(term: ast.expr, flags: Flags) -> Any:
             )
         case Declared() if term.when.keys() <= flags["facts"].keys():
             return term.when.holds(flags["facts"])
-    raise _Unknown
+    raise Undecided
 
 
 def lacks(term: ast.expr, negated: bool = False) -> set[bool]:
@@ -254,7 +201,7 @@ def architectures_in(term: ast.expr) -> tuple[bool, list[str]] | None:
 
 
 def platforms_in(term: ast.expr, negated: bool = False) -> list[str]:
-    """Those that the term singles out, as `TEST_WITH_ROCM` does and `not TEST_WITH_ROCM` does not."""
+    """The platforms that the term singles out, as `TEST_WITH_ROCM` does and `not TEST_WITH_ROCM` does not."""
     match term:
         case ast.UnaryOp(_, operand):
             return platforms_in(operand, not negated)

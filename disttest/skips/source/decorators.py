@@ -3,27 +3,31 @@
 Those that only state a need, such as `skip_if_lt_x_gpu` and `requires_nccl`, are left out on purpose.
 """
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
-from disttest.core.config.conditions import Condition
+from disttest.core.config.conditions import Condition, parse_condition
+from disttest.core.config.nodes import Node
+from disttest.core.machine import FACTS
 
 
 @dataclass(frozen=True)
 class Decorator:
     name: str
     parameters: tuple[str, ...] = ()
-    """In their order. One called `reason` or `msg` is the reason."""
+    """The names of its parameters, in order. One called `reason` or `msg` is the reason."""
     condition: str = "True"
     """When it skips, in Python, from its parameters and PyTorch's flags."""
     reason: str = ""
-    """For where none is given; `{arch}` stands for that argument."""
+    """The message where a use gives none. `{arch}` stands for that argument."""
     action: Literal["skip", "xfail"] = "skip"
     device: str | None = None
     """It concerns only the tests that PyTorch generates for this type of device."""
     when: Condition | None = None
-    """In place of `condition`, for one that a project declares."""
+    """Takes the place of `condition` in a decorator that a project declares."""
     unliftable: str = ""
+    """Why no use of it can be lifted."""
 
 
 _IF = ("condition", "reason")
@@ -44,7 +48,7 @@ STANDARD = {
         Decorator("pytest.mark.xfail", ("condition",), "condition", action="xfail"),
     )
 }
-"""By their full names."""
+"""Those of unittest and pytest, by their full names."""
 
 _DEVICES = ("CPU", "CUDA", "XPU", "MPS", "HPU", "XLA", "Meta", "Lazy")
 _FLAGS = {"Xpu": "TEST_XPU", "Hpu": "TEST_HPU", "MPS": "TEST_MPS", "Windows": "IS_WINDOWS"}
@@ -85,7 +89,29 @@ PYTORCH = {
         *(Decorator(f"expectedFailure{name}", action="xfail", device=name.lower()) for name in _DEVICES),
     )
 }
-"""By their last names, so that a port's own copy of one is known too."""
+"""Those of PyTorch, by their last names, so that a port's own copy of one is known too."""
 
 DEVICE_FLAGS = {"cuda": "TEST_CUDA", "xpu": "TEST_XPU", "mps": "TEST_MPS", "hpu": "TEST_HPU"}
 """Tests for these devices are generated only where the flag is set."""
+
+
+def read_declared(node: Node | None) -> list[Decorator]:
+    """A project's own decorators, from `skip_decorators` in its defaults file."""
+    return [_declared(item) for item in node.items()] if node else []
+
+
+def _declared(node: Node) -> Decorator:
+    keys = ("name", "when", "arguments", "action")
+    given = {"name": node} if isinstance(node.value, str) else node.fields(keys, required=["name"])
+    name = given["name"].text().removeprefix("@")
+    if not re.fullmatch(r"\w+(\.\w+)*", name):
+        raise given["name"].expected("a decorator's name, such as skip_on_amd or helpers.skip_on_amd")
+    arguments = given["arguments"].texts() if "arguments" in given else ("reason",)
+    when = parse_condition(given["when"]) if "when" in given else None
+    if when and "condition" in arguments:
+        raise given["when"].error("a decorator that takes a `condition` has no `when`")
+    if when and (others := when.keys() - set(FACTS)):
+        raise given["when"].error(f"{min(others)} is no fact of a machine")
+    condition = "condition" if "condition" in arguments else "True"
+    is_xfail = "action" in given and given["action"].choice(("skip", "xfail")) == "xfail"
+    return Decorator(name, arguments, condition, action="xfail" if is_xfail else "skip", when=when)

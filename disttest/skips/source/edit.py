@@ -3,8 +3,6 @@
 import ast
 import re
 from collections.abc import Iterable, Sequence
-from difflib import unified_diff
-from typing import NamedTuple
 
 from disttest.core.errors import InputError
 from disttest.core.files import shown
@@ -15,20 +13,15 @@ _BREAK = re.compile(r"\r\n?|\n")
 _GAP = r"(?:\s|#[^\r\n]*)*"
 
 
-class Edited(NamedTuple):
-    text: str
-    unused_imports: list[tuple[int, str]]
-    """The line and name of each import that only the removed skips used."""
-
-
 def without_decorator(module: Module, node: ast.expr) -> Edit | None:
-    start, end = module.line_span(node.lineno, node.end_lineno or node.lineno)
+    """None where the decorator shares its lines with other code. The same goes for a statement."""
+    start, end = module.line_span(node)
     return Edit(start, end) if module.text[start : module.span(node)[0]].strip() == "@" else None
 
 
 def without_statement(module: Module, node: ast.stmt, block: Sequence[ast.stmt]) -> Edit | None:
     first, last = module.span(node)
-    start, end = module.line_span(node.lineno, node.end_lineno or node.lineno)
+    start, end = module.line_span(node)
     if module.text[start:first].strip() or module.text[last:end].strip()[:1] not in ("", "#"):
         return None
     return Edit(first, last, "pass") if len(block) == 1 else Edit(start, end)
@@ -38,44 +31,31 @@ def without_item(module: Module, node: ast.expr | ast.keyword) -> Edit:
     """For an item of a list or an argument of a call, with one of the commas around it."""
     text, (start, end) = module.text, module.span(node)
     if comma := re.compile(rf"{_GAP},[ \t]*").match(text, end):
-        first, last = module.line_span(node.lineno, node.end_lineno or node.lineno)
+        first, last = module.line_span(node)
         is_alone = not text[first:start].strip() and text[comma.end() : last].strip()[:1] in ("", "#")
         return Edit(first, last) if is_alone and comma.end() <= last else Edit(start, comma.end())
     before = text[:start].rstrip(" \t")
     return Edit(len(before) - 1 if before.endswith(",") else start, end)
 
 
-def edit(module: Module, edits: Iterable[Edit]) -> Edited:
-    text = _applied(module.text, edits, keep_lines=False)
+def edit(module: Module, edits: Iterable[Edit]) -> tuple[str, list[tuple[int, str]]]:
+    """The new text, and the line and name of each import that only the removed skips used."""
+    text = applied(module.text, edits)
     tree = _parsed(module, text)
     unused = _names_in(parse(module.text)) - _names_in(tree)
     imports = (each for each in statements_in(tree.body) if isinstance(each, ast.Import | ast.ImportFrom))
     names = ((alias.lineno, alias.asname or alias.name) for each in imports for alias in each.names)
-    return Edited(text, [(line, name) for line, name in names if name.partition(".")[0] in unused])
+    return text, [(line, name) for line, name in names if name.partition(".")[0] in unused]
 
 
 def lifted(module: Module, edits: Iterable[Edit]) -> str:
     """The program that `edit` gives, with every line where it was, so that tracebacks fit the real file."""
-    text = _applied(module.text, edits, keep_lines=True)
+    text = applied(module.text, edits, keep_lines=True)
     _parsed(module, text)
     return text
 
 
-def traced(module: Module, edits: Iterable[Edit]) -> str:
-    """For edits that only insert. If the file does not parse, its import says so."""
-    return _applied(module.text, edits, keep_lines=True)
-
-
-def patch(name: str, old: str, new: str, prefixes: tuple[str, str] = ("", "")) -> str:
-    """A unified diff that `patch` and `git apply` take."""
-    old_lines, new_lines = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (old, new))
-    lines = unified_diff(old_lines, new_lines, prefixes[0] + name, prefixes[1] + name)
-    return "".join(
-        line if line.endswith("\n") else line + "\n\\ No newline at end of file\n" for line in lines
-    )
-
-
-def _applied(text: str, edits: Iterable[Edit], *, keep_lines: bool) -> str:
+def applied(text: str, edits: Iterable[Edit], *, keep_lines: bool = False) -> str:
     pieces, at = [], 0
     for start, end, new in sorted(set(edits)):
         gone = text[max(at, start) : end]

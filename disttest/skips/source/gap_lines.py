@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from disttest.skips.source.conditions import Flags, flags_of
+from disttest.skips.source.flags import Flags, flags_of
 from disttest.skips.source.inventory import SourceSkips
 from disttest.skips.source.returns import Returns
 from disttest.skips.source.skip import SourceSkip

@@ -3,16 +3,20 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from disttest.core.gc_pause import gc_paused
 from disttest.core.ids import split_id
+from disttest.core.machine import Machine
 from disttest.core.plan import CollectedFile, PlannedTest
+from disttest.core.project import Project
 from disttest.core.suite import Suite
 from disttest.skips.source.calls import CallReader
 from disttest.skips.source.classes import WrittenTests, origin
-from disttest.skips.source.decorators import Decorator
+from disttest.skips.source.decorators import Decorator, read_declared
+from disttest.skips.source.flags import flags_on
 from disttest.skips.source.modules import Module, Modules
 from disttest.skips.source.scan import scan
 from disttest.skips.source.skip import SourceSkip
@@ -36,6 +40,12 @@ class SourceSkips:
         self._by_origin: dict[str, list[SourceSkip]] = defaultdict(list)
         self._scanned_origins: set[str] = set()
 
+    @classmethod
+    def of(cls, project: Project, roots: Iterable[Path]) -> "SourceSkips":
+        """`roots` are those of the suites, from which their files may import helpers."""
+        folders = [*roots, project.root, Path.cwd(), project.root / "src"]
+        return cls(folders, read_declared(project.defaults.skip_decorators))
+
     def in_file(self, path: Path) -> list[SourceSkip]:
         module = self.modules.get(path)
         if module and module not in self._skips:
@@ -45,6 +55,10 @@ class SourceSkips:
                 for target in skip.targets:
                     self._by_origin[origin(module, target)].append(skip)
         return self._skips[module] if module else []
+
+    def in_files(self, *paths: Path) -> list[SourceSkip]:
+        with gc_paused():
+            return [skip for path in paths for skip in self.in_file(path)]
 
     def within_reach(self, *paths: Path) -> list[SourceSkip]:
         """Those of some test files, and those on the tests of the modules that they may take tests from."""
@@ -77,11 +91,37 @@ class SourceSkips:
 
     def on_tests(
         self, tests: Iterable[PlannedTest], files: Iterable[CollectedFile]
-    ) -> Iterator[tuple[PlannedTest, list[SourceSkip]]]:
+    ) -> list[tuple[PlannedTest, list[SourceSkip]]]:
+        """Each test with the skips on it. `files` are those that the tests were planned from."""
         origins = {(file.source.path, test.node): test.origins for file in files for test in file.tests}
-        for test in tests:
-            path = test.source.path
-            yield test, self.covering(path, test.node, origins.get((path, test.node), ()))
+        with gc_paused():
+            return [
+                (
+                    test,
+                    self.covering(
+                        test.source.path, test.node, origins.get((test.source.path, test.node), ())
+                    ),
+                )
+                for test in tests
+            ]
+
+    def predicted(
+        self, tests: Sequence[PlannedTest], files: Sequence[CollectedFile], machine: Machine
+    ) -> list[PlannedTest]:
+        """The plan, in which a test that is certain to skip itself is a skip. It is only for showing."""
+
+        def decided(test: PlannedTest, covering: Sequence[SourceSkip]) -> PlannedTest:
+            for skip in covering if test.decision != "skip" else ():
+                if (
+                    skip.action == "skip"
+                    and skip.is_exact
+                    and skip.applies(flags_on(machine, test.settings.env))
+                ):
+                    reason = f"{skip.label}: {skip.reason}" if skip.reason else skip.label
+                    return replace(test, decision="skip", reason=reason, skip_source="test", place=skip.place)
+            return test
+
+        return [decided(test, covering) for test, covering in self.on_tests(tests, files)]
 
     def tests_under(self, files: Iterable[tuple[Path, str]]) -> dict[SourceSkip, list[str]]:
         """The tests that each skip covers in these files, each given with its name in ids."""
@@ -95,6 +135,7 @@ class SourceSkips:
         return {skip: list(dict.fromkeys(tests)) for skip, tests in covered.items()}
 
     def _on(self, path: Path, origins: Sequence[str]) -> list[SourceSkip]:
+        """The skips on the whole file, and those on these functions and classes, in any file."""
         found = [skip for skip in self.in_file(path) if "" in skip.targets]
         for each in origins:
             if (file := each.rpartition("::")[0]) not in self._scanned_origins:
@@ -111,7 +152,7 @@ def _concerns(skip: SourceSkip, classes: Sequence[str], name: str) -> bool:
 
 
 def _may_hold_tests(imported: Path, importer: Path) -> bool:
-    """Tests are inherited from helpers, not from the library that is being tested."""
+    """Tests are inherited from helpers, so the library that is being tested need not be read."""
     return (
         imported.is_relative_to(importer.parent)
         or "test" in os.path.relpath(imported, importer.parent).lower()

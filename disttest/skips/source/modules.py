@@ -17,27 +17,12 @@ from disttest.core.files import MAX_BYTES, shown
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Span = tuple[int, int]
 _MAX_HOPS = 8
+"""Through how many modules a name is followed to its definition."""
 _MAX_NESTING = 150
 """Our walkers and `ast.unparse` recurse, with several frames for each level."""
 _FUNCTION = re.compile(r"^( *)def .*\)(?: -> [^#\n]*)?:\r?\n((?:(?:\r?\n)*\1 .*\n)+)", re.MULTILINE)
-_SKIP_WORDS = (
-    "kip",
-    "SKIP",
-    "xfail",
-    "Failure",
-    "DecorateInfo",
-    "def test",
-    "return\n",
-    "return\r",
-    "return #",
-    "return  #",
-    "return None",
-)
-
-
-def _may_skip(function: str) -> bool:
-    """False only for the text of a function's body in which no skip can be found."""
-    return any(word in function for word in _SKIP_WORDS)
+_MAY_SKIP = re.compile(r"kip|SKIP|xfail|Failure|DecorateInfo|def test|return(?:[\r\n]| {1,2}#| None)")
+"""A function's body without any of this has no skip."""
 
 
 def _outline(text: str) -> ast.Module:
@@ -46,7 +31,7 @@ def _outline(text: str) -> ast.Module:
     def shortened(found: re.Match[str]) -> str:
         indent, body = found[1], found[2]
         # A string whose lines start further left makes the body seem to end early.
-        if _may_skip(body) or body.count('"""') % 2 or body.count("'''") % 2:
+        if _MAY_SKIP.search(body) or body.count('"""') % 2 or body.count("'''") % 2:
             return found[0]
         return found[0][: -len(body)] + "\n" * (body.count("\n") - 1) + f"{indent} pass\n"
 
@@ -57,6 +42,7 @@ def _outline(text: str) -> ast.Module:
 
 
 def check_limits(tree: ast.AST) -> None:
+    """Raises ValueError for a tree that we could not walk or print."""
     level: list[ast.AST] = [tree]
     for _ in range(_MAX_NESTING):
         level = [child for node in level for child in ast.iter_child_nodes(node)]
@@ -82,7 +68,7 @@ def blocks_of(statement: ast.AST) -> list[list[ast.stmt]]:
 
 
 def statements_in(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
-    """Those of one scope, also the ones under `if`, `try` and their kin."""
+    """The statements of one scope, also those under `if`, `try` and the like."""
     for statement in body:
         yield statement
         if not isinstance(statement, Function | ast.ClassDef):
@@ -90,11 +76,13 @@ def statements_in(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
                 yield from statements_in(block)
 
 
-def local_names(function: Function) -> set[str]:
-    """Its parameters and the names that it assigns, which hide a module's names."""
-    nodes = list(ast.walk(function))
-    stored = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    return stored | {node.arg for node in nodes if isinstance(node, ast.arg)}
+def functions_in(body: Sequence[ast.stmt], prefix: str = "") -> Iterator[tuple[str, Function]]:
+    """Functions and methods, each with its qualified name."""
+    for node in statements_in(body):
+        if isinstance(node, Function):
+            yield prefix + node.name, node
+        elif isinstance(node, ast.ClassDef):
+            yield from functions_in(node.body, f"{prefix}{node.name}.")
 
 
 class Module:
@@ -109,6 +97,7 @@ class Module:
         self.imports: dict[str, str] = {}
         """The dotted name that each imported name stands for. A relative one starts with its dots."""
         self.stars: list[str] = []
+        """The modules of `from ... import *`, each with a dot at its end."""
         self.definitions: dict[str, ast.stmt] = {}
         self._assigned: Counter[str] = Counter()
         for statement in statements_in(self.tree.body):
@@ -130,13 +119,8 @@ class Module:
 
     def forget_bodies(self) -> None:
         """Functions' bodies are nearly all of a tree, and a large suite's trees would take gigabytes."""
-        scopes: list[ast.Module | ast.ClassDef] = [self.tree]
-        for scope in scopes:
-            for statement in statements_in(scope.body):
-                if isinstance(statement, ast.ClassDef):
-                    scopes.append(statement)
-                elif isinstance(statement, Function):
-                    statement.body = []
+        for _, function in functions_in(self.tree.body):
+            function.body = []
 
     def value_of(self, name: str) -> ast.expr | None:
         """What a name is set to, if that happens once and on no condition."""
@@ -161,11 +145,15 @@ class Module:
         """Its text, on one line."""
         return self.text[slice(*self.span(node))] if node.lineno == node.end_lineno else ast.unparse(node)
 
-    def line_span(self, first: int, last: int) -> Span:
-        return self._starts[first - 1], self._starts[last]
+    def line_span(self, node: ast.expr | ast.stmt | ast.keyword) -> Span:
+        """Of the whole lines on which it stands. A function starts below its decorators."""
+        return self._starts[node.lineno - 1], self._starts[node.end_lineno or node.lineno]
+
+    def lines_of(self, node: ast.expr | ast.stmt) -> str:
+        return self.text[slice(*self.line_span(node))]
 
     def line(self, number: int) -> str:
-        return self.text[slice(*self.line_span(number, number))]
+        return self.text[self._starts[number - 1] : self._starts[number]]
 
     def _offset(self, line: int, column: int) -> int:
         # The tree counts columns in bytes of UTF-8.
@@ -200,7 +188,7 @@ class Modules:
         return self._parsed[real]
 
     def paths(self) -> list[Path]:
-        """Of the files that have been read so far."""
+        """The real paths of the files that have been read so far."""
         return list(self._parsed)
 
     def definition(self, module: Module, node: ast.AST) -> tuple[Module, str] | None:
@@ -262,12 +250,10 @@ class Modules:
                 raise ValueError(f"it is larger than the limit of {MAX_BYTES // 2**20} MB")
             return Module(path, path.read_bytes())
         except SyntaxError as error:
-            cause = f":{error.lineno or 1}: its skips are not known: {error.msg}"
-        except OSError as error:
-            cause = f": its skips are not known: {error.strerror}"
+            line, cause = f":{error.lineno or 1}", error.msg
         except (RecursionError, MemoryError):
-            cause = ": its skips are not known: it is nested too deeply for Python's parser"
-        except ValueError as error:
-            cause = f": its skips are not known: {error}"
-        self.warnings.append(shown(path) + cause)
+            line, cause = "", "it is nested too deeply for Python's parser"
+        except (OSError, ValueError) as error:
+            line, cause = "", getattr(error, "strerror", str(error))
+        self.warnings.append(f"{shown(path)}{line}: its skips are not known: {cause}")
         return None

@@ -14,17 +14,10 @@ from typing import NamedTuple
 
 from disttest.core.files import shown
 from disttest.skips.source.classes import origin
-from disttest.skips.source.conditions import Flags, Resolver, flags_of, holds, platforms_in, unknown
+from disttest.skips.source.conditions import Resolver, holds, local_names, platforms_in, unknown
+from disttest.skips.source.flags import Flags, flags_of
 from disttest.skips.source.inventory import SourceSkips
-from disttest.skips.source.modules import (
-    Function,
-    Module,
-    blocks_of,
-    check_limits,
-    local_names,
-    parse,
-    statements_in,
-)
+from disttest.skips.source.modules import Function, Module, blocks_of, check_limits, functions_in, parse
 
 _BARE_RETURN = re.compile(r"\breturn(?: None)?\s*(?:#.*)?$", re.MULTILINE)
 _ASSERTION = re.compile(r"\b(_?assert\w*|raises)$")
@@ -82,8 +75,7 @@ class _Definition(NamedTuple):
 
     @property
     def text(self) -> str:
-        node = self.node
-        return self.module.text[slice(*self.module.line_span(node.lineno, node.end_lineno or node.lineno))]
+        return self.module.lines_of(self.node)
 
 
 class Returns:
@@ -153,7 +145,7 @@ class Returns:
         own_class = caller.origin.rpartition(".")[0]
         match node:
             case ast.Name(name):
-                inner = dict(_functions(self._parsed(caller).body, "")).get(name)
+                inner = dict(functions_in(self._parsed(caller).body, "")).get(name)
                 return caller._replace(node=inner) if inner else self._find(origin(caller.module, name))
             case ast.Attribute(ast.Name("self" | "cls"), name):
                 return self._method(lineage, name)
@@ -173,7 +165,7 @@ class Returns:
     def _definitions(self, file: str) -> dict[str, _Definition]:
         if not (module := self._skips.modules.get(Path(file))):
             return {}
-        functions = _functions(module.tree.body, origin(module, ""))
+        functions = functions_in(module.tree.body, origin(module, ""))
         return {key: _Definition(module, key, node) for key, node in functions}
 
     def _steps(self, module: Module, function: Function) -> Iterator[_Step]:
@@ -234,16 +226,7 @@ def _parsed(definition: _Definition) -> Function:
         check_limits(tree := parse(opening + definition.text))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return node
-    return next(function for _, function in _functions(tree.body, ""))
-
-
-def _functions(body: Sequence[ast.stmt], prefix: str) -> Iterator[tuple[str, Function]]:
-    """Functions and methods, each with its qualified name."""
-    for node in statements_in(body):
-        if isinstance(node, Function):
-            yield prefix + node.name, node
-        elif isinstance(node, ast.ClassDef):
-            yield from _functions(node.body, f"{prefix}{node.name}.")
+    return next(function for _, function in functions_in(tree.body, ""))
 
 
 def _is_preamble(statement: ast.stmt) -> bool:

@@ -8,28 +8,37 @@ from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
-from disttest.core.skiplists.reasons import issue_in
 from disttest.skips.source.calls import CallReader, Use, on_device
-from disttest.skips.source.conditions import platforms_in, unknown
+from disttest.skips.source.conditions import local_names, platforms_in, unknown
 from disttest.skips.source.edit import without_decorator, without_item, without_statement
-from disttest.skips.source.modules import Function, Module, blocks_of, local_names
-from disttest.skips.source.skip import Cause, Edit, Level, SourceSkip
+from disttest.skips.source.modules import Function, Module, Span, blocks_of, functions_in
+from disttest.skips.source.skip import ALWAYS, Cause, Edit, Level, SourceSkip
 
 _SET_UP = ("setUp", "setUpClass", "setup_method", "setup_class", "setUpModule", "setup_module")
 _CASES = re.compile("marks|decorators")
+"""Text without these keywords has no parameter with a skip."""
 _PROSE = re.compile(r"""#.*|(?s:"{3}.*?"{3}|'{3}.*?'{3})|("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')""")
 """Comments and docstrings. Other strings are captured to be kept, since one may name a fixture."""
-_ALWAYS = Cause("True", ast.Constant(True))
 _ODD_LAYOUT = "it shares its lines with other code"
 _NOT_A_TEST = "it does not stand on a test, so the tests that it reaches are not known"
 
 
 class _Scope(NamedTuple):
+    """Where in its file a statement stands."""
+
     prefix: str = ""
     """The qualified name of the class or function, with its dot."""
     function: Function | None = None
     guards: tuple[tuple[ast.stmt, Sequence[ast.stmt], bool | None], ...] = ()
     """The statements around this place, each with its block, and which branch of an `if` this is."""
+
+    @property
+    def only_if(self) -> ast.If | None:
+        """The `if` whose first branch this is, where no other statement is around it."""
+        match self.guards:
+            case [(ast.If() as statement, _, True)]:
+                return statement
+        return None
 
 
 def scan(module: Module, reader: CallReader) -> list[SourceSkip]:
@@ -44,11 +53,11 @@ def scan(module: Module, reader: CallReader) -> list[SourceSkip]:
 class _Scanner:
     def __init__(self, module: Module, reader: CallReader) -> None:
         self.module, self.reader = module, reader
-        self._bound = cache(local_names)
+        self._locals = cache(lambda function: local_names(function) if function else {})
         self._defined: Counter[str] = Counter()
 
     def unless_redefined(self, skip: SourceSkip) -> SourceSkip:
-        """Once the file is scanned. A pass of the name's other definition would say nothing of this one."""
+        """Where a name is defined twice, a pass may be the other definition's. Call it after the scan."""
         is_shared = skip.removal and any(self._defined[target] > 1 for target in skip.targets)
         return _unliftable(skip, "what it stands on is defined more than once") if is_shared else skip
 
@@ -79,7 +88,7 @@ class _Scanner:
             elif chosen := self._by_predicate(decorator):
                 skip = self._skip(chosen, decorator, "parameter", self._reach(node, scope)[0], None)
                 yield _unliftable(skip, "a function chooses its parameters")
-            elif _CASES.search(self._text(decorator)):
+            elif _CASES.search(self.module.lines_of(decorator)):
                 yield from self._cases(decorator, *self._reach(node, scope))
         if isinstance(node, ast.ClassDef):
             yield from self.block(node.body, _Scope(f"{name}."))
@@ -95,6 +104,7 @@ class _Scanner:
         return self._users(function.name), False
 
     def _by_predicate(self, node: ast.expr) -> Use | None:
+        """PyTorch's `decorateIf(skip, predicate)`."""
         match node:
             case ast.Call(function, [inner, predicate]) if self._is(function, "decorateIf"):
                 cause = Cause(self.module.written(predicate), unknown("predicate"))
@@ -105,11 +115,12 @@ class _Scanner:
     def _assignment(
         self, node: ast.Assign | ast.AnnAssign | ast.AugAssign, block: Sequence[ast.stmt], scope: _Scope
     ) -> Iterator[SourceSkip]:
+        """The skips in `pytestmark`, and in a list of parameters that has a name."""
         target = node.targets[0] if isinstance(node, ast.Assign) else node.target
         if not isinstance(target, ast.Name) or node.value is None:
             return
         if target.id != "pytestmark":
-            if _CASES.search(self._text(node)):
+            if _CASES.search(self.module.lines_of(node)):
                 yield from self._cases(node.value, self._users(target.id), True)
             return
         whole = without_statement(self.module, node, block)
@@ -141,46 +152,25 @@ class _Scanner:
                         yield replace(skip, is_exact=is_certain and part is not None)
 
     def _statement(self, node: ast.stmt, block: Sequence[ast.stmt], scope: _Scope) -> Iterator[SourceSkip]:
+        """A skip in a function's body, or one that ends the import of the file."""
         if not (found := self._skipping(node, scope)):
             return
         name, action, reason = found
-        tests = (guard.test for guard, _, _ in scope.guards if isinstance(guard, ast.If))
-        terms = (self.reader.resolver.term(self.module, test) for test in tests)
-        if action == "return" and not any(platforms_in(t) or platforms_in(t, negated=True) for t in terms):
-            return
-        plain = len(scope.guards) == 1 and scope.guards[0][2] and scope.guards[0][0]
-        span, local = None, self._locals(scope)
-        if isinstance(plain, ast.If):
-            causes = self.reader.causes(self.module, plain.test, local)
-            span = self.module.span(plain.test)
-        elif scope.guards or not scope.function or _opens(node, scope.function):
-            causes = (self._all_of(scope, ()),)
-        else:
-            causes = (
-                Cause("...", unknown("...")),
-            )  # Only what comes before it decides whether it is reached.
+        causes, span = self._when_reached(node, scope)
         if name == "pytest.importorskip":
             causes = (Cause(f"no module {reason}", ast.UnaryOp(ast.Not(), unknown(reason))),)
-
         targets: tuple[str, ...] = ("",)
         removal, obstacle, is_exact = None, "the file's tests are not known until it is gone", True
-        if scope.function:
-            outer = _Scope(scope.prefix.removesuffix(f"{scope.function.name}.<locals>."))
-            targets, is_exact = self._reach(scope.function, outer)
+        if function := scope.function:
+            outer = _Scope(scope.prefix.removesuffix(f"{function.name}.<locals>."))
+            targets, is_exact = self._reach(function, outer)
+            removal = self._removal_from(function, node, block, scope) if is_exact else None
             obstacle = "it is part of the test's own logic" if is_exact else _NOT_A_TEST
-            if is_exact and _opens(node, scope.function) and node is not scope.function.body[-1]:
-                removal = without_statement(self.module, node, block)
-            elif is_exact and isinstance(plain, ast.If) and not plain.orelse and _only_skips(block):
-                # With nothing after it, a test would pass without it and have tested no more.
-                is_last = plain is scope.function.body[-1]
-                removal = None if is_last else without_statement(self.module, plain, scope.guards[0][1])
-        comment = self._comment(scope.guards[-1][0] if scope.guards else node) or self._comment(node)
         yield SourceSkip(
-            *(self.module, node.lineno, name, "body" if scope.function else "module", causes, targets),
+            *(self.module, node.lineno, name, "body" if function else "module", causes, targets),
             action=action,
             reason=reason,
-            comment=comment,
-            issue=issue_in(f"{reason} {comment}"),
+            comment=self._comment(scope.guards[-1][0] if scope.guards else node) or self._comment(node),
             is_exact=is_exact,
             span=self.module.span(node),
             removal=removal,
@@ -188,12 +178,43 @@ class _Scanner:
             obstacle="" if removal else obstacle,
         )
 
+    def _when_reached(self, node: ast.stmt, scope: _Scope) -> tuple[tuple[Cause, ...], Span | None]:
+        """The causes for which a statement runs, and where they stand if that is in one place."""
+        if only := scope.only_if:
+            causes = self.reader.causes(self.module, only.test, self._locals(scope.function))
+            return causes, self.module.span(only.test)
+        if scope.guards or not scope.function or _opens(node, scope.function):
+            return (self._all_of(scope, ()),), None
+        return (Cause("...", unknown("...")),), None  # It depends on the statements before it.
+
+    def _removal_from(
+        self, function: Function, node: ast.stmt, block: Sequence[ast.stmt], scope: _Scope
+    ) -> Edit | None:
+        """A skip can be taken out if it opens the function, or has an `if` to itself.
+
+        Code must follow it. Otherwise the test would pass without the skip, and have tested no more.
+        """
+        if _opens(node, function):
+            return None if node is function.body[-1] else without_statement(self.module, node, block)
+        if (
+            (only := scope.only_if)
+            and not only.orelse
+            and _only_skips(block)
+            and only is not function.body[-1]
+        ):
+            return without_statement(self.module, only, scope.guards[0][1])
+        return None
+
     def _skipping(self, node: ast.stmt, scope: _Scope) -> tuple[str, Any, str] | None:
         """The name, the action and the reason of a statement that ends a test early."""
         match node:
-            case ast.Return(None | ast.Constant(None)):
-                in_test = scope.function and scope.guards and "test" in scope.function.name
-                return ("return", "return", "") if in_test else None
+            case ast.Return(None | ast.Constant(None)) if scope.function and "test" in scope.function.name:
+                tests = (guard.test for guard, _, _ in scope.guards if isinstance(guard, ast.If))
+                terms = (self.reader.resolver.term(self.module, test) for test in tests)
+                is_for_a_platform = any(
+                    platforms_in(each) or platforms_in(each, negated=True) for each in terms
+                )
+                return ("return", "return", "") if is_for_a_platform else None
             case ast.Raise(ast.Name() | ast.Attribute() as error) if self._is(error, "SkipTest"):
                 return "raise SkipTest", "skip", ""
             case (
@@ -202,20 +223,15 @@ class _Scanner:
                 name = self.module.dotted(call.func) or ""
             case _:
                 return None
-        first = next(
-            iter([*call.args, *(each.value for each in call.keywords if each.arg in ("reason", "msg"))]), None
-        )
+        named = (each.value for each in call.keywords if each.arg in ("reason", "msg"))
+        first = call.args[0] if call.args else next(named, None)
+        if name == "sys.exit" and first:
+            # PyTorch's files leave at import, and its ranks with a code that stands for a skip.
+            is_guarded = scope.guards and "__main__" not in self.module.line(scope.guards[0][0].lineno)
+            leaves_file = is_guarded and not scope.function and ast.unparse(first) == "0"
+            return (name, "skip", "") if leaves_file or "TEST_SKIPS" in ast.unparse(first) else None
         if name.endswith((".skipTest", "SkipTest")):
             name = "raise SkipTest" if name.endswith("SkipTest") else "self.skipTest"
-        elif name == "sys.exit" and first:
-            # PyTorch's files leave at import, and its ranks with a code that stands for a skip.
-            leaves_file = not scope.function and scope.guards and ast.unparse(first) == "0"
-            is_main = scope.guards and "__main__" in self.module.line(scope.guards[0][0].lineno)
-            return (
-                (name, "skip", "")
-                if "TEST_SKIPS" in ast.unparse(first) or (leaves_file and not is_main)
-                else None
-            )
         elif name not in ("pytest.skip", "pytest.xfail", "pytest.importorskip"):
             return None
         return name, "xfail" if name == "pytest.xfail" else "skip", self.reader.text(self.module, first)
@@ -226,7 +242,7 @@ class _Scanner:
         for statement, _, branch in scope.guards:
             if isinstance(statement, ast.If):
                 test = statement.test if branch else _negation(statement.test)
-                term = self.reader.resolver.term(self.module, test, self._locals(scope))
+                term = self.reader.resolver.term(self.module, test, self._locals(scope.function))
                 parts.append(Cause(ast.unparse(test), term))
             elif not isinstance(statement, ast.With):
                 # What a `try` guards is nearly always an import, and so a need.
@@ -235,6 +251,8 @@ class _Scanner:
         return _both([*parts, *([_either(either)] if either else [])])
 
     def op_infos(self) -> Iterator[SourceSkip]:
+        """The skips in PyTorch's `OpInfo("operator", skips=(DecorateInfo(...), ...))`."""
+
         def visit(node: ast.AST, operator: str) -> Iterator[SourceSkip]:
             match node:
                 case ast.Call(function, [_, *_]) if self._is(function, "DecorateInfo"):
@@ -274,13 +292,11 @@ class _Scanner:
         removal: Edit | None,
         **more: Any,
     ) -> SourceSkip:
-        comment = self._comment(node)
         skip = SourceSkip(
             *(self.module, node.lineno, use.decorator.name, level, use.causes, targets),
             action=use.decorator.action,
             reason=use.reason,
-            comment=comment,
-            issue=issue_in(f"{use.reason} {comment}"),
+            comment=self._comment(node),
             device=use.decorator.device,
             span=self.module.span(node),
             removal=removal,
@@ -291,23 +307,16 @@ class _Scanner:
         return _unliftable(skip, use.decorator.unliftable) if use.decorator.unliftable else skip
 
     def _comment(self, node: ast.expr | ast.stmt) -> str:
-        """The one at the end of its line, else the ones right above it."""
+        """The comment at the end of its line, else those right above it."""
         last = node.test if isinstance(node, ast.If) else node
         end = self.module.span(last)[1]
-        rest = self.module.text[end : self.module.line_span(node.lineno, last.end_lineno or node.lineno)[1]]
+        rest = self.module.text[end : self.module.line_span(last)[1]]
         comments = re.findall(r"^[\s,:)\]]*#(.*)", rest)
         line = node.lineno - 1
         while not rest.count("#") and line and (above := self.module.line(line).strip()).startswith("#"):
             comments.insert(0, above)
             line -= 1
         return " ".join(filter(None, (comment.strip("# \r") for comment in comments)))
-
-    def _locals(self, scope: _Scope) -> set[str]:
-        return self._bound(scope.function) if scope.function else set()
-
-    def _text(self, node: ast.expr | ast.stmt) -> str:
-        """Of its lines; for a function, without its decorators."""
-        return self.module.text[slice(*self.module.line_span(node.lineno, node.end_lineno or node.lineno))]
 
     def _is(self, node: ast.expr, *names: str) -> bool:
         return (self.module.dotted(node) or "").rpartition(".")[2] in names
@@ -321,17 +330,11 @@ class _Scanner:
 
     @cached_property
     def _tests(self) -> list[tuple[str, str]]:
-        def visit(body: Sequence[ast.stmt], prefix: str) -> Iterator[tuple[str, str]]:
-            for node in body:
-                if not isinstance(node, Function):
-                    inner = f"{prefix}{node.name}." if isinstance(node, ast.ClassDef) else prefix
-                    yield from (test for block in blocks_of(node) for test in visit(block, inner))
-                elif node.name.startswith("test"):
-                    first = min(each.lineno for each in (node, *node.decorator_list))
-                    span = self.module.line_span(first, node.end_lineno or first)
-                    yield prefix + node.name, self.module.text[slice(*span)]
-
-        return list(visit(self.module.tree.body, ""))
+        """The qualified name and the text of each test, with its decorators."""
+        tests = (each for each in functions_in(self.module.tree.body) if each[1].name.startswith("test"))
+        return [
+            (name, "".join(map(self.module.lines_of, (*node.decorator_list, node)))) for name, node in tests
+        ]
 
 
 def _unliftable(skip: SourceSkip, why: str) -> SourceSkip:
@@ -353,7 +356,7 @@ def _either(causes: Sequence[Cause]) -> Cause:
 
 
 def _both(causes: Sequence[Cause]) -> Cause:
-    causes = [cause for cause in causes if cause.text != _ALWAYS.text] or [_ALWAYS]
+    causes = [cause for cause in causes if cause.text != ALWAYS.text] or [ALWAYS]
     if len(causes) == 1:
         return causes[0]
     text = " and ".join(f"({cause.text})" if " or " in cause.text else cause.text for cause in causes)

@@ -9,9 +9,10 @@ from typing import Literal, NamedTuple
 
 from disttest.core.files import shown
 from disttest.core.patterns import Pattern
-from disttest.core.skiplists.reasons import read_reason
+from disttest.core.skiplists.reasons import issue_in, read_reason
 from disttest.core.wildcards import fits
-from disttest.skips.source.conditions import Flags, holds, lacks, platforms_in
+from disttest.skips.source.conditions import holds, lacks, platforms_in
+from disttest.skips.source.flags import Flags
 from disttest.skips.source.modules import Module, Span
 
 Level = Literal["function", "class", "module", "parameter", "body", "opinfo"]
@@ -25,10 +26,16 @@ class Cause(NamedTuple):
 
     @property
     def is_need(self) -> bool:
+        """It holds only where something is lacking, as `not TEST_CUDA` does, and so is never lifted."""
         return lacks(self.term) == {True}
 
 
+ALWAYS = Cause("True", ast.Constant(True))
+
+
 class Edit(NamedTuple):
+    """Put `new` in the place of a span of a file's text."""
+
     start: int
     end: int
     new: str = ""
@@ -39,7 +46,7 @@ class SourceSkip:
     module: Module = field(repr=False)
     line: int
     decorator: str
-    """Or, for a skip in a body, the call or statement that skips."""
+    """The name of its decorator or mark. For a skip in a body, of the call or statement that skips."""
     level: Level
     causes: tuple[Cause, ...]
     targets: tuple[str, ...]
@@ -47,8 +54,8 @@ class SourceSkip:
     action: Literal["skip", "xfail", "return"] = "skip"
     reason: str = ""
     comment: str = ""
-    issue: str | None = None
     device: str | None = None
+    """It concerns only the tests that PyTorch generates for this type of device."""
     parameter: str | None = None
     """At the level `parameter`, its part of the test's id, where that can be told."""
     is_exact: bool = True
@@ -56,7 +63,7 @@ class SourceSkip:
     pattern: str = ""
     """At the level `opinfo`, the tests that it concerns."""
     span: Span = (0, 0)
-    """Of its mark or decorator, or of the statement that skips."""
+    """Where its mark or decorator, or the statement that skips, stands in the text."""
     removal: Edit | None = None
     condition_span: Span | None = None
     """Where its causes stand, if they can be changed without touching another skip."""
@@ -88,6 +95,10 @@ class SourceSkip:
         return f"{self.label}{condition} on {self.written_as(self.path.name)[0]}"
 
     @property
+    def issue(self) -> str | None:
+        return issue_in(f"{self.reason} {self.comment}")
+
+    @property
     def is_for_flakiness(self) -> bool:
         return read_reason(f"{self.reason} {self.comment}").flaky
 
@@ -97,11 +108,8 @@ class SourceSkip:
 
     @property
     def platforms(self) -> list[str]:
-        return list(
-            dict.fromkeys(
-                name for cause in self.causes if not cause.is_need for name in platforms_in(cause.term)
-            )
-        )
+        found = (name for cause in self.causes if not cause.is_need for name in platforms_in(cause.term))
+        return list(dict.fromkeys(found))
 
     @property
     def unliftable(self) -> str:
@@ -116,20 +124,21 @@ class SourceSkip:
     @property
     def lifting(self) -> Edit | None:
         """The edit that takes it away. What its condition says of needs stays."""
-        needs = [cause.text for cause in self.causes if cause.is_need]
         if self.unliftable:
             return None
-        return (
-            Edit(*self.condition_span, " or ".join(needs)) if needs and self.condition_span else self.removal
-        )
+        needs = " or ".join(cause.text for cause in self.causes if cause.is_need)
+        return Edit(*self.condition_span, needs) if needs and self.condition_span else self.removal
 
-    def applies(self, flags: Flags, *, needs: bool = True) -> bool | None:
-        """None where that cannot be told. Without `needs`, only what lifting would take away counts."""
-        outcomes = {holds(cause.term, flags) for cause in self.causes if needs or not cause.is_need}
-        return True if True in outcomes else None if None in outcomes else False
+    def applies(self, flags: Flags) -> bool | None:
+        """None where that cannot be told."""
+        return holds(ast.BoolOp(ast.Or(), [cause.term for cause in self.causes]), flags)
+
+    def keeps_off(self, flags: Flags) -> bool | None:
+        """Whether it applies for another cause than a need, so that lifting it would make a difference."""
+        return holds(ast.BoolOp(ast.Or(), [cause.term for cause in self.causes if not cause.is_need]), flags)
 
     def is_for_device_of(self, classes: Sequence[str]) -> bool:
-        """PyTorch ends the name of a generated class with its device."""
+        """Whether it concerns a test of these classes. The name of a generated class ends with its device."""
         return not self.device or bool(classes and classes[-1].lower().endswith(self.device))
 
     def written_as(self, file: str) -> list[str]:

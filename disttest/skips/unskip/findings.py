@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
@@ -11,9 +11,11 @@ from disttest.core.files import shown
 from disttest.core.machine import Machine
 from disttest.core.plan import PlannedTest
 from disttest.core.proof import RunsNeeded
+from disttest.core.result import Result
 from disttest.core.skiplists.entries import Entry
 from disttest.skips.source.skip import SourceSkip
 from disttest.skips.unskip.inventory import BlindSpot, Inventory
+from disttest.skips.unskip.reports import Evidence
 from disttest.skips.unskip.verdicts import (
     Judged,
     Tried,
@@ -23,6 +25,8 @@ from disttest.skips.unskip.verdicts import (
     machines_of_all,
     on_real_hardware,
 )
+
+Reported = Sequence[tuple[Evidence, Result]]
 
 
 @dataclass(eq=False, kw_only=True)
@@ -70,6 +74,14 @@ class Finding(ABC):
     def why_unproven(self, machines: Collection[Machine]) -> str:
         """Which hardware it is for that these machines do not stand for. Empty if there is none."""
 
+    @abstractmethod
+    def judge_without_reruns(self) -> None:
+        """For a skip that has no test on trial."""
+
+    @abstractmethod
+    def judge_by_reports(self, reported: Reported, machines: Collection[Machine | None]) -> None:
+        """`reported` are the results of the tests under it, and `machines` those of all reports."""
+
     @cached_property
     def on_trial(self) -> list[PlannedTest]:
         """The tests to rerun here."""
@@ -115,6 +127,21 @@ class Finding(ABC):
     @property
     def place(self) -> str:
         return f"{shown(self.entry.path)}:{self.line}"
+
+
+def judge_by_reports(
+    findings: Sequence[Finding], evidence: Sequence[Evidence], covering: Callable[[str], Sequence[Finding]]
+) -> None:
+    """`covering` gives the findings that a test's id is under."""
+    reported = defaultdict(list)
+    for report in evidence:
+        # A result for a whole file says that it did not import, and nothing about its tests.
+        for result in (each for each in report.results if "::" in each.id):
+            for finding in covering(result.id):
+                reported[finding].append((report, result))
+    machines = {report.machine for report in evidence}
+    for finding in findings:
+        finding.judge_by_reports(reported[finding], machines)
 
 
 def hold_under_expected_failures(findings: Sequence[Finding]) -> None:

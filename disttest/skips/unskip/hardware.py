@@ -9,7 +9,7 @@ from itertools import product
 from disttest.core.config.conditions import Condition, parse_condition
 from disttest.core.machine import FACTS, Machine
 from disttest.skips.source.conditions import Declared, architectures_in, holds
-from disttest.skips.source.project import recorded_flags
+from disttest.skips.source.flags import recorded_flags
 from disttest.skips.source.skip import Cause, SourceSkip
 
 _ARCH_DECORATORS = {"skip_if_rocm_multiprocess": "skip_if_rocm_arch_multiprocess"}

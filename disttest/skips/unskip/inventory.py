@@ -23,7 +23,7 @@ from disttest.runner.runner import Runner
 from disttest.runner.suites.discovery import suite_files
 from disttest.runner.suites.manifest import find_suite
 from disttest.runner.suites.pytest_ini import pytest_rules
-from disttest.skips.source.project import source_skips
+from disttest.skips.source.inventory import SourceSkips
 from disttest.skips.unskip.project_files import ProjectFiles, project_folders
 
 
@@ -97,7 +97,7 @@ class WholeProject:
                 except InputError as error:
                     self._broken_suite = f"suite {manifest.stem} was not selected, and may have it ({error})"
         self.inputs = replace(selected, suites=suites, ids=())
-        self.skips = source_skips(project, (suite.root for suite in suites))
+        self.skips = SourceSkips.of(project, (suite.root for suite in suites))
 
     def read_files(self) -> ProjectFiles:
         project = self.inputs.project

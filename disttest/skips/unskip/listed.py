@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from disttest.core.errors import InputError
+from disttest.core.files import shown
 from disttest.core.installed import is_installed
 from disttest.core.patterns import Pattern
 from disttest.runner.inputs import Inputs, read_inputs
@@ -14,8 +15,8 @@ from disttest.runner.suites.manifest import find_suite
 from disttest.skips.ages import line_dates
 from disttest.skips.editing import SavedText, diff
 from disttest.skips.lists.edit import remove_tests
+from disttest.skips.source.flags import flags_on
 from disttest.skips.source.inventory import SourceSkips, names_in_ids
-from disttest.skips.source.project import flags_on
 from disttest.skips.unskip.audit import Audit, Options, replace_text
 from disttest.skips.unskip.findings import Finding
 from disttest.skips.unskip.inventory import Inventory, WholeProject
@@ -26,6 +27,7 @@ from disttest.skips.unskip.stale import StaleSearch, reach_of
 from disttest.skips.unskip.trials import judge_by_reruns, rerun
 from disttest.skips.unskip.verdicts import having
 
+_INSTALLED = "this list is part of an installed package; copy it to skiplists/"
 _MAX_SUGGESTIONS = 100
 """Each compares a name with all those of a file, and nobody reads more."""
 
@@ -39,42 +41,37 @@ def audit_skiplists(inputs: Inputs, options: Options, journal: Journal) -> Audit
     sources, evidence = read_evidence(inputs.project, options.reports, names.values(), inputs.suites)
     files = None if options.reports else project.read_files()
 
+    has_own_suites = bool(inputs.project.own_files("suite")) or any(
+        not suite.shipped for suite in inputs.suites
+    )
     needed = [suite for suite, paths in project.inputs.files if not names.keys().isdisjoint(paths)]
     with open_runner(replace(inputs, suites=needed), None, journal.seed, definitions=True) as runner:
         inventory = project.take_inventory(runner, lambda source: source.path in names)
-        findings = survey_skiplists(
-            inputs.skiplists, inventory, inputs.spec.repeat, options.trust_this_machine
+        search = StaleSearch(
+            inventory, project.skips, set(_roots(project.inputs)), has_own_suites=has_own_suites
         )
+        findings = survey_skiplists(inputs.skiplists, search, inputs.spec.repeat, options.trust_this_machine)
         if files:
             journal.recall(findings, files, inventory.machine)
             with journal.until_interrupted():
                 rerun(runner, findings, journal)
 
-    has_own_suites = bool(inputs.project.own_files("suite")) or not all(
-        each.shipped for each in inputs.suites
-    )
-    search = StaleSearch(inventory, project.skips, set(_roots(project.inputs)), has_own_suites=has_own_suites)
     if options.reports:
-        evidence = [report.under_ids(inventory.sources_by_id) for report in evidence]
-        judge_listed_by_reports(findings, evidence, search)
+        judge_listed_by_reports(findings, [report.under_ids(inventory.sources_by_id) for report in evidence])
     else:
         for finding in findings:
-            if finding.on_trial:
-                judge_by_reruns(finding, journal.executions)
-            else:
-                finding.judge_without_reruns(search)
+            judge_by_reruns(finding, journal.executions)
         _point_at_source_skips(findings, journal, inventory, project.skips)
     for finding in [each for each in findings if each.verdict == "stale"][:_MAX_SUGGESTIONS]:
         finding.suggestion = search.likely_name(finding.pattern, finding.files)
 
-    dates = {each.path: line_dates(each.path) for each in inputs.skiplists}
+    dates = {skiplist.path: line_dates(skiplist.path) for skiplist in inputs.skiplists}
     installed = {
         each.path for each in inputs.skiplists if each.shipped or is_installed(str(each.path.resolve()))
     }
     for finding in findings:
         finding.since = dates[finding.entry.path].get(finding.line)
-        if finding.entry.path in installed:
-            finding.read_only = "this list is part of an installed package; copy it to skiplists/"
+        finding.read_only = _INSTALLED if finding.entry.path in installed else ""
 
     positions = {entry: at for skiplist in inputs.skiplists for at, entry in enumerate(skiplist.entries)}
 
@@ -83,7 +80,7 @@ def audit_skiplists(inputs: Inputs, options: Options, journal: Journal) -> Audit
             return ""
         text = remove_tests(saved[path].text, path, {(positions[each.entry], each.name) for each in going})
         replace_text(path, saved[path], text)
-        return diff(path, saved[path].text, text)
+        return diff(shown(path), saved[path].text, text)
 
     audit = Audit(findings, inventory.machine, sources, is_interrupted=journal.is_interrupted)
     if options.write and not audit.is_interrupted:
@@ -120,7 +117,5 @@ def _point_at_source_skips(
         skipped, skips.on_tests(skipped.values(), inventory.files), strict=True
     ):
         flags = flags_on(inventory.machine, test.settings.env)
-        if skip := next(
-            (each for each in covering if each.lifting and each.applies(flags, needs=False)), None
-        ):
+        if skip := next((each for each in covering if each.lifting and each.keeps_off(flags)), None):
             finding.detail += f" ({skip.label} at {skip.place}, which `unskip --source` lifts)"

@@ -1,7 +1,7 @@
 """The tests under each line of a skiplist, and the verdict on that line where reruns do not give one."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,7 +17,7 @@ from disttest.core.suite import Source
 from disttest.runner.plan.decisions import facts_of
 from disttest.runner.plan.needs import facts_for
 from disttest.runner.plan.selection import ids_in
-from disttest.skips.unskip.findings import Finding
+from disttest.skips.unskip.findings import Finding, Reported, judge_by_reports
 from disttest.skips.unskip.hardware import unproven
 from disttest.skips.unskip.inventory import BlindSpot, Inventory, why_blind
 from disttest.skips.unskip.reports import Evidence
@@ -32,6 +32,7 @@ class ListedFinding(Finding):
     """About one line of an entry's `tests`."""
 
     skiplist: Skiplist
+    search: StaleSearch
     files: Sequence[CollectedFile] = ()
     """Those that its pattern may cover."""
     is_found: bool = False
@@ -58,55 +59,50 @@ class ListedFinding(Finding):
             (f"no evidence from a machine with {kind}" for kind in unproven(self.entry.when, machines)), ""
         )
 
-    def judge_by_reports(
-        self,
-        reported: Mapping[str, Sequence[Execution]],
-        machines: Collection[Machine | None],
-        search: StaleSearch,
-    ) -> None:
-        """`reported` has the executions of its tests by their ids, and `machines` those of all reports."""
+    def judge_by_reports(self, reported: Reported, machines: Collection[Machine | None]) -> None:
+        seen: dict[str, list[Execution]] = {}
+        for report, result in reported:
+            if executions := report.executions_of(result):
+                seen.setdefault(result.id, []).extend(executions)
         planned = {test.id: test for test in (*self.unselected, *self.tests)}
         tried = []
-        for test_id in dict.fromkeys((*planned, *reported)):
+        for test_id in dict.fromkeys((*planned, *seen)):
             if counting := [
                 each for each in machines if self._applies_on(each, planned.get(test_id, test_id))
             ]:
-                executions = [each for each in reported.get(test_id, ()) if each.machine in counting]
+                executions = [each for each in seen.get(test_id, ()) if each.machine in counting]
                 tried.append(Tried(test_id, executions, "no report has an execution of it"))
         # A file that does not import here hides nothing from a line that names one reported test.
         gaps = [
             why
             for source, why in self.blind_spots
-            if not (source and with_variant(self.pattern.node, source.variant) in reported)
+            if not (source and with_variant(self.pattern.node, source.variant) in seen)
         ]
         if tried:
             self.judge(tried, gaps)
         else:
-            self._judge_untried(
-                f"no report is from where it applies ({self.condition or 'everywhere'})", search
-            )
-            if self.verdict == "stale" and reported:
+            self._judge_untried(f"no report is from where it applies ({self.condition or 'everywhere'})")
+            if self.verdict == "stale" and seen:
                 self.doubt("not found here, but a report has it")
 
-    def judge_without_reruns(self, search: StaleSearch) -> None:
-        """For a line that keeps no selected test off on this machine."""
+    def judge_without_reruns(self) -> None:
         tests, facts = (*self.tests, *self.unselected), self.inventory.machine.facts()
         is_for_here = any(map(self.applies_to, tests)) if tests else holds_on(self.entry, facts, FACTS)
         why = (
             next(iter(self.gaps), "no suite runs it") if is_for_here else f"the entry is for {self.condition}"
         )
-        self._judge_untried(why, search)
+        self._judge_untried(why)
 
-    def _judge_untried(self, why_not_tried: str, search: StaleSearch) -> None:
+    def _judge_untried(self, why_not_tried: str) -> None:
         machine = self.inventory.machine
-        is_foreign = not (search.has_own_suites or self.skiplist.shipped)
+        is_foreign = not (self.search.has_own_suites or self.skiplist.shipped)
         if self.is_found or not holds_on(self.entry, machine.facts(), _SOFTWARE):
             self.detail = why_not_tried
         elif self.blind_spots:
             self.detail = self.blind_spots[0].why
         elif is_foreign and not (self.files and names_one_file(self.pattern)):
             self.detail = "no shipped suite has it, and this project has no suites of its own"
-        elif why := search.why_it_may_exist(self.pattern, self.files):
+        elif why := self.search.why_it_may_exist(self.pattern, self.files):
             self.detail = why
         elif self.files:
             self.verdict, self.detail = "stale", "no such test"
@@ -126,11 +122,13 @@ class ListedFinding(Finding):
 
 
 def survey_skiplists(
-    skiplists: Sequence[Skiplist], inventory: Inventory, repeat: int | None = None, trust: bool = False
+    skiplists: Sequence[Skiplist], search: StaleSearch, repeat: int | None = None, trust: bool = False
 ) -> list[ListedFinding]:
+    inventory = search.inventory
     findings = [
         ListedFinding(
             skiplist=skiplist,
+            search=search,
             entry=entry,
             line=listed.line,
             name=listed.pattern,
@@ -183,17 +181,6 @@ def _add_blind_files(findings: Sequence[ListedFinding], inventory: Inventory) ->
                 finding.blind_spots.append(BlindSpot(None, inventory.broken_suite))
 
 
-def judge_listed_by_reports(
-    findings: Sequence[ListedFinding], evidence: Sequence[Evidence], search: StaleSearch
-) -> None:
+def judge_listed_by_reports(findings: Sequence[ListedFinding], evidence: Sequence[Evidence]) -> None:
     index = PatternIndex(finding.name for finding in findings)
-    reported: list[dict[str, list[Execution]]] = [{} for _ in findings]
-    for report in evidence:
-        # A result for a whole file says that it did not import, and nothing about its tests.
-        for result in (each for each in report.results if "::" in each.id):
-            executions = report.executions_of(result)
-            for at in index.find(result.id) if executions else ():
-                reported[at].setdefault(result.id, []).extend(executions)
-    machines = {report.machine for report in evidence}
-    for finding, own in zip(findings, reported, strict=True):
-        finding.judge_by_reports(own, machines, search)
+    judge_by_reports(findings, evidence, lambda test_id: [findings[at] for at in index.find(test_id)])

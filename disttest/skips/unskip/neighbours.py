@@ -21,7 +21,7 @@ from disttest.report.messages import error_of
 from disttest.report.output import tell
 from disttest.runner.plan.decisions import decide
 from disttest.runner.plan.make import collect, open_runner
-from disttest.skips.source.project import lifted_in_workers
+from disttest.skips.source.lifting import lifted_in_workers
 from disttest.skips.source.skip import SourceSkip
 from disttest.skips.unskip.causes import Failures
 from disttest.skips.unskip.inventory import Inventory, WholeProject, place_of, why_blind

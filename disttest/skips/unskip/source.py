@@ -20,10 +20,11 @@ from disttest.runner.inputs import Inputs
 from disttest.runner.plan.make import collect, open_runner
 from disttest.runner.runner import Runner
 from disttest.skips.ages import dates_in
-from disttest.skips.editing import SavedText
-from disttest.skips.source.edit import edit, patch
+from disttest.skips.editing import SavedText, diff
+from disttest.skips.source.edit import edit
+from disttest.skips.source.flags import flags_on
 from disttest.skips.source.inventory import names_in_ids
-from disttest.skips.source.project import flags_on, lifted_in_workers, traced_in_workers
+from disttest.skips.source.lifting import lifted_in_workers, traced_in_workers
 from disttest.skips.source.skip import SourceSkip
 from disttest.skips.unskip.audit import Audit, Options, replace_text
 from disttest.skips.unskip.causes import causes_of_effects, causes_of_failures
@@ -73,10 +74,7 @@ def audit_source(inputs: Inputs, options: Options, journal: Journal) -> Audit:
             with journal.until_interrupted():
                 _rerun_lifted(inputs, [each for each in findings if each.on_trial], journal)
         for finding in findings:
-            if finding.on_trial:
-                judge_by_reruns(finding, journal.executions)
-            else:
-                finding.judge_without_reruns()
+            judge_by_reruns(finding, journal.executions)
     warn(project.skips.modules.warnings)
     _describe(findings, inputs)
     hold_under_expected_failures(findings)
@@ -99,9 +97,7 @@ def _any_may_apply(skips: Sequence[SourceSkip], inputs: Inputs, machine: Machine
     """A suite's variables may make a skip apply, and so may those of one of its overrides."""
     envs = {suite.settings.env for suite in inputs.suites}
     envs |= {tuple(each.changes.get("env", ())) for suite in inputs.suites for each in suite.overrides}
-    return any(
-        skip.applies(flags_on(machine, env), needs=False) is not False for skip in skips for env in envs
-    )
+    return any(skip.keeps_off(flags_on(machine, env)) is not False for skip in skips for env in envs)
 
 
 def _selected(
@@ -204,9 +200,9 @@ def _edit_module(audit: Audit, path: Path, going: Sequence[Finding]) -> str:
     text, unused = edit(module, filter(None, (skip.lifting for skip in skips)))
     if going[0].read_only:
         top = next((up for up in path.parents if up.name in ("site-packages", "dist-packages")), path.parent)
-        diff = patch(path.relative_to(top).as_posix(), module.text, text, ("a/", "b/"))
+        patch = diff(path.relative_to(top).as_posix(), module.text, text, ("a/", "b/"))
     else:
         replace_text(path, SavedText(module.text, encoding=module.encoding), text)
-        diff = patch(shown(path), module.text, text)
+        patch = diff(shown(path), module.text, text)
     audit.unused_imports += [(f"{shown(path)}:{line}", name) for line, name in unused]
-    return diff
+    return patch

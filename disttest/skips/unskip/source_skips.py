@@ -7,21 +7,20 @@ it, or is, wraps or names its function. `runner/worker/pytest/traces.py` finds t
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from disttest.core.files import shown
-from disttest.core.ids import split_id, split_variant, with_variant
+from disttest.core.ids import split_id, with_variant
 from disttest.core.machine import Machine
 from disttest.core.plan import PlannedTest
 from disttest.core.proof import Execution, RunsNeeded
-from disttest.core.result import Result
 from disttest.core.skiplists.entries import Action, Entry
 from disttest.runner.protocol.marks import SHARING_MARKS
-from disttest.skips.source.conditions import Flags
+from disttest.skips.source.flags import Flags, flags_on, recorded_flags
 from disttest.skips.source.inventory import SourceSkips
-from disttest.skips.source.project import flags_on, recorded_flags
 from disttest.skips.source.skip import SourceSkip
-from disttest.skips.unskip.findings import Finding
+from disttest.skips.unskip.findings import Finding, Reported, judge_by_reports
 from disttest.skips.unskip.hardware import narrower_skip, why_skip_is_unproven
 from disttest.skips.unskip.inventory import BlindSpot, Inventory, place_of, why_blind
 from disttest.skips.unskip.journal import key_of
@@ -53,7 +52,7 @@ class SourceFinding(Finding):
     """The reports that were made without it, each with the ids of its tests that ran there."""
 
     def applies_to(self, test: PlannedTest) -> bool | None:
-        applies = self.skip.applies(flags_on(self.inventory.machine, test.settings.env), needs=False)
+        applies = self.skip.keeps_off(flags_on(self.inventory.machine, test.settings.env))
         return (
             None if self.skip.unliftable else True if applies is None and self.is_seen_to_apply else applies
         )
@@ -87,20 +86,16 @@ class SourceFinding(Finding):
         self.suggestion = narrower_skip(self.skip, passed, failed, self.fleet)
 
     def judge_without_reruns(self) -> None:
-        """For a skip that is not known to keep a selected test off on this machine."""
         envs = {test.settings.env for test in self.tests} or {()}
         flags = (flags_on(self.inventory.machine, env) for env in envs)
         self._judge_untried(
             flags, next(iter(self.gaps), "no test under it is collected here"), bool(self.tests)
         )
 
-    def judge_by_reports(
-        self, reported: Iterable[tuple[Evidence, Result]], machines: Iterable[Machine | None]
-    ) -> None:
-        """`reported` are the results of the tests under it, and `machines` those of all reports."""
+    def judge_by_reports(self, reported: Reported, machines: Collection[Machine | None]) -> None:
         seen: dict[str, list[Execution]] = {test.id: [] for test in (*self.tests, *self.unselected)}
         for report, result in reported:
-            applies = self.skip.applies(recorded_flags(report.machine), needs=False)
+            applies = self.skip.keeps_off(recorded_flags(report.machine))
             executions = report.executions_of(result)
             # `--lift` takes each skip that may apply, so a pass counts only where that could be decided.
             is_lifted = self.skip.key in result.lifted and (applies is not None or self.trust_this_machine)
@@ -124,7 +119,7 @@ class SourceFinding(Finding):
 
     def _judge_untried(self, flags: Iterable[Flags], why_not_tried: str, has_tests: bool) -> None:
         skip = self.skip
-        outcomes = {skip.applies(each, needs=False) for each in flags}
+        outcomes = {skip.keeps_off(each) for each in flags}
         if outcomes <= {False}:
             self.detail, self.applies = f"the skip is for {skip.condition or 'another device'}", False
         elif skip.unliftable:
@@ -262,23 +257,17 @@ def judge_source_by_reports(
     findings: Sequence[SourceFinding], evidence: Sequence[Evidence], inventory: Inventory, skips: SourceSkips
 ) -> None:
     paths = {file.source.file: file.source.path for file in (*inventory.plain, *inventory.files)}
-    traced = {finding.skip for finding in findings if finding.is_traced}
-    under = defaultdict(list)
+    by_skip, traced_to = {finding.skip: finding for finding in findings}, defaultdict(list)
     for finding in findings:
         for test in (*finding.tests, *finding.unselected):
-            under[test.id].append(finding.skip)
-    reported = defaultdict(list)
-    for report in evidence:
-        for result in report.results:
-            node = split_variant(result.id)[0]
-            if "::" in node and (path := paths.get(split_id(node).file)):
-                # The report's machine may have generated tests that this one does not. Only the text tells.
-                is_collected = result.id in inventory.sources_by_id
-                unseen = (
-                    skip for skip in skips.covering(path, node) if not (is_collected and skip in traced)
-                )
-                for skip in dict.fromkeys((*under[result.id], *unseen)):
-                    reported[skip].append((report, result))
-    machines = {report.machine for report in evidence}
-    for finding in findings:
-        finding.judge_by_reports(reported[finding.skip], machines)
+            traced_to[test.id].append(finding)
+
+    @cache
+    def covering(test_id: str) -> list[SourceFinding]:
+        """A report may have tests that this machine does not generate. For those, only the text tells."""
+        path, is_collected = paths.get(split_id(test_id).file), test_id in inventory.sources_by_id
+        written = [by_skip[skip] for skip in skips.covering(path, test_id) if skip in by_skip] if path else []
+        unseen = (finding for finding in written if not (is_collected and finding.is_traced))
+        return list(dict.fromkeys((*traced_to[test_id], *unseen)))
+
+    judge_by_reports(findings, evidence, covering)

@@ -41,7 +41,7 @@ class StaleSearch:
         has_own_suites: bool = True,
     ) -> None:
         """`roots` are all the folders from which a listed test's path may start."""
-        self._inventory, self._skips, self.has_own_suites = inventory, skips, has_own_suites
+        self.inventory, self._skips, self.has_own_suites = inventory, skips, has_own_suites
         self._exists = cache(lambda reach: any(_holds(root, reach) for root in roots))
         self._uncollected = cache(self._find_uncollected)
         self._names_by_class: dict[str, set[str]] = defaultdict(set)
@@ -57,7 +57,7 @@ class StaleSearch:
         for source in (file.source for file in files):
             if written := next(filter(function.covers, self._uncollected(source.path, source.file)), None):
                 return f"{written} stands in its file, but pytest does not collect it here"
-        own_device = device_type(self._inventory.machine.platform) or "cpu"
+        own_device = device_type(self.inventory.machine.platform) or "cpu"
         for found in _DEVICE_IN_NAME.finditer(pattern.node.removeprefix(pattern.file or "")):
             if (device := found[0].lower()) != own_device:
                 return f"not found here, but it may be generated only where there is a {device} device"
@@ -74,7 +74,7 @@ class StaleSearch:
             return None
         if not files:
             path, colons, rest = pattern.node.partition("::")
-            sources = (*(file.source for file in self._inventory.files), *self._inventory.unopened)
+            sources = (*(file.source for file in self.inventory.files), *self.inventory.unopened)
             close = nearest(path, {source.file for source in sources}, cutoff=0.8)
             return close and with_variant(close + colons + rest, pattern.variant)
         scope, last = _scope_and_last(pattern.node)
@@ -96,7 +96,7 @@ class StaleSearch:
         module, written = self._skips.modules.get(path), self._skips.written
         if module is None:
             return []
-        files = (file for file in self._inventory.files if file.source.path == path)
+        files = (file for file in self.inventory.files if file.source.path == path)
         parts = (split_id(test.node) for file in files for test in file.tests)
         functions = {(part.classes, part.name.partition("[")[0]) for part in parts}
         collected = {written.find(module, *function) for function in functions}

@@ -71,6 +71,9 @@ def rerun(runner: Runner, findings: Sequence[Finding], journal: Journal) -> None
 
 def judge_by_reruns(finding: Finding, executions: Executions) -> None:
     """A failure counts also where the rounds were interrupted."""
+    if not finding.on_trial:
+        finding.judge_without_reruns()
+        return
     tried = [
         Tried(test.id, executions.get(key_of(test), ()), test.reason or "it was not run")
         for test in finding.on_trial

@@ -145,7 +145,7 @@ def test_write_removes_only_what_the_evidence_covers(written, module_project):
         expected = expected.replace(cut, "")
     saved = (module_project.path / "skiplists/old.yaml").read_bytes()
     assert saved == expected.replace("\n", "\r\n").encode("utf-8-sig")
-    assert "\n-      - test_a.py::test_mended  # hung once\n" in written["diff"]
+    assert "\n-      - test_a.py::test_mended  # hung once\r\n" in written["diff"]
     assert sum(entry["removed"] for entry in written["entries"]) == 3
 
 

@@ -12,7 +12,8 @@ import pytest
 from disttest.runner.inputs import read_inputs
 from disttest.runner.plan.make import collect, open_runner
 from disttest.runner.spec import RunSpec
-from disttest.skips.source.project import source_skips, traced_in_workers
+from disttest.skips.source.inventory import SourceSkips
+from disttest.skips.source.lifting import traced_in_workers
 from support.generated_skips import ROUTES, generate
 from support.light_torch import light_torch
 
@@ -45,7 +46,7 @@ def test_a_skip_is_traced_to_the_other_file_on_every_route(project, monkeypatch)
     for name, value in (light_torch(project) | QUICK).items():
         monkeypatch.setenv(name, value)
     inputs = read_inputs(RunSpec(ids=("tests",)))
-    skips = [source_skips(inputs.project, ()).in_file(project.path / part.home)[-1] for part in parts]
+    skips = [SourceSkips.of(inputs.project, ()).in_file(project.path / part.home)[-1] for part in parts]
     with traced_in_workers(skips), open_runner(inputs) as session:
         files = collect(inputs, session).files
     reached = {

@@ -7,9 +7,9 @@ import pytest
 
 from disttest.core.config.yamlfile import parse_yaml
 from disttest.core.errors import InputError
-from disttest.skips.source.conditions import flags_of
-from disttest.skips.source.declared import read_declared
+from disttest.skips.source.decorators import read_declared
 from disttest.skips.source.edit import edit, lifted
+from disttest.skips.source.flags import flags_of
 from disttest.skips.source.inventory import SourceSkips
 from support.source_skips import HEAD, scanned, where
 
@@ -235,7 +235,7 @@ def test_what_is_tried_is_the_edit_that_is_made(tmp_path, before, after, newline
     path = tmp_path / "test_a.py"
     path.write_bytes((HEAD + before + "last = 1").replace("\n", newline).encode("utf-8-sig"))
     (skip,) = SourceSkips([]).in_file(path)
-    written = edit(skip.module, [skip.lifting]).text
+    written = edit(skip.module, [skip.lifting])[0]
     assert written.encode(skip.module.encoding) == (HEAD + after + "last = 1").replace("\n", newline).encode(
         "utf-8-sig"
     )
@@ -248,7 +248,7 @@ def test_an_import_that_becomes_unused_is_named(project):
     head = "import unittest\nfrom x import (\n    skipIfRocm,\n    skipIfXpu,\n    never_used,\n)\n"
     text = f"@skipIfRocm\n@unittest.skip('x')\n@skipIfXpu\n{DEF}class T(unittest.TestCase): ..."
     _, _, found = scanned(project, text, head=head)
-    assert edit(found[0].module, [skip.lifting for skip in found[:2]]).unused_imports == [(3, "skipIfRocm")]
+    assert edit(found[0].module, [skip.lifting for skip in found[:2]])[1] == [(3, "skipIfRocm")]
 
 
 @pytest.mark.parametrize(

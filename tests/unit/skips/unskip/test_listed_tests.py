@@ -9,7 +9,7 @@ import pytest
 from disttest.core.machine import Machine
 from disttest.core.result import Attempt, Result
 from disttest.skips.unskip.reports import Evidence
-from support.listed_tests import CUDA, ROCM, by_reports, rerun, search_for, surveyed
+from support.listed_tests import CUDA, ROCM, by_reports, rerun, surveyed
 
 BOTH = {"backend": ("gloo", "nccl")}
 
@@ -109,7 +109,7 @@ def test_fixed_means_that_every_execution_of_every_test_passed(seed):
 def test_the_likely_new_name(pattern, suggestion):
     finding, _ = rerun(surveyed(pattern, ["TestSend::test_send_recv_with_tag", "TestSend::test_barrier"]))
     assert finding.verdict == "stale"
-    assert search_for(finding).likely_name(finding.pattern, finding.files) == suggestion
+    assert finding.search.likely_name(finding.pattern, finding.files) == suggestion
 
 
 A, B = "f.py::T::test_a", "f.py::T::test_b"
