@@ -6,6 +6,7 @@ To add one, give `Explanation` a field, fill it in `Explainer`, and list it here
 from collections.abc import Sequence
 
 from disttest.report.columns import Column
+from disttest.track.explain import Explanation
 
 COLUMNS = (
     Column("cause", "cause", page=""),
@@ -21,6 +22,11 @@ COLUMNS = (
     Column("assignee", "assignee", page="filter"),
     Column("never_applies", "never applies", page=""),
 )
+
+
+def tags_of(why: Explanation) -> tuple[str, ...]:
+    """A gap's words on a page: its cause, and then what holds beside the cause."""
+    return why.cause, *["in source"] * why.in_source, *["never applies"] * why.never_applies
 
 
 def csv_header(released: Sequence[str]) -> list[str]:

@@ -2,7 +2,8 @@
 
 import shlex
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+
+import msgspec
 
 from disttest.core.ids import split_variant
 from disttest.core.machine import Machine
@@ -13,12 +14,11 @@ from disttest.report.junit.size import TEXT_LIMIT, clip
 from disttest.report.rerun import as_argument, rerun_command
 
 
-class Block:
+class Block(msgspec.Struct, frozen=True):
     """A part of the details. It reaches the script as the name of its class, and then its fields."""
 
 
-@dataclass(frozen=True)
-class Facts(Block):
+class Facts(Block, frozen=True):
     pairs: tuple[tuple[str, str], ...] = ()
 
     @classmethod
@@ -31,26 +31,22 @@ class Facts(Block):
         return cls.of(*((each.title, getattr(record, each.key, None)) for each in columns if each.page))
 
 
-@dataclass(frozen=True)
-class Notice(Block):
+class Notice(Block, frozen=True):
     text: str
 
 
-@dataclass(frozen=True)
-class Output(Block):
+class Output(Block, frozen=True):
     text: str
 
 
-@dataclass(frozen=True)
-class Command(Block):
+class Command(Block, frozen=True):
     """A shell command with a button that copies it."""
 
     title: str
     text: str
 
 
-@dataclass(frozen=True)
-class Fold(Block):
+class Fold(Block, frozen=True):
     title: str
     status: str
     is_open: bool

@@ -4,6 +4,8 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
+from msgspec.structs import astuple
+
 from disttest.core.text import one_line, printable
 from disttest.report.junit.size import MESSAGE_LIMIT, clip
 from disttest.report.messages import signature
@@ -96,7 +98,7 @@ class Table:
             if isinstance(value, str):
                 return value if value.isprintable() else printable(value)
             if isinstance(value, Block):
-                return numbers[(type(value).__name__, *map(plain, vars(value).values()))]
+                return numbers[(type(value).__name__, *map(plain, astuple(value)))]
             return tuple(map(plain, value)) if isinstance(value, tuple) else value
 
         ranks = {key: rank for rank, key in enumerate(sorted(set(map(self._sort_key, self.cells))))}

@@ -11,7 +11,7 @@ from disttest.report.page import render_page
 from disttest.report.page.details import Block, Facts, result_details, run_facts
 from disttest.report.page.overview import Panel
 from disttest.report.page.table import Cell, Group, Side, Table
-from disttest.track.columns import COLUMNS
+from disttest.track.columns import COLUMNS, tags_of
 from disttest.track.compare import GAP_STATUSES, status_of
 from disttest.track.parity.gaps import Candidate, Gap, Parity, ParityRow
 from disttest.track.parity.outline import applicable_line, fraction
@@ -86,8 +86,8 @@ class _CandidateView:
             caption=f"{fraction(candidate.share)} tests that pass on {reference}",
             counts={status: candidate.counts[status] for status in ("match", *GAP_STATUSES)},
             tags={
-                "Gaps": {str(cause): count for cause, count in candidate.causes().items()},
-                "Among them": Counter(flag for gap in candidate.gaps for flag in _flags(gap)),
+                "Gaps": Counter(gap.why.cause for gap in candidate.gaps),
+                "Among them": Counter(tag for gap in candidate.gaps for tag in tags_of(gap.why)[1:]),
                 "Changes": {word: words[word] for word in _CHANGES},
                 "Also": {
                     "ahead": candidate.counts["ahead"],
@@ -111,11 +111,6 @@ def _since_previous(now: float | None, changes: GapChanges | None) -> str:
     return f"{direction} {percentage(before)} in the previous report"
 
 
-def _flags(gap: Gap) -> list[str]:
-    """What holds of a gap beside its cause."""
-    return ["in source"] * gap.why.in_source + ["never applies"] * gap.why.never_applies
-
-
 def _gap_cell(gap: Gap, message: str, changes: tuple[str, ...], details: tuple[Block, ...]) -> Cell:
     why = gap.why
     return Cell(
@@ -123,7 +118,7 @@ def _gap_cell(gap: Gap, message: str, changes: tuple[str, ...], details: tuple[B
         is_problem=True,
         message=why.reason if why.cause == "explained" and not why.never_applies else message or why.reason,
         reason=why.reason,
-        tags=(*changes, why.cause, *_flags(gap)),
+        tags=(*changes, *tags_of(why)),
         fields=Facts.in_columns(COLUMNS, why),
         details=details,
     )

@@ -1,5 +1,9 @@
 """The history page, in a real Chromium."""
 
+import re
+
+import pytest
+
 from disttest.core.machine import Machine
 from disttest.core.result import Attempt, Origin, Result
 from support.histories import Histories
@@ -57,6 +61,22 @@ def test_the_trend_leads_to_areas_owners_breakages_and_tests(tmp_path, browser):
     assert browser.text("#found") == "3 of 10 tests" and browser.text("#chosen").startswith("area: a")
     browser.choose("plot", "a")
     assert browser.text("#readout").startswith("rocm 70.0% in a")
+    browser.assert_clean()
+
+
+@pytest.mark.parametrize("truncated", [0, 4], ids=["first", "last"])
+def test_changes_are_measured_between_complete_runs(tmp_path, browser, truncated):
+    history, names = Histories(tmp_path), [f"test_{number}" for number in range(20)]
+    for night in range(5):
+        # One more test fails each night.
+        cases = [case(name, "failed" if at < night else "passed") for at, name in enumerate(names)]
+        history.add(night, cases[-6:] if night == truncated else cases)
+        history.add(night, list(map(case, names)), label="cuda")
+    page(history, browser)
+    assert re.findall(r"[▲▼] (\S+)", browser.text(".summary")) == ["-15.0"]
+    assert re.findall(r"[▲▼] (\S+)", browser.text("#areas")) == ["-15.0"]
+    assert ("incomplete" in browser.text(".summary")) == (truncated == 4)
+    assert len(browser.texts("#chart .hollow")) == 1
     browser.assert_clean()
 
 

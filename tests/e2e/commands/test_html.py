@@ -101,8 +101,9 @@ def test_an_address_is_only_text(pages, browser, page, text):
     browser.assert_clean()
 
 
-def test_unexplained_means_what_it_does_in_the_terminal(pages, browser):
-    browser.open(pages["parity"])
+@pytest.mark.parametrize("page", ["parity", "history"])
+def test_unexplained_means_what_it_does_in_the_terminal(pages, browser, page):
+    browser.open(pages[page])
     assert re.search(r"(\d+) unexplained", pages["terminal"])[1] == "254"
     assert browser.text(".summary a[href*=unexplained]") == "254 unexplained"
     browser.click(".summary a[href*=unexplained]")

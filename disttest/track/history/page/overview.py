@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from disttest.core.text import counted, percentage
+from disttest.core.text import counted, one_line, percentage
 from disttest.report.describe import Fact
 from disttest.report.page.overview import Chart, Grid, GridCell, Link, Opener, Panel, Point, Sparkline
 from disttest.track.compare import Share
 from disttest.track.history.changes import KINDS
 from disttest.track.history.nights import Night
-from disttest.track.history.outline import WEEK, difference, period, when
+from disttest.track.history.outline import NOBODY, WEEK, difference, period, when
 from disttest.track.history.page.tests import BREAKAGE_LIMIT, Platform, members, week_list
 from disttest.track.history.states import Breakage, States
 from disttest.track.history.trend import Trend, passing_shares
@@ -23,26 +23,22 @@ def parity_panel(trend: Trend) -> Panel:
     last = trend.points[-1]
     spans = filter(None, map(trend.span, (WEEK, MONTH)))
     changes = [f"{_difference(a.share, b.share)} {period(trend, a, b)}" for a, b in spans]
-    notes = [" · ".join(dict.fromkeys(changes))] if changes else []
+    notes = ["This run, or the reference's, is incomplete."] if not last.complete else []
+    notes += dict.fromkeys(changes)
     if never := last.share.denominator - last.applicable.denominator:
         notes.append(
             f"{percentage(last.applicable.parity)} without the {counted(never, 'test')} that will never apply"
         )
-    if last.listed is not None:
-        entries = (
-            f", in {last.entries:,} {'entry' if last.entries == 1 else 'entries'}" if last.entries else ""
-        )
-        notes.append(f"Skiplists hold {counted(last.listed, 'test')}{entries}")
-    if not last.complete:
-        notes.append("This run, or the reference's, is incomplete.")
+    facts = {"tests on skiplists": last.listed, "entries": last.entries}
     return Panel(
         label=trend.candidate.label,
         figure=percentage(last.share.parity),
         caption=f"of the {counted(last.share.denominator, 'test')} that pass on {trend.reference.label}",
         counts={"match": last.share.numerator, **last.gaps},
+        tags={"Gaps": Counter(gap.why.cause for gap in trend.gaps)},
         lists={"match": "", **{status: f"gaps: {status}" for status in last.gaps}},
         notes=notes,
-        facts=_facts(last.night),
+        facts=[*_facts(last.night), *(Fact(name, f"{n:,}") for name, n in facts.items() if n is not None)],
     )
 
 
@@ -78,7 +74,7 @@ def parity_chart(trends: Sequence[Trend]) -> Chart:
             count = each.listed if knows_skiplists else each.gaps["skipped"]
             point = _point(each.night, each.share, is_ordinary, count_title, count)
             dashed = each.applicable.parity if each.applicable != each.share else None
-            areas = {area: round(share.parity or 0, 2) for area, share in each.areas.items()}
+            areas = {one_line(area): round(share.parity or 0, 2) for area, share in each.areas.items()}
             points.append(point._replace(dashed=dashed, areas=areas))
         lines.append((trend.candidate.label, points))
     return _chart(f"Parity with {trends[0].reference.label}", count_title, lines)
@@ -96,7 +92,7 @@ def passing_chart(shown: Sequence[States]) -> Chart:
 
 
 def _point(night: Night, share: Share, is_ordinary: bool, count_title: str, count: int | None) -> Point:
-    text = [when(night), f"{share.numerator:,} of {share.denominator:,}"]
+    text = [one_line(when(night)), f"{share.numerator:,} of {share.denominator:,}"]
     text += [] if count is None else [f"{count_title.lower()}: {count:,}"]
     return Point(int(night.started.timestamp()), text, is_ordinary, share.parity, count)
 
@@ -137,10 +133,7 @@ def owners_grid(trends: Sequence[Trend]) -> Grid:
     counts = {trend.candidate.label: Counter(gap.why.owner or "" for gap in trend.gaps) for trend in trends}
     owners = sum(counts.values(), Counter[str]())
     rows: list[Sequence[GridCell]] = [
-        (
-            owner or "no owner",
-            *(_count(own[owner], "gaps", label, owner=owner) for label, own in counts.items()),
-        )
+        (owner or NOBODY, *(_count(own[owner], "gaps", label, owner=owner) for label, own in counts.items()))
         for owner, _ in owners.most_common()
     ]
     hint = "Owners come from skiplist entries, the files' headers and CODEOWNERS."
@@ -161,12 +154,8 @@ def areas_grid(trends: Sequence[Trend]) -> Grid:
         figure = f"{percentage(share.parity)} of {share.denominator:,}" if share else ""
         span = trend.span(MONTH)
         change = _difference(*(point.areas.get(area) for point in span)) if span else ""
-        return (
-            Sparkline(label, area),
-            figure,
-            change,
-            _count(share.gaps if share else 0, "gaps", label, area=area),
-        )
+        link = _count(share.gaps if share else 0, "gaps", label, area=area)
+        return Sparkline(label, area), figure, change, link
 
     rows = [[area, *(cell for t in trends for cell in cells(t, area))] for area, _ in gaps.most_common()]
     return Grid("areas", "Areas", headings, rows, is_wide=True)
@@ -191,9 +180,8 @@ def _breakage_row(platform: Platform, breakage: Breakage) -> Sequence[GridCell]:
     nights, label, name = platform.states.nights, platform.label, platform.name_of(breakage)
     story = f"{'new and failing' if breakage.last_good < 0 else 'broke'} {nights[breakage.first_bad].date}"
     if not breakage.broken:
-        story += (
-            f", fixed {nights[breakage.mended].date}" if breakage.mended >= 0 else ", then skipped or removed"
-        )
+        end = f"fixed {nights[breakage.mended].date}" if breakage.mended >= 0 else "then skipped or removed"
+        story += f", {end}"
     error = platform.states.error(breakage) or "failed, with no message"
     return (
         Opener(error, f"{label} {name}", platform.details_of(breakage)),

@@ -13,13 +13,13 @@ from disttest.core.result import Result, RunInfo
 from disttest.core.text import counted, one_line
 from disttest.report.page.details import Block, Command, Facts, Fold, Output, rerun_block
 from disttest.report.page.table import Cell, Group, Side, Table
-from disttest.track.columns import COLUMNS
+from disttest.track.columns import COLUMNS, tags_of
 from disttest.track.explain import Explanation
 from disttest.track.history import encoding as stored
 from disttest.track.history.changes import KINDS, changes_since
 from disttest.track.history.context import Context
 from disttest.track.history.encoding import rounded
-from disttest.track.history.nights import Array
+from disttest.track.history.nights import Array, Night
 from disttest.track.history.outline import WEEK, short, when
 from disttest.track.history.reading import History
 from disttest.track.history.rows import LETTERS, Detail, Rows, Standing
@@ -48,8 +48,10 @@ class Platform:
 
     def __init__(self, history: History, states: States, trend: Trend | None, context: Context) -> None:
         self.states, self.label, self._trend = states, states.label, trend
+        self.runs = [one_line(when(night)) for night in states.nights]
         self._known = np.flatnonzero(states.state != UNKNOWN)
         self._rows = Rows(states, self._known, context, STRIP)
+        self._between = cache(lambda *nights: tuple(_between(states.nights, *nights)))
         self.changes = changes_since(states, states.nights[-1].date - timedelta(WEEK - 1)).tests
         self.breakages = list(islice(states.breakages(mended_too=True), BREAKAGE_LIMIT))
         failing = np.flatnonzero(states.state <= FLAKY).tolist()
@@ -67,9 +69,7 @@ class Platform:
         return {**lists, **{self.name_of(each): members(each) for each in self.breakages}}
 
     def name_of(self, breakage: Breakage) -> str:
-        return one_line(
-            f"broke {when(self.states.nights[breakage.first_bad])}: {self.states.error(breakage)}"
-        )
+        return f"broke {self.runs[breakage.first_bad]}: {one_line(self.states.error(breakage))}".rstrip()
 
     def owners_of(self, breakage: Breakage) -> list[str]:
         places = np.searchsorted(self._known, members(breakage)).tolist()
@@ -77,7 +77,7 @@ class Platform:
 
     def details_of(self, breakage: Breakage) -> tuple[Block, ...]:
         failure = self._failures[self.states.latest_row(breakage), breakage.tests[0]]
-        return *self._between(breakage.last_good, breakage.first_bad, "last good", "first bad"), *failure
+        return *self._between(breakage.last_good, breakage.first_bad), *failure
 
     def tests_by_row(self) -> Array:
         """For each test of the history, this label's in its row, or -1. A row has the reference's name."""
@@ -105,8 +105,8 @@ class Platform:
         numbers = np.full(len(self.states.tests) + 1, table.cells[_ABSENT])
         for test, gap in gaps.items():
             if self.states.state[test] == UNKNOWN:
-                fields, tags = _fields(gap.why), _gap_tags(gap)[1:]
-                numbers[test] = table.cells[Cell("missing", remark="never ran", tags=tags, fields=fields)]
+                cell = Cell("missing", reason=gap.why.reason, tags=tags_of(gap.why), fields=_fields(gap.why))
+                numbers[test] = table.cells[cell]
         known = self._known.tolist()
         extras = map(gaps.get, known), map(self._last_failure.get, known)
         numbers[self._known] = list(map(number, rows.standing_of, rows.detail_of, rows.recent, *extras))
@@ -122,25 +122,27 @@ class Platform:
         nights, slower, spell = self.states.nights, detail.slower, detail.flaky
         points = self._trend.points if self._trend else []
         facts = Facts.of(
-            ("last run", when(nights[standing.last_run])),
+            ("last run", self.runs[standing.last_run]),
             ("failed", spell and f"{spell.flakes:,} of {counted(spell.executions, 'run')}"),
-            ("a gap since", gap and when(points[gap.since].night)),
-            ("renamed", detail.renamed >= 0 and when(nights[detail.renamed])),
+            ("a gap since", gap and self.runs[points[gap.since].row]),
+            ("renamed", detail.renamed >= 0 and self.runs[detail.renamed]),
         )
         details: list[Block] = [facts]
         if standing.first_bad >= 0:
-            details += self._between(standing.last_good, standing.first_bad, "last good", "first bad")
+            details += self._between(standing.last_good, standing.first_bad)
         if slower:
-            details += self._between(slower.last_good, slower.first_bad, "last quick", "first slow")
+            details += self._between(slower.last_good, slower.first_bad, ("last quick", "first slow"))
         names = Facts.of(("was", detail.renamed_from), ("is now", detail.renamed_to))
+        why = gap.why if gap else detail.why
+        gap_tags = ("missing",) * (gap.status == "missing") + tags_of(gap.why) if gap else ()
         is_dated = standing.state != PASSING and standing.since >= 0
         return Cell(
             STATES[standing.state],
             is_problem=standing.state <= FLAKY or slower is not None,
             message="" if standing.state == GONE else detail.message,
-            reason="" if standing.state == GONE else detail.message,
-            tags=("slower",) * bool(slower) + (_gap_tags(gap) if gap else ()),
-            fields=Facts(_fields(gap.why if gap else detail.why, detail.owner).pairs + names.pairs),
+            reason=why.reason if why else "",
+            tags=("slower",) * bool(slower) + gap_tags,
+            fields=Facts(_fields(why, detail.owner).pairs + names.pairs),
             details=tuple(details),
             remark=self._remark(standing, detail),
             since=int(nights[standing.since].started.timestamp()) if is_dated else 0,
@@ -161,18 +163,21 @@ class Platform:
             return f"renamed on {day}"
         return f"xfailed since {day}" if standing.outcome == stored.XFAILED else f"since {day}"
 
-    def _between(self, good: int, bad: int, *names: str) -> Iterator[Block]:
-        """The two nights between which something changed, and how to list the commits between them."""
-        nights = self.states.nights
-        for name, row in zip(names, (good, bad), strict=True):
-            if row >= 0:
-                origin = nights[row].origin
-                torch = short(origin.torch_commit)
-                yield Facts.of((name, when(nights[row])), ("torch", torch), ("job", origin.job_url))
-        for where, key in (("in the tests", "commit"), ("in torch", "torch_commit")) if good >= 0 else ():
-            old, new = (short(getattr(nights[row].origin, key)) for row in (good, bad))
-            if old != new and _PLAIN_REVISION.fullmatch(old) and _PLAIN_REVISION.fullmatch(new):
-                yield Command(where, f"git log {old}..{new}")
+
+def _between(
+    nights: Sequence[Night], good: int, bad: int, names: tuple[str, str] = ("last good", "first bad")
+) -> Iterator[Block]:
+    """The two nights between which something changed, and how to list the commits between them."""
+    for name, row in zip(names, (good, bad), strict=True):
+        if row >= 0:
+            origin = nights[row].origin
+            yield Facts.of(
+                (name, when(nights[row])), ("torch", short(origin.torch_commit)), ("job", origin.job_url)
+            )
+    for where, key in (("in the tests", "commit"), ("in torch", "torch_commit")) if good >= 0 else ():
+        old, new = (short(getattr(nights[row].origin, key)) for row in (good, bad))
+        if old != new and _PLAIN_REVISION.fullmatch(old) and _PLAIN_REVISION.fullmatch(new):
+            yield Command(where, f"git log {old}..{new}")
 
 
 def members(breakage: Breakage) -> list[int]:
@@ -198,8 +203,7 @@ def table_of(platforms: Sequence[Platform], context: Context) -> Table:
         row_of = np.full(len(cells), -1)
         row_of[own] = np.arange(len(own))
         rows = {name: row_of[tests].tolist() for name, tests in lists.items() if tests}
-        runs = list(map(when, each.states.nights[-STRIP:]))
-        seconds = each.seconds()[own].tolist()
+        runs, seconds = each.runs[-STRIP:], each.seconds()[own].tolist()
         table.sides.append(Side(each.label, cells[own].tolist(), lists=rows, runs=runs, seconds=seconds))
     offered = ("gaps", *map(week_list, KINDS))
     table.offered_lists = [name for name in offered if any(name in side.lists for side in table.sides)]
@@ -208,10 +212,6 @@ def table_of(platforms: Sequence[Platform], context: Context) -> Table:
 
 def _fields(why: Explanation | None, owner: str = "") -> Facts:
     return Facts.in_columns(COLUMNS, why) if why else Facts.of(("owner", owner))
-
-
-def _gap_tags(gap: OpenGap) -> tuple[str, ...]:
-    return ("missing",) * (gap.status == "missing") + ("never applies",) * gap.why.never_applies
 
 
 def _failures(
