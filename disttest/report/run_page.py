@@ -11,10 +11,10 @@ from disttest.core.result import Outcome, Result, Run, RunInfo, reported_results
 from disttest.core.text import counted
 from disttest.report.describe import Fact
 from disttest.report.messages import error_of, headline
-from disttest.report.page import render_page
-from disttest.report.page.details import Facts, result_details, run_facts
+from disttest.report.page import Page
+from disttest.report.page.details import FactList, result_details, run_facts
 from disttest.report.page.overview import Panel
-from disttest.report.page.table import Cell, Group, Side, Table
+from disttest.report.page.table import PageTable, RowGroup, TableCell, TableSide
 
 _OUTCOMES: tuple[Outcome, ...] = ("passed", "flaky", "failed", "xpassed", "not_run", "xfailed", "skipped")
 
@@ -25,14 +25,14 @@ def write_run_html(
     """`baseline` has the ids that a comparison with an earlier run gives each mark."""
     results, info = reported_results(run), run.info
     marks = {test: mark for mark, tests in (baseline or {}).items() for test in tests}
-    table = Table("failures", ["owner", "file"], ["new"], ["tolerated", "already broken", "known flaky"])
+    table = PageTable("failures", ["owner", "file"], ["new"], ["tolerated", "already broken", "known flaky"])
     ids = [result.id for result in results]
     cells = [table.cells[_cell(result, marks.get(result.id), info)] for result in results]
     for test in sorted(marks.keys() - ids):
         ids.append(test)
-        cells.append(table.cells[Cell("absent", tags=(marks[test],))])
+        cells.append(table.cells[TableCell("absent", tags=(marks[test],))])
     table.groups += _by_file(ids)
-    table.sides.append(Side("outcome", cells))
+    table.sides.append(TableSide("outcome", cells))
 
     facts = run_facts(info, info.machine)
     facts += [Fact("took", f"{run.duration:,.0f} s")] if run.duration else []
@@ -41,31 +41,31 @@ def write_run_html(
     suites = ", ".join(name for name in info.suites if name != "paths")
     title = f"Test report: {suites}".removesuffix(": ")
     title += f", shard {info.shard.index}/{info.shard.count}" if info.shard else ""
-    write_atomically(path, render_page(title, facts, notices, [_panel(results, baseline or {})], table))
+    write_atomically(path, Page(title, facts, notices, [_panel(results, baseline or {})], table).html())
 
 
-def _by_file(ids: Iterable[str]) -> Iterator[Group]:
+def _by_file(ids: Iterable[str]) -> Iterator[RowGroup]:
     for start, own in groupby((test.partition("::") for test in ids), key=lambda parts: parts[0]):
         names = [name for _, _, name in own]
         file, _ = split_variant(start)
         # Another runner's test may have neither a file nor a class.
-        yield Group(start, names, "", {"file": file} if any(names) or file.endswith(".py") else {})
+        yield RowGroup(start, names, "", {"file": file} if any(names) or file.endswith(".py") else {})
 
 
-def _cell(result: Result, mark: str | None, info: RunInfo) -> Cell:
+def _cell(result: Result, mark: str | None, info: RunInfo) -> TableCell:
     failure = result.failure
     last_message = result.attempts[-1].message if result.attempts else ""
     message = (failure and failure.message) or result.reason or last_message
     kind = failure.kind if failure and failure.kind in ("crash", "timeout") else None
     tags = (mark, kind, result.tolerated and "tolerated", result.warnings and "warning")
     fields = (("owner", result.owner), ("issue", result.issue), ("skiplist entry", result.entry))
-    return Cell(
+    return TableCell(
         status=result.outcome.replace("_", " "),
         is_problem=result.fails_run or result.outcome in ("failed", "flaky"),
         message=message,
         reason=error_of(result) if failure else headline(message),
         tags=tuple(tag for tag in tags if isinstance(tag, str)),
-        fields=Facts.of(*fields) if result.outcome != "passed" or result.entry else None,
+        fields=FactList.of(*fields) if result.outcome != "passed" or result.entry else None,
         details=result_details(result, info),
     )
 

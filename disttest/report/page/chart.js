@@ -1,12 +1,15 @@
 // The trend: a line for each label, and below it a count. Places are in percent, so it fits any width.
 const DAY = 86400;
 const DATE = new Intl.DateTimeFormat("en", { timeZone: "UTC", month: "short", day: "numeric" });
-const [, countTitle, chartNote, givenLines] = data.chart ?? [];
+const [, countTitle, givenLines] = data.chart ?? [];
 const lines = (givenLines ?? []).map(([label, points], at) => ({
   label,
   colour: `color: var(--line-${at % 6})`,
-  points: points.map(([time, text, isOrdinary, percentage, count, dashed, areas]) =>
-    ({ time, text, isOrdinary, percentage, count, dashed, areas: new Map(Object.entries(areas)) })),
+  points: points.map(([time, run, isOrdinary, share, count, dashed, areas]) => ({
+    time, run, isOrdinary, share, count, dashed,
+    percentage: share[1] ? (100 * share[0]) / share[1] : null,
+    areas: new Map(Object.entries(areas)),
+  })),
 }));
 const newest = Math.max(...lines.flatMap((line) => line.points.map((point) => point.time)));
 
@@ -38,8 +41,9 @@ function drawChart(view) {
   const shown = linesOf(area, Number(view.get("days")) || Infinity);
   const points = shown.flatMap((line) => line.points);
   drawReadout(shown, newest, area);
-  fill(byId("chart-note"), points.length ? !area && chartNote : "There is nothing to draw.");
-  if (!points.length) return fill(byId("chart"));
+  byId("dashed").hidden = points.every((point) => point.dashed === null);
+  byId("hollow").hidden = points.every((point) => point.isOrdinary);
+  if (!points.length) return fill(byId("chart"), "There is nothing to draw.");
 
   const start = Math.min(...points.map((point) => point.time));
   const x = (time) => (newest === start ? 50 : (100 * (time - start)) / (newest - start));
@@ -121,11 +125,13 @@ function nearest(points, time) {
 // The legend, with each line's whole label and its figures at this time.
 function drawReadout(shown, time, area) {
   fill(byId("readout"), shown.map(({ label, colour, points }) => {
-    const { percentage, text } = nearest(points, time);
+    const { percentage, run, share, count } = nearest(points, time);
+    const counts = [share.map(number).join(" of "), count !== null && `${countTitle}: ${number(count)}`];
+    const said = area ? [`in ${area} on ${run}`] : [`on ${run}`, ...counts.filter(Boolean)];
     return element("p", {},
       element("i", { style: colour }),
       element("b", {}, `${label} ${percent(percentage)}`),
-      element("span", { class: "note" }, area ? ` in ${area} on ${text[0]}` : ` on ${text.join(" · ")}`));
+      element("span", { class: "note" }, ` ${said.join(" · ")}`));
   }));
 }
 

@@ -1,9 +1,9 @@
 // What a row opens to. There is a function here for each kind of block in details.py.
 const BLOCKS = {
   Notice: (text) => element("p", { class: "warning" }, text),
-  Output: (text) => element("pre", {}, text),
-  Facts: drawFacts,
-  Command: drawCommand,
+  Printout: (text) => element("pre", {}, text),
+  FactList: drawFacts,
+  ShellCommand: drawCommand,
   Fold: drawFold,
 };
 

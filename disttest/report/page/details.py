@@ -14,43 +14,43 @@ from disttest.report.junit.size import TEXT_LIMIT, clip
 from disttest.report.rerun import as_argument, rerun_command
 
 
-class Block(msgspec.Struct, frozen=True):
+class DetailBlock(msgspec.Struct, frozen=True):
     """A part of the details. It reaches the script as the name of its class, and then its fields."""
 
 
-class Facts(Block, frozen=True):
+class FactList(DetailBlock, frozen=True):
     pairs: tuple[tuple[str, str], ...] = ()
 
     @classmethod
-    def of(cls, *pairs: tuple[str, object]) -> "Facts":
+    def of(cls, *pairs: tuple[str, object]) -> "FactList":
         """Leaves out the names that have no value."""
         return cls(tuple((name, "yes" if value is True else str(value)) for name, value in pairs if value))
 
     @classmethod
-    def in_columns(cls, columns: Iterable[Column], record: object) -> "Facts":
+    def in_columns(cls, columns: Iterable[Column], record: object) -> "FactList":
         return cls.of(*((each.title, getattr(record, each.key, None)) for each in columns if each.page))
 
 
-class Notice(Block, frozen=True):
+class Notice(DetailBlock, frozen=True):
     text: str
 
 
-class Output(Block, frozen=True):
+class Printout(DetailBlock, frozen=True):
     text: str
 
 
-class Command(Block, frozen=True):
+class ShellCommand(DetailBlock, frozen=True):
     """A shell command with a button that copies it."""
 
     title: str
     text: str
 
 
-class Fold(Block, frozen=True):
+class Fold(DetailBlock, frozen=True):
     title: str
     status: str
     is_open: bool
-    blocks: tuple[Block, ...]
+    blocks: tuple[DetailBlock, ...]
 
 
 def run_facts(info: RunInfo, machine: Machine | None) -> list[Fact]:
@@ -58,15 +58,15 @@ def run_facts(info: RunInfo, machine: Machine | None) -> list[Fact]:
     return [*origin_facts(info), *(Fact(label, text) for label, text in others.items() if text)]
 
 
-def rerun_block(info: RunInfo, result: Result) -> Command:
+def rerun_block(info: RunInfo, result: Result) -> ShellCommand:
     """A test that another runner ran gets a command too, if its id names a Python file."""
     node, _ = split_variant(result.id)
     is_python = node.partition("::")[0].endswith(".py")
     plain = shlex.join(["disttest", "run", as_argument("", node)]) if is_python else ""
-    return Command("rerun", rerun_command(info, result) or plain)
+    return ShellCommand("rerun", rerun_command(info, result) or plain)
 
 
-def result_details(result: Result, info: RunInfo) -> tuple[Block, ...]:
+def result_details(result: Result, info: RunInfo) -> tuple[DetailBlock, ...]:
     """The job, the rerun command and the attempts. The first attempt that did not pass is open."""
     if not (result.failure or result.warnings or result.fails_run or result.outcome == "xfailed"):
         return ()
@@ -75,16 +75,16 @@ def result_details(result: Result, info: RunInfo) -> tuple[Block, ...]:
         Fold(describe_attempt(number, each), each.outcome, each is first, tuple(_outputs(each)))
         for number, each in enumerate(result.attempts, 1)
     )
-    job = Facts.of(("job", result.job_url or info.origin.job_url))
+    job = FactList.of(("job", result.job_url or info.origin.job_url))
     return job, *map(Notice, result.warnings), rerun_block(info, result), *attempts
 
 
-def _outputs(attempt: Attempt) -> Iterator[Block]:
+def _outputs(attempt: Attempt) -> Iterator[DetailBlock]:
     yield from _output(attempt.details)
     for rank in attempt.ranks if attempt.outcome != "passed" else ():
         title = f"{rank.name}: {rank.status}".removesuffix(": ") + (f" ({rank.log})" if rank.log else "")
         yield Fold(title, "", len(attempt.ranks) <= 2, _output(rank.output))
 
 
-def _output(text: str) -> tuple[Block, ...]:
-    return (Output(clip(text, TEXT_LIMIT).strip("\n")),) if text.strip() else ()
+def _output(text: str) -> tuple[DetailBlock, ...]:
+    return (Printout(clip(text, TEXT_LIMIT).strip("\n")),) if text.strip() else ()

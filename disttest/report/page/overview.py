@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from disttest.report.describe import Fact
-from disttest.report.page.details import Block
+from disttest.report.page.details import DetailBlock
 
 
 class Panel(NamedTuple):
@@ -23,7 +23,7 @@ class Panel(NamedTuple):
     """For a word that the cells do not have, the side's list that holds its tests, or "" for no link."""
 
 
-class Link(NamedTuple):
+class ViewLink(NamedTuple):
     """A text or a count that leads to tests in the table."""
 
     text: str | int
@@ -37,7 +37,7 @@ class Opener(NamedTuple):
     text: str
     key: str
     """Stands for it in the page's address."""
-    details: tuple[Block, ...]
+    details: tuple[DetailBlock, ...]
 
 
 class Sparkline(NamedTuple):
@@ -47,7 +47,7 @@ class Sparkline(NamedTuple):
     area: str
 
 
-GridCell = str | Link | Opener | Sparkline
+GridCell = str | ViewLink | Opener | Sparkline
 
 
 class Grid(NamedTuple):
@@ -67,14 +67,15 @@ class Grid(NamedTuple):
 class Point(NamedTuple):
     time: int
     """In seconds since 1970."""
-    text: Sequence[str]
-    """Names the run, and then gives its counts."""
+    run: str
     is_ordinary: bool
     """Any other point is a dot beside the line, so that a lost shard does not flatten the trend."""
-    percentage: float | None
+    share: tuple[int, int]
+    """A part and its whole, which give the percentage."""
     tests: int | None
     """Its value in the lower plot."""
     dashed: float | None = None
+    """The percentage without the tests that will never apply."""
     areas: Mapping[str, float | None] = {}
     """The percentage of each area."""
 
@@ -84,6 +85,5 @@ class Chart(NamedTuple):
 
     title: str
     count_title: str
-    note: str
     lines: Sequence[tuple[str, Sequence[Point]]]
     """Each with its label."""

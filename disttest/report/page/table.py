@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 from disttest.core.text import one_line, printable
 from disttest.report.junit.size import MESSAGE_LIMIT, clip
 from disttest.report.messages import signature
-from disttest.report.page.details import Block, Facts
+from disttest.report.page.details import DetailBlock, FactList
 from disttest.report.page.overview import Grid, Opener
 
 OUTPUT_LIMIT = 50_000_000
@@ -27,7 +27,7 @@ class Numbering(dict[_Item, int]):
         return number
 
 
-class Cell(NamedTuple):
+class TableCell(NamedTuple):
     """One test on one side."""
 
     status: str
@@ -37,18 +37,18 @@ class Cell(NamedTuple):
     reason: str = ""
     """One line, by which tests are grouped."""
     tags: tuple[str, ...] = ()
-    fields: Facts | None = None
+    fields: FactList | None = None
     """They are searched, and listed when the row is opened."""
-    details: tuple[Block, ...] = ()
+    details: tuple[DetailBlock, ...] = ()
     remark: str = ""
     """A few words after the status."""
     recent: str = ""
-    """A letter of `Table.letters` for each of the side's last runs, the oldest first."""
+    """A letter of `PageTable.letters` for each of the side's last runs, the oldest first."""
     since: int = 0
     """When the status began. Among equals, the newest comes first."""
 
 
-class Group(NamedTuple):
+class RowGroup(NamedTuple):
     """Rows whose ids differ only in the name. An id is `start::name` and then `end`."""
 
     start: str
@@ -57,23 +57,23 @@ class Group(NamedTuple):
     fields: Mapping[str, str]
 
 
-class Side(NamedTuple):
+class TableSide(NamedTuple):
     """A column of the table."""
 
     label: str
     cells: Sequence[int]
-    """For each row, a number from `Table.cells`."""
+    """For each row, a number from `PageTable.cells`."""
     is_reference: bool = False
     """It is shown for comparison only, and no filter looks at it."""
     lists: Mapping[str, Sequence[int]] = {}
     """Rows that the `show` filter finds under a name, as it finds others by a status or a tag."""
     runs: Sequence[str] = ()
-    """Names the runs of `Cell.recent`."""
+    """Names the runs of `TableCell.recent`."""
     seconds: Sequence[float] = ()
 
 
 @dataclass
-class Table:
+class PageTable:
     problems: str
     """What this page calls its problems, such as `gaps`."""
     filters: Sequence[str]
@@ -85,10 +85,10 @@ class Table:
     offered_lists: Sequence[str] = ()
     """The lists of the sides that the `show` menu offers. Only a link leads to the others."""
     letters: Mapping[str, str] = field(default_factory=dict)
-    """The status that each letter of `Cell.recent` stands for."""
-    groups: list[Group] = field(default_factory=list)
-    sides: list[Side] = field(default_factory=list)
-    cells: Numbering[Cell] = field(default_factory=Numbering)
+    """The status that each letter of `TableCell.recent` stands for."""
+    groups: list[RowGroup] = field(default_factory=list)
+    sides: list[TableSide] = field(default_factory=list)
+    cells: Numbering[TableCell] = field(default_factory=Numbering)
 
     def to_json(self, grids: Iterable[Grid]) -> dict[str, Any]:
         """The details that the grids open share their blocks with the rows."""
@@ -97,7 +97,7 @@ class Table:
         def plain(value: object) -> object:
             if isinstance(value, str):
                 return value if value.isprintable() else printable(value)
-            if isinstance(value, Block):
+            if isinstance(value, DetailBlock):
                 return numbers[(type(value).__name__, *map(plain, astuple(value)))]
             return tuple(map(plain, value)) if isinstance(value, tuple) else value
 
@@ -126,7 +126,7 @@ class Table:
             "blocks": _within_limit(numbers),
         }
 
-    def _sort_key(self, cell: Cell) -> tuple[object, ...]:
+    def _sort_key(self, cell: TableCell) -> tuple[object, ...]:
         return (
             not cell.is_problem,
             _WORST_FIRST.index(cell.status) if cell.status in _WORST_FIRST else len(_WORST_FIRST),
@@ -137,11 +137,11 @@ class Table:
 
 
 def _within_limit(blocks: Collection[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
-    limit = max(200, OUTPUT_LIMIT // max(1, sum(block[0] == "Output" for block in blocks)))
-    return [("Output", clip(block[1], limit)) if block[0] == "Output" else block for block in blocks]
+    limit = max(200, OUTPUT_LIMIT // max(1, sum(block[0] == "Printout" for block in blocks)))
+    return [("Printout", clip(block[1], limit)) if block[0] == "Printout" else block for block in blocks]
 
 
-def _group_json(group: Group) -> Group:
+def _group_json(group: RowGroup) -> RowGroup:
     names = group.names if "".join(group.names).isprintable() else list(map(one_line, group.names))
     fields = {name: one_line(value) for name, value in group.fields.items()}
-    return Group(one_line(group.start), names, one_line(group.end), fields)
+    return RowGroup(one_line(group.start), names, one_line(group.end), fields)

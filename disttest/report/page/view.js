@@ -26,7 +26,10 @@ function draw() {
 // A menu gains an option for whatever the address asks, so that it never disagrees with the table.
 function setControl(control, value) {
   if (control.value !== value) control.value = value;
-  if (control.selectedIndex < 0) control.append(new Option(value, value, false, true));
+  if (control.selectedIndex === -1) {
+    control.append(new Option(value, value, false, true));
+    control.hidden = false;
+  }
 }
 
 // Typing one search is one step for Back, however many keys it takes.

@@ -7,10 +7,10 @@ from itertools import groupby
 from disttest.core.ids import with_variant
 from disttest.core.text import percentage
 from disttest.report.describe import Fact
-from disttest.report.page import render_page
-from disttest.report.page.details import Block, Facts, result_details, run_facts
+from disttest.report.page import Page
+from disttest.report.page.details import DetailBlock, FactList, result_details, run_facts
 from disttest.report.page.overview import Panel
-from disttest.report.page.table import Cell, Group, Side, Table
+from disttest.report.page.table import PageTable, RowGroup, TableCell, TableSide
 from disttest.track.columns import COLUMNS, tags_of
 from disttest.track.compare import GAP_STATUSES, status_of
 from disttest.track.parity.gaps import Candidate, Gap, Parity, ParityRow
@@ -25,23 +25,23 @@ def parity_html(parity: Parity, changes: Mapping[str, GapChanges]) -> Iterator[s
     """The candidates must have been read with their details."""
     reference, candidates = parity.reference, parity.candidates
     filters = [column.title for column in COLUMNS if column.page == "filter"]
-    table = Table("gaps", [*filters, "file"], _CHANGES[:2], ["hardware", "explained", "never applies"])
+    table = PageTable("gaps", [*filters, "file"], _CHANGES[:2], ["hardware", "explained", "never applies"])
     views = [_CandidateView(parity, each, changes.get(each.side.label)) for each in candidates]
     expected = []
     for scope, scope_rows in groupby(parity.rows(), key=lambda row: row.scope):
         rows = list(scope_rows)
         start, end = scope._replace(variant=()).id(""), with_variant("", scope.variant)
-        table.groups.append(Group(start, [row.name for row in rows], end, {"file": file_of(scope)}))
+        table.groups.append(RowGroup(start, [row.name for row in rows], end, {"file": file_of(scope)}))
         expected += [table.cells[_reference_cell(row.reference)] for row in rows]
         for at, view in enumerate(views):
             view.cells += [table.cells[view.cell(row, row.candidates[at])] for row in rows]
-    table.sides += (Side(view.candidate.side.label, view.cells) for view in views)
-    table.sides.append(Side(reference.label, expected, is_reference=True))
+    table.sides += (TableSide(view.candidate.side.label, view.cells) for view in views)
+    table.sides.append(TableSide(reference.label, expected, is_reference=True))
 
     facts = [Fact("reference", reference.label), *run_facts(reference.report.info(), reference.machine)]
     warnings = [*parity.holes, *parity.warnings]
     panels = [view.panel(reference.label) for view in views]
-    return render_page(f"Parity with {reference.label}", facts, warnings, panels, table)
+    return Page(f"Parity with {reference.label}", facts, warnings, panels, table).html()
 
 
 class _CandidateView:
@@ -57,7 +57,7 @@ class _CandidateView:
         self._slower = {test.id: test for test in candidate.slower}
         self._tagged = {"flaky": set(candidate.flaky), "ran nowhere": {t for t, _ in parity.nowhere}}
 
-    def cell(self, row: ParityRow, record: Record | None) -> Cell:
+    def cell(self, row: ParityRow, record: Record | None) -> TableCell:
         test, test_id = (row.scope, row.name), row.scope.id(row.name)
         message = _message(record)
         tags = tuple(words[test_id] for words in (self._words, self._was) if test_id in words)
@@ -69,9 +69,9 @@ class _CandidateView:
             message = message or f"{slower.seconds:,.1f} s against {slower.reference_seconds:,.1f} s"
             tags += ("slower",)
         status = status_of(outcome_of(record), outcome_of(row.reference))
-        return Cell(status, message=message, tags=tags, details=self._details(row, record))
+        return TableCell(status, message=message, tags=tags, details=self._details(row, record))
 
-    def _details(self, row: ParityRow, record: Record | None) -> tuple[Block, ...]:
+    def _details(self, row: ParityRow, record: Record | None) -> tuple[DetailBlock, ...]:
         if not isinstance(record, Case) or record.outcome in ("passed", "skipped"):
             return ()
         scope, name = self.candidate.diff.own_test((row.scope, row.name))
@@ -79,6 +79,7 @@ class _CandidateView:
 
     def panel(self, reference: str) -> Panel:
         candidate, words = self.candidate, Counter(self._words.values())
+        uncounted = {"ahead": candidate.counts["ahead"], "neither": candidate.counts["neither"]}
         tagged = {tag: len(tests) for tag, tests in self._tagged.items()}
         return Panel(
             label=candidate.side.label,
@@ -89,12 +90,7 @@ class _CandidateView:
                 "Gaps": Counter(gap.why.cause for gap in candidate.gaps),
                 "Among them": Counter(tag for gap in candidate.gaps for tag in tags_of(gap.why)[1:]),
                 "Changes": {word: words[word] for word in _CHANGES},
-                "Also": {
-                    "ahead": candidate.counts["ahead"],
-                    "neither": candidate.counts["neither"],
-                    **tagged,
-                    "slower": len(self._slower),
-                },
+                "Also": {**uncounted, **tagged, "slower": len(self._slower)},
             },
             notes=[_since_previous(candidate.parity, self._changes), applicable_line(candidate)],
             facts=run_facts(self._info, candidate.side.machine),
@@ -111,22 +107,24 @@ def _since_previous(now: float | None, changes: GapChanges | None) -> str:
     return f"{direction} {percentage(before)} in the previous report"
 
 
-def _gap_cell(gap: Gap, message: str, changes: tuple[str, ...], details: tuple[Block, ...]) -> Cell:
+def _gap_cell(
+    gap: Gap, message: str, changes: tuple[str, ...], details: tuple[DetailBlock, ...]
+) -> TableCell:
     why = gap.why
-    return Cell(
+    return TableCell(
         gap.status,
         is_problem=True,
         message=why.reason if why.cause == "explained" and not why.never_applies else message or why.reason,
         reason=why.reason,
         tags=(*changes, *tags_of(why)),
-        fields=Facts.in_columns(COLUMNS, why),
+        fields=FactList.in_columns(COLUMNS, why),
         details=details,
     )
 
 
-def _reference_cell(record: Record | None) -> Cell:
+def _reference_cell(record: Record | None) -> TableCell:
     outcome = "absent" if record is None else as_case(record).outcome.replace("_", " ")
-    return Cell(outcome, message="" if passes(record) else _message(record))
+    return TableCell(outcome, message="" if passes(record) else _message(record))
 
 
 def _message(record: Record | None) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from disttest.report.describe import Fact
-from disttest.report.page import render_page
+from disttest.report.page import Page
 from disttest.track.history.context import Context
 from disttest.track.history.page import overview
 from disttest.track.history.page.tests import Platform, table_of
@@ -34,4 +34,4 @@ def history_page(
         grids += (broken, earlier)
     days = [night.date for states in shown for night in states.nights]
     facts = [Fact("from", str(min(days))), Fact("to", str(max(days))), Fact("runs", f"{len(days):,}")]
-    return render_page(title, facts, warnings, panels, table_of(platforms, context), chart, grids)
+    return Page(title, facts, warnings, panels, table_of(platforms, context), chart, grids).html()

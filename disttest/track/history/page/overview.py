@@ -5,18 +5,16 @@ from collections.abc import Sequence
 
 from disttest.core.text import counted, one_line, percentage
 from disttest.report.describe import Fact
-from disttest.report.page.overview import Chart, Grid, GridCell, Link, Opener, Panel, Point, Sparkline
+from disttest.report.page.overview import Chart, Grid, GridCell, Opener, Panel, Point, Sparkline, ViewLink
 from disttest.track.compare import Share
 from disttest.track.history.changes import KINDS
 from disttest.track.history.nights import Night
 from disttest.track.history.outline import NOBODY, WEEK, difference, period, when
 from disttest.track.history.page.tests import BREAKAGE_LIMIT, Platform, members, week_list
 from disttest.track.history.states import Breakage, States
-from disttest.track.history.trend import Trend, passing_shares
+from disttest.track.history.trend import Trend, TrendPoint, passing_shares
 
 MONTH = 30
-_HOLLOW = "A hollow dot is a run that is incomplete or far below its neighbours."
-_DASHED = "A dashed line leaves out the tests that will never apply."
 
 
 def parity_panel(trend: Trend) -> Panel:
@@ -26,9 +24,8 @@ def parity_panel(trend: Trend) -> Panel:
     notes = ["This run, or the reference's, is incomplete."] if not last.complete else []
     notes += dict.fromkeys(changes)
     if never := last.share.denominator - last.applicable.denominator:
-        notes.append(
-            f"{percentage(last.applicable.parity)} without the {counted(never, 'test')} that will never apply"
-        )
+        applicable = percentage(last.applicable.parity)
+        notes.append(f"{applicable} without the {counted(never, 'test')} that will never apply")
     facts = {"tests on skiplists": last.listed, "entries": last.entries}
     return Panel(
         label=trend.candidate.label,
@@ -66,48 +63,34 @@ def _difference(before: Share | None, now: Share | None) -> str:
 
 def parity_chart(trends: Sequence[Trend]) -> Chart:
     knows_skiplists = any(point.listed is not None for trend in trends for point in trend.points)
+
+    def point(each: TrendPoint, is_ordinary: bool) -> Point:
+        count = each.listed if knows_skiplists else each.gaps["skipped"]
+        return _point(each.night, each.share, is_ordinary, count)._replace(
+            dashed=each.applicable.parity if each.applicable != each.share else None,
+            areas={one_line(area): round(share.parity or 0, 2) for area, share in each.areas.items()},
+        )
+
+    lines = [(trend.candidate.label, list(map(point, trend.points, trend.ordinary))) for trend in trends]
     count_title = "Tests on skiplists" if knows_skiplists else "Gaps that are skips"
-    lines = []
-    for trend in trends:
-        points = []
-        for each, is_ordinary in zip(trend.points, trend.ordinary, strict=True):
-            count = each.listed if knows_skiplists else each.gaps["skipped"]
-            point = _point(each.night, each.share, is_ordinary, count_title, count)
-            dashed = each.applicable.parity if each.applicable != each.share else None
-            areas = {one_line(area): round(share.parity or 0, 2) for area, share in each.areas.items()}
-            points.append(point._replace(dashed=dashed, areas=areas))
-        lines.append((trend.candidate.label, points))
-    return _chart(f"Parity with {trends[0].reference.label}", count_title, lines)
+    return Chart(f"Parity with {trends[0].reference.label}", count_title, lines)
 
 
 def passing_chart(shown: Sequence[States]) -> Chart:
     lines = []
     for states in shown:
         nights = zip(states.nights, passing_shares(states), strict=True)
-        points = [
-            _point(night, share, usable, "Failing tests", share.gaps) for night, (share, usable) in nights
-        ]
+        points = [_point(night, share, is_ordinary, share.gaps) for night, (share, is_ordinary) in nights]
         lines.append((states.label, points))
-    return _chart("Share of the executed tests that pass", "Failing tests", lines)
+    return Chart("Share of the executed tests that pass", "Failing tests", lines)
 
 
-def _point(night: Night, share: Share, is_ordinary: bool, count_title: str, count: int | None) -> Point:
-    text = [one_line(when(night)), f"{share.numerator:,} of {share.denominator:,}"]
-    text += [] if count is None else [f"{count_title.lower()}: {count:,}"]
-    return Point(int(night.started.timestamp()), text, is_ordinary, share.parity, count)
+def _point(night: Night, share: Share, is_ordinary: bool, count: int | None) -> Point:
+    return Point(int(night.started.timestamp()), one_line(when(night)), is_ordinary, share, count)
 
 
-def _chart(title: str, count_title: str, lines: Sequence[tuple[str, Sequence[Point]]]) -> Chart:
-    points = [point for _, points in lines for point in points]
-    notes = {
-        _DASHED: any(point.dashed is not None for point in points),
-        _HOLLOW: not all(point.is_ordinary for point in points),
-    }
-    return Chart(title, count_title, " ".join(note for note, holds in notes.items() if holds), lines)
-
-
-def _count(count: int, show: str, label: str, **fields: str) -> Link:
-    return Link(count, {"show": show, "side": label, **fields})
+def _count(count: int, show: str, label: str, **fields: str) -> ViewLink:
+    return ViewLink(count, {"show": show, "side": label, **fields})
 
 
 def platforms_grid(platforms: Sequence[Platform]) -> Grid:
@@ -185,7 +168,7 @@ def _breakage_row(platform: Platform, breakage: Breakage) -> Sequence[GridCell]:
     error = platform.states.error(breakage) or "failed, with no message"
     return (
         Opener(error, f"{label} {name}", platform.details_of(breakage)),
-        Link(f"{counted(len(members(breakage)), 'test')} on {label}", {"show": name, "side": label}),
+        ViewLink(f"{counted(len(members(breakage)), 'test')} on {label}", {"show": name, "side": label}),
         story,
         ", ".join(platform.owners_of(breakage)),
     )

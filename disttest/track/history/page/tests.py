@@ -11,8 +11,8 @@ import numpy as np
 from disttest.core.ids import with_variant
 from disttest.core.result import Result, RunInfo
 from disttest.core.text import counted, one_line
-from disttest.report.page.details import Block, Command, Facts, Fold, Output, rerun_block
-from disttest.report.page.table import Cell, Group, Side, Table
+from disttest.report.page.details import DetailBlock, FactList, Fold, Printout, ShellCommand, rerun_block
+from disttest.report.page.table import PageTable, RowGroup, TableCell, TableSide
 from disttest.track.columns import COLUMNS, tags_of
 from disttest.track.explain import Explanation
 from disttest.track.history import encoding as stored
@@ -35,7 +35,7 @@ TRACEBACKS_LIMIT = 8_000_000
 
 _MEANINGS = ("not in the run", "passed", "failed", "flaky", "skipped", "xfailed", "xpassed", "not run")
 """Of `LETTERS`."""
-_ABSENT = Cell("absent")
+_ABSENT = TableCell("absent")
 _PLAIN_REVISION = re.compile(r"\w[\w./-]*", re.ASCII)
 
 
@@ -75,7 +75,7 @@ class Platform:
         places = np.searchsorted(self._known, members(breakage)).tolist()
         return sorted({self._rows.details[self._rows.detail_of[at]].owner for at in places} - {""})
 
-    def details_of(self, breakage: Breakage) -> tuple[Block, ...]:
+    def details_of(self, breakage: Breakage) -> tuple[DetailBlock, ...]:
         failure = self._failures[self.states.latest_row(breakage), breakage.tests[0]]
         return *self._between(breakage.last_good, breakage.first_bad), *failure
 
@@ -89,7 +89,7 @@ class Platform:
             own[moved] = trend.partners[moved]
         return own
 
-    def cells(self, table: Table) -> Array:
+    def cells(self, table: PageTable) -> Array:
         """The number of each test's cell, and last that of no test. Each distinct cell is made once."""
         rows, trend = self._rows, self._trend
         gaps = {gap.test: gap._replace(test=-1) for gap in trend.gaps} if trend else {}
@@ -105,7 +105,9 @@ class Platform:
         numbers = np.full(len(self.states.tests) + 1, table.cells[_ABSENT])
         for test, gap in gaps.items():
             if self.states.state[test] == UNKNOWN:
-                cell = Cell("missing", reason=gap.why.reason, tags=tags_of(gap.why), fields=_fields(gap.why))
+                cell = TableCell(
+                    "missing", reason=gap.why.reason, tags=tags_of(gap.why), fields=_fields(gap.why)
+                )
                 numbers[test] = table.cells[cell]
         known = self._known.tolist()
         extras = map(gaps.get, known), map(self._last_failure.get, known)
@@ -118,31 +120,31 @@ class Platform:
         seconds[self._known] = np.array(self._rows.seconds)[self._rows.seconds_of]
         return seconds
 
-    def _cell(self, standing: Standing, detail: Detail, gap: OpenGap | None) -> Cell:
+    def _cell(self, standing: Standing, detail: Detail, gap: OpenGap | None) -> TableCell:
         nights, slower, spell = self.states.nights, detail.slower, detail.flaky
         points = self._trend.points if self._trend else []
-        facts = Facts.of(
+        facts = FactList.of(
             ("last run", self.runs[standing.last_run]),
             ("failed", spell and f"{spell.flakes:,} of {counted(spell.executions, 'run')}"),
             ("a gap since", gap and self.runs[points[gap.since].row]),
             ("renamed", detail.renamed >= 0 and self.runs[detail.renamed]),
         )
-        details: list[Block] = [facts]
+        details: list[DetailBlock] = [facts]
         if standing.first_bad >= 0:
             details += self._between(standing.last_good, standing.first_bad)
         if slower:
             details += self._between(slower.last_good, slower.first_bad, ("last quick", "first slow"))
-        names = Facts.of(("was", detail.renamed_from), ("is now", detail.renamed_to))
+        names = FactList.of(("was", detail.renamed_from), ("is now", detail.renamed_to))
         why = gap.why if gap else detail.why
         gap_tags = ("missing",) * (gap.status == "missing") + tags_of(gap.why) if gap else ()
         is_dated = standing.state != PASSING and standing.since >= 0
-        return Cell(
+        return TableCell(
             STATES[standing.state],
             is_problem=standing.state <= FLAKY or slower is not None,
             message="" if standing.state == GONE else detail.message,
             reason=why.reason if why else "",
             tags=("slower",) * bool(slower) + gap_tags,
-            fields=Facts(_fields(why, detail.owner).pairs + names.pairs),
+            fields=FactList(_fields(why, detail.owner).pairs + names.pairs),
             details=tuple(details),
             remark=self._remark(standing, detail),
             since=int(nights[standing.since].started.timestamp()) if is_dated else 0,
@@ -166,18 +168,16 @@ class Platform:
 
 def _between(
     nights: Sequence[Night], good: int, bad: int, names: tuple[str, str] = ("last good", "first bad")
-) -> Iterator[Block]:
+) -> Iterator[DetailBlock]:
     """The two nights between which something changed, and how to list the commits between them."""
     for name, row in zip(names, (good, bad), strict=True):
         if row >= 0:
-            origin = nights[row].origin
-            yield Facts.of(
-                (name, when(nights[row])), ("torch", short(origin.torch_commit)), ("job", origin.job_url)
-            )
+            night, origin = when(nights[row]), nights[row].origin
+            yield FactList.of((name, night), ("torch", short(origin.torch_commit)), ("job", origin.job_url))
     for where, key in (("in the tests", "commit"), ("in torch", "torch_commit")) if good >= 0 else ():
         old, new = (short(getattr(nights[row].origin, key)) for row in (good, bad))
         if old != new and _PLAIN_REVISION.fullmatch(old) and _PLAIN_REVISION.fullmatch(new):
-            yield Command(where, f"git log {old}..{new}")
+            yield ShellCommand(where, f"git log {old}..{new}")
 
 
 def members(breakage: Breakage) -> list[int]:
@@ -185,10 +185,10 @@ def members(breakage: Breakage) -> list[int]:
     return breakage.tests[: breakage.broken or None]
 
 
-def table_of(platforms: Sequence[Platform], context: Context) -> Table:
+def table_of(platforms: Sequence[Platform], context: Context) -> PageTable:
     letters = dict(zip(LETTERS, _MEANINGS, strict=True))
     filters = [column.title for column in COLUMNS if column.page == "filter"]
-    table = Table("broken, flaky or slower", [*filters, "area"], letters=letters)
+    table = PageTable("broken, flaky or slower", [*filters, "area"], letters=letters)
     sides = [(each, each.tests_by_row(), each.cells(table), each.lists()) for each in platforms]
     has_row = np.zeros(len(context.tests), bool)
     for each, own, cells, _ in sides:
@@ -197,26 +197,26 @@ def table_of(platforms: Sequence[Platform], context: Context) -> Table:
         span = slice(tests.start, tests.stop)
         names = list(compress(context.tests.names[span], has_row[span].tolist()))
         start, end = scope._replace(variant=()).id(""), with_variant("", scope.variant)
-        table.groups.append(Group(start, names, end, {"area": area}))
+        table.groups.append(RowGroup(start, names, end, {"area": area}))
     for each, own, cells, lists in sides:
         own = own[has_row]
         row_of = np.full(len(cells), -1)
         row_of[own] = np.arange(len(own))
         rows = {name: row_of[tests].tolist() for name, tests in lists.items() if tests}
         runs, seconds = each.runs[-STRIP:], each.seconds()[own].tolist()
-        table.sides.append(Side(each.label, cells[own].tolist(), lists=rows, runs=runs, seconds=seconds))
+        table.sides.append(TableSide(each.label, cells[own].tolist(), lists=rows, runs=runs, seconds=seconds))
     offered = ("gaps", *map(week_list, KINDS))
     table.offered_lists = [name for name in offered if any(name in side.lists for side in table.sides)]
     return table
 
 
-def _fields(why: Explanation | None, owner: str = "") -> Facts:
-    return Facts.in_columns(COLUMNS, why) if why else Facts.of(("owner", owner))
+def _fields(why: Explanation | None, owner: str = "") -> FactList:
+    return FactList.in_columns(COLUMNS, why) if why else FactList.of(("owner", owner))
 
 
 def _failures(
     history: History, states: States, wanted: Sequence[tuple[int, int]]
-) -> Iterator[tuple[Block, ...]]:
+) -> Iterator[tuple[DetailBlock, ...]]:
     """For each night and test: the rerun command, the job and the traceback.
 
     The history keeps few tracebacks for each error, so a test may show that of another.
@@ -238,8 +238,8 @@ def _failures(
         own = kept.get(run.number, {}).get(number)
         other = None if own else examples.get((run.number, timeline.errors.item(row, test)))
         title = f"{'Another test with this error' if other else 'The failure'}, on {when(states.nights[row])}"
-        job = Facts.of(("job", note.job_url or about.origin.job_url))
-        output = Output(own or other or note.message or "The report has no message.")
+        job = FactList.of(("job", note.job_url or about.origin.job_url))
+        output = Printout(own or other or note.message or "The report has no message.")
         info = RunInfo("", "", about.machine, reruns=about.reruns)
         rerun = rerun_block(info, Result(states.tests.ids[test], "failed", note.suite))
         yield rerun, Fold(title, "failed", True, (job, output))

@@ -5,32 +5,38 @@ from types import SimpleNamespace
 
 from disttest.report.columns import Column
 from disttest.report.page import table as page_table
-from disttest.report.page.details import Facts, Fold, Output
-from disttest.report.page.table import Cell, Table
+from disttest.report.page.details import FactList, Fold, Printout
+from disttest.report.page.table import PageTable, TableCell
 
 
 def to_json(*cells, **options):
-    table = Table("gaps", [], **options)
+    table = PageTable("gaps", [], **options)
     numbers = [table.cells[cell] for cell in cells]
     return numbers, json.loads(json.dumps(table.to_json([])))
 
 
 def test_equal_cells_and_blocks_are_stored_once():
-    first, second = (Cell("failed", details=(Fold(title, "", True, (Output("stack"),)),)) for title in "ab")
+    first, second = (
+        TableCell("failed", details=(Fold(title, "", True, (Printout("stack"),)),)) for title in "ab"
+    )
     numbers, data = to_json(first, second, first)
     assert numbers == [0, 1, 0]
-    assert data["blocks"] == [["Output", "stack"], ["Fold", "a", "", True, [0]], ["Fold", "b", "", True, [0]]]
+    assert data["blocks"] == [
+        ["Printout", "stack"],
+        ["Fold", "a", "", True, [0]],
+        ["Fold", "b", "", True, [0]],
+    ]
 
 
 def test_problems_come_first_and_among_them_the_worst_the_urgent_and_the_newest():
     ordered = [
-        Cell("failed", True, tags=("new",)),
-        Cell("failed", True, since=2),
-        Cell("failed", True, since=1),
-        Cell("failed", True, tags=("known",)),
-        Cell("passing", True),
-        Cell("skipped"),
-        Cell("passed"),
+        TableCell("failed", True, tags=("new",)),
+        TableCell("failed", True, since=2),
+        TableCell("failed", True, since=1),
+        TableCell("failed", True, tags=("known",)),
+        TableCell("passing", True),
+        TableCell("skipped"),
+        TableCell("passed"),
     ]
     _, data = to_json(*reversed(ordered), urgent_tags=["new"], known_tags=["known"])
     assert [cell["rank"] for cell in data["cells"]] == [6, 5, 4, 3, 2, 1, 0]
@@ -38,7 +44,9 @@ def test_problems_come_first_and_among_them_the_worst_the_urgent_and_the_newest(
 
 def test_numbers_tell_skips_apart_but_not_failures():
     texts = ("port 29500", "port 29501")
-    cells = [Cell(status, message=text, reason=text) for status in ("failed", "skipped") for text in texts]
+    cells = [
+        TableCell(status, message=text, reason=text) for status in ("failed", "skipped") for text in texts
+    ]
     _, data = to_json(*cells)
     assert [cell["reason"] for cell in data["cells"]] == [texts[0], texts[0], *texts]
     assert data["cells"][1]["message"] == texts[1]
@@ -46,7 +54,9 @@ def test_numbers_tell_skips_apart_but_not_failures():
 
 def test_outputs_share_the_room_of_a_page_and_cannot_steer_it(monkeypatch):
     monkeypatch.setattr(page_table, "OUTPUT_LIMIT", 4000)
-    _, data = to_json(*(Cell("failed", details=(Output(f"{n}\u202e" + "x" * 5000),)) for n in range(4)))
+    _, data = to_json(
+        *(TableCell("failed", details=(Printout(f"{n}\u202e" + "x" * 5000),)) for n in range(4))
+    )
     for number, (_, text) in enumerate(data["blocks"]):
         assert text.startswith(f"{number}\\u202e") and 900 < len(text) < 1100
 
@@ -54,5 +64,5 @@ def test_outputs_share_the_room_of_a_page_and_cannot_steer_it(monkeypatch):
 def test_the_fields_of_a_cell_are_the_columns_that_ask_for_the_page():
     columns = [Column("team", "its team", "filter"), Column("slow", "is slow"), Column("note", "note")]
     record = SimpleNamespace(team="ring", slow=True, note=None, cause="hardware")
-    fields = Facts.in_columns([*columns, Column("cause", "cause", page="")], record)
+    fields = FactList.in_columns([*columns, Column("cause", "cause", page="")], record)
     assert fields.pairs == (("its team", "ring"), ("is slow", "yes"))
