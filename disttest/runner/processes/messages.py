@@ -33,7 +33,7 @@ class Replied:
 class StartRequested:
     """The test asks where to start a process. Whoever takes this closes the channel."""
 
-    want: StartRequest
+    request: StartRequest
     channel: Channel[StartFrom | Refused, StartRequest]
 
 

@@ -216,7 +216,7 @@ class Fork:
     """The whole environment. None keeps the template's."""
     changes: Changes = field(default_factory=dict)
     inherited: Inherited | None = None
-    use: StartFrom | None = None
+    start_from: StartFrom | None = None
     """The runner's answer. The last descriptor of the request is the connection on which it came."""
     new_interpreter: bool = False
     hash_seed: str | None = None
@@ -294,7 +294,7 @@ class RunTests:
     following: CaseId | None
     """The test that is likely to come next, for which pytest keeps the fixtures that they share."""
     env: Changes = field(default_factory=dict)
-    holds: bool = False
+    holds_reports: bool = False
     """The runner may change the result, so no plugin sees the reports yet."""
     reruns: int = 0
     """How often the first test has been run again in the place of a rerun plugin."""

@@ -24,7 +24,7 @@ from disttest.runner.sessions.pool import Pool
 from disttest.runner.sessions.slot import Slot
 from disttest.runner.templates.libraries import Env
 
-_MOST_IN_AN_ORDER = 100
+_MOST_TESTS_AN_ORDER = 100
 
 
 class SchedulerView(Protocol):
@@ -138,13 +138,13 @@ class JobRun:
             env |= await self._slot.rendezvous(new_ranks=False)
         tests = [scheduled]
         shows_output = self._pool.observer.streams_output or not key.files.options.captures
-        if not (scheduled.holds or key.isolates or shows_output):
-            later = islice(self._tests, _MOST_IN_AN_ORDER)
+        if not (scheduled.holds_reports or key.isolates or shows_output):
+            later = islice(self._tests, _MOST_TESTS_AN_ORDER)
             tests = list(takewhile(lambda each: each.goes_with(scheduled), later))
         self._pool.reports.flush()
         cases = tuple(each.item.case for each in tests)
         reruns = min(scheduled.reruns, len(scheduled.attempts))
-        return RunTests(cases, self._following(len(tests)), env, scheduled.holds, reruns)
+        return RunTests(cases, self._following(len(tests)), env, scheduled.holds_reports, reruns)
 
     async def _attempt(self, driver: Driver) -> None:
         scheduled, slot = self._tests[0], self._slot

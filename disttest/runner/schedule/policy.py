@@ -88,14 +88,14 @@ class ScheduledTest:
         return bool(self.purpose) or self.item.case.function in self.key.files.fallbacks.cold_ranks
 
     @property
-    def holds(self) -> bool:
+    def holds_reports(self) -> bool:
         """Whether plugins must wait for its reports, because the runner may change its result."""
         may_run_again = self.retries or self.policy.repeat > 1 or self._proves or self.attempts or self.seen
         return bool(may_run_again or self.test.decision != "run" or self.key.ranks)
 
     def goes_with(self, other: "ScheduledTest") -> bool:
         """Whether both tests can be in one order to a session."""
-        return self.test.settings is other.test.settings and self.key == other.key and not self.holds
+        return self.test.settings is other.test.settings and self.key == other.key and not self.holds_reports
 
     @property
     def _loses_templates(self) -> bool:

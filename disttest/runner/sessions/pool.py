@@ -31,7 +31,7 @@ from disttest.runner.sessions.starts import Templates
 from disttest.runner.templates.libraries import Env
 
 _START, _END = Limits(120.0, 120.0, 30.0), Limits(0, 0, 120.0)
-_IDLE_BESIDE = 4
+_IDLE_WORKER_SESSIONS = 4
 """How many sessions for isolated tests stay open beside the primary one in a serial run."""
 _ENDING = "the end of pytest's session"
 
@@ -162,7 +162,7 @@ class Pool:
             taken = {each.place.worker for each in self._busy}
             resting = [each.place.worker for each in self._idle]
             free = (number for number in itertools.count() if number not in taken)
-            count = self._most_at_once if key.at_once else _IDLE_BESIDE
+            count = self._most_at_once if key.at_once else _IDLE_WORKER_SESSIONS
             numbers = list(itertools.islice(free, max(1, count - len(taken - {None}))))
             # Prefer a number that no idle session has, and then that of the session idle for longest.
             worker = min(numbers, key=lambda number: resting.index(number) if number in resting else -1)

@@ -126,8 +126,10 @@ class Slot:
                 canaries.append(self.starts.why_forks_fail(layers[process], libraries, env))
                 ours, theirs = socket.socketpair()
                 sockets.enter_context(theirs)
-                use = await self.starts.use(libraries, process, (), env, Channel(ours))
-                launches[process] = Launch(use.socket, replace(fork, use=use), (theirs.fileno(),))
+                start_from = await self.starts.start_from(libraries, process, (), env, Channel(ours))
+                launches[process] = Launch(
+                    start_from.socket, replace(fork, start_from=start_from), (theirs.fileno(),)
+                )
             limits = replace(limits, importing=max(limits.importing, files.import_limit))
             driver.launch(launches, limits, forks=False)
         try:
@@ -252,8 +254,8 @@ class Slot:
             raise TemplateLost(self._store.output()[-2000:])
         return {rank_env.PORT: str(store.port)}
 
-    def answer(self, wanted: StartRequested) -> None:
-        self.starts.answer(wanted.want, wanted.channel)
+    def answer(self, requested: StartRequested) -> None:
+        self.starts.answer(requested.request, requested.channel)
 
     def _inboxes(self) -> list[Inbox]:
         return [part.inbox for part in (*self.starts.hosts, self.session, self._store) if part]

@@ -107,7 +107,7 @@ class Starts:
             raise TemplateLost
         return host.socket
 
-    async def use(
+    async def start_from(
         self,
         libraries: Template,
         seat: object,
@@ -133,18 +133,20 @@ class Starts:
                 del self._hosts[template]
                 self._keeper.discard(host)
 
-    def answer(self, want: StartRequest, channel: Channel[StartFrom | Refused, StartRequest]) -> None:
-        self._answering.add(task := asyncio.ensure_future(self._answer(want, channel)))
+    def answer(self, request: StartRequest, channel: Channel[StartFrom | Refused, StartRequest]) -> None:
+        self._answering.add(task := asyncio.ensure_future(self._answer(request, channel)))
         task.add_done_callback(self._answering.discard)
 
-    async def _answer(self, want: StartRequest, channel: Channel[StartFrom | Refused, StartRequest]) -> None:
+    async def _answer(
+        self, request: StartRequest, channel: Channel[StartFrom | Refused, StartRequest]
+    ) -> None:
         started = self.started
         answer: StartFrom | Refused = Refused("")
         try:
             if not started.refuses:
-                answer = await self._use_for(want, channel)
+                answer = await self._choose_template(request, channel)
         except TooManyValues as variable:
-            who = want.places.get(str(variable), "the test")
+            who = request.places.get(str(variable), "the test")
             answer = Refused(
                 f"{who} gives {variable} yet another value, and torch reads it as it is imported; "
                 "if it makes no difference to the import, name it in `ignore_env`"
@@ -156,28 +158,28 @@ class Starts:
                 channel.send(answer)
             if isinstance(answer, StartFrom):
                 started.warm = True
-                started.imported += [not answer.steps] if want.steps else []
+                started.imported += [not answer.steps] if request.steps else []
             else:
                 started.cold = started.cold or answer.reason
                 self._seats.close_unless_taken(channel)
 
-    async def _use_for(
-        self, want: StartRequest, channel: Channel[StartFrom | Refused, StartRequest]
+    async def _choose_template(
+        self, request: StartRequest, channel: Channel[StartFrom | Refused, StartRequest]
     ) -> StartFrom | Refused:
-        env, ignored = want.environment, self._key.ignore_env
-        free = (n for n in range(SEATS) if (want.interpreter, n) not in self._taken.values())
-        number = next(free, None) if want.steps or self._key.preload else None
+        env, ignored = request.environment, self._key.ignore_env
+        free = (n for n in range(SEATS) if (request.interpreter, n) not in self._taken.values())
+        number = next(free, None) if request.steps or self._key.preload else None
         if number is not None:
-            self._taken[want.token] = want.interpreter, number
-        layer = self.layer(want.interpreter, compiler=True, harness=want.harness, torch=want.torch)
-        layer = replace(layer, cores=want.inherited.cores)
+            self._taken[request.token] = request.interpreter, number
+        layer = self.layer(request.interpreter, compiler=True, harness=request.harness, torch=request.torch)
+        layer = replace(layer, cores=request.inherited.cores)
         # The next process will ask for the other interpreter.
-        self._libraries.prepare(replace(layer, interpreter=1 - want.interpreter), env, ignored)
+        self._libraries.prepare(replace(layer, interpreter=1 - request.interpreter), env, ignored)
         libraries = await self._libraries.template(layer, env, ignored)
         if broken := await self.why_forks_fail(layer, libraries, env):
             return Refused(f"after importing the libraries, {broken}")
-        seat = None if number is None else (number, want.sys_path, want.folder, want.inherited)
-        return await self.use(libraries, seat, want.steps, env, channel)
+        seat = None if number is None else (number, request.sys_path, request.folder, request.inherited)
+        return await self.start_from(libraries, seat, request.steps, env, channel)
 
     def close(self) -> None:
         for task in (*self._answering, *(is_ready for _, is_ready in self._hosts.values())):

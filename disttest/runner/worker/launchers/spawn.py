@@ -80,7 +80,7 @@ class _WarmChild(private.ChildHandle):
         data, into_data = os.pipe()
         try:
             fds = [data, 1, 2, private.start_resource_tracker(), *self.passed_fds]
-            self._channel, self._pid = warm.fork(self._want(process), RunRank(os.getpgrp()), fds)
+            self._channel, self._pid = warm.fork(self._request(process), RunRank(os.getpgrp()), fds)
         except BaseException:
             os.close(into_data)
             raise
@@ -93,7 +93,7 @@ class _WarmChild(private.ChildHandle):
         with os.fdopen(into_data, "wb", closefd=False) as file:
             file.write(pickled.getbuffer())
 
-    def _want(self, process: BaseProcess) -> StartRequest:
+    def _request(self, process: BaseProcess) -> StartRequest:
         identity, token, own = children.starting()
         # Rank 0 gets the interpreter that the test does not have.
         interpreter, surroundings = 1 - own, (dict(os.environ), Inherited.now())

@@ -111,13 +111,13 @@ def _fork(start: private.PopenCall, command: Command, process: ProcessId, launch
     surroundings = start.environment, Inherited.now(), start.folder
     path = (os.path.dirname(command.target), start.environment.get("PYTHONPATH", ""))
     inbox = agent.context.address.inbox
-    want = StartRequest(inbox, process, token, interpreter, *surroundings, path, places=environment.set_at)
+    request = StartRequest(inbox, process, token, interpreter, *surroundings, path, places=environment.set_at)
     program = RunProgram(command, start.folder, group, os.getpid(), process, launching)
     agent.tell(events.Starting(token))
     answer, into_answer = os.pipe()
     with os.fdopen(answer, "rb") as file:
         try:
-            channel, pid = warm.fork(want, program, [*start.streams, into_answer])
+            channel, pid = warm.fork(request, program, [*start.streams, into_answer])
         finally:
             os.close(into_answer)
             agent.tell(events.Running(token))

@@ -30,19 +30,21 @@ class NoTemplate(Exception):
     """The process must start in a new interpreter. The text is empty where the runner knows why."""
 
 
-def fork(want: StartRequest, task: Task, fds: Sequence[int]) -> tuple[Channel[Fork, Reply], int]:
+def fork(request: StartRequest, task: Task, fds: Sequence[int]) -> tuple[Channel[Fork, Reply], int]:
     """Start the process. Returns the channel on which the template reports its end, and its pid."""
     if (os.getuid(), os.geteuid(), os.getgid(), os.getegid()) != _FIRST_USER:
         raise NoTemplate("the test changed its user or group")
     try:
         runner: Channel[StartRequest, StartFrom | Refused] = Channel.connect(agent.context.address.server)
         with contextlib.closing(runner):
-            runner.send(want)
-            if not isinstance(use := runner.receive(), StartFrom):
+            runner.send(request)
+            if not isinstance(start_from := runner.receive(), StartFrom):
                 raise NoTemplate
-            template: Channel[Fork, Reply] = Channel.connect(use.socket)
-            request = Fork(task, agent.context, want.environment, inherited=want.inherited, use=use)
-            template.send(request, [*fds, runner.fileno()])
+            template: Channel[Fork, Reply] = Channel.connect(start_from.socket)
+            order = Fork(
+                task, agent.context, request.environment, inherited=request.inherited, start_from=start_from
+            )
+            template.send(order, [*fds, runner.fileno()])
     except (FileNotFoundError, ConnectionError):
         raise NoTemplate("its template has ended") from None
     if isinstance(reply := template.receive(), Forked):

@@ -69,7 +69,7 @@ class Tester:
         self._reports = reports
         self._screen = screen
         self._current = _Current()
-        self._holds, self._reruns = False, 0
+        self._may_change_result, self._reruns = False, 0
         self._ran: set[int] = set()
         self._kept_for: pytest.Item | None = None
         harness.watch_harness(self._on_join, _on_harness_timeout)
@@ -77,14 +77,14 @@ class Tester:
     def holds_reports(self) -> bool:
         if self._task.role == "worker" and not self.in_fork:  # A worker's plugins write no report file.
             return False
-        return self._holds or self.in_fork or _runner_knows_more()
+        return self._may_change_result or self.in_fork or _runner_knows_more()
 
     def run(self, order: RunTests) -> None:
         # A plugin may have stopped pytest on seeing a report that was held back.
         if why := self._why_stopped():
             return agent.tell(events.Stopped(why))
         environment.change(order.env)
-        self._holds, self._reruns = order.holds, order.reruns
+        self._may_change_result, self._reruns = order.holds_reports, order.reruns
         for case, following in zip(order.cases, (*order.cases[1:], order.following), strict=True):
             if not self._run_case(case, following, is_last=case is order.cases[-1]):
                 return
@@ -227,7 +227,7 @@ class Tester:
         """
         __tracebackhide__ = True
         verdict, item = self._current.verdict, arguments["item"]
-        may_run_again = (self._holds or _runner_knows_more()) and not agent.process.is_rank
+        may_run_again = (self._may_change_result or _runner_knows_more()) and not agent.process.is_rank
         if verdict and verdict.outcome == "failed" and may_run_again:
             arguments["nextitem"], self._kept_for = item.parent, item
         coverage.begin_phase(item, "teardown")

@@ -25,26 +25,26 @@ _after_imports: list[tuple[list[str], str]] = []
 
 def import_steps(request: Boot) -> None:
     """Do the imports that the process's template lacks, and leave the templates that the runner asked for."""
-    if (use := request.fork.use) is None:
+    if (start_from := request.fork.start_from) is None:
         return
     if _after_imports:
         sys.path[:], folder = _after_imports[0]
         os.chdir(folder)
     unfit = ""
     try:
-        for step in use.steps:
+        for step in start_from.steps:
             if step.template and not unfit:
-                unfit = _import_watched(step, use)
+                unfit = _import_watched(step, start_from)
                 _leave_template(step.template, unfit, request.fds)
             else:
-                _import(step, use)
+                _import(step, start_from)
     finally:
         os.close(request.fds[-1])
 
 
-def _import(step: Step, use: StartFrom) -> bool:
+def _import(step: Step, start_from: StartFrom) -> bool:
     """Import a step. False where a module of `preload` cannot be imported, which only costs time."""
-    with _searching(use.paths if step.is_preload else ()):
+    with _searching(start_from.paths if step.is_preload else ()):
         for module in step.modules:
             try:
                 importlib.import_module(module)
@@ -65,10 +65,10 @@ def _searching(paths: Sequence[str]) -> Iterator[None]:
         sys.path[:] = [path for path in sys.path if path not in added]
 
 
-def _import_watched(step: Step, use: StartFrom) -> str:
+def _import_watched(step: Step, start_from: StartFrom) -> str:
     """Import a step. Returns why a fork from here would differ from a new interpreter, if it would."""
     with memory.collecting_seldom(), environment.watched(), files.watched() as made, threads.noting_starts():
-        is_whole = _import(step, use)
+        is_whole = _import(step, start_from)
     if not is_whole:
         return "failed"
     if environment.is_stale:
