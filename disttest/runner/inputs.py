@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +16,7 @@ from disttest.core.skiplists.entries import Skiplist
 from disttest.core.spelling import nearest
 from disttest.core.suite import Suite
 from disttest.runner.hardware.virtual import with_virtual_gpus
+from disttest.runner.protocol.edited_files import EditedFiles
 from disttest.runner.spec import RunSpec
 from disttest.runner.suites.discovery import suite_files
 from disttest.runner.suites.manifest import find_suite, split_path, suite_from_paths
@@ -28,8 +28,8 @@ class SkipLifter(Protocol):
     @property
     def warnings(self) -> Sequence[str]: ...
 
-    def in_workers(self) -> AbstractContextManager[None]:
-        """Inside, new interpreters import the tests' files without these skips."""
+    def edited_files(self) -> EditedFiles:
+        """The tests' files without these skips."""
 
     def mark(
         self, tests: Sequence[PlannedTest], files: Sequence[CollectedFile], machine: Machine

@@ -13,6 +13,7 @@ from disttest.core.errors import CannotRun
 from disttest.core.machine import Machine
 from disttest.runner.hardware.detect import driver_fault, machine_from_probe, run_probe
 from disttest.runner.processes import signals
+from disttest.runner.protocol.edited_files import EditedFiles
 from disttest.runner.protocol.events import Probed
 from disttest.runner.protocol.requests import Context, Fork, Probe
 from disttest.runner.sessions.starts import Templates
@@ -34,9 +35,11 @@ class Workers:
 
     Inside it, Ctrl-C and SIGTERM raise KeyboardInterrupt from `complete`, and nowhere else.
     Workers with the same `seed` iterate over sets in the same order, as the shards of a run must.
+    All import the `edited` texts in place of those files.
     """
 
-    def __init__(self, seed: str = "") -> None:
+    def __init__(self, seed: str = "", edited: EditedFiles | None = None) -> None:
+        self._edited = edited
         self.machine: Machine | None = None
         """None until it has been detected."""
         self.abort: BaseException | None = None
@@ -64,6 +67,8 @@ class Workers:
             if number != signal.SIGHUP or number not in inherited.ignored_signals:  # nohup ignores SIGHUP.
                 self.loop.add_signal_handler(number, self._abort_with, KeyboardInterrupt())
         self.keeper = Keeper(self.loop, inherited)
+        if self._edited:
+            self.keeper.add_edited_files(self._edited)
         libraries = Libraries(self.keeper, self._hash_seed)
         self.templates = Templates(self.keeper, libraries, Seats(self.keeper, libraries))
         self._wake_templates()

@@ -8,7 +8,7 @@ A command that decides in its own way stops after `collect`.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -29,6 +29,7 @@ from disttest.runner.plan.decisions import decide, sources_of
 from disttest.runner.plan.selection import ids_in
 from disttest.runner.plan.shards import select_shard
 from disttest.runner.plan.timings import timings_for
+from disttest.runner.protocol.edited_files import EditedFiles
 from disttest.runner.runner import Runner
 from disttest.runner.suites.discovery import suite_paths
 from disttest.runner.workers import Workers
@@ -45,7 +46,12 @@ class CollectedFiles(NamedTuple):
 
 @contextmanager
 def open_runner(
-    inputs: Inputs, observer: Observer | None = None, run_id: str = "", *, definitions: bool = False
+    inputs: Inputs,
+    observer: Observer | None = None,
+    run_id: str = "",
+    *,
+    definitions: bool = False,
+    edited: EditedFiles | None = None,
 ) -> Iterator[Runner]:
     """`run_id` is given where tests will run. `definitions` is for finding the skips in the tests' source."""
     # Shards and resumptions share a hash seed, so that parameters from a set get the same ids in each.
@@ -55,8 +61,7 @@ def open_runner(
         [path for _, files in inputs.files for path in files] if run_id and not inputs.spec.cold else None
     )
     with (
-        lifts.in_workers() if lifts else nullcontext(),
-        Workers(seed) as workers,
+        Workers(seed, lifts.edited_files() if lifts else edited) as workers,
         Runner(
             workers, inputs.suites, jobs, observer, definitions=definitions or bool(lifts), to_run=to_run
         ) as runner,

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -17,6 +18,7 @@ from disttest.runner.processes import signals
 from disttest.runner.processes.output import Logs
 from disttest.runner.processes.server import Server
 from disttest.runner.protocol import requests
+from disttest.runner.protocol.edited_files import TRACE, VARIABLE, EditedFiles
 from disttest.runner.protocol.launch import SITECUSTOMIZE_FOLDER, STACKS_VARIABLE, interpreter_command
 from disttest.runner.protocol.requests import Boot, Changes, Context, Fork
 from disttest.runner.protocol.wire import encode, listen
@@ -46,6 +48,8 @@ class Keeper:
         self._template: asyncio.Task[Template] | None = None
         self._sitecustomize = [SITECUSTOMIZE_FOLDER]
         """The folders of our `sitecustomize` modules, each of which imports the next."""
+        self._variables: dict[str, str | None] = {STACKS_VARIABLE: None}
+        """Our changes to the environment of every worker."""
         self._keepers: list[subprocess.Popen[bytes]] = []
         self._foreign = set(processes.children(os.getpid()))
         processes.adopt_orphans()  # In case the keeper is killed.
@@ -57,9 +61,14 @@ class Keeper:
         self._sitecustomize.insert(0, folder)
         return folder
 
+    def add_edited_files(self, edited: EditedFiles) -> None:
+        """Have every interpreter started from now on import these texts."""
+        path = self._variables[VARIABLE] = f"{self.scratch}/edited.json"
+        Path(path).write_text(json.dumps([edited.texts, TRACE if edited.traces else ""]), encoding="utf-8")
+
     def environment(self, changes: Changes) -> dict[str, str]:
         """Our environment with those changes, and with our `sitecustomize` first on PYTHONPATH."""
-        env = {**os.environ, STACKS_VARIABLE: None, **changes}
+        env = {**os.environ, **self._variables, **changes}
         env["PYTHONPATH"] = os.pathsep.join(filter(None, (*self._sitecustomize, env.get("PYTHONPATH"))))
         return {name: value for name, value in env.items() if value is not None}
 

@@ -3,15 +3,10 @@
 The edited text goes to every interpreter of the run, where `runner/worker/compat/lifting.py` imports it.
 """
 
-import json
-import os
-import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from disttest.core.errors import InputError
@@ -20,7 +15,7 @@ from disttest.core.plan import CollectedFile, Lifted, PlannedTest
 from disttest.core.project import Project
 from disttest.core.spelling import suggest
 from disttest.core.suite import Suite
-from disttest.runner.worker.compat import lifting
+from disttest.runner.protocol.edited_files import TAG, TRACE, EditedFiles
 from disttest.skips.source.edit import applied, lifted
 from disttest.skips.source.flags import flags_on
 from disttest.skips.source.inventory import SourceSkips, names_in_ids
@@ -35,8 +30,8 @@ class ChosenSkips(NamedTuple):
     chosen: frozenset[SourceSkip]
     warnings: list[str]
 
-    def in_workers(self) -> AbstractContextManager[None]:
-        return lifted_in_workers(self.chosen)
+    def edited_files(self) -> EditedFiles:
+        return lifted_files(self.chosen)
 
     def mark(
         self, tests: Sequence[PlannedTest], files: Sequence[CollectedFile], machine: Machine
@@ -77,40 +72,28 @@ def choose_lifts(
     return ChosenSkips(skips, frozenset(chosen), warnings)
 
 
-def lifted_in_workers(skips: Iterable[SourceSkip], *, traces: bool = False) -> AbstractContextManager[None]:
-    """Every interpreter that is started inside imports the files as they would be without these skips.
+def lifted_files(skips: Iterable[SourceSkip], *, traces: bool = False) -> EditedFiles:
+    """The files as they would be without these skips.
 
     With `traces`, each collected test has a `Trace`.
     """
     edits: dict[Module, list[Edit]] = defaultdict(list)
     for skip in skips:
         edits[skip.module] += filter(None, [skip.lifting])
-    return _in_workers({module: lifted(module, each) for module, each in edits.items()}, traces)
+    return _edited({module: lifted(module, each) for module, each in edits.items()}, traces)
 
 
-def traced_in_workers(skips: Sequence[SourceSkip]) -> AbstractContextManager[None]:
+def traced_files(skips: Sequence[SourceSkip]) -> EditedFiles:
     """The skips stay in force, and the `Trace` of each test has the positions of those that it is under."""
     edits: dict[Module, list[Edit]] = defaultdict(list)
     for number, skip in enumerate(skips):
-        (start, end), tag = skip.span, f"{lifting.TAG}{number}"
+        (start, end), tag = skip.span, f"{TAG}{number}"
         if skip.level == "body":
             edits[skip.module].append(Edit(start, start, f"{tag} = None; "))
         else:
-            edits[skip.module] += Edit(start, start, f"{lifting.TRACE}("), Edit(end, end, f", {tag!r})")
-    return _in_workers({module: applied(module.text, each) for module, each in edits.items()}, traces=True)
+            edits[skip.module] += Edit(start, start, f"{TRACE}("), Edit(end, end, f", {tag!r})")
+    return _edited({module: applied(module.text, each) for module, each in edits.items()}, traces=True)
 
 
-@contextmanager
-def _in_workers(texts: Mapping[Module, str], traces: bool) -> Iterator[None]:
-    """The folder is named in the environment, since even the interpreters that tests start must find it."""
-    before = os.environ.get(lifting.VARIABLE)
-    with TemporaryDirectory(prefix="disttest-lifted-") as folder:
-        shutil.copy(lifting.__file__, folder)
-        by_path = {str(module.path): text for module, text in texts.items()}
-        Path(folder, lifting.TEXTS).write_text(json.dumps([by_path, traces]), encoding="utf-8")
-        os.environ[lifting.VARIABLE] = folder
-        try:
-            yield
-        finally:
-            del os.environ[lifting.VARIABLE]
-            os.environ.update({} if before is None else {lifting.VARIABLE: before})
+def _edited(texts: Mapping[Module, str], traces: bool) -> EditedFiles:
+    return EditedFiles({str(module.path): text for module, text in texts.items()}, traces)

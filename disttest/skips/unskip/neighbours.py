@@ -21,7 +21,7 @@ from disttest.report.messages import error_of
 from disttest.report.output import tell
 from disttest.runner.plan.decisions import decide
 from disttest.runner.plan.make import collect, open_runner
-from disttest.skips.source.lifting import lifted_in_workers
+from disttest.skips.source.lifting import lifted_files
 from disttest.skips.source.skip import SourceSkip
 from disttest.skips.unskip.causes import Failures
 from disttest.skips.unskip.inventory import Inventory, WholeProject, place_of, why_blind
@@ -44,7 +44,7 @@ class Rehearsal:
         """The first change to a test that is not under these skips, or an empty string."""
         tell(f"collecting the project without {counted(len(removed), 'skip')}")
         inputs = self.project.inputs
-        with lifted_in_workers(removed, traces=True), open_runner(inputs, None, self.seed) as runner:
+        with open_runner(inputs, None, self.seed, edited=lifted_files(removed, traces=True)) as runner:
             after = [*self.project.collect_plainly(runner, self.files), *collect(inputs, runner).files]
         numbers = {number for number, skip in enumerate(self.traced) if skip in removed}
         before = (*self.inventory.plain, *self.inventory.files)
@@ -77,7 +77,7 @@ class Rehearsal:
         inputs = replace(self.project.inputs, spec=replace(self.project.inputs.spec, jobs=1))
         plain = [file for file in self.inventory.plain if file.tests and file.source.path in paths]
         done: set[tuple[Path, str]] = set()
-        with lifted_in_workers(removed), open_runner(inputs, None, self.seed) as runner:
+        with open_runner(inputs, None, self.seed, edited=lifted_files(removed)) as runner:
 
             def planned(suite: Suite) -> list[PlannedTest]:
                 machine, files, _ = collect(

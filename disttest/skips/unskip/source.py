@@ -24,7 +24,7 @@ from disttest.skips.editing import SavedText, diff
 from disttest.skips.source.edit import edit
 from disttest.skips.source.flags import flags_on
 from disttest.skips.source.inventory import names_in_ids
-from disttest.skips.source.lifting import lifted_in_workers, traced_in_workers
+from disttest.skips.source.lifting import lifted_files, traced_files
 from disttest.skips.source.skip import SourceSkip
 from disttest.skips.unskip.audit import Audit, Options, replace_text
 from disttest.skips.unskip.causes import causes_of_effects, causes_of_failures
@@ -48,10 +48,8 @@ def audit_source(inputs: Inputs, options: Options, journal: Journal) -> Audit:
     near = {path for skip in traced for path in files.importers(skip.path)}.union(dict(names))
     sources, evidence = read_evidence(inputs.project, options.reports, map(str, near), inputs.suites)
 
-    with (
-        traced_in_workers(traced),
-        open_runner(project.inputs, None, journal.seed, definitions=True) as runner,
-    ):
+    edited = traced_files(traced)
+    with open_runner(project.inputs, None, journal.seed, definitions=True, edited=edited) as runner:
         # It takes long to collect the whole project, so that is left out where no skip could go.
         may_go = bool(traced and options.reports) or _any_may_apply(traced, inputs, runner.detect())
         plain = project.collect_plainly(runner, files) if may_go else []
@@ -151,10 +149,8 @@ def _rerun_lifted(inputs: Inputs, findings: Sequence[SourceFinding], journal: Jo
     tell(f"lifting {counted(len(findings), 'skip')}")
     tests = [test for finding in findings for test in finding.on_trial]
     paths = {*(test.source.path for test in tests), *(finding.skip.path for finding in findings)}
-    with (
-        lifted_in_workers(each.skip for each in findings),
-        open_runner(inputs, None, journal.seed) as runner,
-    ):
+    edited = lifted_files(each.skip for each in findings)
+    with open_runner(inputs, None, journal.seed, edited=edited) as runner:
         files = collect(replace(inputs, ids=()), runner, lambda source: source.path in paths).files
         collected, problems = (
             {(file.source, test.node) for file in files for test in file.tests},

@@ -13,7 +13,7 @@ from disttest.runner.inputs import read_inputs
 from disttest.runner.plan.make import collect, open_runner
 from disttest.runner.spec import RunSpec
 from disttest.skips.source.inventory import SourceSkips
-from disttest.skips.source.lifting import traced_in_workers
+from disttest.skips.source.lifting import traced_files
 from support.generated_skips import ROUTES, generate
 from support.light_torch import light_torch
 
@@ -47,7 +47,7 @@ def test_a_skip_is_traced_to_the_other_file_on_every_route(project, monkeypatch)
         monkeypatch.setenv(name, value)
     inputs = read_inputs(RunSpec(ids=("tests",)))
     skips = [SourceSkips.of(inputs.project, ()).in_file(project.path / part.home)[-1] for part in parts]
-    with traced_in_workers(skips), open_runner(inputs) as session:
+    with open_runner(inputs, edited=traced_files(skips)) as session:
         files = collect(inputs, session).files
     reached = {
         (file.source.path.stem, each) for file in files for trace in file.traces for each in trace.skips

@@ -1,6 +1,6 @@
 """Import some files from edited text, in which skips are lifted or traced, and not from the disk.
 
-This file needs only the standard library, since our `sitecustomize` executes a copy of it in every
+This file needs only the standard library, since our `sitecustomize` executes it in every
 interpreter of the run. Lifted code is compiled anew at each import, and never meets a `.pyc`.
 """
 
@@ -16,14 +16,6 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-VARIABLE = "DISTTEST_LIFTED"
-"""Names the folder that holds the copy, and `TEXTS`."""
-TEXTS = "lifted.json"
-"""The lifted text for each real path, and whether sessions are to tell which skips their tests are under."""
-TRACE = "__disttest_trace__"
-"""The name of `trace` among the builtins, while skips are traced."""
-TAG = "_disttest_skip_"
-"""The prefix of a tag, which is an attribute or a variable that ends in a skip's number."""
 _REWRITER = "_pytest.assertion.rewrite"
 
 
@@ -44,12 +36,12 @@ def trace(skip: Any, tag: str) -> Any:
     return decorate
 
 
-def _install() -> None:
-    folder = os.environ[VARIABLE]
-    with open(os.path.join(folder, TEXTS), encoding="utf-8") as file:
-        texts, traces = json.load(file)
-    if traces:
-        setattr(builtins, TRACE, trace)
+def install(path: str) -> None:
+    """The file has the edited text of each real path, and the builtin's name for `trace` if it is wanted."""
+    with open(path, encoding="utf-8") as file:
+        texts, trace_name = json.load(file)
+    if trace_name:
+        setattr(builtins, trace_name, trace)
     loader: Any = SourceFileLoader
     get_code, exec_module = loader.get_code, loader.exec_module
 
@@ -87,7 +79,3 @@ def _lift_in_pytest(rewrite: Any, texts: dict[str, str]) -> None:
         return compile(tree, path, "exec", dont_inherit=True)
 
     rewrite._read_pyc = read_lifted
-
-
-if __name__ == "disttest_lifting":
-    _install()

@@ -8,10 +8,10 @@ from typing import Any
 
 import pytest
 
+from disttest.runner.protocol.edited_files import TRACE
 from disttest.runner.protocol.events import Importing, ImportProblem, NotCollected, Phase, Verdict
 from disttest.runner.protocol.requests import OpenSession, Proceed
 from disttest.runner.worker.agent import agent
-from disttest.runner.worker.compat.lifting import TRACE
 from disttest.runner.worker.compat.pytest import error_of, failed_conftest, replace_findings, unwrapped
 from disttest.runner.worker.error_text import captured, clip, headline
 from disttest.runner.worker.pytest.options import refusal

@@ -14,8 +14,8 @@ from typing import Any
 import pytest
 
 from disttest.core.installed import is_installed
+from disttest.runner.protocol.edited_files import TAG
 from disttest.runner.protocol.events import Traced, TracedItem
-from disttest.runner.worker.compat.lifting import TAG
 from disttest.runner.worker.compat.pytest import parameters_of
 from disttest.runner.worker.pytest.cases import Cases
 

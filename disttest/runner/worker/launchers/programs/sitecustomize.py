@@ -35,9 +35,11 @@ sys.path[:] = [each for each in sys.path if each != os.path.dirname(__file__)]
 if os.path.isdir(os.environ.get("DISTTEST_STACKS", "")):
     stacks = os.path.join(os.environ["DISTTEST_STACKS"], "stack-" + str(os.getpid()))
     faulthandler.register(signal.SIGRTMIN + 9, os.open(stacks, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600))
-if os.path.isdir(os.environ.get("DISTTEST_LIFTED", "")):
-    with open(os.path.join(os.environ["DISTTEST_LIFTED"], "lifting.py"), "rb") as file:
-        exec(compile(file.read(), file.name, "exec"), {"__name__": "disttest_lifting"})
+if os.path.isfile(os.environ.get("DISTTEST_LIFTED", "")):
+    lifting: dict = {"__name__": "disttest_lifting"}  # type: ignore[type-arg]
+    with open(os.path.normpath(__file__ + "/../../../compat/lifting.py"), "rb") as file:
+        exec(compile(file.read(), file.name, "exec"), lifting)
+    lifting["install"](os.environ["DISTTEST_LIFTED"])
 if os.path.isdir(os.environ.get("DISTTEST_STACKS", "")):
     join_the_test(os.environ["DISTTEST_STACKS"])
 if __name__ == "sitecustomize":
