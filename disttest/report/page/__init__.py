@@ -7,13 +7,13 @@ nothing load, and no other script run.
 
 import base64
 import hashlib
-import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlencode
 
 import jinja2
+import msgspec
 
 from disttest.core.text import one_line
 from disttest.report.describe import Fact
@@ -38,7 +38,7 @@ class Page(NamedTuple):
         environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
         environment.filters.update(line=one_line, number="{:,}".format, address=_address)
         script = "\n".join((_FOLDER / name).read_text(encoding="utf-8") for name in _SCRIPTS)
-        data = json.dumps({**self.table.to_json(self.grids), "chart": self.chart}, separators=(",", ":"))
+        data = msgspec.json.encode({**self.table.to_json(self.grids), "chart": self.chart}).decode()
         return environment.get_template("page.html").generate(
             self._asdict(),
             # Without a `<`, nothing in the data can end its script element.

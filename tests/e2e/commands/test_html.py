@@ -250,6 +250,18 @@ def test_text_from_tests_is_never_markup(project, browser):
         browser.assert_clean()
 
 
+def test_text_that_is_no_unicode_is_shown_escaped(tmp_path, browser):
+    odd = "é\udc80"
+    attempt = Attempt("failed", 1.0, "error", odd, odd, ranks=(RankReport(odd, odd, odd),))
+    result = Result(f"{odd}.py::{odd}", "failed", attempts=(attempt,), warnings=(odd,), owner=odd)
+    write_run_html(Run(RunInfo("", ""), (result,)), tmp_path / "odd.html", {"new": [result.id]})
+    browser.open(tmp_path / "odd.html")
+    browser.click(".opener")
+    assert browser.ids() == ["é\\udc80.py::é\\udc80"]
+    assert browser.texts(".details pre") == ["é\\udc80"] * 2
+    browser.assert_clean()
+
+
 def test_run_page_shows_each_rank_of_a_failure(project, browser):
     ranks = (RankReport("rank 0", "stopped", "waiting"), RankReport("rank 1", "killed by SIGSEGV", MARKUP))
     crash = Attempt("failed", 1.0, "crash", "rank 1 crashed", "stack of rank 1", "module", ranks=ranks)
