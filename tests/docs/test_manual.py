@@ -71,3 +71,10 @@ def test_links_lead_somewhere():
             if not target.exists() or (anchor and anchor not in anchors):
                 broken.append(f"{page.name}: {path}#{anchor}")
     assert broken == []
+
+
+def test_the_paths_in_the_architecture_exist():
+    paths = re.findall(r"`(\.?\w+/[\w/.]*)`", page_text("architecture.md"))
+    assert len(paths) > 20
+    roots = (REPOSITORY, REPOSITORY / "disttest")
+    assert [path for path in paths if not any((root / path).exists() for root in roots)] == []
