@@ -105,7 +105,7 @@ class Server:
 
     def __init__(self, loop: asyncio.AbstractEventLoop, scratch: str) -> None:
         self._scratch = scratch
-        self._path = f"{scratch}/hub"
+        self._path = f"{scratch}/socket"
         self._loop = loop
         self._listener = listen(self._path)
         self._listener.setblocking(False)
