@@ -3,8 +3,14 @@
 import textwrap
 
 from disttest.core.machine import Machine
+from disttest.core.plan import CollectedFile, CollectedTest, Trace
+from disttest.core.suite import Suite
+from disttest.runner.plan.decisions import decide, sources_of
 from disttest.skips.source.flags import flags_of
 from disttest.skips.source.inventory import SourceSkips
+from disttest.skips.unskip.inventory import Inventory
+from disttest.skips.unskip.project_files import ProjectFiles
+from disttest.skips.unskip.source_skips import survey_source
 
 HEAD = """\
 import sys, unittest, pytest, torch
@@ -19,6 +25,12 @@ MACHINES = {
     "mi300": Machine("rocm", gpus=8, arch="gfx942", rocm="7.0", **SOFTWARE),
     "pvc": Machine("xpu", gpus=2, **SOFTWARE),
 }
+ALL, UNKNOWN = "cpu h100 mi210 mi300 pvc", "cpu? h100? mi210? mi300? pvc?"
+DEF = "def test_x(n): ...\n"
+
+
+def skipped_if(condition):
+    return f"@pytest.mark.skipif({condition}, reason='x')\n{DEF}"
 
 
 def scanned(project, text, declared=(), head=HEAD):
@@ -32,3 +44,15 @@ def where(skip):
     """The machines on which it applies; with a question mark, those for which that cannot be told."""
     found = {name: skip.applies(flags_of(machine.facts(), {})) for name, machine in MACHINES.items()}
     return " ".join(name + "?" * (applies is None) for name, applies in found.items() if applies is not False)
+
+
+def surveyed(project, text, under, deselected=(), **options):
+    """A file's findings, and its SourceSkips. `under` has the numbers of the skips on each test."""
+    skips, path, found = scanned(project, text)
+    cpu = MACHINES["cpu"]
+    (source,) = sources_of(Suite("s", project.path, ("test_a.py",)), [path], cpu)
+    tests = tuple(CollectedTest(node) for node in under if node not in deselected)
+    traces = tuple(Trace(node, numbers, "") for node, numbers in under.items())
+    files = [CollectedFile(source, tests, deselected=deselected, traces=traces)]
+    inventory = Inventory(cpu, files, decide(files, cpu, []).tests)
+    return survey_source(found, inventory, skips, ProjectFiles([project.path], ()), **options), skips

@@ -1,6 +1,7 @@
 """The tests of the whole project. A skip may cover any of them, whichever were selected."""
 
 import glob
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -71,14 +72,24 @@ class Inventory:
     """The files as pytest imports them without a suite. Only `--source` collects these."""
     broken_suite: str = ""
     """Why the files of some suite are unknown."""
+    has_own_suites: bool = True
+    """False where only shipped suites were collected, which say nothing about the project's own tests."""
 
     @cached_property
-    def sources_by_id(self) -> dict[str, Source]:
-        """Of every collected test. One that is in no suite has its id from the project's top."""
+    def by_path(self) -> dict[Path, list[tuple[str, Source]]]:
+        """The collected tests of each file. The id of one that is in no suite starts at the project's top."""
+        tests: dict[Path, list[tuple[str, Source]]] = defaultdict(list)
+        for file in self.files:
+            tests[file.source.path] += ((test_id, file.source) for test_id in ids_in([file]))
         in_suites = {place_of(file.source, test.node) for file in self.files for test in file.tests}
-        plain = ((test.node, file.source) for file in self.plain for test in file.tests)
-        others = {node: source for node, source in plain if place_of(source, node) not in in_suites}
-        return others | {test_id: file.source for file in self.files for test_id in ids_in([file])}
+        for source, node in ((file.source, test.node) for file in self.plain for test in file.tests):
+            if place_of(source, node) not in in_suites:
+                tests[source.path].append((node, source))
+        return tests
+
+    @cached_property
+    def ids(self) -> set[str]:
+        return {test_id for tests in self.by_path.values() for test_id, _ in tests}
 
 
 class WholeProject:
@@ -124,7 +135,8 @@ class WholeProject:
                     seen.add((test.id, test.source.path))
                     is_selected = suite in self.selected.suites and chosen.covers(test.id)
                     (selected if is_selected else unselected).append(test)
-        return Inventory(machine, files, selected, unselected, unopened, plain, self._broken_suite)
+        has_own = not all(suite.shipped for suite in self.inputs.suites) or bool(self._broken_suite)
+        return Inventory(machine, files, selected, unselected, unopened, plain, self._broken_suite, has_own)
 
     def collect_plainly(self, runner: Runner, project: ProjectFiles) -> list[CollectedFile]:
         """As `pytest` would at the top of the project. A test file that it leaves out is `ignored`."""

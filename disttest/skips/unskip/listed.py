@@ -9,6 +9,7 @@ from disttest.core.errors import InputError
 from disttest.core.files import shown
 from disttest.core.installed import is_installed
 from disttest.core.patterns import Pattern
+from disttest.core.skiplists.entries import Skiplist
 from disttest.runner.inputs import Inputs, read_inputs
 from disttest.runner.plan.make import open_runner
 from disttest.runner.suites.manifest import find_suite
@@ -41,15 +42,10 @@ def audit_skiplists(inputs: Inputs, options: Options, journal: Journal) -> Audit
     sources, evidence = read_evidence(inputs.project, options.reports, names.values(), inputs.suites)
     files = None if options.reports else project.read_files()
 
-    has_own_suites = bool(inputs.project.own_files("suite")) or any(
-        not suite.shipped for suite in inputs.suites
-    )
     needed = [suite for suite, paths in project.inputs.files if not names.keys().isdisjoint(paths)]
     with open_runner(replace(inputs, suites=needed), None, journal.seed, definitions=True) as runner:
         inventory = project.take_inventory(runner, lambda source: source.path in names)
-        search = StaleSearch(
-            inventory, project.skips, set(_roots(project.inputs)), has_own_suites=has_own_suites
-        )
+        search = StaleSearch(inventory, project.skips, set(_roots(project.inputs)))
         findings = survey_skiplists(inputs.skiplists, search, inputs.spec.repeat, options.trust_this_machine)
         if files:
             journal.recall(findings, files, inventory.machine)
@@ -57,7 +53,7 @@ def audit_skiplists(inputs: Inputs, options: Options, journal: Journal) -> Audit
                 rerun(runner, findings, journal)
 
     if options.reports:
-        judge_listed_by_reports(findings, [report.under_ids(inventory.sources_by_id) for report in evidence])
+        judge_listed_by_reports(findings, [report.under_ids(inventory.ids) for report in evidence])
     else:
         for finding in findings:
             judge_by_reruns(finding, journal.executions)
@@ -65,13 +61,7 @@ def audit_skiplists(inputs: Inputs, options: Options, journal: Journal) -> Audit
     for finding in [each for each in findings if each.verdict == "stale"][:_MAX_SUGGESTIONS]:
         finding.suggestion = search.likely_name(finding.pattern, finding.files)
 
-    dates = {skiplist.path: line_dates(skiplist.path) for skiplist in inputs.skiplists}
-    installed = {
-        each.path for each in inputs.skiplists if each.shipped or is_installed(str(each.path.resolve()))
-    }
-    for finding in findings:
-        finding.since = dates[finding.entry.path].get(finding.line)
-        finding.read_only = _INSTALLED if finding.entry.path in installed else ""
+    _describe(findings, inputs.skiplists)
 
     positions = {entry: at for skiplist in inputs.skiplists for at, entry in enumerate(skiplist.entries)}
 
@@ -107,15 +97,22 @@ def _roots(inputs: Inputs) -> Iterator[Path]:
             yield find_suite(inputs.project, name).root
 
 
+def _describe(findings: Sequence[Finding], skiplists: Sequence[Skiplist]) -> None:
+    dates = {each.path: line_dates(each.path) for each in skiplists}
+    installed = {each.path for each in skiplists if each.shipped or is_installed(str(each.path.resolve()))}
+    for finding in findings:
+        finding.since = dates[finding.entry.path].get(finding.line)
+        finding.read_only = _INSTALLED if finding.entry.path in installed else ""
+
+
 def _point_at_source_skips(
     findings: Sequence[Finding], journal: Journal, inventory: Inventory, skips: SourceSkips
 ) -> None:
     """Where a listed test is skipped in its source too, say where, and what lifts that."""
     unchecked = ((test, each) for each in findings if each.verdict == "unchecked" for test in each.on_trial)
     skipped = {each: test for test, each in unchecked if having("skipped", journal.executions[key_of(test)])}
-    for finding, (test, covering) in zip(
-        skipped, skips.on_tests(skipped.values(), inventory.files), strict=True
-    ):
+    with_skips = skips.on_tests(skipped.values(), inventory.files)
+    for finding, (test, covering) in zip(skipped, with_skips, strict=True):
         flags = flags_on(inventory.machine, test.settings.env)
         if skip := next((each for each in covering if each.lifting and each.keeps_off(flags)), None):
             finding.detail += f" ({skip.label} at {skip.place}, which `unskip --source` lifts)"

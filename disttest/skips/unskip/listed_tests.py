@@ -25,6 +25,7 @@ from disttest.skips.unskip.stale import StaleSearch, names_one_file, reach_of
 from disttest.skips.unskip.verdicts import Tried
 
 _SOFTWARE = ("torch", "python")
+"""An entry for other versions of these may list tests that exist only there."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -43,6 +44,7 @@ class ListedFinding(Finding):
         return Pattern.parse(self.name)
 
     def reaches(self, source: Source) -> bool:
+        """A list that came with a shipped suite leaves the project's own suites alone."""
         return source.suite.shipped or not self.skiplist.shipped_suites_only
 
     def concerns(self, source: Source) -> bool:
@@ -55,9 +57,8 @@ class ListedFinding(Finding):
         return applies(self.entry, facts_of(test, self.inventory.machine))
 
     def why_unproven(self, machines: Collection[Machine]) -> str:
-        return next(
-            (f"no evidence from a machine with {kind}" for kind in unproven(self.entry.when, machines)), ""
-        )
+        kind = next(unproven(self.entry.when, machines), "")
+        return kind and f"no evidence from a machine with {kind}"
 
     def judge_by_reports(self, reported: Reported, machines: Collection[Machine | None]) -> None:
         seen: dict[str, list[Execution]] = {}
@@ -67,9 +68,8 @@ class ListedFinding(Finding):
         planned = {test.id: test for test in (*self.unselected, *self.tests)}
         tried = []
         for test_id in dict.fromkeys((*planned, *seen)):
-            if counting := [
-                each for each in machines if self._applies_on(each, planned.get(test_id, test_id))
-            ]:
+            test = planned.get(test_id, test_id)
+            if counting := [machine for machine in machines if self._applies_on(machine, test)]:
                 executions = [each for each in seen.get(test_id, ()) if each.machine in counting]
                 tried.append(Tried(test_id, executions, "no report has an execution of it"))
         # A file that does not import here hides nothing from a line that names one reported test.
@@ -88,14 +88,14 @@ class ListedFinding(Finding):
     def judge_without_reruns(self) -> None:
         tests, facts = (*self.tests, *self.unselected), self.inventory.machine.facts()
         is_for_here = any(map(self.applies_to, tests)) if tests else holds_on(self.entry, facts, FACTS)
-        why = (
-            next(iter(self.gaps), "no suite runs it") if is_for_here else f"the entry is for {self.condition}"
-        )
-        self._judge_untried(why)
+        if is_for_here:
+            self._judge_untried(next(iter(self.gaps), "no suite runs it"))
+        else:
+            self._judge_untried(f"the entry is for {self.condition}")
 
     def _judge_untried(self, why_not_tried: str) -> None:
         machine = self.inventory.machine
-        is_foreign = not (self.search.has_own_suites or self.skiplist.shipped)
+        is_foreign = not (self.inventory.has_own_suites or self.skiplist.shipped)
         if self.is_found or not holds_on(self.entry, machine.facts(), _SOFTWARE):
             self.detail = why_not_tried
         elif self.blind_spots:
@@ -171,12 +171,12 @@ def _add_blind_files(findings: Sequence[ListedFinding], inventory: Inventory) ->
     for alike in by_reach.values():
         pattern = alike[0].pattern
         files = [file for file in inventory.files if pattern.may_cover_file(file.source.file)]
-        sources = [source for source in blind if pattern.may_cover_file(source.file)]
+        spots = [
+            BlindSpot(source, why) for source, why in blind.items() if pattern.may_cover_file(source.file)
+        ]
         for finding in alike:
             finding.files = files
-            finding.blind_spots += (
-                BlindSpot(each, blind[each]) for each in sources if finding.concerns(each)
-            )
+            finding.blind_spots += (spot for spot in spots if spot.source and finding.concerns(spot.source))
             if inventory.broken_suite and not (files and names_one_file(pattern)):
                 finding.blind_spots.append(BlindSpot(None, inventory.broken_suite))
 

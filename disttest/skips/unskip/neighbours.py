@@ -9,13 +9,14 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from disttest.core.files import shown
 from disttest.core.ids import with_variant
 from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.result import Result
-from disttest.core.suite import Source, Suite
+from disttest.core.suite import Source
 from disttest.core.text import counted
 from disttest.report.messages import error_of
 from disttest.report.output import tell
@@ -23,7 +24,8 @@ from disttest.runner.plan.decisions import decide
 from disttest.runner.plan.make import collect, open_runner
 from disttest.skips.source.lifting import lifted_files
 from disttest.skips.source.skip import SourceSkip
-from disttest.skips.unskip.causes import Failures
+from disttest.skips.unskip.causes import Failures, causes_of_effects, causes_of_failures
+from disttest.skips.unskip.findings import hold_under_expected_failures
 from disttest.skips.unskip.inventory import Inventory, WholeProject, place_of, why_blind
 from disttest.skips.unskip.project_files import ProjectFiles
 from disttest.skips.unskip.source_skips import SourceFinding
@@ -40,7 +42,21 @@ class Rehearsal:
     traced: Sequence[SourceSkip]
     seed: str
 
-    def change_in_collection(self, removed: Collection[SourceSkip]) -> str:
+    def hold_back(self, findings: Sequence[SourceFinding], *, runs: bool) -> None:
+        """Keep skips until the removal of the rest harms no other test. Neighbours run only with `runs`."""
+        change_in_collection = cache(self._change_in_collection)
+        while going := {each.skip: each for each in findings if each.can_go}:
+            causes = causes_of_effects(list(going), change_in_collection)
+            if runs and not causes:
+                files = {skip: finding.files for skip, finding in going.items()}
+                causes = causes_of_failures(files, self._failures)
+            if not causes:
+                return
+            for skip, why in causes.items():
+                going[skip].doubt(why)
+            hold_under_expected_failures(findings)
+
+    def _change_in_collection(self, removed: Collection[SourceSkip]) -> str:
         """The first change to a test that is not under these skips, or an empty string."""
         tell(f"collecting the project without {counted(len(removed), 'skip')}")
         inputs = self.project.inputs
@@ -54,18 +70,11 @@ class Rehearsal:
             if file.problem and not (old.problem and old.problem.outcome == file.problem.outcome):
                 return why_blind([file])[file.source]
             tried = {trace.node for trace in old.traces if numbers.intersection(trace.skips)}
-            # Tests are compared by function, since some parameters have another id in each import.
-            were, are = (
-                Counter(
-                    (node.partition("[")[0], state) for node, _, state in each.traces if node not in tried
-                )
-                for each in (old, file)
-            )
-            if changed := are - were:
+            if changed := _states(file, tried) - _states(old, tried):
                 return f"{with_variant(min(changed)[0], file.source.variant)} is collected in another way"
         return ""
 
-    def failures(self, removed: Collection[SourceSkip], paths: Collection[Path]) -> Failures:
+    def _failures(self, removed: Collection[SourceSkip], paths: Collection[Path]) -> Failures:
         """Each suite runs its tests of these files one at a time. Those that are in no suite run last."""
         tell(f"running {counted(len(paths), 'file')} without {counted(len(removed), 'skip')}")
         failures: dict[Path, dict[str, str]] = defaultdict(dict)
@@ -75,31 +84,25 @@ class Rehearsal:
                 failures[test.source.path][f"{test.id} of suite {result.suite}"] = error_of(result)
 
         inputs = replace(self.project.inputs, spec=replace(self.project.inputs.spec, jobs=1))
-        plain = [file for file in self.inventory.plain if file.tests and file.source.path in paths]
+        sources = (source for path in paths for _, source in self.inventory.by_path[path])
+        plain = {source.suite.root: source.suite for source in sources if source.suite not in inputs.suites}
         done: set[tuple[Path, str]] = set()
         with open_runner(inputs, None, self.seed, edited=lifted_files(removed)) as runner:
-
-            def planned(suite: Suite) -> list[PlannedTest]:
-                machine, files, _ = collect(
-                    replace(inputs, suites=[suite]), runner, lambda s: s.path in paths
-                )
-                # What the manifest names in other files is no slip here.
-                return decide(files, machine, inputs.skiplists, check=False).tests
-
-            for tests in map(planned, inputs.suites):
+            for suite in (*inputs.suites, *plain.values()):
+                own = replace(inputs, suites=[suite])
+                machine, files, _ = collect(own, runner, lambda source: source.path in paths)
+                # The manifest may name tests of other files, so its selection is not checked.
+                tests = decide(files, machine, inputs.skiplists, check=False).tests
+                if suite not in inputs.suites:
+                    tests = [test for test in tests if place_of(test.source, test.node) not in done]
                 run_once(runner, tests, note)
                 done.update(place_of(test.source, test.node) for test in tests)
-            rest = (
-                file.source
-                for file in plain
-                for test in file.tests
-                if place_of(file.source, test.node) not in done
-            )
-            for tests in map(planned, {source.suite.root: source.suite for source in rest}.values()):
-                run_once(
-                    runner, (test for test in tests if place_of(test.source, test.node) not in done), note
-                )
         return failures
+
+
+def _states(file: CollectedFile, but: Collection[str]) -> Counter[tuple[str, str]]:
+    """Tests are compared by function, since some parameters have another id in each import."""
+    return Counter((node.partition("[")[0], state) for node, _, state in file.traces if node not in but)
 
 
 def check_neighbours_in_reports(findings: Sequence[SourceFinding], inventory: Inventory) -> None:
@@ -107,36 +110,31 @@ def check_neighbours_in_reports(findings: Sequence[SourceFinding], inventory: In
 
     None of those may fail. That has to hold on each kind of hardware that these reports are from.
     """
-    # Such a test's failure keeps a skip of its own, which will go on keeping it off.
-    on_trial = {(report, test) for each in findings for report, ids in each.lifted_in.items() for test in ids}
+    # The failure of a test under another lifted skip keeps that skip, which will go on keeping it off.
+    excused = {(report, test) for each in findings for report, ids in each.lifted_in.items() for test in ids}
     for finding in (each for each in findings if each.verdict == "fixed"):
-        neighbours = {
-            test: source for test, source in inventory.sources_by_id.items() if source.path in finding.files
-        }
-        files = {source.file for source in neighbours.values()}
+        neighbours = [test for path in sorted(finding.files) for test in inventory.by_path[path]]
+        files = dict.fromkeys(source.file for _, source in neighbours)
         ran_on: dict[object, set[str]] = defaultdict(set)
         failures: list[Result] = []
         for report in finding.lifted_in:
-            results = [
-                each for file in sorted(files) for each in report.by_file[file] if each.outcome != "not_run"
-            ]
+            ran = [each for file in files for each in report.by_file[file] if each.outcome != "not_run"]
             machine = report.machine
-            ran_on[machine and (machine.platform, machine.arch, machine.virtual_gpus)].update(
-                each.id for each in results
-            )
-            failures += (each for each in results if each.fails_run and (report, each.id) not in on_trial)
+            hardware = machine and (machine.platform, machine.arch, machine.virtual_gpus)
+            ran_on[hardware].update(each.id for each in ran)
+            failures += (each for each in ran if each.fails_run and (report, each.id) not in excused)
+        everywhere = set.intersection(*ran_on.values())
         if failures:
             finding.doubt(f"without it, {failures[0].id} fails: {error_of(failures[0])}")
-        elif missing := next(
-            (test for ran in ran_on.values() for test in neighbours if test not in ran), None
-        ):
-            finding.doubt(f"{missing} may need it, and no report has that test without it")
-            finding.to_run = _command(
-                finding.skip, neighbours.values(), by_suite=bool(neighbours[missing].suite.manifest)
-            )
+        elif missing := [(test_id, source) for test_id, source in neighbours if test_id not in everywhere]:
+            test_id, source = missing[0]
+            finding.doubt(f"{test_id} may need it, and no report has that test without it")
+            selection = _selection([each for _, each in neighbours], by_suite=bool(source.suite.manifest))
+            finding.to_run = shlex.join(["disttest", "run", "--lift", finding.place, *selection])
 
 
-def _command(skip: SourceSkip, sources: Collection[Source], *, by_suite: bool) -> str:
-    suites = {f"--suite={source.suite.name}" for source in sources if source.suite.manifest}
-    paths = {shown(source.path) for source in sources}
-    return shlex.join(["disttest", "run", "--lift", skip.place, *sorted(suites if by_suite else paths)])
+def _selection(sources: Collection[Source], *, by_suite: bool) -> list[str]:
+    """The arguments that run all these files, since only the skip's own tests show that it was lifted."""
+    if by_suite:
+        return sorted({f"--suite={source.suite.name}" for source in sources if source.suite.manifest})
+    return sorted({shown(source.path) for source in sources})

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from disttest.core.files import shown
@@ -27,7 +27,6 @@ from disttest.skips.source.inventory import names_in_ids
 from disttest.skips.source.lifting import lifted_files, traced_files
 from disttest.skips.source.skip import SourceSkip
 from disttest.skips.unskip.audit import Audit, Options, replace_text
-from disttest.skips.unskip.causes import causes_of_effects, causes_of_failures
 from disttest.skips.unskip.findings import Finding, hold_under_expected_failures
 from disttest.skips.unskip.inventory import Inventory, WholeProject, why_blind
 from disttest.skips.unskip.journal import Journal, TestKey, key_of
@@ -45,6 +44,7 @@ def audit_source(inputs: Inputs, options: Options, journal: Journal) -> Audit:
     fleet = [inputs.project.machine(path) for path in inputs.project.own_files("machine")]
     found = [skip for skip in project.skips.within_reach(*sorted(dict(names))) if not skip.is_need]
     traced, files = [skip for skip in found if not skip.unliftable], project.read_files()
+    # A history gives only the results of these files, which may hold the tests and their neighbours.
     near = {path for skip in traced for path in files.importers(skip.path)}.union(dict(names))
     sources, evidence = read_evidence(inputs.project, options.reports, map(str, near), inputs.suites)
 
@@ -63,7 +63,7 @@ def audit_source(inputs: Inputs, options: Options, journal: Journal) -> Audit:
                 _see_which_apply(runner, findings)
 
     if options.reports:
-        evidence = [report.under_ids(inventory.sources_by_id) for report in evidence]
+        evidence = [report.under_ids(inventory.ids) for report in evidence]
         judge_source_by_reports(findings, evidence, inventory, project.skips)
         check_neighbours_in_reports(findings, inventory)
     else:
@@ -77,10 +77,10 @@ def audit_source(inputs: Inputs, options: Options, journal: Journal) -> Audit:
     _describe(findings, inputs)
     hold_under_expected_failures(findings)
 
+    rehearsal = Rehearsal(project, files, inventory, traced, journal.seed)
     if not journal.is_interrupted:
         with journal.until_interrupted():
-            rehearsal = Rehearsal(project, files, inventory, traced, journal.seed)
-            _rehearse(findings, rehearsal, runs=(options.write or options.check) and not options.reports)
+            rehearsal.hold_back(findings, runs=(options.write or options.check) and not options.reports)
     if journal.is_interrupted:
         for finding in (each for each in findings if each.can_go):
             finding.held = "interrupted before the other tests were checked without it"
@@ -110,9 +110,8 @@ def _selected(
 
     def is_selected(finding: SourceFinding) -> bool:
         skip = finding.skip
-        nodes = written.get(skip) or (
-            skip.written_as(by_real_path[skip.path]) if skip.path in by_real_path else []
-        )
+        in_own_file = skip.written_as(by_real_path[skip.path]) if skip.path in by_real_path else []
+        nodes = written.get(skip) or in_own_file
         finding.written = finding.written or nodes
         return bool(finding.tests or any(map(chosen.covers, nodes)) or skip in behind_a_problem)
 
@@ -124,9 +123,8 @@ def _see_which_apply(runner: Runner, findings: Sequence[SourceFinding]) -> None:
     skips_on = Counter(key_of(test) for finding in findings for test in finding.tests)
     samples = {}
     for finding in (each for each in findings if not each.skip.unliftable and each.skip.action != "return"):
-        if tests := [
-            test for test in finding.tests if test.decision == "run" and finding.applies_to(test) is None
-        ]:
+        runnable = (test for test in finding.tests if test.decision == "run")
+        if tests := [test for test in runnable if finding.applies_to(test) is None]:
             samples[finding] = min(tests, key=lambda test: skips_on[key_of(test)])
     if not samples:
         return
@@ -152,10 +150,8 @@ def _rerun_lifted(inputs: Inputs, findings: Sequence[SourceFinding], journal: Jo
     edited = lifted_files(each.skip for each in findings)
     with open_runner(inputs, None, journal.seed, edited=edited) as runner:
         files = collect(replace(inputs, ids=()), runner, lambda source: source.path in paths).files
-        collected, problems = (
-            {(file.source, test.node) for file in files for test in file.tests},
-            why_blind(files),
-        )
+        collected = {(file.source, test.node) for file in files for test in file.tests}
+        problems = why_blind(files)
         for test in (each for each in tests if (each.source, each.node) not in collected):
             why = problems.get(test.source, "pytest does not collect it")
             journal.give_up(test, f"once the skips are lifted, {why}")
@@ -171,22 +167,6 @@ def _describe(findings: Sequence[SourceFinding], inputs: Inputs) -> None:
         finding.entry = replace(finding.entry, owner=str(owners.of(path) or "") or None)
         finding.read_only = _INSTALLED if is_installed(str(path)) else ""
     warn(owners.warnings)
-
-
-def _rehearse(findings: Sequence[SourceFinding], rehearsal: Rehearsal, *, runs: bool) -> None:
-    """Take back skips until the removal of the rest harms no other test. With `runs`, neighbours are run."""
-    change_in_collection = cache(rehearsal.change_in_collection)
-    while going := {each.skip: each for each in findings if each.can_go}:
-        causes = causes_of_effects(list(going), change_in_collection)
-        if runs and not causes:
-            causes = causes_of_failures(
-                {skip: each.files for skip, each in going.items()}, rehearsal.failures
-            )
-        if not causes:
-            return
-        for skip, why in causes.items():
-            going[skip].doubt(why)
-        hold_under_expected_failures(findings)
 
 
 def _edit_module(audit: Audit, path: Path, going: Sequence[Finding]) -> str:

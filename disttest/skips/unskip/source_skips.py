@@ -49,13 +49,13 @@ class SourceFinding(Finding):
     is_seen_to_apply: bool = False
     """Its condition cannot be worked out, but it has skipped a test here."""
     lifted_in: dict[Evidence, set[str]] = field(default_factory=lambda: defaultdict(set))
-    """The reports that were made without it, each with the ids of its tests that ran there."""
+    """The reports that were made without it, each with the ids of its tests that failed there."""
 
     def applies_to(self, test: PlannedTest) -> bool | None:
+        if self.skip.unliftable:
+            return None
         applies = self.skip.keeps_off(flags_on(self.inventory.machine, test.settings.env))
-        return (
-            None if self.skip.unliftable else True if applies is None and self.is_seen_to_apply else applies
-        )
+        return True if applies is None and self.is_seen_to_apply else applies
 
     def why_unproven(self, machines: Collection[Machine]) -> str:
         if why := why_skip_is_unproven(self.skip, machines, self.fleet):
@@ -71,9 +71,8 @@ class SourceFinding(Finding):
 
     def judge(self, tried: Sequence[Tried], gaps: Sequence[str]) -> None:
         super().judge(tried, gaps)
-        failed = {
-            each.machine for test in tried for each in having("failed", test.executions) if each.machine
-        }
+        failures = (each for test in tried for each in having("failed", test.executions))
+        failed = {each.machine for each in failures if each.machine}
         if gaps or not (failed or self.verdict == "fixed"):
             return
 
@@ -88,9 +87,8 @@ class SourceFinding(Finding):
     def judge_without_reruns(self) -> None:
         envs = {test.settings.env for test in self.tests} or {()}
         flags = (flags_on(self.inventory.machine, env) for env in envs)
-        self._judge_untried(
-            flags, next(iter(self.gaps), "no test under it is collected here"), bool(self.tests)
-        )
+        why = next(iter(self.gaps), "no test under it is collected here")
+        self._judge_untried(flags, why, has_tests=bool(self.tests))
 
     def judge_by_reports(self, reported: Reported, machines: Collection[Machine | None]) -> None:
         seen: dict[str, list[Execution]] = {test.id: [] for test in (*self.tests, *self.unselected)}
@@ -106,18 +104,15 @@ class SourceFinding(Finding):
                 executions = [each for each in executions if each.outcome != "skipped"]
             seen.setdefault(result.id, []).extend(executions)
             if executions:
-                self.lifted_in[report].add(result.id)
+                self.lifted_in[report] |= {result.id} if having("failed", executions) else set()
         if self.lifted_in and not self.skip.unliftable:
             why_not = "no report has an execution of it without the skip"
-            self.judge(
-                [Tried(*each, why_not) for each in seen.items()], [each.why for each in self.blind_spots]
-            )
+            tried = [Tried(test_id, executions, why_not) for test_id, executions in seen.items()]
+            self.judge(tried, [spot.why for spot in self.blind_spots])
         else:
-            self._judge_untried(
-                map(recorded_flags, machines), "no report has its tests without the skip", True
-            )
+            self._judge_untried(map(recorded_flags, machines), "no report has its tests without the skip")
 
-    def _judge_untried(self, flags: Iterable[Flags], why_not_tried: str, has_tests: bool) -> None:
+    def _judge_untried(self, flags: Iterable[Flags], why_not_tried: str, *, has_tests: bool = True) -> None:
         skip = self.skip
         outcomes = {skip.keeps_off(each) for each in flags}
         if outcomes <= {False}:
@@ -198,33 +193,26 @@ def _add_traced_tests(findings: Sequence[SourceFinding], inventory: Inventory) -
         for test in tests:
             planned[place_of(test.source, test.node)].append((test, is_selected))
     added = set()
-    for files, is_plain in ((inventory.files, False), (inventory.plain, True)):
-        for file in files:
-            deselected = set(file.deselected)
-            sharing = next((test for test in file.tests if SHARING_MARKS.intersection(test.marks)), None)
-            for node, finding in ((each.node, findings[at]) for each in file.traces for at in each.skips):
-                finding.is_traced = True
-                if not finding.skip.is_for_device_of(split_id(node).classes):
-                    continue
-                test_id, in_suites = (
-                    with_variant(node, file.source.variant),
-                    planned[place_of(file.source, node)],
-                )
-                if node in deselected and not (is_plain and in_suites):
-                    why = f"an option or a hook deselects {test_id}"
-                elif not in_suites:
-                    why = f"{test_id} is under it too, and was not selected"
-                else:
-                    why = (
-                        f"the marks of {sharing.node} let one test's skip decide about others"
-                        if sharing
-                        else ""
-                    )
-                finding.blind_spots += [BlindSpot(file.source, why)] if why else []
-                for test, is_selected in in_suites:
-                    if (is_plain or test.source == file.source) and (finding, key_of(test)) not in added:
-                        added.add((finding, key_of(test)))
-                        (finding.tests if is_selected else finding.unselected).append(test)
+    files = [(each, False) for each in inventory.files] + [(each, True) for each in inventory.plain]
+    for file, is_plain in files:
+        source, deselected = file.source, set(file.deselected)
+        sharing = next((test for test in file.tests if SHARING_MARKS.intersection(test.marks)), None)
+        for node, finding in ((trace.node, findings[at]) for trace in file.traces for at in trace.skips):
+            finding.is_traced = True
+            if not finding.skip.is_for_device_of(split_id(node).classes):
+                continue
+            test_id, in_suites, why = with_variant(node, source.variant), planned[place_of(source, node)], ""
+            if node in deselected and not (is_plain and in_suites):
+                why = f"an option or a hook deselects {test_id}"
+            elif not in_suites:
+                why = f"{test_id} is under it too, and was not selected"
+            elif sharing:
+                why = f"the marks of {sharing.node} let one test's skip decide about others"
+            finding.blind_spots += [BlindSpot(source, why)] if why else []
+            for test, is_selected in in_suites:
+                if (is_plain or test.source == source) and (finding, key_of(test)) not in added:
+                    added.add((finding, key_of(test)))
+                    (finding.tests if is_selected else finding.unselected).append(test)
 
 
 def _add_blind_files(findings: Sequence[SourceFinding], inventory: Inventory, project: ProjectFiles) -> None:
@@ -265,7 +253,7 @@ def judge_source_by_reports(
     @cache
     def covering(test_id: str) -> list[SourceFinding]:
         """A report may have tests that this machine does not generate. For those, only the text tells."""
-        path, is_collected = paths.get(split_id(test_id).file), test_id in inventory.sources_by_id
+        path, is_collected = paths.get(split_id(test_id).file), test_id in inventory.ids
         written = [by_skip[skip] for skip in skips.covering(path, test_id) if skip in by_skip] if path else []
         unseen = (finding for finding in written if not (is_collected and finding.is_traced))
         return list(dict.fromkeys((*traced_to[test_id], *unseen)))

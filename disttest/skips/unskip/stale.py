@@ -32,16 +32,9 @@ def names_one_file(pattern: Pattern) -> bool:
 class StaleSearch:
     """Its methods take a pattern that fits no test, and the collected `files` that the pattern may cover."""
 
-    def __init__(
-        self,
-        inventory: Inventory,
-        skips: SourceSkips,
-        roots: Collection[Path],
-        *,
-        has_own_suites: bool = True,
-    ) -> None:
+    def __init__(self, inventory: Inventory, skips: SourceSkips, roots: Collection[Path]) -> None:
         """`roots` are all the folders from which a listed test's path may start."""
-        self.inventory, self._skips, self.has_own_suites = inventory, skips, has_own_suites
+        self.inventory, self._skips = inventory, skips
         self._exists = cache(lambda reach: any(_holds(root, reach) for root in roots))
         self._uncollected = cache(self._find_uncollected)
         self._names_by_class: dict[str, set[str]] = defaultdict(set)

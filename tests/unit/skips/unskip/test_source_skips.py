@@ -4,15 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from disttest.core.plan import CollectedFile, CollectedTest, Trace
 from disttest.core.result import Attempt, Result
-from disttest.core.suite import Suite
-from disttest.runner.plan.decisions import decide, sources_of
-from disttest.skips.unskip.inventory import Inventory
-from disttest.skips.unskip.project_files import ProjectFiles
 from disttest.skips.unskip.reports import Evidence
-from disttest.skips.unskip.source_skips import judge_source_by_reports, survey_source
-from support.source_skips import MACHINES, scanned
+from disttest.skips.unskip.source_skips import judge_source_by_reports
+from support.source_skips import MACHINES, surveyed
 
 ID = "test_a.py::T::test_x"
 
@@ -20,12 +15,9 @@ ID = "test_a.py::T::test_x"
 def judge(project, decorator, reports, *, more="", nodes=(ID,), deselected=(), is_traced=True, **options):
     """`reports` are words such as `mi300`, `mi210:failed` and `mi300:skipped:unlifted`."""
     text = f"class T(unittest.TestCase):\n    @{decorator}\n    def test_x(self): ...\n{more}"
-    skips, path, (skip,) = scanned(project, text)
-    (source,) = sources_of(Suite("s", project.path, ("test_a.py",)), [path], MACHINES["cpu"])
-    traces = tuple(Trace(node, (0,) if is_traced else (), "") for node in (*nodes, *deselected))
-    files = [CollectedFile(source, tuple(map(CollectedTest, nodes)), deselected=deselected, traces=traces)]
-    inventory = Inventory(MACHINES["cpu"], files, decide(files, MACHINES["cpu"], []).tests)
-    (finding,) = survey_source([skip], inventory, skips, ProjectFiles([project.path], ()), **options)
+    under = dict.fromkeys((*nodes, *deselected), (0,) if is_traced else ())
+    (finding,), skips = surveyed(project, text, under, deselected, **options)
+    skip, inventory = finding.skip, finding.inventory
     evidence = []
     for name, outcome, how in ((*word.split(":"), "", "")[:3] for word in reports.split()):
         attempts = (Attempt(outcome or "passed", start="cold"),) * 3

@@ -1,0 +1,57 @@
+"""What reports have to show of the tests around a skip."""
+
+import pytest
+
+from disttest.core.result import Attempt, Result
+from disttest.skips.unskip.neighbours import check_neighbours_in_reports
+from disttest.skips.unskip.reports import Evidence
+from disttest.skips.unskip.source_skips import judge_source_by_reports
+from support.source_skips import MACHINES, surveyed
+
+TEXT = """
+    @unittest.skip("one")
+    def test_own(): ...
+    @unittest.skip("two")
+    def test_other(): ...
+    def test_near(): ...
+"""
+OWN, OTHER, NEAR = (f"test_a.py::test_{name}" for name in ("own", "other", "near"))
+WHOLE = {OWN: "passed", OTHER: "skipped", NEAR: "passed"}
+
+
+def judged(project, reports):
+    """The finding on the first skip. A report is a machine's name and the outcome of each test."""
+    findings, skips = surveyed(project, TEXT, {OWN: (0,), OTHER: (1,), NEAR: ()})
+    inventory, keys = findings[0].inventory, {OWN: (findings[0].skip.key,), OTHER: (findings[1].skip.key,)}
+
+    def result(test, outcome):
+        lifted = () if outcome == "skipped" else keys.get(test, ())
+        return Result(test, outcome, attempts=(Attempt(outcome, start="cold"),) * 3, lifted=lifted)
+
+    evidence = [
+        Evidence([result(*each) for each in tests.items()], MACHINES[name]) for name, tests in reports
+    ]
+    judge_source_by_reports(findings, evidence, inventory, skips)
+    check_neighbours_in_reports(findings, inventory)
+    return findings[0]
+
+
+@pytest.mark.parametrize(
+    ("reports", "detail"),
+    [
+        ([("cpu", WHOLE)], "passed"),
+        ([("cpu", {OWN: "passed"}), ("cpu", WHOLE)], "passed"),
+        ([("cpu", WHOLE | {OTHER: "failed"})], "passed"),
+        ([("cpu", {OWN: "passed"})], f"{OTHER} may need it"),
+        ([("cpu", WHOLE | {NEAR: "not_run"})], f"{NEAR} may need it"),
+        # The second run had the skip in force, so its neighbours show nothing.
+        ([("cpu", {OWN: "passed"}), ("cpu", WHOLE | {OWN: "skipped"})], f"{OTHER} may need it"),
+        ([("mi300", {OWN: "passed"}), ("h100", WHOLE)], f"{OTHER} may need it"),
+        ([("cpu", WHOLE | {NEAR: "failed"}), ("cpu", WHOLE)], f"without it, {NEAR} fails"),
+        ([("cpu", WHOLE | {NEAR: "xpassed"})], f"without it, {NEAR} fails"),
+    ],
+)
+def test_a_skip_goes_only_where_its_neighbours_have_run_without_it(project, reports, detail):
+    finding = judged(project, reports)
+    assert finding.detail.startswith(detail)
+    assert (finding.removable, bool(finding.to_run)) == (detail == "passed", "may need" in detail)
