@@ -20,7 +20,7 @@ from disttest.report.output_files import write_output
 from disttest.report.runs import history_file
 from disttest.report.timings import timings_text
 from disttest.track.checkout import Checkout
-from disttest.track.history import export, outline, proposals, timings
+from disttest.track.history import export, outline, timings
 from disttest.track.history.changes import changes_since
 from disttest.track.history.context import Context
 from disttest.track.history.nights import Array
@@ -226,6 +226,8 @@ def show_page(question: Question, since: str | None, ignored: Sequence[str]) -> 
 
 @gc_paused()
 def show_flaky(question: Question) -> ExitCode:
+    from disttest.track.history import proposals
+
     history, context = question.history, question.context
     chosen = [(s, proposals.flaky_proposals(s, context)) for s in history.judge(history.labels)]
 

@@ -71,7 +71,8 @@ class Remark(NamedTuple):
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Remark":
-        remark = cls(**{name: value for name, value in data.items() if name in cls._fields})
+        """Ignores fields that later releases add."""
+        remark = cls._make(map(data.get, cls._fields, cls._field_defaults.values()))
         return remark._replace(lifted=tuple(remark.lifted)) if remark.lifted else remark
 
     def to_json(self) -> dict[str, Any]:

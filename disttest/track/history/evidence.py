@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from disttest.core.result import Result
-from disttest.track.history.encoding import Remark, decode
+from disttest.track.history.encoding import decode
 from disttest.track.history.nights import UnpackedRun
 from disttest.track.history.timeline import Tests
 from disttest.track.table import Scope
@@ -21,12 +21,12 @@ def results_of(
     """The results of each of one label's runs. What a test did before its last fix is left out."""
     chosen = np.array(list(map(wanted, tests.scopes)), bool)[tests.scope_of]
     courses: dict[int, list[tuple[int, Result]]] = {}
-    make, plain = cache(decode), Remark()
+    make = cache(decode)
     for at, run in enumerate(runs):
         numbers = run.numbers()[chosen[tests.column_of[run.numbers()]]]
         found = (numbers, tests.column_of[numbers], run.codes[numbers - run.span.start])
         for number, test, code in np.column_stack(found).tolist():
-            result = make(tests.ids[test], code, run.remarks.get(number, plain))
+            result = make(tests.ids[test], code, run.remark(number))
             courses.setdefault(test, []).append((at, result))
 
     results: list[list[Result]] = [[] for _ in runs]

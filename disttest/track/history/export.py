@@ -2,8 +2,8 @@
 
 import csv
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice, repeat
-from operator import add
+from functools import cache
+from itertools import chain, islice, repeat, starmap
 from types import SimpleNamespace
 from typing import Any
 
@@ -27,6 +27,7 @@ _Group = tuple[Rows, _Fields]
 """Some tests, and the fields that they all have."""
 
 _BATCH = 1000
+_write_cells = csv.writer(SimpleNamespace(write=str), lineterminator="").writerow
 _MOMENT = ("date", "commit", "torch_commit")
 _STANDING_COLUMNS = (
     *("state", "outcome", "since", "last_run"),
@@ -48,7 +49,7 @@ _RUN_COLUMNS = (
 
 
 def tests_json(chosen: Chosen, context: Context, warnings: Sequence[str]) -> Iterator[str]:
-    rows = _json_rows(_test_groups(chosen, context))
+    rows = chain.from_iterable(starmap(_json_rows, _test_groups(chosen, context)))
     return _document(
         labels=[_label(states) for states, _ in chosen],
         breakages=_breakages(chosen),
@@ -71,7 +72,7 @@ def changes_json(found: Sequence[Changes], context: Context, warnings: Sequence[
         for each in found
     ]
     changed = [(each.states, [test for tests in each.tests.values() for test in tests]) for each in found]
-    rows = _json_rows(_change_groups(found, context))
+    rows = chain.from_iterable(starmap(_json_rows, _change_groups(found, context)))
     return _document(labels=labels, breakages=_breakages(changed), warnings=warnings, changes=rows)
 
 
@@ -218,13 +219,18 @@ def _detail(states: States, found: Detail) -> _Fields:
     }
 
 
-def _json_rows(groups: Iterable[_Group]) -> Iterator[object]:
-    for rows, shared in groups:
-        parts = (rows.ids(), rows.areas(), rows.recent, *rows.parts(_standing, _detail, float))
-        yield from _json_lines(
-            {"id": test, **shared, **standing, "area": area, **detail, "seconds": seconds, "recent": recent}
-            for test, area, recent, standing, detail, seconds in zip(*parts, strict=True)
-        )
+def _json_rows(rows: Rows, shared: _Fields) -> Iterator[object]:
+    @cache
+    def common(standing: int, detail: int) -> _Fields:
+        parts = _standing(rows.states, rows.standings[standing]), _detail(rows.states, rows.details[detail])
+        return {"id": "", **shared, **parts[0], "area": "", **parts[1], "seconds": 0, "recent": ""}
+
+    shared_parts = map(common, rows.standing_of, rows.detail_of)
+    own = (rows.ids(), rows.areas(), map(rows.seconds.__getitem__, rows.seconds_of), rows.recent)
+    return _json_lines(
+        dict(fields, id=test, area=area, seconds=seconds, recent=recent)
+        for fields, test, area, seconds, recent in zip(shared_parts, *own, strict=True)
+    )
 
 
 def _json_lines(items: Iterator[_Fields]) -> Iterator[object]:
@@ -237,15 +243,14 @@ def _json_lines(items: Iterator[_Fields]) -> Iterator[object]:
 
 
 def _csv_rows(first: Sequence[str], groups: Iterable[_Group]) -> Iterator[str]:
-    """A row is joined from its own cells and from those that it shares, which are written only once."""
-    start = csv.writer(SimpleNamespace(write=str), lineterminator=",").writerow
+    """Thousands of rows share most of their cells, so a row is joined from parts that are written once."""
     yield csv_line((*first, "id", "area", "seconds", "recent", *_STANDING_COLUMNS, *_DETAIL_COLUMNS))
 
     def standing(states: States, found: Standing) -> str:
         fields = _standing(states, found)
         ends = ((fields[name] or {}).get(part) for name in ("last_good", "first_bad") for part in _MOMENT)
         since = (fields["since"] or {}).get("date")
-        return csv_line((fields["state"], fields["outcome"], since, fields["last_run"], *ends))[:-1] + ","
+        return _cells((fields["state"], fields["outcome"], since, fields["last_run"], *ends))
 
     def detail(states: States, found: Detail) -> str:
         fields = _detail(states, found)
@@ -258,12 +263,23 @@ def _csv_rows(first: Sequence[str], groups: Iterable[_Group]) -> Iterator[str]:
         return csv_line("yes" if cell is True else cell for cell in map(fields.get, _DETAIL_COLUMNS))
 
     for rows, shared in groups:
-        standings, details, seconds = rows.parts(standing, detail, str)
-        fixed = (repeat(cell and csv_cell(cell)) for cell in shared.values())
-        own = zip(*fixed, map(csv_cell, rows.ids()), rows.areas(csv_cell), seconds, rows.recent, strict=False)
-        lines = map(add, map(start, own), map(add, standings, details))
-        while batch := "".join(islice(lines, _BATCH)):
+        standings = [standing(rows.states, each) for each in rows.standings]
+        details = [detail(rows.states, each) for each in rows.details]
+        parts = zip(
+            repeat(_cells(shared.values())),
+            map(_write_cells, zip(map(csv_cell, rows.ids()))),
+            rows.areas(lambda area: _cells([area])),
+            map(list(map(str, rows.seconds)).__getitem__, rows.seconds_of),
+            rows.recent,
+            map(standings.__getitem__, rows.standing_of),
+            map(details.__getitem__, rows.detail_of),
+        )
+        while batch := "".join(map(",".join, islice(parts, _BATCH))):
             yield batch
+
+
+def _cells(cells: Iterable[object]) -> str:
+    return csv_line(cells).removesuffix("\n")
 
 
 def _share(share: Share) -> _Fields:

@@ -12,7 +12,7 @@ import numpy as np
 
 from disttest.track.history.encoding import FAILED, FLAKY, OUTCOME_BITS
 from disttest.track.history.nights import Array
-from disttest.track.history.timeline import PASSES, Timeline
+from disttest.track.history.timeline import Timeline, passes_in
 
 SHORT = 2
 """The longest streak that is a sign of flakiness. A real breakage is seldom mended sooner."""
@@ -28,6 +28,8 @@ MIN_PASSES, QUIET_GAPS = 20, 6
 
 Chance gives so long a gap once in 400 times.
 """
+PADDING = 10
+"""Passes added to a spell to find its usual gap, since two flakes close together are not yet a high rate."""
 OUTAGE = 3
 """An error is an outage where it begins in this many times as many tests as break on a usual night."""
 OUTAGES, OUTAGES_WITHIN = 4, 30
@@ -112,7 +114,7 @@ def _streaks(timeline: Timeline) -> tuple[Array, Array, Array]:
         return new
 
     for row, codes in enumerate(timeline.codes):
-        outcomes, passed = codes & OUTCOME_BITS, PASSES.take(codes)
+        outcomes, passed = codes & OUTCOME_BITS, passes_in(codes)
         ended = np.flatnonzero(passed & failing)
         current["mended"][ended], failing[ended] = row, False
         retried = begun(np.flatnonzero(outcomes == FLAKY), row)
@@ -190,7 +192,7 @@ def _judge(
         return breakages, None
 
     first, last = flakes[0], flakes[-1]
-    quiet = min(MEMORY, max(MIN_PASSES, QUIET_GAPS * (last.passes - first.passes) / max(1, len(flakes) - 1)))
+    quiet = min(MEMORY, max(MIN_PASSES, QUIET_GAPS * (last.passes - first.passes + PADDING) / len(flakes)))
     if passes - last.passes - last.retried >= quiet:
         return breakages, None
     if (now := series[-1]).mended < 0:

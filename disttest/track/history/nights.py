@@ -5,6 +5,7 @@ A night is what one label ran of one revision, at whatever hour: a run, or all i
 
 import json
 import zlib
+from bisect import bisect_left
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import cached_property
@@ -21,6 +22,7 @@ Array = NDArray[Any]
 
 NIGHT = timedelta(hours=12)
 """The runs of one night start within this time. Shards may queue for hours, but not until the next night."""
+_NO_REMARK = Remark()
 
 
 class Asked(NamedTuple):
@@ -63,14 +65,23 @@ class UnpackedRun:
     def has(self, number: int) -> bool:
         return self.span.start <= number < self.span.stop and bool(self.codes[number - self.span.start])
 
+    def remark(self, number: int) -> Remark:
+        """Empty for a plain pass, and for a test that the run lacks."""
+        if not (self.has(number) and self.codes.item(number - self.span.start) & REMARKED):
+            return _NO_REMARK
+        numbers, places, distinct = self._remarks
+        return Remark.from_json(distinct[places[bisect_left(numbers, number)]])
+
+    def entries(self) -> set[str]:
+        """The places of the skiplist entries that applied."""
+        return {remark["entry"] for remark in self._remarks[2] if "entry" in remark}
+
     @cached_property
-    def remarks(self) -> dict[int, Remark]:
-        """By the test's number. A plain pass has none."""
+    def _remarks(self) -> tuple[list[int], list[int], list[dict[str, Any]]]:
         numbers = np.flatnonzero(self.codes & REMARKED != 0) + self.span.start
         with decoding(self._source):
             data = json.loads(zlib.decompress(self._blobs.notes))
-            distinct = list(map(Remark.from_json, data["notes"]))
-            return dict(zip(numbers.tolist(), map(distinct.__getitem__, data["of"]), strict=True))
+            return numbers.tolist(), data["of"], data["notes"]
 
     def shared(self, other: "UnpackedRun") -> Array:
         """The numbers of the tests that both have."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from disttest.core.text import counted, percentage
 from disttest.report.outline import Block, Cell, Heading, Link, Name, Section
+from disttest.track.columns import COLUMNS
 from disttest.track.compare import Share
 from disttest.track.history.changes import KINDS, Changes
 from disttest.track.history.context import Context
@@ -311,20 +312,19 @@ def _owners(trend: Trend, top: int) -> Section:
 
 
 def _newest_gaps(trend: Trend, context: Context, top: int) -> Section:
+    shown = [column for column in COLUMNS if column.page == "filter"]
     gaps = sorted((gap for gap in trend.gaps if not gap.why.never_applies), key=lambda gap: -gap.since)
     rows = [
         (
             when(trend.points[gap.since].night),
             gap.status,
             Name(context.tests.ids[gap.test]),
-            gap.why.owner or "",
-            gap.why.assignee or "",
-            gap.why.category or "",
+            *(getattr(gap.why, column.key) or "" for column in shown),
             gap.why.note or gap.message,
         )
         for gap in gaps[:top]
     ]
-    columns = ("since", "status", "test", "owner", "assignee", "category", "why")
+    columns = ("since", "status", "test", *(column.title for column in shown), "why")
     return Section("The newest gaps", columns, rows, len(gaps) - len(rows))
 
 

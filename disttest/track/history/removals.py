@@ -36,7 +36,7 @@ def gone_since(timeline: Timeline) -> Array:
     """For each test the first night that should have had it and lacks it, or -1."""
     last = last_rows(timeline.codes)
     gone = np.full(len(last), -1, np.int32)
-    for row in np.unique(last[(last >= 0) & (last < len(timeline.nights) - 1)]).tolist():
+    for row in set(last[(last >= 0) & (last < len(timeline.nights) - 1)].tolist()):
         tests, runs = np.flatnonzero(last == row), timeline.nights[row].runs
         gone[tests] = _first_absence(timeline, row, runs[-1].asked)
         for run in (run for run in runs if run.asked != runs[-1].asked):
@@ -76,7 +76,7 @@ def renames(timeline: Timeline, gone: Array) -> Iterator[Rename]:
         return
     first = len(timeline.nights) - 1 - last_rows(timeline.codes[::-1])
     tests = timeline.tests
-    for row in np.unique(gone[gone >= 0]).tolist():
+    for row in sorted(set(gone[gone >= 0].tolist())):
         old, new = (
             [
                 column

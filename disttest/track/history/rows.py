@@ -1,7 +1,7 @@
 """Everything about each test of a label, as plain values that every format draws from."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,9 +22,6 @@ _LETTER_OF = bytes(ord(LETTERS[code & OUTCOME_BITS]) for code in range(256))
 
 Chosen = Sequence[tuple[States, Sequence[int]]]
 """Each label with some of its tests."""
-_S = TypeVar("_S")
-_D = TypeVar("_D")
-_T = TypeVar("_T")
 
 
 class Standing(NamedTuple):
@@ -52,13 +49,16 @@ class Detail(NamedTuple):
 
 
 class Rows:
-    """Some tests of a label. Thousands share a standing or a detail, so each is encoded only once."""
+    """Some tests of a label. Thousands share a standing or a detail, so each is kept only once.
+
+    `standing_of`, `detail_of` and `seconds_of` give each test's place in the list of that name.
+    """
 
     def __init__(
         self, states: States, chosen: Sequence[int] | Array, context: Context, nights: int = STRIP
     ) -> None:
         tests = np.array(chosen, int)
-        self._states, self._context, self._tests = states, context, tests.tolist()
+        self.states, self._context, self._tests = states, context, tests.tolist()
         self._scopes = states.tests.scope_of[tests].tolist()
         codes = states.timeline.codes[-nights:].take(tests, axis=1)
         text = codes.T.tobytes().translate(_LETTER_OF).decode()
@@ -84,23 +84,10 @@ class Rows:
         self.details = list(details)
 
     def ids(self) -> Iterator[str]:
-        return map(self._states.tests.ids.__getitem__, self._tests)
+        return map(self.states.tests.ids.__getitem__, self._tests)
 
     def areas(self, encode: Callable[[str], str] = str) -> Iterator[str]:
         return map(list(map(encode, self._context.areas)).__getitem__, self._scopes)
-
-    def parts(
-        self,
-        standing: Callable[[States, Standing], _S],
-        detail: Callable[[States, Detail], _D],
-        seconds: Callable[[float], _T],
-    ) -> tuple[Iterator[_S], Iterator[_D], Iterator[_T]]:
-        """Each test's standing, detail and duration, as these functions encode them."""
-        return (
-            map([standing(self._states, each) for each in self.standings].__getitem__, self.standing_of),
-            map([detail(self._states, each) for each in self.details].__getitem__, self.detail_of),
-            map(list(map(seconds, self.seconds)).__getitem__, self.seconds_of),
-        )
 
 
 def _distinct(columns: Sequence[Array]) -> tuple[Array, list[int]]:

@@ -167,7 +167,7 @@ class States:
         wanted[list(self.renamed_to)] = False
         found = found[wanted[found["test"]]]
         now = (found["mended"] < 0) & (self.state[found["test"]] == BROKEN)
-        order = np.lexsort((~now, found["error"], found["first_bad"]))
+        order = np.lexsort((found["test"], ~now, found["error"], found["first_bad"]))
         found, now = found[order], now[order]
         if not len(found):
             return

@@ -20,8 +20,7 @@ USUAL_SIZE = 0.9
 """A night with fewer tests than this share of others is suspect: commits seldom remove so many."""
 FROM_FILE = 0x40
 """Marks the code of a test that only has the result of its whole file. It is never stored."""
-PASSES = np.array([OUTCOMES[code & OUTCOME_BITS] in PASSING for code in range(256)])
-"""For each stored code, whether it is a pass."""
+_IS_PASS = bytes(OUTCOMES[code & OUTCOME_BITS] in PASSING for code in range(256))
 
 
 class Tests:
@@ -175,14 +174,14 @@ class Timeline:
 
     def remark(self, row: int, column: int) -> Remark:
         run, number = self.source(row, column)
-        return run.remarks.get(number) or Remark()
+        return run.remark(number)
 
     def case(self, row: int, column: int) -> Case | None:
         """A test's result as a report has it, but for its duration. None where the night lacks it."""
         run, number = self.source(row, column)
         if number < 0:
             return None
-        code, remark = run.codes.item(number - run.span.start), run.remarks.get(number) or Remark()
+        code, remark = run.codes.item(number - run.span.start), run.remark(number)
         result = decode(self.tests.ids[column], code, remark) if run.about.run_id else None
         return Case(OUTCOMES[code & OUTCOME_BITS] or "not_run", 0.0, remark.message, (), result)
 
@@ -222,6 +221,11 @@ class Timeline:
         if share >= USUAL_SIZE:
             return False
         return share < 0.5 or not np.isin(files[self.codes[other] != 0], files[self.codes[row] != 0]).all()
+
+
+def passes_in(codes: Array) -> Array:
+    """For each code, whether it is a pass. `translate` is several times faster than indexing an array."""
+    return np.frombuffer(bytearray(codes).translate(_IS_PASS), bool)
 
 
 def last_rows(codes: Array) -> Array:

@@ -16,7 +16,7 @@ from disttest.track.history.context import Context, latest_facts
 from disttest.track.history.nights import NIGHT, Array, Night
 from disttest.track.history.runs import RECENT
 from disttest.track.history.states import States
-from disttest.track.history.timeline import FROM_FILE, PASSES
+from disttest.track.history.timeline import FROM_FILE, passes_in
 from disttest.track.table import Case, Table, Test
 
 DIP = 20
@@ -26,7 +26,6 @@ DIP = 20
 # tests of a file that failed to import are absent.
 _OUTCOMES = (None if code & FROM_FILE else stored.OUTCOMES[code & stored.OUTCOME_BITS] for code in range(256))
 _STATUS = np.array([STATUSES.index(status_of(outcome, "passed")) for outcome in _OUTCOMES], np.uint8)
-_MATCH = STATUSES.index("match")
 
 
 class TrendPoint(NamedTuple):
@@ -72,22 +71,20 @@ class Trend:
         self.partners = self._join(ignored)
         """For each test of the reference the candidate's, or -1."""
         self._own = np.where(self.partners >= 0, self.partners, np.arange(len(self._tests)))
+        """The same, but a test that the candidate never had keeps the reference's column."""
         self._explainer = context.explainer(candidate)
         facts, everyone = latest_facts(reference), self._tests.by_scope()
-        self._returns = self._certain(self._explainer.early_returns(everyone, facts, self._spelling))
+        self._returns = self._certain(self._explainer.early_returns(everyone, facts, self._diff.own_test))
         self._left_out = [*self._certain(context.explainer(reference).early_returns(everyone, facts))]
+        """The reference's tests that count on no night: they return early there, or have a new name."""
         self._left_out += reference.renamed_to
 
         self.points: list[TrendPoint] = []
         self.gaps: list[OpenGap] = []
-        pairs = [
-            pair
-            for pair in _pairs(candidate, reference)
-            if candidate.nights[pair[0]].date >= (since or date.min)
-        ]
-        if pairs:
+        first = candidate.timeline.before(since or date.min)
+        if pairs := [(row, other) for row, other in _pairs(candidate, reference) if row >= first]:
             self._compare(pairs, context.areas)
-        self.ordinary = ordinary([(point.share, point.complete) for point in self.points])
+        self.ordinary = ordinary([p.share for p in self.points], [p.complete for p in self.points])
         """For each point, whether changes may be measured from it."""
 
     def span(self, days: int | None) -> tuple[TrendPoint, TrendPoint] | None:
@@ -98,10 +95,9 @@ class Trend:
         points = [point for point, usable in zip(self.points, self.ordinary, strict=True) if usable]
         if len(points) < 2:
             return None
-        older = [
-            p for p in points if days is not None and (points[-1].night.date - p.night.date).days >= days
-        ]
-        return older[-1] if older else points[0], points[-1]
+        last = points[-1]
+        older = [point for point in points if days and (last.night.date - point.night.date).days >= days]
+        return older[-1] if older else points[0], last
 
     def by_owner(self) -> list[tuple[str, Counter[str]]]:
         """The gaps by status, for the owner with the most first."""
@@ -118,22 +114,22 @@ class Trend:
         marked = np.zeros(len(tests), bool)
         marked[list(map(tests.column, self._explainer.never_applying(tests.by_scope())))] = True
         never, returns = np.flatnonzero(marked | marked[self._own]), np.array(list(self._returns), int)
-        joined, opened = self.partners >= 0, np.full(len(tests), -1, np.int32)
+        joined = self.partners >= 0
+        opened = np.full(len(tests), -1, np.int32)  # For each gap, the point since which it has been one.
 
         for row, other in pairs:
-            expected = PASSES.take(theirs.codes[other])
+            expected = passes_in(theirs.codes[other])
             expected[self._left_out] = False
             own = ours.codes[row].take(self.partners) * joined
-            own[skipped := returns[PASSES[own[returns]]]] = stored.SKIPPED
-            is_gap = expected & (_STATUS.take(own) != _MATCH)
+            own[skipped := returns[passes_in(own[returns])]] = stored.SKIPPED
+            is_gap = expected & ~passes_in(own)
             gaps = np.flatnonzero(is_gap)
             statuses, before = _STATUS[own[gaps]], opened[gaps]
             opened.fill(-1)
             opened[gaps] = np.where(before < 0, len(self.points), before)
 
-            totals = np.bincount(
-                area_of, np.add.reduceat(expected, tests.starts[:-1], dtype=np.int32)
-            ).astype(int)
+            by_scope = np.add.reduceat(expected, tests.starts[:-1], dtype=np.int32)
+            totals = np.bincount(area_of, by_scope).astype(int)
             matches = totals - np.bincount(area_of[tests.scope_of[gaps]], minlength=len(totals))
             shares = zip(areas.tolist(), map(Share, matches.tolist(), totals.tolist()), strict=True)
             share, left_out = Share(int(matches.sum()), int(totals.sum())), int(expected[never].sum())
@@ -159,12 +155,10 @@ class Trend:
             self.gaps.append(OpenGap(self._own.item(test), STATUSES[status], first, message, why))
 
     def _explain(self, test: Test, case: Case | None) -> Explanation:
+        own = self._diff.own_test(test)
         if test in self._diff.joined.unsure:
-            return self._explainer.with_owner_and_note(AMBIGUOUS, self._spelling(test), test[0])
-        return self._explainer.explain(self._spelling(test), case, test[0])
-
-    def _spelling(self, test: Test) -> Test:
-        return self._diff.own_test(test)
+            return self._explainer.with_owner_and_note(AMBIGUOUS, own, test[0])
+        return self._explainer.explain(own, case, test[0])
 
     def _certain(self, returns: Iterable[tuple[Test, EarlyReturn]]) -> dict[int, str]:
         """By column, the reasons of the tests whose passes count as skips."""
@@ -217,24 +211,22 @@ class Trend:
         return latest[partners]
 
 
-def ordinary(nights: Sequence[tuple[Share, bool]]) -> list[bool]:
-    """For each night's share and whether the night is complete: whether it is complete and no dip."""
-    values = [share.parity or 0.0 for share, _ in nights]
+def ordinary(shares: Sequence[Share], complete: Iterable[bool]) -> list[bool]:
+    """For each night, whether it is complete and no dip."""
+    values = [share.parity or 0.0 for share in shares]
     around = ((values[max(0, at - 2) : at], values[at + 1 : at + 3]) for at in range(len(values)))
     lows = (min(max(before, default=0.0), max(after, default=0.0)) - DIP for before, after in around)
-    return [complete and value >= low for (_, complete), value, low in zip(nights, values, lows, strict=True)]
+    return [whole and value >= low for whole, value, low in zip(complete, values, lows, strict=True)]
 
 
-def passing_shares(states: States) -> list[tuple[Share, bool]]:
+def passing_shares(states: States) -> Iterator[tuple[Share, bool]]:
     """For each night, the share of the executed tests that passed, and whether the night is ordinary."""
-    timeline, shares = states.timeline, []
-    for row, codes in enumerate(timeline.codes):
-        passed, failed = (
-            int(np.count_nonzero(each))
-            for each in (PASSES.take(codes), codes & stored.OUTCOME_BITS == stored.FAILED)
-        )
-        shares.append((Share(passed, passed + failed), timeline.is_complete(row)))
-    return [(share, usable) for (share, _), usable in zip(shares, ordinary(shares), strict=True)]
+    shares = []
+    for codes in states.timeline.codes:
+        passed = int(np.count_nonzero(passes_in(codes)))
+        failed = int(np.count_nonzero(codes & stored.OUTCOME_BITS == stored.FAILED))
+        shares.append(Share(passed, passed + failed))
+    return zip(shares, ordinary(shares, map(states.timeline.is_complete, range(len(shares)))), strict=True)
 
 
 def _listed(night: Night, codes: Array) -> tuple[int | None, int | None]:
@@ -242,7 +234,7 @@ def _listed(night: Night, codes: Array) -> tuple[int | None, int | None]:
     tests = int(np.count_nonzero(codes & stored.LISTED))
     if not any(run.about.run_id for run in night.runs):
         return tests or None, None
-    return tests, len({each.entry for run in night.runs if tests for each in run.remarks.values()} - {None})
+    return tests, len({entry for run in night.runs if tests for entry in run.entries()})
 
 
 def _pairs(candidate: States, reference: States) -> Iterator[tuple[int, int]]:

@@ -234,7 +234,7 @@ def _failures(
                     examples.setdefault((run.number, error), texts[number])
 
     for (row, test), (run, number) in zip(wanted, sources, strict=True):
-        about, note = run.about, run.remarks.get(number, stored.Remark())
+        about, note = run.about, run.remark(number)
         own = kept.get(run.number, {}).get(number)
         other = None if own else examples.get((run.number, timeline.errors.item(row, test)))
         title = f"{'Another test with this error' if other else 'The failure'}, on {when(states.nights[row])}"
