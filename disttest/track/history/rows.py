@@ -12,6 +12,7 @@ from disttest.track.history.failures import Flakiness
 from disttest.track.history.nights import Array
 from disttest.track.history.slowdowns import Slowdown
 from disttest.track.history.states import GONE, PASSING, States
+from disttest.track.history.trend import OpenGap, Trend
 
 STRIP = 30
 """How many of the last nights a row shows."""
@@ -55,8 +56,14 @@ class Rows:
     """
 
     def __init__(
-        self, states: States, chosen: Sequence[int] | Array, context: Context, nights: int = STRIP
+        self,
+        states: States,
+        chosen: Sequence[int] | Array,
+        context: Context,
+        nights: int = STRIP,
+        trend: Trend | None = None,
     ) -> None:
+        """A `trend` of the label saves explaining its gaps a second time."""
         tests = np.array(chosen, int)
         self.states, self._context, self._tests = states, context, tests.tolist()
         self._scopes = states.tests.scope_of[tests].tolist()
@@ -78,8 +85,12 @@ class Rows:
         special = states.state != PASSING
         special[[*states.slowdowns, *states.renamed_from]] = True
         explainer = context.explainer(states)
+        last_row = trend.points[-1].row if trend else None
+        gaps = {gap.test: gap for gap in (trend.gaps if trend else ()) if gap.status != "missing"}
         for at in np.flatnonzero(special[tests]).tolist():
-            detail = detail_of(states, self._tests[at], context, explainer)
+            test = self._tests[at]
+            gap = gaps.get(test) if states.telling_row(test) == last_row else None
+            detail = detail_of(states, test, context, explainer, gap)
             self.detail_of[at] = details.setdefault(detail, len(details))
         self.details = list(details)
 
@@ -102,15 +113,20 @@ def _distinct(columns: Sequence[Array]) -> tuple[Array, list[int]]:
     return examples, which.tolist()
 
 
-def detail_of(states: States, test: int, context: Context, explainer: Explainer) -> Detail:
+def detail_of(
+    states: States, test: int, context: Context, explainer: Explainer, gap: OpenGap | None = None
+) -> Detail:
     state, ids = states.state.item(test), states.tests.ids
-    case = states.timeline.case(states.telling_row(test), test)
-    has_problem = state < PASSING or state == GONE
-    why = explainer.explain(states.tests.test(test), None if state == GONE else case) if has_problem else None
+    message, why = (gap.message, gap.why) if gap else ("", None)
+    if not gap:
+        case = states.timeline.case(states.telling_row(test), test)
+        message = case.message if case else ""
+        if state < PASSING or state == GONE:
+            why = explainer.explain(states.tests.test(test), None if state == GONE else case)
     old, new = states.renamed_from.get(test), states.renamed_to.get(test)
     return Detail(
         (why.owner or "") if why else context.file_owners[states.tests.scope_of.item(test)],
-        case.message if case else "",
+        message,
         why,
         states.failures.flaky.get(test),
         states.slowdowns.get(test),

@@ -50,7 +50,7 @@ class Platform:
         self.states, self.label, self._trend = states, states.label, trend
         self.runs = [one_line(when(night)) for night in states.nights]
         self._known = np.flatnonzero(states.state != UNKNOWN)
-        self._rows = Rows(states, self._known, context, STRIP)
+        self._rows = Rows(states, self._known, context, STRIP, trend)
         self._between = cache(lambda *nights: tuple(_between(states.nights, *nights)))
         self.changes = changes_since(states, states.nights[-1].date - timedelta(WEEK - 1)).tests
         self.breakages = list(islice(states.breakages(mended_too=True), BREAKAGE_LIMIT))
