@@ -15,9 +15,10 @@ WORKFLOW = "docs/examples/github-workflow.yml"
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
-def test_the_workflow_passes_actionlint(repository):
+@pytest.mark.parametrize("workflow", [WORKFLOW, "docs/examples/fleet-workflow.yml"])
+def test_the_workflow_passes_actionlint(repository, workflow):
     # GitHub's key `queue` is newer than actionlint 1.7.12.
-    command = ["actionlint", "-ignore", 'unexpected key "queue" for "concurrency"', WORKFLOW]
+    command = ["actionlint", "-ignore", 'unexpected key "queue" for "concurrency"', workflow]
     done = subprocess.run(command, cwd=repository.path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
