@@ -16,7 +16,7 @@ import yaml
 
 from disttest.core.machine import Machine
 from disttest.core.plan import CollectedFile, CollectedTest
-from disttest.core.skiplists.load import load_skiplist
+from disttest.core.skiplists import load_skiplist
 from disttest.core.suite import Suite
 from disttest.runner.plan.decisions import decide, sources_of
 

@@ -12,7 +12,7 @@ from disttest.cli.spec_options import Collecting, spec_options, take_spec
 from disttest.core.errors import ExitCode, InputError
 from disttest.core.files import shown
 from disttest.core.project import Project
-from disttest.core.skiplists.match import SkipMatch
+from disttest.core.skiplists import SkipMatch
 from disttest.core.text import counted, one_line
 from disttest.runner.check.entries import Redundancy
 from disttest.runner.check.findings import Findings

@@ -12,8 +12,8 @@ from disttest.cli.conclude import exit_code_of, show_run
 from disttest.cli.inputs import read_all_inputs, read_ids
 from disttest.cli.options import PATH, directory_option
 from disttest.cli.spec_options import Collecting, ids_argument, spec_options, take_spec
+from disttest.core.config.defaults import SlurmOptions
 from disttest.core.config.flags import flags_of
-from disttest.core.config.slurm import SlurmOptions
 from disttest.core.errors import ExitCode
 from disttest.core.files import shown
 from disttest.core.result import Run

@@ -9,7 +9,7 @@ import click
 
 from disttest.cli import options
 from disttest.cli.spec_options import Collecting, spec_options, take_spec
-from disttest.core.skiplists.entries import Action
+from disttest.core.skiplists import Action
 from disttest.skips.lists.entry_flags import EntryFlags
 
 

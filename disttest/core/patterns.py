@@ -1,15 +1,59 @@
-"""What a pattern of test ids means.
+r"""What a pattern of test ids means, and matching many patterns against many ids.
 
 A pattern covers a test if it spells the test's id or something that holds the test: a folder, file,
 class, or the function without its parameters. Its variant, if any, must be part of the test's.
+
+`*` is the only wildcard, and `\*` is a star itself. Every other backslash is an ordinary one. Matching never
+backtracks, so many stars cost no more than few.
 """
 
 import re
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import ahocorasick
+
 from disttest.core.ids import Variant, split_id, split_variant, with_variant
-from disttest.core.wildcards import fits, fits_up_to, has_wildcard, literal, pieces_of
+
+_WILDCARD = re.compile(r"(?<!\\)\*")
+
+
+def literal(text: str) -> str:
+    """The pattern that fits only this text. A real test's id needs it on its way into a list."""
+    return text.replace("*", r"\*")
+
+
+def has_wildcard(pattern: str) -> bool:
+    return "*" in pattern and bool(_WILDCARD.search(pattern))
+
+
+def pieces_of(pattern: str) -> list[str]:
+    """The literal texts between its wildcards: one piece where it has none."""
+    if r"\*" not in pattern:
+        return pattern.split("*")
+    return [piece.replace(r"\*", "*") for piece in _WILDCARD.split(pattern)]
+
+
+def fits(pattern: str, text: str) -> bool:
+    if "*" not in pattern:
+        return pattern == text
+    pieces = pieces_of(pattern)
+    return fits_up_to(pieces, text, (len(text),)) if pieces[1:] else pieces[0] == text
+
+
+def fits_up_to(pieces: Sequence[str], text: str, ends: Iterable[int]) -> bool:
+    """Whether a pattern, split at its wildcards, fits `text[:end]` for any of `ends`."""
+    if not text.startswith(pieces[0]):
+        return False
+    position = len(pieces[0])
+    for piece in pieces[1:-1]:
+        position = text.find(piece, position)
+        if position < 0:
+            return False
+        position += len(piece)
+    return any(end >= position and text.endswith(pieces[-1], position, end) for end in ends)
+
 
 # A generated method's name may hold any character but a space, and PyTorch compares it as it is.
 _NAME = re.compile(r"((?:(?!::)\S)+) \(__main__\.([^\s:*()]+)\)")
@@ -150,3 +194,46 @@ def holders(node: str) -> list[str]:
         found.append(node[:slash])
         slash = node.find("/", slash + 1, ends[0])
     return found + [node[:end] for end in ends]
+
+
+class PatternIndex:
+    """Many patterns, at a cost for each id that does not grow with their number.
+
+    Exact patterns are looked up. A wildcard is tried only on ids that have its rarest piece of text.
+    """
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self.patterns = [Pattern.parse(text) for text in patterns]
+        self._pieces = [pieces_of(pattern.node) for pattern in self.patterns]
+        self._exact: dict[str, list[int]] = defaultdict(list)
+        by_piece = defaultdict(list)
+        sharers = Counter(piece for pieces in self._pieces if pieces[1:] for piece in set(pieces))
+        for position, pieces in enumerate(self._pieces):
+            if pieces[1:]:
+                # A short piece, such as `::`, is in most ids however few patterns have it.
+                by_piece[min(pieces, key=lambda p: (-min(len(p), 4), sharers[p], -len(p)))].append(position)
+            else:
+                self._exact[pieces[0]].append(position)
+        self._only_stars = by_piece.pop("", [])
+        self._automaton = ahocorasick.Automaton()
+        for piece, positions in by_piece.items():
+            self._automaton.add_word(piece, positions)
+        self._automaton.make_automaton()
+
+    def find(self, test_id: str) -> list[int]:
+        """The positions of the patterns that cover the test, in order."""
+        if not self.patterns:
+            return []
+        node, variant = split_variant(test_id)
+        found = list(self._only_stars)
+        if self._exact:
+            for holder in holders(node):
+                found += self._exact.get(holder, ())
+        if self._automaton and (candidates := {p for _, each in self._automaton.iter(test_id) for p in each}):
+            ends = (*scope_ends(node), len(test_id))
+            found += [p for p in candidates if fits_up_to(self._pieces[p], test_id, ends)]
+            found = [p for p in found if not (name := self.patterns[p].pytorch_name) or name.covers(test_id)]
+        return sorted(p for p in found if self.patterns[p].covers_variant(variant))
+
+    def covers(self, test_id: str) -> bool:
+        return bool(self.find(test_id))

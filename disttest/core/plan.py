@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from disttest.core.machine import Machine
 from disttest.core.proof import RunsNeeded
 from disttest.core.result import Attempt, Shard, SkipSource
-from disttest.core.skiplists.entries import Entry, ListedTest
+from disttest.core.skiplists import Entry, ListedTest
 from disttest.core.suite import Settings, Source
 
 Decision = Literal["run", "skip", "xfail", "flaky"]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from disttest.core.accelerators.installed import installed_software
+from disttest.core.accelerators import installed_software
 from disttest.core.config.defaults import Defaults, load_defaults
 from disttest.core.config.machines import load_machine
 from disttest.core.config.nodes import Node, expand_variables
@@ -16,10 +16,9 @@ from disttest.core.errors import InputError
 from disttest.core.files import shown
 from disttest.core.git import Repository, find_repository, is_hash
 from disttest.core.machine import Machine
-from disttest.core.skiplists.entries import Skiplist
-from disttest.core.skiplists.load import load_skiplist
-from disttest.core.spelling import suggest
+from disttest.core.skiplists import Skiplist, load_skiplist
 from disttest.core.suite import Suite
+from disttest.core.text import suggest
 
 FOLDERS = {"suite": "suites", "skiplist": "skiplists", "machine": "configs/machines"}
 

@@ -1,8 +1,12 @@
-"""Text for people: names and messages kept literal in a terminal, Markdown or a spreadsheet, and numbers."""
+"""Text for people: kept literal in a terminal, Markdown or a spreadsheet; counts; and spelling hints."""
 
 import csv
 import re
 from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from heapq import nlargest
+from itertools import takewhile
+from operator import eq
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # Control characters but tab and newline, lone surrogates, and the marks that reverse text.
@@ -102,3 +106,30 @@ def percentage(parity: float | None) -> str:
     if parity is None:
         return "no percentage"
     return f"{min(max(parity, 0.1), 99.9) if 0 < parity < 100 else parity:.1f}%"
+
+
+_MAX_COMPARED = 300
+
+
+def nearest(word: str, valid: Iterable[str], cutoff: float = 0.6) -> str | None:
+    word = word.lower()
+    by_lower = {candidate.lower(): candidate for candidate in valid}
+
+    def shared_ends(candidate: str) -> int:
+        return _shared_start(word, candidate) + _shared_start(word[::-1], candidate[::-1])
+
+    # difflib is too slow for a whole suite's ids, and a typo leaves most of both ends intact.
+    close = get_close_matches(word, nlargest(_MAX_COMPARED, by_lower, key=shared_ends), n=1, cutoff=cutoff)
+    return by_lower[close[0]] if close else None
+
+
+def _shared_start(one: str, other: str) -> int:
+    return sum(takewhile(bool, map(eq, one, other)))
+
+
+def suggest(word: str, valid: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the nearest valid one, else all of a short list."""
+    words = list(dict.fromkeys(valid))
+    if close := nearest(word, words):
+        return f"; did you mean {close!r}?"
+    return f"; choose from {', '.join(words)}" if 0 < len(words) <= 40 else ""

@@ -7,7 +7,7 @@ from itertools import groupby
 
 from disttest.core.machine import MAX_VIRTUAL_GPUS, can_have_virtual_gpus
 from disttest.core.result import Attempt, Result, Run
-from disttest.core.skiplists.reasons import read_reason
+from disttest.core.skip_reasons import read_reason
 from disttest.core.text import counted, one_line, printable
 from disttest.report.describe import commonest, is_all_skipped, tally
 from disttest.report.outline import bold

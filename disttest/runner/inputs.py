@@ -12,9 +12,9 @@ from disttest.core.errors import InputError
 from disttest.core.machine import Machine
 from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.project import Project, find_project
-from disttest.core.skiplists.entries import Skiplist
-from disttest.core.spelling import nearest
+from disttest.core.skiplists import Skiplist
 from disttest.core.suite import Suite
+from disttest.core.text import nearest
 from disttest.runner.hardware.virtual import with_virtual_gpus
 from disttest.runner.protocol.edited_files import EditedFiles
 from disttest.runner.spec import RunSpec

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from disttest.core.accelerators.installed import installed_build
+from disttest.core.accelerators import installed_build
 from disttest.core.git import Checkout, GitFailed, Repository, plain_branch
 from disttest.core.result import Origin
 from disttest.report.output import warn

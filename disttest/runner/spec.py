@@ -14,8 +14,7 @@ import msgspec
 
 from disttest.core.config.defaults import JOBS
 from disttest.core.config.flags import Role, flag, flags_of
-from disttest.core.config.kinds import SECONDS, integer, kind
-from disttest.core.config.nodes import Node
+from disttest.core.config.nodes import SECONDS, Node, integer, kind
 from disttest.core.errors import ExitCode, InputError
 from disttest.core.keywords import Keyword
 from disttest.core.machine import MAX_VIRTUAL_GPUS

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from disttest.core.files import find_file
 from disttest.core.project import Project
-from disttest.core.skiplists.match import SkipIndex
+from disttest.core.skiplists import SkipIndex
 from disttest.track.gap_notes import gap_notes_of
 from disttest.track.owners import Owners
 from disttest.track.table import Test

@@ -8,9 +8,8 @@ from typing import Literal, NamedTuple, get_args
 
 from disttest.core.accelerators import platforms
 from disttest.core.machine import Machine
-from disttest.core.skiplists.entries import Entry
-from disttest.core.skiplists.match import applies, holds_on
-from disttest.core.skiplists.reasons import Reading, read_reason
+from disttest.core.skip_reasons import Reading, read_reason
+from disttest.core.skiplists import Entry, applies, holds_on
 from disttest.report.messages import headline
 from disttest.track.checkout import Checkout, EarlyReturn, Facts
 from disttest.track.gap_notes import GapNote

@@ -5,14 +5,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from disttest.core.config.conditions import Condition
-from disttest.core.config.kinds import read_pattern
-from disttest.core.config.nodes import Node
+from disttest.core.config.nodes import Node, read_pattern
 from disttest.core.config.yamlfile import load_yaml, matrix_keys_in, yaml_files
-from disttest.core.pattern_index import PatternIndex
-from disttest.core.patterns import Pattern
+from disttest.core.patterns import Pattern, PatternIndex, has_wildcard
 from disttest.core.project import Project
-from disttest.core.skiplists.load import read_when
-from disttest.core.wildcards import has_wildcard
+from disttest.core.skiplists import read_when
 
 GAPS_KEYS = ("description", "when", "gaps")
 GAP_KEYS = ("tests", "when", "note", "category", "assignee", "issue", "never_applies")

@@ -6,8 +6,7 @@ from dataclasses import asdict, replace
 import pytest
 
 from disttest.cli.main import cli
-from disttest.core.config.defaults import Defaults
-from disttest.core.config.slurm import SlurmOptions
+from disttest.core.config.defaults import Defaults, SlurmOptions
 from disttest.core.project import find_project
 from disttest.core.suite import PerGpu
 from disttest.report.journal import read_journal

@@ -7,8 +7,7 @@ from pathlib import Path
 from disttest.core.machine import Machine
 from disttest.core.plan import CollectedFile, CollectedTest
 from disttest.core.proof import Execution
-from disttest.core.skiplists.load import parse_skiplist
-from disttest.core.skiplists.write import format_skiplist
+from disttest.core.skiplists import format_skiplist, parse_skiplist
 from disttest.core.suite import Settings, Suite
 from disttest.runner.plan.decisions import decide, sources_of
 from disttest.skips.source.inventory import SourceSkips

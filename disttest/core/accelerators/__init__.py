@@ -3,15 +3,20 @@
 Other modules ask here, and name no platform or backend themselves.
 """
 
+import ast
 import re
+import sys
 from collections.abc import Mapping
 from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from disttest.core.accelerators.cuda import Cuda
 from disttest.core.accelerators.rocm import Rocm
 from disttest.core.accelerators.xpu import Xpu
 from disttest.core.errors import CannotRun
+from disttest.core.machine import Machine
 from disttest.hardware.accelerators import Accelerator, Build
 
 ENTRY_POINT = "disttest.accelerators"
@@ -102,3 +107,44 @@ def lacks_room(message: str) -> bool:
     """Whether the error says that a device of any platform is full, or is taken by another process."""
     patterns = (pattern for each in accelerators().values() for pattern in (each.out_of_memory, each.taken))
     return any(re.search(pattern, message, re.IGNORECASE) for pattern in patterns if pattern)
+
+
+def torch_libraries(package: Path) -> list[str]:
+    return sorted(file.name for file in package.glob("lib/*.so"))
+
+
+def installed_build() -> dict[str, Any]:
+    """`torch.version` and the names of torch's libraries, from files, since an import takes seconds."""
+    values: dict[str, Any] = {}
+    spec = find_spec("torch")
+    version_file = Path(spec.origin).with_name("version.py") if spec and spec.origin else None
+    if version_file and version_file.is_file():
+        values["libraries"] = torch_libraries(version_file.parent)
+        for statement in ast.parse(version_file.read_bytes()).body:
+            match statement:
+                case ast.Assign([ast.Name(name)], ast.Constant(value)):
+                    values[name] = value
+                case ast.AnnAssign(ast.Name(name), _, ast.Constant(value)):
+                    values[name] = value
+    return {**values, "torch": values.get("__version__")}
+
+
+def installed_software() -> Machine:
+    """The software facts of this installation."""
+    build = installed_build()
+    # What the published wheels have; only an import could tell for a source build.
+    on_gpu = [accelerator.backend] if (accelerator := accelerator_of(build)) else []
+    return software_of({**build, "backends": dict.fromkeys([CPU_BACKEND, *on_gpu])})
+
+
+def software_of(raw: Mapping[str, Any]) -> Machine:
+    """A machine without GPUs, with the facts of this build of torch."""
+    accelerator = accelerator_of(raw)
+    return Machine(
+        CPU,
+        torch=raw["torch"],
+        python=".".join(map(str, sys.version_info[:3])),
+        os=sys.platform,
+        backends=tuple(raw["backends"]),
+        **(accelerator.software_facts(raw) if accelerator else {}),
+    )

@@ -14,8 +14,8 @@ from disttest.core.accelerators import backends, platforms
 from disttest.core.config.nodes import Node, node_from_data
 from disttest.core.errors import InputError
 from disttest.core.machine import FACTS
-from disttest.core.spelling import nearest, suggest
-from disttest.core.wildcards import fits
+from disttest.core.patterns import fits
+from disttest.core.text import nearest, suggest
 
 TEST_FACTS = ("backend", "world_size", "nodes")
 """Every test has these, whether its suite's matrix does or not."""

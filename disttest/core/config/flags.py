@@ -5,8 +5,7 @@ from dataclasses import field, fields
 from functools import cache
 from typing import Any, NamedTuple
 
-from disttest.core.config.kinds import Kind
-from disttest.core.config.nodes import node_from_data
+from disttest.core.config.nodes import Kind, node_from_data
 
 
 class Role(enum.Flag):

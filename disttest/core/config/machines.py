@@ -14,8 +14,7 @@ from disttest.core.accelerators import (
     platforms,
 )
 from disttest.core.config.conditions import check_backend, release
-from disttest.core.config.kinds import BOOLEAN, NUMBER, TEXT, TEXTS, Kind, integer, kind
-from disttest.core.config.nodes import Node
+from disttest.core.config.nodes import BOOLEAN, NUMBER, TEXT, TEXTS, Kind, Node, integer, kind
 from disttest.core.config.yamlfile import load_yaml
 from disttest.core.machine import FACTS, Machine
 

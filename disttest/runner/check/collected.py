@@ -7,13 +7,10 @@ from pathlib import Path
 from disttest.core.files import shown
 from disttest.core.ids import with_variant
 from disttest.core.machine import Machine
-from disttest.core.pattern_index import PatternIndex
-from disttest.core.patterns import Pattern
+from disttest.core.patterns import Pattern, PatternIndex, has_wildcard
 from disttest.core.plan import CollectedFile
-from disttest.core.skiplists.entries import Skiplist
-from disttest.core.skiplists.match import SkipIndex
+from disttest.core.skiplists import SkipIndex, Skiplist
 from disttest.core.suite import Suite
-from disttest.core.wildcards import has_wildcard
 from disttest.runner.check.findings import Findings
 from disttest.runner.plan.decisions import decide
 from disttest.runner.plan.selection import ids_in, no_such_test

@@ -12,8 +12,7 @@ from disttest.core.config.conditions import Condition
 from disttest.core.files import shown
 from disttest.core.ids import with_variant
 from disttest.core.patterns import Pattern
-from disttest.core.skiplists.entries import Entry, Skiplist
-from disttest.core.skiplists.match import ACTION_ORDER, SkipIndex, SkipMatch
+from disttest.core.skiplists import ACTION_ORDER, Entry, SkipIndex, Skiplist, SkipMatch
 from disttest.core.suite import Suite
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from disttest.core.errors import InputError
-from disttest.core.skiplists.match import SkipMatch
+from disttest.core.skiplists import SkipMatch
 from disttest.runner.check.entries import Redundancy
 
 _Value = TypeVar("_Value")

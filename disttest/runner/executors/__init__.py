@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Protocol
 
+from disttest.core.config.defaults import SlurmOptions
 from disttest.core.config.flags import flags_of
-from disttest.core.config.slurm import SlurmOptions
 from disttest.core.errors import InputError
-from disttest.core.spelling import suggest
+from disttest.core.text import suggest
 from disttest.runner.executors.local import LocalExecutor
 from disttest.runner.executors.slurm.executor import SlurmExecutor
 from disttest.runner.inputs import project_of

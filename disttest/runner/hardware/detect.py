@@ -8,8 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from disttest.core.accelerators import accelerator_of, backend_device_type
-from disttest.core.accelerators.installed import software_of
+from disttest.core.accelerators import accelerator_of, backend_device_type, software_of
 from disttest.core.config.conditions import Condition
 from disttest.core.errors import CannotRun
 from disttest.core.machine import Machine

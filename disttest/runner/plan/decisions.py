@@ -11,11 +11,9 @@ from disttest.core.files import shown
 from disttest.core.ids import Variant, make_variant, with_variant
 from disttest.core.keywords import Keyword
 from disttest.core.machine import Machine
-from disttest.core.pattern_index import PatternIndex
-from disttest.core.patterns import EVERYTHING, Pattern
+from disttest.core.patterns import EVERYTHING, Pattern, PatternIndex
 from disttest.core.plan import CollectedFile, CollectedTest, PlannedTest
-from disttest.core.skiplists.entries import Skiplist
-from disttest.core.skiplists.match import SkipIndex, SkipMatch
+from disttest.core.skiplists import SkipIndex, Skiplist, SkipMatch
 from disttest.core.suite import Source, Suite
 from disttest.core.text import some_of
 from disttest.runner.plan.needs import ResolvedSettings, facts_for, resolve

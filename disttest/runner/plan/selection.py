@@ -3,11 +3,9 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from disttest.core.ids import Variant, with_variant
-from disttest.core.pattern_index import PatternIndex
-from disttest.core.patterns import Pattern, holders, starred_names
+from disttest.core.patterns import Pattern, PatternIndex, holders, literal, starred_names
 from disttest.core.plan import CollectedFile
-from disttest.core.spelling import nearest
-from disttest.core.wildcards import literal
+from disttest.core.text import nearest
 
 
 class Selection:

@@ -12,8 +12,8 @@ from pathlib import Path
 from disttest.core.errors import InputError
 from disttest.core.files import shown
 from disttest.core.patterns import Pattern
-from disttest.core.spelling import nearest
 from disttest.core.suite import Suite
+from disttest.core.text import nearest
 from disttest.runner.suites.pytest_ini import PytestRules, pytest_rules
 
 

@@ -7,16 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from disttest.core.config.conditions import TEST_FACTS, check_backend
-from disttest.core.config.kinds import read_pattern
-from disttest.core.config.nodes import Node
+from disttest.core.config.nodes import Node, read_pattern
 from disttest.core.config.yamlfile import load_yaml
 from disttest.core.errors import InputError
 from disttest.core.ids import split_variant
 from disttest.core.machine import FACTS
 from disttest.core.patterns import EVERYTHING, Pattern
 from disttest.core.project import Project, read_root, shipped_files
-from disttest.core.spelling import nearest
 from disttest.core.suite import Override, Settings, Suite
+from disttest.core.text import nearest
 from disttest.runner.suites.settings import RANKS, SETTINGS, apply_changes, read_settings
 
 SUITE_KEYS = ("description", "root", "tests", "exclude", "matrix", "overrides", *SETTINGS)

@@ -6,11 +6,10 @@ from typing import get_args
 
 from disttest.core.accelerators import platforms
 from disttest.core.config.conditions import FLAGS, NUMBERS, VERSIONS
-from disttest.core.config.kinds import BOOLEAN, SCALAR, TEXT, Schema, one_or_more
 from disttest.core.config.machines import MACHINE_FIELDS
-from disttest.core.config.nodes import FORMAT_VERSION
+from disttest.core.config.nodes import BOOLEAN, FORMAT_VERSION, SCALAR, TEXT, Schema, one_or_more
 from disttest.core.machine import FACTS
-from disttest.core.skiplists.entries import Action
+from disttest.core.skiplists import Action
 from disttest.runner.suites.manifest import NUMBERS_IN_A_MATRIX
 from disttest.runner.suites.settings import SETTINGS
 

@@ -10,10 +10,22 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from disttest.core.config.conditions import TEST_FACTS, Condition, check_backend, parse_condition
-from disttest.core.config.kinds import BOOLEAN, SCALAR, SECONDS, TEXT, TEXTS, Kind, choice, integer, kind
-from disttest.core.config.nodes import Node, expand_variables, node_from_data
-from disttest.core.spelling import suggest
+from disttest.core.config.nodes import (
+    BOOLEAN,
+    SCALAR,
+    SECONDS,
+    TEXT,
+    TEXTS,
+    Kind,
+    Node,
+    choice,
+    expand_variables,
+    integer,
+    kind,
+    node_from_data,
+)
 from disttest.core.suite import PerGpu, Settings
+from disttest.core.text import suggest
 
 MAX_WORLD_SIZE = 1024
 ISOLATIONS = ("test", "class", "file", "session")

@@ -10,10 +10,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from disttest.core.accelerators import accelerator_of, accelerators, backends, mask_variables
+from disttest.core.accelerators import accelerator_of, accelerators, backends, mask_variables, torch_libraries
 from disttest.core.accelerators.cards import Card
 from disttest.core.accelerators.cuda import VIRTUAL_GPUS
-from disttest.core.accelerators.installed import torch_libraries
 
 
 def probe() -> dict[str, Any]:

@@ -9,18 +9,15 @@ from typing import Any
 import click
 
 from disttest.core.accelerators import platforms
-from disttest.core.config.kinds import read_pattern
-from disttest.core.config.nodes import node_from_data
+from disttest.core.config.nodes import node_from_data, read_pattern
 from disttest.core.config.yamlfile import matrix_keys_in
 from disttest.core.errors import InputError, NothingSelected
 from disttest.core.files import shown, write_atomically
 from disttest.core.ids import is_session_end
+from disttest.core.patterns import literal
 from disttest.core.project import Project
-from disttest.core.skiplists.entries import Entry
-from disttest.core.skiplists.load import load_skiplist, parse_skiplist
-from disttest.core.skiplists.match import holds_on
+from disttest.core.skiplists import Entry, holds_on, load_skiplist, parse_skiplist
 from disttest.core.text import counted, printable
-from disttest.core.wildcards import literal
 from disttest.report.output import tell, warn
 from disttest.report.runs import latest_run
 from disttest.runner.check.entries import wrong_root

@@ -16,7 +16,7 @@ from disttest.core.config.nodes import Node
 from disttest.core.config.yamlfile import parse_yaml
 from disttest.core.errors import InputError
 from disttest.core.files import shown
-from disttest.core.skiplists.write import entry_lines, format_skiplist, inline
+from disttest.core.skiplists import entry_lines, format_skiplist, inline
 from disttest.skips.lists.layout import Change, Layout, YamlPart
 
 

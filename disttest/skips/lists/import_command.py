@@ -10,8 +10,7 @@ from disttest.core.config.conditions import parse_expression
 from disttest.core.config.yamlfile import load_yaml, matrix_keys_in
 from disttest.core.errors import ExitCode, InputError
 from disttest.core.files import is_stream, read_text, write_atomically
-from disttest.core.skiplists.load import load_skiplist
-from disttest.core.skiplists.write import format_skiplist
+from disttest.core.skiplists import format_skiplist, load_skiplist
 from disttest.core.text import counted
 from disttest.report.output import tell, warn
 from disttest.report.output_files import refuse_overwriting

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from disttest.core.errors import DisttestError, InputError
 from disttest.core.ids import split_variant, with_variant
-from disttest.core.patterns import starred_names
+from disttest.core.patterns import has_wildcard, literal, starred_names
 from disttest.core.project import Project
-from disttest.core.wildcards import has_wildcard, literal
 from disttest.runner.inputs import read_inputs
 from disttest.runner.spec import RunSpec
 from disttest.runner.suites.manifest import find_suite

@@ -13,8 +13,8 @@ from disttest.core.errors import InputError
 from disttest.core.machine import Machine
 from disttest.core.plan import CollectedFile, Lifted, PlannedTest
 from disttest.core.project import Project
-from disttest.core.spelling import suggest
 from disttest.core.suite import Suite
+from disttest.core.text import suggest
 from disttest.runner.protocol.edited_files import TAG, TRACE, EditedFiles
 from disttest.skips.source.edit import applied, lifted
 from disttest.skips.source.flags import flags_on

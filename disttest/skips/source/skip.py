@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from disttest.core.files import shown
-from disttest.core.patterns import Pattern
-from disttest.core.skiplists.reasons import issue_in, read_reason
-from disttest.core.wildcards import fits
+from disttest.core.patterns import Pattern, fits
+from disttest.core.skip_reasons import issue_in, read_reason
 from disttest.skips.source.conditions import holds, lacks, platforms_in
 from disttest.skips.source.flags import Flags
 from disttest.skips.source.modules import Module, Span

@@ -12,7 +12,7 @@ from disttest.core.machine import Machine
 from disttest.core.plan import PlannedTest
 from disttest.core.proof import RunsNeeded
 from disttest.core.result import Result
-from disttest.core.skiplists.entries import Entry
+from disttest.core.skiplists import Entry
 from disttest.skips.source.skip import SourceSkip
 from disttest.skips.unskip.inventory import BlindSpot, Inventory
 from disttest.skips.unskip.reports import Evidence

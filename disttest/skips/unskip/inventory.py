@@ -11,7 +11,7 @@ from typing import NamedTuple
 from disttest.core.errors import CannotRun, InputError
 from disttest.core.ids import with_variant
 from disttest.core.machine import Machine
-from disttest.core.pattern_index import PatternIndex
+from disttest.core.patterns import PatternIndex
 from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.result import Attempt
 from disttest.core.suite import Source, Suite

@@ -9,7 +9,7 @@ from disttest.core.errors import InputError
 from disttest.core.files import shown
 from disttest.core.installed import is_installed
 from disttest.core.patterns import Pattern
-from disttest.core.skiplists.entries import Skiplist
+from disttest.core.skiplists import Skiplist
 from disttest.runner.inputs import Inputs, read_inputs
 from disttest.runner.plan.make import open_runner
 from disttest.runner.suites.manifest import find_suite

@@ -7,12 +7,10 @@ from functools import cached_property
 
 from disttest.core.ids import split_variant, with_variant
 from disttest.core.machine import FACTS, Machine
-from disttest.core.pattern_index import PatternIndex
-from disttest.core.patterns import Pattern
+from disttest.core.patterns import Pattern, PatternIndex
 from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.proof import Execution, RunsNeeded
-from disttest.core.skiplists.entries import Skiplist
-from disttest.core.skiplists.match import applies, holds_on
+from disttest.core.skiplists import Skiplist, applies, holds_on
 from disttest.core.suite import Source
 from disttest.runner.plan.decisions import facts_of
 from disttest.runner.plan.needs import facts_for

@@ -11,9 +11,9 @@ from disttest.core.files import shown
 from disttest.core.gc_pause import gc_paused
 from disttest.core.installed import is_installed
 from disttest.core.machine import Machine
-from disttest.core.pattern_index import PatternIndex
+from disttest.core.patterns import PatternIndex
 from disttest.core.result import Attempt, Result
-from disttest.core.skiplists.reasons import read_reason
+from disttest.core.skip_reasons import read_reason
 from disttest.core.text import counted
 from disttest.report.output import tell, warn
 from disttest.runner.inputs import Inputs

@@ -15,7 +15,7 @@ from disttest.core.ids import split_id, with_variant
 from disttest.core.machine import Machine
 from disttest.core.plan import PlannedTest
 from disttest.core.proof import Execution, RunsNeeded
-from disttest.core.skiplists.entries import Action, Entry
+from disttest.core.skiplists import Action, Entry
 from disttest.runner.protocol.marks import SHARING_MARKS
 from disttest.skips.source.flags import Flags, flags_on, recorded_flags
 from disttest.skips.source.inventory import SourceSkips

@@ -11,7 +11,7 @@ from disttest.core.accelerators import device_type
 from disttest.core.ids import split_id, with_variant
 from disttest.core.patterns import Pattern, holders
 from disttest.core.plan import CollectedFile
-from disttest.core.spelling import nearest
+from disttest.core.text import nearest
 from disttest.runner.suites.discovery import find_test_files
 from disttest.skips.source.inventory import SourceSkips
 from disttest.skips.unskip.inventory import Inventory

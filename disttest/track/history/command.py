@@ -11,9 +11,9 @@ import numpy as np
 from disttest.core.errors import ExitCode, InputError, NothingSelected
 from disttest.core.gc_pause import gc_paused
 from disttest.core.git import plain_branch
-from disttest.core.pattern_index import PatternIndex
+from disttest.core.patterns import PatternIndex
 from disttest.core.project import Project
-from disttest.core.spelling import nearest, suggest
+from disttest.core.text import nearest, suggest
 from disttest.report import outline as blocks
 from disttest.report.output import emit, show, warn
 from disttest.report.output_files import write_output

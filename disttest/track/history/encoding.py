@@ -22,7 +22,7 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 from disttest.core.result import Attempt, FailureKind, Outcome, Result, SkipSource
-from disttest.core.skiplists.reasons import disabling_issue
+from disttest.core.skip_reasons import disabling_issue
 from disttest.report.junit.size import clip
 from disttest.report.messages import headline, signature
 from disttest.track.table import Case, Scope, Table

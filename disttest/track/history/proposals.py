@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from disttest.core.skiplists.write import format_skiplist
+from disttest.core.patterns import literal
+from disttest.core.skiplists import format_skiplist
 from disttest.core.text import one_line
-from disttest.core.wildcards import literal
 from disttest.track.history.context import Context, latest_facts
 from disttest.track.history.outline import when
 from disttest.track.history.rows import Chosen, detail_of

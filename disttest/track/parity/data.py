@@ -6,9 +6,9 @@ from functools import lru_cache
 from typing import Any
 
 from disttest.core.ids import format_variant, without_addresses
-from disttest.core.skiplists.reasons import read_reason
+from disttest.core.patterns import literal
+from disttest.core.skip_reasons import read_reason
 from disttest.core.text import csv_line, one_line
-from disttest.core.wildcards import literal
 from disttest.report.json_output import stream_json
 from disttest.track.columns import csv_header
 from disttest.track.compare import STATUSES, Share, status_of
@@ -144,7 +144,7 @@ def as_audit(parity: Parity) -> Iterator[str]:
 
 def as_skiplist(parity: Parity) -> tuple[str, list[str]]:
     """The text, and warnings about what it could not say."""
-    from disttest.core.skiplists.write import format_skiplist
+    from disttest.core.skiplists import format_skiplist
 
     entries, warnings = [], []
     for candidate in parity.candidates:

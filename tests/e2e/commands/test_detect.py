@@ -5,7 +5,7 @@ import re
 import pytest
 import yaml
 
-from disttest.core.accelerators.installed import installed_software
+from disttest.core.accelerators import installed_software
 from disttest.core.machine import FACTS
 from disttest.core.project import find_project
 from disttest.runner.hardware.masks import mask_env

@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 
 from disttest.core.machine import Machine
 from disttest.core.result import Result, Shard
-from disttest.core.skiplists.load import load_skiplist
+from disttest.core.skiplists import load_skiplist
 from support.reports import END, case, failed, junit, passed, write_run
 
 A = "test_a.py::TestA::"

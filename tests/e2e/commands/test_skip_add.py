@@ -2,7 +2,7 @@
 
 import pytest
 
-from disttest.core.skiplists.load import load_skiplist
+from disttest.core.skiplists import load_skiplist
 from support.light_torch import light_torch
 from support.reports import failed, write_run
 

@@ -6,9 +6,7 @@ from pathlib import Path
 import pytest
 
 from disttest.core.patterns import Pattern
-from disttest.core.skiplists.load import load_skiplist, parse_skiplist
-from disttest.core.skiplists.match import SkipIndex
-from disttest.core.skiplists.write import format_skiplist
+from disttest.core.skiplists import SkipIndex, format_skiplist, load_skiplist, parse_skiplist
 from disttest.skips.lists.importers.convert import read_list
 from disttest.skips.lists.importers.found import ListFlags
 from support.light_torch import light_torch

@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-from disttest.core.config.slurm import SlurmOptions
+from disttest.core.config.defaults import SlurmOptions
 from disttest.runner.executors.slurm.folder import RunFolder
 from disttest.runner.executors.slurm.job import ShardJob
 from support.light_torch import light_torch

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from disttest.core.config.slurm import SlurmOptions
+from disttest.core.config.defaults import SlurmOptions
 from disttest.core.errors import CannotRun, ExitCode, InputError, NothingSelected
 from disttest.runner.executors.slurm import commands as slurm
 from disttest.runner.executors.slurm.commands import Task

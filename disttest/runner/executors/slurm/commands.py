@@ -11,7 +11,7 @@ from itertools import groupby
 from pathlib import Path
 
 from disttest.core.accelerators import mask_variables
-from disttest.core.config.slurm import SlurmOptions
+from disttest.core.config.defaults import SlurmOptions
 from disttest.core.errors import CannotRun
 
 COMMAND_TIMEOUT = 120

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
-from disttest.core.config.slurm import SlurmOptions
+from disttest.core.config.defaults import SlurmOptions
 from disttest.core.errors import CannotRun, ExitCode, InputError
 from disttest.report.journal import JournalWriter, is_run_folder, read_journal
 from disttest.report.progress import ProgressDisplay

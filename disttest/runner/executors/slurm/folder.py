@@ -19,7 +19,7 @@ from pathlib import Path
 import msgspec
 
 from disttest.core.accelerators import accelerators
-from disttest.core.config.slurm import SlurmOptions
+from disttest.core.config.defaults import SlurmOptions
 from disttest.core.errors import InputError
 from disttest.core.files import write_atomically
 from disttest.report.journal import JOURNAL_NAME

@@ -4,9 +4,8 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from disttest.core.accelerators import accelerator_of
+from disttest.core.accelerators import accelerator_of, installed_build
 from disttest.core.accelerators.cuda import CUDA, NCCL_ON_LOOPBACK, REAL_GPUS, VIRTUAL_GPUS, Cuda
-from disttest.core.accelerators.installed import installed_build
 from disttest.core.errors import CannotRun
 from disttest.hardware.accelerators import listed_devices
 from disttest.runner.hardware.detect import run_disposable

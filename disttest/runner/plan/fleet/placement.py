@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from disttest.core.machine import Machine
 from disttest.core.plan import PlannedTest
-from disttest.core.skiplists.reasons import read_reason
+from disttest.core.skip_reasons import read_reason
 from disttest.runner.plan.decisions import facts_of
 
 Basis = Literal["ran", "stated", "unknown", "skiplist", "requirement", "source", "revealed"]

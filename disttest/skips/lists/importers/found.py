@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from disttest.core.skiplists.entries import Action
+from disttest.core.skiplists import Action
 
 When = Mapping[str, Any]
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from disttest.core.skiplists.reasons import issue_in
+from disttest.core.patterns import literal
+from disttest.core.skip_reasons import issue_in
 from disttest.core.text import without_colours
-from disttest.core.wildcards import literal
 from disttest.skips.lists.importers.found import TO_RUN, BareName, FoundList, FoundTest, ListFlags, Regex
 from disttest.skips.lists.importers.names import TEST_MODULE, pattern_for
 from disttest.skips.lists.importers.pytest_options import read_options

@@ -6,9 +6,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from disttest.core.ids import split_id, split_variant
-from disttest.core.pattern_index import PatternIndex
-from disttest.core.patterns import PytorchName, pattern_problem, starred_names
-from disttest.core.wildcards import has_wildcard, literal, pieces_of
+from disttest.core.patterns import (
+    PatternIndex,
+    PytorchName,
+    has_wildcard,
+    literal,
+    pattern_problem,
+    pieces_of,
+    starred_names,
+)
 from disttest.skips.lists.importers.found import BareName, FoundList, FoundTest, ListFlags, Regex
 from disttest.skips.lists.importers.names import as_prefix
 from disttest.skips.lists.importers.regexes import wildcards_for

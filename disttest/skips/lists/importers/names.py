@@ -2,8 +2,7 @@
 
 import re
 
-from disttest.core.patterns import PytorchName
-from disttest.core.wildcards import literal
+from disttest.core.patterns import PytorchName, literal
 
 _UNITTEST = re.compile(r"(\S+)\s+\(([^()]*)\)")  # test_x (pkg.TestX)
 _NODE = re.compile(r"(?:[\w*]|\\\*)+(?:::(?:[\w*.-]|\\\*)+)*(?:\[.*\])?(?:@\S+)?")  # TestX::test_x[1]@k=v

@@ -3,7 +3,7 @@
 import re
 import shlex
 
-from disttest.core.wildcards import literal
+from disttest.core.patterns import literal
 from disttest.skips.lists.importers.found import FoundList, FoundTest
 from disttest.skips.lists.importers.names import as_prefix
 

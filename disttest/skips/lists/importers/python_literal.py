@@ -12,8 +12,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from disttest.core.errors import InputError
-from disttest.core.spelling import suggest
-from disttest.core.text import counted
+from disttest.core.text import counted, suggest
 from disttest.skips.lists.importers.found import TO_RUN, BareName, FoundList, FoundTest, ListFlags, When
 from disttest.skips.lists.importers.names import pattern_for, pattern_in, python_file
 from disttest.skips.lists.importers.python_variables import (

@@ -1,7 +1,7 @@
 """What a check finds once the tests are collected."""
 
 from disttest.core.result import Attempt
-from disttest.core.skiplists.load import load_skiplist
+from disttest.core.skiplists import load_skiplist
 from disttest.runner.check.collected import check_tests
 from disttest.runner.check.findings import Findings
 from support.planning_cases import collect, machine

@@ -2,7 +2,7 @@
 
 import pytest
 
-from disttest.core.skiplists.load import load_skiplist
+from disttest.core.skiplists import load_skiplist
 from disttest.runner.check.entries import expiry_warnings, find_redundant, wrong_root
 from disttest.runner.suites.manifest import load_suite
 

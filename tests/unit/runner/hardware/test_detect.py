@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from disttest.core.accelerators.installed import installed_software
+from disttest.core.accelerators import installed_software
 from disttest.core.accelerators.rocm import CUDA, HIP, ROCR
 from disttest.core.accelerators.xpu import SELECTOR, ZE, Xpu
 from disttest.core.config.machines import load_machine

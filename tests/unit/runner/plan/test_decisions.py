@@ -8,7 +8,7 @@ import pytest
 from disttest.core.errors import InputError
 from disttest.core.plan import CollectedTest
 from disttest.core.result import Attempt
-from disttest.core.skiplists.load import load_skiplist
+from disttest.core.skiplists import load_skiplist
 from disttest.runner.plan.decisions import decide
 from support.planning_cases import collect, machine, plan
 

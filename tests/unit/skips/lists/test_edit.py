@@ -8,8 +8,7 @@ import pytest
 import yaml
 
 from disttest.core.errors import InputError
-from disttest.core.skiplists.load import parse_skiplist
-from disttest.core.skiplists.write import format_skiplist
+from disttest.core.skiplists import format_skiplist, parse_skiplist
 from disttest.runner.check.entries import find_redundant
 from disttest.skips.lists.edit import append_entries, remove_tests
 

@@ -1,6 +1,6 @@
 """The entries that `history flaky` proposes."""
 
-from disttest.core.skiplists.load import load_skiplist
+from disttest.core.skiplists import load_skiplist
 from support.planted_year import day
 
 A, B = "test_a.py::TestA::test_a", "test_a.py::TestA::test_b"

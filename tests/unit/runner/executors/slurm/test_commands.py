@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from disttest.core.config.slurm import SlurmOptions
+from disttest.core.config.defaults import SlurmOptions
 from disttest.runner.executors.slurm import array, commands
 from disttest.runner.executors.slurm.folder import RunFolder
 from disttest.runner.executors.slurm.job import ShardJob

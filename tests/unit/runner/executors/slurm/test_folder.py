@@ -2,7 +2,7 @@
 
 import pytest
 
-from disttest.core.config.slurm import SlurmOptions
+from disttest.core.config.defaults import SlurmOptions
 from disttest.core.errors import InputError
 from disttest.runner.executors.slurm.folder import RunFolder
 

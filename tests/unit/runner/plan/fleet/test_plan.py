@@ -3,7 +3,7 @@
 import pytest
 
 from disttest.core.result import Attempt
-from disttest.core.skiplists.reasons import read_reason
+from disttest.core.skip_reasons import read_reason
 from disttest.runner.plan.fleet.placement import Observation
 from disttest.runner.plan.fleet.plan import plan_fleet
 from support.planning_cases import machine, plan

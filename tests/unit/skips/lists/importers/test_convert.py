@@ -7,9 +7,7 @@ import pytest
 
 from disttest.core.errors import InputError
 from disttest.core.patterns import Pattern
-from disttest.core.skiplists.load import parse_skiplist
-from disttest.core.skiplists.match import SkipIndex
-from disttest.core.skiplists.write import format_skiplist
+from disttest.core.skiplists import SkipIndex, format_skiplist, parse_skiplist
 from disttest.skips.lists.importers.convert import entries_of, read_list
 from disttest.skips.lists.importers.found import ListFlags
 from disttest.skips.lists.importers.matching import resolve

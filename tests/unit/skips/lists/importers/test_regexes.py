@@ -3,7 +3,7 @@
 import random
 import re
 
-from disttest.core.wildcards import fits
+from disttest.core.patterns import fits
 from disttest.skips.lists.importers.regexes import wildcards_for
 
 

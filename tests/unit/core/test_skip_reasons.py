@@ -2,7 +2,7 @@
 
 import pytest
 
-from disttest.core.skiplists.reasons import read_reason
+from disttest.core.skip_reasons import read_reason
 from disttest.track.explain import from_report
 from disttest.track.table import Case
 

@@ -1,1 +1,0 @@
-"""Reading skiplists, and finding the entry that decides about a test."""
