@@ -15,8 +15,7 @@ from disttest.core.project import Project
 from disttest.core.skiplists import SkipMatch
 from disttest.core.text import counted, one_line
 from disttest.runner.check.entries import Redundancy
-from disttest.runner.check.findings import Findings
-from disttest.runner.check.project import ProjectCheck
+from disttest.runner.check.project import Findings, ProjectCheck
 from disttest.runner.suites.schema import schema_text
 from disttest.skips.source.decorators import read_declared
 from disttest.track.gap_notes import gap_notes_file, gap_notes_of

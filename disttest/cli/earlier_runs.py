@@ -11,7 +11,7 @@ from disttest.core.files import split_label
 from disttest.core.machine import Machine
 from disttest.core.project import Project
 from disttest.core.text import counted
-from disttest.runner.plan.fleet.placement import Observation
+from disttest.runner.plan.fleet.plan import Observation
 from disttest.track.join import join
 from disttest.track.read.load import Report, read_report
 from disttest.track.table import Case, Scope, Table, as_case, locate

@@ -17,8 +17,7 @@ from disttest.core.machine import Machine
 from disttest.core.project import Project
 from disttest.report.output import warn
 from disttest.runner.inputs import project_of
-from disttest.runner.plan.fleet.matrix import github_matrix, matrix_warnings
-from disttest.runner.plan.fleet.output import fleet_json, fleet_lines
+from disttest.runner.plan.fleet.output import fleet_json, fleet_lines, github_matrix, matrix_warnings
 from disttest.runner.plan.fleet.plan import plan_fleet, virtual_gains, virtual_twins
 from disttest.runner.plan.make import plan_for_machines, unused_timings
 from disttest.runner.plan.timings import timings_for

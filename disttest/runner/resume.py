@@ -1,7 +1,9 @@
 """Going on from an earlier run: `--resume` and `--last-failed`."""
 
+import hashlib
 import os
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache
@@ -14,10 +16,10 @@ from disttest.core.files import shown
 from disttest.core.ids import is_session_end, session_end_id, split_id
 from disttest.core.plan import Plan
 from disttest.core.result import Result, RunInfo
+from disttest.core.suite import Suite
 from disttest.core.text import counted, some_of
 from disttest.report.journal import Digests, JournalReader, is_run_folder, read_journal
 from disttest.report.runs import latest_run
-from disttest.runner.digests import changed_files, defining_files
 from disttest.runner.inputs import Inputs, project_of
 from disttest.runner.spec import Invocation, RunSpec
 
@@ -147,7 +149,7 @@ def continued_info(now: RunInfo, earlier: JournalReader) -> RunInfo:
 def refuse_changed_shard(inputs: Inputs, journal: JournalReader, digests: Digests) -> None:
     """A shard cannot plan changed files anew, since the other shards keep the old split."""
     is_shard = journal.info is not None and journal.info.shard is not None
-    if is_shard and journal.digests and (changed := changed_files(inputs.suites, journal.digests, digests)):
+    if is_shard and journal.digests and (changed := _changed_files(inputs.suites, journal.digests, digests)):
         raise InputError(
             f"{_names(changed)} changed since the run began, so its shards would not add up; "
             "undo the change, or start a new run"
@@ -158,7 +160,7 @@ def work_left(inputs: Inputs, plan: Plan, earlier: JournalReader, digests: Diges
     """What is left to do. The first plan stands, except that changed files are planned and run anew."""
     first = earlier.run().info
     suites = {suite.name: suite for suite in inputs.suites}
-    changed = changed_files(inputs.suites, earlier.digests, digests) if earlier.digests else set()
+    changed = _changed_files(inputs.suites, earlier.digests, digests) if earlier.digests else set()
 
     @cache
     def has_changed(suite: str, file: str) -> bool:
@@ -210,3 +212,30 @@ def _newer_files(inputs: Inputs, info: RunInfo) -> Sequence[Path]:
 
 def _names(paths: Collection[Path]) -> str:
     return some_of(sorted(map(shown, paths)), 5)
+
+
+def digests_of(inputs: Inputs) -> Digests:
+    """Of the files that define the run's tests, so that `--resume` sees which have changed."""
+    digests: Digests = {}
+    for suite, files in inputs.files:
+        for path in {each for file in files for each in defining_files(suite, file)}:
+            with suppress(OSError):
+                digest = hashlib.blake2s(path.read_bytes(), digest_size=8).hexdigest()
+                # From the root, so that a project may move between two jobs.
+                digests.setdefault(suite.name, {})[os.path.relpath(path, suite.root)] = digest
+    return {suite: dict(sorted(files.items())) for suite, files in digests.items()}
+
+
+def defining_files(suite: Suite, test_file: Path) -> list[Path]:
+    """The files that decide which tests a test file has. Some of them may not exist."""
+    conftests = (folder / "conftest.py" for folder in test_file.parents)
+    return [test_file, *conftests, *filter(None, [suite.manifest])]
+
+
+def _changed_files(suites: Collection[Suite], before: Digests, now: Digests) -> set[Path]:
+    """The files that were edited, added or removed."""
+    return {
+        Path(os.path.normpath(suite.root / name))
+        for suite in suites
+        for name, _ in before.get(suite.name, {}).items() ^ now.get(suite.name, {}).items()
+    }

@@ -212,7 +212,7 @@ class Invocation(NamedTuple):
     slurm: Mapping[str, Any] = {}
     """The fields of SlurmOptions that flags have set."""
     split_file: Path | None = None
-    """Set by an executor for a shard of its run, which is no run of the user's own. See `executors.split`."""
+    """Set by an executor for a shard of its run, which is no run of the user's own. See `write_split`."""
 
 
 class CompletedRun(NamedTuple):

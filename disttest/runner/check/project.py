@@ -1,21 +1,55 @@
 """A check of a whole project: first each file, then the files together, and last the collected tests."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
 
 from disttest.core.errors import InputError
 from disttest.core.files import shown
-from disttest.core.patterns import EVERYTHING
+from disttest.core.ids import with_variant
+from disttest.core.machine import Machine
+from disttest.core.patterns import EVERYTHING, Pattern, PatternIndex, has_wildcard
+from disttest.core.plan import CollectedFile
 from disttest.core.project import FOLDERS
-from disttest.runner.check.collected import check_tests
-from disttest.runner.check.entries import expiry_warnings, find_redundant, wrong_root
-from disttest.runner.check.findings import Findings
-from disttest.runner.check.orphans import find_orphans, may_be_ignored
+from disttest.core.skiplists import SkipIndex, Skiplist, SkipMatch
+from disttest.core.suite import Suite
+from disttest.runner.check.entries import Redundancy, expiry_warnings, find_redundant, wrong_root
 from disttest.runner.inputs import Inputs, project_of, with_flags
+from disttest.runner.plan.decisions import decide, ids_in, no_such_test, sources_of
 from disttest.runner.spec import RunSpec
-from disttest.runner.suites.discovery import suite_files
+from disttest.runner.suites.discovery import CONFIGURATION_FILES, find_test_files, suite_files
 from disttest.runner.suites.manifest import find_suite
+
+_Value = TypeVar("_Value")
+
+
+@dataclass
+class Findings:
+    checked: list[Path] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    orphans: list[Path] = field(default_factory=list)
+    duplicates: list[Redundancy] = field(default_factory=list)
+    shadowed: list[Redundancy] = field(default_factory=list)
+    wildcards: dict[SkipMatch, int] | None = None
+    """How many tests each listed wildcard covers. None if the tests were not collected."""
+    unselected: list[str] = field(default_factory=list)
+    """Tests that no suite runs, in files that some suite does."""
+
+    def attempt(self, step: Callable[..., _Value], *arguments: object) -> _Value | None:
+        """Note the step's error and go on, so that one check reports on every file."""
+        try:
+            return step(*arguments)
+        except InputError as error:
+            self.add_error(str(error))
+            return None
+
+    def add_error(self, message: str) -> None:
+        if message not in self.errors:
+            self.errors.append(message)
 
 
 class ProjectCheck:
@@ -97,3 +131,86 @@ class ProjectCheck:
                 ).files
                 ignored = {file.source.path for file in files if file.ignored}
                 findings.orphans = [path for path in findings.orphans if path not in ignored]
+
+
+def check_tests(
+    findings: Findings,
+    suites: Sequence[Suite],
+    collected: Sequence[CollectedFile],
+    machine: Machine,
+    skiplists: Sequence[Skiplist],
+) -> None:
+    planned: set[str] = set()
+    accounted: set[tuple[Path, str]] = set()
+    # Suite by suite, since two that could not share a run are each still sound.
+    for suite in suites:
+        files = [file for file in collected if file.source.suite.manifest == suite.manifest]
+        decided = findings.attempt(decide, files, machine, skiplists)
+        for test in decided.tests if decided else ():
+            planned.add(test.id)
+            if test.import_error:
+                findings.add_error(f"{shown(test.source.path)}: {test.import_error}")
+        mentioned = PatternIndex((*suite.tests, *suite.exclude))
+        for file in files:
+            nodes = (test.node for test in file.tests)
+            accounted |= {
+                (file.source.path, n) for n in nodes if mentioned.covers(with_variant(n, file.source.variant))
+            }
+        findings.warnings += _idle_patterns(suite, files)
+
+    everything = ((file.source.path, test.node) for file in collected for test in file.tests)
+    findings.unselected = list(
+        dict.fromkeys(node for path, node in everything if (path, node) not in accounted)
+    )
+
+    index = SkipIndex(skiplists)
+    covered = Counter(listing for test_id in planned for listing in index.all(test_id))
+    listings = ((entry, listed) for each in skiplists for entry in each.entries for listed in entry.tests)
+    findings.wildcards = {
+        listing: covered[listing] for listing in listings if has_wildcard(listing[1].pattern)
+    }
+
+
+def _idle_patterns(suite: Suite, files: Sequence[CollectedFile]) -> Iterator[str]:
+    """Warnings for the overrides and exclusions that match no test."""
+    overridden = [text for override in suite.overrides for text in override.tests]
+    texts = [*overridden, *suite.exclude]
+    index = PatternIndex(texts)
+    deselected = (with_variant(node, file.source.variant) for file in files for node in file.deselected)
+    used = {position for test_id in (*ids_in(files), *deselected) for position in index.find(test_id)}
+    for position, text in enumerate(texts):
+        pattern = Pattern.parse(text)
+        near = [file for file in files if pattern.may_cover_file(file.source.file)]
+        is_override = position < len(overridden)
+        # An exclusion without `::` may have kept whole files from being collected.
+        known = is_override or ("::" in pattern.node and near)
+        if known and position not in used and not any(file.problem or file.ignored for file in near):
+            place = suite.place("overrides" if is_override else "exclude", text)
+            yield place + no_such_test(text, files)
+
+
+def find_orphans(suites: Sequence[Suite]) -> list[Path]:
+    """Test files under a root that no suite runs. One that a suite excludes is left out on purpose."""
+    known = set()
+    for suite in suites:
+        run = sources_of(replace(suite, exclude=()), suite_files(suite), Machine("cpu"))
+        known |= {os.path.realpath(source.path) for source in run}
+    orphans = set()
+    for root in {suite.root for suite in suites}:
+        for path in find_test_files(root):
+            if os.path.realpath(path) not in known and not any(_excludes(suite, path) for suite in suites):
+                orphans.add(path)
+    return sorted(orphans)
+
+
+def _excludes(suite: Suite, path: Path) -> bool:
+    if not path.is_relative_to(suite.root):
+        return False
+    return any(Pattern.parse(text).covers(path.relative_to(suite.root).as_posix()) for text in suite.exclude)
+
+
+def may_be_ignored(path: Path) -> bool:
+    """Whether pytest's files above it speak of leaving files out. Only then is it worth an import to ask."""
+    files = (folder / name for folder in path.parents for name in ("conftest.py", *CONFIGURATION_FILES))
+    texts = (file.read_bytes() for file in files if os.path.isfile(file) and os.access(file, os.R_OK))
+    return any(word in text for text in texts for word in (b"collect_ignore", b"ignore_collect", b"--ignore"))

@@ -15,14 +15,13 @@ from disttest.report.journal import Digests, JournalWriter, read_journal
 from disttest.report.progress import ProgressDisplay
 from disttest.report.runs import JUNIT_NAME, LOGS_NAME, is_foreign_junit, latest_run, remove_logs
 from disttest.report.timings import timings_of
-from disttest.runner.digests import digests_of
-from disttest.runner.executors.split import write_split
 from disttest.runner.hardware.virtual.switch import virtual_gpus
 from disttest.runner.inputs import Inputs
 from disttest.runner.observer import Observer
 from disttest.runner.plan.make import make_plan, open_runner
+from disttest.runner.plan.shards import write_split
 from disttest.runner.prepare import PreparedRun, RunEnd, remove_stale_reports
-from disttest.runner.resume import Work, continued_info, refuse_changed_shard, work_left
+from disttest.runner.resume import Work, continued_info, digests_of, refuse_changed_shard, work_left
 from disttest.runner.runner import Runner
 from disttest.runner.schedule.policy import Policy
 from disttest.runner.spec import Invocation, RunSpec

@@ -25,8 +25,7 @@ from disttest.core.text import counted
 from disttest.runner.hardware.detect import require
 from disttest.runner.inputs import Inputs
 from disttest.runner.observer import Observer
-from disttest.runner.plan.decisions import decide, sources_of
-from disttest.runner.plan.selection import ids_in
+from disttest.runner.plan.decisions import decide, ids_in, sources_of
 from disttest.runner.plan.shards import select_shard
 from disttest.runner.plan.timings import timings_for
 from disttest.runner.protocol.edited_files import EditedFiles

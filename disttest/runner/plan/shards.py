@@ -10,9 +10,12 @@ import json
 import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
+from disttest.core.errors import InputError
+from disttest.core.files import write_atomically
 from disttest.core.ids import Variant, split_id, split_variant, with_variant
-from disttest.core.plan import PlannedTest
+from disttest.core.plan import Plan, PlannedTest
 from disttest.core.result import Shard
 
 
@@ -56,3 +59,24 @@ def _group(test: PlannedTest) -> str:
     parts = split_id(test.id)
     classes = parts.classes if test.settings.isolation == "class" else ()
     return with_variant("::".join((parts.file, *classes)), parts.variant)
+
+
+def write_split(path: Path, plan: Plan) -> None:
+    """Store every test of the run with its shard, for an executor that collects nothing itself.
+
+    The first shard that has a plan writes the file, so the tests of a shard that never starts are known.
+    """
+    if plan.shard and not path.exists():
+        shard_of = split_tests(plan.unsharded, plan.shard.count, plan.timings)
+        rows = [(test.id, test.source.suite.name, shard_of[test.id]) for test in plan.unsharded]
+        write_atomically(path, json.dumps({"split": 1, "tests": rows}))
+
+
+def read_split(path: Path) -> dict[str, tuple[str, int]] | None:
+    """Each id with its suite and its shard, or None while no job has got that far."""
+    try:
+        return {test_id: (suite, shard) for test_id, suite, shard in json.loads(path.read_bytes())["tests"]}
+    except FileNotFoundError:
+        return None
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged; delete it, or start a new run") from None

@@ -28,8 +28,7 @@ from disttest.runner.protocol.file_notes import FileNote
 from disttest.runner.protocol.launch import PACKAGE
 from disttest.runner.resume import continued
 from disttest.runner.spec import Invocation, RunSpec
-from disttest.runner.suites.discovery import suite_paths
-from disttest.runner.suites.pytest_ini import CONFIGURATION_FILES
+from disttest.runner.suites.discovery import CONFIGURATION_FILES, suite_paths
 from disttest.runner.watch.rounds import Rounds
 from disttest.runner.watch.sources import Change, Sources
 from disttest.runner.watch.watched_run import WatchedRun

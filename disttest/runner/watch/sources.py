@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from disttest.runner.protocol import file_notes
 from disttest.runner.protocol.file_notes import DATA, FILE, IMPORT, MODULES, WROTE, FileNote
-from disttest.runner.suites.pytest_ini import CONFIGURATION_FILES
+from disttest.runner.suites.discovery import CONFIGURATION_FILES
 
 _MODULE = (".py", ".so")
 _YAML = (".yaml", ".yml")

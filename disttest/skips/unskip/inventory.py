@@ -15,15 +15,13 @@ from disttest.core.patterns import PatternIndex
 from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.result import Attempt
 from disttest.core.suite import Source, Suite
-from disttest.runner.digests import defining_files
 from disttest.runner.inputs import Inputs, with_flags
-from disttest.runner.plan.decisions import decide, sources_of
+from disttest.runner.plan.decisions import decide, ids_in, sources_of
 from disttest.runner.plan.make import collect
-from disttest.runner.plan.selection import ids_in
+from disttest.runner.resume import defining_files
 from disttest.runner.runner import Runner
-from disttest.runner.suites.discovery import suite_files
+from disttest.runner.suites.discovery import pytest_rules, suite_files
 from disttest.runner.suites.manifest import find_suite
-from disttest.runner.suites.pytest_ini import pytest_rules
 from disttest.skips.source.inventory import SourceSkips
 from disttest.skips.unskip.project_files import ProjectFiles, project_folders
 

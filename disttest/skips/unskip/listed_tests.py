@@ -12,9 +12,8 @@ from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.proof import Execution, RunsNeeded
 from disttest.core.skiplists import Skiplist, applies, holds_on
 from disttest.core.suite import Source
-from disttest.runner.plan.decisions import facts_of
+from disttest.runner.plan.decisions import facts_of, ids_in
 from disttest.runner.plan.needs import facts_for
-from disttest.runner.plan.selection import ids_in
 from disttest.skips.unskip.findings import Finding, Reported, judge_by_reports
 from disttest.skips.unskip.hardware import unproven
 from disttest.skips.unskip.inventory import BlindSpot, Inventory, why_blind

@@ -9,8 +9,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from disttest.runner.suites.discovery import find_test_files, python_files
-from disttest.runner.suites.pytest_ini import CONFIGURATION_FILES
+from disttest.runner.suites.discovery import CONFIGURATION_FILES, find_test_files, python_files
 
 # An import, from its keyword to the end of its statement. Text is searched, since a file may not parse.
 _IMPORT = re.compile(rb"(?:import(?:\b|_|orskip)|pytest_plugins)(?:\([^)]*\)|\[[^]]*\]|\\\r?\n|.)*")

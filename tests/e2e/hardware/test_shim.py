@@ -10,7 +10,7 @@ import textwrap
 
 import pytest
 
-from disttest.runner.hardware.virtual.build import built_shim
+from disttest.runner.hardware.virtual.switch import built_shim
 from support.standin_cuda import build_standin
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")

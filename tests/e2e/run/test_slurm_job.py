@@ -5,7 +5,7 @@ import subprocess
 
 from disttest.core.config.defaults import SlurmOptions
 from disttest.runner.executors.slurm.folder import RunFolder
-from disttest.runner.executors.slurm.job import ShardJob
+from disttest.runner.executors.slurm.shards import ShardJob
 from support.light_torch import light_torch
 
 

@@ -4,7 +4,7 @@ from itertools import product
 import pytest
 
 from disttest.core.patterns import Pattern, PatternIndex, literal, starred_names
-from disttest.runner.plan.selection import Selection
+from disttest.runner.plan.decisions import Selection
 
 TEST = "rpc/cuda/test_x.py::Outer::Inner::test_z[a?::b@c]@backend=gloo,world_size=2"
 

@@ -13,7 +13,7 @@ import pytest
 from disttest.core.machine import Machine
 from disttest.core.project import Project
 from disttest.core.result import Origin, Shard
-from disttest.runner.origin import find_origin
+from disttest.runner.prepare import find_origin
 from disttest.skips.unskip.reports import read_evidence
 from disttest.track.history.record import record_run
 from disttest.track.read.load import load_run

@@ -1,8 +1,16 @@
-"""Switch virtual GPUs on for the processes that this one starts."""
+"""Switch virtual GPUs on for the processes that this one starts: build the shim, try it, and preload it."""
 
+import hashlib
 import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
 from disttest.core.accelerators import accelerator_of, installed_build
 from disttest.core.accelerators.cuda import CUDA, NCCL_ON_LOOPBACK, REAL_GPUS, VIRTUAL_GPUS, Cuda
@@ -10,7 +18,6 @@ from disttest.core.errors import CannotRun
 from disttest.hardware.accelerators import listed_devices
 from disttest.runner.hardware.detect import run_disposable
 from disttest.runner.hardware.virtual import check
-from disttest.runner.hardware.virtual.build import built_shim
 
 _CUDA_VERSIONS = ("12", "13")
 
@@ -80,3 +87,48 @@ def _apply(changes: Mapping[str, str | None]) -> None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
+
+
+_FOLDER = Path(__file__).parent
+_FLAGS = ("-shared", "-fPIC", "-O2", "-std=gnu11", "-pthread")
+
+
+def built_shim() -> Path:
+    """It is compiled once for each version of its source and of the C library."""
+    # A home folder may be shared by machines of several kinds.
+    sources = [path.read_bytes() for path in sorted(_FOLDER.glob("*.[ch]"))]
+    key = hashlib.sha256(repr((sources, _FLAGS, platform.machine(), platform.libc_ver())).encode())
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute() / "disttest"
+    shim = folder / f"virtual-gpus-{key.hexdigest()[:16]}.so"
+    if re.search(r"[\s:]", str(shim)):
+        raise CannotRun(f"LD_PRELOAD cannot hold the space or colon in {folder}; set XDG_CACHE_HOME")
+    if not shim.exists():
+        compiler = _compiler()
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            # Moved into place whole, since another run may be loading it.
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                _compile(compiler, Path(scratch, shim.name)).replace(shim)
+        except OSError as error:
+            raise CannotRun(f"the shim cannot be built in {folder}: {error}; set XDG_CACHE_HOME") from None
+    return shim
+
+
+def _compiler() -> list[str]:
+    chosen = shlex.split(os.environ.get("CC", ""))
+    for command in [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]:
+        if shutil.which(command[0]):
+            return command
+    found = (
+        f"CC names {chosen[0]}, which is not there" if chosen else "none of cc, gcc and clang is on the PATH"
+    )
+    raise CannotRun(f"it needs a C compiler once, and {found}")
+
+
+def _compile(compiler: list[str], output: Path) -> Path:
+    command = [*compiler, *_FLAGS, "-o", str(output), *map(str, sorted(_FOLDER.glob("*.c"))), "-ldl"]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        said = done.stderr.strip()[:2000] or f"exit code {done.returncode}"
+        raise CannotRun(f"{compiler[0]} could not compile the shim in {_FOLDER}: {said}")
+    return output

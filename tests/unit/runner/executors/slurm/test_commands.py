@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from disttest.core.config.defaults import SlurmOptions
-from disttest.runner.executors.slurm import array, commands
+from disttest.runner.executors.slurm import commands, executor
 from disttest.runner.executors.slurm.folder import RunFolder
-from disttest.runner.executors.slurm.job import ShardJob
+from disttest.runner.executors.slurm.shards import ShardJob
 
 WAITING = "jobs waiting: 1 for"
 
@@ -31,8 +31,8 @@ class OtherCluster:
 @pytest.fixture
 def slurm(monkeypatch):
     monkeypatch.setattr(commands, "_call", other := OtherCluster())
-    monkeypatch.setattr(array, "MIN_POLL", 0)
-    monkeypatch.setattr(array, "MAX_POLL", 0)
+    monkeypatch.setattr(executor, "MIN_POLL", 0)
+    monkeypatch.setattr(executor, "MAX_POLL", 0)
     return other
 
 
@@ -40,7 +40,7 @@ def follow(folder, options, *, resume=False):
     if not resume:
         folder.create("ours", options, [])
     job, said = ShardJob(1, 1, folder.shard(1)), []
-    jobs = array.JobArray(folder, "ours", options, [job], SimpleNamespace(update=list), said.append)
+    jobs = executor.JobArray(folder, "ours", options, [job], SimpleNamespace(update=list), said.append)
     jobs.start(resume=resume)
     jobs.step()
     return jobs, job, said

@@ -4,8 +4,7 @@ import pytest
 
 from disttest.core.result import Attempt
 from disttest.core.skip_reasons import read_reason
-from disttest.runner.plan.fleet.placement import Observation
-from disttest.runner.plan.fleet.plan import plan_fleet
+from disttest.runner.plan.fleet.plan import Observation, plan_fleet
 from support.planning_cases import machine, plan
 
 CPU, T4, A10G, H100 = map(machine, ("cpu", "t4x4", "a10gx4", "h100x8"))

@@ -3,7 +3,7 @@
 import pytest
 
 from disttest.core.result import Origin
-from disttest.runner.origin import Checkout, origin_of
+from disttest.runner.prepare import Checkout, origin_of
 
 OURS, OTHER = "a" * 40, "b" * 40
 GITHUB = {

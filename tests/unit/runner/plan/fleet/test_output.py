@@ -8,7 +8,7 @@ import yaml
 
 from disttest.core.config.conditions import parse_expression
 from disttest.runner.plan.decisions import decide
-from disttest.runner.plan.fleet import matrix
+from disttest.runner.plan.fleet import output
 from disttest.runner.plan.fleet.plan import plan_fleet
 from support.planning_cases import collect, machine
 
@@ -17,7 +17,7 @@ CPU, T4, A10G, H100 = map(machine, ("cpu", "t4x4", "a10gx4", "h100x8"))
 
 @pytest.mark.parametrize("seed", range(6))
 def test_the_jobs_run_each_routed_test_exactly_once(project, monkeypatch, seed):
-    monkeypatch.setattr(matrix, "MAX_JOB_BYTES", 150)
+    monkeypatch.setattr(output, "MAX_JOB_BYTES", 150)
     chance = random.Random(seed)
     nodes = [
         f"{file}.py::{scope}t{name}" for file in "ab" for scope in ("", "C::") for name in ("[*]", "[+]", "2")
@@ -37,8 +37,8 @@ def test_the_jobs_run_each_routed_test_exactly_once(project, monkeypatch, seed):
 
     result = plan_fleet({on: planned("part", on) + planned("whole", on) for on in (A10G, H100, T4)}, {}, {})
     executed = []
-    for job in matrix.jobs_of(result):
-        assert parse_expression(matrix.expectation(job.machine), "").holds(job.machine.facts())
+    for job in output.jobs_of(result):
+        assert parse_expression(output.expectation(job.machine), "").holds(job.machine.facts())
         executed += [
             (test.id, job.machine.name, test.decision)
             for test in planned(job.suite.name, job.machine, job.ids)
