@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from disttest.api.process import run_in_child
-from disttest.cli.conclude import exit_code_of
 from disttest.cli.parity import compare_reports
+from disttest.cli.report import exit_code_of
 from disttest.core.errors import CannotRun, DisttestError, ExitCode, InputError, NothingSelected
 from disttest.core.project import find_project
 from disttest.core.result import Result, RunInfo

@@ -21,8 +21,7 @@ from disttest.core.gc_pause import gc_paused
 from disttest.core.project import Project
 from disttest.core.text import counted
 from disttest.report.outline import markdown, terminal
-from disttest.report.output import emit, show, tell, warn
-from disttest.report.output_files import write_output
+from disttest.report.output import emit, show, tell, warn, write_output
 from disttest.track.parity import data
 from disttest.track.parity.gaps import Parity
 from disttest.track.parity.outline import outline

@@ -1,4 +1,4 @@
-"""`disttest report`."""
+"""`disttest report`, and how it and `run` end: the summary of a run, and its exit code."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,7 +6,6 @@ from pathlib import Path
 
 import click
 
-from disttest.cli.conclude import exit_code_of, show_run
 from disttest.cli.options import current_project, directory_option, format_option
 from disttest.core.errors import CannotRun, ExitCode, InputError
 from disttest.core.git import is_hash
@@ -15,14 +14,13 @@ from disttest.core.result import Origin, Run
 from disttest.report import github, outline
 from disttest.report.journal import is_run_folder
 from disttest.report.json_output import run_json, stream_json
-from disttest.report.junit.writer import write_junit
-from disttest.report.output import emit, tell, warn
-from disttest.report.output_files import check_output_files
+from disttest.report.junit import write_junit
+from disttest.report.output import check_output_files, emit, show, tell, warn
 from disttest.report.runs import JUNIT_NAME, is_foreign_junit, latest_run
+from disttest.report.summary import summary_lines
 from disttest.report.timings import renew_timings
-from disttest.track.baseline import Baseline
+from disttest.track.baseline import Baseline, Triage
 from disttest.track.read.load import read_report
-from disttest.track.triage import Triage
 from disttest.track.trunk import overruled
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -131,3 +129,17 @@ def _rebuild_junit(folder: Path, run: Run) -> None:
         warn([f"{error}; name another place with --junit"])
     else:
         tell(f"built {target} from the journal")
+
+
+def show_run(run: Run, triage: Triage | None, *, repeated: bool = False) -> None:
+    """On the terminal, and in a GitHub job."""
+    show(f"{line}\n" for line in summary_lines(run, repeated))
+    if triage:
+        show(["\n", *outline.terminal(triage.outline())])
+    github.publish(triage.forgiven_run() if triage else run)
+
+
+def exit_code_of(run: Run, triage: Triage | None = None) -> ExitCode:
+    """Against a baseline, only new failures count."""
+    failed = triage.new if triage else any(result.fails_run for result in run.results)
+    return ExitCode.FAILED if failed else ExitCode.OK

@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from disttest.cli.conclude import exit_code_of, show_run
 from disttest.cli.inputs import read_all_inputs, read_ids
 from disttest.cli.options import PATH, directory_option
+from disttest.cli.report import exit_code_of, show_run
 from disttest.cli.spec_options import Collecting, ids_argument, spec_options, take_spec
 from disttest.core.config.defaults import SlurmOptions
 from disttest.core.config.flags import flags_of
@@ -25,9 +25,8 @@ from disttest.runner.inputs import Inputs
 from disttest.runner.prepare import PreparedRun, prepare_run
 from disttest.runner.resume import continued
 from disttest.runner.spec import CompletedRun, Invocation, RunSpec
-from disttest.track.baseline import Baseline
+from disttest.track.baseline import Baseline, Triage
 from disttest.track.history.record import record_run
-from disttest.track.triage import Triage
 
 _OWN = ("project", "executor")
 """The fields of RunSpec whose options are written out below."""

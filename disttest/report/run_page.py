@@ -9,11 +9,9 @@ from disttest.core.files import write_atomically
 from disttest.core.ids import split_variant
 from disttest.core.result import Outcome, Result, Run, RunInfo, reported_results
 from disttest.core.text import counted
-from disttest.report.describe import Fact
-from disttest.report.messages import error_of, headline
-from disttest.report.page import Page
+from disttest.report.describe import Fact, error_of, headline
+from disttest.report.page import Page, Panel
 from disttest.report.page.details import FactList, result_details, run_facts
-from disttest.report.page.overview import Panel
 from disttest.report.page.table import PageTable, RowGroup, TableCell, TableSide
 
 _OUTCOMES: tuple[Outcome, ...] = ("passed", "flaky", "failed", "xpassed", "not_run", "xfailed", "skipped")

@@ -1,4 +1,4 @@
-"""Where a project keeps its runs, and which files in a run's folder are ours."""
+"""Where a project keeps its runs and its history, and which files there are ours."""
 
 import os
 from collections.abc import Collection
@@ -88,6 +88,11 @@ def is_foreign_junit(path: Path) -> bool:
     """Whether a file is there that is not JUnit by disttest."""
     head = head_of(path)
     return bool(head) and b"disttest.format" not in head
+
+
+def is_history(path: Path) -> bool:
+    """Any SQLite file counts, so that another program's gets a message that says what it is not."""
+    return head_of(path).startswith(b"SQLite format 3\0")
 
 
 def is_others_report(path: Path) -> bool:

@@ -20,9 +20,8 @@ from disttest.core.git import Checkout, GitFailed, Repository, plain_branch
 from disttest.core.result import Origin, Rerun, Run, RunInfo
 from disttest.core.suite import Suite
 from disttest.report.journal import JOURNAL_NAME, JournalReader
-from disttest.report.junit.writer import write_junit
-from disttest.report.output import warn
-from disttest.report.output_files import check_output_files, may_replace, refuse_overwriting
+from disttest.report.junit import write_junit
+from disttest.report.output import check_output_files, may_replace, refuse_overwriting, warn
 from disttest.report.rerun import as_argument
 from disttest.report.runs import (
     JUNIT_NAME,

@@ -1,20 +1,33 @@
-"""Read `--baseline` and `--timings`, either of which may name a history. Only that imports numpy."""
+"""`--baseline`: sort a run's failures by whether an earlier run, such as the trunk's last, had them too.
 
-from collections.abc import Sequence
+It may name a history, as `--timings` may. Only that imports numpy.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from disttest.core.errors import DisttestError, InputError
 from disttest.core.files import split_label
+from disttest.core.ids import SESSION_END
 from disttest.core.project import Project
-from disttest.core.result import RunInfo
+from disttest.core.result import Result, Run, RunInfo
 from disttest.core.suite import Suite
-from disttest.report.history_file import is_history
+from disttest.core.text import counted
+from disttest.report.describe import error_of, signature
+from disttest.report.outline import Block, Cell, Heading, Name, Section
 from disttest.report.output import warn
+from disttest.report.runs import is_history
 from disttest.report.timings import read_timings
-from disttest.track.history.runs import with_labels
-from disttest.track.history.store import stored_runs
+from disttest.track.compare import TableDiff, change_of
+from disttest.track.history.store import stored_runs, with_labels
 from disttest.track.read.load import Report, read_report
+from disttest.track.table import Case, Test, as_case, grouped, is_executed, locate, table_of
 from disttest.track.trunk import Trunk, is_same_code
+
+_ROWS = 20
+_NAMES_FOR_AN_ERROR = 5
 
 
 class Baseline:
@@ -60,7 +73,7 @@ class Baseline:
         return next(filter(None, map(trunk.objection, origins)), report)
 
     def _from_history(self, judged: RunInfo) -> Report | str:
-        from disttest.track.history.baseline import history_baseline
+        from disttest.track.history.feeds import history_baseline
 
         try:
             return history_baseline(self.files[0], self._label, judged, self._project, self._suites)
@@ -74,10 +87,114 @@ def timings_in(path: Path, *, virtual: bool = False) -> dict[str, float]:
     """A timings file of any kind, or a history. All its labels count, so that shards agree."""
     if not is_history(path):
         return read_timings(path, virtual=virtual)
-    from disttest.track.history import timings
+    from disttest.track.history.feeds import history_timings
 
     try:
-        return timings.read_timings(path, stored_runs(path))[virtual]
+        return history_timings(path, stored_runs(path))[virtual]
     except InputError as error:
         warn([f"going on without timings: {error}"])
         return {}
+
+
+class Triage:
+    def __init__(self, run: Run, baseline: Report, guessed: Collection[str] = ()) -> None:
+        """`guessed` is the `Report.guessed` of the run, where that was read from JUnit."""
+        self._run = run
+        self.new: list[Result] = []
+        self.broken: list[Result] = []
+        """These failed on the baseline too."""
+        self.flaky: list[Result] = []
+        """These are listed as flaky, or were flaky on the baseline."""
+        self.fixed: list[str] = []
+        self.lost: list[str] = []
+        """The tests that ran on the baseline, and are skipped or absent here."""
+        self.warnings = [f"baseline: {warning}" for warning in (*baseline.warnings, *baseline.holes())]
+
+        diff = TableDiff(table_of(run.results, details=False), baseline.table, (guessed, baseline.guessed))
+        joined = diff.joined
+        before: dict[Test, Case] = {}
+        for (scope, name), now, old in diff:
+            if now is not None and old is not None:
+                before[joined.origin(scope, name)] = as_case(old)
+            # A file that failed to import, like a session that ended badly, has no result once it is mended.
+            is_test = name not in ("", SESSION_END) and (scope, name) not in joined.unsure
+            if is_test and is_executed(old) and not is_executed(now):
+                self.lost.append(scope.id(name))
+        for result in run.results:
+            if old := before.get(locate(result.id)):
+                self._sort(result, old)
+            elif result.outcome != "passed":
+                self._sort(result, None)
+
+        if joined.ambiguities:
+            self.warnings.append(
+                f"the join with the baseline is ambiguous for {len(joined.unsure):,} of its tests, such as "
+                f"{joined.ambiguities[0].references[0]}; their failures count as new"
+            )
+        elif run.results and not len(joined) and (baseline.table or not baseline.warnings):
+            self.warnings.append("the baseline has none of this run's tests, so every failure is new")
+
+    def _sort(self, result: Result, old: Case | None) -> None:
+        was, has_failed = old.outcome if old else None, result.outcome in ("failed", "flaky")
+        is_listed = result.action == "flaky" or (old and old.result and old.result.action == "flaky")
+        if has_failed and (was == "flaky" or is_listed):
+            self.flaky.append(result)
+        elif result.fails_run:
+            # A test that did not run is never forgiven: nobody knows what it would have done.
+            is_old = (has_failed and was == "failed") or result.outcome == was == "xpassed"
+            (self.broken if is_old else self.new).append(result)
+        elif change_of(was, result.outcome) == "fixed":
+            self.fixed.append(result.id)
+
+    def forgiven_run(self) -> Run:
+        """The run as its exit code sees it."""
+        old = {result.id for result in (*self.broken, *self.flaky)}
+        results = (replace(each, tolerated=True) if each.id in old else each for each in self._run.results)
+        return replace(self._run, results=tuple(results))
+
+    def outline(self) -> Iterator[Block]:
+        yield Heading(
+            f"Against the baseline: {counted(len(self.new), 'new failure')}, "
+            f"{len(self.broken):,} already broken, {len(self.flaky):,} known flaky, {len(self.fixed):,} fixed"
+        )
+        yield _errors("New", self.new, "red")
+        yield _errors("Already broken on the baseline", self.broken, "yellow")
+        yield _errors("Known flaky", self.flaky, "yellow")
+        rows = [(Name(test),) for test in self.lost[:_ROWS]]
+        title = f"Ran on the baseline but not here: {counted(len(self.lost), 'test')}"
+        yield Section(title, ("test",), rows, len(self.lost) - len(rows), "yellow")
+
+    def marks(self) -> dict[str, list[str]]:
+        """For a run's page: the ids that get each mark."""
+        kinds = {"new": self.new, "already broken": self.broken, "known flaky": self.flaky}
+        ids = {mark: [result.id for result in results] for mark, results in kinds.items()}
+        return {**ids, "fixed": self.fixed, "ran only on the baseline": self.lost}
+
+    def to_json(self) -> dict[str, Any]:
+        kinds = {"new": self.new, "already_broken": self.broken, "known_flaky": self.flaky}
+        return {
+            **{name: [result.id for result in results] for name, results in kinds.items()},
+            "fixed": self.fixed,
+            "not_run_here": self.lost,
+            "errors": [
+                {"sort": name, "error": error_of(group[0]), "tests": [result.id for result in group]}
+                for name, results in kinds.items()
+                for group in _by_error(results)
+            ],
+        }
+
+
+def _by_error(results: Sequence[Result]) -> list[list[Result]]:
+    return grouped(results, lambda result: signature(error_of(result)))
+
+
+def _errors(title: str, results: Sequence[Result], colour: str) -> Section:
+    groups = _by_error(results)
+    rows: list[Sequence[Cell]] = []
+    for group in groups[:_ROWS]:
+        rows.append((len(group), error_of(group[0])))
+        rows += (("", Name(f"  {result.id}")) for result in group[:_NAMES_FOR_AN_ERROR])
+        if (more := len(group) - _NAMES_FOR_AN_ERROR) > 0:
+            rows.append(("", f"  and {more:,} more"))
+    title = f"{title}: {counted(len(results), 'test')}"
+    return Section(title, ("tests", "error"), rows, max(0, len(groups) - _ROWS), colour)

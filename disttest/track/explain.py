@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Literal, NamedTuple, get_args
 
@@ -10,7 +10,7 @@ from disttest.core.accelerators import platforms
 from disttest.core.machine import Machine
 from disttest.core.skip_reasons import Reading, read_reason
 from disttest.core.skiplists import Entry, applies, holds_on
-from disttest.report.messages import headline
+from disttest.report.describe import headline
 from disttest.track.checkout import Checkout, EarlyReturn, Facts
 from disttest.track.gap_notes import GapNote
 from disttest.track.table import Case, Scope, Test
@@ -25,7 +25,7 @@ _HARDWARE_FACT = re.compile(r"\b(?:gpus?|sm|arch|gpu_name|gpu_memory_gb|bf16|fp8
 
 
 class Explanation(NamedTuple):
-    """All that is known about a test that does not pass. `track.columns` has a column for each field."""
+    """All that is known about a test that does not pass. `COLUMNS` has a column for each field."""
 
     cause: Cause
     reason: str
@@ -45,6 +45,55 @@ class Explanation(NamedTuple):
 
 
 AMBIGUOUS = Explanation("unexplained", "ambiguous: several tests could be this one")
+
+
+class Column(NamedTuple):
+    """How a field of `Explanation` shows in the JSON, CSV and HTML of `parity` and of the history."""
+
+    key: str
+    """Its name in JSON and CSV."""
+    title: str
+    """Its name for a reader."""
+    page: Literal["", "detail", "filter"] = "detail"
+    """A page lists a `detail` when a test is opened. It also shows a `filter` in the row, and filters by it.
+
+    Empty where the page draws the column in a way of its own.
+    """
+
+
+COLUMNS = (
+    Column("cause", "cause", page=""),
+    Column("reason", "reason", page=""),
+    Column("issue", "issue"),
+    Column("entry", "skiplist entry"),
+    Column("in_source", "skipped in the source", page=""),
+    Column("place", "skipped at"),
+    Column("owner", "owner", page="filter"),
+    Column("owner_source", "source of the owner", page=""),
+    Column("note", "note"),
+    Column("category", "category", page="filter"),
+    Column("assignee", "assignee", page="filter"),
+    Column("never_applies", "never applies", page=""),
+)
+
+
+def tags_of(why: Explanation) -> tuple[str, ...]:
+    """A gap's words on a page: its cause, and then what holds beside the cause."""
+    return why.cause, *["in source"] * why.in_source, *["never applies"] * why.never_applies
+
+
+def csv_header(released: Sequence[str]) -> list[str]:
+    """New columns come last, since scripts may count on the places of the released ones."""
+    return [*released, *(column.key for column in COLUMNS if column.key not in released)]
+
+
+def filter_columns() -> list[Column]:
+    return [column for column in COLUMNS if column.page == "filter"]
+
+
+def details_of(why: Explanation) -> list[tuple[str, object]]:
+    """The titles and values that a page lists when a test is opened."""
+    return [(column.title, getattr(why, column.key)) for column in COLUMNS if column.page]
 
 
 def count_causes(explanations: Iterable[Explanation]) -> dict[Cause, int]:

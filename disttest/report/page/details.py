@@ -1,16 +1,15 @@
 """What a row opens to, as blocks that `details.js` draws. Equal blocks are stored once."""
 
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import msgspec
 
 from disttest.core.ids import split_variant
 from disttest.core.machine import Machine
 from disttest.core.result import Attempt, Result, RunInfo
-from disttest.report.columns import Column
 from disttest.report.describe import Fact, describe_attempt, origin_facts
-from disttest.report.junit.size import TEXT_LIMIT, clip
+from disttest.report.junit import TEXT_LIMIT, clip
 from disttest.report.rerun import as_argument, rerun_command
 
 
@@ -25,10 +24,6 @@ class FactList(DetailBlock, frozen=True):
     def of(cls, *pairs: tuple[str, object]) -> "FactList":
         """Leaves out the names that have no value."""
         return cls(tuple((name, "yes" if value is True else str(value)) for name, value in pairs if value))
-
-    @classmethod
-    def in_columns(cls, columns: Iterable[Column], record: object) -> "FactList":
-        return cls.of(*((each.title, getattr(record, each.key, None)) for each in columns if each.page))
 
 
 class Notice(DetailBlock, frozen=True):

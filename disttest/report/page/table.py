@@ -1,16 +1,15 @@
 """The table of tests: a row for each test, and a cell for each run or platform."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import astuple
 
 from disttest.core.text import one_line, printable
-from disttest.report.junit.size import MESSAGE_LIMIT, clip
-from disttest.report.messages import signature
+from disttest.report.describe import signature
+from disttest.report.junit import MESSAGE_LIMIT, clip
 from disttest.report.page.details import DetailBlock, FactList
-from disttest.report.page.overview import Grid, Opener
 
 OUTPUT_LIMIT = 50_000_000
 """Characters of tracebacks and output in one page. Past it, each is cut short."""
@@ -90,8 +89,8 @@ class PageTable:
     sides: list[TableSide] = field(default_factory=list)
     cells: Numbering[TableCell] = field(default_factory=Numbering)
 
-    def to_json(self, grids: Iterable[Grid]) -> dict[str, Any]:
-        """The details that the grids open share their blocks with the rows."""
+    def to_json(self, openers: Mapping[str, tuple[DetailBlock, ...]]) -> dict[str, Any]:
+        """`openers` are the details that the overview opens, which share their blocks with the rows."""
         numbers: Numbering[tuple[Any, ...]] = Numbering()
 
         def plain(value: object) -> object:
@@ -112,7 +111,6 @@ class PageTable:
             parts = cell._replace(message=message, reason=reason, since=0)._asdict()
             cells.append({name: plain(part) for name, part in parts.items() if part})
             cells[-1]["rank"] = ranks[self._sort_key(cell)]
-        openers = (each for grid in grids for row in grid.rows for each in row if isinstance(each, Opener))
         return {
             "problems": self.problems,
             "filters": ["reason", *self.filters],
@@ -122,7 +120,7 @@ class PageTable:
             "groups": list(map(_group_json, self.groups)),
             "sides": [side._replace(label=one_line(side.label))._asdict() for side in self.sides],
             "cells": cells,
-            "openers": {one_line(opener.key): plain(opener.details) for opener in openers},
+            "openers": {one_line(key): plain(details) for key, details in openers.items()},
             "blocks": _within_limit(numbers),
         }
 

@@ -12,8 +12,7 @@ from disttest.core.errors import ExitCode, InputError
 from disttest.core.files import is_stream, read_text, write_atomically
 from disttest.core.skiplists import format_skiplist, load_skiplist
 from disttest.core.text import counted
-from disttest.report.output import tell, warn
-from disttest.report.output_files import refuse_overwriting
+from disttest.report.output import refuse_overwriting, tell, warn
 from disttest.runner.inputs import project_of
 from disttest.runner.spec import RunSpec
 from disttest.skips.editing import locked

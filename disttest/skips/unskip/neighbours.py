@@ -18,7 +18,7 @@ from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.result import Result
 from disttest.core.suite import Source
 from disttest.core.text import counted
-from disttest.report.messages import error_of
+from disttest.report.describe import error_of
 from disttest.report.output import tell
 from disttest.runner.plan.decisions import decide
 from disttest.runner.plan.make import collect, open_runner

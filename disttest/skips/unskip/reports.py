@@ -18,12 +18,11 @@ from disttest.core.proof import Execution
 from disttest.core.result import Result, RunInfo
 from disttest.core.suite import Suite
 from disttest.core.text import counted
-from disttest.report.history_file import is_history
 from disttest.report.journal import JOURNAL_NAME, is_run_folder
 from disttest.report.output import warn
+from disttest.report.runs import is_history
 from disttest.skips.unskip.verdicts import executions_of
-from disttest.track.history.runs import recent, with_labels
-from disttest.track.history.store import stored_runs
+from disttest.track.history.store import recent, stored_runs, with_labels
 from disttest.track.join import join
 from disttest.track.read.load import read_report, used_virtual_gpus
 from disttest.track.table import table_of
@@ -127,7 +126,7 @@ def _runs_in_history(
     seen: set[object],
 ) -> Iterator[tuple[ReportSource, Evidence]]:
     """Another runner's reports are of the machine or platform that their label names, if it does."""
-    from disttest.track.history.evidence import results_of
+    from disttest.track.history.feeds import results_of
     from disttest.track.history.reading import History
 
     stored = stored_runs(path)

@@ -15,19 +15,18 @@ from disttest.core.patterns import PatternIndex
 from disttest.core.project import Project
 from disttest.core.text import nearest, suggest
 from disttest.report import outline as blocks
-from disttest.report.output import emit, show, warn
-from disttest.report.output_files import write_output
+from disttest.report.output import emit, show, warn, write_output
 from disttest.report.runs import history_file
 from disttest.report.timings import timings_text
 from disttest.track.checkout import Checkout
-from disttest.track.history import export, outline, timings
+from disttest.track.history import export, outline
 from disttest.track.history.changes import changes_since
 from disttest.track.history.context import Context
+from disttest.track.history.feeds import history_timings
 from disttest.track.history.nights import Array
 from disttest.track.history.reading import History
-from disttest.track.history.runs import StoredRun, parse_day, with_labels
 from disttest.track.history.states import STATES, States
-from disttest.track.history.store import stored_runs
+from disttest.track.history.store import StoredRun, parse_day, stored_runs, with_labels
 from disttest.track.history.trend import Trend
 from disttest.track.trunk import Trunk
 
@@ -241,7 +240,7 @@ def show_flaky(question: Question) -> ExitCode:
 
 @gc_paused()
 def show_timings(question: Question) -> ExitCode:
-    text = timings_text(*timings.read_timings(question.path, question.ordinary(stored_runs(question.path))))
+    text = timings_text(*history_timings(question.path, question.ordinary(stored_runs(question.path))))
     question.output_format = "timings"
     return question.answer(None, timings=lambda: [text])
 

@@ -1,15 +1,32 @@
-"""What the project's files and the flags say today about the tests of a history."""
+"""What the project's files and the flags say today about a history's tests: areas, owners and causes."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import PurePosixPath
 
 from disttest.core.errors import InputError
 from disttest.core.patterns import Pattern
 from disttest.track.checkout import Checkout, Facts
 from disttest.track.explain import Explainer, facts_of
-from disttest.track.history.areas import areas_of
 from disttest.track.history.states import States
 from disttest.track.history.timeline import Tests
+from disttest.track.table import Scope
+
+# Whole words of a path in PyTorch's tree. The first that fits counts, since a test of FSDP may name DTensor.
+_PYTORCH = {
+    "Checkpoint": r"(?<=/)checkpoint(?=/)",
+    "FSDP": r"fsdp2?|fully_shard",
+    "RPC": r"rpc|tensorpipe|dist_autograd",
+    "Tensor parallel": r"tensor/parallel",
+    "DTensor": r"dtensor|(?:(?<=distributed/)|(?<=distributed/_))tensor(?=/)|device_mesh",
+    "Pipelining": r"pipelining",
+    "Elastic": r"elastic|(?<=distributed/)launcher",
+    "Symmetric memory": r"symmetric_memory|nvshmem",
+    "DDP": r"ddp|data_parallel",
+    "c10d": r"c10d|nccl|gloo|distributed_spawn|(?<=distributed/)test_store",
+}
+_WORDS = {area: re.compile(rf"(?<![a-z\d])(?:{words})(?![a-z\d])") for area, words in _PYTORCH.items()}
 
 
 class Context:
@@ -44,3 +61,27 @@ def latest_facts(states: States) -> Facts:
     """Those of the label's latest machine."""
     machines = (run.about.machine for night in reversed(states.nights) for run in night.runs)
     return facts_of(next(filter(None, machines), None), states.nights[0].runs[0].about.label)
+
+
+def areas_of(scopes: Sequence[Scope], own: Sequence[tuple[str, Pattern]] = ()) -> list[str]:
+    """The user's area, else PyTorch's, else the first folder or file in which the tests' paths differ."""
+    paths = {scope.file: PurePosixPath(scope.file).parts for scope in scopes}
+    folders = {parts[:-1] for parts in paths.values() if parts}
+    shared = sum(
+        len({folder[:end] for folder in folders}) == 1
+        for end in range(1, max(map(len, folders), default=0) + 1)
+    )
+    by_file = {file: _by_path(file, parts[shared:]) for file, parts in paths.items() if parts}
+
+    def area(scope: Scope) -> str:
+        named = next((name for name, pattern in own if pattern.covers(scope.id(""))), None)
+        return named or by_file.get(scope.file) or (scope.classes[0] if scope.classes else "(no file)")
+
+    return list(map(area, scopes))
+
+
+def _by_path(file: str, below: Sequence[str]) -> str:
+    if known := next((area for area, words in _WORDS.items() if words.search("/" + file.lower())), None):
+        return known
+    name = next((part for part in below[:-1] if part not in ("test", "tests", "/")), below[-1])
+    return name.removesuffix(".py").removeprefix("test_")

@@ -23,8 +23,8 @@ from typing import Any, NamedTuple
 
 from disttest.core.result import Attempt, FailureKind, Outcome, Result, SkipSource
 from disttest.core.skip_reasons import disabling_issue
-from disttest.report.junit.size import clip
-from disttest.report.messages import headline, signature
+from disttest.report.describe import headline, signature
+from disttest.report.junit import clip
 from disttest.track.table import Case, Scope, Table
 
 OUTCOMES: tuple[Outcome | None, ...] = (

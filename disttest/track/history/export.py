@@ -11,15 +11,15 @@ import msgspec
 
 from disttest.core.text import csv_cell, csv_line
 from disttest.report.json_output import JSON_VERSION, stream_json
-from disttest.track.columns import csv_header
 from disttest.track.compare import GAP_STATUSES, Share
+from disttest.track.explain import csv_header
 from disttest.track.history.changes import Changes
 from disttest.track.history.context import Context
 from disttest.track.history.encoding import OUTCOMES, rounded
 from disttest.track.history.nights import Night
 from disttest.track.history.rows import Chosen, Detail, Rows, Standing
-from disttest.track.history.runs import StoredRun
 from disttest.track.history.states import STATES, UNKNOWN, States
+from disttest.track.history.store import StoredRun
 from disttest.track.history.trend import Trend, TrendPoint
 
 _Fields = dict[str, Any]

@@ -15,8 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from disttest.track.history.encoding import FAILED, FLAKY, OUTCOME_BITS, REMARKED, Blobs, Remark
-from disttest.track.history.runs import StoredRun
-from disttest.track.history.store import decoding
+from disttest.track.history.store import StoredRun, decoding
 
 Array = NDArray[Any]
 

@@ -8,15 +8,15 @@ import numpy as np
 
 from disttest.core.text import counted, percentage
 from disttest.report.outline import Block, Cell, Heading, Link, Name, Section
-from disttest.track.columns import COLUMNS
 from disttest.track.compare import Share
+from disttest.track.explain import filter_columns
 from disttest.track.history.changes import KINDS, Changes
 from disttest.track.history.context import Context
 from disttest.track.history.encoding import rounded
 from disttest.track.history.nights import Night
 from disttest.track.history.rows import LEGEND, Chosen, Detail, Rows, detail_of
-from disttest.track.history.runs import StoredRun
 from disttest.track.history.states import BROKEN, FLAKY, GONE, SKIPPED, STATES, UNKNOWN, States
+from disttest.track.history.store import StoredRun
 from disttest.track.history.trend import Trend, TrendPoint
 
 NAME_LIMIT = 5
@@ -312,7 +312,7 @@ def _owners(trend: Trend, top: int) -> Section:
 
 
 def _newest_gaps(trend: Trend, context: Context, top: int) -> Section:
-    shown = [column for column in COLUMNS if column.page == "filter"]
+    shown = filter_columns()
     gaps = sorted((gap for gap in trend.gaps if not gap.why.never_applies), key=lambda gap: -gap.since)
     rows = [
         (

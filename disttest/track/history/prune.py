@@ -7,8 +7,7 @@ from pathlib import Path
 from disttest.core.errors import InputError
 from disttest.core.text import counted
 from disttest.report.runs import history_file, remove_run, runs_named
-from disttest.track.history.runs import StoredRun, parse_day, with_labels
-from disttest.track.history.store import open_store, stored_runs
+from disttest.track.history.store import StoredRun, open_store, parse_day, stored_runs, with_labels
 
 
 def prune(

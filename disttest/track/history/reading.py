@@ -7,9 +7,8 @@ from itertools import islice, takewhile
 from pathlib import Path
 
 from disttest.track.history.nights import UnpackedRun
-from disttest.track.history.runs import RECENT, StoredRun
 from disttest.track.history.states import States
-from disttest.track.history.store import decoding, open_store
+from disttest.track.history.store import RECENT, StoredRun, decoding, open_store
 from disttest.track.history.timeline import THREADS, Tests, Timeline
 
 

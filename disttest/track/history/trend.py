@@ -14,8 +14,8 @@ from disttest.track.explain import AMBIGUOUS, Explanation
 from disttest.track.history import encoding as stored
 from disttest.track.history.context import Context, latest_facts
 from disttest.track.history.nights import NIGHT, Array, Night
-from disttest.track.history.runs import RECENT
 from disttest.track.history.states import States
+from disttest.track.history.store import RECENT
 from disttest.track.history.timeline import FROM_FILE, passes_in
 from disttest.track.table import Case, Table, Test
 

@@ -10,11 +10,9 @@ from disttest.core.patterns import literal
 from disttest.core.skip_reasons import read_reason
 from disttest.core.text import csv_line, one_line
 from disttest.report.json_output import stream_json
-from disttest.track.columns import csv_header
 from disttest.track.compare import STATUSES, Share, status_of
-from disttest.track.explain import Explanation
-from disttest.track.parity.gaps import Candidate, Gap, Parity
-from disttest.track.parity.groups import by_class, by_file, by_owner, by_reason
+from disttest.track.explain import Explanation, csv_header
+from disttest.track.parity.gaps import Candidate, Gap, Parity, by_class, by_file, by_owner, by_reason
 from disttest.track.parity.previous import JSON_VERSION, GapChanges, other_tests
 from disttest.track.parity.sides import Side
 from disttest.track.table import Case, Record, file_of, outcome_of

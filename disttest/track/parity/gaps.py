@@ -1,15 +1,29 @@
 """Find the gaps: what passes on the reference and not on a candidate."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from disttest.core.text import counted
+from disttest.report.describe import signature
 from disttest.track.checkout import Checkout, EarlyReturn
 from disttest.track.compare import GAP_STATUSES, Share, Status, TableDiff, is_much_slower
 from disttest.track.explain import AMBIGUOUS, Cause, Explainer, Explanation, count_causes
 from disttest.track.parity.sides import Side
-from disttest.track.table import Case, Record, Scope, Table, Test, as_case, is_executed, passes, steps
+from disttest.track.table import (
+    Case,
+    Record,
+    Scope,
+    Table,
+    Test,
+    as_case,
+    file_of,
+    grouped,
+    is_executed,
+    passes,
+    steps,
+)
 
 
 class Gap(NamedTuple):
@@ -271,3 +285,26 @@ def _whole_files(table: Table) -> dict[tuple[str, ...], list[tuple[Scope, Case]]
         if "" in tests:
             files.setdefault(steps(scope), []).append((scope, as_case(tests[""])))
     return files
+
+
+def by_reason(gaps: Iterable[Gap]) -> list[list[Gap]]:
+    """Two failures whose messages differ only in numbers have one reason, but two such skips have two."""
+
+    @cache
+    def key(status: Status, why: Explanation) -> Hashable:
+        reason = signature(why.reason) if status == "failed" and why.cause != "explained" else why.reason
+        return status, why.cause, why.in_source, why.issue, why.never_applies, reason
+
+    return grouped(gaps, lambda gap: key(gap.status, gap.why))
+
+
+def by_owner(gaps: Iterable[Gap]) -> list[list[Gap]]:
+    return grouped(gaps, lambda gap: gap.why.owner)
+
+
+def by_file(gaps: Iterable[Gap]) -> list[list[Gap]]:
+    return grouped(gaps, lambda gap: file_of(gap.scope))
+
+
+def by_class(gaps: Iterable[Gap]) -> list[list[Gap]]:
+    return grouped(gaps, lambda gap: gap.scope[:2])

@@ -9,8 +9,7 @@ from disttest.report.describe import origin_line
 from disttest.report.outline import Block, Cell, Heading, Link, Name, Section
 from disttest.track.compare import STATUSES, Share
 from disttest.track.explain import Cause
-from disttest.track.parity.gaps import Candidate, Gap, Parity
-from disttest.track.parity.groups import by_class, by_file, by_owner, by_reason
+from disttest.track.parity.gaps import Candidate, Gap, Parity, by_class, by_file, by_owner, by_reason
 from disttest.track.parity.previous import GapChanges
 from disttest.track.table import file_of, grouped
 

@@ -7,12 +7,11 @@ from itertools import groupby
 from disttest.core.ids import with_variant
 from disttest.core.text import percentage
 from disttest.report.describe import Fact
-from disttest.report.page import Page
+from disttest.report.page import Page, Panel
 from disttest.report.page.details import DetailBlock, FactList, result_details, run_facts
-from disttest.report.page.overview import Panel
 from disttest.report.page.table import PageTable, RowGroup, TableCell, TableSide
-from disttest.track.columns import COLUMNS, tags_of
 from disttest.track.compare import GAP_STATUSES, status_of
+from disttest.track.explain import details_of, filter_columns, tags_of
 from disttest.track.parity.gaps import Candidate, Gap, Parity, ParityRow
 from disttest.track.parity.outline import applicable_line, fraction
 from disttest.track.parity.previous import GapChanges
@@ -24,7 +23,7 @@ _CHANGES = ("regressed", "changed", "new", "newly counted", "opened", "closed", 
 def parity_html(parity: Parity, changes: Mapping[str, GapChanges]) -> Iterator[str]:
     """The candidates must have been read with their details."""
     reference, candidates = parity.reference, parity.candidates
-    filters = [column.title for column in COLUMNS if column.page == "filter"]
+    filters = [column.title for column in filter_columns()]
     table = PageTable("gaps", [*filters, "file"], _CHANGES[:2], ["hardware", "explained", "never applies"])
     views = [_CandidateView(parity, each, changes.get(each.side.label)) for each in candidates]
     expected = []
@@ -117,7 +116,7 @@ def _gap_cell(
         message=why.reason if why.cause == "explained" and not why.never_applies else message or why.reason,
         reason=why.reason,
         tags=(*changes, *tags_of(why)),
-        fields=FactList.in_columns(COLUMNS, why),
+        fields=FactList.of(*details_of(why)),
         details=details,
     )
 

@@ -12,8 +12,8 @@ from disttest.core.errors import InputError
 from disttest.core.result import Result, Run, reported_results
 from disttest.report.journal import JOURNAL_NAME, read_journal
 from disttest.report.runs import is_others_report
+from disttest.track.read.dialects import read_folder
 from disttest.track.read.junit import Document, OtherXml, read_junit
-from disttest.track.read.naming import read_folder
 from disttest.track.table import table_of
 
 # These limits stop a decompression bomb.

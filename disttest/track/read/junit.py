@@ -10,10 +10,20 @@ from disttest.core.errors import InputError
 from disttest.core.result import Attempt, Result, Run, RunInfo, stand_in
 from disttest.core.text import counted
 from disttest.report.journal import from_json
-from disttest.report.junit import format as ours
-from disttest.track.read.naming import FolderHints, find_scope, module_file, suite_name
-from disttest.track.read.verdict import COLLECTION, OUTPUT, RERUNS, VERDICTS, Element, judge
-from disttest.track.read.xml_text import clean_utf8
+from disttest.report.junit import FORMAT_PROPERTY, FORMAT_VERSION, RESULT_PROPERTY, RUN_PROPERTY, case_names
+from disttest.track.read.dialects import (
+    COLLECTION,
+    OUTPUT,
+    RERUNS,
+    VERDICTS,
+    Element,
+    FolderHints,
+    clean_utf8,
+    find_scope,
+    judge,
+    module_file,
+    suite_name,
+)
 from disttest.track.table import Case, Record, Scope, Table, add, as_case, locate, record_of, retried
 
 # No producer comes near these limits, which keep a damaged file from using up the memory.
@@ -210,12 +220,12 @@ class _Reader:
         self.document.timestamp = self.document.timestamp or attributes.get("timestamp", "")
 
     def read_property(self, name: str, value: str) -> None:
-        if name.startswith(ours.RESULT_PROPERTY):
-            result = from_json({"id": name[len(ours.RESULT_PROPERTY) :], **json.loads(value)}, Result)
-            self.own_results.setdefault(ours.case_names(result.id), []).append(result)
-        elif name == ours.FORMAT_PROPERTY and int(value) > ours.FORMAT_VERSION:
+        if name.startswith(RESULT_PROPERTY):
+            result = from_json({"id": name[len(RESULT_PROPERTY) :], **json.loads(value)}, Result)
+            self.own_results.setdefault(case_names(result.id), []).append(result)
+        elif name == FORMAT_PROPERTY and int(value) > FORMAT_VERSION:
             raise self.error(f"written in format {value} by a newer disttest; upgrade disttest")
-        elif name == ours.RUN_PROPERTY and value not in self.run_properties:
+        elif name == RUN_PROPERTY and value not in self.run_properties:
             self.run_properties.add(value)
             header = json.loads(value)
             info = from_json(header["run"], RunInfo)

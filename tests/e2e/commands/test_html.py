@@ -9,10 +9,10 @@ import pytest
 
 from disttest.core.machine import Machine
 from disttest.core.result import Attempt, Origin, Outcome, RankReport, Result, Run, RunInfo
-from disttest.report.columns import Column
 from disttest.report.run_page import write_run_html
+from disttest.track import explain
 from disttest.track.compare import STATUSES
-from disttest.track.parity import page as parity_page
+from disttest.track.explain import Column
 from support.histories import Histories
 from support.reports import case, failed, junit, passed, write_run
 
@@ -363,7 +363,7 @@ def test_a_large_table_draws_one_page_and_searches_all(project, browser):
 
 
 def test_a_column_reaches_the_page_by_being_listed(tmp_path, browser, monkeypatch):
-    monkeypatch.setattr(parity_page, "COLUMNS", [Column("owner_source", "told by", page="filter")])
+    monkeypatch.setattr(explain, "COLUMNS", [Column("owner_source", "told by", page="filter")])
     project = Histories(tmp_path)
     project.write("CODEOWNERS", "test_a.py @ring\n")
     ours = project.write(

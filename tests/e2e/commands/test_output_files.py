@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from disttest.report.output_files import may_replace
+from disttest.report.output import may_replace
 from disttest.runner.prepare import remove_stale_reports
 from support.histories import Histories
 from support.light_torch import light_torch

@@ -8,7 +8,7 @@ from junitparser import JUnitXml
 from disttest.core.machine import Machine
 from disttest.core.result import Origin, Result, RunInfo, Shard
 from disttest.report.journal import JournalWriter
-from disttest.report.junit.writer import write_junit
+from disttest.report.junit import write_junit
 from disttest.report.timings import read_timings
 from disttest.track.read.load import load_run
 from support.reports import END, STARTED, case, failed, junit, passed, write_run

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from disttest.cli.earlier_runs import EarlierRun, observed_in
 from disttest.core.result import Attempt, Result, Run, RunInfo
-from disttest.report.junit.writer import write_junit
+from disttest.report.junit import write_junit
 from disttest.track.read.load import read_report
 from support.planning_cases import machine
 

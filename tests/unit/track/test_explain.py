@@ -10,7 +10,8 @@ import yaml
 from disttest.cli.parity import command, compare_reports
 from disttest.core.errors import InputError
 from disttest.core.project import Project
-from disttest.track.explain import from_report
+from disttest.report.page.details import FactList
+from disttest.track.explain import COLUMNS, Column, Explanation, csv_header, details_of, from_report
 from disttest.track.gap_notes import gap_notes_of
 from disttest.track.table import Case
 from support.documented import page_text
@@ -146,3 +147,20 @@ def test_the_example_in_the_manual(port, project):
 def test_what_a_skip_message_explains(reason, gpus, cause):
     assert from_report(Case("skipped", 0, reason), {"gpus": gpus}).cause == cause
     assert from_report(Case("failed", 0, reason), {"gpus": gpus}).cause == "unexplained"
+
+
+def test_each_field_of_an_explanation_is_a_column():
+    assert sorted(column.key for column in COLUMNS) == sorted(Explanation._fields)
+
+
+def test_released_columns_keep_their_places():
+    header = csv_header(["id", "owner"])
+    assert header[:2] == ["id", "owner"]
+    assert sorted(header[1:]) == sorted(Explanation._fields)
+
+
+def test_the_fields_of_a_cell_are_the_columns_that_ask_for_the_page(monkeypatch):
+    columns = [Column("owner", "its team", "filter"), Column("in_source", "is there"), Column("note", "note")]
+    monkeypatch.setattr("disttest.track.explain.COLUMNS", [*columns, Column("cause", "cause", page="")])
+    fields = FactList.of(*details_of(Explanation("hardware", "why", owner="ring", in_source=True)))
+    assert fields.pairs == (("its team", "ring"), ("is there", "yes"))

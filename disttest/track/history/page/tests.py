@@ -13,8 +13,7 @@ from disttest.core.result import Result, RunInfo
 from disttest.core.text import counted, one_line
 from disttest.report.page.details import DetailBlock, FactList, Fold, Printout, ShellCommand, rerun_block
 from disttest.report.page.table import PageTable, RowGroup, TableCell, TableSide
-from disttest.track.columns import COLUMNS, tags_of
-from disttest.track.explain import Explanation
+from disttest.track.explain import Explanation, details_of, filter_columns, tags_of
 from disttest.track.history import encoding as stored
 from disttest.track.history.changes import KINDS, changes_since
 from disttest.track.history.context import Context
@@ -187,7 +186,7 @@ def members(breakage: Breakage) -> list[int]:
 
 def table_of(platforms: Sequence[Platform], context: Context) -> PageTable:
     letters = dict(zip(LETTERS, _MEANINGS, strict=True))
-    filters = [column.title for column in COLUMNS if column.page == "filter"]
+    filters = [column.title for column in filter_columns()]
     table = PageTable("broken, flaky or slower", [*filters, "area"], letters=letters)
     sides = [(each, each.tests_by_row(), each.cells(table), each.lists()) for each in platforms]
     has_row = np.zeros(len(context.tests), bool)
@@ -211,7 +210,7 @@ def table_of(platforms: Sequence[Platform], context: Context) -> PageTable:
 
 
 def _fields(why: Explanation | None, owner: str = "") -> FactList:
-    return FactList.in_columns(COLUMNS, why) if why else FactList.of(("owner", owner))
+    return FactList.of(*details_of(why)) if why else FactList.of(("owner", owner))
 
 
 def _failures(

@@ -1,18 +1,16 @@
 """The data that the table of tests travels as."""
 
 import json
-from types import SimpleNamespace
 
-from disttest.report.columns import Column
 from disttest.report.page import table as page_table
-from disttest.report.page.details import FactList, Fold, Printout
+from disttest.report.page.details import Fold, Printout
 from disttest.report.page.table import PageTable, TableCell
 
 
 def to_json(*cells, **options):
     table = PageTable("gaps", [], **options)
     numbers = [table.cells[cell] for cell in cells]
-    return numbers, json.loads(json.dumps(table.to_json([])))
+    return numbers, json.loads(json.dumps(table.to_json({})))
 
 
 def test_equal_cells_and_blocks_are_stored_once():
@@ -59,10 +57,3 @@ def test_outputs_share_the_room_of_a_page_and_cannot_steer_it(monkeypatch):
     )
     for number, (_, text) in enumerate(data["blocks"]):
         assert text.startswith(f"{number}\\u202e") and 900 < len(text) < 1100
-
-
-def test_the_fields_of_a_cell_are_the_columns_that_ask_for_the_page():
-    columns = [Column("team", "its team", "filter"), Column("slow", "is slow"), Column("note", "note")]
-    record = SimpleNamespace(team="ring", slow=True, note=None, cause="hardware")
-    fields = FactList.in_columns([*columns, Column("cause", "cause", page="")], record)
-    assert fields.pairs == (("its team", "ring"), ("is slow", "yes"))

@@ -6,9 +6,9 @@ from itertools import permutations
 
 import pytest
 
-from disttest.cli.conclude import exit_code_of
+from disttest.cli.report import exit_code_of
 from disttest.core.result import Result
-from disttest.report.junit.writer import write_junit
+from disttest.report.junit import write_junit
 from disttest.track.read.load import load_run, read_report
 from support.reports import case, failed, junit, passed, write_run
 

@@ -1,6 +1,6 @@
 """Which area a test is in."""
 
-from disttest.track.history.areas import areas_of
+from disttest.track.history.context import areas_of
 from disttest.track.table import Scope
 
 

@@ -11,8 +11,8 @@ from junitparser import JUnitXml
 
 from disttest.core.machine import Machine
 from disttest.core.result import Attempt, Origin, RankReport, Result, Run, RunInfo, Shard
-from disttest.report.junit import size
-from disttest.report.junit.writer import write_junit
+from disttest.report import junit as writer
+from disttest.report.junit import write_junit
 from disttest.track.read.load import load_run
 from support.reports import STARTED, failed, passed
 
@@ -188,8 +188,8 @@ def test_huge_output_keeps_its_ends(tmp_path):
 
 @pytest.mark.parametrize("line", ["NCCL INFO connected all rings\n", '<a b="c"> & é\n'])
 def test_many_loud_failures_share_the_room_in_the_file(tmp_path, monkeypatch, line):
-    monkeypatch.setattr(size, "FILE_BYTES", 2_000_000)
-    monkeypatch.setattr(size, "_LEAST_TEXT_BYTES", 0)
+    monkeypatch.setattr(writer, "FILE_BYTES", 2_000_000)
+    monkeypatch.setattr(writer, "_LEAST_TEXT_BYTES", 0)
     ranks = (RankReport("rank 0", output=f"first{line * 1000}last"),) * 8
     results = [
         Result(f"t.py::t{number}", "failed", "", (replace(CRASH, ranks=ranks),)) for number in range(60)

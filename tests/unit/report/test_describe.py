@@ -2,7 +2,7 @@
 
 import pytest
 
-from disttest.report.messages import signature
+from disttest.report.describe import signature
 
 
 @pytest.mark.parametrize("who", ["rank {}:", "Process {} exited:", "Thread {} exited with exception:"])

@@ -1,4 +1,4 @@
-"""The history as a baseline."""
+"""The history as a baseline, as timings, and as evidence for `unskip`."""
 
 import json
 import sqlite3
@@ -6,12 +6,21 @@ from contextlib import closing
 
 import pytest
 
+from disttest.core.errors import InputError
+from disttest.core.machine import Machine
 from disttest.core.project import Project
+from disttest.core.result import Attempt, Result, Shard
+from disttest.skips.unskip.reports import read_evidence
+from disttest.skips.unskip.verdicts import executions_of
 from disttest.track.baseline import Baseline, timings_in
 from disttest.track.history.record import record_run
 from disttest.track.read.load import load_run
 from support.histories import run_on
 from support.reports import case, failed, junit, passed
+
+A, B = "test_a.py::TestA::test_a", "test_a.py::TestA::test_b"
+
+A, B = "test_a.py::TestA::test_a", "test_a.py::TestA::test_b"
 
 A, B = "test_a.py::TestA::test_a", "test_a.py::TestA::test_b"
 
@@ -92,3 +101,49 @@ def test_the_baseline_is_the_runs_own_platform_or_the_one_named(checkout):
     assert (
         "no label 'xpu'" in history.disttest("report", pull, "--baseline", f"xpu={history.db}", code=2).stderr
     )
+
+
+def test_timings_are_the_median_of_recent_passes_on_the_slowest_label(history):
+    for night, seconds in enumerate((50, 1, 2, 90, 3, 4)):
+        history.add(night, [case("test_a", time=seconds), case("test_b", "failed", time=seconds)])
+    history.add(6, [case("test_a", "failed", time=300)])
+    history.add(6, [case("test_a", time=2), case("test_b", time=7)], label="cuda")
+    assert timings_in(history.db) == {A: 3, B: 7}
+    history("timings", "--label", "rocm", "-o", history.path / "timings.json")
+    assert timings_in(history.path / "timings.json") == {A: 3, B: 4}
+
+
+def test_a_shard_that_has_run_does_not_change_the_split_for_the_next(history):
+    history("add", run_on(history, 0, [passed(A, 1), passed(B, 2)], "c1"))
+    history("add", run_on(history, 1, [passed(A, 0.25)], "c2", shard=Shard(1, 2, "plan")))
+    assert timings_in(history.db) == {A: 1, B: 2}
+
+
+def test_other_tools_timings(history):
+    assert timings_in(history.write("pairs.json", json.dumps([[A, 3.5], [B, 1]]))) == {A: 3.5, B: 1}
+    jobs = {
+        "default": {"distributed": {"d/test_x": 8}},
+        "slow": {"a": {"d/test_x": 99, "test_y": 2}, "b": {"test_y": 3}},
+    }
+    assert timings_in(history.write("test-times.json", json.dumps(jobs))) == {
+        "d/test_x.py": 8,
+        "test_y.py": 3,
+    }
+    for wrong in ([[A, "3"]], [[A]], [[1, 2]], {"job": {"config": 3}}, {"job": {"config": {"test_x": -1}}}):
+        with pytest.raises(InputError, match=r"wrong\.json"):
+            timings_in(history.write("wrong.json", json.dumps(wrong)))
+
+
+def test_evidence_has_each_attempt_its_start_and_what_was_lifted(history):
+    attempts = tuple(Attempt("passed", 1, start=start) for start in ("module", "cold", "module"))
+    lifted = Result(A, "passed", attempts=attempts, lifted=("skipIfRocm@test_a.py:3",))
+    history("add", run_on(history, 0, [failed(A)], "c1"), run_on(history, 1, [failed(A)], "c1"))
+    history("add", run_on(history, 2, [lifted], "c2"), run_on(history, 3, [passed(A)], "c2", dirty=True))
+    (origin,), evidence = read_evidence(Project(history.path), [str(history.db)], ["test_a.py"])
+    assert (origin.machine, origin.path.rpartition(", ")[2]) == (Machine("cpu"), "3 runs")
+    (result,) = (result for each in evidence for result in each.results)
+    assert [(each.outcome, each.cold) for each in executions_of(result, None)] == [
+        ("passed", False), ("passed", True), ("passed", False),
+    ]  # fmt: skip
+    assert result.lifted == lifted.lifted
+    assert history.tests()["test_a"]["recent"] == "FF."

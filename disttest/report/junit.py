@@ -9,6 +9,8 @@ Java refuses a document with 100,000 of those, but does not count numbered ones.
 
 import json
 import os
+import re
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
@@ -19,22 +21,51 @@ from typing import Any
 from disttest.core.files import write_atomically
 from disttest.core.ids import Variant, format_variant, split_id, with_variant
 from disttest.core.result import Attempt, Result, Run, reported_results
+from disttest.core.text import escaped
 from disttest.report.describe import describe_attempt
-from disttest.report.junit.format import (
-    FORMAT_PROPERTY,
-    FORMAT_VERSION,
-    RESULT_PROPERTY,
-    RUN_PROPERTY,
-    case_names,
-    xml_text,
-)
-from disttest.report.junit.size import clipped, output_limit
 from disttest.report.rerun import public_rerun
+
+FORMAT_VERSION = 1
+FORMAT_PROPERTY = "disttest.format"
+RUN_PROPERTY = "disttest.run"
+"""Holds the run as JSON, without its results."""
+RESULT_PROPERTY = "disttest.result:"
+"""Followed by a test's id. Holds its whole result as JSON, which JUnit's elements cannot express."""
+
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 _Property = tuple[str, object]
 """A name and a value. A value that is not text is written as JSON."""
 
 _json = json.JSONEncoder(separators=(",", ":")).encode
+
+# These three are in characters.
+MESSAGE_LIMIT = 2_000
+"""For a message, which viewers show as a title."""
+TEXT_LIMIT = 64_000
+"""For one traceback or one rank's output: about a thousand lines."""
+TEST_LIMIT = 500_000
+"""For all of one test's texts, which stand in one attribute. libxml2 refuses one of over 10 MB."""
+
+FILE_BYTES = 25_000_000
+"""GitLab takes files under 30 MB. The rest is a margin, as sizes are estimated."""
+_LEAST_TEXT_BYTES = 5_000_000
+"""The room that text always gets, even where the ids alone overfill the file."""
+_LEAST_OUTPUT = 100
+_DETAILS_SHARE = 4
+"""A traceback may be this many times as long as one rank's output."""
+
+
+def case_names(test_id: str) -> tuple[str, str]:
+    """`classname` and `name` as pytest writes them, plus the variant, so that viewers keep them apart."""
+    file, classes, name, variant = split_id(test_id)
+    module = file.removesuffix(".py").replace("/", ".") if file.endswith(".py") else file
+    return xml_text(".".join((module, *classes))), xml_text(with_variant(name or file, variant))
+
+
+def xml_text(text: str) -> str:
+    """XML 1.0 cannot hold most control characters, not even as references."""
+    return text if text.isprintable() else escaped(text, _NOT_XML)
 
 
 def write_junit(run: Run, *paths: Path) -> None:
@@ -244,3 +275,70 @@ def _escape(text: str, characters: str) -> str:
         if character in text:
             text = text.replace(character, f"&#{ord(character)};")
     return text
+
+
+def clip(text: str, limit: int) -> str:
+    """Keep both ends: a traceback has its cause at the bottom, and the first rank's is at the top."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return (
+        f"{text[:half]}\n[... {len(text) - 2 * half:,} characters left out ...]\n{text[len(text) - half :]}"
+    )
+
+
+def output_limit(results: Sequence[Result], other_bytes: int) -> int:
+    """The most characters of one rank's output with which the file fits. Only the longest texts are cut."""
+    room = max(_LEAST_TEXT_BYTES, FILE_BYTES - other_bytes - sum(map(_bytes_without_text, results)))
+    # No more of a text is ever written, and measuring a flood whole would take seconds.
+    kept = ((clip(text, TEXT_LIMIT), share) for text, share in _texts(results) if text)
+    sizes = [(len(text), share, _bytes(text) / len(text)) for text, share in kept]
+
+    def total(limit: int) -> int:
+        return round(sum(min(length, limit * share, TEXT_LIMIT) * each for length, share, each in sizes))
+
+    if total(TEXT_LIMIT) <= room:
+        return TEXT_LIMIT
+    return max(_LEAST_OUTPUT, bisect_right(range(TEXT_LIMIT), room, key=total) - 1)
+
+
+def clipped(result: Result, output: int) -> Result:
+    """The result with its texts cut to fit, however many attempts and ranks it has."""
+    texts = [text for a in result.attempts for text in (a.message, a.details, *(r.output for r in a.ranks))]
+    texts = [text for text in (*texts, result.reason, *result.warnings) if text]
+    if sum(map(len, texts)) <= min(MESSAGE_LIMIT, output):
+        return result
+    limit = min(TEXT_LIMIT, TEST_LIMIT // len(texts), output * _DETAILS_SHARE)
+    short = min(limit, MESSAGE_LIMIT)
+    attempts = tuple(
+        replace(
+            attempt,
+            message=clip(attempt.message, short),
+            details=clip(attempt.details, limit),
+            ranks=tuple(
+                replace(rank, output=clip(rank.output, min(limit, output))) for rank in attempt.ranks
+            ),
+        )
+        for attempt in result.attempts
+    )
+    warnings = tuple(clip(warning, short) for warning in result.warnings)
+    return replace(result, attempts=attempts, reason=clip(result.reason, short), warnings=warnings)
+
+
+def _texts(results: Sequence[Result]) -> Iterator[tuple[str, int]]:
+    for result in results:
+        for attempt in result.attempts:
+            yield clip(attempt.message, MESSAGE_LIMIT), _DETAILS_SHARE
+            yield attempt.details, _DETAILS_SHARE
+            yield from ((rank.output, 1) for rank in attempt.ranks)
+
+
+def _bytes(text: str) -> int:
+    """A text stands once as XML and once as JSON, and markup takes five bytes a character in both."""
+    return 2 * len(json.dumps(text)) + 8 * sum(map(text.count, '&<>"'))
+
+
+def _bytes_without_text(result: Result) -> int:
+    ranks = sum(250 + len(rank.log or "") for attempt in result.attempts for rank in attempt.ranks)
+    notes = 2 * len(result.reason) + 2 * sum(map(len, result.warnings))
+    return 250 + 4 * len(result.id) + 250 * len(result.attempts) + ranks + notes
