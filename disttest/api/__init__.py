@@ -203,11 +203,11 @@ def compare(
     )
     (ours,) = compared.candidates
     return Comparison(
-        ours.parity,
+        ours.share.parity,
         tuple(Gap(gap.id, gap.status, gap.why.cause, gap.why.reason, gap.why.issue) for gap in ours.gaps),
         {status: ours.counts[status] for status in STATUSES},
         not compared.holes,
-        (*compared.holes, *compared.warnings),
+        tuple(compared.warnings),
     )
 
 

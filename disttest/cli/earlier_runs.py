@@ -12,7 +12,7 @@ from disttest.core.machine import Machine
 from disttest.core.project import Project
 from disttest.core.text import counted
 from disttest.runner.plan.fleet.plan import Observation
-from disttest.track.join import join
+from disttest.track.join import Join
 from disttest.track.read.load import Report, read_report
 from disttest.track.table import Case, Scope, Table, as_case, locate
 
@@ -50,7 +50,7 @@ def observed_in(runs: Sequence[EarlierRun], ids: Collection[str]) -> Observed:
             machine = report.machine
         # A report without variants is not about a backend that its machine lacks.
         possible = {scope: tests for scope, tests in planned.items() if _has_backend(machine, scope)}
-        joined = join(report.table, possible, (report.guessed, ()), ())
+        joined = Join(report.table, possible, (report.guessed, ()))
         for scope, tests in joined.table.items():
             for name, record in tests.items():
                 if seen := _observation(as_case(record), machine):
@@ -65,11 +65,7 @@ def observed_in(runs: Sequence[EarlierRun], ids: Collection[str]) -> Observed:
         )
         unplanned = [test_id for test_id in rest if test_id not in ids]
         if joined.ambiguities:
-            theirs = joined.ambiguities[0].references
-            observed.warnings.append(
-                f"{label}: ignored {counted(len(joined.ambiguities), 'result')} that several tests "
-                f"could own, such as {' and '.join(theirs[:2])}"
-            )
+            observed.warnings.append(f"{label}: {joined.doubt()}")
         elif not len(joined):
             observed.warnings.append(f"{label} has none of the planned tests")
         if unplanned:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from disttest.cli.options import current_project, directory_option, format_option
+from disttest.cli.options import current_project, directory_option, format_option, retries_option
 from disttest.core.errors import ExitCode
 from disttest.core.gc_pause import gc_paused
 from disttest.core.text import counted, one_line
@@ -84,9 +84,7 @@ def _options(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
 @click.option("--torch-commit", help="The commit of torch.")
 @click.option("--branch", help="The branch of the tests.")
 @click.option("--job-url", metavar="URL", help="The address of the CI job.")
-@click.option(
-    "--as-retries", is_flag=True, help="Take a test's later results for retries of its earlier ones."
-)
+@retries_option
 @_options(_db, directory_option)
 def add(**given: Any) -> int:
     """Record runs or any JUnit. Adding one again changes nothing.

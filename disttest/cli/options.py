@@ -12,6 +12,7 @@ _Command = TypeVar("_Command", bound=Callable[..., Any])
 _DIRECTORY = "disttest.directory"
 
 PATH = click.Path(path_type=Path)
+FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 def _project_of(context: click.Context | None) -> Project:
@@ -52,6 +53,14 @@ skiplist_option = click.option(
     metavar="NAME|FILE",
     shell_complete=complete_names("skiplist"),
     help="Use this skiplist instead of those that would be found. May be repeated.",
+)
+output_option = click.option("-o", "--output", type=FILE, help="Write here, not to stdout.")
+gaps_option = click.option("--gaps", type=FILE, help="Notes on gaps.  [default: configs/gaps.yaml]")
+retries_option = click.option(
+    "--as-retries", is_flag=True, help="Take a test's later results for retries of its earlier ones."
+)
+ignore_variant_option = click.option(
+    "--ignore-variant", multiple=True, metavar="KEY", help="Join tests that differ in this key."
 )
 
 

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import click
 
-from disttest.cli.options import current_project, directory_option, format_option
+from disttest.cli.options import FILE, PATH, current_project, directory_option, format_option, retries_option
 from disttest.core.errors import CannotRun, ExitCode, InputError
 from disttest.core.git import is_hash
 from disttest.core.project import Project
 from disttest.core.result import Origin, Run
 from disttest.report import github, outline
 from disttest.report.journal import is_run_folder
-from disttest.report.json_output import run_json, stream_json
+from disttest.report.json_output import run_json
 from disttest.report.junit import write_junit
 from disttest.report.output import check_output_files, emit, show, tell, warn
 from disttest.report.runs import JUNIT_NAME, is_foreign_junit, latest_run
@@ -23,25 +23,21 @@ from disttest.track.baseline import Baseline, Triage
 from disttest.track.read.load import read_report
 from disttest.track.trunk import overruled
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
-
 
 @click.command()
-@click.argument("paths", nargs=-1, type=click.Path(path_type=Path), metavar="[PATH]...")
-@click.option("--junit", type=_FILE, help="Write one JUnit file.")
-@click.option("--html", type=_FILE, help="Write one HTML page, which works offline.")
-@click.option("--timings", type=_FILE, help="Write each test's duration, for balancing shards.")
+@click.argument("paths", nargs=-1, type=PATH, metavar="[PATH]...")
+@click.option("--junit", type=FILE, help="Write one JUnit file.")
+@click.option("--html", type=FILE, help="Write one HTML page, which works offline.")
+@click.option("--timings", type=FILE, help="Write each test's duration, for balancing shards.")
 @click.option(
     "--baseline",
     "baseline_path",
-    type=click.Path(path_type=Path),
+    type=PATH,
     help="An earlier run, JUnit report or history; only failures that it lacks give exit 1.",
 )
 @click.option("--commit", default="", help="The commit of the tests, in place of what the reports say.")
 @click.option("--torch-commit", default="", help="The commit of torch, likewise.")
-@click.option(
-    "--as-retries", is_flag=True, help="Take a test's later results for retries of its earlier ones."
-)
+@retries_option
 @format_option("terminal", "json", "markdown")
 @directory_option
 def command(
@@ -98,7 +94,7 @@ def command(
         renew_timings(timings, run)
 
     if output_format == "json":
-        emit(stream_json(run_json(run, triage.to_json() if triage else None, warnings)))
+        emit(run_json(run, triage.to_json() if triage else None, warnings))
     elif output_format == "markdown":
         judged = triage.forgiven_run() if triage else run
         emit([*(outline.markdown(triage.outline()) if triage else ()), github.summary(judged)])

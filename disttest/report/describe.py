@@ -39,10 +39,6 @@ def origin_facts(info: RunInfo) -> list[Fact]:
     return [fact for fact in facts if fact.text]
 
 
-def origin_line(info: RunInfo) -> str:
-    return ", ".join(f"{label} {text}".removeprefix("date ") for label, text, _ in origin_facts(info))
-
-
 def tally(run: Run) -> str:
     """Such as `12 passed, 1 not run`."""
     counts = outcome_counts(run).items()

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
+from itertools import chain
 from typing import Any
 
 from disttest.core.result import Run
@@ -13,20 +14,24 @@ JSON_VERSION = 1
 _encode = json.JSONEncoder(check_circular=False).encode
 
 
-def stream_json(value: object, indent: str = "") -> Iterator[str]:
+def json_document(**fields: object) -> Iterator[str]:
+    return chain(_stream({"version": JSON_VERSION, **fields}, ""), ["\n"])
+
+
+def _stream(value: object, indent: str) -> Iterator[str]:
     """Dicts and lists are laid out; each item of an iterator takes one line, and bytes are such lines."""
     inner = indent + "  "
     if isinstance(value, dict) and any(isinstance(item, dict | list | Iterator) for item in value.values()):
         for position, (key, item) in enumerate(value.items()):
             yield f"{',' if position else '{'}\n{inner}{json.dumps(key)}: "
-            yield from stream_json(item, inner)
+            yield from _stream(item, inner)
         yield f"\n{indent}}}"
     elif isinstance(value, list | Iterator):
         opening = "["
         for item in value:
             if isinstance(value, list):
                 yield f"{opening}\n{inner}"
-                yield from stream_json(item, inner)
+                yield from _stream(item, inner)
             elif isinstance(item, bytes):
                 yield f"{opening}\n{inner}" + item[:-1].decode().replace("\n", f",\n{inner}")
             else:
@@ -35,24 +40,21 @@ def stream_json(value: object, indent: str = "") -> Iterator[str]:
         yield "[]" if opening == "[" else f"\n{indent}]"
     else:
         yield json.dumps(value)
-    if not indent:
-        yield "\n"
 
 
-def run_json(run: Run, baseline: Mapping[str, Any] | None, warnings: Sequence[str]) -> dict[str, Any]:
-    """What `disttest report --format json` gives, for `stream_json`."""
-    return {
-        "version": JSON_VERSION,
-        "machine": run.info.machine and run.info.machine.to_json(),
-        "started": run.info.started or None,
-        "origin": asdict(run.info.origin),
-        "finished": run.finished,
-        "duration": run.duration,
-        "counts": outcome_counts(run),
-        "tests": _tests(run),
-        "baseline": baseline,
-        "warnings": [*run.info.warnings, *warnings],
-    }
+def run_json(run: Run, baseline: Mapping[str, Any] | None, warnings: Sequence[str]) -> Iterator[str]:
+    """What `disttest report --format json` gives."""
+    return json_document(
+        machine=run.info.machine and run.info.machine.to_json(),
+        started=run.info.started or None,
+        origin=asdict(run.info.origin),
+        finished=run.finished,
+        duration=run.duration,
+        counts=outcome_counts(run),
+        tests=_tests(run),
+        baseline=baseline,
+        warnings=[*run.info.warnings, *warnings],
+    )
 
 
 def _tests(run: Run) -> Iterator[dict[str, Any]]:

@@ -4,9 +4,9 @@ A command describes its output as blocks. Their text is made literal here, so ca
 """
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import click
 
@@ -33,6 +33,7 @@ class Link(str):
 
 
 Cell = str | int
+_Item = TypeVar("_Item")
 
 
 class Heading(NamedTuple):
@@ -50,6 +51,19 @@ class Section(NamedTuple):
     left_out: int = 0
     """How many more rows there are."""
     colour: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        title: str,
+        columns: tuple[str, ...],
+        items: Sequence[_Item],
+        to_row: Callable[[_Item], Sequence[Cell]],
+        top: int,
+        colour: str | None = None,
+    ) -> "Section":
+        """A row for each of the first `top` items."""
+        return cls(title, columns, list(map(to_row, items[:top])), max(0, len(items) - top), colour)
 
     def used_columns(self) -> dict[int, bool]:
         """The position of each column that is not empty, and whether it holds numbers."""
@@ -71,6 +85,13 @@ Block = Heading | Section | Diff | str
 
 def bold(text: str, colour: str | None = None) -> str:
     return click.style(one_line(text), fg=colour, bold=True)
+
+
+def as_text(blocks: Iterable[Block], output_format: str, warnings: Iterable[str]) -> Iterator[str]:
+    """Only Markdown repeats the warnings, since a comment is read far from the job's stderr."""
+    if output_format == "terminal":
+        return terminal(blocks)
+    return markdown([*(f"Warning: {text}" for text in warnings), *blocks])
 
 
 def terminal(blocks: Iterable[Block]) -> Iterator[str]:

@@ -7,7 +7,6 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping
-from itertools import chain
 from pathlib import Path
 
 import click
@@ -91,14 +90,14 @@ def may_replace(path: Path, output_format: str) -> bool:
     return not text.strip() or bool(re.match(opening, text))
 
 
-def write_output(path: Path, output_format: str, chunks: Iterable[str], inputs: Iterable[Path] = ()) -> None:
-    """What `-o` does."""
+def deliver(chunks: Iterable[str], output_format: str, path: Path | None, inputs: Iterable[Path]) -> None:
+    """To the file that `-o` names, or else to stdout."""
+    if path is None:
+        return (show if output_format == "terminal" else emit)(chunks)
     check_output_files({output_format: path}, inputs)
     if output_format == "terminal":
         chunks = map(without_colours, chunks)
-    elif output_format == "skiplist":
-        chunks = chain([GENERATED], chunks)
-    write_atomically(path, chunks)
+    write_atomically(path, [GENERATED, *chunks] if output_format == "skiplist" else chunks)
 
 
 def refuse_overwriting(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:

@@ -20,8 +20,9 @@ from disttest.report.outline import Block, Cell, Heading, Name, Section
 from disttest.report.output import warn
 from disttest.report.runs import is_history
 from disttest.report.timings import read_timings
-from disttest.track.compare import TableDiff, change_of
+from disttest.track.compare import change_of
 from disttest.track.history.store import stored_runs, with_labels
+from disttest.track.join import Join
 from disttest.track.read.load import Report, read_report
 from disttest.track.table import Case, Test, as_case, grouped, is_executed, locate, table_of
 from disttest.track.trunk import Trunk, is_same_code
@@ -110,10 +111,9 @@ class Triage:
         """The tests that ran on the baseline, and are skipped or absent here."""
         self.warnings = [f"baseline: {warning}" for warning in (*baseline.warnings, *baseline.holes())]
 
-        diff = TableDiff(table_of(run.results, details=False), baseline.table, (guessed, baseline.guessed))
-        joined = diff.joined
+        joined = Join(table_of(run.results, details=False), baseline.table, (guessed, baseline.guessed))
         before: dict[Test, Case] = {}
-        for (scope, name), now, old in diff:
+        for (scope, name), now, old in joined.differences():
             if now is not None and old is not None:
                 before[joined.origin(scope, name)] = as_case(old)
             # A file that failed to import, like a session that ended badly, has no result once it is mended.
@@ -127,10 +127,7 @@ class Triage:
                 self._sort(result, None)
 
         if joined.ambiguities:
-            self.warnings.append(
-                f"the join with the baseline is ambiguous for {len(joined.unsure):,} of its tests, such as "
-                f"{joined.ambiguities[0].references[0]}; their failures count as new"
-            )
+            self.warnings.append(f"baseline: {joined.doubt()}; their failures count as new")
         elif run.results and not len(joined) and (baseline.table or not baseline.warnings):
             self.warnings.append("the baseline has none of this run's tests, so every failure is new")
 
@@ -160,9 +157,8 @@ class Triage:
         yield _errors("New", self.new, "red")
         yield _errors("Already broken on the baseline", self.broken, "yellow")
         yield _errors("Known flaky", self.flaky, "yellow")
-        rows = [(Name(test),) for test in self.lost[:_ROWS]]
         title = f"Ran on the baseline but not here: {counted(len(self.lost), 'test')}"
-        yield Section(title, ("test",), rows, len(self.lost) - len(rows), "yellow")
+        yield Section.of(title, ("test",), self.lost, lambda test: (Name(test),), _ROWS, "yellow")
 
     def marks(self) -> dict[str, list[str]]:
         """For a run's page: the ids that get each mark."""

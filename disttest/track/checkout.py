@@ -64,16 +64,10 @@ class Checkout:
         self.skiplists = SkipIndex(project.skiplists(skiplists, ())) if has_lists else None
         self.has_named_lists = bool(skiplists)
         self.owners = Owners(project.root, [*project.suite_roots(), *roots])
-        self.python_file = cache(self._python_file)
+        roots = self.owners.roots
+        self.python_file = cache(lambda file: find_file(file, roots) if file.endswith(".py") else None)
 
     @cached_property
     def source(self) -> SourceReader:
         """Opened on use, since reports are often compared far from their tests."""
         return self._open_source(self._project, self.owners.roots)
-
-    @property
-    def warnings(self) -> list[str]:
-        return self.owners.warnings
-
-    def _python_file(self, file: str) -> Path | None:
-        return find_file(file, self.owners.roots) if file.endswith(".py") else None

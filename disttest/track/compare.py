@@ -1,15 +1,13 @@
-"""The comparison of two tables of results, and the two rules that say what a difference means.
+"""The two rules that say what a difference between results means.
 
 `status_of` is for a candidate and a reference, and `change_of` for two moments. The history keeps its nights
 as arrays, and applies the same rules to those.
 """
 
-from collections.abc import Collection, Iterator
 from typing import Literal, NamedTuple, get_args
 
 from disttest.core.result import Outcome
-from disttest.track.join import Guessed, join
-from disttest.track.table import PASSING, Record, Table, Test, count_tests, outcome_of
+from disttest.track.table import PASSING
 
 Status = Literal["match", "failed", "skipped", "missing", "ahead", "neither"]
 STATUSES: tuple[Status, ...] = get_args(Status)
@@ -76,49 +74,8 @@ class Share(NamedTuple):
     def gaps(self) -> int:
         return self.denominator - self.numerator
 
+    def __str__(self) -> str:
+        return f"{self.numerator:,} of {self.denominator:,}"
 
-class Difference(NamedTuple):
-    """One test in both tables. A record is None where its table lacks the test."""
-
-    test: Test
-    """As the reference spells it, if it has the test."""
-    record: Record | None
-    reference: Record | None
-
-    @property
-    def status(self) -> Status:
-        return status_of(outcome_of(self.record), outcome_of(self.reference))
-
-
-class TableDiff:
-    """A table joined to a reference. The table is used up, since a copy would double the memory."""
-
-    def __init__(
-        self, table: Table, reference: Table, guessed: Guessed = ((), ()), ignored: Collection[str] = ()
-    ) -> None:
-        """`ignored` are the keys in which the variants of one test may differ."""
-        self.tests = count_tests(table)
-        self.reference = reference
-        self.joined = join(table, reference, guessed, ignored)
-        self.plain_passes = 0
-        """How many tests the last whole iteration left out."""
-
-    def __iter__(self) -> Iterator[Difference]:
-        """Leaves out the tests that simply pass on both sides in about the same time, which are most."""
-        plain_passes = 0
-        for scope, tests in self.reference.items():
-            own = self.joined.table.get(scope, {})
-            for name, expected in tests.items():
-                record = own.get(name)
-                if type(record) is float and type(expected) is float and record - expected < SLOWER_SECONDS:
-                    plain_passes += 1
-                else:
-                    yield Difference((scope, name), record, expected)
-        self.plain_passes = plain_passes
-        for scope, tests in self.joined.rest.items():
-            yield from (Difference((scope, name), record, None) for name, record in tests.items())
-
-    def own_test(self, test: Test) -> Test:
-        """The table's spelling of a test of the reference, with the reference's file if it names none."""
-        own, name = self.joined.origin(*test)
-        return (own if own.file else test[0]._replace(variant=own.variant)), name
+    def to_json(self) -> dict[str, float | None]:
+        return {"parity": self.parity, **self._asdict()}

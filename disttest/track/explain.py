@@ -1,10 +1,9 @@
 """Why a test does not pass on a machine, whose it is, and what the team has noted about it."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple
 
 from disttest.core.accelerators import platforms
 from disttest.core.machine import Machine
@@ -12,13 +11,11 @@ from disttest.core.skip_reasons import Reading, read_reason
 from disttest.core.skiplists import Entry, applies, holds_on
 from disttest.report.describe import headline
 from disttest.track.checkout import Checkout, EarlyReturn, Facts
-from disttest.track.gap_notes import GapNote
+from disttest.track.join import Join
 from disttest.track.table import Case, Scope, Test
 
 Cause = Literal["unexplained", "hardware", "explained"]
-CAUSES: tuple[Cause, ...] = get_args(Cause)
 
-TestsByScope = Iterable[tuple[Scope, Collection[str]]]
 
 # An unmet `requires` may as well be about the version of torch, which is no matter of hardware.
 _HARDWARE_FACT = re.compile(r"\b(?:gpus?|sm|arch|gpu_name|gpu_memory_gb|bf16|fp8|platform)\b", re.IGNORECASE)
@@ -42,9 +39,7 @@ class Explanation(NamedTuple):
     category: str | None = None
     assignee: str | None = None
     never_applies: bool = False
-
-
-AMBIGUOUS = Explanation("unexplained", "ambiguous: several tests could be this one")
+    """The test makes no sense on the platform, so a second percentage leaves it out."""
 
 
 class Column(NamedTuple):
@@ -96,11 +91,6 @@ def details_of(why: Explanation) -> list[tuple[str, object]]:
     return [(column.title, getattr(why, column.key)) for column in COLUMNS if column.page]
 
 
-def count_causes(explanations: Iterable[Explanation]) -> dict[Cause, int]:
-    counts = Counter(why.cause for why in explanations)
-    return {cause: counts[cause] for cause in CAUSES}
-
-
 def facts_of(machine: Machine | None, label: str) -> Facts:
     """Where the machine is unknown, a label such as `rocm` still gives its platform."""
     if machine:
@@ -109,88 +99,85 @@ def facts_of(machine: Machine | None, label: str) -> Facts:
 
 
 class Explainer:
-    """Looks up one machine's tests in a checkout. A test is given as its own report spells it."""
+    """Looks up one machine's tests in a checkout. With a join, tests are in its reference's spelling."""
 
-    def __init__(self, checkout: Checkout, facts: Facts, guessed: Collection[str] = ()) -> None:
+    def __init__(
+        self, checkout: Checkout, facts: Facts, guessed: Collection[str] = (), joined: Join | None = None
+    ) -> None:
         """`guessed` are the files whose paths start from an unknown folder, as in `Report.guessed`."""
         self._checkout, self._facts, self._guessed = checkout, facts, guessed
+        self._joined = Join({}, {}) if joined is None else joined
         self._spellings = cache(self._from_any_root)
         self._from_message = cache(lambda outcome, message: from_report(Case(outcome, 0.0, message), facts))
 
-    def explain(self, test: Test, case: Case | None, reference_scope: Scope | None = None) -> Explanation:
-        """`case` is None for a test that is absent. Owners and notes may use the reference's spelling."""
-        if case is None or case.result:
+    def explain(self, test: Test, case: Case | None) -> Explanation:
+        """`case` is None for a test that is absent. Owners and notes may use either side's spelling."""
+        own, owners, entry_owner = self._joined.own_test(test), self._checkout.owners, None
+        if test in self._joined.unsure:
+            why = Explanation("unexplained", "ambiguous: several tests could be this one")
+        else:
+            why, entry_owner = self._cause(own, case)
+        if owner := owners.of(test[0].file, entry_owner) or owners.of(own[0].file):
+            why = why._replace(owner=str(owner), owner_source=owner.source)
+        if note := self._note(own, test[0]):
+            why = why._replace(**{**note, "issue": why.issue or note.get("issue")})
+        return why._replace(cause="explained", in_source=False) if why.never_applies else why
+
+    def _cause(self, own: Test, case: Case | None) -> tuple[Explanation, str | None]:
+        """What the report, the source and the skiplists say, and the owner of the test's entry."""
+        if (result := case and case.result) or case is None:
             why = from_report(case, self._facts)
         else:
             why = self._from_message(case.outcome, case.message)
-        if case and case.outcome == "skipped":
-            why = self._with_place(why, test)
-        entry = self.entry(test)
-        if entry and why.cause != "explained":
-            line = f"{entry.path.name}:{entry.line}"
-            why = Explanation("explained", entry.reason, entry.issue or why.issue, line, place=why.place)
+        path = self._checkout.python_file(own[0].file) if case and case.outcome == "skipped" else None
+        if path and (line := self._checkout.source.skip_line(path, own, why.reason, self._facts)):
+            in_source = why.in_source or (why.cause == "unexplained" and not line.is_need)
+            why = why._replace(place=line.place, issue=why.issue or line.issue, in_source=in_source)
+        if (entry := self.entry(own)) and why.cause != "explained":
+            place = f"{entry.path.name}:{entry.line}"
+            why = Explanation("explained", entry.reason, entry.issue or why.issue, place, place=why.place)
         # The run recorded its entry's owner, for reports that are read without the skiplists.
-        entry_owner = (entry and entry.owner) or (case.result.owner if case and case.result else None)
-        return self.with_owner_and_note(why, test, reference_scope, entry_owner)
+        return why, (entry and entry.owner) or (result.owner if result else None)
 
-    def with_owner_and_note(
-        self, why: Explanation, test: Test, reference_scope: Scope | None, entry_owner: str | None = None
-    ) -> Explanation:
-        owners = self._checkout.owners
-        if owner := owners.of((reference_scope or test[0]).file, entry_owner) or owners.of(test[0].file):
-            why = why._replace(owner=str(owner), owner_source=owner.source)
-        if note := self.note(test, reference_scope):
-            why = why._replace(**note._replace(issue=why.issue or note.issue)._asdict())
-        return why._replace(cause="explained", in_source=False) if why.never_applies else why
-
-    def entry(self, test: Test, *, lenient: bool = False) -> Entry | None:
-        """With `lenient`, each fact that is not known is taken to be as an entry needs it."""
+    def entry(self, own: Test, *, lenient: bool = False) -> Entry | None:
+        """For a test in its own spelling. With `lenient`, each unknown fact is as an entry needs it."""
         if not (skiplists := self._checkout.skiplists):
             return None
         # Whoever names a list vouches for the facts that the report leaves open.
         lenient = lenient or self._checkout.has_named_lists
-        scope, name = test
+        scope, name = own
         facts = {**self._facts, **dict(scope.variant)}
-        entries = (entry for each in self._spellings(scope) for entry, _ in skiplists.all(each.id(name)))
-        return next(
-            (e for e in entries if (holds_on(e, facts, facts) if lenient else applies(e, facts))), None
-        )
+        found = (entry for each in self._spellings(scope) for entry, _ in skiplists.all(each.id(name)))
+        return next((e for e in found if (holds_on(e, facts, facts) if lenient else applies(e, facts))), None)
 
-    def note(self, test: Test, reference_scope: Scope | None = None) -> GapNote | None:
+    def _note(self, own: Test, reference_scope: Scope) -> Mapping[str, Any]:
         if not (notes := self._checkout.notes).tests:
-            return None
-        scope, name = test
+            return {}
+        scope, name = own
         facts = {**self._facts, **dict(scope.variant)}
-        scopes = dict.fromkeys((*self._spellings(scope), *self._spellings(reference_scope or scope)))
-        return next(filter(None, (notes.find(each.id(name), facts) for each in scopes)), None)
+        scopes = dict.fromkeys((*self._spellings(scope), *self._spellings(reference_scope)))
+        return next(filter(None, (notes.find(each.id(name), facts) for each in scopes)), {})
 
-    def never_applying(self, tests: TestsByScope) -> Iterator[Test]:
+    def never_applying(self, tests: Mapping[Scope, Collection[str]]) -> Iterator[Test]:
         """Those that are marked as never applying."""
-        for scope, names in tests:
-            if any(self._checkout.notes.may_mark(each.file) for each in self._spellings(scope)):
-                notes = ((name, self.note((scope, name))) for name in names)
-                yield from ((scope, name) for name, note in notes if note and note.never_applies)
+        for scope, names in tests.items():
+            scopes = (*self._spellings(scope), *self._spellings(self._joined.scopes.get(scope, scope)))
+            if any(self._checkout.notes.may_mark(each.file) for each in scopes):
+                for test in ((scope, name) for name in names):
+                    if self._note(self._joined.own_test(test), scope).get("never_applies"):
+                        yield test
 
     def early_returns(
-        self, tests: TestsByScope, reference: Facts, own_test: Callable[[Test], Test] = lambda test: test
+        self, tests: Mapping[Scope, Collection[str]], reference: Facts
     ) -> Iterator[tuple[Test, EarlyReturn]]:
-        """Those whose pass may count as a skip. `own_test` is for tests given in another's spelling."""
-        checkout = self._checkout
-        for scope, names in tests:
+        """Those whose pass may count as a skip."""
+        checkout, own_test = self._checkout, self._joined.own_test
+        for scope, names in tests.items():
             path = names and checkout.python_file(own_test((scope, next(iter(names))))[0].file)
-            if not (path and checkout.source.may_return_early(path)):
-                continue
-            for test in ((scope, name) for name in names):
-                if found := checkout.source.early_return(path, own_test(test), self._facts, reference):
-                    yield test, found
-
-    def _with_place(self, why: Explanation, test: Test) -> Explanation:
-        path = self._checkout.python_file(test[0].file)
-        line = path and self._checkout.source.skip_line(path, test, why.reason, self._facts)
-        if not line:
-            return why
-        in_source = why.in_source or (why.cause == "unexplained" and not line.is_need)
-        return why._replace(place=line.place, issue=why.issue or line.issue, in_source=in_source)
+            if path and checkout.source.may_return_early(path):
+                for test in ((scope, name) for name in names):
+                    if found := checkout.source.early_return(path, own_test(test), self._facts, reference):
+                        yield test, found
 
     def _from_any_root(self, scope: Scope) -> list[Scope]:
         """The project's files count paths from a suite's root, which lies below a report's unknown one."""

@@ -16,22 +16,13 @@ GAP_KEYS = ("tests", "when", "note", "category", "assignee", "issue", "never_app
 _TEXTS = ("note", "category", "assignee", "issue")
 
 
-class GapNote(NamedTuple):
-    note: str | None = None
-    category: str | None = None
-    assignee: str | None = None
-    issue: str | None = None
-    never_applies: bool = False
-    """The test makes no sense on the platform, so a second percentage leaves it out."""
-
-
 class NotedTest(NamedTuple):
     """One pattern of an item in the file."""
 
     pattern: str
     when: tuple[Condition, ...]
     fields: Mapping[str, Any]
-    """Those of `GapNote` that its item gives."""
+    """Those of an `Explanation` that its item gives."""
 
 
 class GapNotes:
@@ -42,37 +33,26 @@ class GapNotes:
         self.tests = sorted(tests, key=lambda test: (not has_wildcard(test.pattern), len(test.pattern)))
         self._index = PatternIndex(test.pattern for test in self.tests)
         marks = [Pattern.parse(test.pattern) for test in tests if test.fields.get("never_applies")]
-        self.marks_any = bool(marks)
-        """Whether any test is marked as never applying."""
         self._marked_files = {pattern.file for pattern in marks}
         self._wide_marks = [pattern for pattern in marks if "::" not in pattern.node or pattern.is_wildcard]
 
     def may_mark(self, file: str) -> bool:
         """False where no test of the file is marked as never applying, which saves looking each one up."""
-        if file in self._marked_files or (self.marks_any and not file):
+        if file in self._marked_files or (self._marked_files and not file):
             return True
         return any(pattern.may_cover_file(file) for pattern in self._wide_marks)
 
-    def find(self, test_id: str, facts: Mapping[str, Any]) -> GapNote | None:
+    def find(self, test_id: str, facts: Mapping[str, Any]) -> dict[str, Any]:
         """`facts` are the machine's and the test's variant. Each field comes from the narrowest pattern."""
         fields: dict[str, Any] = {}
         for position in self._index.find(test_id):
             if all(condition.holds(facts) for condition in self.tests[position].when):
                 fields.update(self.tests[position].fields)
-        return GapNote(**fields) if fields else None
+        return fields
 
 
 def gap_notes_file(project: Path) -> Path | None:
     return next((path for path in yaml_files(project / "configs") if path.stem == "gaps"), None)
-
-
-def load_gap_notes(path: Path, matrix_keys: Collection[str] = ()) -> GapNotes:
-    """Conditions may name `matrix_keys` beside the facts."""
-    document = load_yaml(path)
-    given = document.document(GAPS_KEYS)
-    when = read_when(document, matrix_keys)
-    items = given["gaps"].items() if "gaps" in given else []
-    return GapNotes([test for item in items for test in _item(item, when, matrix_keys)])
 
 
 def _item(node: Node, when: tuple[Condition, ...], keys: Collection[str]) -> list[NotedTest]:
@@ -93,6 +73,11 @@ def _item(node: Node, when: tuple[Condition, ...], keys: Collection[str]) -> lis
 
 
 def gap_notes_of(project: Project, file: Path | None = None) -> GapNotes:
-    """Those in `file`, else the project's own."""
-    file = file or gap_notes_file(project.root)
-    return load_gap_notes(file, matrix_keys_in(project.root / "suites")) if file else GapNotes()
+    """Those in `file`, else the project's own. Conditions may name the keys of its suites' matrices."""
+    if not (file := file or gap_notes_file(project.root)):
+        return GapNotes()
+    document, keys = load_yaml(file), matrix_keys_in(project.root / "suites")
+    given = document.document(GAPS_KEYS)
+    when = read_when(document, keys)
+    items = given["gaps"].items() if "gaps" in given else []
+    return GapNotes([test for item in items for test in _item(item, when, keys)])

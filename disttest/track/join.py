@@ -8,12 +8,13 @@ joined only where it has exactly one partner in its round. With several it is am
 import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
 from disttest.core.ids import Variant, without_addresses
-from disttest.track.table import Scope, Table, Test, count_tests, steps
+from disttest.core.text import counted
+from disttest.track.compare import SLOWER_SECONDS
+from disttest.track.table import Record, Scope, Table, Test, count_tests, steps
 
 Guessed = tuple[Collection[str], Collection[str]]
 """The `Report.guessed` of the candidate and of the reference."""
@@ -40,19 +41,36 @@ class _Root(NamedTuple):
         return all(mine[: len(theirs)] == theirs for mine, theirs in zip(self, other, strict=True))
 
 
-@dataclass
 class Join:
-    table: Table = field(default_factory=dict)
-    """The candidate's records, under the reference's scopes and names."""
-    rest: Table = field(default_factory=dict)
-    """The candidate's tests that the reference does not have."""
-    ambiguities: list[Ambiguity] = field(default_factory=list)
-    unsure: set[Test] = field(default_factory=set)
-    """The reference's tests among the ambiguities."""
-    scopes: dict[Scope, Scope] = field(default_factory=dict)
-    """The candidate's scope for each joined one of the reference."""
-    _tests: dict[Test, Test] = field(default_factory=dict)
-    """The candidate's spelling of the joined tests for which `scopes` does not give it."""
+    """A candidate's table set against a reference. The table is used up, since a copy doubles the memory."""
+
+    def __init__(
+        self, candidate: Table, reference: Table, guessed: Guessed = ((), ()), ignored: Collection[str] = ()
+    ) -> None:
+        """`ignored` are the keys in which the variants of one test may differ."""
+        self.reference, self.candidate_size = reference, count_tests(candidate)
+        self.table: Table = {}
+        """The candidate's records, under the reference's scopes and names."""
+        self.rest = candidate
+        """The candidate's tests that the reference does not have."""
+        self.ambiguities: list[Ambiguity] = []
+        self.unsure: set[Test] = set()
+        """The reference's tests among the ambiguities."""
+        self.scopes: dict[Scope, Scope] = {}
+        """The candidate's scope for each joined one of the reference."""
+        self._tests: dict[Test, Test] = {}
+        """The candidate's spelling of the joined tests for which `scopes` does not give it."""
+        rounds: dict[tuple[int, int], list[_Pair]] = defaultdict(list)
+        for distance, ours, theirs in _places(candidate, reference, guessed):
+            unpaired = [scope for scope in theirs if scope not in candidate]
+            for scope in ours:
+                for other in unpaired if scope in reference else theirs:
+                    if (looseness := _looseness(scope.variant, other.variant, ignored)) is not None:
+                        rounds[distance, looseness].append((scope, other))
+        rounds[-1, 0] = [(scope, scope) for scope in candidate if scope in reference]
+        for _, pairs in sorted(rounds.items()):
+            self._join_round(pairs)
+        self.rest = {scope: tests for scope, tests in candidate.items() if tests}
 
     def __len__(self) -> int:
         return count_tests(self.table)
@@ -61,23 +79,93 @@ class Join:
         """What the candidate calls a test of the reference, or would call it, judging by its neighbours."""
         return self._tests.get((scope, name)) or (self.scopes.get(scope, scope), name)
 
+    def own_test(self, test: Test) -> Test:
+        """Likewise, but with the reference's file where the candidate names none."""
+        own, name = self.origin(*test)
+        return (own if own.file else test[0]._replace(variant=own.variant)), name
 
-def join(candidate: Table, reference: Table, guessed: Guessed, ignored: Collection[str]) -> Join:
-    """Takes `candidate` apart, as a copy doubles the memory."""
-    joined = Join(rest=candidate)
-    rounds: dict[tuple[int, int], list[_Pair]] = defaultdict(list)
-    for distance, ours, theirs in _places(candidate, reference, guessed):
-        unpaired = [scope for scope in theirs if scope not in candidate]
-        for scope in ours:
-            for other in unpaired if scope in reference else theirs:
-                looseness = _looseness(scope.variant, other.variant, ignored)
-                if looseness is not None:
-                    rounds[distance, looseness].append((scope, other))
-    rounds[-1, 0] = [(scope, scope) for scope in candidate if scope in reference]
-    for _, pairs in sorted(rounds.items()):
-        _join_round(pairs, reference, joined)
-    joined.rest = {scope: tests for scope, tests in candidate.items() if tests}
-    return joined
+    def differences(self) -> Iterator[tuple[Test, Record | None, Record | None]]:
+        """Each test with the candidate's record and the reference's, or None for a side that lacks it.
+
+        Leaves out the tests that simply pass on both sides in about the same time, which are most.
+        """
+        for scope, tests in self.reference.items():
+            own = self.table.get(scope, {})
+            for name, other in tests.items():
+                record = own.get(name)
+                if not (type(record) is float and type(other) is float and record - other < SLOWER_SECONDS):
+                    yield (scope, name), record, other
+        for scope, tests in self.rest.items():
+            yield from (((scope, name), record, None) for name, record in tests.items())
+
+    def doubt(self) -> str:
+        """The words for its ambiguities, of which it must have some."""
+        ours, theirs = self.ambiguities[0]
+        return (
+            f"{counted(len(self.unsure), 'test')} could not be joined, because the join is ambiguous: "
+            f"{' and '.join(ours[:3])} could be {' or '.join(theirs[:3])}"
+        )
+
+    def _join_round(self, pairs: list[_Pair]) -> None:
+        ours, theirs = Counter(scope for scope, _ in pairs), Counter(other for _, other in pairs)
+        crowded = []
+        for scope, other in pairs:
+            if ours[scope] > 1 or theirs[other] > 1 or other in self.table or self.unsure:
+                crowded.append((scope, other))
+                continue
+            # The usual case, a whole class at a time.
+            tests = self.rest[scope]
+            extra = tests.keys() - self.reference[other].keys()
+            self.rest[scope] = {n: tests.pop(n) for n in list(tests) if n in extra} if extra else {}
+            self.table[other], self.scopes[other] = tests, scope
+        self._join_tests(crowded, by_address=False)
+        self._join_tests(pairs, by_address=True)
+
+    def _join_tests(self, pairs: list[_Pair], *, by_address: bool) -> None:
+        """Joins single tests by name or, with `by_address`, by their names without memory addresses."""
+
+        def by_key(names: Iterable[str]) -> dict[str, list[str]]:
+            keys = defaultdict(list)
+            for name in names:
+                if not by_address or "0x" in name:
+                    keys[without_addresses(name) if by_address else name].append(name)
+            return keys
+
+        @cache
+        def free_names(other: Scope) -> dict[str, list[str]]:
+            taken = self.table.get(other, {})
+            return by_key(
+                n for n in self.reference[other] if n not in taken and (other, n) not in self.unsure
+            )
+
+        open_names = cache(lambda scope: by_key(self.rest[scope]))
+        # Tests of one scope that share a key cannot be told apart, so they join as a group or not at all.
+        partners: dict[Test, dict[Scope, list[str]]] = defaultdict(dict)
+        claims: Counter[Test] = Counter()
+        for scope, other in pairs:
+            ours = open_names(scope)
+            theirs = free_names(other) if ours else {}
+            # Go through the smaller side, since one class without a file can face thousands of its name.
+            for key in min(ours, theirs, key=len):
+                if key in ours and key in theirs:
+                    partners[scope, key][other] = theirs[key]
+                    claims[other, key] += 1
+
+        doubts: dict[tuple[Test, ...], list[str]] = defaultdict(list)
+        for (scope, key), found in partners.items():
+            names = open_names(scope)[key]
+            records = [self.rest[scope].pop(name) for name in names]
+            matches = tuple((other, name) for other, others in found.items() for name in others)
+            other, name = matches[0]
+            if len(names) == len(matches) == claims[other, key] == 1:
+                self.table.setdefault(other, {})[name] = records[0]
+                if self.scopes.setdefault(other, scope) != scope or name != names[0]:
+                    self._tests[other, name] = (scope, names[0])
+            else:
+                doubts[matches] += map(scope.id, names)
+        for matches, ids in doubts.items():
+            self.unsure.update(matches)
+            self.ambiguities.append(Ambiguity(tuple(ids), tuple(other.id(name) for other, name in matches)))
 
 
 def _looseness(ours: Variant, theirs: Variant, ignored: Collection[str]) -> int | None:
@@ -156,68 +244,3 @@ def _by_path(places: Collection[_Place]) -> dict[_Steps, list[_Place]]:
     for place in places:
         paths[steps(Scope(*place))].append(place)
     return paths
-
-
-def _join_round(pairs: list[_Pair], reference: Table, joined: Join) -> None:
-    ours, theirs = Counter(scope for scope, _ in pairs), Counter(other for _, other in pairs)
-    crowded = []
-    for scope, other in pairs:
-        if ours[scope] > 1 or theirs[other] > 1 or other in joined.table or joined.unsure:
-            crowded.append((scope, other))
-            continue
-        # The usual case, a whole class at a time.
-        tests = joined.rest[scope]
-        extra = tests.keys() - reference[other].keys()
-        joined.rest[scope] = {name: tests.pop(name) for name in list(tests) if name in extra} if extra else {}
-        joined.table[other] = tests
-        joined.scopes[other] = scope
-    _join_tests(crowded, reference, joined, by_address=False)
-    _join_tests(pairs, reference, joined, by_address=True)
-
-
-def _join_tests(pairs: list[_Pair], reference: Table, joined: Join, *, by_address: bool) -> None:
-    """Joins single tests by name or, with `by_address`, by their names without memory addresses."""
-
-    def by_key(names: Iterable[str]) -> dict[str, list[str]]:
-        keys = defaultdict(list)
-        for name in names:
-            if not by_address or "0x" in name:
-                keys[without_addresses(name) if by_address else name].append(name)
-        return keys
-
-    @cache
-    def open_names(scope: Scope) -> dict[str, list[str]]:
-        return by_key(joined.rest[scope])
-
-    @cache
-    def free_names(other: Scope) -> dict[str, list[str]]:
-        taken = joined.table.get(other, {})
-        return by_key(n for n in reference[other] if n not in taken and (other, n) not in joined.unsure)
-
-    # Tests of one scope that share a key cannot be told apart, so they are joined as a group or not at all.
-    partners: dict[Test, dict[Scope, list[str]]] = defaultdict(dict)
-    claims: Counter[Test] = Counter()
-    for scope, other in pairs:
-        ours = open_names(scope)
-        theirs = free_names(other) if ours else {}
-        # Go through the smaller side, since one class without a file can face thousands of its name.
-        for key in min(ours, theirs, key=len):
-            if key in ours and key in theirs:
-                partners[scope, key][other] = theirs[key]
-                claims[other, key] += 1
-
-    doubts: dict[tuple[Test, ...], list[str]] = defaultdict(list)
-    for (scope, key), found in partners.items():
-        names = open_names(scope)[key]
-        records = [joined.rest[scope].pop(name) for name in names]
-        matches = tuple((other, name) for other, others in found.items() for name in others)
-        other, name = matches[0]
-        if len(names) == len(matches) == claims[other, key] == 1:
-            joined.table.setdefault(other, {})[name] = records[0]
-            if joined.scopes.setdefault(other, scope) != scope or name != names[0]:
-                joined._tests[other, name] = (scope, names[0])
-        else:
-            doubts[matches] += map(scope.id, names)
-    for matches, ids in doubts.items():
-        joined.unsure.update(matches)
-        joined.ambiguities.append(Ambiguity(tuple(ids), tuple(other.id(name) for other, name in matches)))

@@ -28,9 +28,17 @@ class Scope(NamedTuple):
     def id(self, name: str) -> str:
         return with_variant("::".join(filter(None, (self.file, *self.classes, name))), self.variant)
 
+    @property
+    def node(self) -> str:
+        """The id of its class or file, without the variant."""
+        return "::".join(filter(None, (self.file, *self.classes)))
+
 
 Test = tuple[Scope, str]
 """A scope and a name."""
+
+STAND_INS = Scope("", ("disttest",))
+"""The scope of `stand_in`, the error for tests whose ids nobody knows."""
 
 
 class Case(NamedTuple):
@@ -53,13 +61,18 @@ class Case(NamedTuple):
 Record = Case | float
 """A plain pass is just its duration."""
 
-Table = dict[Scope, dict[str, Record]]
+Records = dict[str, Record]
+Table = dict[Scope, Records]
 """By scope and name. The name is empty where a whole file failed to import or was skipped."""
 
 
 def file_of(scope: Scope) -> str:
     """Where a report names no files, its outermost classes stand in."""
     return scope.file or (scope.classes[0] if scope.classes else "(no file)")
+
+
+def id_of(test: Test) -> str:
+    return test[0].id(test[1])
 
 
 def steps(scope: Scope) -> tuple[str, ...]:
@@ -74,6 +87,10 @@ def count_tests(table: Table) -> int:
 
 def outcome_of(record: Record | None) -> Outcome | None:
     return record.outcome if isinstance(record, Case) else None if record is None else "passed"
+
+
+def message_of(record: Record | None) -> str:
+    return record.message if isinstance(record, Case) else ""
 
 
 def passes(record: Record | None) -> bool:

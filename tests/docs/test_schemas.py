@@ -11,19 +11,20 @@ from disttest.core.config.conditions import TEST_FACTS
 from disttest.core.config.machines import MACHINE_KEYS, load_machine
 from disttest.core.errors import InputError
 from disttest.core.machine import FACTS, Machine
+from disttest.core.project import Project
 from disttest.core.skiplists import ACTIONS, ENTRY_KEYS, SKIPLIST_KEYS, load_skiplist
 from disttest.core.suite import Settings
 from disttest.runner.suites.manifest import SUITE_KEYS, load_suite
 from disttest.runner.suites.schema import schema_text
 from disttest.runner.suites.settings import SETTINGS
-from disttest.track.gap_notes import GAP_KEYS, GAPS_KEYS, load_gap_notes
+from disttest.track.gap_notes import GAP_KEYS, GAPS_KEYS, gap_notes_of
 from support.project import REPOSITORY
 
 LOADERS = {
     "suite": load_suite,
     "skiplist": load_skiplist,
     "machine": lambda path: load_machine(path, Machine("cpu")),
-    "gaps": load_gap_notes,
+    "gaps": lambda path: gap_notes_of(Project(path.parent), path),
 }
 SCHEMAS = {kind: json.loads(schema_text(kind)) for kind in LOADERS}
 

@@ -23,7 +23,7 @@ from disttest.report.output import warn
 from disttest.report.runs import is_history
 from disttest.skips.unskip.verdicts import executions_of
 from disttest.track.history.store import recent, stored_runs, with_labels
-from disttest.track.join import join
+from disttest.track.join import Join
 from disttest.track.read.load import read_report, used_virtual_gpus
 from disttest.track.table import table_of
 from disttest.track.trunk import Trunk
@@ -63,7 +63,7 @@ class Evidence:
         if not self.is_foreign:
             return self
         ours = table_of((Result(test_id, "passed") for test_id in ids), details=False)
-        joined = join(table_of(self.results, details=False), ours, (self.guessed_files, ()), ())
+        joined = Join(table_of(self.results, details=False), ours, (self.guessed_files, ()))
         names = {}
         for scope, tests in joined.table.items():
             for name in tests:

@@ -15,7 +15,7 @@ from disttest.core.patterns import PatternIndex
 from disttest.core.project import Project
 from disttest.core.text import nearest, suggest
 from disttest.report import outline as blocks
-from disttest.report.output import emit, show, warn, write_output
+from disttest.report.output import deliver, warn
 from disttest.report.runs import history_file
 from disttest.report.timings import timings_text
 from disttest.track.checkout import Checkout
@@ -100,12 +100,9 @@ class Question:
             formats["markdown"] = lambda: blocks.markdown(
                 [*(f"Warning: {w}" for w in self.warnings), *outlined()]
             )
-        chunks, plain = formats[self.output_format](), self.output_format != "terminal"
-        if self.output:
-            write_output(self.output, self.output_format, chunks, filter(None, [self.path, self.gaps]))
-        else:
-            (emit if plain else show)(chunks)
-        warn([*self.warnings, *(self.context.checkout.warnings if "context" in vars(self) else ())])
+        inputs = filter(None, [self.path, self.gaps])
+        deliver(formats[self.output_format](), self.output_format, self.output, inputs)
+        warn([*self.warnings, *(self.context.checkout.owners.warnings if "context" in vars(self) else ())])
         return ExitCode.OK
 
 

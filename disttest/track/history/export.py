@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 
 from disttest.core.text import csv_cell, csv_line
-from disttest.report.json_output import JSON_VERSION, stream_json
-from disttest.track.compare import GAP_STATUSES, Share
+from disttest.report.json_output import json_document
+from disttest.track.compare import GAP_STATUSES
 from disttest.track.explain import csv_header
 from disttest.track.history.changes import Changes
 from disttest.track.history.context import Context
@@ -50,7 +50,7 @@ _RUN_COLUMNS = (
 
 def tests_json(chosen: Chosen, context: Context, warnings: Sequence[str]) -> Iterator[str]:
     rows = chain.from_iterable(starmap(_json_rows, _test_groups(chosen, context)))
-    return _document(
+    return json_document(
         labels=[_label(states) for states, _ in chosen],
         breakages=_breakages(chosen),
         warnings=warnings,
@@ -73,7 +73,7 @@ def changes_json(found: Sequence[Changes], context: Context, warnings: Sequence[
     ]
     changed = [(each.states, [test for tests in each.tests.values() for test in tests]) for each in found]
     rows = chain.from_iterable(starmap(_json_rows, _change_groups(found, context)))
-    return _document(labels=labels, breakages=_breakages(changed), warnings=warnings, changes=rows)
+    return json_document(labels=labels, breakages=_breakages(changed), warnings=warnings, changes=rows)
 
 
 def changes_csv(found: Sequence[Changes], context: Context) -> Iterator[str]:
@@ -96,11 +96,11 @@ def parity_json(trends: Sequence[Trend], context: Context, warnings: Sequence[st
         for trend in trends
         for gap in trend.gaps
     )
-    return _document(
+    return json_document(
         reference=trends[0].reference.label,
         candidates=[trend.candidate.label for trend in trends],
         points=(
-            {**_point(trend, point), "areas": {name: _share(each) for name, each in point.areas.items()}}
+            {**_point(trend, point), "areas": {name: each.to_json() for name, each in point.areas.items()}}
             for trend, point in points
         ),
         owners=(
@@ -120,20 +120,16 @@ def parity_csv(trends: Sequence[Trend]) -> Iterator[str]:
         for point in trend.points:
             whole = _point(trend, point) | {"complete": "yes" if point.complete else "no"}
             night = {"label": trend.candidate.label, **_moment(point.night)}
-            areas = ({**night, "area": area, **_share(share)} for area, share in point.areas.items())
+            areas = ({**night, "area": area, **share.to_json()} for area, share in point.areas.items())
             yield from (csv_line(map(row.get, _POINT_COLUMNS)) for row in (whole, *areas))
 
 
 def runs_json(runs: Sequence[StoredRun]) -> Iterator[str]:
-    return _document(runs=map(_run, runs))
+    return json_document(runs=map(_run, runs))
 
 
 def runs_csv(runs: Sequence[StoredRun]) -> Iterator[str]:
     return map(csv_line, (_RUN_COLUMNS, *(_run(run).values() for run in runs)))
-
-
-def _document(**fields: object) -> Iterator[str]:
-    return stream_json({"version": JSON_VERSION, **fields})
 
 
 def _moment(night: Night) -> _Fields:
@@ -234,7 +230,7 @@ def _json_rows(rows: Rows, shared: _Fields) -> Iterator[object]:
 
 
 def _json_lines(items: Iterator[_Fields]) -> Iterator[object]:
-    """Many items for `stream_json`, which by itself would take five times as long."""
+    """Many items for `json_document`, which by itself would take five times as long."""
     while batch := list(islice(items, _BATCH)):
         try:
             yield msgspec.json.Encoder().encode_lines(batch)
@@ -282,15 +278,11 @@ def _cells(cells: Iterable[object]) -> str:
     return csv_line(cells).removesuffix("\n")
 
 
-def _share(share: Share) -> _Fields:
-    return {"parity": share.parity, **share._asdict()}
-
-
 def _point(trend: Trend, point: TrendPoint) -> _Fields:
     return {
         "label": trend.candidate.label,
         **_moment(point.night),
-        **_share(point.share),
+        **point.share.to_json(),
         "applicable_parity": point.applicable.parity,
         "never_apply": point.share.denominator - point.applicable.denominator,
         **point.gaps,

@@ -15,7 +15,7 @@ from disttest.core.files import split_label
 from disttest.core.git import plain_branch
 from disttest.core.ids import without_addresses
 from disttest.core.project import Project
-from disttest.core.result import Origin, Run, stand_in
+from disttest.core.result import Origin, Run
 from disttest.core.suite import Suite
 from disttest.report.output import warn
 from disttest.report.rerun import public_rerun
@@ -32,14 +32,13 @@ from disttest.track.history.store import (
 )
 from disttest.track.read.junit import Document
 from disttest.track.read.load import Report, read_documents, report_of
-from disttest.track.table import Case, Record, Scope, Table, locate, outcome_of, table_of
+from disttest.track.table import STAND_INS, Case, Record, Scope, Table, outcome_of, table_of
 from disttest.track.trunk import Trunk, overruled
 
 DEFAULT_LABEL = "default"
 RUN_WAIT_SECONDS = 10.0
 """How long the end of a run waits for other writers. Somebody is waiting for its exit code."""
 
-_STAND_INS, _ = locate(stand_in("any", "").id)
 
 PAUSE = timedelta(hours=6)
 """After so long without a new report, the next one belongs to another run."""
@@ -205,7 +204,7 @@ def _platform_in(name: str, path: Path) -> str:
 def _lasting(table: Table) -> Table:
     """Only real tests, under names that the next run will have too."""
     return {
-        scope: _without_addresses(tests) for scope, tests in table.items() if tests and scope != _STAND_INS
+        scope: _without_addresses(tests) for scope, tests in table.items() if tests and scope != STAND_INS
     }
 
 

@@ -70,14 +70,14 @@ class Tests:
         at = bisect_left(self.scopes, test[0])
         return bisect_left(self.names, test[1], self.starts[at], self.starts[at + 1])
 
-    def by_scope(self) -> list[tuple[Scope, list[str]]]:
-        return [(scope, self.names[columns.start : columns.stop]) for scope, columns in self]
+    def by_scope(self) -> dict[Scope, list[str]]:
+        return {scope: self.names[columns.start : columns.stop] for scope, columns in self}
 
     @cached_property
     def ids(self) -> list[str]:
         ids = []
         for scope, columns in self:
-            start, end = scope._replace(variant=()).id("x")[:-1], with_variant("", scope.variant)
+            start, end = scope.node and f"{scope.node}::", with_variant("", scope.variant)
             names = self.names[columns.start : columns.stop]
             ids += [f"{start}{name}{end}" if name else scope.id("") for name in names]
         return ids

@@ -9,14 +9,15 @@ import numpy as np
 
 from disttest.core.text import counted
 from disttest.track.checkout import EarlyReturn
-from disttest.track.compare import GAP_STATUSES, STATUSES, Share, Status, TableDiff, status_of
-from disttest.track.explain import AMBIGUOUS, Explanation
+from disttest.track.compare import GAP_STATUSES, STATUSES, Share, Status, status_of
+from disttest.track.explain import Explainer, Explanation
 from disttest.track.history import encoding as stored
 from disttest.track.history.context import Context, latest_facts
 from disttest.track.history.nights import NIGHT, Array, Night
 from disttest.track.history.states import States
 from disttest.track.history.store import RECENT
 from disttest.track.history.timeline import FROM_FILE, passes_in
+from disttest.track.join import Join
 from disttest.track.table import Case, Table, Test
 
 DIP = 20
@@ -72,9 +73,10 @@ class Trend:
         """For each test of the reference the candidate's, or -1."""
         self._own = np.where(self.partners >= 0, self.partners, np.arange(len(self._tests)))
         """The same, but a test that the candidate never had keeps the reference's column."""
-        self._explainer = context.explainer(candidate)
+        guessed = self._tests.guessed
+        self._explainer = Explainer(context.checkout, latest_facts(candidate), guessed, self._joined)
         facts, everyone = latest_facts(reference), self._tests.by_scope()
-        self._returns = self._certain(self._explainer.early_returns(everyone, facts, self._diff.own_test))
+        self._returns = self._certain(self._explainer.early_returns(everyone, facts))
         self._left_out = [*self._certain(context.explainer(reference).early_returns(everyone, facts))]
         """The reference's tests that count on no night: they return early there, or have a new name."""
         self._left_out += reference.renamed_to
@@ -151,14 +153,8 @@ class Trend:
         returned = {test: Case("skipped", message=self._returns[test]) for test in skipped.tolist()}
         for test, status, first in np.column_stack([gaps, statuses, opened[gaps]]).tolist():
             case = returned.get(test) or ours.case(row, self._own.item(test))
-            message, why = case.message if case else "", self._explain(tests.test(test), case)
+            message, why = case.message if case else "", self._explainer.explain(tests.test(test), case)
             self.gaps.append(OpenGap(self._own.item(test), STATUSES[status], first, message, why))
-
-    def _explain(self, test: Test, case: Case | None) -> Explanation:
-        own = self._diff.own_test(test)
-        if test in self._diff.joined.unsure:
-            return self._explainer.with_owner_and_note(AMBIGUOUS, own, test[0])
-        return self._explainer.explain(own, case, test[0])
 
     def _certain(self, returns: Iterable[tuple[Test, EarlyReturn]]) -> dict[int, str]:
         """By column, the reasons of the tests whose passes count as skips."""
@@ -186,15 +182,12 @@ class Trend:
         # Only tests that each side has alone can be two spellings of one.
         differ = (ours & ~theirs).any() and (theirs & ~ours).any()
         tables = (table(has.tolist()) if differ else {} for has in (ours, theirs))
-        self._diff = diff = TableDiff(next(tables), next(tables), (tests.guessed, tests.guessed), ignored)
-        for scope, found in diff.joined.table.items():
-            pairs = np.array([[diff.reference[scope][name] for name in found], list(found.values())], int)
+        self._joined = joined = Join(next(tables), next(tables), (tests.guessed, tests.guessed), ignored)
+        for scope, found in joined.table.items():
+            pairs = np.array([[joined.reference[scope][name] for name in found], list(found.values())], int)
             partners[pairs[0]] = pairs[1]
-        if diff.joined.ambiguities:
-            self.warnings.append(
-                f"{candidate.label}: {len(diff.joined.unsure):,} of the reference's tests count as missing, "
-                f"since several tests could be each, such as {diff.joined.ambiguities[0].references[0]}"
-            )
+        if joined.ambiguities:
+            self.warnings.append(f"{candidate.label}: {joined.doubt()}; they count as missing")
         # The two sides need not meet a new name on the same night.
         latest = np.append(np.arange(len(tests)), -1)
         for rename in reversed(candidate.renames):

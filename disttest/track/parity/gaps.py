@@ -1,32 +1,57 @@
-"""Find the gaps: what passes on the reference and not on a candidate."""
+"""Find the gaps, which pass on the reference and not on a candidate, and put them into groups."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from disttest.core.text import counted
 from disttest.report.describe import signature
-from disttest.track.checkout import Checkout, EarlyReturn
-from disttest.track.compare import GAP_STATUSES, Share, Status, TableDiff, is_much_slower
-from disttest.track.explain import AMBIGUOUS, Cause, Explainer, Explanation, count_causes
+from disttest.track.checkout import Checkout, EarlyReturn, Facts
+from disttest.track.compare import GAP_STATUSES, Share, Status, is_much_slower, status_of
+from disttest.track.explain import Cause, Explainer, Explanation
+from disttest.track.join import Join
 from disttest.track.parity.sides import Side
 from disttest.track.table import (
     Case,
-    Record,
+    Records,
     Scope,
     Table,
     Test,
     as_case,
+    count_tests,
     file_of,
     grouped,
+    id_of,
     is_executed,
+    outcome_of,
     passes,
     steps,
 )
 
+# What may have happened to a test since an earlier report: the word, and its title.
+CHANGES = {
+    "regressed": "Regressed, after passing before",
+    "changed": "Changed, and still a gap",
+    "new": "New tests",
+    "newly counted": "Newly counted, since the reference now passes them",
+    "opened": "Opened; the previous report is too old to say if they passed",
+    "closed": "Closed",
+    "dropped": "Not closed, but no longer passing on the reference",
+}
+OPENED = ("regressed", "new", "newly counted", "opened")
+NAME_THE_PLATFORM = "name it, as in rocm=report.xml, or give --machine"
 
-class Gap(NamedTuple):
+
+class GapChanges(NamedTuple):
+    previous_parity: float | None
+    tests: dict[str, list[str]]
+    """The ids for each word of `CHANGES`."""
+    was: dict[str, str]
+    """The earlier status of those that are `changed`."""
+
+
+class ParityGap(NamedTuple):
     scope: Scope
     name: str
     status: Status
@@ -52,46 +77,44 @@ class Candidate:
     """One side set against the reference. The side's table is used up."""
 
     def __init__(self, side: Side, reference: Side, checkout: Checkout, ignored: Collection[str]) -> None:
-        self.side, self._reference = side, reference
-        self._whole_files = _whole_files(side.report.table)
+        self.side, self.label, self._reference = side, side.label, reference
+        self._whole_files: dict[tuple[str, ...], list[tuple[Scope, Case]]] = defaultdict(list)
+        """The files that failed to import or skipped themselves, by the steps of their paths."""
+        for scope, tests in side.report.table.items():
+            if "" in tests:
+                self._whole_files[steps(scope)].append((scope, as_case(tests[""])))
         guessed = side.report.guessed, reference.report.guessed
-        self._explainer = Explainer(checkout, side.facts, set().union(*guessed))
-        self.diff = TableDiff(side.report.table, reference.report.table, guessed, ignored)
-        self.joined = self.diff.joined
+        self.joined = Join(side.report.table, reference.report.table, guessed, ignored)
+        self._explainer = Explainer(checkout, side.facts, set().union(*guessed), self.joined)
         self.extra: Table = {}
         """Its tests that the reference lacks, spelled as by the first candidate that has them."""
         self.counts: Counter[Status] = Counter()
-        self.gaps: list[Gap] = []
+        self.gaps: list[ParityGap] = []
         self.ahead: list[Test] = []
         self.flaky: list[Test] = []
         self.slower: list[Slower] = []
+        self.changes: GapChanges | None = None
+        """Set by `note_changes`."""
         self.holes: list[str] = []
         """Why it may lack gaps."""
         self.warnings: list[str] = []
         self._skip_early_returns()
         self._count()
-        self.inapplicable_matches = self._count_marked_matches() if checkout.notes.marks_any else 0
-        """The number of tests that are marked as never applying, and pass on both sides all the same."""
         self.warnings += (*self._doubts_about_join(), *self._doubts_about_machine(checkout))
 
-    @property
-    def share(self) -> Share:
-        return Share(self.counts["match"], self.counts["match"] + len(self.gaps))
-
-    @property
-    def parity(self) -> float | None:
-        return self.share.parity
-
-    def applicable(self) -> Share:
+        matches, own, theirs = self.counts["match"], self.joined.table, self.joined.reference
+        self.share = Share(matches, matches + len(self.gaps))
+        marked = self._explainer.never_applying(own)
+        matches -= sum(passes(own[scope][name]) and passes(theirs[scope][name]) for scope, name in marked)
+        self.applicable = Share(matches, matches + sum(not gap.why.never_applies for gap in self.gaps))
         """The share without the tests that are marked as never applying."""
-        matches = self.counts["match"] - self.inapplicable_matches
-        return Share(matches, matches + sum(not gap.why.never_applies for gap in self.gaps))
+        causes = Counter(gap.why.cause for gap in self.gaps)
+        self.causes = {cause: causes[cause] for cause in get_args(Cause)}
 
-    def causes(self) -> dict[Cause, int]:
-        return count_causes(gap.why for gap in self.gaps)
-
-    def own_test(self, gap: Gap) -> Test:
-        return self.diff.own_test(gap.test)
+    def words(self) -> dict[str, str]:
+        """For each id, what happened to it since the earlier report."""
+        changed = self.changes.tests if self.changes else {}
+        return {test: word for word, tests in changed.items() for test in tests}
 
     def file_case(self, scope: Scope) -> Case | None:
         """The result of the scope's whole file, if that failed to import or skipped itself."""
@@ -104,29 +127,24 @@ class Candidate:
         return None
 
     def _skip_early_returns(self) -> None:
-        joined, label, facts = self.joined, self.side.label, self._reference.facts
-        on_both = self._explainer.early_returns(joined.table.items(), facts, self.diff.own_test)
-        only_here = self._explainer.early_returns(joined.rest.items(), facts)
-        undecided = _as_skips(joined.table, on_both) + _as_skips(joined.rest, only_here)
-        if not undecided:
+        tables, facts = (self.joined.table, self.joined.rest), self._reference.facts
+        if not (doubts := [each for table in tables for each in _as_skips(table, self._explainer, facts)]):
             return
-        first = undecided[0]
-        doubt = (
-            f"{label}: {counted(len(undecided), 'passed test')} may have returned early, as at {first.place}"
-        )
+        count, first = counted(len(doubts), "passed test"), doubts[0]
+        doubt = f"{self.label}: {count} may have returned early, as at {first.place}"
         if self.side.facts.get("platform"):
             self.warnings.append(f"{doubt}; the machine's facts do not decide `{first.condition}`")
         else:
-            self.holes.append(f"{doubt}; its platform is unknown, so give --machine {label}=NAME")
+            self.holes.append(f"{doubt}; its platform is unknown, so give --machine {self.label}=NAME")
 
     def _count(self) -> None:
-        records = (record for tests in self.diff.reference.values() for record in tests.values())
-        has_times = any(as_case(record).duration for record in records)
-        for difference in self.diff:
-            (test, record, expected), status = difference, difference.status
-            self.counts[status] += 1
+        joined, reference = self.joined, self.joined.reference
+        has_times = any(as_case(each).duration for tests in reference.values() for each in tests.values())
+        for test, record, expected in joined.differences():
+            self.counts[status := status_of(outcome_of(record), outcome_of(expected))] += 1
             if status in GAP_STATUSES:
-                self.gaps.append(Gap(*test, status, self._explain(test, record)))
+                case = self.file_case(test[0]) if record is None else as_case(record)
+                self.gaps.append(ParityGap(*test, status, self._explainer.explain(test, case)))
             elif record is not None and status != "neither":
                 outcome, seconds, *_ = as_case(record)
                 if outcome == "flaky":
@@ -134,42 +152,21 @@ class Candidate:
                 if status == "ahead" or expected is None:
                     self.ahead.append(test)
                 elif has_times and is_much_slower(seconds, usual := as_case(expected).duration):
-                    self.slower.append(Slower(test[0].id(test[1]), seconds, usual))
-        self.counts["match"] += self.diff.plain_passes
+                    self.slower.append(Slower(id_of(test), seconds, usual))
+        # The tests that are no difference.
+        self.counts["match"] += count_tests(reference) + count_tests(joined.rest) - self.counts.total()
         self.slower.sort(key=lambda test: test.reference_seconds - test.seconds)
 
-    def _explain(self, test: Test, record: Record | None) -> Explanation:
-        scope, own = test[0], self.diff.own_test(test)
-        if test in self.joined.unsure:
-            return self._explainer.with_owner_and_note(AMBIGUOUS, own, scope)
-        return self._explainer.explain(
-            own, self.file_case(scope) if record is None else as_case(record), scope
-        )
-
-    def _count_marked_matches(self) -> int:
-        notes = (
-            self._explainer.note(self.diff.own_test((scope, name)), scope)
-            for scope, tests in self.joined.table.items()
-            for name, record in tests.items()
-            if passes(record) and passes(self.diff.reference[scope][name])
-        )
-        return sum(note.never_applies for note in notes if note)
-
     def _doubts_about_join(self) -> Iterator[str]:
-        label, joined, tests, reference = self.side.label, self.joined, self.diff.tests, self._reference
+        label, joined, tests, reference = self.label, self.joined, self.joined.candidate_size, self._reference
         if joined.ambiguities:
-            ours, theirs = joined.ambiguities[0]
-            has_variants = any("@" in test for test in (*ours, *theirs))
-            yield (
-                f"{label}: {len(joined.unsure):,} of the reference's tests were not joined, because the join "
-                f"is ambiguous: {' and '.join(ours[:3])} could be {' or '.join(theirs[:3])}"
-                + ("; choose one with --variant KEY=VALUE" if has_variants else "")
-            )
+            doubt = joined.doubt()
+            yield f"{label}: {doubt}" + ("; choose one with --variant KEY=VALUE" if "@" in doubt else "")
         if not tests:
             yield f"{label} has no tests"
         elif joined.rest and (len(joined) + len(joined.unsure)) * 2 < min(tests, len(reference.report)):
             scope, names = next(iter(joined.rest.items()))
-            other = next(each.test[0].id(each.test[1]) for each in self.diff if each.record is None)
+            other = next(id_of(test) for test, record, _ in joined.differences() if record is None)
             keys = [key for key, _ in scope.variant if f"{key}=" in other.rpartition("@")[2]]
             yield (
                 f"{label} and {reference.label} barely overlap: {len(joined):,} of {tests:,} and "
@@ -179,9 +176,9 @@ class Candidate:
             )
 
     def _doubts_about_machine(self, checkout: Checkout) -> Iterator[str]:
-        label = self.side.label
+        label = self.label
         if checkout.skiplists and not (self.side.machine or checkout.has_named_lists):
-            tests = (self.own_test(gap) for gap in self.gaps if gap.why.cause != "explained")
+            tests = (self.joined.own_test(gap.test) for gap in self.gaps if gap.why.cause != "explained")
             if entries := [*filter(None, (self._explainer.entry(test, lenient=True) for test in tests))]:
                 yield (
                     f"{label}: skiplist entries such as {entries[0].path.name}:{entries[0].line} might "
@@ -189,19 +186,8 @@ class Candidate:
                     f"give --machine {label}=NAME"
                 )
         if not self.side.facts and any(test.when for test in checkout.notes.tests):
-            yield (
-                f"the platform of {label} is unknown, so notes for one platform were left out; "
-                "name it, as in rocm=report.xml, or give --machine"
-            )
-
-
-class ParityRow(NamedTuple):
-    """One test on all sides. A record is None where its side lacks the test."""
-
-    scope: Scope
-    name: str
-    reference: Record | None
-    candidates: tuple[Record | None, ...]
+            cause = f"the platform of {label} is unknown, so notes for one platform were left out"
+            yield f"{cause}; {NAME_THE_PLATFORM}"
 
 
 class Parity:
@@ -211,44 +197,35 @@ class Parity:
         self, sides: Sequence[Side], reference: Side, checkout: Checkout, ignored: Collection[str] = ()
     ) -> None:
         self.reference = reference
-        table, facts = reference.report.table, reference.facts
-        _as_skips(table, Explainer(checkout, facts).early_returns(table.items(), facts))
+        _as_skips(reference.report.table, Explainer(checkout, reference.facts), reference.facts)
         self.holes = [hole for side in (*sides, reference) for hole in side.holes()]
         """Why the comparison may lack tests or gaps."""
-        self.warnings = [warning for side in (*sides, reference) for warning in side.warnings()]
+        warnings = [warning for side in (*sides, reference) for warning in side.warnings()]
         self.candidates = [Candidate(side, reference, checkout, ignored) for side in sides]
         self._extra: Table = {}
         """The tests that only candidates have."""
         guessed: set[str] = set()
         for candidate in self.candidates:
             self.holes += candidate.holes
-            self.warnings += candidate.warnings
+            warnings += candidate.warnings
             self._add_extra(candidate, guessed, ignored)
             guessed |= candidate.side.report.guessed
         if not any(candidate.share.denominator for candidate in self.candidates):
-            self.warnings.append(
-                f"no test passed on the reference, {reference.label}, so there is no percentage"
-            )
-        self.warnings += checkout.warnings
-        self.nowhere = list(self._not_executed())
+            warnings.append(f"no test passed on the reference, {reference.label}, so there is no percentage")
+        self.warnings = [*self.holes, *warnings, *checkout.owners.warnings]
+        self.nowhere = dict(self._not_executed())
         """The tests that no side executed, each with a reason."""
 
-    def rows(self) -> Iterator[ParityRow]:
-        for scope, tests, others, on_reference in self._scopes():
-            for name, record in tests.items():
-                records = tuple(other.get(name) for other in others)
-                yield ParityRow(scope, name, record if on_reference else None, records)
-
-    def _scopes(self) -> Iterator[tuple[Scope, dict[str, Record], list[dict[str, Record]], bool]]:
-        """Each scope with its tests, those of each candidate, and whether the tests are the reference's."""
+    def scopes(self) -> Iterator[tuple[Scope, Records, Records, list[Records]]]:
+        """Each scope with its tests, those of the reference, and those of each candidate."""
         for scope, tests in self.reference.report.table.items():
-            yield scope, tests, [each.joined.table.get(scope, {}) for each in self.candidates], True
+            yield scope, tests, tests, [each.joined.table.get(scope, {}) for each in self.candidates]
         for scope, tests in self._extra.items():
-            yield scope, tests, [each.extra.get(scope, {}) for each in self.candidates], False
+            yield scope, tests, {}, [each.extra.get(scope, {}) for each in self.candidates]
 
     def _not_executed(self) -> Iterator[tuple[Test, str]]:
         unsure = {test for candidate in self.candidates for test in candidate.joined.unsure}
-        for scope, tests, others, _ in self._scopes():
+        for scope, tests, _, others in self.scopes():
             for name, record in tests.items():
                 if isinstance(record, Case) and not is_executed(record):
                     ran = (scope, name) in unsure or any(is_executed(other.get(name)) for other in others)
@@ -257,7 +234,7 @@ class Parity:
     def _add_extra(self, candidate: Candidate, guessed: set[str], ignored: Collection[str]) -> None:
         """Joins candidates with each other on what the reference lacks, so that each test has one row."""
         rest = {scope: dict(tests) for scope, tests in candidate.joined.rest.items()}
-        shared = TableDiff(rest, self._extra, (candidate.side.report.guessed, guessed), ignored).joined
+        shared = Join(rest, self._extra, (candidate.side.report.guessed, guessed), ignored)
         candidate.extra = shared.table
         joined = {shared.origin(scope, name) for scope, tests in shared.table.items() for name in tests}
         for scope, tests in candidate.joined.rest.items():
@@ -266,10 +243,10 @@ class Parity:
                 self._extra.setdefault(scope, {}).update(own)
 
 
-def _as_skips(table: Table, returns: Iterator[tuple[Test, EarlyReturn]]) -> list[EarlyReturn]:
+def _as_skips(table: Table, explainer: Explainer, reference: Facts) -> list[EarlyReturn]:
     """Turns the passes that certainly returned early into skips, and gives the returns that are in doubt."""
     undecided = []
-    for (scope, name), found in returns:
+    for (scope, name), found in explainer.early_returns(table, reference):
         if passes(record := table[scope][name]):
             if found.is_certain:
                 table[scope][name] = Case("skipped", as_case(record).duration, found.message)
@@ -278,16 +255,7 @@ def _as_skips(table: Table, returns: Iterator[tuple[Test, EarlyReturn]]) -> list
     return undecided
 
 
-def _whole_files(table: Table) -> dict[tuple[str, ...], list[tuple[Scope, Case]]]:
-    """The files that failed to import or skipped themselves, by the steps of their paths."""
-    files: dict[tuple[str, ...], list[tuple[Scope, Case]]] = {}
-    for scope, tests in table.items():
-        if "" in tests:
-            files.setdefault(steps(scope), []).append((scope, as_case(tests[""])))
-    return files
-
-
-def by_reason(gaps: Iterable[Gap]) -> list[list[Gap]]:
+def by_reason(gaps: Iterable[ParityGap]) -> list[list[ParityGap]]:
     """Two failures whose messages differ only in numbers have one reason, but two such skips have two."""
 
     @cache
@@ -298,13 +266,13 @@ def by_reason(gaps: Iterable[Gap]) -> list[list[Gap]]:
     return grouped(gaps, lambda gap: key(gap.status, gap.why))
 
 
-def by_owner(gaps: Iterable[Gap]) -> list[list[Gap]]:
+def by_owner(gaps: Iterable[ParityGap]) -> list[list[ParityGap]]:
     return grouped(gaps, lambda gap: gap.why.owner)
 
 
-def by_file(gaps: Iterable[Gap]) -> list[list[Gap]]:
+def by_file(gaps: Iterable[ParityGap]) -> list[list[ParityGap]]:
     return grouped(gaps, lambda gap: file_of(gap.scope))
 
 
-def by_class(gaps: Iterable[Gap]) -> list[list[Gap]]:
+def by_class(gaps: Iterable[ParityGap]) -> list[list[ParityGap]]:
     return grouped(gaps, lambda gap: gap.scope[:2])

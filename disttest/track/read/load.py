@@ -19,6 +19,7 @@ from disttest.report.journal import is_run_folder
 from disttest.track.read.files import FileReader, read_run
 from disttest.track.read.junit import Document
 from disttest.track.table import (
+    STAND_INS,
     Case,
     Record,
     Scope,
@@ -27,14 +28,11 @@ from disttest.track.table import (
     as_case,
     badness,
     count_tests,
-    locate,
     results_of,
     retried,
     worse,
 )
 
-_STAND_INS, _ = locate(stand_in("any", "").id)
-"""The scope of the errors that stand for tests whose ids nobody knows."""
 _SOME_VIRTUAL = "some of the merged runs had virtual GPUs"
 
 # `result.rank0.xml`, `local_rank_0/`, and torchrun's `attempt_0/0/`.
@@ -91,7 +89,7 @@ class Report:
 
     def stand_ins(self) -> list[str]:
         """The holes that disttest had already found, and wrote into these reports as errors."""
-        return [as_case(record).message for record in self.table.get(_STAND_INS, {}).values()]
+        return [as_case(record).message for record in self.table.get(STAND_INS, {}).values()]
 
     def _holes(self) -> dict[str, list[str]]:
         return {"incomplete": self.incomplete, "shards": check_shards([run.info for run in self.runs])}
@@ -189,7 +187,7 @@ def report_of(
         report.warnings += (f"{document.name}: {warning}" for warning in document.warnings)
         if any(run.info.shard for run in document.runs):
             # A report on one shard says that the others are absent. They may be here now.
-            document.tables.get("", {}).get(_STAND_INS, {}).pop("shards[1]", None)
+            document.tables.get("", {}).get(STAND_INS, {}).pop("shards[1]", None)
         if document.incomplete:
             report.incomplete.append(f"{document.name} {document.incomplete}")
     if len({run.info.origin.job_url for run in report.runs}) > 1:

@@ -35,4 +35,4 @@ def test_a_report_without_variants_counts_only_where_its_machine_settles_the_bac
     assert list(observed_in([EarlierRun("old", read_report([path]), CPU)], ids).observations) == ids[:1]
     history = observed_in([EarlierRun("old", read_report([path]), T4)], ids)
     assert not history.observations
-    assert "ignored 1 result" in history.warnings[0]
+    assert "2 tests could not be joined" in history.warnings[0]

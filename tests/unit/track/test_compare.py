@@ -1,9 +1,8 @@
-"""The two rules, and the comparison of two tables."""
+"""The two rules that say what a difference means."""
 
 import pytest
 
-from disttest.track.compare import TableDiff, change_of, status_of
-from disttest.track.table import Case, Scope
+from disttest.track.compare import change_of, status_of
 
 
 @pytest.mark.parametrize(
@@ -36,17 +35,3 @@ def test_status(outcomes, against_a_pass, otherwise):
 )
 def test_change(was, changes):
     assert [change_of(was, now) for now in ("passed", "failed", "flaky", "skipped", None)] == changes
-
-
-def test_a_diff_has_every_test_but_the_plain_passes():
-    ours, theirs = Scope("test/test_a.py", ("T",)), Scope("test_a.py", ("T",))
-    table = {ours: {"same": 0.2, "slow": 9.0, "broken": Case("failed"), "added": 0.1}}
-    diff = TableDiff(table, {theirs: dict.fromkeys(("same", "slow", "broken", "absent"), 0.1)})
-    assert {difference.test: difference.status for difference in diff} == {
-        (theirs, "slow"): "match",
-        (theirs, "broken"): "failed",
-        (theirs, "absent"): "missing",
-        (ours, "added"): "ahead",
-    }
-    assert (diff.tests, diff.plain_passes) == (4, 1)
-    assert diff.own_test((theirs, "absent")) == (ours, "absent")

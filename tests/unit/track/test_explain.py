@@ -124,7 +124,7 @@ def test_the_example_in_the_manual(port, project):
     project.write("configs/gaps.yaml", re.search(r"```yaml\n(.*?)```", page_text("parity.md"), re.DOTALL)[1])
     test = "distributed/fsdp/test_fsdp_core.py::TestParityWithDDP::test_x"
     note = gap_notes_of(port).find(test, {"platform": "rocm"})
-    assert (note.assignee, note.note) == ("kim", "Differs in the last bit of bfloat16.")
+    assert (note["assignee"], note["note"]) == ("kim", "Differs in the last bit of bfloat16.")
 
 
 @pytest.mark.parametrize(

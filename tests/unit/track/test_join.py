@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from disttest.track.join import join
-from disttest.track.table import locate
+from disttest.track.join import Join
+from disttest.track.table import Case, Scope, locate
 
 
 def joined(ours, theirs, ignored=()):
@@ -15,7 +15,7 @@ def joined(ours, theirs, ignored=()):
         for number, test_id in enumerate(ids):
             scope, name = locate(test_id)
             table.setdefault(scope, {})[name] = float(number)
-    result = join(*tables, ((), ()), ignored)
+    result = Join(*tables, ((), ()), ignored)
     pairs = {}
     for scope, tests in result.table.items():
         for name, number in tests.items():
@@ -114,3 +114,17 @@ def test_no_spelling_joins_two_different_tests(seed):
     assert all(theirs[other] == own for own, other in pairs.items())
     assert set(theirs) <= {*pairs.values(), *doubted}
     assert bare or not variants or not doubted
+
+
+def test_the_differences_are_all_tests_but_the_plain_passes():
+    ours, theirs = Scope("test/test_a.py", ("T",)), Scope("test_a.py", ("T",))
+    table = {ours: {"same": 0.2, "slow": 9.0, "broken": Case("failed"), "added": 0.1}}
+    result = Join(table, {theirs: dict.fromkeys(("same", "slow", "broken", "absent"), 0.1)})
+    assert list(result.differences()) == [
+        ((theirs, "slow"), 9.0, 0.1),
+        ((theirs, "broken"), Case("failed"), 0.1),
+        ((theirs, "absent"), None, 0.1),
+        ((ours, "added"), 0.1, None),
+    ]
+    assert (result.candidate_size, len(result)) == (4, 3)
+    assert result.own_test((theirs, "absent")) == (ours, "absent")

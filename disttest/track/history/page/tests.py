@@ -195,7 +195,7 @@ def table_of(platforms: Sequence[Platform], context: Context) -> PageTable:
     for (scope, tests), area in zip(context.tests, context.areas, strict=True):
         span = slice(tests.start, tests.stop)
         names = list(compress(context.tests.names[span], has_row[span].tolist()))
-        start, end = scope._replace(variant=()).id(""), with_variant("", scope.variant)
+        start, end = scope.node, with_variant("", scope.variant)
         table.groups.append(RowGroup(start, names, end, {"area": area}))
     for each, own, cells, lists in sides:
         own = own[has_row]
