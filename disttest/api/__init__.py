@@ -10,26 +10,12 @@ from typing import Any, Literal
 from disttest.api.process import run_in_child
 from disttest.cli.parity import compare_reports
 from disttest.cli.report import exit_code_of
-from disttest.core.errors import CannotRun, DisttestError, ExitCode, InputError, NothingSelected
+from disttest.core.errors import ExitCode, InputError, NothingSelected
 from disttest.core.project import find_project
 from disttest.core.result import Result, RunInfo
 from disttest.runner.spec import Invocation, RunSpec
 from disttest.track.compare import STATUSES
 from disttest.track.read.load import read_report
-
-__all__ = [
-    "CannotRun",
-    "Comparison",
-    "DisttestError",
-    "ExitCode",
-    "Gap",
-    "InputError",
-    "Result",
-    "Run",
-    "compare",
-    "load",
-    "run",
-]
 
 StrPath = str | os.PathLike[str]
 Several = StrPath | Iterable[StrPath]

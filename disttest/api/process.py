@@ -42,7 +42,11 @@ def run_in_child(spec: RunSpec, call: Invocation, cwd: Path, *, quiet: bool) -> 
                 pass_fds=[theirs.fileno()],
             )
         try:
-            answer = _ask(ours, (spec, call))
+            ours.sendall(pickle.dumps((spec, call)), socket.MSG_NOSIGNAL)
+            with ours.makefile("rb") as file:
+                answer: CompletedRun | BaseException | None = pickle.load(file)
+        except (ConnectionError, EOFError, pickle.UnpicklingError):
+            answer = None
         finally:
             # After an exception in the caller, this lets the run end its tests and write its report.
             with suppress(OSError):
@@ -53,16 +57,6 @@ def run_in_child(spec: RunSpec, call: Invocation, cwd: Path, *, quiet: bool) -> 
     if answer is None:
         how = f"was killed ({signal.strsignal(-code)})" if code < 0 else f"exited with {code}"
         raise CannotRun(f"the process of the run {how} before the run had ended")
-    return answer
-
-
-def _ask(channel: socket.socket, request: tuple[RunSpec, Invocation]) -> CompletedRun | BaseException | None:
-    try:
-        channel.sendall(pickle.dumps(request), socket.MSG_NOSIGNAL)
-        with channel.makefile("rb") as file:
-            answer: CompletedRun | BaseException = pickle.load(file)
-    except (ConnectionError, EOFError, pickle.UnpicklingError):
-        return None
     return answer
 
 

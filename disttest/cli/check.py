@@ -14,8 +14,7 @@ from disttest.core.files import shown
 from disttest.core.project import Project
 from disttest.core.skiplists import SkipMatch
 from disttest.core.text import counted, one_line
-from disttest.runner.check.entries import Redundancy
-from disttest.runner.check.project import Findings, ProjectCheck
+from disttest.runner.check import ProjectCheck, Redundancy
 from disttest.runner.suites.schema import schema_text
 from disttest.skips.source.decorators import read_declared
 from disttest.track.gap_notes import gap_notes_file, gap_notes_of
@@ -45,22 +44,22 @@ def command(no_collect: bool, schema: str | None, output_format: str, **given: A
         click.echo(schema_text(schema), nl=False)
         return ExitCode.OK
     check = ProjectCheck(take_spec(given))
-    findings, project = check.findings, check.project
-    findings.attempt(_check_defaults, project)
+    project = check.project
+    check.attempt(_check_defaults, project)
     if notes := gap_notes_file(project.root):
-        findings.checked.append(notes)
-        findings.attempt(gap_notes_of, project)
-    if not findings.checked:
+        check.checked.append(notes)
+        check.attempt(gap_notes_of, project)
+    if not check.checked:
         raise InputError(
             f"nothing to check in {shown(project.root)}; `disttest init FOLDER` writes a manifest"
         )
     if not no_collect:
         check.collect()
     if output_format == "json":
-        click.echo(json.dumps(_json(findings, project.root), indent=2))
+        click.echo(json.dumps(_json(check), indent=2))
     else:
-        click.echo("\n".join(map(one_line, _lines(findings))))
-    return ExitCode.FAILED if findings.errors or findings.orphans else ExitCode.OK
+        click.echo("\n".join(map(one_line, _lines(check))))
+    return ExitCode.FAILED if check.errors or check.orphans else ExitCode.OK
 
 
 def _check_defaults(project: Project) -> None:
@@ -72,28 +71,28 @@ def _check_defaults(project: Project) -> None:
         project.defaults.executor.choice(EXECUTORS)
 
 
-def _lines(findings: Findings) -> Iterator[str]:
-    for error in findings.errors:
+def _lines(check: ProjectCheck) -> Iterator[str]:
+    for error in check.errors:
         yield f"error: {error}"
-    for path in findings.orphans:
+    for path in check.orphans:
         yield f"orphan: {shown(path)}: no suite runs this file; add it to a manifest's `tests` or `exclude`"
-    for test in findings.unselected:
+    for test in check.unselected:
         yield f"unselected: {test}: its file is in a suite, but no suite runs this test"
-    for listing, by in findings.duplicates:
+    for listing, by in check.duplicates:
         yield f"duplicate: {_place(listing)}: {listing[1].pattern} is already at {_place(by)}"
-    for listing, by in findings.shadowed:
+    for listing, by in check.shadowed:
         yield (
             f"shadowed: {_place(listing)}: {listing[1].pattern} ({listing[0].action}) "
             f"adds nothing to {by[1].pattern} ({by[0].action}) at {_place(by)}"
         )
-    for listing, count in (findings.wildcards or {}).items():
+    for listing, count in (check.wildcards or {}).items():
         yield f"wildcard: {_place(listing)}: {listing[1].pattern} covers {counted(count, 'test')}"
-    for warning in findings.warnings:
+    for warning in check.warnings:
         yield f"warning: {warning}"
     yield (
-        f"{counted(len(findings.checked), 'file')} checked: "
-        f"{counted(len(findings.errors), 'error')}, {counted(len(findings.orphans), 'orphan')}"
-        + ("; tests were not collected" if findings.wildcards is None else "")
+        f"{counted(len(check.checked), 'file')} checked: "
+        f"{counted(len(check.errors), 'error')}, {counted(len(check.orphans), 'orphan')}"
+        + ("; tests were not collected" if check.wildcards is None else "")
     )
 
 
@@ -101,7 +100,9 @@ def _place(listing: SkipMatch) -> str:
     return f"{shown(listing[0].path)}:{listing[1].line}"
 
 
-def _json(findings: Findings, root: Path) -> dict[str, Any]:
+def _json(check: ProjectCheck) -> dict[str, Any]:
+    root = check.project.root
+
     def from_root(path: Path) -> str:
         return str(path.relative_to(root) if path.is_relative_to(root) else path)
 
@@ -118,13 +119,13 @@ def _json(findings: Findings, root: Path) -> dict[str, Any]:
         return {**listed(found.listing), "by": listed(found.by)}
 
     return {
-        "checked": [from_root(path) for path in findings.checked],
-        "collected": findings.wildcards is not None,
-        "errors": findings.errors,
-        "orphans": [from_root(path) for path in findings.orphans],
-        "unselected": findings.unselected,
-        "duplicates": [redundant(found) for found in findings.duplicates],
-        "shadowed": [redundant(found) for found in findings.shadowed],
-        "wildcards": [{**listed(each), "tests": count} for each, count in (findings.wildcards or {}).items()],
-        "warnings": findings.warnings,
+        "checked": [from_root(path) for path in check.checked],
+        "collected": check.wildcards is not None,
+        "errors": check.errors,
+        "orphans": [from_root(path) for path in check.orphans],
+        "unselected": check.unselected,
+        "duplicates": [redundant(found) for found in check.duplicates],
+        "shadowed": [redundant(found) for found in check.shadowed],
+        "wildcards": [{**listed(each), "tests": count} for each, count in (check.wildcards or {}).items()],
+        "warnings": check.warnings,
     }

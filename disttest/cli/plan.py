@@ -9,9 +9,8 @@ from typing import Any
 import click
 
 from disttest.cli.earlier_runs import observed_in, read_earlier_run
-from disttest.cli.inputs import read_all_inputs
 from disttest.cli.options import PATH, complete_names, directory_option, format_option
-from disttest.cli.spec_options import Collecting, spec_options, take_spec
+from disttest.cli.spec_options import Collecting, read_all_inputs, spec_options, take_spec
 from disttest.core.errors import ExitCode, InputError, NothingSelected
 from disttest.core.machine import Machine
 from disttest.core.project import Project

@@ -2,20 +2,21 @@
 
 import os
 import shlex
+import sys
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import click
 
-from disttest.cli.inputs import read_all_inputs, read_ids
 from disttest.cli.options import PATH, directory_option
 from disttest.cli.report import exit_code_of, show_run
-from disttest.cli.spec_options import Collecting, ids_argument, spec_options, take_spec
+from disttest.cli.spec_options import Collecting, ids_argument, read_all_inputs, spec_options, take_spec
 from disttest.core.config.defaults import SlurmOptions
 from disttest.core.config.flags import flags_of
-from disttest.core.errors import ExitCode
-from disttest.core.files import shown
+from disttest.core.errors import ExitCode, NothingSelected
+from disttest.core.files import decode, read_text, shown
 from disttest.core.result import Run
 from disttest.core.text import printable
 from disttest.report.output import warn
@@ -72,7 +73,7 @@ def command(watch: bool, **given: Any) -> int:
       disttest run --resume .disttest/runs/20270104-091500-123-ab12
     """
     if given["ids_from"]:
-        given["ids"] += read_ids(given["ids_from"])
+        given["ids"] += _read_ids(given["ids_from"])
     slurm = {name: value for name in flags_of(SlurmOptions) if (value := given.pop(name))}
     spec = take_spec(given)
     call = Invocation(slurm=slurm, **given)
@@ -81,6 +82,15 @@ def command(watch: bool, **given: Any) -> int:
 
         return watch_tests(spec, call, _Terminal())
     return run_tests(spec, call).exit_code
+
+
+def _read_ids(path: Path) -> tuple[str, ...]:
+    """One id a line; `-` is stdin."""
+    text = decode(sys.stdin.buffer.read(), "stdin") if str(path) == "-" else read_text(path)
+    lines = (line.strip() for line in text.split("\n"))
+    if ids := tuple(line for line in lines if line and not line.startswith("#")):
+        return ids
+    raise NothingSelected(f"--ids-from {shlex.quote(str(path))} names no test")
 
 
 def run_tests(spec: RunSpec, call: Invocation) -> CompletedRun:

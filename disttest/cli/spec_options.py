@@ -1,7 +1,7 @@
-"""The options of the commands that select tests. They are made from the fields of RunSpec."""
+"""The options of the commands that select tests, made from the fields of RunSpec, and their inputs."""
 
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -10,6 +10,7 @@ import click
 from disttest.cli.options import PATH, complete_names, current_project
 from disttest.core.config.flags import flags_of
 from disttest.core.project import find_project
+from disttest.runner.inputs import Inputs, read_inputs
 from disttest.runner.spec import RunSpec, is_pytest_option
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -81,3 +82,17 @@ class Collecting(click.Command):
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return [*super().collect_usage_pieces(ctx), "[-- PYTEST_OPTION...]"]
+
+
+def read_all_inputs(spec: RunSpec) -> Inputs:
+    """`read_inputs`, and the two that the runner cannot read itself. Their readers are slow to import."""
+    inputs = read_inputs(spec)
+    if inputs.timings_file:
+        from disttest.track.baseline import timings_in
+
+        inputs = replace(inputs, timings=timings_in(inputs.timings_file, virtual=bool(spec.virtual_gpus)))
+    if spec.lift:
+        from disttest.skips.source.lifting import choose_lifts
+
+        inputs = replace(inputs, lifts=choose_lifts(spec.lift, inputs.project, inputs.files))
+    return inputs

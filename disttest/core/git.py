@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+
+from disttest.core.result import Origin
 
 _SECONDS, _BLAME_SECONDS = 20, 30
 _STATUS = ("--porcelain=v2", "-z", "--branch", "--untracked-files=normal", "--ignore-submodules=untracked")
@@ -16,12 +17,6 @@ _HASH = re.compile(r"[0-9a-f]{4,64}")
 
 class GitFailed(Exception):
     pass
-
-
-class Checkout(NamedTuple):
-    commit: str | None
-    branch: str | None
-    dirty: bool
 
 
 def is_hash(text: str) -> bool:
@@ -63,17 +58,17 @@ def _may_change_tests(untracked: Collection[Path], test_files: Collection[Path])
 class Repository:
     top: Path
 
-    def checkout(self, test_files: Collection[Path]) -> Checkout:
+    def checkout(self, test_files: Collection[Path]) -> Origin:
+        """The commit, branch and parents of what is checked out, and whether it is dirty."""
         lines = self._git("status", *_STATUS).split("\0")[:-1]
         headers = dict(line[2:].partition(" ")[::2] for line in lines if line.startswith("# "))
         untracked = [self.top / line[2:] for line in lines if line.startswith("? ")]
         commit, branch = headers.get("branch.oid"), headers.get("branch.head")
         is_edited = len(lines) > len(headers) + len(untracked)
-        return Checkout(
-            None if commit == "(initial)" else commit,
-            None if branch == "(detached)" else branch,
-            dirty=is_edited or bool(untracked and _may_change_tests(untracked, test_files)),
-        )
+        is_dirty = is_edited or bool(untracked and _may_change_tests(untracked, test_files))
+        commit = None if commit == "(initial)" else commit
+        parents = self.parents(commit) if commit else None
+        return Origin(commit, None if branch == "(detached)" else branch, is_dirty, parents=parents or None)
 
     def parents(self, commit: str) -> str:
         """Their hashes, with spaces between. The commit's own object names them even in a shallow clone."""

@@ -1,7 +1,9 @@
 """The facts of a machine, by the names that conditions use."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
+
+from disttest.core.errors import InputError
 
 MAX_VIRTUAL_GPUS = 16
 """torch is compiled for no more devices than this."""
@@ -51,6 +53,12 @@ class Machine:
         """The facts without the defaults that `of_platform` had to fill in."""
         return {"platform": self.platform} if self == self.of_platform(self.platform) else self.facts()
 
+    def with_virtual_gpus(self, count: int | None) -> "Machine":
+        """The facts that an assumed machine would have under `--virtual-gpus`."""
+        if count and not can_have_virtual_gpus(self):
+            raise InputError(f"--virtual-gpus needs an NVIDIA GPU, which the machine {self.name} lacks")
+        return replace(self, gpus=count, virtual_gpus=True) if count else self
+
     def to_json(self) -> dict[str, Any]:
         return {**self.facts(), "name": self.name, "cost_per_hour": self.cost_per_hour}
 
@@ -58,12 +66,10 @@ class Machine:
         """One line, such as `cuda, 8 x NVIDIA H100 (sm_90), torch 2.13.0`."""
         parts = [self.platform]
         if self.gpus:
-            count = (
-                f"{self.gpus} virtual GPU{'s' * (self.gpus > 1)} on"
-                if self.virtual_gpus
-                else f"{self.gpus} x"
+            kind = f"virtual GPU{'s' * (self.gpus > 1)} on" if self.virtual_gpus else "x"
+            parts.append(
+                f"{self.gpus} {kind} {self.gpu_name or 'GPU'}" + (f" ({self.arch})" if self.arch else "")
             )
-            parts.append(f"{count} {self.gpu_name or 'GPU'}" + (f" ({self.arch})" if self.arch else ""))
         if self.torch:
             parts.append(f"torch {self.torch}")
         text = ", ".join(parts)

@@ -10,7 +10,7 @@ from pathlib import Path
 from disttest.core.accelerators import installed_software
 from disttest.core.config.defaults import Defaults, load_defaults
 from disttest.core.config.machines import load_machine
-from disttest.core.config.nodes import Node, expand_variables
+from disttest.core.config.nodes import Node
 from disttest.core.config.yamlfile import load_yaml, matrix_keys_in, yaml_files
 from disttest.core.errors import InputError
 from disttest.core.files import shown
@@ -32,8 +32,8 @@ def shipped_files(kind: str) -> list[Path]:
 
 def read_root(manifest: Path, document: Node) -> Path:
     """The folder at which the suite's ids start."""
-    node = document.mapping().get("root")
-    root = os.path.expanduser(expand_variables(node)) if node and node.value is not None else "."
+    node = document.child("root")
+    root = "." if node.value is None else os.path.expanduser(node.expanded())
     return (manifest.parent / root).resolve()
 
 

@@ -58,11 +58,10 @@ def load_skiplist(path: Path, extra_keys: Collection[str] = ()) -> Skiplist:
 def parse_skiplist(text: str, path: Path, extra_keys: Collection[str] = ()) -> Skiplist:
     """Conditions may name `extra_keys`, and the matrix keys of the suites beside the file's folder."""
     document = parse_yaml(text, shown(path))
-    given = document.document(SKIPLIST_KEYS)
+    document.document(SKIPLIST_KEYS)
     keys = sorted({*extra_keys, *matrix_keys_in(path.absolute().parent.parent / "suites")})
     when = read_when(document, keys)
-    entries = given["entries"].items() if "entries" in given else []
-    return Skiplist(path, tuple(_entry(node, path, when, keys) for node in entries))
+    return Skiplist(path, tuple(_entry(node, path, when, keys) for node in document.child("entries").items()))
 
 
 def _entry(node: Node, path: Path, when: tuple[Condition, ...], keys: Collection[str]) -> Entry:
@@ -157,12 +156,13 @@ def holds_on(entry: Entry, facts: Mapping[str, Any], keys: Collection[str]) -> b
     return all(condition.holds_on(facts, keys) for condition in entry.when)
 
 
+def listings_in(skiplists: Iterable[Skiplist]) -> list[SkipMatch]:
+    return [(entry, listed) for each in skiplists for entry in each.entries for listed in entry.tests]
+
+
 class SkipIndex:
     def __init__(self, skiplists: Iterable[Skiplist]) -> None:
-        matches = (
-            (entry, listed) for skiplist in skiplists for entry in skiplist.entries for listed in entry.tests
-        )
-        self._matches = sorted(matches, key=_precedence)
+        self._matches = sorted(listings_in(skiplists), key=_precedence)
         self._index = PatternIndex(listed.pattern for _, listed in self._matches)
 
     def all(self, test_id: str) -> list[SkipMatch]:

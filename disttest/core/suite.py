@@ -11,6 +11,7 @@ from disttest.core.ids import Variant
 Jobs = int | Literal["auto"] | None
 """How many tests run at once. None where no flag or setting gives it."""
 MAX_JOBS = 1024
+Isolation = Literal["test", "class", "file", "session"]
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Settings:
     """For importing and collecting a file. None: `timeout`, but 30 seconds at least."""
     retries: int = 0
     start: Literal["warm", "cold"] = "warm"
-    isolation: Literal["test", "class", "file", "session"] | None = None
+    isolation: Isolation | None = None
     """None: `class` for a MultiProcContinuousTest, `test` for a test with our mark, else `session`."""
     parallel: bool | None = None
     """True: tests run at once even without `-j`. False: those of one file never do."""

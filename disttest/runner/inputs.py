@@ -15,7 +15,6 @@ from disttest.core.project import Project, find_project
 from disttest.core.skiplists import Skiplist
 from disttest.core.suite import Suite
 from disttest.core.text import nearest
-from disttest.runner.hardware.virtual import with_virtual_gpus
 from disttest.runner.protocol.edited_files import EditedFiles
 from disttest.runner.spec import RunSpec
 from disttest.runner.suites.discovery import suite_files
@@ -61,7 +60,9 @@ class Inputs:
 
     @property
     def timings_file(self) -> Path | None:
-        return self.spec.timings or self.project.defaults.existing_timings
+        # A project names its file before the first run has written it.
+        usual = None if self.spec.timings else self.project.defaults.timings
+        return usual if usual and usual.exists() else self.spec.timings
 
     def paths(self) -> list[Path]:
         """Every file that was read, or will be imported."""
@@ -92,7 +93,7 @@ def read_inputs(spec: RunSpec) -> Inputs:
         suites,
         project.skiplists(spec.skiplists, suites),
         ids,
-        with_virtual_gpus(project.machine(spec.machine), spec.virtual_gpus) if spec.machine else None,
+        project.machine(spec.machine).with_virtual_gpus(spec.virtual_gpus) if spec.machine else None,
         [parse_expression(text, "--expect") for text in spec.expect],
     )
     _ = inputs.files  # Raises where a manifest names a file that does not exist.

@@ -16,7 +16,7 @@ from disttest.core.accelerators import installed_build
 from disttest.core.config.flags import Role
 from disttest.core.errors import CannotRun, InputError, RunStopped
 from disttest.core.files import is_stream
-from disttest.core.git import Checkout, GitFailed, Repository, plain_branch
+from disttest.core.git import GitFailed, Repository, plain_branch
 from disttest.core.result import Origin, Rerun, Run, RunInfo
 from disttest.core.suite import Suite
 from disttest.report.journal import JOURNAL_NAME, JournalReader
@@ -115,12 +115,9 @@ def _check_outputs(spec: RunSpec, folder: Path, inputs: list[Path]) -> None:
     named = spec.junit is not None and spec.junit.resolve() == junit.resolve()
     refuse_overwriting([spec.junit, spec.html, journal, None if named else junit], inputs)
     check_output_files({"junit": spec.junit, "html": spec.html})
-    for path, foreign in (
-        (journal, is_foreign_journal(journal)),
-        (junit, not named and is_foreign_junit(junit)),
-    ):
-        if foreign:
-            raise InputError(f"{path} was not written by disttest; move it, or give the run another --out")
+    if (foreign := is_foreign_journal(journal)) or (not named and is_foreign_junit(junit)):
+        path = journal if foreign else junit
+        raise InputError(f"{path} was not written by disttest; move it, or give the run another --out")
     for path in filter(None, (spec.junit, spec.html)):
         try:
             if path.is_dir() or path.is_char_device():
@@ -176,20 +173,18 @@ def find_origin(repository: Repository | None, test_files: Sequence[Path]) -> Or
     """What is being tested, and where. None of it can be found out later."""
     try:
         checkout = repository.checkout(test_files) if repository else None
-        parents = repository.parents(checkout.commit) if repository and checkout and checkout.commit else None
     except GitFailed as error:
         warn([f"git cannot say what code this run has, so it has no baseline and will be none: {error}"])
-        checkout, parents = Checkout(None, None, dirty=True), None
-    return replace(
-        origin_of(checkout, os.environ, _torch_commit(), socket.gethostname()), parents=parents or None
-    )
+        checkout = Origin(dirty=True)
+    torch = installed_build().get("git_version")
+    origin = origin_of(checkout, os.environ)
+    return replace(origin, torch_commit=None if torch == "Unknown" else torch, host=socket.gethostname())
 
 
-def origin_of(
-    checkout: Checkout | None, env: Mapping[str, str], torch_commit: str | None, host: str | None
-) -> Origin:
+def origin_of(checkout: Origin | None, env: Mapping[str, str]) -> Origin:
     """What git says, with CI's variables filling in for a detached head or a copy without `.git`."""
-    commit, branch, dirty = checkout or (None, None, None)
+    origin = checkout or Origin()
+    commit, branch = origin.commit, origin.branch
     job_url = None
     for system in _CI_SYSTEMS:
         built = env.get(system.commit, "")
@@ -199,10 +194,6 @@ def origin_of(
             branch = branch or next(map(plain_branch, filter(None, map(env.get, system.branches))), None)
         if not job_url and all(map(env.get, re.findall(r"{(\w+)}", system.job_url))):
             job_url = system.job_url.format_map(env)
-    is_pull_request = any(env.get(name, "") not in ("", "false") for name in _PULL_REQUEST_VARIABLES)
-    return Origin(commit, branch, dirty, torch_commit, host, job_url, is_pull_request or None)
-
-
-def _torch_commit() -> str | None:
-    commit = installed_build().get("git_version")
-    return commit if isinstance(commit, str) and commit != "Unknown" else None
+    flags = (env.get(name, "") for name in _PULL_REQUEST_VARIABLES)
+    pull_request = any(value not in ("", "false") for value in flags) or None
+    return replace(origin, commit=commit, branch=branch, job_url=job_url, pull_request=pull_request)

@@ -14,7 +14,7 @@ import msgspec
 
 from disttest.core.config.defaults import JOBS
 from disttest.core.config.flags import Role, flag, flags_of
-from disttest.core.config.nodes import SECONDS, Node, integer, kind
+from disttest.core.config.nodes import SECONDS, Kind, Node, integer
 from disttest.core.errors import ExitCode, InputError
 from disttest.core.keywords import Keyword
 from disttest.core.machine import MAX_VIRTUAL_GPUS
@@ -96,7 +96,7 @@ class RunSpec:
         Role.NEITHER,
         "Run this share of the warm passes again, cold. One that then fails is a failure.",
         "PERCENT",
-        kind({}, _percentage),
+        Kind({}, _percentage),
     )
     no_confirm: bool = flag(
         Role.NEITHER, "Do not run a failed test once more, cold and alone.", default=False
@@ -153,9 +153,7 @@ class RunSpec:
         return {name: value for name, value in changes.items() if value not in (None, ())}
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            name: str(value) if isinstance(value, Path) else value for name, value in self.given().items()
-        }
+        return dict(msgspec.to_builtins(self.given(), enc_hook=str))
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "RunSpec":

@@ -102,7 +102,7 @@ class Trunk:
         judged, repository = self._given or Origin(), self._repository
         with suppress(GitFailed):
             if repository and not self._given:
-                judged = Origin(*repository.checkout(()))
+                judged = repository.checkout(())
             if repository and judged.commit and judged.parents is None:
                 judged = replace(judged, parents=repository.parents(judged.commit))
         return judged

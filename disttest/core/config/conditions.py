@@ -7,11 +7,11 @@ value is all of its comparisons, which commas separate.
 import operator
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from disttest.core.accelerators import backends, platforms
-from disttest.core.config.nodes import Node, node_from_data
+from disttest.core.config.nodes import Node
 from disttest.core.errors import InputError
 from disttest.core.machine import FACTS
 from disttest.core.patterns import fits
@@ -31,7 +31,6 @@ _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     ">": operator.gt,
     "<": operator.lt,
 }
-_COMPARISON = re.compile(r"\s*(==|!=|>=|<=|>|<|=|)\s*(.*)", re.DOTALL)
 _RELEASE = re.compile(r"v?(\d{1,9}(?:\.\d{1,9})*)([a-z+.-][\w+.*-]*)?", re.ASCII | re.IGNORECASE)
 _NUMBER = re.compile(r"\d{1,15}(\.\d+)?", re.ASCII)
 
@@ -140,7 +139,7 @@ class Condition:
 
 def parse_condition(data: Any, place: str = "", extra_keys: Collection[str] = ()) -> Condition:
     """`data` is a node or plain values. `extra_keys` are the matrix keys that it may name."""
-    node = node_from_data(data, place)
+    node = Node.of(data, place)
     if node.value == []:
         raise node.error("an empty list never holds")
     valid = list(dict.fromkeys((*FACTS, *TEST_FACTS, *extra_keys)))
@@ -149,8 +148,7 @@ def parse_condition(data: Any, place: str = "", extra_keys: Collection[str] = ()
         if isinstance(mapping.value, str):
             raise mapping.expected('a mapping such as {platform: rocm, gpus: ">=2"}')
         mapping.fields(valid)
-        given = mapping.mapping().items()
-        alternatives.append(tuple(_clause(key, value, _is_free(key, extra_keys)) for key, value in given))
+        alternatives.append(tuple(_clause(key, value) for key, value in mapping.mapping().items()))
     return Condition(tuple(alternatives))
 
 
@@ -169,13 +167,8 @@ def parse_expression(text: str, place: str, extra_keys: Collection[str] = ()) ->
     return parse_condition(data, place, extra_keys)
 
 
-def _is_free(key: str, matrix_keys: Collection[str]) -> bool:
-    """Whether its values may be names or numbers. In a matrix, those of `nodes` may be either too."""
-    return key not in (*FACTS, *TEST_FACTS) or (key == "nodes" and key in matrix_keys)
-
-
-def _clause(key: str, node: Node, is_free: bool) -> _Clause:
-    items = [Node(item.value, item.origin, item.line, node.key, item.from_float) for item in node.items()]
+def _clause(key: str, node: Node) -> _Clause:
+    items = [replace(item, key=node.key) for item in node.items()]
     if not items:
         raise node.error("has no value")
     # YAML reads a bare >2 as the start of an empty block of text.
@@ -185,29 +178,29 @@ def _clause(key: str, node: Node, is_free: bool) -> _Clause:
         flags = tuple(item.boolean() for item in items)
         return _Clause(key, flags, tuple((_Comparison("==", flag),) for flag in flags))
     written = tuple(item.text().lower() if key == "platform" else item.text() for item in items)
-    return _Clause(key, written, tuple(_comparisons(key, item, is_free) for item in items))
+    return _Clause(key, written, tuple(_comparisons(key, item) for item in items))
 
 
-def _comparisons(key: str, node: Node, is_free: bool) -> tuple[_Comparison, ...]:
+def _comparisons(key: str, node: Node) -> tuple[_Comparison, ...]:
     if key in VERSIONS and node.from_float:
         raise node.error("put a version in quotes, since Python reads 2.10 as 2.1")
-    parts = tuple(_comparison(key, part, node, is_free) for part in node.text().split(","))
+    parts = tuple(_comparison(key, part.strip(), node) for part in node.text().split(","))
     if key != "backends" and sum(part.symbol == "==" for part in parts) > 1:
         raise node.error(f"a comma means 'and', so {node.text()!r} never holds; for 'or', use a list")
     return parts
 
 
-def _comparison(key: str, text: str, node: Node, is_free: bool) -> _Comparison:
-    match = _COMPARISON.fullmatch(text.strip())
-    assert match
-    symbol, wanted = match[1] if match[1] in _OPERATORS else "==", " ".join(match[2].lower().split())
+def _comparison(key: str, text: str, node: Node) -> _Comparison:
+    symbol = next(filter(text.startswith, _OPERATORS), "")
+    wanted = " ".join(text.removeprefix(symbol or "=").lower().split())
+    symbol = symbol or "=="
     ordered = symbol not in ("==", "!=")
     if key in VERSIONS:
-        digits = release(wanted)
-        if digits is None:
+        if (digits := release(wanted)) is None:
             raise node.expected('a version or a comparison, such as "2.10" or ">=2.4,<2.6"')
         return _Comparison(symbol, digits)
-    if ordered if is_free else key in NUMBERS:
+    # The values of a manifest's own matrix key may be names or numbers.
+    if key in NUMBERS or (ordered and key not in (*FACTS, *TEST_FACTS)):
         wanted = wanted.removeprefix("sm_") if key == "sm" else wanted
         if not _NUMBER.fullmatch(wanted):
             raise node.expected('a number or a comparison, such as 2 or ">=2,<8"')
@@ -217,7 +210,7 @@ def _comparison(key: str, text: str, node: Node, is_free: bool) -> _Comparison:
     if ordered or not wanted or wanted[0] in "<>=!~":
         raise node.expected('a name, or "!=" and a name, since names have no order')
     if key == "platform" and wanted not in platforms():
-        raise node.error(f"unknown platform {match[2]!r}{suggest(wanted, platforms())}")
+        raise node.error(f"unknown platform {wanted!r}{suggest(wanted, platforms())}")
     if key in ("backend", "backends"):
         check_backend(wanted, node)
     return _Comparison(symbol, wanted)

@@ -5,7 +5,7 @@ from dataclasses import field, fields
 from functools import cache
 from typing import Any, NamedTuple
 
-from disttest.core.config.nodes import Kind, node_from_data
+from disttest.core.config.nodes import Kind, Node
 
 
 class Role(enum.Flag):
@@ -32,7 +32,7 @@ class Flag(NamedTuple):
         return self.names.split()[0]
 
     def read(self, value: Any) -> Any:
-        return self.kind.read(node_from_data(value, self.name), ()) if self.kind else value
+        return self.kind.read(Node.of(value, self.name)) if self.kind else value
 
 
 def flag(

@@ -5,16 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from disttest.core.accelerators import (
-    CPU,
-    CPU_BACKEND,
-    accelerators,
-    backend_device_type,
-    backend_of,
-    platforms,
-)
+from disttest.core.accelerators import CPU, accelerators, backend_device_type, backend_of, platforms
 from disttest.core.config.conditions import check_backend, release
-from disttest.core.config.nodes import BOOLEAN, NUMBER, TEXT, TEXTS, Kind, Node, integer, kind
+from disttest.core.config.nodes import BOOLEAN, NUMBER, TEXT, TEXTS, Kind, Node, integer
 from disttest.core.config.yamlfile import load_yaml
 from disttest.core.machine import FACTS, Machine
 
@@ -32,16 +25,16 @@ def _backends(node: Node) -> tuple[str, ...]:
     return names
 
 
-_VERSION = kind({"type": ["string", "number"]}, _version)
+_VERSION = Kind({"type": ["string", "number"]}, _version)
 MACHINE_FIELDS: dict[str, tuple[Kind, str]] = {
-    "platform": (kind(TEXT.schema, lambda node: node.choice(platforms())), "The kind of GPU, or cpu."),
+    "platform": (Kind(TEXT.schema, lambda node: node.choice(platforms())), "The kind of GPU, or cpu."),
     "gpus": (integer(0), "The number of GPUs that torch sees under the inherited masks."),
     "sm": (integer(20), "The SM level of an NVIDIA GPU, such as 90."),
     "arch": (
-        kind(TEXT.schema, lambda node: node.text().lower().partition(":")[0]),
+        Kind(TEXT.schema, lambda node: node.text().lower().partition(":")[0]),
         "Such as sm_90 or gfx942.",
     ),
-    "gpu_name": (kind(TEXT.schema, lambda node: " ".join(node.text().split())), "The product's name."),
+    "gpu_name": (Kind(TEXT.schema, lambda node: " ".join(node.text().split())), "The product's name."),
     "gpu_memory_gb": (NUMBER, "The GiB of one GPU as torch reports them: about 79 for an 80 GB H100."),
     "bf16": (BOOLEAN, "Whether bfloat16 is native, and not emulated."),
     "fp8": (BOOLEAN, "Whether float8 is native."),
@@ -49,8 +42,8 @@ MACHINE_FIELDS: dict[str, tuple[Kind, str]] = {
     "cuda": (_VERSION, "The version of CUDA that torch was built for."),
     "rocm": (_VERSION, "The version of ROCm that torch was built for."),
     "python": (_VERSION, "The version of Python."),
-    "os": (kind(TEXT.schema, lambda node: node.text().lower()), "Python's sys.platform, such as linux."),
-    "backends": (kind(TEXTS.schema, _backends), "Those of torch.distributed; nccl and xccl only with a GPU."),
+    "os": (Kind(TEXT.schema, lambda node: node.text().lower()), "Python's sys.platform, such as linux."),
+    "backends": (Kind(TEXTS.schema, _backends), "Those of torch.distributed; nccl and xccl only with a GPU."),
     "virtual_gpus": (BOOLEAN, "Whether the GPUs are virtual ones, as under --virtual-gpus."),
     "name": (TEXT, "By default the file's name."),
     "cost_per_hour": (NUMBER, "The whole machine's price, in any one currency."),
@@ -61,11 +54,8 @@ MACHINE_KEYS = (*MACHINE_FIELDS, "description")
 
 def load_machine(path: Path, installed: Machine) -> Machine:
     """Software facts that the file omits come from `installed`."""
-    document = load_yaml(path)
-    given = document.document(MACHINE_KEYS, required=["platform"])
-    facts = {
-        key: MACHINE_FIELDS[key][0].read(node, ()) for key, node in given.items() if key in MACHINE_FIELDS
-    }
+    given = load_yaml(path).document(MACHINE_KEYS, required=["platform"])
+    facts = {key: MACHINE_FIELDS[key][0].read(node) for key, node in given.items() if key in MACHINE_FIELDS}
     platform = facts["platform"]
     if platform == CPU and facts.get("gpus"):
         raise given["gpus"].error("platform cpu has no GPUs; name the GPUs' platform")
@@ -81,7 +71,7 @@ def load_machine(path: Path, installed: Machine) -> Machine:
 
 def _software(platform: str, installed: Machine) -> dict[str, Any]:
     # A laptop's CPU build says nothing about the GPU backend of the machine that it plans for.
-    portable = [name for name in installed.backends if not backend_device_type(name)] or [CPU_BACKEND]
+    portable = [name for name in installed.backends if not backend_device_type(name)] or [backend_of(CPU)]
     # The version of a platform's toolkit is the fact with the platform's name.
     names = ("torch", "python", "os", *([platform] if platform in FACTS else []))
     on_gpu = [] if platform == CPU else [backend_of(platform)]

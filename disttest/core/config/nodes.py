@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from disttest.core.errors import InputError
 from disttest.core.patterns import pattern_problem
@@ -60,6 +60,10 @@ class Node:
             raise self.expected("a mapping of `key: value`")
         return self.value
 
+    def child(self, key: str) -> "Node":
+        """The value of a mapping's key. An absent one is empty, like a key without a value."""
+        return self.mapping().get(key) or Node(None, self.origin, self.line)
+
     def fields(self, valid: Collection[str], required: Collection[str] = ()) -> "dict[str, Node]":
         """A mapping with only `valid` keys, less those that have no value."""
         for key, node in self.mapping().items():
@@ -97,11 +101,9 @@ class Node:
         return tuple(item.text() for item in self.items())
 
     def choice(self, valid: Collection[_Word]) -> _Word:
-        word = self.text()
-        for candidate in valid:
-            if candidate == word.lower():
-                return candidate
-        raise self.error(f"unknown value {word!r}{suggest(word, valid)}")
+        if (word := self.text()).lower() not in valid:
+            raise self.error(f"unknown value {word!r}{suggest(word, valid)}")
+        return cast(_Word, word.lower())
 
     def boolean(self) -> bool:
         if not isinstance(self.value, str) or self.value.strip().lower() not in _BOOLEANS:
@@ -109,12 +111,10 @@ class Node:
         return _BOOLEANS[self.value.strip().lower()]
 
     def number(self, what: str = "a number from 0") -> float:
-        if not isinstance(self.value, str) or not _NUMBER.fullmatch(self.value.strip()):
+        text = self.value.strip() if isinstance(self.value, str) else ""
+        if not (_NUMBER.fullmatch(text) and 0 <= float(text) < math.inf):
             raise self.expected(what)
-        number = float(self.value)
-        if number < 0 or math.isinf(number):
-            raise self.expected(what)
-        return number
+        return float(text)
 
     def integer(self, least: int, most: int = 1_000_000, besides: str = "") -> int:
         what = f"{besides}a whole number from {least}"
@@ -125,32 +125,29 @@ class Node:
             raise self.expected(f"at most {most}")
         return int(number)
 
+    @staticmethod
+    def of(data: Any, place: str, key: "Node | None" = None) -> "Node":
+        """Python values, such as a mark's keywords, for the readers that YAML files go through."""
+        if isinstance(data, Node):
+            return data
+        if isinstance(data, Mapping):
+            values = {str(name): Node.of(item, place, Node(str(name), place)) for name, item in data.items()}
+            return Node(values, place, key=key)
+        if isinstance(data, list | tuple):
+            return Node([Node.of(item, place) for item in data], place, key=key)
+        text = str(data).lower() if isinstance(data, bool) else str(data)
+        return Node(None if data is None else text, place, key=key, from_float=isinstance(data, float))
 
-def node_from_data(data: Any, place: str, key: Node | None = None) -> Node:
-    """Python values, such as a mark's keywords, for the readers that YAML files go through."""
-    if isinstance(data, Node):
-        return data
-    if isinstance(data, Mapping):
-        values = {
-            str(name): node_from_data(item, place, Node(str(name), place)) for name, item in data.items()
-        }
-        return Node(values, place, key=key)
-    if isinstance(data, list | tuple):
-        return Node([node_from_data(item, place) for item in data], place, key=key)
-    text = str(data).lower() if isinstance(data, bool) else str(data)
-    return Node(None if data is None else text, place, key=key, from_float=isinstance(data, float))
+    def expanded(self, quote: Callable[[str], str] = str) -> str:
+        """Its text with `${NAME}` and `${NAME:-default}` filled in from the environment."""
 
+        def expand(match: re.Match[str]) -> str:
+            name, default = match.groups()
+            if name not in os.environ and default is None:
+                raise self.error(f"the variable {name} is not set; set it, or write ${{{name}:-default}}")
+            return quote(os.environ.get(name) or default or "")
 
-def expand_variables(node: Node, quote: Callable[[str], str] = str) -> str:
-    """The node's text with `${NAME}` and `${NAME:-default}` filled in from the environment."""
-
-    def expand(match: re.Match[str]) -> str:
-        name, default = match.groups()
-        if name not in os.environ and default is None:
-            raise node.error(f"the variable {name} is not set; set it, or write ${{{name}:-default}}")
-        return quote(os.environ.get(name) or default or "")
-
-    return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", expand, node.text(empty=True))
+        return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", expand, self.text(empty=True))
 
 
 Schema = dict[str, Any]
@@ -162,12 +159,8 @@ class Kind(NamedTuple):
     """A kind of value, with its JSON Schema and its reader side by side."""
 
     schema: Schema
-    read: Callable[[Node, Collection[str]], Any]
-    """Takes the value's node, and the keys of the manifest's matrix."""
-
-
-def kind(schema: Schema, read: Callable[[Node], Any]) -> Kind:
-    return Kind(schema, lambda node, matrix_keys: read(node))
+    read: Callable[..., Any]
+    """Takes the value's node."""
 
 
 def one_or_more(schema: Schema, *, least: int = 1) -> Schema:
@@ -176,13 +169,12 @@ def one_or_more(schema: Schema, *, least: int = 1) -> Schema:
 
 
 def integer(least: int, most: int = 1_000_000) -> Kind:
-    return kind(
-        {"type": "integer", "minimum": least, "maximum": most}, lambda node: node.integer(least, most)
-    )
+    schema = {"type": "integer", "minimum": least, "maximum": most}
+    return Kind(schema, lambda node: node.integer(least, most))
 
 
 def choice(*words: str) -> Kind:
-    return kind({"enum": list(words)}, lambda node: node.choice(words))
+    return Kind({"enum": list(words)}, lambda node: node.choice(words))
 
 
 def _seconds(node: Node) -> float:
@@ -197,19 +189,12 @@ def _seconds(node: Node) -> float:
 
 
 SCALAR: Schema = {"type": ["string", "number", "boolean"]}
-BOOLEAN = kind({"type": "boolean"}, Node.boolean)
-NUMBER = kind({"type": "number", "minimum": 0}, Node.number)
-SECONDS = kind(
-    {
-        "anyOf": [
-            {"type": "number", "exclusiveMinimum": 0},
-            {"type": "string", "pattern": r"^[0-9.]+\s*[smh]"},
-        ]
-    },
-    _seconds,
-)
-TEXT = kind({"type": "string", "minLength": 1}, Node.text)
-TEXTS = kind(one_or_more(TEXT.schema, least=0), Node.texts)
+BOOLEAN = Kind({"type": "boolean"}, Node.boolean)
+NUMBER = Kind({"type": "number", "minimum": 0}, Node.number)
+_WITH_A_UNIT = {"type": "string", "pattern": r"^[0-9.]+\s*[smh]"}
+SECONDS = Kind({"anyOf": [{"type": "number", "exclusiveMinimum": 0}, _WITH_A_UNIT]}, _seconds)
+TEXT = Kind({"type": "string", "minLength": 1}, Node.text)
+TEXTS = Kind(one_or_more(TEXT.schema, least=0), Node.texts)
 
 
 def read_pattern(node: Node) -> str:

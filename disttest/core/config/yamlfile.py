@@ -153,6 +153,6 @@ def matrix_keys_in(folder: Path) -> set[str]:
     """The matrix keys of a folder's manifests. One that is broken is reported where it is used."""
     keys: set[str] = set()
     for path in yaml_files(folder):
-        with suppress(InputError, KeyError):
-            keys.update(load_yaml(path).mapping()["matrix"].mapping())
+        with suppress(InputError):
+            keys.update(load_yaml(path).child("matrix").mapping())
     return keys

@@ -1,7 +1,8 @@
 """The planner: tests, a machine and skiplists give a decision for each test."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from disttest.core.machine import Machine
 from disttest.core.patterns import EVERYTHING, Pattern, PatternIndex, holders, literal, starred_names
 from disttest.core.plan import CollectedFile, CollectedTest, PlannedTest
 from disttest.core.skiplists import SkipIndex, Skiplist, SkipMatch
-from disttest.core.suite import Source, Suite
+from disttest.core.suite import Isolation, Settings, Source, Suite
 from disttest.core.text import nearest, some_of
 from disttest.runner.plan.needs import ResolvedSettings, facts_for, resolve
 from disttest.runner.protocol.marks import SHARING_MARKS
@@ -61,14 +62,19 @@ def ids_in(files: Iterable[CollectedFile]) -> Iterator[str]:
     return (with_variant(test.node, file.source.variant) for file in files for test in file.tests)
 
 
-def starred_ids(files: Iterable[CollectedFile]) -> set[str]:
-    return starred_names(ids_in(files))
+def deselected_in(files: Iterable[CollectedFile]) -> Iterator[str]:
+    return (with_variant(node, file.source.variant) for file in files for node in file.deselected)
+
+
+def files_near(pattern: Pattern, files: Iterable[CollectedFile]) -> list[CollectedFile]:
+    """Those in which the pattern may cover a test."""
+    return [file for file in files if pattern.may_cover_file(file.source.file)]
 
 
 def no_such_test(text: str, files: Sequence[CollectedFile]) -> str:
     """Say that `text` matches no test, and name the nearest that it could have meant."""
     pattern = Pattern.parse(text)
-    near = [file for file in files if pattern.may_cover_file(file.source.file)]
+    near = files_near(pattern, files)
     # The path is right if any file is near, and would make every name look alike.
     path = near[0].source.file if near and pattern.file == near[0].source.file else ""
     names = {
@@ -99,16 +105,12 @@ def sources_of(
         make_variant(dict(zip(suite.matrix, row, strict=True))) for row in product(*suite.matrix.values())
     ]
     sources = []
-    for path in files:
+    for path, variant in product(files, variants):
         file = path.relative_to(suite.root).as_posix()
-        for variant in variants:
-            if ids and not wanted.may_select(file, variant):
-                continue
-            if rules.tests.may_select(file, variant) and not rules.exclude.covers(
-                with_variant(file, variant)
-            ):
-                resolved = rules.resolve_file(file, variant)
-                sources.append(Source(suite, path, file, variant, resolved.settings, resolved.world_size))
+        is_wanted = (not ids or wanted.may_select(file, variant)) and rules.tests.may_select(file, variant)
+        if is_wanted and not rules.exclude.covers(with_variant(file, variant)):
+            resolved = rules.resolve_file(file, variant)
+            sources.append(Source(suite, path, file, variant, resolved.settings, resolved.world_size))
     return sources
 
 
@@ -161,7 +163,9 @@ class _SuiteRules:
 
     def selects(self, test_id: str) -> bool:
         included = self.suite.tests == (EVERYTHING,) or self.tests.selects(test_id)
-        return included and not self.exclude.covers(test_id)
+        is_selected = included and not self.exclude.covers(test_id)
+        self.has_tests |= is_selected
+        return is_selected
 
     def resolve_file(self, file: str, variant: Variant) -> ResolvedSettings:
         return self.resolve(with_variant(file, variant), variant, CollectedTest(file))
@@ -171,26 +175,22 @@ class _SuiteRules:
         is_independent = SHARING_MARKS.isdisjoint(test.marks)
         key = (variant, overrides, repr(test.settings), test.takes_device, test.shares_ranks, is_independent)
         if key not in self._resolved:
-            changes: list[Mapping[str, Any]] = [self.suite.overrides[number].changes for number in overrides]
-            if test.settings is not None:
-                changes.insert(0, read_mark(test.settings, self._mark_place(test), self.suite.matrix))
-            changes.append(self.suite.flags)
-            settings = self.suite.settings
-            for change in changes:
-                settings = apply_changes(settings, change)
-            if settings.isolation is None:
-                is_marked = test.settings is not None and settings.launch == "ranks" and is_independent
-                settings = replace(
-                    settings, isolation="class" if test.shares_ranks else "test" if is_marked else "session"
-                )
+            settings = self._settings(test, overrides, is_independent)
             self._resolved[key] = resolve(
                 settings, variant, self._machine, self.suite.root, test.takes_device
             )
         return self._resolved[key]
 
-    def _mark_place(self, test: CollectedTest) -> str:
-        file, _, name = test.node.partition("::")
-        return shown(self.suite.root / file) + (f":{test.line}" if test.line else "") + f": mark of {name}"
+    def _settings(self, test: CollectedTest, overrides: Sequence[int], is_independent: bool) -> Settings:
+        changes = [*(self.suite.overrides[number].changes for number in overrides), self.suite.flags]
+        if test.settings is not None:
+            file, _, name = test.node.partition("::")
+            place = shown(self.suite.root / file) + (f":{test.line}" if test.line else "")
+            changes.insert(0, read_mark(test.settings, f"{place}: mark of {name}", self.suite.matrix))
+        settings = reduce(apply_changes, changes, self.suite.settings)
+        is_marked = test.settings is not None and settings.launch == "ranks" and is_independent
+        usual: Isolation = "class" if test.shares_ranks else "test" if is_marked else "session"
+        return replace(settings, isolation=settings.isolation or usual)
 
 
 class _Planner:
@@ -206,7 +206,7 @@ class _Planner:
         only_listed: bool,
     ) -> None:
         self._files = files
-        self._wanted = Selection(ids, starred_ids(files)) if ids else None
+        self._wanted = Selection(ids, starred_names(ids_in(files))) if ids else None
         self._deselected = Selection(ids)
         self._keyword = Keyword(keyword) if keyword else None
         self._only_listed = only_listed
@@ -229,15 +229,12 @@ class _Planner:
                 self._wanted.excuse(source.file, source.variant)
             if not self._only_listed or skips.may_list_file(source.file, whole.facts):
                 yield self._stand_in(file, whole, skips)
-        for test_id in (with_variant(node, source.variant) for node in file.deselected):
-            if rules.selects(test_id):
-                rules.has_tests = True
-                self._deselected.selects(test_id)
+        for test_id in filter(rules.selects, deselected_in([file])):
+            self._deselected.selects(test_id)
         for test in file.tests:
             test_id = with_variant(test.node, source.variant)
             if not rules.selects(test_id):
                 continue
-            rules.has_tests = True
             if self._wanted and not self._wanted.selects(test_id):
                 continue
             if self._keyword and not self._keyword.holds(test_id, test.marks):
@@ -287,8 +284,8 @@ class _Planner:
         if self._wanted:
             for text in self._unused(self._wanted, deselected=False):
                 pattern = Pattern.parse(text)
-                near = [file for file in self._files if pattern.may_cover_file(file.source.file)]
-                if any(pattern.covers(with_variant(t.node, f.source.variant)) for f in near for t in f.tests):
+                near = files_near(pattern, self._files)
+                if any(map(pattern.covers, ids_in(near))):
                     raise InputError(f"{text!r} is left out by the suite's `tests` or `exclude`")
                 if "::" in pattern.node or pattern.is_wildcard or not near:
                     raise InputError(no_such_test(text, self._files))
@@ -297,15 +294,11 @@ class _Planner:
             files = [file for file in self._files if _suite_key(file.source.suite) == key]
             for text in rules.tests.unused():
                 pattern = Pattern.parse(text)
-                near = [file for file in files if pattern.may_cover_file(file.source.file)]
+                near = files_near(pattern, files)
                 # What pytest leaves out exists all the same, and gets the warning of `empty_choices`.
-                left_out = (
-                    with_variant(node, file.source.variant) for file in near for node in file.deselected
-                )
-                collected = (
-                    near and not any(file.ignored for file in near) and not any(map(pattern.covers, left_out))
-                )
-                if collected and ("::" in pattern.node or pattern.file is None) and pattern.node != "*":
+                if any(file.ignored for file in near) or any(map(pattern.covers, deselected_in(near))):
+                    continue
+                if near and ("::" in pattern.node or pattern.file is None) and pattern.node != "*":
                     raise InputError(rules.suite.place("tests", text) + no_such_test(text, files))
 
     def empty_choices(self, suites: Sequence[Suite]) -> Iterator[str]:
@@ -330,11 +323,10 @@ def _suite_key(suite: Suite) -> tuple[str, Path | None]:
 
 def _check_same(first: PlannedTest, second: PlannedTest) -> None:
     """An id gets one result, so two suites that both have it must mean the same test."""
+    keys = [key for key, value in vars(first.settings).items() if getattr(second.settings, key) != value]
     if first.source.path != second.source.path:
         difference = f"is {shown(first.source.path)} in one and {shown(second.source.path)} in the other"
-    elif keys := [
-        key for key, value in vars(first.settings).items() if getattr(second.settings, key) != value
-    ]:
+    elif keys:
         difference = f"has another {' and '.join(keys)} in each"
     else:
         return

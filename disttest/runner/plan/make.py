@@ -85,9 +85,8 @@ def collect_for(
     files = [(suite, [*listed, *_other_paths(inputs, suite, listed)]) for suite, listed in inputs.files]
 
     def sources(machine: Machine, suite: Suite, paths: Sequence[Path]) -> list[Source]:
-        return sources_of(
-            suite, [each for each in paths if each.is_relative_to(suite.root)], machine, inputs.ids
-        )
+        inside = [each for each in paths if each.is_relative_to(suite.root)]
+        return sources_of(suite, inside, machine, inputs.ids)
 
     def kept(suite: Suite, paths: Sequence[Path]) -> list[Source]:
         every = (source for machine in machines for source in sources(machine, suite, paths))
@@ -101,18 +100,13 @@ def collect_for(
         # In pytest's order, with the files that only it has found.
         order = [source.path for source in found if source.suite is suite or source.path in known]
         paths[:] = dict.fromkeys((*order, *paths))
-    groups = [
-        [source for suite, paths in files for source in sources(machine, suite, paths)]
-        for machine in machines
-    ]
-    return [
-        CollectedFiles(
-            machine,
-            [replace(found[source], source=source) for source in group if source in found],
-            [source for source in group if source not in found and not source.path.is_dir()],
-        )
-        for machine, group in zip(machines, groups, strict=True)
-    ]
+    collections = []
+    for machine in machines:
+        group = [source for suite, paths in files for source in sources(machine, suite, paths)]
+        opened = [replace(found[source], source=source) for source in group if source in found]
+        unopened = [source for source in group if source not in found and not source.path.is_dir()]
+        collections.append(CollectedFiles(machine, opened, unopened))
+    return collections
 
 
 def _other_paths(inputs: Inputs, suite: Suite, listed: Sequence[Path]) -> list[Path]:
@@ -128,14 +122,9 @@ def make_plan(inputs: Inputs, runner: Runner) -> Plan:
     # --last-failed imports only the files with failures, unless ids need checking against the others.
     needed = set() if inputs.ids else {split_id(test_id).file for test_id in spec.only}
     machine, files, _ = collect(inputs, runner, (lambda source: source.file in needed) if needed else None)
+    whole = () if spec.only else inputs.suites
     planned = partial(
-        decide,
-        files,
-        machine,
-        inputs.skiplists,
-        suites=() if spec.only else inputs.suites,
-        ids=inputs.ids,
-        keyword=spec.keyword,
+        decide, files, machine, inputs.skiplists, suites=whole, ids=inputs.ids, keyword=spec.keyword
     )
     tests, warnings = planned(only_listed=spec.only_listed)
     if inputs.lifts:

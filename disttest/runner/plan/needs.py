@@ -33,7 +33,7 @@ def facts_for(
     return {**machine.facts(), "backend": backend, "world_size": world_size, "nodes": nodes, **dict(variant)}
 
 
-def needs_gpus(backend: str | None) -> bool:
+def _needs_gpus(backend: str | None) -> bool:
     return any(map(backend_device_type, _backend_names(backend)))
 
 
@@ -51,7 +51,7 @@ def resolve(
     if backend is None and own_ranks and takes_device:
         backend = backend_of(machine.platform) if machine.gpus else CPU_BACKEND
     world_size, gpus_for_size = _world_size(settings, machine)
-    gpus_for_backend = (world_size or 1) if needs_gpus(backend) else 0
+    gpus_for_backend = (world_size or 1) if _needs_gpus(backend) else 0
     gpus = max(settings.gpus or 0, gpus_for_backend) if own_ranks and gpus_for_backend else settings.gpus
 
     facts = facts_for(machine, variant, backend, world_size, settings.nodes)
@@ -91,7 +91,7 @@ def _runs_without_gpus(settings: Settings, variant: Variant, machine: Machine) -
         return False
     bare = Machine(CPU, torch=machine.torch, python=machine.python, os=machine.os, backends=machine.backends)
     facts = facts_for(bare, variant, settings.backend, size.cpu)
-    wants_gpus = settings.gpus or not settings.backend or needs_gpus(settings.backend)
+    wants_gpus = settings.gpus or not settings.backend or _needs_gpus(settings.backend)
     return not wants_gpus and all(condition.holds(facts) for condition in settings.requires)
 
 

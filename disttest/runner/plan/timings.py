@@ -34,9 +34,10 @@ def _best(ids: Sequence[str], timings: Mapping[str, float]) -> dict[str, float]:
     best = _shifted(ids, timings, ("", ""))
     if 2 * len(best) >= len(ids):
         return best
-    for shift in sorted(_shifts(_files(ids), _files(timings))):
-        best = max(best, _shifted(ids, timings, shift), key=len)
-    return best
+    ours, theirs = ({test_id.partition("::")[0] for test_id in side} for side in (ids, timings))
+    shifts = [(folders, "") for folders in _leading(ours, theirs)]
+    shifts += [("", folders) for folders in _leading(theirs, ours)]
+    return max((best, *(_shifted(ids, timings, shift) for shift in sorted(shifts))), key=len)
 
 
 def _shifted(ids: Sequence[str], timings: Mapping[str, float], shift: _Shift) -> dict[str, float]:
@@ -45,17 +46,7 @@ def _shifted(ids: Sequence[str], timings: Mapping[str, float], shift: _Shift) ->
     return {test_id: timings[name] for test_id, name in names if name in timings}
 
 
-def _shifts(ours: Collection[str], theirs: Collection[str]) -> set[_Shift]:
-    return {(folders, "") for folders in _leading(ours, theirs)} | {
-        ("", folders) for folders in _leading(theirs, ours)
-    }
-
-
 def _leading(files: Iterable[str], others: Collection[str]) -> set[str]:
     """The leading folders without which one of `files` is one of `others`."""
     cuts = ((file, position + 1) for file in files for position, mark in enumerate(file) if mark == "/")
     return {file[:cut] for file, cut in cuts if file[cut:] in others}
-
-
-def _files(ids: Iterable[str]) -> set[str]:
-    return {test_id.partition("::")[0] for test_id in ids}

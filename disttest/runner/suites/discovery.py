@@ -48,9 +48,8 @@ def pytest_rules(folder: Path) -> PytestRules:
         try:
             section = _toml_section(path) if path.suffix == ".toml" else _ini_section(path)
             if section is not None:
-                return PytestRules(
-                    **{key: _words(section[key]) for key in PytestRules._fields if key in section}
-                )
+                keys = section.keys() & PytestRules._fields
+                return PytestRules(**{key: _words(section[key]) for key in keys})
         except (ValueError, TypeError, AttributeError, iniconfig.ParseError) as error:
             raise InputError(f"{shown(path)}: cannot read pytest's settings: {error}") from None
     return PytestRules()
@@ -100,14 +99,13 @@ def suite_files(suite: Suite) -> list[Path]:
 
 def suite_paths(suite: Suite) -> list[Path]:
     """The files and folders that pytest is given. None lies in another, unless it is named on purpose."""
-    paths: dict[Path, None] = {}
+    found: list[Path] = []
     for pattern in map(Pattern.parse, suite.tests):
-        found = (
-            _files_of_pattern(suite.root, pattern)
-            if _spells_names(pattern)
-            else [_start_of(suite.root, pattern)]
-        )
-        paths.update(dict.fromkeys(found))
+        if _spells_names(pattern):
+            found += _files_of_pattern(suite.root, pattern)
+        else:
+            found.append(_start_of(suite.root, pattern))
+    paths = dict.fromkeys(found)
     return [path for path in paths if path.is_file() or not any(above in paths for above in path.parents)]
 
 
@@ -154,15 +152,8 @@ def python_files(path: Path) -> Iterator[Path]:
     if not path.is_dir():
         yield path
     for folder, inside, names in os.walk(path):
-        inside[:] = sorted(
-            name
-            for name in inside
-            if not name.startswith(".")
-            and name != "node_modules"
-            and not any(
-                os.path.exists(os.path.join(folder, name, sign)) for sign in ("pyvenv.cfg", "conda-meta")
-            )
-        )
+        others = (name for name in inside if not name.startswith(".") and name != "node_modules")
+        inside[:] = sorted(name for name in others if not _is_environment(Path(folder, name)))
         yield from (Path(folder, name) for name in sorted(names) if name.endswith(".py"))
 
 
@@ -176,11 +167,14 @@ def _walk(folder: Path, rules: PytestRules, above: frozenset[str] = frozenset())
         raise InputError(f"cannot list {shown(folder)}: {error.strerror}") from None
     for path in children:
         if os.path.isdir(path):
-            is_environment = any(os.path.exists(path / sign) for sign in ("pyvenv.cfg", "conda-meta/history"))
-            if not (is_environment or path.name == "__pycache__" or _fits(path, rules.norecursedirs)):
+            if not (_is_environment(path) or path.name == "__pycache__" or _fits(path, rules.norecursedirs)):
                 yield from _walk(path, rules, above | {real})
         elif path.suffix == ".py" and _fits(path, rules.python_files) and path.is_file():
             yield path
+
+
+def _is_environment(folder: Path) -> bool:
+    return any(os.path.exists(folder / sign) for sign in ("pyvenv.cfg", "conda-meta/history"))
 
 
 def _fits(path: Path, globs: tuple[str, ...]) -> bool:

@@ -21,19 +21,11 @@ _FIXED_PORT = re.compile(r"""(?:MASTER_PORT["']\]?\s*[=,:]\s*["']|tcp://[\w.]+:)
 def first_manifest(folder: Path, files: Sequence[Path], manifest: Path, launch: str | None) -> str:
     """The manifest's text. Without `launch`, the files that look written for torchrun get `launch: ranks`."""
     texts = {file.relative_to(folder).as_posix(): _text(file) for file in files}
-    helpers = {path for up in {folder, *(file.parent for file in files)} for path in up.glob("*.py")} - set(
-        files
-    )
+    folders = {folder, *(file.parent for file in files)}
+    helpers = {path for each in folders for path in each.glob("*.py")} - set(files)
     shared = "\n".join(_text(path) for path in sorted(helpers))
 
-    for_torchrun = []
-    if launch is None and not _STARTS_PROCESSES.search(shared):
-        for_torchrun = [
-            name
-            for name, text in texts.items()
-            if _EXPECTS_LAUNCHER.search(text + "\n" + shared) and not _STARTS_PROCESSES.search(text)
-        ]
-        for_torchrun = [name for name in for_torchrun if not _SETS_RANK.search(texts[name] + shared)]
+    for_torchrun = [] if launch else [name for name in texts if _is_for_torchrun(f"{texts[name]}\n{shared}")]
     if len(for_torchrun) == len(texts):
         launch, for_torchrun = "ranks", []
 
@@ -57,14 +49,14 @@ def first_manifest(folder: Path, files: Sequence[Path], manifest: Path, launch: 
     return "\n".join([*lines, *(["overrides:", *overrides] if overrides else []), ""])
 
 
+def _is_for_torchrun(text: str) -> bool:
+    does_it_itself = _STARTS_PROCESSES.search(text) or _SETS_RANK.search(text)
+    return not does_it_itself and bool(_EXPECTS_LAUNCHER.search(text))
+
+
 def _override(files: Sequence[str], *settings: str) -> list[str]:
-    if not files:
-        return []
-    return [
-        "  - tests:",
-        *(f"      - {_quoted(file)}" for file in files),
-        *(f"    {line}" for line in settings),
-    ]
+    tests = [f"      - {_quoted(file)}" for file in files]
+    return ["  - tests:", *tests, *(f"    {line}" for line in settings)] if files else []
 
 
 def _text(path: Path) -> str:

@@ -20,7 +20,7 @@ from disttest.runner.suites.settings import RANKS, SETTINGS, apply_changes, read
 
 SUITE_KEYS = ("description", "root", "tests", "exclude", "matrix", "overrides", *SETTINGS)
 MAX_VARIANTS = 10_000
-NUMBERS_IN_A_MATRIX = {"world_size": RANKS, "nodes": RANKS}
+NUMBERS_IN_A_MATRIX = ("world_size", "nodes")
 
 
 def find_suite(project: Project, name_or_file: str | Path) -> Suite:
@@ -38,7 +38,7 @@ def load_suite(path: Path, *, shipped: bool = False) -> Suite:
     if document.value is None:
         raise document.error("the manifest is empty; `disttest init FOLDER` writes a first one")
     given = document.document(SUITE_KEYS)
-    matrix = _matrix(given["matrix"]) if "matrix" in given else {}
+    matrix = _matrix(document.child("matrix"))
     for key in TEST_FACTS:
         if key in given and key in matrix:
             raise given[key].error("it is in the matrix too; keep one of the two")
@@ -49,31 +49,28 @@ def load_suite(path: Path, *, shipped: bool = False) -> Suite:
         name=path.stem,
         root=read_root(path, document),
         tests=_patterns(tests, matrix) if tests else (EVERYTHING,),
-        exclude=_patterns(given["exclude"], matrix) if "exclude" in given else (),
+        exclude=_patterns(document.child("exclude"), matrix),
         matrix=matrix,
         settings=apply_changes(Settings(), read_settings(given, matrix)),
-        overrides=tuple(_override(item, matrix) for item in given["overrides"].items())
-        if "overrides" in given
-        else (),
+        overrides=tuple(_override(item, matrix) for item in document.child("overrides").items()),
         description=given["description"].text(empty=True).strip() if "description" in given else "",
         manifest=path,
         shipped=shipped,
-        places=_places(given),
+        places=_places(document),
     )
 
 
-def _places(given: dict[str, Node]) -> dict[tuple[str, str], str]:
+def _places(document: Node) -> dict[tuple[str, str], str]:
     """A pattern that is given twice has its first place."""
-    lists: list[tuple[str, Node]] = [(key, given[key]) for key in ("tests", "exclude") if key in given]
-    if "overrides" in given:
-        lists += [("overrides", override.mapping()["tests"]) for override in given["overrides"].items()]
+    lists = [(key, document.child(key)) for key in ("tests", "exclude")]
+    lists += [("overrides", override.child("tests")) for override in document.child("overrides").items()]
     patterns = [((key, item.text()), item.place) for key, node in lists for item in node.items()]
-    return {**dict(reversed(patterns)), **({("root", ""): given["root"].place} if "root" in given else {})}
+    return {**dict(reversed(patterns)), ("root", ""): document.child("root").place}
 
 
 def _override(node: Node, matrix: dict[str, tuple[str, ...]]) -> Override:
-    if "matrix" in node.mapping():
-        raise node.mapping()["matrix"].key_error(
+    if refused := node.mapping().get("matrix"):
+        raise refused.key_error(
             "an override cannot change the matrix; exclude variants instead, as in test_x.py@backend=nccl"
         )
     given = node.fields(("tests", *SETTINGS), required=["tests"])
@@ -82,8 +79,7 @@ def _override(node: Node, matrix: dict[str, tuple[str, ...]]) -> Override:
 
 def _patterns(node: Node, matrix: dict[str, tuple[str, ...]]) -> tuple[str, ...]:
     for item in node.items():
-        pattern = Pattern.parse(read_pattern(item))
-        for key, value in pattern.variant:
+        for key, value in Pattern.parse(read_pattern(item)).variant:
             if key not in matrix:
                 raise item.error(f"the matrix has no key {key!r}")
             if "*" not in value and value not in matrix[key]:
@@ -112,7 +108,7 @@ def _matrix(node: Node) -> dict[str, tuple[str, ...]]:
 
 def _matrix_value(key: str, node: Node) -> str:
     if key in NUMBERS_IN_A_MATRIX:
-        return str(NUMBERS_IN_A_MATRIX[key].read(node, ()))
+        return str(RANKS.read(node))
     text = node.text()
     if re.search(r"[,@\[\]:/*\n]", text):
         raise node.error(f"matrix value {text!r} enters test ids, so it cannot hold any of , @ [ ] : / *")
@@ -135,7 +131,8 @@ def suite_from_paths(arguments: Sequence[str]) -> tuple[Suite, list[str]]:
             raise InputError(f"{text}: no such file or folder{hint or '; to name a suite, use --suite'}")
     root = here
     if not all(path.is_relative_to(here) for path in paths.values()):
-        root = Path(os.path.commonpath([_folder_of(path) for path in paths.values()]))
+        folders = (next(filter(os.path.isdir, (path, *path.parents))) for path in paths.values())
+        root = Path(os.path.commonpath(list(folders)))
     ids = [paths[text].relative_to(root).as_posix() + rest for text, rest in split]
     tests = tuple(dict.fromkeys(path.relative_to(root).as_posix() for path in paths.values()))
     return Suite("paths", root, tests), ids
@@ -145,9 +142,3 @@ def split_path(test_id: str) -> tuple[str, str]:
     """An id's path, and all that follows it."""
     path = split_variant(test_id)[0].partition("::")[0]
     return path, test_id[len(path) :]
-
-
-def _folder_of(path: Path) -> Path:
-    while not os.path.isdir(path):
-        path = path.parent
-    return path

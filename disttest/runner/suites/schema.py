@@ -2,16 +2,15 @@
 
 import json
 import re
-from typing import get_args
 
 from disttest.core.accelerators import platforms
 from disttest.core.config.conditions import FLAGS, NUMBERS, VERSIONS
 from disttest.core.config.machines import MACHINE_FIELDS
 from disttest.core.config.nodes import BOOLEAN, FORMAT_VERSION, SCALAR, TEXT, Schema, one_or_more
 from disttest.core.machine import FACTS
-from disttest.core.skiplists import Action
+from disttest.core.skiplists import ACTIONS
 from disttest.runner.suites.manifest import NUMBERS_IN_A_MATRIX
-from disttest.runner.suites.settings import SETTINGS
+from disttest.runner.suites.settings import RANKS, SETTINGS
 
 _PATTERNS = "Folders, files, classes or test ids; * is the only wildcard."
 
@@ -33,13 +32,11 @@ def _suite() -> Schema:
     some_tests = one_or_more(TEXT.schema, least=0)
     matrix = {
         "type": "object",
-        "properties": {key: one_or_more(kind.schema) for key, kind in NUMBERS_IN_A_MATRIX.items()},
+        "properties": dict.fromkeys(NUMBERS_IN_A_MATRIX, one_or_more(RANKS.schema)),
         "additionalProperties": one_or_more(SCALAR),
     }
-    overrides = {
-        "type": "array",
-        "items": _mapping({"tests": _described(_PATTERNS, some_tests), **settings}, "tests"),
-    }
+    override = _mapping({"tests": _described(_PATTERNS, some_tests), **settings}, "tests")
+    overrides = {"type": "array", "items": override}
     properties = {
         "root": _described(
             "Where ids start, from this file's folder, which is the default. ${VAR} expands.", TEXT.schema
@@ -63,18 +60,14 @@ def _skiplist() -> Schema:
         "tests": _described(_PATTERNS, one_or_more(TEXT.schema)),
         "action": _described(
             "skip, the default: not run. xfail: runs, must fail. flaky: runs, cannot fail the run.",
-            {"enum": list(get_args(Action))},
+            {"enum": list(ACTIONS)},
         ),
         "when": _described("Must hold as well as the file's.", _reference("condition")),
         "issue": _described("Where it is tracked.", {"type": ["string", "integer"]}),
         "owner": _described("Who looks after it.", TEXT.schema),
         "expires": _described("A date, such as 2027-06-30, after which unskip --check fails.", TEXT.schema),
     }
-    properties = {
-        "when": _described("Where the file's entries apply.", _reference("condition")),
-        "entries": {"type": ["array", "null"], "items": _mapping(entry, "reason", "tests")},
-    }
-    return {**_mapping(properties), "definitions": _conditions()}
+    return _list_file("entries", "entries", _mapping(entry, "reason", "tests"))
 
 
 def _gaps() -> Schema:
@@ -92,10 +85,12 @@ def _gaps() -> Schema:
         "if": {"properties": {"never_applies": {"const": True}}, "required": ["never_applies"]},
         "then": {"required": ["note"]},
     }
-    properties = {
-        "when": _described("Where the file's notes apply.", _reference("condition")),
-        "gaps": {"type": ["array", "null"], "items": {**_mapping(item, "tests"), **rules}},
-    }
+    return _list_file("gaps", "notes", {**_mapping(item, "tests"), **rules})
+
+
+def _list_file(key: str, noun: str, item: Schema) -> Schema:
+    when = _described(f"Where the file's {noun} apply.", _reference("condition"))
+    properties = {"when": when, key: {"type": ["array", "null"], "items": item}}
     return {**_mapping(properties), "definitions": _conditions()}
 
 
@@ -120,7 +115,6 @@ def _conditions() -> dict[str, Schema]:
         "platform": "platforms",
         **dict.fromkeys((*NUMBERS, *VERSIONS), "comparisons"),
         **dict.fromkeys(FLAGS, "flags"),
-        "nodes": "values",  # As a matrix key it may hold names too.
     }
     facts = {
         "type": "object",
@@ -137,7 +131,6 @@ def _conditions() -> dict[str, Schema]:
         "platforms": one_or_more({"anyOf": [{"enum": list(platforms())}, other_platform]}),
         "comparisons": one_or_more({"anyOf": [{"type": "number", "minimum": 0}, comparison]}),
         "names": one_or_more(TEXT.schema),
-        "values": one_or_more(SCALAR),
         "flags": one_or_more(BOOLEAN.schema),
     }
 

@@ -10,26 +10,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from disttest.core.config.conditions import TEST_FACTS, Condition, check_backend, parse_condition
-from disttest.core.config.nodes import (
-    BOOLEAN,
-    SCALAR,
-    SECONDS,
-    TEXT,
-    TEXTS,
-    Kind,
-    Node,
-    choice,
-    expand_variables,
-    integer,
-    kind,
-    node_from_data,
-)
+from disttest.core.config.nodes import BOOLEAN, SCALAR, SECONDS, TEXT, TEXTS, Kind, Node, choice, integer
 from disttest.core.suite import PerGpu, Settings
 from disttest.core.text import suggest
 
 MAX_WORLD_SIZE = 1024
-ISOLATIONS = ("test", "class", "file", "session")
-ISOLATION = choice(*ISOLATIONS)
+ISOLATION = choice("test", "class", "file", "session")
 PER_GPU_KEYS = ("per_gpu", "min", "max", "cpu")
 RANKS = integer(1, MAX_WORLD_SIZE)
 
@@ -66,7 +52,7 @@ def _env(node: Node, matrix_keys: Collection[str]) -> tuple[tuple[str, str], ...
         if "=" in name:
             raise value.key_error(f"{name!r} cannot name a variable; write `NAME: value`")
         # What a variable expands to is literal, also where it looks like a placeholder.
-        text = expand_variables(value, lambda found: re.sub(r"\{[A-Za-z_][\w.-]*\}", r"{\g<0>}", found))
+        text = value.expanded(lambda found: re.sub(r"\{[A-Za-z_][\w.-]*\}", r"{\g<0>}", found))
         for match in _PLACEHOLDER.finditer(text):
             if match[2] and match[2] not in placeholders:
                 raise value.error(f"unknown placeholder {match[0]}{suggest(match[2], placeholders)}")
@@ -85,14 +71,13 @@ def _requires(node: Node, matrix_keys: Collection[str]) -> tuple[Condition, ...]
     return (parse_condition(node, extra_keys=matrix_keys),)
 
 
-MODULES = kind(TEXTS.schema, _modules)
+MODULES = Kind(TEXTS.schema, _modules)
 _PER_GPU = {
     "type": "object",
     "properties": {"per_gpu": {"const": True}, **dict.fromkeys(PER_GPU_KEYS[1:], RANKS.schema)},
     "required": ["per_gpu"],
     "additionalProperties": False,
 }
-_WORLD_SIZE = {"anyOf": [RANKS.schema, _PER_GPU]}
 
 
 class Setting(NamedTuple):
@@ -111,7 +96,7 @@ SETTINGS = {
         "`self`: a test starts its own ranks, if any. `ranks`: disttest starts them, and each runs the test.",
     ),
     "world_size": Setting(
-        kind(_WORLD_SIZE, _world_size),
+        Kind({"anyOf": [RANKS.schema, _PER_GPU]}, _world_size),
         "The number of ranks. `{per_gpu: true, min: 2, max: 8, cpu: 3}` means one rank for each GPU, and "
         "`cpu` ranks, if given, where there is no GPU. With fewer than `min` GPUs the test is skipped, "
         "unless its backend can run on the CPU, as gloo can: it then has `cpu` ranks and sees no GPU.",
@@ -123,7 +108,7 @@ SETTINGS = {
         "The test is skipped if they cannot be split evenly.",
     ),
     "backend": Setting(
-        kind(TEXT.schema, _backend),
+        Kind(TEXT.schema, _backend),
         "The backend of `torch.distributed`. The test is skipped if this torch lacks it, or if nccl or xccl "
         "would have fewer GPUs than ranks.",
     ),
@@ -188,11 +173,14 @@ SETTINGS = {
 
 def read_settings(given: Mapping[str, Node], matrix_keys: Collection[str]) -> dict[str, Any]:
     """The settings among a mapping's fields, by the field names of `Settings`."""
-    return {key: SETTINGS[key].kind.read(node, matrix_keys) for key, node in given.items() if key in SETTINGS}
+    # The readers of these two also take the matrix's keys, which their values may name.
+    extra = dict.fromkeys(("env", "requires"), (matrix_keys,))
+    settings = ((key, node) for key, node in given.items() if key in SETTINGS)
+    return {key: SETTINGS[key].kind.read(node, *extra.get(key, ())) for key, node in settings}
 
 
 def read_mark(keywords: Mapping[str, Any], place: str, matrix_keys: Collection[str]) -> dict[str, Any]:
-    given = node_from_data(keywords, place).fields(SETTINGS)
+    given = Node.of(keywords, place).fields(SETTINGS)
     return {"launch": "ranks", **read_settings(given, matrix_keys)}
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from disttest.core.accelerators import platforms
-from disttest.core.config.nodes import node_from_data, read_pattern
+from disttest.core.config.nodes import Node, read_pattern
 from disttest.core.config.yamlfile import matrix_keys_in
 from disttest.core.errors import InputError, NothingSelected
 from disttest.core.files import shown, write_atomically
@@ -20,7 +20,7 @@ from disttest.core.skiplists import Entry, holds_on, load_skiplist, parse_skipli
 from disttest.core.text import counted, printable
 from disttest.report.output import tell, warn
 from disttest.report.runs import latest_run
-from disttest.runner.check.entries import wrong_root
+from disttest.runner.check import wrong_root
 from disttest.runner.suites.manifest import find_suite
 from disttest.skips.editing import SavedText, diff, locked
 from disttest.skips.lists.edit import append_entries
@@ -37,7 +37,7 @@ def add_entry(
     if not ids and not last_failed:
         raise InputError("give test ids, or --last-failed")
     keys = matrix_keys_in(project.root / "suites")
-    tests = as_patterns(project, [read_pattern(node_from_data(test_id, "ID")) for test_id in ids])
+    tests = as_patterns(project, [read_pattern(Node.of(test_id, "ID")) for test_id in ids])
     if last_failed:
         failed, platform = _last_failures(project)
         tests += map(literal, failed)

@@ -3,7 +3,7 @@
 import pytest
 
 from disttest.core.result import Origin
-from disttest.runner.prepare import Checkout, origin_of
+from disttest.runner.prepare import origin_of
 
 OURS, OTHER = "a" * 40, "b" * 40
 GITHUB = {
@@ -21,16 +21,16 @@ JOB = "https://github.com/o/r/actions/runs/7"
     ("checkout", "env", "expected"),
     [
         (None, {}, Origin()),
-        (Checkout(OURS, "work", True), GITHUB, Origin(OURS, "work", True, job_url=JOB)),
-        (Checkout(OURS, None, False), GITHUB, Origin(OURS, "main", False, job_url=JOB)),
-        (Checkout(OTHER, None, False), GITHUB, Origin(OTHER, None, False, job_url=JOB)),
+        (Origin(OURS, "work", True), GITHUB, Origin(OURS, "work", True, job_url=JOB)),
+        (Origin(OURS, None, False), GITHUB, Origin(OURS, "main", False, job_url=JOB)),
+        (Origin(OTHER, None, False), GITHUB, Origin(OTHER, None, False, job_url=JOB)),
         (None, {**GITHUB, "GITHUB_HEAD_REF": "fix"}, Origin(OURS, "fix", job_url=JOB, pull_request=True)),
         (
-            Checkout(OTHER, "main", False),
+            Origin(OTHER, "main", False),
             {**GITHUB, "GITHUB_HEAD_REF": "main"},
             Origin(OTHER, "main", False, job_url=JOB, pull_request=True),
         ),
-        (Checkout(None, None, True), GITHUB, Origin(dirty=True, job_url=JOB)),
+        (Origin(None, None, True), GITHUB, Origin(dirty=True, job_url=JOB)),
         (None, {"GIT_COMMIT": OURS, "GIT_BRANCH": "refs/remotes/origin/a/b"}, Origin(OURS, "a/b")),
         (None, {"CI_COMMIT_SHA": OURS, "CI_JOB_URL": "https://g/1"}, Origin(OURS, job_url="https://g/1")),
         (
@@ -53,4 +53,4 @@ JOB = "https://github.com/o/r/actions/runs/7"
     ],
 )
 def test_git_has_the_last_word_and_ci_fills_in(checkout, env, expected):
-    assert origin_of(checkout, env, None, None) == expected
+    assert origin_of(checkout, env) == expected

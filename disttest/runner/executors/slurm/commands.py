@@ -15,22 +15,10 @@ from disttest.core.config.defaults import SlurmOptions
 from disttest.core.errors import CannotRun
 
 COMMAND_TIMEOUT = 120
-MAX_ARRAY_EXPRESSION = 4000
-"""Characters. Slurm takes 4,096."""
+_SPANS_IN_AN_ARRAY = 300
+"""Slurm takes 4,096 characters for an array's indices, and a span such as `9998-10000,` has at most 11."""
 
-_ENDED = frozenset(
-    (
-        "BOOT_FAIL",
-        "CANCELLED",
-        "COMPLETED",
-        "DEADLINE",
-        "FAILED",
-        "NODE_FAIL",
-        "OUT_OF_MEMORY",
-        "PREEMPTED",
-        "TIMEOUT",
-    )
-)
+_ENDED = re.compile("BOOT_FAIL|CANCELLED|COMPLETED|DEADLINE|FAILED|NODE_FAIL|OUT_OF_MEMORY|PREEMPTED|TIMEOUT")
 # Any other state is a wait: there are many (CONFIGURING, REQUEUE_HOLD, SUSPENDED), and versions add more.
 _AT_WORK = frozenset(("RUNNING", "COMPLETING", "RESIZING", "SIGNALING", "STAGE_OUT", "REVOKED"))
 # Reasons for waiting that only a change to the request ends. Slurm also gives PartitionNodeLimit while nodes
@@ -60,7 +48,7 @@ class Task:
 
     @property
     def ended(self) -> bool:
-        return self.state in _ENDED
+        return bool(_ENDED.fullmatch(self.state))
 
     @property
     def waiting(self) -> bool:
@@ -83,23 +71,16 @@ def require_slurm() -> None:
 
 
 def arrays(indices: Iterable[int]) -> Iterator[list[int]]:
-    """The indices, in as few arrays as Slurm's limit on the length of their expression allows."""
-    batch: list[int] = []
-    length = 0
-    for text, span in _spans(indices):
-        if length + len(text) > MAX_ARRAY_EXPRESSION:
-            yield batch
-            batch, length = [], 0
-        batch += span
-        length += len(text) + 1
-    if batch:
-        yield batch
+    """The indices, in arrays whose expressions are short enough for Slurm."""
+    spans = _spans(indices)
+    for start in range(0, len(spans), _SPANS_IN_AN_ARRAY):
+        yield [index for span in spans[start : start + _SPANS_IN_AN_ARRAY] for index in span]
 
 
-def _spans(indices: Iterable[int]) -> Iterator[tuple[str, list[int]]]:
-    for _, pairs in groupby(enumerate(sorted(indices)), lambda pair: pair[1] - pair[0]):
-        span = [index for _, index in pairs]
-        yield f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]), span
+def _spans(indices: Iterable[int]) -> list[list[int]]:
+    """The runs of consecutive indices."""
+    runs = groupby(enumerate(sorted(indices)), lambda pair: pair[1] - pair[0])
+    return [[index for _, index in pairs] for _, pairs in runs]
 
 
 def submit(script: Path, name: str, indices: Sequence[int], output: str, options: SlurmOptions) -> list[Task]:
@@ -113,6 +94,7 @@ def submit(script: Path, name: str, indices: Sequence[int], output: str, options
         "--mem=": options.memory,
         "--time=": options.time,
     }
+    spans = (f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in _spans(indices))
     answer = _call(
         "sbatch",
         "--nodes=1",
@@ -123,7 +105,7 @@ def submit(script: Path, name: str, indices: Sequence[int], output: str, options
         # These come last, so that they win: following the jobs depends on them.
         "--parsable",
         f"--job-name={name}",
-        f"--array={','.join(text for text, _ in _spans(indices))}",
+        f"--array={','.join(spans)}",
         f"--output={output}",
         "--open-mode=append",
         str(script),

@@ -11,18 +11,17 @@ from disttest.core.patterns import EVERYTHING, scope_ends
 from disttest.core.plan import PlannedTest
 from disttest.core.suite import Suite
 from disttest.core.text import counted, one_line
-from disttest.runner.plan.fleet.plan import Estimate, FleetPlan, FleetTest, Placement, VirtualGain
+from disttest.runner.plan.fleet.plan import Estimate, FleetPlan, Placement, VirtualGain
 
 _SHOWN = 10
-_ABSENT = "its file does not define it for this machine"
 
 
 def fleet_lines(plan: FleetPlan, gains: Mapping[Machine, VirtualGain]) -> Iterator[str]:
-    for line in (*_lines(plan), *_virtual_lines(gains)):
+    for line in _lines(plan, gains):
         yield " " * (len(line) - len(line.lstrip(" "))) + one_line(line.strip(), 400)
 
 
-def _lines(plan: FleetPlan) -> Iterator[str]:
+def _lines(plan: FleetPlan, gains: Mapping[Machine, VirtualGain]) -> Iterator[str]:
     yield f"{counted(len(plan.tests), 'test')}; the machines are assumed from their files, not detected"
     for machine in plan.machines:
         yield ""
@@ -34,34 +33,30 @@ def _lines(plan: FleetPlan) -> Iterator[str]:
     for machine in plan.machines:
         estimate = plan.estimate(machine, plan.routed_to(machine))
         yield f"  {machine.name:<{width}}  {counted(estimate.tests, 'test')}{_time_and_cost(estimate)}"
-    if len(plan.machines) > 1 and (
-        unpriced := [m.name or "" for m in plan.machines if m.cost_per_hour is None]
-    ):
+    unpriced = [machine.name or "" for machine in plan.machines if machine.cost_per_hour is None]
+    if unpriced and len(plan.machines) > 1:
         yield f"  no cost_per_hour for {', '.join(unpriced)}: there, fewer GPUs count as cheaper"
 
     if unknown := plan.unknown:
         yield ""
         yield f"Needs unknown: {counted(len(unknown), 'test')}, which may skip where they are routed"
         reasons = (test.placements[test.routed].reason for test in unknown if test.routed)
-        yield from _tally(
-            Counter(reason or "no stated needs, no run on such a machine" for reason in reasons)
-        )
+        unstated = "no stated needs, no run on such a machine"
+        yield from _tally(Counter(reason or unstated for reason in reasons))
 
     yield ""
     yield f"Nowhere: {counted(len(plan.nowhere), 'test')}"
-    groups: defaultdict[tuple[tuple[str, str], ...], list[str]] = defaultdict(list)
+    groups: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
     for test in plan.nowhere:
-        groups[tuple((machine.name or "", _why_not(test, machine)) for machine in plan.machines)].append(
+        groups[tuple(f"  {each.name}: {test.placements[each].reason}" for each in plan.machines)].append(
             test.id
         )
-    for why, ids in sorted(groups.items(), key=lambda group: -len(group[1])):
-        yield from (f"  {name}: {reason}" for name, reason in why)
+    for why_not, ids in sorted(groups.items(), key=lambda group: -len(group[1])):
+        yield from why_not
         yield from (f"    {test_id}" for test_id in ids[:_SHOWN])
         if len(ids) > _SHOWN:
             yield f"    and {len(ids) - _SHOWN:,} more (--format json has all)"
 
-
-def _virtual_lines(gains: Mapping[Machine, VirtualGain]) -> Iterator[str]:
     if gains:
         yield ""
         yield "On virtual GPUs, which are not counted above"
@@ -104,12 +99,8 @@ def _time_and_cost(estimate: Estimate) -> str:
     return f", {time}, cost {cost}" + (f" (without {estimate.untimed:,} untimed)" if estimate.untimed else "")
 
 
-def _why_not(test: FleetTest, machine: Machine) -> str:
-    return test.placements[machine].reason if machine in test.placements else _ABSENT
-
-
 def _skip_reasons(plan: FleetPlan, machine: Machine) -> Counter[str]:
-    return Counter(_why_not(test, machine) for test in plan.tests if machine not in test.able)
+    return Counter(placement.reason for placement in plan.on(machine) if not placement.runs)
 
 
 def _only_here(plan: FleetPlan, machine: Machine) -> int:
@@ -146,7 +137,7 @@ def fleet_json(
             {
                 "id": test.id,
                 "routed": test.routed.name if test.routed else None,
-                "machines": {machine.name: _placement_json(test, machine) for machine in plan.machines},
+                "machines": {each.name: _placement_json(test.placements[each]) for each in plan.machines},
             }
             for test in plan.tests
         ],
@@ -154,17 +145,8 @@ def fleet_json(
     }
 
 
-def _placement_json(test: FleetTest, machine: Machine) -> dict[str, Any]:
-    if machine not in test.placements:
-        return {
-            "runs": False,
-            "basis": "absent",
-            "reason": _ABSENT,
-            "place": None,
-            "world_size": None,
-            "seconds": None,
-        }
-    planned, runs, basis, reason, seconds = test.placements[machine]
+def _placement_json(placement: Placement) -> dict[str, Any]:
+    planned, runs, basis, reason, seconds = placement
     return {
         "runs": runs,
         "basis": basis,
@@ -244,10 +226,8 @@ def jobs_of(plan: FleetPlan) -> list[MatrixJob]:
 
 
 def _holders(test: PlannedTest) -> list[str]:
-    return [
-        EVERYTHING,
-        *(with_variant(test.node[:end], test.source.variant) for end in scope_ends(test.node)),
-    ]
+    scopes = (test.node[:end] for end in scope_ends(test.node))
+    return [EVERYTHING, *(with_variant(scope, test.source.variant) for scope in scopes)]
 
 
 def _batches(ids: Sequence[str]) -> Iterator[list[str]]:

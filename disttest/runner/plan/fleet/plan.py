@@ -2,17 +2,16 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from disttest.core.machine import Machine, can_have_virtual_gpus
 from disttest.core.plan import PlannedTest
 from disttest.core.skip_reasons import read_reason
-from disttest.runner.hardware.virtual import with_virtual_gpus
 from disttest.runner.plan.decisions import facts_of
 
-Basis = Literal["ran", "stated", "unknown", "skiplist", "requirement", "source", "revealed"]
+Basis = Literal["ran", "stated", "unknown", "skiplist", "requirement", "source", "revealed", "absent"]
 
 
 class Observation(NamedTuple):
@@ -31,7 +30,7 @@ class Placement(NamedTuple):
     test: PlannedTest
     runs: bool
     basis: Basis
-    """Why it is taken to run (ran, stated, unknown) or not to (skiplist, requirement, source, revealed)."""
+    """Why it is taken to run (ran, stated, unknown) or not to (the others)."""
     reason: str = ""
     seconds: float | None = None
 
@@ -73,10 +72,8 @@ def place(
 
 
 def _is_alike(one: Machine | None, other: Machine) -> bool:
-    if one is None:
-        return False
     facts = ("platform", "gpus", "arch", "virtual_gpus")
-    return all(getattr(one, fact) == getattr(other, fact) for fact in facts)
+    return one is not None and all(getattr(one, fact) == getattr(other, fact) for fact in facts)
 
 
 def _can_stand_in(machine: Machine, earlier: Machine | None) -> bool:
@@ -101,6 +98,7 @@ def _seconds_on(machine: Machine, observations: Sequence[Observation]) -> float 
     return sum(seen.seconds for seen in nearest) / len(nearest) if nearest else None
 
 
+_ABSENT = "its file does not define it for this machine"
 VIRTUAL_GPUS = 4
 """How many a small NVIDIA machine is assumed to get. It is enough for nearly all of PyTorch's tests."""
 
@@ -111,7 +109,6 @@ class FleetTest:
 
     id: str
     placements: dict[Machine, Placement] = field(default_factory=dict)
-    """A machine is absent if the file does not define the test with that machine's settings."""
     suites: set[Path | None] = field(default_factory=set)
     """The manifests that select it."""
     routed: Machine | None = None
@@ -153,7 +150,7 @@ class FleetPlan:
         return {test.id: test.import_error for test in planned if test.import_error}
 
     def on(self, machine: Machine) -> list[Placement]:
-        return [test.placements[machine] for test in self.tests if machine in test.placements]
+        return [test.placements[machine] for test in self.tests]
 
     def routed_to(self, machine: Machine) -> list[Placement]:
         return [test.placements[machine] for test in self.tests if test.routed is machine]
@@ -184,19 +181,19 @@ def plan_fleet(
             if machine not in known.placements or (placement.runs and not known.placements[machine].runs):
                 known.placements[machine] = placement
 
-    imported = {
-        (t.source.path, t.source.variant) for each in plans.values() for t in each if t.node != t.source.file
-    }
+    every = (test for planned in plans.values() for test in planned)
+    imported = {(test.source.path, test.source.variant) for test in every if test.node != test.source.file}
     kept = []
     for known in tests.values():
         known.routed = _cheapest(known)
         test = next(iter(known.placements.values())).test
+        for machine in plans:
+            if machine not in known.placements:
+                absent = replace(test, place=None, world_size=None)
+                known.placements[machine] = Placement(absent, False, "absent", _ABSENT)
         # A file that imports only for some machines is represented by its tests.
-        if (
-            known.routed
-            or test.node != test.source.file
-            or (test.source.path, test.source.variant) not in imported
-        ):
+        is_spare = test.node == test.source.file and (test.source.path, test.source.variant) in imported
+        if known.routed or not is_spare:
             kept.append(known)
     return FleetPlan(tuple(plans), tuple(kept), jobs)
 
@@ -204,17 +201,13 @@ def plan_fleet(
 def _cheapest(test: FleetTest) -> Machine | None:
     """By cost, or by the number of GPUs where a price is missing. Ties go to the first machine."""
     able = test.able
-    if any(machine.cost_per_hour is None for machine in able):
-        return min(able, key=lambda machine: (machine.gpus, _price(machine)))
-
-    def cost(machine: Machine) -> tuple[float, float]:
-        return _price(machine) * (test.placements[machine].seconds or 0.0), _price(machine)
-
-    return min(able, key=cost, default=None)
-
-
-def _price(machine: Machine) -> float:
-    return math.inf if machine.cost_per_hour is None else machine.cost_per_hour
+    prices = {
+        machine: math.inf if machine.cost_per_hour is None else machine.cost_per_hour for machine in able
+    }
+    if math.inf in prices.values():
+        return min(able, key=lambda machine: (machine.gpus, prices[machine]))
+    costs = {machine: price * (test.placements[machine].seconds or 0.0) for machine, price in prices.items()}
+    return min(able, key=lambda machine: (costs[machine], prices[machine]), default=None)
 
 
 class VirtualGain(NamedTuple):
@@ -232,7 +225,7 @@ def virtual_twins(machines: Iterable[Machine]) -> dict[Machine, Machine]:
     small = (
         machine for machine in machines if can_have_virtual_gpus(machine) and machine.gpus < VIRTUAL_GPUS
     )
-    return {machine: with_virtual_gpus(machine, VIRTUAL_GPUS) for machine in small}
+    return {machine: machine.with_virtual_gpus(VIRTUAL_GPUS) for machine in small}
 
 
 def virtual_gains(

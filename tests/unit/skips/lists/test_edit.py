@@ -9,7 +9,7 @@ import yaml
 
 from disttest.core.errors import InputError
 from disttest.core.skiplists import format_skiplist, parse_skiplist
-from disttest.runner.check.entries import find_redundant
+from disttest.runner.check import find_redundant
 from disttest.skips.lists.edit import append_entries, remove_tests
 
 PATH = Path("list.yaml")

@@ -4,14 +4,21 @@ import pytest
 
 from disttest.core.result import Attempt
 from disttest.core.skiplists import load_skiplist
-from disttest.runner.check.project import Findings, ProjectCheck, check_tests, find_orphans, may_be_ignored
+from disttest.runner.check import (
+    ProjectCheck,
+    expiry_warnings,
+    find_orphans,
+    find_redundant,
+    may_be_ignored,
+    wrong_root,
+)
 from disttest.runner.spec import RunSpec
 from disttest.runner.suites.manifest import load_suite
 from support.planning_cases import collect, machine
 
 
 def findings_in(project):
-    return ProjectCheck(RunSpec(project=str(project.path))).findings
+    return ProjectCheck(RunSpec(project=str(project.path)))
 
 
 def test_each_broken_file_gives_one_error_and_orphans_wait_for_sound_manifests(project):
@@ -38,9 +45,11 @@ TESTS = ("a.py::test_send", "a.py::test_recv")
 
 
 def check(project, manifest, skiplist="", tests=TESTS, **options):
-    files, findings = collect(project, manifest, tests, "cpu", **options), Findings()
-    lists = [load_skiplist(project.write("skiplists/l.yaml", skiplist))]
-    check_tests(findings, [files[0].source.suite], files, machine("cpu"), lists)
+    files = collect(project, manifest, tests, "cpu", **options)
+    project.write("suites/a.py", "")
+    project.write("skiplists/l.yaml", skiplist)
+    findings = findings_in(project)
+    findings.check_tests(files, machine("cpu"))
     return findings
 
 
@@ -99,3 +108,45 @@ def test_a_file_that_no_suite_runs_or_excludes_is_an_orphan(project, manifests, 
 def test_pytest_is_asked_only_where_its_files_speak_of_ignoring(project, name, text, expected):
     project.write(name, text)
     assert may_be_ignored(project.write("old/test_a.py", "")) is expected
+
+
+def skiplist(project, *entries):
+    lines = "".join(f"  - {{reason: r, {entry}}}\n" for entry in entries)
+    return load_skiplist(project.write("skiplists/l.yaml", f"entries:\n{lines}"))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "duplicates", "shadowed"),
+    [
+        ("tests: ['a.py::t']", "tests: ['a.py::t']", [(3, 2)], []),
+        ("tests: ['a.py::t']", "tests: [a.py]", [], [(2, 3)]),
+        ("tests: ['a.py::t']", "tests: ['a.py::t2']", [], []),
+        ("tests: ['a.py::t'], action: flaky", "tests: ['a.py::t']", [], [(2, 3)]),
+        ("tests: ['a.py::t']", "tests: [a.py], action: flaky", [], []),
+        ("tests: ['a.py::t'], when: {platform: rocm}", "tests: ['a.py::t']", [], [(2, 3)]),
+        ("tests: ['a.py::t']", "tests: [a.py], when: {platform: rocm}", [], []),
+        ("tests: [a.py], when: {platform: cuda}", "tests: [a.py], when: {platform: rocm}", [], []),
+    ],
+)
+def test_only_a_test_that_another_entry_always_decides_is_redundant(
+    project, first, second, duplicates, shadowed
+):
+    found = find_redundant([skiplist(project, first, second)])
+    lines = [[(each.listing[1].line, each.by[1].line) for each in kind] for kind in found]
+    assert lines == [duplicates, shadowed]
+
+
+def test_only_a_past_date_has_expired(project):
+    entries = ("tests: [a.py], expires: 2001-01-01", "tests: [b.py], expires: 2999-01-01", "tests: [c.py]")
+    (warning,) = expiry_warnings(skiplist(project, *entries).entries)
+    assert warning.endswith("l.yaml:2: expired on 2001-01-01, and still applies")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "meant"),
+    [("tests/test_a.py::t", "test_a.py::t"), ("test_a.py::t", ""), ("tests/test_gone.py", ""), ("*::t", "")],
+)
+def test_a_pattern_from_the_projects_folder_is_told_its_id(project, pattern, meant):
+    project.write("tests/test_a.py", "")
+    suite = load_suite(project.write("suites/s.yaml", "root: ../tests"))
+    assert wrong_root(pattern, project.path, [suite]).rpartition("it is ")[2] == meant

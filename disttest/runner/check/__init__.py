@@ -1,1 +1,0 @@
-"""`disttest check`: what is wrong with a project's suites and skiplists."""
