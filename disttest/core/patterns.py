@@ -17,6 +17,13 @@ import ahocorasick
 from disttest.core.ids import Variant, split_id, split_variant, with_variant
 
 _WILDCARD = re.compile(r"(?<!\\)\*")
+# A generated method's name may hold any character but a space, and PyTorch compares it as it is.
+_NAME = re.compile(r"((?:(?!::)\S)+) \(__main__\.([^\s:*()]+)\)")
+# torch strips only these. `npu` is the usual name of its private-use device.
+_SUFFIX = re.compile(
+    r"(_(cpu|cuda|npu|privateuse1))?_(uint8|int(8|16|32|64)|float(16|32|64)|bfloat16|bool|complex(64|128))$"
+)
+EVERYTHING = "."
 
 
 def literal(text: str) -> str:
@@ -53,15 +60,6 @@ def fits_up_to(pieces: Sequence[str], text: str, ends: Iterable[int]) -> bool:
             return False
         position += len(piece)
     return any(end >= position and text.endswith(pieces[-1], position, end) for end in ends)
-
-
-# A generated method's name may hold any character but a space, and PyTorch compares it as it is.
-_NAME = re.compile(r"((?:(?!::)\S)+) \(__main__\.([^\s:*()]+)\)")
-# torch strips only these. `npu` is the usual name of its private-use device.
-_SUFFIX = re.compile(
-    r"(_(cpu|cuda|npu|privateuse1))?_(uint8|int(8|16|32|64)|float(16|32|64)|bfloat16|bool|complex(64|128))$"
-)
-EVERYTHING = "."
 
 
 class PytorchName(NamedTuple):

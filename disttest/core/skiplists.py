@@ -15,6 +15,13 @@ from disttest.core.files import read_text, shown
 from disttest.core.patterns import PatternIndex, has_wildcard
 
 Action = Literal["skip", "xfail", "flaky"]
+SKIPLIST_KEYS = ("description", "when", "entries")
+ENTRY_KEYS = ("reason", "tests", "action", "when", "issue", "owner", "expires")
+ACTIONS: tuple[Action, ...] = ("skip", "xfail", "flaky")
+_KEY_ORDER = ("reason", "issue", "owner", "action", "expires", "when")
+_PLAIN_ID = re.compile(r"[A-Za-z][\w/.-]*\.py(?:::\w+)*", re.ASCII)
+# The more cautious action wins: a test that hangs must not run, and one that is flaky cannot be held to fail.
+ACTION_ORDER = {"skip": 0, "flaky": 1, "xfail": 2}
 
 
 @dataclass(frozen=True)
@@ -44,11 +51,6 @@ class Skiplist:
     shipped: bool = False
     shipped_suites_only: bool = False
     """It applies only to the shipped suites, since it was loaded with them and not by name."""
-
-
-SKIPLIST_KEYS = ("description", "when", "entries")
-ENTRY_KEYS = ("reason", "tests", "action", "when", "issue", "owner", "expires")
-ACTIONS: tuple[Action, ...] = ("skip", "xfail", "flaky")
 
 
 def load_skiplist(path: Path, extra_keys: Collection[str] = ()) -> Skiplist:
@@ -98,10 +100,6 @@ def _date(node: Node) -> date:
         raise node.error(str(error)) from None
 
 
-_KEY_ORDER = ("reason", "issue", "owner", "action", "expires", "when")
-_PLAIN_ID = re.compile(r"[A-Za-z][\w/.-]*\.py(?:::\w+)*", re.ASCII)
-
-
 def format_skiplist(entries: Sequence[Mapping[str, Any]], when: Mapping[str, Any] | None = None) -> str:
     """A new skiplist. Each entry has the keys that it has in the file; empty ones are left out.
 
@@ -142,9 +140,6 @@ def entry_lines(entry: Mapping[str, Any], dash: str, step: str) -> list[str]:
 
 SkipMatch = tuple[Entry, ListedTest]
 """A pattern that covers a test, with its entry."""
-
-# The more cautious action wins: a test that hangs must not run, and one that is flaky cannot be held to fail.
-ACTION_ORDER = {"skip": 0, "flaky": 1, "xfail": 2}
 
 
 def applies(entry: Entry, facts: Mapping[str, Any]) -> bool:

@@ -15,6 +15,7 @@ _MARKDOWN = re.compile(r"[\\`*_\[\]<>|~&$#!]")
 # GitHub links mentions and draws emoji after it has removed backslashes; a word joiner stops that.
 _GITHUB = re.compile(r"@(?=\w)|:(?=[\w+\\-]+:)")
 _WEB_ADDRESS = re.compile(r"https?://[\w.~:/?#@!$&*+,;=%-]+", re.ASCII)
+_MAX_COMPARED = 300
 
 
 def printable(text: str) -> str:
@@ -106,9 +107,6 @@ def percentage(parity: float | None) -> str:
     if parity is None:
         return "no percentage"
     return f"{min(max(parity, 0.1), 99.9) if 0 < parity < 100 else parity:.1f}%"
-
-
-_MAX_COMPARED = 300
 
 
 def nearest(word: str, valid: Iterable[str], cutoff: float = 0.6) -> str | None:

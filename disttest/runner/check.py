@@ -25,6 +25,8 @@ from disttest.runner.spec import RunSpec
 from disttest.runner.suites.discovery import CONFIGURATION_FILES, find_test_files, suite_files
 from disttest.runner.suites.manifest import find_suite
 
+_Value = TypeVar("_Value")
+
 
 class Redundancy(NamedTuple):
     """A listed test that never decides anything, and the one that makes it so."""
@@ -93,9 +95,6 @@ def expiry_warnings(entries: Iterable[Entry]) -> Iterator[str]:
     for entry in entries:
         if entry.expires and entry.expires < date.today():
             yield f"{shown(entry.path)}:{entry.line}: expired on {entry.expires}, and still applies"
-
-
-_Value = TypeVar("_Value")
 
 
 class ProjectCheck:

@@ -21,6 +21,13 @@ from disttest.runner.prepare import PreparedRun, RunEnd, remove_stale_reports
 from disttest.runner.resume import digests_of, refuse_changed_shard
 from disttest.runner.spec import Invocation, RunSpec
 
+MAX_FRUITLESS = 3
+"""Jobs in a row that may end without a new result before their shard is given up."""
+MIN_POLL, MAX_POLL = 2.0, 30.0
+"""Seconds between calls of squeue, longer while nothing happens. Results come from the journals."""
+CANCEL_WAIT = 10.0
+"""Seconds that cancelled jobs get to finish their journals."""
+
 
 class SlurmExecutor:
     """Runs one `disttest run --shard` in each job of an array, and merges their journals as they grow."""
@@ -137,14 +144,6 @@ def _stop_requests() -> Iterator[list[int]]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-
-
-MAX_FRUITLESS = 3
-"""Jobs in a row that may end without a new result before their shard is given up."""
-MIN_POLL, MAX_POLL = 2.0, 30.0
-"""Seconds between calls of squeue, longer while nothing happens. Results come from the journals."""
-CANCEL_WAIT = 10.0
-"""Seconds that cancelled jobs get to finish their journals."""
 
 
 class JobArray:

@@ -20,6 +20,8 @@ from disttest.runner.hardware.detect import run_disposable
 from disttest.runner.hardware.virtual import check
 
 _CUDA_VERSIONS = ("12", "13")
+_FOLDER = Path(__file__).parent
+_FLAGS = ("-shared", "-fPIC", "-O2", "-std=gnu11", "-pthread")
 
 
 @contextmanager
@@ -87,10 +89,6 @@ def _apply(changes: Mapping[str, str | None]) -> None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
-
-
-_FOLDER = Path(__file__).parent
-_FLAGS = ("-shared", "-fPIC", "-O2", "-std=gnu11", "-pthread")
 
 
 def built_shim() -> Path:

@@ -14,6 +14,10 @@ from disttest.core.text import counted, one_line
 from disttest.runner.plan.fleet.plan import Estimate, FleetPlan, Placement, VirtualGain
 
 _SHOWN = 10
+MAX_JOB_BYTES = 100_000
+"""A job's ids travel in one environment variable, which Linux limits to 128 KiB."""
+_MAX_JOBS, _MAX_CHARACTERS = 256, 2**19
+"""GitHub's limits on a matrix, and on a job's outputs: 1 MB, which it counts in UTF-16."""
 
 
 def fleet_lines(plan: FleetPlan, gains: Mapping[Machine, VirtualGain]) -> Iterator[str]:
@@ -155,12 +159,6 @@ def _placement_json(placement: Placement) -> dict[str, Any]:
         "world_size": planned.world_size,
         "seconds": seconds,
     }
-
-
-MAX_JOB_BYTES = 100_000
-"""A job's ids travel in one environment variable, which Linux limits to 128 KiB."""
-_MAX_JOBS, _MAX_CHARACTERS = 256, 2**19
-"""GitHub's limits on a matrix, and on a job's outputs: 1 MB, which it counts in UTF-16."""
 
 
 class MatrixJob(NamedTuple):

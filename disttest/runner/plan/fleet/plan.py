@@ -12,6 +12,9 @@ from disttest.core.skip_reasons import read_reason
 from disttest.runner.plan.decisions import facts_of
 
 Basis = Literal["ran", "stated", "unknown", "skiplist", "requirement", "source", "revealed", "absent"]
+_ABSENT = "its file does not define it for this machine"
+VIRTUAL_GPUS = 4
+"""How many a small NVIDIA machine is assumed to get. It is enough for nearly all of PyTorch's tests."""
 
 
 class Observation(NamedTuple):
@@ -96,11 +99,6 @@ def _seconds_on(machine: Machine, observations: Sequence[Observation]) -> float 
     ]
     nearest = [seen for seen in executed if _is_alike(seen.machine, machine)] or executed
     return sum(seen.seconds for seen in nearest) / len(nearest) if nearest else None
-
-
-_ABSENT = "its file does not define it for this machine"
-VIRTUAL_GPUS = 4
-"""How many a small NVIDIA machine is assumed to get. It is enough for nearly all of PyTorch's tests."""
 
 
 @dataclass
