@@ -98,7 +98,7 @@ def test_the_other_commands_that_collect_hand_them_to_pytest(module_project, env
         ("test_b.py -- --pdb", 0, "pytest's --pdb has no effect here; use disttest's --pdb"),
         ("test_a.py --layer=x", 2, "pytest's options go after `--`"),
         ("-- --layer x", 2, "give test paths"),
-        ("test_a.py --preload a/b.py", 2, "--preload takes a module's name"),
+        ("test_a.py --preload a/b.py", 2, "--preload: expected a module's name"),
         ("test_a.py -m 'heavy and'", 2, "Wrong expression passed to '-m'"),
         ("test_b.py -m heavy", 5, "no test is selected, of 1 collected; pytest deselected 1"),
     ],

@@ -10,10 +10,10 @@ from support.runs import Finished
 
 ROOM_FOR_TWO = """
     from disttest.cli.main import main
-    from disttest.runner import pace
+    from disttest.runner.schedule import concurrency
 
-    limit = pace.GpuLimit
-    pace.GpuLimit = lambda room: limit(2)
+    limit = concurrency.GpuLimit
+    concurrency.GpuLimit = lambda room: limit(2)
     main()
 """
 COUNTING = """
