@@ -41,9 +41,7 @@ class Runner:
     ) -> None:
         workers.keeper.report_to(observer or Observer(), [Path.cwd(), *(suite.root for suite in suites)])
         self._workers, self._suites, self._jobs, self._to_run = workers, suites, jobs, to_run
-        self._pool = Pool(
-            workers.templates, workers.machine, definitions=definitions, runs=to_run is not None
-        )
+        self._pool = Pool(workers.templates, workers.machine, definitions, runs=to_run is not None)
         self._catalog = Catalog(self._pool, jobs)
         self._stopped: CannotRun | None = None
 
@@ -70,11 +68,7 @@ class Runner:
         return self._pool.machine
 
     def collect(
-        self,
-        sources: Sequence[Source],
-        *,
-        finder: FindSources | None = None,
-        ids: Sequence[str] = (),
+        self, sources: Sequence[Source], *, finder: FindSources | None = None, ids: Sequence[str] = ()
     ) -> list[CollectedFile]:
         """List the tests in the order that pytest gives `ids`. A `finder` adds files that `sources` lacks."""
         return self._workers.complete(self._catalog.collect(sources, finder, ids))
@@ -82,9 +76,8 @@ class Runner:
     def recall(self, results: Iterable[tuple[PlannedTest, Result]]) -> None:
         """Show pytest's plugins the results from before a resumption, so that their reports are whole."""
         for test, result in results:
-            self._pool.reports.add(
-                test.source.suite.root, self._catalog.nodeid(test), result, Reported(), Seen()
-            )
+            nodeid = self._catalog.nodeid(test)
+            self._pool.reports.add(test.source.suite.root, nodeid, result, Reported(), Seen())
 
     def run(
         self,
@@ -111,12 +104,6 @@ class Runner:
         if self._stopped:
             raise self._stopped
 
-    def _expects_ranks(self, files: Sequence[Path]) -> bool:
-        found, settings = hints.of_files(files), self._suites[0].settings
-        return settings.start != "cold" and (
-            settings.launch == "ranks" or (found.heavy and found.starts_ranks)
-        )
-
     async def _detect(self) -> Machine:
         """Import the libraries with the first suite's variables, so that its tests can share the import."""
         keeper, libraries = self._workers.keeper, self._workers.templates.libraries
@@ -124,6 +111,8 @@ class Runner:
         if any(name in mask_variables() or "{" in (value or "") for name, value in env):
             env = ()
         layer, whole = Layer(env, keeper.inherited.cores), keeper.environment(dict(env))
-        if self._to_run and self._expects_ranks(self._to_run):
-            libraries.prepare(replace(layer, interpreter=1), whole)
+        if self._to_run and (settings := self._suites[0].settings).start != "cold":
+            found = hints.of_files(self._to_run)
+            if settings.launch == "ranks" or (found.heavy and found.starts_ranks):
+                libraries.prepare(replace(layer, interpreter=1), whole)
         return await self._workers.detect(await libraries.template(layer, whole))

@@ -15,13 +15,12 @@ from disttest.runner.hardware.detect import driver_fault, machine_from_probe, ru
 from disttest.runner.processes import signals
 from disttest.runner.protocol.edited_files import EditedFiles
 from disttest.runner.protocol.events import Probed
-from disttest.runner.protocol.requests import Context, Fork, Probe
+from disttest.runner.protocol.requests import Probe
 from disttest.runner.sessions.starts import Templates
 from disttest.runner.system.inheritance import Inherited
-from disttest.runner.templates.keeper import Keeper
+from disttest.runner.templates.keeper import Keeper, Template
 from disttest.runner.templates.libraries import Libraries
 from disttest.runner.templates.seats import Seats
-from disttest.runner.templates.template import Template
 
 _T = TypeVar("_T")
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -124,8 +123,7 @@ class Workers:
 
     async def detect(self, libraries: Template) -> Machine:
         """Ask a fork of the libraries, which the tests need anyway. That saves an import of torch."""
-        probe = self._probe = self.keeper.new()
-        probe.fork_from(libraries, Fork(Probe(), Context(probe.address)))
+        probe = self._probe = self.keeper.fork(libraries, Probe())
         probed = await probe.wait_for(Probed, _PROBE_TIMEOUT)
         # A fork cannot use a driver that its parent's imports have started. So only a new interpreter
         # can show that the driver itself is at fault.

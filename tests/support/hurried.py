@@ -8,21 +8,20 @@ import sys
 
 from disttest.cli.main import main
 from disttest.runner.attempt.driver import Driver
-from disttest.runner.attempt.inputs import Tick
 from disttest.runner.system import processes
 
 LIMIT = 999
-feed = Driver._feed
+tick = Driver._tick
 
 
-def hurry(driver, event):
-    state, left = driver.state, driver._slot.leftovers() if isinstance(event, Tick) else ()
+def hurry(driver):
+    state, left = driver.state, driver._slot.leftovers()
     at_rest = left and all(processes.is_asleep(pid) or processes.state(pid) in "TZ" for pid in left)
     if at_rest and state.limits.test == LIMIT:
         state.since -= 0.6 * state.limit
-    feed(driver, event)
+    tick(driver)
 
 
 if __name__ == "__main__":
-    Driver._feed = hurry
+    Driver._tick = hurry
     sys.exit(main())

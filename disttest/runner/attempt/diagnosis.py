@@ -6,13 +6,11 @@ import signal
 import time
 from collections.abc import Callable, Mapping
 
-from disttest.runner.attempt.inputs import Examined, Found
-from disttest.runner.attempt.observations import Observations
 from disttest.runner.attempt.stacks import Stack, parse_stack
+from disttest.runner.attempt.state import State
 from disttest.runner.processes import signals
 from disttest.runner.processes.server import Inbox
-from disttest.runner.protocol.identity import MAIN, ProcessId
-from disttest.runner.protocol.launch import STACK_SIGNAL, is_worker_command, stack_file
+from disttest.runner.protocol.names import MAIN, STACK_SIGNAL, ProcessId, is_worker_command, stack_file
 from disttest.runner.system import processes
 
 _LEAK_GRACE = 0.5
@@ -21,9 +19,8 @@ _STACK_PATIENCE = 3.0
 _MAX_DUMP = 1 << 20
 
 
-async def examine(
-    known: Observations, inbox: Inbox, alive: list[int], catch_up: Callable[[], None]
-) -> Examined:
+async def examine(known: State, inbox: Inbox, alive: list[int], catch_up: Callable[[], None]) -> None:
+    """Note the stack and the last collectives of every process that is still there."""
     ids = {}
     for pid in alive:
         if process := known.by_pid(pid):
@@ -44,7 +41,8 @@ async def examine(
         if all(process.collectives is not None for process in asked):
             break
     stacks = await take_stacks({pid: stack_file(inbox.address.folder, pid) for pid in ids})
-    return Examined({pid: Found(ids[pid], stacks[pid], pid in frozen) for pid in ids})
+    for pid, identity in ids.items():
+        known.note_stuck(identity, pid, stacks[pid], pid in frozen)
 
 
 def read_dump(path: str, offset: int = 0) -> str:
@@ -81,7 +79,7 @@ async def take_stacks(files: Mapping[int, str]) -> dict[int, Stack]:
     return {pid: parse_stack(dumps.get(pid, "")) for pid in files}
 
 
-async def name_leaks(known: Observations, leftovers: Callable[[], list[int]]) -> str:
+async def name_leaks(known: State, leftovers: Callable[[], list[int]]) -> str:
     def living() -> list[int]:
         return [pid for pid in leftovers() if not processes.is_cleanup_helper(pid)]
 
@@ -91,7 +89,7 @@ async def name_leaks(known: Observations, leftovers: Callable[[], list[int]]) ->
     return f"leaked {len(leaked)} process{'es' if len(leaked) > 1 else ''}, now ended: {', '.join(shown)}"
 
 
-def _describe(pid: int, known: Observations) -> str:
+def _describe(pid: int, known: State) -> str:
     name = process.id.name if (process := known.by_pid(pid)) else _command(pid)
     test = processes.variable(pid, "PYTEST_CURRENT_TEST").rpartition(" ")[0]
     return f"{name}, from {test}" if test else name

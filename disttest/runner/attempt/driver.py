@@ -1,34 +1,26 @@
-"""Carrying out what a test's state machine asks for, on real processes."""
+"""Connecting a test's state to its real processes."""
 
 import asyncio
 import signal
 import time
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Protocol, TypeVar
 
 from disttest.core.result import Attempt, RankReport
 from disttest.core.suite import Settings
-from disttest.runner.attempt import diagnosis, inputs
-from disttest.runner.attempt import state as states
-from disttest.runner.attempt.inputs import Action, Input
-from disttest.runner.attempt.state import Limits, Stage
-from disttest.runner.attempt.verdict import judge
+from disttest.runner.attempt import diagnosis
+from disttest.runner.attempt.state import Limits, Stage, State, TemplateLost
+from disttest.runner.attempt.verdict import OUTPUT_IN_REPORT, judge
 from disttest.runner.observer import Observer
 from disttest.runner.processes import signals
-from disttest.runner.processes.messages import Received, StartRequested
-from disttest.runner.processes.server import Connection, Server
-from disttest.runner.protocol.events import Phase, Printed, ReturnsTerminal
-from disttest.runner.protocol.identity import ProcessId
-from disttest.runner.protocol.launch import INTERRUPT_SIGNAL, stack_file
-from disttest.runner.protocol.requests import Fork, Leave, RunTests, Terminal
+from disttest.runner.processes.server import Connection, Message, Received, Server, StartRequested
+from disttest.runner.protocol.events import Phase, Printed
+from disttest.runner.protocol.names import INTERRUPT_SIGNAL, ProcessId, stack_file
+from disttest.runner.protocol.requests import Fork, Leave, Order, RunTests, Terminal
 from disttest.runner.system import processes
 from disttest.runner.system.folders import remove_folder
 
-OUTPUT_IN_REPORT = 16_000
-MAX_LOST_TEMPLATES = 3
-"""Templates die by chance, as when memory runs out. After this many, the test is the likely cause."""
 ANSWER_TIMEOUT = 120.0
 _TO_NOTICE = 1.0
 _TO_TEAR_DOWN = 10.0
@@ -36,10 +28,6 @@ _TO_TEAR_DOWN = 10.0
 _Event = TypeVar("_Event")
 Listener = Callable[["Driver", Received], None]
 """It hears each event before the state machine does, and may answer the process."""
-
-
-class TemplateLost(Exception):
-    """A template has died or turned out to be unusable. Whatever depended on it starts over."""
 
 
 class SlotView(Protocol):
@@ -52,12 +40,8 @@ class SlotView(Protocol):
     def answer(self, requested: StartRequested) -> None: ...
 
 
-@dataclass(frozen=True)
-class Launch:
-    template: str
-    """The socket of the template to ask."""
-    fork: Fork
-    fds: tuple[int, ...] = ()
+Launch = tuple[str, Fork, Sequence[int]]
+"""The socket of the template to ask, the request, and the descriptors that go with it."""
 
 
 class Driver:
@@ -74,14 +58,11 @@ class Driver:
         self.leaks = ""
         self.outputs: list[tuple[str, str]] = []
         """The name and output of each process of the last attempt that printed past pytest's capture."""
-        self.state = states.importing([], Limits(0, 0, 0), 0, forks=False)
+        self.state = State({}, effects=self, limits=Limits(0, 0, 0), stage=Stage.IMPORTING)
         self._server = server
         self._slot = slot
         self._observer = observer
         self._listener = listener
-        self._actions: deque[Action] = deque()
-        self._captured: dict[int, str] = {}
-        """By pid: what pytest had captured in a process that was ended before it could report that."""
 
     @property
     def waiting(self) -> bool:
@@ -90,32 +71,26 @@ class Driver:
     @property
     def connections(self) -> list[Connection]:
         """The connections to the launched processes, in the order of their ranks."""
-        return [
-            connection
-            for each in self.state.launched.values()
-            if (connection := self.inbox.connection(each.pid))
-        ]
+        return [found for each in self.state.launched.values() if (found := self.inbox.connection(each.pid))]
 
     def launch(self, launches: Mapping[ProcessId, Launch], limits: Limits, *, forks: bool) -> None:
-        self.state = states.importing(list(launches), limits, time.monotonic(), forks=forks)
-        for process, launch in launches.items():
-            self._server.fork(launch.template, launch.fork, process, self.inbox, launch.fds)
+        """Ask for the processes. `drive` then waits for their imports."""
+        self.state = State({}, effects=self, limits=limits, forks=forks)
+        self.state.begin_import(launches, time.monotonic())
+        for process, (template, fork, fds) in launches.items():
+            self._server.fork(template, fork, process, self.inbox, fds)
 
-    async def wait_for_import(self) -> None:
-        await self._drive(inputs.Tick())
-
-    def begin_next(self, limits: Limits, check_rank_exits: bool, leave: Leave) -> None:
+    def begin_next(self, limits: Limits, check_rank_exits: bool = True) -> None:
         """Start with a fresh state for the next test."""
-        self.state = states.for_next_test(self.state, limits, check_rank_exits, leave)
-        self._captured.clear()
+        self.state = self.state.for_next_test(limits, check_rank_exits)
 
     def begin_file(self, name: str, limit: float) -> None:
-        """The session is about to import a file, for which it has that many seconds."""
-        self.label = f"the import of {name}"
-        self._feed(inputs.NextFile(limit))
+        """The session has said that it begins to import a file, for which it has that many seconds."""
+        self.label, self.state.limit = f"the import of {name}", limit
 
     async def run(self, order: RunTests | None) -> None:
-        await self._drive(inputs.Begin(order))
+        self.state.begin_test(order, time.monotonic())
+        await self.drive()
 
     async def answers(self, kind: type[_Event], connections: Sequence[Connection]) -> list[_Event]:
         """Wait for one event of that kind from each of these processes."""
@@ -125,32 +100,24 @@ class Driver:
             signals.wake(connection.pid for connection in connections)
             if message := await self.inbox.next(time.monotonic() + 0.1):
                 self._feed(message)
-            elif (
-                time.monotonic() > deadline
-                or any(connection.closed for connection in connections)
-                or self._slot.is_broken()
-            ):
+            elif time.monotonic() > deadline or any(x.closed for x in connections) or self._slot.is_broken():
                 raise TemplateLost
             if isinstance(message, Received) and isinstance(message.event, kind):
                 answers.append(message.event)
         return answers
 
     async def release(self, order: Leave) -> None:
-        signals.wake(
-            connection.pid for connection in self.connections if connection.ready
-        )  # A stopped session must be woken now, since only templates are woken regularly.
+        # A stopped session must be woken now, since only templates are woken regularly.
+        signals.wake(each.pid for each in self.connections if each.ready)
         for connection in self.connections:
             connection.ready = None
         if self.waiting:
-            await self._drive(inputs.Release(order))
+            self.state.release(order, time.monotonic())
+            await self.drive()
 
     async def interrupt(self) -> None:
         """Interrupt the processes as Ctrl-C does, so that they tear down fixtures. Verdicts stay."""
-        pids = {
-            connection.pid
-            for connection in self.connections
-            if not connection.closed and self.state.by_pid(connection.pid)
-        }
+        pids = {each.pid for each in self.connections if not each.closed}
         pids -= {each.pid for each in self.state.launched.values() if each.phase == "exit"}
         for pid in pids:
             processes.signal_main_thread(pid, INTERRUPT_SIGNAL)
@@ -170,30 +137,36 @@ class Driver:
         self._server.close(self.inbox)
         remove_folder(self.inbox.address.folder)
 
-    async def _drive(self, event: Input) -> None:
-        self._feed(event)
-        while self._actions or self.state.stage not in (Stage.WAITING, Stage.OVER):
-            if self._actions:
-                await self._perform(self._actions.popleft())
-                continue
+    async def drive(self) -> None:
+        """Pass messages and time to the state, until it comes to rest."""
+        state = self.state
+        while state.stage not in (Stage.WAITING, Stage.OVER):
             now = time.monotonic()
+            if state.stage is Stage.SETTLING:
+                self._catch_up()
+                if state.failed:
+                    self._check_templates()
+                state.settle(time.monotonic())
+            elif state.stage is Stage.ENDING:
+                await self._end()
             # Wake at least once a second, since a template's death is reported to another inbox.
-            if message := await self.inbox.next(
-                min(now + 1, max(states.wake_at(self.state, now), now + 0.01))
-            ):
+            elif message := await self.inbox.next(min(now + 1, max(state.wake_at(now), now + 0.01))):
                 self._feed(message)
             else:
-                self._check_templates()
-                self._feed(inputs.Tick())
+                self._tick()
 
-    def _feed(self, event: Input) -> None:
-        if isinstance(event, StartRequested):
-            self._slot.answer(event)
-        elif isinstance(event, Received) and isinstance(said := event.event, Printed):
+    def _tick(self) -> None:
+        self._check_templates()
+        self.state.advance(time.monotonic())
+
+    def _feed(self, message: Message) -> None:
+        if isinstance(message, StartRequested):
+            return self._slot.answer(message)
+        if isinstance(message, Received) and isinstance(said := message.event, Printed):
             (self._observer.warn_once if said.is_warning else self._observer.say)(said.text)
-        elif isinstance(event, Received) and self._listener:
-            self._listener(self, event)
-        self._actions.extend(states.step(self.state, event, time.monotonic()))
+        elif isinstance(message, Received) and self._listener:
+            self._listener(self, message)
+        self.state.hear(message, time.monotonic())
 
     def _catch_up(self) -> None:
         self._server.drain(self.inbox)
@@ -204,46 +177,42 @@ class Driver:
         if self._slot.is_broken():
             raise TemplateLost
 
-    async def _perform(self, action: Action) -> None:
-        match action:
-            case inputs.Send(pid, order):
-                if connection := self.inbox.connection(pid):
-                    connection.send(order)
-            case inputs.WarnSlow(seconds, limit):
-                self._observer.warn(f"slow: {self.label} has run for {seconds:.0f} s of its {limit:g}")
-            case inputs.OfferTerminal(pid):
-                # What the process has printed must be shown before its prompt.
-                self._server.drain(self.inbox)
-                lent = self._observer.lend_terminal()
-                if connection := self.inbox.connection(pid):
-                    connection.send(Terminal(), [0, 1] if lent else [])
-                self._feed(inputs.TerminalLent() if lent else Received(pid, ReturnsTerminal()))
-            case inputs.CatchUp(pause):
-                if pause:
-                    await asyncio.sleep(pause)
-                self._catch_up()
-                if self.state.stage is Stage.ENDING or self.state.failed:
-                    self._check_templates()
-                self._feed(inputs.CaughtUp())
-            case inputs.Examine():
-                left = self._slot.leftovers()
-                self._feed(await diagnosis.examine(self.state, self.inbox, left, self._catch_up))
-                self._keep_captured()
-                await self.interrupt()
-            case inputs.CleanUp(name_leaks):
-                self._keep_captured()
-                self.leaks = (
-                    await diagnosis.name_leaks(self.state, self._slot.leftovers) if name_leaks else ""
-                )
-                await signals.end_processes(self._slot.leftovers)
-                self._server.drain(self.inbox)
-                self._feed(inputs.CleanedUp())
-            case inputs.StartOver(reason):
-                raise TemplateLost(reason)
+    async def _end(self) -> None:
+        """Look at what is left of the processes, and end it."""
+        state, leftovers = self.state, self._slot.leftovers
+        if any(each.exit_code in (-signal.SIGTERM, -signal.SIGKILL) for each in state.processes):
+            # A batch system or the kernel may be killing our templates too. We must hear of that first.
+            await asyncio.sleep(0.1)
+        self._catch_up()
+        self._check_templates()
+        if is_stuck := any(each.exit_code is None for each in state.launched.values()):
+            await diagnosis.examine(state, self.inbox, leftovers(), self._catch_up)
+            self._keep_captured()
+            await self.interrupt()
+        self._keep_captured()
+        has_exited = not is_stuck and not any(each.died for each in state.launched.values())
+        self.leaks = await diagnosis.name_leaks(state, leftovers) if has_exited else ""
+        await signals.end_processes(leftovers)
+        self._server.drain(self.inbox)
+        state.stage = Stage.OVER
 
     def _keep_captured(self) -> None:
-        for connection in self.connections:
-            self._captured[connection.pid] = self._captured.get(connection.pid) or connection.captured()
+        for process in self.state.launched.values():
+            if not process.captured and (connection := self.inbox.connection(process.pid)):
+                process.captured = connection.captured()
+
+    def send(self, pid: int, order: Order, fds: Sequence[int] = ()) -> None:
+        if connection := self.inbox.connection(pid):
+            connection.send(order, fds)
+
+    def warn_slow(self, seconds: float, limit: float) -> None:
+        self._observer.warn(f"slow: {self.label} has run for {seconds:.0f} s of its {limit:g}")
+
+    def lend_terminal(self, pid: int) -> bool:
+        self._server.drain(self.inbox)  # What the process has printed must be shown before its prompt.
+        lent = self._observer.lend_terminal()
+        self.send(pid, Terminal(), [0, 1] if lent else [])
+        return lent
 
     def _echo(self, process: str, lines: str) -> None:
         self._observer.output(self.label, process, lines)
@@ -256,25 +225,21 @@ class Driver:
     def attempt(self, settings: Settings, keep: Callable[[str, str], str | None] | None = None) -> Attempt:
         """The verdict as things stand. `keep` stores an output under a name, and returns its file."""
         connections = {each.pid: each for each in self.inbox.connections}
-        self.outputs, everyone, outputs = [], [], []
-        for process in self.state.processes:
+        everyone, self.outputs = self.state.processes, []
+        for process in everyone:
             connection = connections.get(process.pid)
             if printed := connection.output.take() if connection else "":
                 self.outputs.append((process.id.name, printed))
-            finished = process.finished
-            outputs.append(
-                (finished.extras.output if finished else self._captured.get(process.pid, "")) + printed
-            )
+            captured = process.finished.extras.output if process.finished else process.captured
+            process.output = captured + printed
             if process.died:
-                dump = diagnosis.read_dump(stack_file(self.inbox.address.folder, process.pid))
-                process = replace(process, crash_dump=dump, last_output=outputs[-1][-OUTPUT_IN_REPORT:])
-            everyone.append(process)
+                process.crash_dump = diagnosis.read_dump(stack_file(self.inbox.address.folder, process.pid))
             if connection and connection.closed and not process.launched:
                 self._server.dismiss(self.inbox, connection)
         attempt = judge(everyone, settings, self.state.timeout)
         ranks = []
-        for position, (process, output) in enumerate(zip(everyone, outputs, strict=True)):
-            if process.launched or process.id.role == "rank" or output:
+        for position, process in enumerate(everyone):
+            if (output := process.output) or process.launched or process.id.role == "rank":
                 end = output[-OUTPUT_IN_REPORT:] if attempt.outcome == "failed" or keep is None else ""
                 log = keep(f"{position}-{process.id.name}", output) if keep and output else None
                 ranks.append(RankReport(process.id.name, process.status, end, log, process.devices))

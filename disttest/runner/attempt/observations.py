@@ -1,17 +1,153 @@
-"""Noting what the processes of a test tell. Pure. What follows from it is decided in `state.py`."""
+"""What is known of the processes of a test. Pure. What follows from it is decided in `state.py`."""
 
+import re
+import signal
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from disttest.runner.attempt.process import Process
-from disttest.runner.attempt.verdict import is_echo
-from disttest.runner.processes.messages import Disconnected, Received
+from disttest.runner.attempt.stacks import Stack
+from disttest.runner.processes.server import Disconnected, Received
 from disttest.runner.protocol import events
-from disttest.runner.protocol.events import Child, Verdict
-from disttest.runner.protocol.identity import ProcessId
+from disttest.runner.protocol.events import (
+    Child,
+    Collected,
+    Collective,
+    Finished,
+    NotCollected,
+    PhaseName,
+    Verdict,
+)
+from disttest.runner.protocol.names import ProcessId
 
 _Told = TypeVar("_Told")
+# What a rank says when the one that really failed has gone.
+_ECHO = re.compile(
+    r"Connection (closed|reset) by peer|Broken pipe|connectFullMesh failed|Connection refused|Socket closed"
+    r"|remote process exited|EOF: end of file|ECONNRESET|pipe closed"
+)
+
+
+def is_echo(message: str) -> bool:
+    return bool(_ECHO.search(message))
+
+
+@dataclass(eq=False)
+class Process:
+    """One process during one test. A process that lives on gets a new record for the next test."""
+
+    id: ProcessId
+    pid: int = 0
+    launched: bool = False
+    """We started it; otherwise the test did."""
+    strict: bool = False
+    """A harness started it as a rank, which must run to its end."""
+    serves_class: bool = False
+    """It is a rank that waits between the tests of its class."""
+    connected: bool = False
+    token: str = ""
+    phase: PhaseName = "import"
+    collected: Collected | NotCollected | None = None
+    verdict: Verdict | None = None
+    finished: Finished | None = None
+    done: bool = False
+    """It has said all that it will about the test."""
+    leaving: bool = False
+    disconnected: bool = False
+    """Its connection to the runner has closed."""
+    exit_code: int | None = None
+    stopped: bool = False
+    """We or the test ended it."""
+    signalled: bool = False
+    """The test ended it, with a signal."""
+    seen: bool = False
+    """The test has looked at its exit code."""
+    replaced: bool = False
+    """torchrun or a rerun plugin has started over since, so its failure is an old one."""
+    outlived: float | None = None
+    """The time at which the test ended, if this process was still running then."""
+    devices: tuple[int, ...] = ()
+    collectives: tuple[Collective, ...] | None = None
+    """Its last collective in each process group. None until it has sent a snapshot."""
+    frozen: bool = False
+    """It was found stopped by a signal."""
+    stack: Stack | None = None
+    """Where it was when the test was ended."""
+    captured: str = ""
+    """What its pytest had captured, if it was ended before it could report that."""
+    output: str = ""
+    """All that it has printed, once the attempt is being judged."""
+    crash_dump: str = ""
+
+    def for_next_test(self) -> "Process":
+        """Its record for the next test. A rank counts there only if it serves the whole class."""
+        return Process(
+            self.id,
+            self.pid,
+            self.launched,
+            strict=self.serves_class,
+            serves_class=self.serves_class,
+            connected=self.connected,
+            token=self.token,
+            phase="set-up",
+            done=self.exit_code is not None,
+            disconnected=self.disconnected,
+            exit_code=self.exit_code,
+            stopped=self.stopped,
+            signalled=self.signalled,
+        )
+
+    @property
+    def outcome(self) -> str | None:
+        return self.verdict.outcome if self.verdict else None
+
+    @property
+    def running(self) -> bool:
+        return self.exit_code is None and not self.disconnected
+
+    @property
+    def died(self) -> bool:
+        """It ended in a way that its own verdict does not account for."""
+        if self.stopped:
+            return False
+        if self.exit_code is None:
+            return self.disconnected and not self.leaving and self.strict and self.verdict is None
+        if self.verdict is None:
+            return self.exit_code != 0 or self.launched or self.strict
+        if self.exit_code < 0:
+            return True
+        return self.exit_code != 0 and (self.launched or self.outcome == "passed")
+
+    @property
+    def went_wrong(self) -> bool:
+        return not self.replaced and (self.died or self.outcome in ("failed", "xfailed"))
+
+    @property
+    def unnoticed(self) -> bool:
+        """Whether the test had no way to know it, if this process went wrong."""
+        if self.seen or self.signalled:
+            return False
+        if self.outlived is not None and self.verdict and self.outcome == "failed":
+            return self.verdict.time <= self.outlived
+        return self.strict or self.exit_code is not None
+
+    @property
+    def status(self) -> str:
+        if self.died:
+            return ending(self.exit_code)
+        ended = "exited" if self.exit_code == 0 else "unfinished"
+        return self.outcome or ("stopped" if self.stopped else ended)
+
+
+def ending(code: int | None) -> str:
+    if code is None:
+        return "died"
+    if code >= 0:
+        return f"exited with code {code}"
+    try:
+        return f"was killed by {signal.Signals(-code).name}"
+    except ValueError:
+        return f"was killed by signal {-code}"
 
 
 @dataclass
@@ -66,100 +202,95 @@ class Observations:
         self._start_up, self._starting_since = self.start_up(now), now
         (self.starting.discard if done else self.starting.add)(token)
 
-
-def note(known: Observations, message: Received | Disconnected, now: float) -> None:
-    if isinstance(message, Received) and isinstance(hello := message.event, events.Hello):
-        new = known.launched[hello.process] if hello.launched else known.child(hello.process, hello.pid)
-        # A worker of torchrun that has become a new interpreter says hello twice.
-        new.pid, new.token, new.connected, new.disconnected = hello.pid, hello.token, True, False
-        new.serves_class, new.strict = hello.serves_class, new.strict or hello.serves_class
-    if (process := known.by_pid(message.pid)) is None:
-        return  # The process ended in an earlier test.
-    if isinstance(message, Received):
-        _note_event(known, process, message.event, now)
-    else:
-        process.disconnected = True
-        known.note_start(process.token, now, done=True)
-        _note_event(known, process, events.ReturnsTerminal(), now)
-
-
-def _note_event(known: Observations, process: Process, event: events.Event, now: float) -> None:
-    match event:
-        case events.Importing():
-            process.phase = "import"
-        case events.Phase(name):
-            process.phase = name
-        case events.MayFail():
-            known.may_fail = True
-        case events.Collected():
-            process.collected = event
-        case events.NotCollected(verdict):
-            process.collected, process.verdict, process.done = event, verdict, True
-        case events.StaleImport(reason) if process.launched:
-            known.stale_session = known.stale_session or reason
-        case events.StaleImport(reason):
-            known.stale_child = known.stale_child or reason
-        case events.Rerunning(verdict):
-            known.tries.append(verdict)
-            process.verdict, process.phase = None, "set-up"
-            for child in known.children.values():
-                child.replaced |= not child.running or child.went_wrong
-        case events.WorkerData(packed):
-            known.worker_data = known.worker_data or packed
-        case events.Failing(verdict):
-            process.verdict = verdict
-        case events.Finished():
-            if process.launched or process.outcome in (None, "passed"):
-                process.verdict = event.verdict
-            process.done, process.devices, process.finished = True, event.devices, event
-            _note_children(known, event.children, event.time)
-        case events.Stopped(reason):
-            known.stopped, process.done = reason, True
-        case events.TeardownFailed(verdict):
-            if process.outcome != "failed" and not is_echo(verdict.message):
-                process.verdict = verdict
-        case events.SessionFailed(verdict):
-            known.session_failure = known.session_failure or verdict
-        case events.HarnessTimedOut():
-            known.harness_timed_out = True
-        case events.Snapshot(children, collectives):
-            process.collectives = collectives
-            _note_children(known, children, now)
-        case events.HelperEnded(child):
-            _note_children(known, [child], now)
-        case events.Supervised(worker):
-            for earlier in known.children.values() if worker.code is None else ():
-                earlier.replaced |= earlier.id == worker.process and earlier.seen and not earlier.running
-            record = known.child(worker.process, worker.pid)
-            record.exit_code, record.seen = worker.code, True
-            record.stopped = record.signalled = worker.signalled
-        case events.Joining(ranks):
-            for rank in ranks:
-                known.child(rank.process, rank.pid).strict = True
-        case events.Starting(token) | events.Running(token):
-            known.note_start(token, now, done=isinstance(event, events.Running))
-        case events.Leaving():
-            process.leaving = True
-        case events.FellBack(reason):
-            known.fell_back = known.fell_back or reason
-        case events.WantsTerminal():
-            known.want_terminal.append(process.pid)
-        case events.ReturnsTerminal():
-            known.want_terminal = [pid for pid in known.want_terminal if pid != process.pid]
-        case events.ImportProblem() | events.Traced():
-            pass  # `FileImports` notes these.
-        case events.Hello() | events.Ready() | events.Captures() | events.Printed():
-            pass  # These are noted above, by the server or by the driver.
-        case events.Probed() | events.CanaryResult() | events.StorePort():
-            pass  # These are answers, which whoever asked reads from the inbox.
-
-
-def _note_children(known: Observations, children: Iterable[Child], time: float) -> None:
-    for each in children:
-        child = known.child(each.process, each.pid)
-        if each.signalled:
-            child.stopped = child.signalled = True
-        if each.code is None:
-            child.outlived = time
+    def note(self, message: Received | Disconnected, now: float) -> None:
+        if isinstance(message, Received) and isinstance(hello := message.event, events.Hello):
+            new = self.child(hello.process, hello.pid) if hello.token else self.launched[hello.process]
+            # A worker of torchrun that has become a new interpreter says hello twice.
+            new.pid, new.token, new.connected, new.disconnected = hello.pid, hello.token, True, False
+            new.serves_class, new.strict = hello.serves_class, new.strict or hello.serves_class
+        if (process := self.by_pid(message.pid)) is None:
+            return  # The process ended in an earlier test.
+        if isinstance(message, Received):
+            self._note_event(process, message.event, now)
         else:
-            child.exit_code, child.seen = each.code, each.seen
+            process.disconnected = True
+            self.note_start(process.token, now, done=True)
+            self._note_event(process, events.ReturnsTerminal(), now)
+
+    def _note_event(self, process: Process, event: events.Event, now: float) -> None:
+        match event:
+            case events.Importing():
+                process.phase = "import"
+            case events.Phase(name):
+                process.phase = name
+            case events.MayFail():
+                self.may_fail = True
+            case events.Collected():
+                process.collected = event
+            case events.NotCollected(verdict):
+                process.collected, process.verdict, process.done = event, verdict, True
+            case events.StaleImport(reason) if process.launched:
+                self.stale_session = self.stale_session or reason
+            case events.StaleImport(reason):
+                self.stale_child = self.stale_child or reason
+            case events.Rerunning(verdict):
+                self.tries.append(verdict)
+                process.verdict, process.phase = None, "set-up"
+                for child in self.children.values():
+                    child.replaced |= not child.running or child.went_wrong
+            case events.WorkerData(packed):
+                self.worker_data = self.worker_data or packed
+            case events.Failing(verdict):
+                process.verdict = verdict
+            case events.Finished():
+                if process.launched or process.outcome in (None, "passed"):
+                    process.verdict = event.verdict
+                process.done, process.devices, process.finished = True, event.devices, event
+                self._note_children(event.children, event.time)
+            case events.Stopped(reason):
+                self.stopped, process.done = reason, True
+            case events.TeardownFailed(verdict):
+                if process.outcome != "failed" and not is_echo(verdict.message):
+                    process.verdict = verdict
+            case events.SessionFailed(verdict):
+                self.session_failure = self.session_failure or verdict
+            case events.HarnessTimedOut():
+                self.harness_timed_out = True
+            case events.Snapshot(children, collectives):
+                process.collectives = collectives
+                self._note_children(children, now)
+            case events.HelperEnded(child):
+                self._note_children([child], now)
+            case events.Supervised(worker):
+                for earlier in self.children.values() if worker.code is None else ():
+                    earlier.replaced |= earlier.id == worker.process and earlier.seen and not earlier.running
+                record = self.child(worker.process, worker.pid)
+                record.exit_code, record.seen = worker.code, True
+                record.stopped = record.signalled = worker.signalled
+            case events.Joining(ranks):
+                for rank in ranks:
+                    self.child(rank.process, rank.pid).strict = True
+            case events.Starting(token) | events.Running(token):
+                self.note_start(token, now, done=isinstance(event, events.Running))
+            case events.Leaving():
+                process.leaving = True
+            case events.FellBack(reason):
+                self.fell_back = self.fell_back or reason
+            case events.WantsTerminal():
+                self.want_terminal.append(process.pid)
+            case events.ReturnsTerminal():
+                self.want_terminal = [pid for pid in self.want_terminal if pid != process.pid]
+            case events.Ready() | events.Captures() | events.Printed() | events.ImportProblem():
+                pass  # The server, the driver and its listener note these.
+            case events.Hello() | events.Probed() | events.CanaryResult() | events.StorePort():
+                pass  # `note` has taken the hello, and an answer is read by whoever asked.
+
+    def _note_children(self, children: Iterable[Child], time: float) -> None:
+        for each in children:
+            child = self.child(each.process, each.pid)
+            if each.signalled:
+                child.stopped = child.signalled = True
+            if each.code is None:
+                child.outlived = time
+            else:
+                child.exit_code, child.seen = each.code, each.seen

@@ -7,14 +7,15 @@ from typing import NamedTuple, TypeVar
 
 from disttest.core.installed import is_installed
 from disttest.runner.protocol.events import Collective
-from disttest.runner.protocol.identity import MAIN, ProcessId
-from disttest.runner.protocol.launch import PACKAGE, WORKER
+from disttest.runner.protocol.names import MAIN, PACKAGE, WORKER, ProcessId
 
 _Key = TypeVar("_Key")
 _THREAD = re.compile(r"^(Current thread|Thread|Stack) .*most recent call first\):$", re.MULTILINE)
 _FRAME = re.compile(r'^  File "(.*)", line (\d+|\?\?\?) in (.*)$', re.MULTILINE)
 _OURS = PACKAGE + os.sep
 _PLUMBING = (
+    "<string>",
+    "<frozen importlib",
     "/_pytest/",
     "/pluggy/",
     "/unittest/case.py",
@@ -31,12 +32,7 @@ class Frame(NamedTuple):
 
     @property
     def is_plumbing(self) -> bool:
-        in_worker = self.file.startswith(WORKER) or self.file == "<string>"
-        return (
-            in_worker
-            or self.file.startswith("<frozen importlib")
-            or any(part in self.file for part in _PLUMBING)
-        )
+        return self.file.startswith(WORKER) or any(part in self.file for part in _PLUMBING)
 
 
 class Stack(NamedTuple):
@@ -139,11 +135,8 @@ def describe_collectives(entries: Mapping[ProcessId, Sequence[Collective]]) -> t
         for names in fold((name, (call, last[name].finished)) for name, call in calls.items()):
             state = "finished" if last[names[0]].finished else "not finished"
             lines.append(f"  process group {group}, {name_group(names)}: {calls[names[0]]}, {state}")
-        numbers, operations = (
-            {each.number for each in last.values()},
-            {each.operation for each in last.values()},
-        )
-        if len(numbers) == 1 and len(operations) > 1:
+        numbers = {each.number for each in last.values()}
+        if len(numbers) == 1 and len({each.operation for each in last.values()}) > 1:
             sides = (f"{name_group(names)} called {calls[names[0]]}" for names in fold(calls.items()))
             mismatch = mismatch or "mismatched collectives: " + ", but ".join(sides)
         elif waiting := [name for name, entry in last.items() if not entry.finished]:

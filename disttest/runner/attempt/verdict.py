@@ -7,14 +7,12 @@ from typing import NamedTuple
 from disttest.core.result import Attempt, FailureKind, Outcome
 from disttest.core.suite import Settings
 from disttest.runner.attempt import stacks
-from disttest.runner.attempt.process import Process, ending
-from disttest.runner.protocol.identity import MAIN
+from disttest.runner.attempt.observations import Process, ending, is_echo
+from disttest.runner.attempt.stacks import fold, name_group
+from disttest.runner.protocol.names import MAIN
 
-# What a rank says when the one that really failed has gone.
-_ECHO = re.compile(
-    r"Connection (closed|reset) by peer|Broken pipe|connectFullMesh failed|Connection refused|Socket closed"
-    r"|remote process exited|EOF: end of file|ECONNRESET|pipe closed"
-)
+OUTPUT_IN_REPORT = 16_000
+"""How many of the last characters that a process has printed go into a result."""
 # One rank that fails as expected makes the whole test do so.
 _PRECEDENCE: tuple[Outcome, ...] = ("xfailed", "skipped", "xpassed", "passed")
 _ABOVE_RANKS = ("main", "launcher")
@@ -34,10 +32,6 @@ class _Fault(NamedTuple):
     kind: FailureKind
     message: str
     details: str
-
-
-def is_echo(message: str) -> bool:
-    return bool(_ECHO.search(message))
 
 
 def first_line(text: str) -> str:
@@ -75,11 +69,9 @@ def judge(processes: Sequence[Process], settings: Settings, timeout: str | None 
         return _failure(sorted(faults, key=lambda fault: fault.order), processes, timeout or "")
     voters = [each for each in processes if each.launched or (each.strict and settings.check_rank_exits)]
     outcome = next((each for each in _PRECEDENCE if any(voter.outcome == each for voter in voters)), None)
-    silent = [
-        voter.id for voter in voters if voter.verdict is None and (voter.launched or voter.serves_class)
-    ]
+    silent = [each.id for each in voters if each.verdict is None and (each.launched or each.serves_class)]
     if outcome is None or (silent and outcome in ("passed", "xpassed")):
-        return Attempt("failed", kind="error", message=f"{stacks.name_group(silent)} did not finish the test")
+        return Attempt("failed", kind="error", message=f"{name_group(silent)} did not finish the test")
     # A rank knows why it skipped; the harness above it knows only an exit code.
     speaker = min((voter for voter in voters if voter.outcome == outcome), key=lambda voter: voter.launched)
     message = speaker.verdict.message if speaker.verdict else ""
@@ -90,16 +82,13 @@ def judge(processes: Sequence[Process], settings: Settings, timeout: str | None 
 
 
 def _faults(process: Process, unnoticed: bool = False) -> list[_Fault]:
-    subject = stacks.name_group([process.id])
+    subject = name_group([process.id])
     note = "; the test did not notice (`check_rank_exits: false` allows that)" if unnoticed else ""
     faults = []
     if process.verdict and process.outcome == "failed":
         message, details = process.verdict.message, process.verdict.details
         # The process above the ranks mostly repeats what they said.
-        order = (
-            3 if process.id == MAIN else 2 if is_echo(message) else 1,
-            process.verdict.time,
-        )
+        order = 3 if process.id == MAIN else 2 if is_echo(message) else 1, process.verdict.time
         headline = _headline(message) if process.id == MAIN else f"{subject}: {_headline(message)}"
         text = f"{subject} failed:\n{details or message}" if process.id != MAIN else details
         faults.append(_Fault(order, process, process.verdict.kind, headline + note, text))
@@ -113,7 +102,7 @@ def _faults(process: Process, unnoticed: bool = False) -> list[_Fault]:
         details = f"{message} (most recent call last):\n{stack.format()}" if any(stack.threads) else message
         if place := stack.place()[0]:
             message += f" at {place}"
-        if said := _ABORT.findall(process.last_output):
+        if said := _ABORT.findall(process.output[-OUTPUT_IN_REPORT:]):
             cause = next((line for line in reversed(said) if line.startswith("what()")), said[-1])
             message += f": {' '.join(cause.split())[:500]}"
         faults.append(_Fault((4 if faults else 0, 0.0), process, "crash", message + note, details))
@@ -136,9 +125,7 @@ def _stray_context(process: Process, processes: Sequence[Process]) -> _Fault | N
 
 def _disagreement(ranks: Sequence[Process]) -> str:
     status = {rank.id: rank.status for rank in ranks}
-    return "; ".join(
-        f"{stacks.name_group(names)} {status[names[0]]}" for names in stacks.fold(status.items())
-    )
+    return "; ".join(f"{name_group(names)} {status[names[0]]}" for names in fold(status.items()))
 
 
 def _failure(faults: Sequence[_Fault], processes: Sequence[Process], timeout: str) -> Attempt:
@@ -146,13 +133,11 @@ def _failure(faults: Sequence[_Fault], processes: Sequence[Process], timeout: st
     by_harness = any(fault.process.strict for fault in faults)
     shown = [f for f in faults if not (by_harness and f.process.id == MAIN and f.kind != "crash")]
     # Ranks that failed alike are shown once.
-    alike = stacks.fold(
-        (index, fault.details.partition("\n")[2] or index) for index, fault in enumerate(shown)
-    )
+    alike = fold((index, fault.details.partition("\n")[2] or index) for index, fault in enumerate(shown))
     sections = []
     for indices in sorted(alike, key=min):
         first, *rest = (shown[index] for index in indices)
-        also = f"\nSo did {stacks.name_group([fault.process.id for fault in rest])}." if rest else ""
+        also = f"\nSo did {name_group([fault.process.id for fault in rest])}." if rest else ""
         sections.append(first.details.rstrip() + also)
     if len({rank.status for rank in ranks}) > 1:
         sections.append(f"Ranks: {_disagreement(ranks)}.")
@@ -165,8 +150,7 @@ def _failure(faults: Sequence[_Fault], processes: Sequence[Process], timeout: st
     frozen = [f"{process.id.name} had been stopped by a signal" for process in processes if process.frozen]
     skips = {rank.id: rank.verdict.message for rank in ranks if rank.verdict and rank.outcome == "skipped"}
     skipped = [
-        f"{stacks.name_group(names)} had skipped: {first_line(skips[names[0]])}"
-        for names in stacks.fold(skips.items())
+        f"{name_group(names)} had skipped: {first_line(skips[names[0]])}" for names in fold(skips.items())
     ]
     where = "; ".join(filter(None, [stacks.describe_places(stuck_ranks), *frozen, *skipped, mismatch]))
     hang = f"{timeout}: {where}" if timeout and where else timeout

@@ -6,7 +6,8 @@ Only a file that crashes, hangs or clashes with another's name is taken out of t
 import asyncio
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from disttest.core.errors import CannotRun, InputError
@@ -14,9 +15,8 @@ from disttest.core.ids import split_variant
 from disttest.core.plan import CollectedFile, CollectedTest, PlannedTest, Trace
 from disttest.core.result import Attempt
 from disttest.core.suite import Jobs, Settings, Source, Suite
-from disttest.runner.attempt.driver import MAX_LOST_TEMPLATES, TemplateLost
-from disttest.runner.attempt.state import Limits
-from disttest.runner.collect.file_imports import FileImports, failure_of, merged
+from disttest.runner.attempt.state import MAX_LOST_TEMPLATES, Limits, TemplateLost
+from disttest.runner.collect.file_imports import FileImports, by_file, failure_of, merged
 from disttest.runner.protocol.events import Collected, Item
 from disttest.runner.sessions.keys import FileSet, session_key, setup_of
 from disttest.runner.sessions.pool import Pool
@@ -56,13 +56,14 @@ class _Search:
     paths: tuple[str, ...]
     is_open: bool = True
     """Whether it also takes the files that pytest finds, and that we had not expected."""
+    problems: dict[Path, Attempt] = field(default_factory=dict)
 
     @property
     def like(self) -> Source:
         return next(iter(self.sources.values()))[0]
 
-    def part(self, files: Sequence[Path]) -> "_Search":
-        return _Search({path: self.sources[path] for path in files}, self.paths, is_open=False)
+    def left(self) -> list[Path]:
+        return [path for path in self.sources if path not in self.problems]
 
 
 class Catalog:
@@ -123,23 +124,22 @@ class Catalog:
 
     async def _search(self, search: _Search) -> None:
         """Collect the search's files, so that each of its sources has tests or a problem."""
-        problems: dict[Path, Attempt] = {}
-        clashes = await self._list(search, problems)
-        for path, problem in problems.items():
+        clashes = {path: search.sources[path] for path in await self._list(search)}
+        for path, problem in search.problems.items():
             for source in search.sources[path]:
                 self._found[source] = replace(self._found.get(source, CollectedFile(source)), problem=problem)
         if clashes:
-            await self._search(search.part(clashes))
+            await self._search(_Search(clashes, search.paths, is_open=False))
 
-    async def _list(self, search: _Search, problems: dict[Path, Attempt]) -> list[Path]:
-        """Open sessions until one gets through. Fills in `problems`; returns the files that clash."""
-        like, suite, lost = search.like, search.like.suite, 0
+    async def _list(self, search: _Search) -> list[Path]:
+        """Open sessions until one gets through. Returns the files that clash."""
+        like, suite, problems, lost = search.like, search.like.suite, search.problems, 0
         settings = replace(like.settings, isolation=like.settings.isolation or "session")
         order = tuple(f"{suite.root}/{split_variant(each)[0]}" for each in self._ids)
         hints, limits = of_files(search.sources), Limits.of(settings)
         files = FileSet(suite.name, suite.root, search.paths, settings.pytest_args, hints, order)
-        while left := [path for path in search.sources if path not in problems]:
-            imports = FileImports(lambda path: self._wants(search, path, problems), self._pool.observer)
+        while left := search.left():
+            imports = FileImports(partial(self._wants, search), self._pool.observer)
             files = replace(files, scripts=tuple(map(str, _scripts(list(search.sources)))))
             key = session_key(files, like, settings, like.world_size)
             try:
@@ -154,7 +154,7 @@ class Catalog:
                     imports.problems.update(imports.clashes)
                     imports.clashes.clear()
                 self._listings += bool(imports.clashes)
-                await self._record(search, slot, imports, problems)
+                await self._record(search, slot, imports)
                 return [path for path in imports.files if path in imports.clashes]
             failure, told = failure_of(slot.session)
             culprit = imports.culprit(slot.session)
@@ -166,16 +166,15 @@ class Catalog:
             if told and told.refused and given:
                 arguments = " ".join(given)
                 raise InputError(f"pytest refuses its arguments ({arguments}): {told.verdict.message}")
+            left = search.left()
             if told and told.conftest:
-                self._claim_folder(search, Path(told.conftest).parent)
-            left = [path for path in search.sources if path not in problems]
-            if told and told.conftest:
-                files, left = _leave_out(files, Path(told.conftest).parent, left)
+                self._claim_folder(search, folder := Path(told.conftest).parent)
+                files, left = _leave_out(files, folder, search.left())
             problems.update(dict.fromkeys([culprit] if culprit else left, _started(failure, slot)))
         return []
 
-    def _wants(self, search: _Search, path: Path, problems: dict[Path, Attempt]) -> Settings | None:
-        suite = search.like.suite
+    def _wants(self, search: _Search, path: Path) -> Settings | None:
+        suite, problems = search.like.suite, search.problems
         is_new = path not in search.sources and (suite.manifest, path) not in self._expected
         for source in self._finder(suite, path) if is_new and search.is_open and self._finder else ():
             self._unclaimed[source] = None
@@ -186,15 +185,13 @@ class Catalog:
     def _claim_folder(self, search: _Search, path: Path) -> None:
         """Let a folder that failed stand for its tests, if it holds no known file that could."""
         if path not in search.sources and not any(each.is_relative_to(path) for _, each in self._expected):
-            self._wants(search, path, {})
+            self._wants(search, path)
 
-    async def _record(
-        self, search: _Search, slot: Slot, imports: FileImports, problems: dict[Path, Attempt]
-    ) -> None:
-        collected, items = merged(slot.session)
+    async def _record(self, search: _Search, slot: Slot, imports: FileImports) -> None:
+        (collected, items), problems = merged(slot.session), search.problems
         # These come from a plugin whose collector is not a file.
         for path in items.keys() - search.sources.keys():
-            if self._wants(search, path, problems) is None:
+            if self._wants(search, path) is None:
                 self._pool.observer.warn_once(
                     f"pytest has tests for {path}, which is not in the suite; they are left out"
                 )
@@ -215,20 +212,18 @@ class Catalog:
         )
         self._pool.note_collected(slot, files)
         sets = _split(search, files, collected, items)
-        deselected: dict[Path, list[str]] = {}
-        for case in collected.deselected:
-            deselected.setdefault(Path(case.path), []).append(case.name)
+        deselected = by_file((case.path, case.name) for case in collected.deselected)
+        # Launched ranks mostly report the same traces.
+        traced = dict.fromkeys(each for rank in slot.collected for each in rank.traces)
+        traces = by_file((each.case.path, each) for each in traced)
         for path in dict.fromkeys((*items, *imports.files, *search.sources)):
             for source in search.sources.get(path, ()) if path not in imports.clashes else ():
                 tests = tuple(_test(source.file, item, files.options.each) for _, item in items.get(path, ()))
                 left_out = tuple(f"{source.file}::{name}" for name in deselected.get(path, ()))
                 ignored = path not in imports.files and path not in problems
-                traces = tuple(
-                    Trace(f"{source.file}::{each.case.name}", each.skips, each.state)
-                    for each in imports.traces.get(path, ())
-                )
+                own = (Trace(f"{source.file}::{x.case.name}", x.skips, x.state) for x in traces.get(path, ()))
                 if tests or not path.is_dir():
-                    self._found[source] = CollectedFile(source, tests, None, left_out, ignored, traces)
+                    self._found[source] = CollectedFile(source, tests, None, left_out, ignored, tuple(own))
                 if tests:
                     named = {item.case.name: (place, item) for place, item in items[path]}
                     file = os.path.relpath(path, collected.rootdir)
@@ -239,9 +234,8 @@ class Catalog:
 
 
 def _started(problem: Attempt, slot: Slot) -> Attempt:
-    return replace(
-        problem, start="cold" if slot.is_cold or slot.key.files.fallbacks.cold_session else "libraries"
-    )
+    is_cold = slot.is_cold or slot.key.files.fallbacks.cold_session
+    return replace(problem, start="cold" if is_cold else "libraries")
 
 
 def _split(

@@ -1,31 +1,25 @@
 """One pytest session that lists tests: which files it imports, and what becomes of each."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from disttest.core.result import Attempt, RankReport
 from disttest.core.suite import Settings
 from disttest.core.text import counted
-from disttest.runner.attempt.driver import OUTPUT_IN_REPORT, Driver
+from disttest.runner.attempt.driver import Driver
 from disttest.runner.attempt.state import Limits
-from disttest.runner.attempt.verdict import first_line
+from disttest.runner.attempt.verdict import OUTPUT_IN_REPORT, first_line
 from disttest.runner.observer import Observer
-from disttest.runner.processes.messages import Received
-from disttest.runner.protocol.events import (
-    Collected,
-    Importing,
-    ImportProblem,
-    Item,
-    NotCollected,
-    Traced,
-    TracedItem,
-)
+from disttest.runner.processes.server import Received
+from disttest.runner.protocol.events import Collected, Importing, ImportProblem, Item, NotCollected
 from disttest.runner.protocol.requests import Proceed
 from disttest.runner.templates import hints
 
 _PROGRESS_EVERY = 10.0
+_T = TypeVar("_T")
 
 
 @dataclass
@@ -40,8 +34,6 @@ class FileImports:
     problems: dict[Path, Attempt] = field(default_factory=dict)
     """The failure or skip of each file or folder that had one."""
     clashes: dict[Path, Attempt] = field(default_factory=dict)
-    traces: dict[Path, dict[TracedItem, None]] = field(default_factory=dict)
-    """The traced tests of each file. Launched ranks mostly report the same ones."""
     current: dict[int, Path | None] = field(default_factory=dict)
     """By pid: the file that the process is importing."""
     _said_at: float = field(default_factory=time.monotonic)
@@ -58,7 +50,9 @@ class FileImports:
                 self.files[path] = None
                 driver.begin_file(path.name, Limits.of(settings).importing)
                 driver.output_of(pid)  # Drop what earlier files have printed.
-                self._show_progress()
+                if time.monotonic() - self._said_at > _PROGRESS_EVERY:
+                    self._said_at = time.monotonic()
+                    self.observer.say(f"collecting: {counted(len(self.files), 'file')} so far")
             if path:
                 connection.send(Proceed(settings is not None))
         elif isinstance(event, ImportProblem):
@@ -69,14 +63,6 @@ class FileImports:
             elif path not in self.problems or problem.outcome == "failed":
                 self.problems[path] = problem
             connection.send(Proceed())
-        elif isinstance(event, Traced):
-            for item in event.items:
-                self.traces.setdefault(Path(item.case.path), {})[item] = None
-
-    def _show_progress(self) -> None:
-        if time.monotonic() - self._said_at > _PROGRESS_EVERY:
-            self._said_at = time.monotonic()
-            self.observer.say(f"collecting: {counted(len(self.files), 'file')} so far")
 
     def problem_of(self, file: Path) -> Attempt | None:
         return next((self.problems[path] for path in (file, *file.parents) if path in self.problems), None)
@@ -118,7 +104,11 @@ def merged(driver: Driver) -> tuple[Collected, Mapping[Path, list[tuple[int, Ite
     items: dict[tuple[str, str, int], Item] = {}
     for item in (item for each in lists for item in each.items):
         items.setdefault((*item.case.function, item.case.position), item)
-    by_file: dict[str, list[tuple[int, Item]]] = {}
-    for position, item in enumerate(items.values()):
-        by_file.setdefault(item.case.path, []).append((position, item))
-    return lists[0], {Path(path): found for path, found in by_file.items()}
+    return lists[0], by_file((item.case.path, (place, item)) for place, item in enumerate(items.values()))
+
+
+def by_file(pairs: Iterable[tuple[str, _T]]) -> dict[Path, list[_T]]:
+    groups: dict[str, list[_T]] = {}
+    for path, value in pairs:
+        groups.setdefault(path, []).append(value)
+    return {Path(path): values for path, values in groups.items()}

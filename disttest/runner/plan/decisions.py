@@ -18,7 +18,7 @@ from disttest.core.skiplists import SkipIndex, Skiplist, SkipMatch
 from disttest.core.suite import Isolation, Settings, Source, Suite
 from disttest.core.text import nearest, some_of
 from disttest.runner.plan.needs import ResolvedSettings, facts_for, resolve
-from disttest.runner.protocol.marks import SHARING_MARKS
+from disttest.runner.protocol.names import SHARING_MARKS
 from disttest.runner.suites.settings import apply_changes, read_mark
 
 

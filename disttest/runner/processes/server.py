@@ -7,19 +7,59 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
-from disttest.runner.processes.messages import Disconnected, Message, Received, Replied, StartRequested
 from disttest.runner.processes.output import KEPT_BYTES, Output
 from disttest.runner.protocol.events import Captures, Event, Hello, Ready
-from disttest.runner.protocol.identity import ProcessId
-from disttest.runner.protocol.requests import Address, Fork, Forked, Order, Reply, StartRequest
-from disttest.runner.protocol.wire import Channel, listen
+from disttest.runner.protocol.names import ProcessId
+from disttest.runner.protocol.requests import (
+    Address,
+    Fork,
+    Forked,
+    Order,
+    Refused,
+    Reply,
+    StartFrom,
+    StartRequest,
+)
+from disttest.runner.protocol.wire import AnyChannel, Channel, listen
 
 _CHUNK = 1 << 18
 Echo = Callable[[str, str], None]
 """It is called with the name of a process and the lines that it has just printed."""
+
+
+@dataclass(frozen=True)
+class Received:
+    pid: int
+    event: Event
+
+
+@dataclass(frozen=True)
+class Disconnected:
+    """The process has closed its connection, usually by exiting."""
+
+    pid: int
+
+
+@dataclass(frozen=True)
+class Replied:
+    """A template's reply about a process that we asked it for. None: the template itself has died."""
+
+    process: ProcessId
+    reply: Reply | None
+
+
+@dataclass(frozen=True)
+class StartRequested:
+    """The test asks where to start a process. Whoever takes this closes the channel."""
+
+    request: StartRequest
+    channel: Channel[StartFrom | Refused, StartRequest]
+
+
+Message = Received | Disconnected | Replied | StartRequested
 
 
 class Connection:
@@ -110,7 +150,7 @@ class Server:
         self._listener = listen(self._path)
         self._listener.setblocking(False)
         self._inboxes: dict[int, Inbox] = {}
-        self._unidentified: set[Channel[Any, Any]] = set()
+        self._unidentified: set[AnyChannel] = set()
         self._keys = itertools.count()
         loop.add_reader(self._listener, self._accept)
 
@@ -182,7 +222,7 @@ class Server:
             self._loop.remove_reader(self._listener)
             self._listener.close()
 
-    def _hang_up(self, channel: Channel[Any, Any]) -> None:
+    def _hang_up(self, channel: AnyChannel) -> None:
         if channel.fileno() >= 0:
             self._loop.remove_reader(channel)
             channel.close()
@@ -190,11 +230,11 @@ class Server:
     def _accept(self) -> None:
         with contextlib.suppress(BlockingIOError):
             while True:
-                channel: Channel[Any, Any] = Channel(self._listener.accept()[0])
+                channel: AnyChannel = Channel(self._listener.accept()[0])
                 self._unidentified.add(channel)
                 self._loop.add_reader(channel, self._greet, channel)
 
-    def _greet(self, channel: Channel[Any, Any]) -> None:
+    def _greet(self, channel: AnyChannel) -> None:
         hello = channel.receive(wait=False)
         if hello is None and not channel.ended:
             return
@@ -202,10 +242,8 @@ class Server:
         if not isinstance(hello, Hello | StartRequest) or (inbox := self._inboxes.get(hello.inbox)) is None:
             self._hang_up(channel)
             return
-        for (
-            earlier
-            # Read the others first: they may have ended a test before the next started this process.
-        ) in inbox.connections:
+        # Read the others first: they may have ended a test before the next started this process.
+        for earlier in inbox.connections:
             self._read_events(earlier, inbox)
         if isinstance(hello, StartRequest):
             self._loop.remove_reader(channel)

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from disttest.runner.protocol.identity import ProcessId
 from disttest.runner.protocol.imports import Imported
+from disttest.runner.protocol.names import ProcessId
 from disttest.runner.protocol.requests import CaseId
 
 PhaseName = Literal["import", "collection", "set-up", "body", "teardown", "exit"]
@@ -18,10 +18,8 @@ class Hello:
     inbox: int
     process: ProcessId
     pid: int
-    launched: bool = True
-    """The runner asked for it. Otherwise a test started it."""
     token: str = ""
-    """The token that its parent has sent in `Starting`."""
+    """The token that its parent has sent in `Starting`. A process that the runner has launched has none."""
     serves_class: bool = False
 
 
@@ -92,13 +90,6 @@ class TracedItem:
 
 
 @dataclass(frozen=True)
-class Traced:
-    """A session that lists tests while skips are traced sends this before its `Collected`."""
-
-    items: tuple[TracedItem, ...]
-
-
-@dataclass(frozen=True)
 class Importing:
     """A session is about to import a file. While it lists tests, it waits for `Proceed`."""
 
@@ -160,6 +151,8 @@ class Collected:
     warnings: tuple[str, ...] = ()
     unfit: str = ""
     """What a fork of this session would lack."""
+    traces: tuple[TracedItem, ...] = ()
+    """Given only while skips are traced."""
 
 
 @dataclass(frozen=True)
@@ -233,10 +226,8 @@ class Extras:
 
     reports: str = ""
     """pytest's reports and warnings, as JSON."""
-    shown: int = -1
-    """How many of those reports the session's plugins have seen. -1: not even the test's start."""
-    held: bool = True
-    """Whether any report was held back from those plugins."""
+    shown: int | None = -1
+    """How many of those reports the session's plugins have seen. -1: not even the test's start. None: all."""
     output: str = ""
     """What pytest has captured."""
     properties: Mapping[str, Any] = field(default_factory=dict)
@@ -360,7 +351,7 @@ class ReturnsTerminal:
 
 
 TemplateEvent = Ready | Probed | CanaryResult | StorePort
-ImportEvent = Importing | ImportProblem | Traced | Collected | NotCollected | StaleImport
+ImportEvent = Importing | ImportProblem | Collected | NotCollected | StaleImport
 SessionEvent = Captures | Printed | WorkerData | WantsTerminal | ReturnsTerminal
 VerdictEvent = Phase | MayFail | Failing | Rerunning | Finished | HarnessTimedOut
 EndEvent = Stopped | TeardownFailed | SessionFailed

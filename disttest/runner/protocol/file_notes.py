@@ -1,14 +1,11 @@
 """Which files a process has used, and whether they have changed since.
 
-Under `run --watch`, a copy of this file is the `sitecustomize` of every interpreter, so it imports only
-what Python has loaded by then. The copy notes each file that its process uses, and refuses stale bytecode.
-It hears of files through audit events, and so misses those that native code opens by itself.
+Under `run --watch`, every interpreter runs a copy of this file, so it imports only what Python has loaded by
+then. It hears of files through audit events, and so misses those that native code opens by itself.
 """
 
 from __future__ import annotations
 
-import io
-import marshal
 import os
 import stat
 import sys
@@ -21,7 +18,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 NOTES = "notes"
-"""The file beside the copy. Each of its records is `(pid, kind, path, version)`, marshalled."""
+"""The file beside that copy. Each of its records is `(pid, kind, path, version)`, marshalled."""
 FILE, MODULES, DATA, WROTE, IMPORT = "file", "modules", "data", "wrote", "import"
 """The kinds: a file read; a folder listed for code, or for anything; a path changed; a module looked for."""
 MISSING, _NOT_A_FILE = "", "not a file"
@@ -36,40 +33,16 @@ _WRITES = {
     **dict.fromkeys(("os.remove", "os.mkdir", "os.chmod", "os.chown", "os.utime"), (0,)),
 }
 _LISTS = ("os.listdir", "os.scandir")
-_EVENTS = frozenset(("open", "import", "ctypes.dlopen", "sqlite3.connect", "os.truncate", *_LISTS, *_WRITES))
-_BYTECODE_READERS = ("get_data", "_read_pyc")  # The functions by which importlib and pytest read bytecode.
-_SEARCHERS = ("importlib", "_frozen_importlib", "_pytest", "pkg_resources")
+EVENTS = frozenset(("open", "import", "ctypes.dlopen", "sqlite3.connect", "os.truncate", *_LISTS, *_WRITES))
 _SETTLED_NS = 2 * 10**9
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
 # These are bound now, since tests replace them with mocks.
-_stat, _listdir, _open, _write, _close, _getpid = os.stat, os.listdir, os.open, os.write, os.close, os.getpid
-_open_file = open
+_stat, _listdir, _open_file = os.stat, os.listdir, open
 
 
 def _absolute(path: str) -> str:
     """Like `abspath`, but safe from a mock of `os.getcwd`."""
     return normpath(path if path.startswith("/") else f"{getcwd().rstrip('/')}/{path}")
-
-
-class FileNote:
-    """A process has used a path. `version` is a file's `version_of`, or the `names_in` a listed folder."""
-
-    def __init__(self, pid: int, kind: str, path: str, version: Any) -> None:
-        self.pid, self.kind, self.path, self.version = pid, kind, path, version
-
-
-def read_notes(path: os.PathLike[str], offset: int) -> tuple[list[FileNote], int]:
-    """The whole notes from `offset` on, and the offset after them."""
-    with open(path, "rb") as file:
-        file.seek(offset)
-        records = io.BytesIO(file.read())
-    notes, end = [], 0
-    try:
-        while True:
-            notes.append(FileNote(*marshal.load(records)))
-            end = records.tell()
-    except EOFError:  # The last may be half written.
-        return notes, offset + end
 
 
 def version_of(path: str) -> str:
@@ -131,34 +104,30 @@ class FileHook:
         """The last event was about to load native code."""
         self._ignored = ("/proc/", "/sys/", *ignored)
 
-    def hear(self, event: str, arguments: tuple[Any, ...], events: frozenset[str] = _EVENTS) -> None:
-        if event not in events:
-            return
+    def hear(self, event: str, arguments: tuple[Any, ...], by_importer: bool) -> None:
+        """Take one of the `EVENTS`. `by_importer`: its caller is looking for modules, or loading one."""
         try:
-            is_stale = self._take(event, arguments)
+            is_stale = self._take(event, arguments, by_importer)
         except Exception:  # This happens while the interpreter ends. The audited call must go on.
             return
         if is_stale:  # importlib and pytest then compile the source, and renew the bytecode.
             raise OSError(f"{arguments[0]} may be older than its source")
 
-    def _take(self, event: str, arguments: tuple[Any, ...]) -> bool:
+    def _take(self, event: str, arguments: tuple[Any, ...], by_importer: bool) -> bool:
         if self._has_loaded:
             self._has_loaded = False
             self._note_shared_libraries()
         if event == "open":
-            return self._opened(self._path(arguments[0]), arguments[2] & os.O_ACCMODE)
+            return self._opened(self._path(arguments[0]), arguments[2] & os.O_ACCMODE, by_importer)
         if event == "import":
             self.note(IMPORT, arguments[0].partition(".")[0])
             self._loading(arguments[1])  # The file is given only for an extension module.
         elif event == "ctypes.dlopen":
             self._loading(arguments[0])
         elif event in _LISTS:
-            caller = sys._getframe(2)
-            if caller.f_globals is not globals():
-                is_search = caller.f_globals.get("__name__", "").startswith(_SEARCHERS)
-                self.note(MODULES if is_search else DATA, self._path(arguments[0] or "."))
+            self.note(MODULES if by_importer else DATA, self._path(arguments[0] or "."))
         elif event in ("sqlite3.connect", "os.truncate"):
-            self._opened(self._path(arguments[0]), os.O_RDWR)
+            self._opened(self._path(arguments[0]), os.O_RDWR, False)
         # Where the last argument is a folder's descriptor, as inside `rmtree`, the paths are relative to it.
         elif not (isinstance(arguments[-1], int) and arguments[-1] >= 0):
             self._changing(event, [self._path(arguments[position]) for position in _WRITES[event]])
@@ -182,9 +151,9 @@ class FileHook:
             if path.startswith(b"/") and not path.endswith(b" (deleted)"):
                 self.note(FILE, self._path(path))
 
-    def _opened(self, path: str, access: int) -> bool:
+    def _opened(self, path: str, access: int, by_importer: bool) -> bool:
         if source := _source_of(path) if path.endswith(".pyc") else None:
-            if sys._getframe(3).f_code.co_name not in _BYTECODE_READERS:
+            if not by_importer:
                 return False
             self.note(FILE, source)
             return not source.startswith(self._ignored) and may_be_stale(path, source)
@@ -217,28 +186,3 @@ class FileHook:
                     self.note(FILE, f"{entry}/{name}")
         for module in list(sys.modules.values()):
             self.note(FILE, self._path(getattr(module, "__file__", None)))
-
-
-def _install(folder: str) -> None:
-    def append(kind: str, path: str, version: Any) -> None:
-        # Opened for each record, so that a test which counts or closes descriptors meets none of ours.
-        try:
-            fd = _open(f"{folder}/{NOTES}", os.O_WRONLY | os.O_APPEND)
-        except OSError:
-            return
-        try:
-            _write(fd, marshal.dumps((_getpid(), kind, path, version), 2))
-        finally:
-            _close(fd)
-
-    reader = FileHook(append, ignored=(os.path.dirname(folder) + "/",))
-    reader.note_start()
-    sys.addaudithook(reader.hear)
-
-
-if __name__ == "sitecustomize":
-    sys.path[:] = [each for each in sys.path if each != os.path.dirname(__file__)]
-    _install(os.path.dirname(__file__))
-    del sys.modules[__name__]
-    # Run the user's own `sitecustomize`. If there is none, `site` expects the ImportError.
-    __import__(__name__)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from disttest.runner.protocol.file_notes import version_of
-from disttest.runner.protocol.launch import STACKS_VARIABLE
+from disttest.runner.protocol.names import STACKS_VARIABLE
 
 NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 THREADS = "OMP_NUM_THREADS"

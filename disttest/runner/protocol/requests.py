@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from disttest.runner.protocol.identity import ProcessId
+from disttest.runner.protocol.names import ProcessId
 from disttest.runner.system.inheritance import Inherited
 
 Changes = Mapping[str, str | None]

@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from dataclasses import is_dataclass
 from typing import Any, Generic, TypeVar
 
-from disttest.runner.protocol import events, identity, imports, requests
+from disttest.runner.protocol import events, imports, names, requests
 
 MAX_FDS = 250  # The kernel passes at most 253 in one message.
 _HEADER = struct.Struct("<IB")
 _TAG = "\0"  # The key for a message's class. No environment variable can have this name.
 _CLASSES: dict[str, Any] = {
     name: value
-    for module in (identity, imports, requests, events)
+    for module in (names, imports, requests, events)
     for name, value in vars(module).items()
     if is_dataclass(value)
 }
@@ -152,3 +152,6 @@ class Channel(Generic[_Sent, _Received]):
         self.socket.close()
         for fd in self.take_fds():
             os.close(fd)
+
+
+AnyChannel = Channel[Any, Any]

@@ -2,24 +2,24 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from functools import partial
 from itertools import chain, islice, takewhile
-from typing import Any, Protocol
+from typing import Any
 
 from disttest.core.result import Attempt
-from disttest.runner.attempt.driver import Driver, TemplateLost
+from disttest.runner.attempt.driver import Driver
+from disttest.runner.attempt.state import TemplateLost
 from disttest.runner.attempt.verdict import first_line
 from disttest.runner.protocol.events import Extras, NotCollected
-from disttest.runner.protocol.launch import BACKEND_VARIABLE
+from disttest.runner.protocol.names import BACKEND_VARIABLE
 from disttest.runner.protocol.requests import CaseId, Leave, RunTests
 from disttest.runner.schedule.jobs import scope
 from disttest.runner.schedule.policy import ScheduledTest
-from disttest.runner.schedule.queue import Turn
+from disttest.runner.schedule.queue import Queue, Turn
 from disttest.runner.sessions.final_reports import Reported, Seen
-from disttest.runner.sessions.keys import FileSet
 from disttest.runner.sessions.pool import Pool
 from disttest.runner.sessions.slot import Slot
 from disttest.runner.templates.libraries import Env
@@ -27,64 +27,48 @@ from disttest.runner.templates.libraries import Env
 _MOST_TESTS_AN_ORDER = 100
 
 
-class SchedulerView(Protocol):
-    """The scheduler, as a running job sees it."""
-
-    def goes_on(self, turn: Turn) -> bool:
-        """Whether the job's next test is to run now, in the same session."""
-        ...
-
-    def upcoming(self) -> Iterator[ScheduledTest]:
-        """The first test of each kind of job that is waiting."""
-        ...
-
-    def marked_files(self, files: FileSet) -> Sequence[str]:
-        """Those of the files that have isolated tests on launched ranks in this run."""
-        ...
-
-    def began(self, scheduled: ScheduledTest) -> None: ...
-
-    def ended(self, turn: Turn, attempts: Sequence[Attempt], extras: Extras) -> None:
-        """Take the first test off the job, unless it runs again at once. A void try has no attempts."""
-        ...
+Ended = Callable[[Turn, Sequence[Attempt], Extras], None]
+"""It takes the first test off the job, unless that runs again at once. A void try has no attempts."""
 
 
+@dataclass
 class JobRun:
     """Runs a job in one slot, until the job is empty or needs another slot, or the session ends."""
 
-    def __init__(self, pool: Pool, turn: Turn, scheduler: SchedulerView) -> None:
-        self._pool = pool
-        self._turn = turn
-        self._key = turn.lane.key
-        self._tests = turn.job.tests
-        self._scheduler = scheduler
-        self._tests_run = 0
-        """How many tests the present processes have run."""
+    _pool: Pool
+    _queue: Queue
+    _turn: Turn
+    _marked_files: Collection[str]
+    """Those of the session's files that have isolated tests on launched ranks in this run."""
+    _began: Callable[[ScheduledTest], None]
+    _ended: Ended
+    _tests_run: int = 0
+    """How many tests the present processes have run."""
+
+    def __post_init__(self) -> None:
+        self._key, self._tests = self._turn.lane.key, self._turn.job.tests
 
     async def run(self, mask: Env) -> None:
         key, first = self._key, self._tests[0]
         self._slot = slot = await self._pool.take(key, mask, self._files, first.limits, first.test.id)
-        slot.select(lambda: [] if key.isolates else [each.item.case for each in self._of_session()])
+        slot.select(lambda: [] if key.isolates else [x.item.case for x in self._tests if x.key == key])
         try:
             while True:
                 await (self._run_isolated(slot) if key.isolates else self._run_in_place(slot))
-                if not (slot.session.waiting and self._scheduler.goes_on(self._turn)):
+                if not (slot.session.waiting and self._queue.goes_on(self._turn)):
                     break
         except TemplateLost:
             await self._pool.discard(slot)
             raise
-        is_needed = any(each.key == key for each in chain(self._tests, self._scheduler.upcoming()))
+        is_needed = any(each.key == key for each in chain(self._tests, self._queue.upcoming()))
         await self._pool.release(slot, is_needed=is_needed)
-
-    def _of_session(self) -> Iterator[ScheduledTest]:
-        return (each for each in self._tests if each.key == self._key)
 
     def _files(self) -> Sequence[str]:
         """The files for a new session: all, as under pytest, but for isolated tests only those needed."""
         key, files = self._key, self._key.files
         if key.isolates and (key.cold or files.fallbacks.all_cold or files.fallbacks.no_forks):
             return [self._tests[0].item.case.path]
-        return self._scheduler.marked_files(files) if key.isolates and key.ranks else files.files
+        return list(self._marked_files) if key.isolates and key.ranks else files.files
 
     async def _run_in_place(self, slot: Slot) -> None:
         session, depends = slot.session, self._key.files.depends
@@ -110,9 +94,7 @@ class JobRun:
             driver = await slot.fork_tests(first.limits, first.test.id)
         self._tests_run = 0
         await self._attempt(driver)
-        while (
-            driver.waiting and self._scheduler.goes_on(self._turn) and scope(self._tests[0]) == scope(first)
-        ):
+        while driver.waiting and self._queue.goes_on(self._turn) and scope(self._tests[0]) == scope(first):
             await self._attempt(driver)
         await driver.release(Leave())
         slot.end_fork()
@@ -124,8 +106,8 @@ class JobRun:
         later = islice(self._tests, count, None)
         if self._key.isolates:
             found = (each for each in islice(later, 1) if scope(each) == scope(self._tests[0]))
-            return next((each.item.case for each in found), None)
-        found = (each for each in chain(later, self._scheduler.upcoming()) if each.key == self._key)
+        else:
+            found = (each for each in chain(later, self._queue.upcoming()) if each.key == self._key)
         return next((each.item.case for each in found), None)
 
     async def _order(self, driver: Driver, scheduled: ScheduledTest) -> RunTests:
@@ -149,12 +131,12 @@ class JobRun:
     async def _attempt(self, driver: Driver) -> None:
         scheduled, slot = self._tests[0], self._slot
         test, is_last = scheduled.test, self._key.isolates and self._following(1) is None
-        self._scheduler.began(scheduled)
+        self._began(scheduled)
         driver.label, driver.leaks, slot.has_tested = test.id, "", True
         started, began = datetime.now(timezone.utc).isoformat(timespec="milliseconds"), time.monotonic()
         if was_run := driver.waiting:
             order = None if driver.state.goes_on else await self._order(driver, scheduled)
-            driver.begin_next(scheduled.limits, test.settings.check_rank_exits, Leave())
+            driver.begin_next(scheduled.limits, test.settings.check_rank_exits)
             alive = {each.token for each in driver.state.children.values()}
             slot.starts.begin_test(alive, refuses=scheduled.has_cold_ranks)
             await driver.run(order)
@@ -162,18 +144,17 @@ class JobRun:
         if self._key.isolates and (is_last or driver.state.failed):
             await driver.release(Leave())
         if (state := driver.state).stopped:
-            return self._scheduler.ended(self._turn, (), Extras(stops_run=state.stopped))
+            return self._ended(self._turn, (), Extras(stops_run=state.stopped))
         self._pool.ends.note(self._key.files, state.session_failure)
         logs, number = self._pool.templates.keeper.logs, len(scheduled.attempts) + len(state.tries) + 1
         attempt = driver.attempt(test.settings, partial(logs.keep, test.id, number))
         extras = self._extras(driver, scheduled, attempt)
         if was_run and (state.stale_session or state.stale_child):
             slot.note_stale_imports(state, scheduled.item.case)
-            return self._scheduler.ended(self._turn, (), extras)
+            return self._ended(self._turn, (), extras)
         if not was_run and attempt.outcome == "passed":
-            attempt = Attempt(
-                "failed", 0.0, "error", "its processes ended before it ran", ranks=attempt.ranks
-            )
+            message = "its processes ended before it ran"
+            attempt = Attempt("failed", 0.0, "error", message, ranks=attempt.ranks)
         own = [each.finished.seconds for each in state.launched.values() if each.finished and driver.waiting]
         start, reason = slot.how_it_started(state, scheduled.item.case, scheduled.has_cold_ranks)
         how: dict[str, Any] = {"started": started, "start": start, "start_reason": reason}
@@ -185,7 +166,7 @@ class JobRun:
         failures = [each for each in verdicts if each and each.outcome == "failed"]
         scheduled.reruns = min((each.reruns for each in failures), default=scheduled.reruns)
         scheduled.tries += len(tries)
-        self._scheduler.ended(self._turn, [*tries, attempt], extras)
+        self._ended(self._turn, [*tries, attempt], extras)
         if failures and self._tests and self._tests[0] is scheduled:
             await asyncio.sleep(failures[0].rerun_delay)
 
@@ -195,8 +176,7 @@ class JobRun:
         finished = [process.finished for process in launched if process.finished]
         parts = [each.extras for each in finished] or [Extras()]
         self._slot.has_process_group = any(each.has_process_group for each in finished)
-        shown = parts[0].shown if parts[0].held else None
-        scheduled.seen = scheduled.seen or Seen(driver.inbox.address.inbox, shown)
+        scheduled.seen = scheduled.seen or Seen(driver.inbox.address.inbox, parts[0].shown)
         reported = Reported(finished[0].verdict.outcome if finished else "", parts[0].reports, driver.outputs)
         scheduled.reported[attempt.outcome == "failed"] = reported
         if len(launched) == 1 and not driver.state.children and not driver.leaks and finished:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from disttest.core.errors import InputError
 from disttest.core.ids import split_id
 from disttest.core.suite import Source
-from disttest.runner.protocol.marks import SHARING_MARKS
+from disttest.runner.protocol.names import SHARING_MARKS
 from disttest.runner.schedule.policy import ScheduledTest
 
 

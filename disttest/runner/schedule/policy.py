@@ -10,8 +10,7 @@ from disttest.core.files import shown
 from disttest.core.plan import PlannedTest
 from disttest.core.proof import Execution
 from disttest.core.result import Attempt, Outcome, Purpose, Result
-from disttest.runner.attempt.driver import MAX_LOST_TEMPLATES
-from disttest.runner.attempt.state import Limits
+from disttest.runner.attempt.state import MAX_LOST_TEMPLATES, Limits
 from disttest.runner.protocol.events import Item
 from disttest.runner.protocol.requests import CaseId
 from disttest.runner.sessions.final_reports import Reported, Seen
@@ -102,8 +101,9 @@ class ScheduledTest:
         return self.templates_lost >= MAX_LOST_TEMPLATES or self.starts_lost >= 5 * MAX_LOST_TEMPLATES
 
     @property
-    def _ordinary(self) -> list[Attempt]:
-        return [attempt for attempt in self.attempts if attempt.purpose is None]
+    def _passes(self) -> int:
+        """The number of its ordinary attempts that passed. A pass in confirmation is no retry."""
+        return sum(each.outcome == "passed" for each in self.attempts if each.purpose is None)
 
     @property
     def _proves(self) -> bool:
@@ -113,9 +113,7 @@ class ScheduledTest:
     def _lacks_passes(self) -> bool:
         """On launched ranks we do the job of the package `flaky`, which can ask for several passes."""
         needed = self.item.min_passes
-        return (
-            needed > 1 and self.key.ranks > 0 and sum(x.outcome == "passed" for x in self._ordinary) < needed
-        )
+        return needed > 1 and self.key.ranks > 0 and self._passes < needed
 
     def _next_proof(self) -> str | None:
         needed = self.test.runs_needed
@@ -153,9 +151,7 @@ class ScheduledTest:
             reason = next((each.message for each in self.attempts if each.outcome == outcome != "failed"), "")
             source = "test" if outcome == "skipped" else None
         applied = entry if test.decision in ("xfail", "flaky") or source == "skiplist" else None
-        # A pass in confirmation is no retry.
-        retried = self.retries > 0 and any(attempt.outcome == "passed" for attempt in self._ordinary)
-        forgiving = test.decision == "flaky" or (outcome == "flaky" and retried)
+        forgiving = test.decision == "flaky" or (outcome == "flaky" and self.retries > 0 and self._passes > 0)
         return Result(
             id=test.id,
             outcome=outcome,

@@ -5,30 +5,23 @@ import math
 import os
 import random
 from collections import Counter
-from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
 
 from disttest.core.errors import CannotRun, RunStopped
 from disttest.core.machine import Machine
 from disttest.core.plan import PlannedTest
 from disttest.core.result import Attempt, Result
 from disttest.core.suite import Jobs
-from disttest.runner.attempt.driver import MAX_LOST_TEMPLATES, TemplateLost
+from disttest.runner.attempt.state import MAX_LOST_TEMPLATES, TemplateLost
 from disttest.runner.collect.catalog import Catalog
 from disttest.runner.hardware.masks import inherited_devices, mask_env
 from disttest.runner.protocol.events import Extras
 from disttest.runner.schedule.concurrency import Concurrency
-from disttest.runner.schedule.devices import Allocator
 from disttest.runner.schedule.job_run import JobRun
 from disttest.runner.schedule.jobs import Job, jobs_of, refuse_split_chains, scope
-from disttest.runner.schedule.policy import (
-    CONFIRMED_FAILURES_A_FILE,
-    Policy,
-    ScheduledTest,
-    collided,
-)
-from disttest.runner.schedule.queue import Lane, Queue, Turn
+from disttest.runner.schedule.policy import CONFIRMED_FAILURES_A_FILE, Policy, ScheduledTest, collided
+from disttest.runner.schedule.queue import Allocator, Lane, Queue, Turn
 from disttest.runner.sessions import rank_env
 from disttest.runner.sessions.final_reports import Reported, Seen
 from disttest.runner.sessions.keys import FileSet, SessionKey, session_key
@@ -72,15 +65,12 @@ class Scheduler:
         self._failures_left = 1 if policy.fail_fast else maxfail
         self._queue = Queue(Allocator(inherited_devices(machine, os.environ)), bool(machine.gpus))
         self._running: dict[asyncio.Task[None], Turn] = {}
-        self._later: list[ScheduledTest] = []
-        """The tests whose next attempt waits for the end, since it runs alone or needs another session."""
         self._confirmed: Counter[str] = Counter()
         self._marked_files: dict[FileSet, dict[str, None]] = {}
         self._keys: dict[Hashable, SessionKey] = {}
         self._in_attempt: dict[ScheduledTest, int | None] = {}
         """For each running test that began alone, the number of jobs started by then; for others None."""
         self._starts = 0
-        self._stopped = ""
         self._exit: CannotRun | None = None
 
     async def run(
@@ -119,12 +109,12 @@ class Scheduler:
             for task in self._running:
                 task.cancel()
             await asyncio.gather(*self._running, return_exceptions=True)
-        for scheduled in (*self._later, *self._queue.waiting()):
+        for scheduled in self._queue.waiting():
             if scheduled.attempts:
                 self._settle(scheduled)
             else:
-                test = scheduled.test
-                self._on_result(Result(test.id, "not_run", test.source.suite.name, reason=self._stopped))
+                test, reason = scheduled.test, self._queue.stopped
+                self._on_result(Result(test.id, "not_run", test.source.suite.name, reason=reason))
         is_free = not self._jobs and not any(each.key.at_once or each.key.files.depends for each in due)
         if is_free and (gain := self._concurrency.gain_from_more_jobs(len(due))):
             self._observer.say(f"{gain}; if the tests can run at once, `-j auto` will be faster")
@@ -176,11 +166,7 @@ class Scheduler:
         if not self._running:
             self._pool.templates.keeper.logs.put_in_place()
         idle = self._pool.idle_keys()
-        while not self._stopped and self._concurrency.admits(len(self._running)):
-            if self._later and not self._queue and not self._running:
-                later, self._later = self._later, []
-                for job in jobs_of(later):
-                    self._queue.add(job)
+        while not self._queue.stopped and self._concurrency.admits(len(self._running)):
             if (turn := self._queue.take(idle, self._may_start)) is None:
                 break
             if turn.lane.key in idle:  # The pool marks the session as busy only once the job has begun.
@@ -204,7 +190,8 @@ class Scheduler:
                 return
             if tests[0].purpose == "confirmation" and collided(tests[0].attempts[-1]):
                 await self._pool.close_workers()  # An idle session still holds its ports and GPUs.
-            await JobRun(self._pool, turn, self).run(mask)
+            marked = self._marked_files.get(turn.lane.key.files, {})
+            await JobRun(self._pool, self._queue, turn, marked, self._began, self._ended).run(mask)
         except TemplateLost as lost:
             if tests:
                 self._after_lost_template(turn.job, str(lost))
@@ -219,9 +206,8 @@ class Scheduler:
             scheduled.templates_lost += 1
         else:
             scheduled.starts_lost += 1
-        scheduled.warnings.append(
-            f"a template died under it, so it was started over: {why}".removesuffix(": ")
-        )
+        warning = f"a template died under it, so it was started over: {why}"
+        scheduled.warnings.append(warning.removesuffix(": "))
         never_began = scheduled.starts_lost >= _MOST_LOST_STARTS
         if never_began or scheduled.templates_lost >= 2 * MAX_LOST_TEMPLATES:
             message = "the process that started it died every time, warm and cold"
@@ -229,27 +215,17 @@ class Scheduler:
             scheduled.attempts.append(Attempt("failed", 0.0, "crash", message, why, start="cold"))
             self._settle(job.tests.popleft())
 
-    def goes_on(self, turn: Turn) -> bool:
-        job, lane = turn.job, turn.lane
-        return bool(job.tests) and not self._stopped and self._queue.needs(job) == (lane.key, lane.needs)
-
-    def upcoming(self) -> Iterator[ScheduledTest]:
-        return chain(self._queue.firsts(), self._later)
-
-    def marked_files(self, files: FileSet) -> Sequence[str]:
-        return list(self._marked_files[files])
-
-    def began(self, scheduled: ScheduledTest) -> None:
+    def _began(self, scheduled: ScheduledTest) -> None:
         self._in_attempt[scheduled] = self._starts if len(self._running) == 1 else None
         self._observer.started(scheduled.test.id)
 
-    def ended(self, turn: Turn, attempts: Sequence[Attempt], extras: Extras) -> None:
+    def _ended(self, turn: Turn, attempts: Sequence[Attempt], extras: Extras) -> None:
         scheduled, files = turn.job.tests[0], turn.lane.key.files
         crowded = self._in_attempt.pop(scheduled) != self._starts
         if extras.stops_run and not self._exit:
             who = f"{scheduled.test.id} stopped the run: " if attempts else ""
             self._stop(who + extras.stops_run)
-            self._exit = RunStopped(self._stopped)
+            self._exit = RunStopped(self._queue.stopped)
         if not attempts:
             return
         warnings = (*self._catalog.take_warnings(files), *extras.warnings)
@@ -284,7 +260,7 @@ class Scheduler:
         if must_be_alone and self._failures_left < math.inf:
             self._queue.add(Job.of([scheduled]), first=True)
         elif must_be_alone or needs_cold_session:
-            self._later.append(scheduled)
+            self._queue.later.append(scheduled)
         return not (must_be_alone or needs_cold_session)
 
     def _settle(self, scheduled: ScheduledTest) -> None:
@@ -301,9 +277,9 @@ class Scheduler:
         # The attempts are in the journal now. Drop them, so that a long run does not grow.
         scheduled.attempts, scheduled.reported = [], {}
         self._failures_left -= result.fails_run
-        if self._failures_left <= 0 and not self._stopped:
+        if self._failures_left <= 0 and not self._queue.stopped:
             self._stop(f"{'--fail-fast' if self._policy.fail_fast else '-x or --maxfail'} stopped the run")
 
     def _stop(self, reason: str) -> None:
-        self._stopped = reason
+        self._queue.stopped = reason
         self._pool.expect_tests((), self._concurrency.most)

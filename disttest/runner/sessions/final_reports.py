@@ -55,9 +55,7 @@ class FinalReports:
             if is_changed:
                 reports[:] = _with_outcome(reports, nodeid, outcome, result, seen.reports or 0)
             for report in (each for each in reports if each.get("when") != "setup"):
-                report["sections"] += [
-                    [f"Captured stdout of {name}", said] for name, said in reported.outputs
-                ]
+                report["sections"] += [[f"Captured stdout of {who}", said] for who, said in reported.outputs]
             text = json.dumps(record)
         lines = self._lines.setdefault(root, [])
         lines.append(f"{seen.inbox} {'all' if seen.reports is None else seen.reports} {text}\n")

@@ -8,22 +8,23 @@ import asyncio
 import itertools
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from disttest.core.accelerators import CPU
+from disttest.core.ids import session_end_id
 from disttest.core.machine import Machine
+from disttest.core.result import Attempt, Result
 from disttest.core.suite import Jobs, Settings
-from disttest.runner.attempt.driver import Listener, TemplateLost
-from disttest.runner.attempt.state import Limits
+from disttest.runner.attempt.driver import Listener
+from disttest.runner.attempt.state import Limits, TemplateLost
+from disttest.runner.attempt.verdict import first_line
 from disttest.runner.hardware.masks import node_envs, visible_device_type
 from disttest.runner.protocol.events import Verdict, WorkerData
-from disttest.runner.protocol.identity import MAIN
-from disttest.runner.protocol.launch import RUN_VARIABLE
+from disttest.runner.protocol.names import MAIN, RUN_VARIABLE
 from disttest.runner.protocol.requests import ConfigureWorker, Leave, OpenSession, WorkerDown
 from disttest.runner.sessions import rank_env
-from disttest.runner.sessions.ends import SessionEnds
 from disttest.runner.sessions.final_reports import FinalReports
 from disttest.runner.sessions.keys import FileSet, SessionKey
 from disttest.runner.sessions.slot import Place, Reopen, Slot
@@ -33,15 +34,42 @@ from disttest.runner.templates.libraries import Env
 _START, _END = Limits(120.0, 120.0, 30.0), Limits(0, 0, 120.0)
 _IDLE_WORKER_SESSIONS = 4
 """How many sessions for isolated tests stay open beside the primary one in a serial run."""
-_ENDING = "the end of pytest's session"
+_MOST_FAILURES = 10
+
+
+class SessionEnds:
+    """The sessions that ended badly, whatever their tests did."""
+
+    def __init__(self) -> None:
+        self._failures: dict[str, tuple[str, dict[str, Attempt]]] = {}
+
+    def note(self, files: FileSet, told: Verdict | None, end: Attempt | None = None) -> None:
+        """Note any failure. `told` is the session's own account, and `end` that of its process's exit."""
+        failures = [end] if end and end.outcome == "failed" else []
+        if told:
+            ranks = tuple(replace(rank, status="failed") for rank in end.ranks) if end else ()
+            own = Attempt("failed", 0.0, "error", first_line(told.message), told.details, ranks=ranks)
+            failures.insert(0, own)
+        for failure in failures:
+            only = os.path.relpath(files.files[0], files.root) if len(files.files) == 1 else files.suite
+            _, known = self._failures.setdefault(session_end_id(only), (files.suite, {}))
+            if len(known) < _MOST_FAILURES:
+                known.setdefault(failure.message, failure)
+
+    def take_results(self) -> Iterator[Result]:
+        """One failed result for all the sessions over the same files."""
+        failures, self._failures = self._failures, {}
+        for test_id, (suite, by_message) in failures.items():
+            first, *others = by_message.values()
+            also = (f"Also: {each.message}\n{each.details}" for each in others)
+            details = "\n\n".join([first.details, *also])
+            yield Result(test_id, "failed", suite, (replace(first, details=details),))
 
 
 class Pool:
     """Owns all slots, busy and idle. No two have the same worker number."""
 
-    def __init__(
-        self, templates: Templates, machine: Machine | None, *, definitions: bool, runs: bool
-    ) -> None:
+    def __init__(self, templates: Templates, machine: Machine | None, definitions: bool, runs: bool) -> None:
         self.templates = templates
         self.observer = templates.keeper.observer
         self.machine = machine
@@ -167,9 +195,10 @@ class Pool:
             # Prefer a number that no idle session has, and then that of the session idle for longest.
             worker = min(numbers, key=lambda number: resting.index(number) if number in resting else -1)
             env |= rank_env.of_worker(worker, count, self._run)
-        whole = self.templates.keeper.environment({**dict(key.env), **dict(mask)})
+        own = dict((*key.env, *mask))
+        whole = self.templates.keeper.environment(own)
         gpu = visible_device_type(self.machine, whole) if self.machine else None
-        return Place(worker, env, mask, gpu, node_envs(self.machine or Machine(CPU), key.nodes, whole))
+        return Place(worker, env | own, mask, gpu, node_envs(self.machine or Machine(CPU), key.nodes, whole))
 
     async def _controller(self, root: Path) -> Slot | None:
         """The primary session. Where there is none, this opens one that imports no test file."""
@@ -227,9 +256,8 @@ class Pool:
         if slot.place.worker is None:
             self._has_ended_one = True
         elif primary := self.primary(slot.key.files.root):
-            primary.session.connections[0].send(
-                WorkerDown(f"gw{slot.place.worker}", session.state.worker_data)
-            )
+            down = WorkerDown(f"gw{slot.place.worker}", session.state.worker_data)
+            primary.session.connections[0].send(down)
         await self.discard(slot)
 
     async def end_early(self, slot: Slot) -> None:
@@ -241,8 +269,8 @@ class Pool:
         session = slot.session
         for connection in session.connections:
             session.output_of(connection.pid)
-        session.label = _ENDING
-        session.begin_next(_END, True, order)
+        session.label = "the end of pytest's session"
+        session.begin_next(_END)
         await session.release(order)
         attempt, failure = session.attempt(Settings()), session.state.session_failure
         if slot.has_tested or order.last:

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Mapping
 from dataclasses import replace
 
-from disttest.runner.protocol.launch import WORKER_VARIABLE
+from disttest.runner.protocol.names import WORKER_VARIABLE
 from disttest.runner.system.inheritance import Inherited
 
 PORT = "MASTER_PORT"

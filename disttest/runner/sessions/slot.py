@@ -2,28 +2,25 @@
 
 import contextlib
 import socket
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from disttest.core.result import Start
-from disttest.runner.attempt.driver import ANSWER_TIMEOUT, Driver, Launch, Listener, TemplateLost
-from disttest.runner.attempt.state import Limits, State
+from disttest.runner.attempt.driver import ANSWER_TIMEOUT, Driver, Launch, Listener
+from disttest.runner.attempt.state import Limits, State, TemplateLost
 from disttest.runner.processes import signals
-from disttest.runner.processes.messages import StartRequested
-from disttest.runner.processes.server import Inbox
+from disttest.runner.processes.server import StartRequested
 from disttest.runner.protocol import requests
 from disttest.runner.protocol.events import CanaryResult, Collected, Ready, StorePort
-from disttest.runner.protocol.identity import MAIN, ProcessId
-from disttest.runner.protocol.launch import RUN_VARIABLE, STACKS_VARIABLE
+from disttest.runner.protocol.names import MAIN, RUN_VARIABLE, STACKS_VARIABLE, ProcessId
 from disttest.runner.protocol.requests import CaseId, Changes, Context, Fork, ForkTest, OpenSession
 from disttest.runner.protocol.wire import Channel, listen
 from disttest.runner.sessions import rank_env
 from disttest.runner.sessions.keys import SessionKey
 from disttest.runner.sessions.starts import Starts, Templates
 from disttest.runner.system import processes
-from disttest.runner.system.inheritance import Inherited
+from disttest.runner.templates.keeper import Template
 from disttest.runner.templates.libraries import Env, Layer, TooManyValues
-from disttest.runner.templates.template import Template
 
 
 class Reopen(TemplateLost):
@@ -32,11 +29,12 @@ class Reopen(TemplateLost):
 
 @dataclass(frozen=True)
 class Place:
-    """What a slot has for itself among the sessions of a run: a worker's number, variables and devices."""
+    """What a slot has for itself among the sessions of a run."""
 
     worker: int | None
     """Its number as a worker of xdist. None for a primary session."""
-    env: Mapping[str, str]
+    env: Changes
+    """All its changes to the environment."""
     mask: Env
     gpu: str | None
     """The type of the devices that the mask leaves."""
@@ -61,7 +59,6 @@ class Slot:
         self.session = Driver(self._keeper.server, self, self._keeper.observer, label, listener)
         self.fork: Driver | None = None
         """The processes of the isolated tests that are running."""
-        self._env = {**place.env, **dict(key.env), **dict(place.mask)}
         self._store: Template | None = None
         self._has_selected = False
 
@@ -84,7 +81,7 @@ class Slot:
         if not ranks:
             return {MAIN: common}
         if self.key.files.options.each:
-            run = self._env[RUN_VARIABLE] or ""
+            run = self.place.env[RUN_VARIABLE] or ""
             return {ProcessId("rank", n): common | rank_env.of_worker(n, ranks, run) for n in range(ranks)}
         common |= rank_env.shared(ranks, nodes, dict(self.key.env)) | await self.rendezvous(new_ranks=True)
         ids = (ProcessId("rank", n, node=n * nodes // ranks) for n in range(ranks))
@@ -93,47 +90,46 @@ class Slot:
 
     def prepare_for_ranks(self) -> None:
         if self.key.files.hints.starts_ranks and not self.key.ranks and not self.is_cold:
-            self.starts.prepare_for_ranks(self._keeper.environment(self._env))
+            self.starts.prepare_for_ranks(self._keeper.environment(self.place.env))
 
     async def open(self, task: OpenSession, limits: Limits) -> None:
         """Start pytest. Afterwards the session waits for orders, or has failed."""
         files, driver, self.files = self.key.files, self.session, task.files
-        launches, canaries = {}, []
+        ignored = self.key.ignore_env
+        inherited = rank_env.inherited(self._keeper.inherited) if self.key.ranks else self._keeper.inherited
+        launches: dict[ProcessId, Launch] = {}
+        canaries = []
         with contextlib.ExitStack() as sockets:
             changes = await self._environments(driver)
-            envs = {each: self._keeper.environment({**self._env, **own}) for each, own in changes.items()}
-            layers = {
-                each: self._layer(each) for each in envs if not (self.is_cold or self._fallbacks.cold_session)
-            }
+            envs = {each: self._keeper.environment({**self.place.env, **changes[each]}) for each in changes}
+            is_warm = not (self.is_cold or self._fallbacks.cold_session)
+            layers = {each: self._layer(each) for each in envs if is_warm}
             for process in list(layers)[:2]:
-                self._libraries.prepare(layers[process], envs[process], self.key.ignore_env)
+                self._libraries.prepare(layers[process], envs[process], ignored)
             for process, env in envs.items():
                 role = "peer" if task.role == "primary" and process.rank else task.role
                 own = replace(task, process=process, role=role)
-                fork = Fork(own, self._context(driver), env, inherited=self._inherited())
+                fork = Fork(own, self._context(driver), env, inherited=inherited)
                 if process not in layers:
                     seed = self._libraries.hash_seed(process.rank, env)
-                    fork = replace(fork, new_interpreter=True, hash_seed=seed)
-                    launches[process] = Launch(await self.starts.host(await self._keeper.template()), fork)
+                    host = await self.starts.host(await self._keeper.template())
+                    launches[process] = host, replace(fork, new_interpreter=True, hash_seed=seed), ()
                     continue
                 try:
-                    libraries = await self._libraries.template(layers[process], env, self.key.ignore_env)
+                    libraries = await self._libraries.template(layers[process], env, ignored)
                 except TooManyValues as name:
-                    self._fallbacks.cold_session = (
-                        f"torch reads {name} as it is imported, which differs from session to session"
-                    )
+                    reason = f"torch reads {name} as it is imported, which differs from session to session"
+                    self._fallbacks.cold_session = reason
                     raise Reopen from None
                 canaries.append(self.starts.why_forks_fail(layers[process], libraries, env))
                 ours, theirs = socket.socketpair()
                 sockets.enter_context(theirs)
-                start_from = await self.starts.start_from(libraries, process, (), env, Channel(ours))
-                launches[process] = Launch(
-                    start_from.socket, replace(fork, start_from=start_from), (theirs.fileno(),)
-                )
+                start = await self.starts.start_from(libraries, process, (), env, Channel(ours))
+                launches[process] = start.socket, replace(fork, start_from=start), [theirs.fileno()]
             limits = replace(limits, importing=max(limits.importing, files.import_limit))
             driver.launch(launches, limits, forks=False)
         try:
-            await driver.wait_for_import()
+            await driver.drive()
         except TemplateLost:
             if not driver.state.stale_session:
                 raise
@@ -151,9 +147,6 @@ class Slot:
         if key.ranks or key.at_once or key.isolates or self._libraries.is_ready(full):
             return full
         return self.starts.layer(process.interpreter, compiler=False, harness=harness)
-
-    def _inherited(self) -> Inherited:
-        return rank_env.inherited(self._keeper.inherited) if self.key.ranks else self._keeper.inherited
 
     def select(self, cases: Callable[[], Sequence[CaseId]]) -> None:
         """Tell pytest which tests run in the session's own process. Only the first call counts."""
@@ -198,11 +191,11 @@ class Slot:
         self.fork = driver = Driver(self._keeper.server, self, self._keeper.observer, label)
         context, changes = self._context(driver), await self._environments(driver)
         launches = {
-            process: Launch(self._socket(connection.pid), Fork(ForkTest(process), context, changes=own))
+            process: (self._socket(connection.pid), Fork(ForkTest(process), context, changes=own), ())
             for connection, (process, own) in zip(self.session.connections, changes.items(), strict=True)
         }
         driver.launch(launches, limits, forks=True)
-        await driver.wait_for_import()
+        await driver.drive()
         return driver
 
     def note_stale_imports(self, state: State, case: CaseId) -> None:
@@ -215,16 +208,12 @@ class Slot:
         """The start to record for the test that has just run, and why it was not the quickest."""
         fallbacks, started = self._fallbacks, self.starts.started
         if self.is_cold or has_cold_ranks:
-            return "cold", "" if self.key.cold else fallbacks.all_cold or fallbacks.cold_ranks.get(
-                case.function, ""
-            )
+            reason = fallbacks.all_cold or fallbacks.cold_ranks.get(case.function, "")
+            return "cold", "" if self.key.cold else reason
         if reason := state.fell_back or (started.cold and f"a process started cold: {started.cold}"):
             return "cold", reason
-        if (
-            reason := started.slow
-            or (fallbacks.no_forks if self.key.isolates else "")
-            or fallbacks.cold_session
-        ):
+        no_forks = fallbacks.no_forks if self.key.isolates else ""
+        if reason := started.slow or no_forks or fallbacks.cold_session:
             return "libraries" if started.warm or not fallbacks.cold_session else "cold", reason
         had_modules = (started.imported or self.fork) and all(started.imported)
         return "module" if had_modules else "libraries", ""
@@ -243,10 +232,9 @@ class Slot:
                 return {rank_env.PORT: env.get(rank_env.PORT) or str(free.getsockname()[1])}
         if self._store is None:
             layer = replace(self.starts.layer(0, compiler=False, harness=False), ahead=())
-            whole = self._keeper.environment(self._env)
+            whole = self._keeper.environment(self.place.env)
             parent = await self._libraries.template(layer, whole, self.key.ignore_env)
-            self._store = self._keeper.new()
-            self._store.fork_from(parent, Fork(requests.HostStores(), Context(self._store.address)))
+            self._store = self._keeper.fork(parent, requests.HostStores())
             await self._store.becomes_ready(ANSWER_TIMEOUT)
         if self._store.connection:
             self._store.connection.send(requests.EmptyStore(new_ranks))
@@ -255,28 +243,18 @@ class Slot:
         return {rank_env.PORT: str(store.port)}
 
     def answer(self, requested: StartRequested) -> None:
-        self.starts.answer(requested.request, requested.channel)
-
-    def _inboxes(self) -> list[Inbox]:
-        return [part.inbox for part in (*self.starts.hosts, self.session, self._store) if part]
+        self.starts.answer(requested)
 
     def is_broken(self) -> bool:
-        for inbox in self._inboxes():
+        inboxes = [part.inbox for part in (*self.starts.hosts, self.session, self._store) if part]
+        for inbox in inboxes:
             self._keeper.server.drain(inbox)
-        return any(
-            connection.ready and connection.closed
-            for inbox in self._inboxes()
-            for connection in inbox.connections
-        )
+        return any(each.ready and each.closed for inbox in inboxes for each in inbox.connections)
 
     def is_fit_for_use(self) -> bool:
         """Whether an idle slot can still run a test."""
         session = self.session
-        return (
-            session.waiting
-            and not self.is_broken()
-            and not any(connection.closed for connection in session.connections)
-        )
+        return session.waiting and not self.is_broken() and not any(x.closed for x in session.connections)
 
     def has_imported(self, files: Sequence[str]) -> bool:
         """A session that an earlier run has left may lack the files of this one."""
@@ -284,11 +262,7 @@ class Slot:
 
     def leftovers(self) -> list[int]:
         """Every process below the hosts, but for templates and what their imports have started."""
-        serving = {
-            connection.pid: connection.ready.own_children
-            for connection in self.session.connections
-            if connection.ready
-        }
+        serving = {each.pid: each.ready.own_children for each in self.session.connections if each.ready}
         roots = [pid for host in self.starts.hosts if host.alive for pid in processes.children(host.pid)]
         roots += [child for pid in serving for child in processes.children(pid) if child not in serving[pid]]
         if roots := [pid for pid in roots if pid not in serving]:

@@ -3,30 +3,21 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Awaitable, Collection, Mapping
+from collections.abc import Awaitable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from disttest.core.errors import CannotRun
-from disttest.runner.attempt.driver import ANSWER_TIMEOUT, TemplateLost
-from disttest.runner.protocol.requests import (
-    BeHost,
-    Context,
-    Fork,
-    ImportAhead,
-    Refused,
-    StartFrom,
-    StartRequest,
-    Step,
-)
-from disttest.runner.protocol.wire import Channel
+from disttest.runner.attempt.driver import ANSWER_TIMEOUT
+from disttest.runner.attempt.state import TemplateLost
+from disttest.runner.processes.server import StartRequested
+from disttest.runner.protocol.requests import BeHost, ImportAhead, Refused, StartFrom, StartRequest, Step
+from disttest.runner.protocol.wire import AnyChannel
 from disttest.runner.sessions.keys import SessionKey
 from disttest.runner.system import processes
 from disttest.runner.templates.hints import HARNESS
-from disttest.runner.templates.keeper import Keeper
+from disttest.runner.templates.keeper import Keeper, Template
 from disttest.runner.templates.libraries import Env, Layer, Libraries, TooManyValues, early_env
 from disttest.runner.templates.seats import SEATS, Imports, Seats
-from disttest.runner.templates.template import Template
 
 _IDLE_HOSTS = 24
 
@@ -76,13 +67,7 @@ class Starts:
     def layer(self, interpreter: int, *, compiler: bool, harness: bool, torch: bool = False) -> Layer:
         key = self._key
         preload = tuple(name for name in key.preload if name.partition(".")[0] == "torch")
-        last = (
-            (ImportAhead(preload, is_preload=True),)
-            if preload
-            else (ImportAhead(HARNESS),)
-            if harness
-            else ()
-        )
+        last = [ImportAhead(preload or HARNESS, is_preload=bool(preload))] if preload or harness else []
         torch = torch or key.files.hints.heavy or bool(key.preload or key.ranks)
         ahead = (ImportAhead(), *last) if torch and (compiler or last) else ()
         return Layer(self._env, self._keeper.inherited.cores, torch, interpreter, ahead)
@@ -99,8 +84,7 @@ class Starts:
     async def host(self, template: Template) -> str:
         """The socket of this slot's host for the template, which is forked on first use."""
         if not (entry := self._hosts.pop(template, None)):
-            host = self._keeper.new()
-            host.fork_from(template, Fork(BeHost(), Context(host.address)))
+            host = self._keeper.fork(template, BeHost())
             entry = host, asyncio.ensure_future(host.becomes_ready(ANSWER_TIMEOUT))
         self._hosts[template] = host, is_ready = entry  # The most recently used come last.
         if not await asyncio.shield(is_ready):
@@ -108,21 +92,16 @@ class Starts:
         return host.socket
 
     async def start_from(
-        self,
-        libraries: Template,
-        seat: object,
-        steps: tuple[Step, ...],
-        env: Mapping[str, str],
-        channel: Channel[Any, Any],
+        self, base: Template, seat: object, steps: Sequence[Step], env: Mapping[str, str], channel: AnyChannel
     ) -> StartFrom:
-        """Choose the template for `preload` and then `steps`. This takes over `channel`."""
+        """Choose a template below `base` for `preload` and then `steps`. This takes over `channel`."""
         key, paths = self._key, (str(self._key.files.root), os.getcwd())
         own = (name for name in key.preload if name.partition(".")[0] != "torch")
         steps = (*(Step((name,), is_preload=True) for name in own), *steps)
-        imports = Imports(libraries, seat and (seat, paths), steps, env, key.ignore_env, self._gpu)
-        source = await self._seats.source(imports, channel)
-        self.started.slow = self.started.slow or source.reason
-        return StartFrom(await self.host(source.template), source.steps, paths)
+        imports = Imports(base, seat and (seat, paths), steps, env, key.ignore_env, self._gpu)
+        template, lacking, reason = await self._seats.source(imports, channel)
+        self.started.slow = self.started.slow or reason
+        return StartFrom(await self.host(template), tuple(lacking), paths)
 
     def begin_test(self, alive: Collection[str], *, refuses: bool) -> None:
         """Free the seats of earlier tests, but for the processes whose tokens are in `alive`."""
@@ -133,13 +112,11 @@ class Starts:
                 del self._hosts[template]
                 self._keeper.discard(host)
 
-    def answer(self, request: StartRequest, channel: Channel[StartFrom | Refused, StartRequest]) -> None:
-        self._answering.add(task := asyncio.ensure_future(self._answer(request, channel)))
+    def answer(self, asked: StartRequested) -> None:
+        self._answering.add(task := asyncio.ensure_future(self._answer(asked.request, asked.channel)))
         task.add_done_callback(self._answering.discard)
 
-    async def _answer(
-        self, request: StartRequest, channel: Channel[StartFrom | Refused, StartRequest]
-    ) -> None:
+    async def _answer(self, request: StartRequest, channel: AnyChannel) -> None:
         started = self.started
         answer: StartFrom | Refused = Refused("")
         try:
@@ -163,9 +140,7 @@ class Starts:
                 started.cold = started.cold or answer.reason
                 self._seats.close_unless_taken(channel)
 
-    async def _choose_template(
-        self, request: StartRequest, channel: Channel[StartFrom | Refused, StartRequest]
-    ) -> StartFrom | Refused:
+    async def _choose_template(self, request: StartRequest, channel: AnyChannel) -> StartFrom | Refused:
         env, ignored = request.environment, self._key.ignore_env
         free = (n for n in range(SEATS) if (request.interpreter, n) not in self._taken.values())
         number = next(free, None) if request.steps or self._key.preload else None

@@ -14,6 +14,7 @@ from collections.abc import Collection, Iterable
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_PATIENCE = 60.0
 _KERNEL_LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 
 
@@ -56,17 +57,12 @@ def _is_thread(number: int) -> bool:
     return bool(group) and int(group[0]) != number
 
 
-def descendants(pid: int, spared: Collection[int] = ()) -> list[int]:
-    """Parents come before their children. The `spared` children are left out, with all below them."""
-    found = [child for child in children(pid) if child not in spared]
+def families(pids: Iterable[int]) -> list[int]:
+    """These processes and all below them. Parents come before their children."""
+    found = list(pids)
     for member in found:
         found.extend(children(member))
     return found
-
-
-def families(pids: Iterable[int]) -> list[int]:
-    """These processes, each followed by its descendants."""
-    return [member for pid in pids for member in (pid, *descendants(pid))]
 
 
 def state(pid: int) -> str:
@@ -125,10 +121,12 @@ def reap() -> list[tuple[int, int]]:
     return ended
 
 
-def end_descendants(spared: Collection[int] = (), patience: float = 60.0) -> None:
+def end_descendants(spared: Collection[int] = ()) -> None:
     """Kill everything below this process, which must be a subreaper, but the `spared` and theirs."""
     began = time.monotonic()
-    while (left := descendants(os.getpid(), spared)) and (waited := time.monotonic() - began) < patience:
+    while left := families(pid for pid in children(os.getpid()) if pid not in spared):
+        if (waited := time.monotonic() - began) > _PATIENCE:
+            return
         send_signal((pid for pid in left if waited > 1 or not is_cleanup_helper(pid)), signal.SIGKILL)
         time.sleep(0.002 + waited / 20)
         reap()

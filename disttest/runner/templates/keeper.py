@@ -1,4 +1,4 @@
-"""The keeper: the root of all workers, which ends them and removes our files however the run ends."""
+"""Our hold on its templates, and on the keeper above them, which leaves nothing of a run behind."""
 
 import asyncio
 import contextlib
@@ -8,26 +8,121 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import Any, TypeVar
 
 from disttest.core.errors import CannotRun
-from disttest.runner.attempt.process import ending
+from disttest.core.result import Attempt
+from disttest.core.suite import Settings
+from disttest.runner.attempt import diagnosis
+from disttest.runner.attempt.observations import Process, ending
+from disttest.runner.attempt.verdict import judge
 from disttest.runner.observer import Observer
 from disttest.runner.processes import signals
 from disttest.runner.processes.output import Logs
-from disttest.runner.processes.server import Server
-from disttest.runner.protocol import requests
+from disttest.runner.processes.server import Connection, Message, Received, Replied, Server
+from disttest.runner.protocol import file_notes
 from disttest.runner.protocol.edited_files import TRACE, VARIABLE, EditedFiles
-from disttest.runner.protocol.launch import SITECUSTOMIZE_FOLDER, STACKS_VARIABLE, interpreter_command
-from disttest.runner.protocol.requests import Boot, Changes, Context, Fork
+from disttest.runner.protocol.events import Event, Hello, Ready
+from disttest.runner.protocol.names import (
+    MAIN,
+    SITECUSTOMIZE_FOLDER,
+    STACKS_VARIABLE,
+    WORKER,
+    interpreter_command,
+    stack_file,
+    template_socket,
+)
+from disttest.runner.protocol.requests import BeKeeper, Boot, Changes, Context, Exited, Fork, Forked, Task
 from disttest.runner.protocol.wire import encode, listen
 from disttest.runner.system import processes
 from disttest.runner.system.folders import remove_folder
 from disttest.runner.system.inheritance import Inherited
-from disttest.runner.templates.template import Template
 
 _MAX_SCRATCH_PARENT = 60  # A socket's path has at most 107 bytes.
+_Event = TypeVar("_Event", bound=Event)
+
+
+class Template:
+    """A template, or another process that only answers. The first connection in its inbox is its own."""
+
+    def __init__(self, server: Server) -> None:
+        self.inbox = server.open()
+        self.address = self.inbox.address
+        self.socket = template_socket(self.address.folder)
+        self.pid = 0
+        self.ended = False
+        self.exit_code: int | None = None
+        """None while it runs, and where it ended because its parent did."""
+        self._server = server
+        self._parent = 0
+        self._earlier_children: set[int] = set()
+
+    @property
+    def connection(self) -> Connection | None:
+        return self.inbox.connections[0] if self.inbox.connections else None
+
+    @property
+    def ready(self) -> Ready:
+        """What it said once it had imported. Until then, this is blank."""
+        return (self.connection and self.connection.ready) or Ready()
+
+    @property
+    def alive(self) -> bool:
+        own = self.connection
+        return bool(own and own.ready and not own.ready.unfit and not own.closed)
+
+    def fork_from(self, parent: "Template", fork: Fork) -> None:
+        self._parent, self._earlier_children = parent.pid, set(processes.children(parent.pid))
+        with listen(self.socket) as listener:
+            self._server.fork(parent.socket, fork, MAIN, self.inbox, [listener.fileno()])
+
+    def possible_pids(self) -> set[int]:
+        """The pids that may be this template's. Until we are told, that is any new child of its parent."""
+        if not self.connection:
+            self._server.drain(self.inbox)
+        if self.connection:
+            return set() if self.connection.closed else {self.connection.pid}
+        for message in self.inbox.messages:
+            self._note(message)
+        if self.ended or not self._parent:
+            return set()
+        return {self.pid} if self.pid else set(processes.children(self._parent)) - self._earlier_children
+
+    async def wait_for(self, kind: type[_Event], timeout: float) -> _Event | None:
+        """The next event of that kind, or None if the process ends or the time passes first."""
+        deadline = time.monotonic() + timeout
+        while (self.inbox.messages or not self.ended) and (message := await self.inbox.next(deadline)):
+            self._note(message)
+            if isinstance(message, Received) and isinstance(message.event, kind):
+                return message.event
+        return None
+
+    async def becomes_ready(self, timeout: float) -> bool:
+        return await self.wait_for(Ready, timeout) is not None
+
+    def _note(self, message: Message) -> None:
+        match message:
+            case Replied(_, Forked(pid)) | Received(pid, Hello()):
+                self.pid = self.pid or pid
+            case Replied(_, reply):
+                self.ended, self.exit_code = True, reply.code if isinstance(reply, Exited) else None
+
+    async def explain(self, timeout: float) -> Attempt:
+        """Why it did not become ready in that time."""
+        process = Process(MAIN, self.pid, launched=True, exit_code=self.exit_code)
+        dump = stack_file(self.address.folder, self.pid)
+        if self.ended:
+            process.crash_dump = diagnosis.read_dump(dump)
+            return judge([process], Settings())
+        process.stack = (await diagnosis.take_stacks({self.pid: dump})).get(self.pid) if self.pid else None
+        return judge([process], Settings(), f"timed out after {timeout:g} s in import")
+
+    def output(self) -> str:
+        self._server.drain(self.inbox)
+        return self.connection.output.take() if self.connection else ""
 
 
 class Keeper:
@@ -54,12 +149,14 @@ class Keeper:
         self._foreign = set(processes.children(os.getpid()))
         processes.adopt_orphans()  # In case the keeper is killed.
 
-    def add_sitecustomize(self, file: str) -> str:
-        """Have every interpreter started from now on run a copy of `file`. Returns the copy's folder."""
+    def note_files(self) -> Path:
+        """Have every interpreter started from now on note the files that it uses, in the returned file."""
         os.mkdir(folder := f"{self.scratch}/site")
-        shutil.copyfile(file, f"{folder}/sitecustomize.py")
+        shutil.copyfile(f"{WORKER}/compat/watching.py", f"{folder}/sitecustomize.py")
+        shutil.copyfile(file_notes.__file__, f"{folder}/disttest_file_notes.py")
         self._sitecustomize.insert(0, folder)
-        return folder
+        (notes := Path(folder, file_notes.NOTES)).touch()
+        return notes
 
     def add_edited_files(self, edited: EditedFiles) -> None:
         """Have every interpreter started from now on import these texts."""
@@ -80,6 +177,12 @@ class Keeper:
         self.all.add(template)
         return template
 
+    def fork(self, parent: Template, task: Task, **how: Any) -> Template:
+        """Ask `parent` for a fork that does the task. `how` has further fields of `Fork`."""
+        template = self.new()
+        template.fork_from(parent, Fork(task, Context(template.address), **how))
+        return template
+
     def discard(self, template: Template) -> None:
         self.all.discard(template)
         self.server.close(template.inbox)
@@ -88,7 +191,7 @@ class Keeper:
     async def template(self) -> Template:
         """The keeper as a template, whose forks become new interpreters."""
         if self._template is None:
-            self._template = self._loop.create_task(self._start_keeper())
+            self._template = self._loop.create_task(self._ready_keeper(self._launch_keeper()))
         return await asyncio.shield(self._template)
 
     def template_pids(self) -> set[int]:
@@ -98,10 +201,8 @@ class Keeper:
         """End all other processes and remove their files."""
         self.all = {*kept, await self.template()}
         self.server.close_all(but=[template.inbox for template in self.all])
-        spared = self.template_pids()
-        for connection in filter(None, (template.connection for template in self.all)):
-            own_children = connection.ready.own_children if connection.ready else ()
-            spared.update(processes.families(own_children))
+        own_children = (pid for template in self.all for pid in template.ready.own_children)
+        spared = {*self.template_pids(), *processes.families(own_children)}
         await signals.end_processes(lambda: self._alive_below(processes.children(os.getpid()), spared))
         self.logs.put_in_place()
         folders = {*self._sitecustomize, *(template.address.folder for template in self.all)}
@@ -111,12 +212,9 @@ class Keeper:
             elif entry.is_dir() and entry.path not in folders:
                 remove_folder(entry.path)
 
-    async def _start_keeper(self) -> Template:
-        return await self._ready_keeper(self._launch_keeper())
-
     def _launch_keeper(self) -> Template:
         template = self.new()
-        task = requests.BeKeeper(self.scratch, self.logs.move)
+        task = BeKeeper(self.scratch, self.logs.move)
         with (
             listen(template.socket) as listener,
             tempfile.TemporaryFile("w+", dir=template.address.folder) as file,
@@ -139,7 +237,7 @@ class Keeper:
         keeper = self._keepers[-1]
         while not await template.becomes_ready(1.0):
             if keeper.poll() == -signal.SIGKILL:
-                return await self._start_keeper()
+                return await self._ready_keeper(self._launch_keeper())
             if keeper.poll() is not None:
                 raise CannotRun(f"cannot start a worker: it {ending(keeper.returncode)}")
         template.inbox.on_close = self._replace_keeper

@@ -10,17 +10,18 @@ import contextlib
 import signal
 from collections.abc import Awaitable, Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 from disttest.core.accelerators import read_at_load
 from disttest.core.errors import CannotRun
-from disttest.runner.attempt.driver import ANSWER_TIMEOUT, TemplateLost
-from disttest.runner.attempt.process import ending
-from disttest.runner.protocol import requests
+from disttest.runner.attempt.driver import ANSWER_TIMEOUT
+from disttest.runner.attempt.observations import ending
+from disttest.runner.attempt.state import TemplateLost
 from disttest.runner.protocol.events import CanaryResult, Ready
-from disttest.runner.protocol.requests import Context, Fork, ImportAhead
+from disttest.runner.protocol.requests import Canary, ImportAhead, ImportLibraries, Task
 from disttest.runner.system import processes
-from disttest.runner.templates.keeper import Keeper
-from disttest.runner.templates.template import Template
+from disttest.runner.templates.keeper import Keeper, Template
 
 LIBRARY_TIMEOUT = 600.0  # torch from a cold network file system takes minutes.
 MOST_VARIANTS = 4
@@ -61,7 +62,7 @@ class Libraries:
         self._keeper = keeper
         self._hash_seed = hash_seed
         self._variants: dict[Layer, list[asyncio.Task[Template]]] = {}
-        self._canaries: dict[Hashable, asyncio.Task[str]] = {}
+        self._canaries: dict[Hashable, asyncio.Future[str]] = {}
         self._ahead: set[asyncio.Task[None]] = set()
         self._failed: set[ImportAhead] = set()
 
@@ -75,7 +76,7 @@ class Libraries:
         while task := next((each for each in variants if each not in unfit), None):
             if not (template := await asyncio.shield(task)).alive:
                 variants[:] = [each for each in variants if each is not task]
-            elif changed := template.imported.changed_variables(env, ignored):
+            elif changed := template.ready.imported.changed_variables(env, ignored):
                 unfit[task] = changed[0]
             else:
                 return template
@@ -102,23 +103,20 @@ class Libraries:
         return not all(task.done() for tasks in self._variants.values() for task in tasks)
 
     async def _start(self, layer: Layer, env: Mapping[str, str], ignored: Collection[str]) -> Template:
-        inherited = replace(self._keeper.inherited, cores=layer.cores)
         if not layer.ahead:
-            task = requests.ImportLibraries(layer.torch, read_at_load())
-            seed = self.hash_seed(layer.interpreter, env)
             return await self._fork(
                 self._keeper.template,
-                lambda context: Fork(task, context, env, {}, inherited, new_interpreter=True, hash_seed=seed),
-                "importing torch and pytest",
+                ImportLibraries(layer.torch, read_at_load()),
+                environment=env,
+                inherited=replace(self._keeper.inherited, cores=layer.cores),
+                new_interpreter=True,
+                hash_seed=self.hash_seed(layer.interpreter, env),
             )
-
-        def parent() -> Awaitable[Template]:
-            return self.template(replace(layer, ahead=layer.ahead[:-1]), env, ignored)
-
+        parent = partial(self.template, replace(layer, ahead=layer.ahead[:-1]), env, ignored)
         await parent()
         if (ahead := layer.ahead[-1]) not in self._failed:
             try:
-                return await self._fork(parent, lambda context: Fork(ahead, context, env), "importing ahead")
+                return await self._fork(parent, ahead, environment=env)
             except CannotRun as error:  # This only costs time, since whoever needs the modules imports them.
                 self._failed.add(ahead)
                 if ahead.is_preload:
@@ -126,14 +124,10 @@ class Libraries:
                     self._keeper.observer.warn_once(f"going on without `preload`: {cause}")
         return await parent()
 
-    async def _fork(
-        self, parent: Callable[[], Awaitable[Template]], fork: Callable[[Context], Fork], doing: str
-    ) -> Template:
+    async def _fork(self, parent: Callable[[], Awaitable[Template]], task: Task, **how: Any) -> Template:
         deaths = 0
         for _ in range(_TRIES):
-            source = await parent()
-            template = self._keeper.new()
-            template.fork_from(source, fork(Context(template.address)))
+            template = self._keeper.fork(await parent(), task, **how)
             if await template.becomes_ready(LIBRARY_TIMEOUT):
                 return template
             failure, output = await template.explain(LIBRARY_TIMEOUT), template.output()
@@ -144,6 +138,7 @@ class Libraries:
             await asyncio.sleep(0.05)  # Its parent may have died too. Give that message time to arrive.
         cause = f"the process {ending(template.exit_code)}" if template.ended else failure.message
         details = failure.details if "\n" in failure.details else ""
+        doing = "importing ahead" if isinstance(task, ImportAhead) else "importing torch and pytest"
         raise CannotRun(f"{doing} failed: {cause}\n{details}\n{output[-3000:]}".strip())
 
     def why_forks_fail(
@@ -152,9 +147,8 @@ class Libraries:
         """Why forks of the template are broken, or an empty string. Equal `imports` share one canary."""
 
         async def send() -> str:
-            canary = self._keeper.new()
+            canary = self._keeper.fork(template, Canary(gpu), environment=env)
             try:
-                canary.fork_from(template, Fork(requests.Canary(gpu), Context(canary.address), env))
                 result = await canary.wait_for(CanaryResult, ANSWER_TIMEOUT)
                 if result is None and canary.ended and canary.exit_code in (None, -signal.SIGKILL):
                     raise TemplateLost
@@ -167,23 +161,22 @@ class Libraries:
 
         task = self._canaries.get((imports, gpu))
         if task is None or (task.done() and (task.cancelled() or task.exception())):
-            task = self._canaries[imports, gpu] = asyncio.ensure_future(send())
-            task.add_done_callback(lambda done: done.cancelled() or done.exception())
-        return _shielded(task)
+            task = self._canaries[imports, gpu] = _may_go_unread(asyncio.ensure_future(send()))
+        return _may_go_unread(asyncio.shield(task))
 
     def keep_alive(self) -> set[Template]:
         """Forget the templates that have ended, failed or been cut short, and return the others."""
         for variants in self._variants.values():
             variants[:] = filter(_is_alive, variants)
         self._failed.clear()
-        return {task.result() for variants in self._variants.values() for task in variants}
+        return set(self._living())
+
+    def _living(self) -> list[Template]:
+        return [task.result() for variants in self._variants.values() for task in variants if _is_alive(task)]
 
     def retire_idle(self) -> None:
         """End all but the latest idle templates, since each device mask costs the memory of a torch."""
-        living = (
-            task.result() for variants in self._variants.values() for task in filter(_is_alive, variants)
-        )
-        for template in [each for each in living if not processes.children(each.pid)][:-_IDLE_TEMPLATES]:
+        for template in [x for x in self._living() if not processes.children(x.pid)][:-_IDLE_TEMPLATES]:
             self._keeper.discard(template)
 
 
@@ -191,8 +184,7 @@ def _is_alive(task: asyncio.Task[Template]) -> bool:
     return task.done() and not task.cancelled() and not task.exception() and task.result().alive
 
 
-def _shielded(task: asyncio.Task[str]) -> Awaitable[str]:
-    shield = asyncio.shield(task)
-    # Read any error, since nobody may await it.
-    shield.add_done_callback(lambda done: done.cancelled() or done.exception())
-    return shield
+def _may_go_unread(future: asyncio.Future[str]) -> asyncio.Future[str]:
+    """Keep asyncio from complaining of an error in it, since nobody may await it."""
+    future.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return future

@@ -8,13 +8,11 @@ itself, and leaves a template behind after each step of them.
 import asyncio
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
 
 from disttest.runner.protocol.requests import Step
-from disttest.runner.protocol.wire import Channel
-from disttest.runner.templates.keeper import Keeper
+from disttest.runner.protocol.wire import AnyChannel
+from disttest.runner.templates.keeper import Keeper, Template
 from disttest.runner.templates.libraries import MOST_VARIANTS, Libraries
-from disttest.runner.templates.template import Template
 
 SEATS = 16
 """The seats in each interpreter. Further processes of a test import for themselves."""
@@ -37,15 +35,6 @@ class Imports:
         return replace(self, steps=self.steps[:count])
 
 
-class ForkSource(NamedTuple):
-    """The template to fork, and what the fork has yet to import."""
-
-    template: Template
-    steps: tuple[Step, ...]
-    reason: str = ""
-    """Why it cannot leave templates for those steps."""
-
-
 class Seats:
     def __init__(self, keeper: Keeper, libraries: Libraries) -> None:
         self._keeper = keeper
@@ -53,10 +42,13 @@ class Seats:
         self._templates: dict[Imports, list[Template]] = {}
         self._coming: dict[Imports, asyncio.Task[None]] = {}
         self._unfit: dict[tuple[Step, ...], str] = {}
-        self._receiving: dict[Channel[Any, Any], asyncio.Task[None]] = {}
+        self._receiving: dict[AnyChannel, asyncio.Task[None]] = {}
 
-    async def source(self, imports: Imports, channel: Channel[Any, Any]) -> ForkSource:
-        """Find the deepest usable template. The fork closes `channel` once it has left further ones."""
+    async def source(self, imports: Imports, channel: AnyChannel) -> tuple[Template, list[Step], str]:
+        """The deepest usable template, the steps that it lacks, and why no template is kept for those.
+
+        The fork closes `channel` once it has left its templates.
+        """
         done, template, differs = 0, imports.libraries, ""
         for count in range(1, len(imports.steps) + 1) if imports.seat is not None else ():
             found, differs = await self._find(imports.up_to(count))
@@ -77,9 +69,9 @@ class Seats:
             steps.append(replace(step, template=coming[part].address) if part in coming else step)
         task = self._receiving[channel] = asyncio.ensure_future(self._receive(coming, channel))
         self._coming.update(dict.fromkeys(coming, task))
-        return ForkSource(template, tuple(steps), reason)
+        return template, steps, reason
 
-    def close_unless_taken(self, channel: Channel[Any, Any]) -> None:
+    def close_unless_taken(self, channel: AnyChannel) -> None:
         if channel not in self._receiving:
             channel.close()
 
@@ -91,7 +83,7 @@ class Seats:
         self._templates[imports] = variants = self._templates.pop(imports, [])
         differs = ""
         for template in list(variants):
-            imported = template.imported
+            imported = template.ready.imported
             if not template.alive or imports.steps in self._unfit or imported.changed_file():
                 variants.remove(template)
                 self._keeper.discard(template)
@@ -110,7 +102,7 @@ class Seats:
             return f"{subject} {differs}; if it makes no difference, name it in `ignore_env`"
         return ""
 
-    async def _receive(self, coming: Mapping[Imports, Template], channel: Channel[Any, Any]) -> None:
+    async def _receive(self, coming: Mapping[Imports, Template], channel: AnyChannel) -> None:
         loop, closed = asyncio.get_running_loop(), asyncio.Event()
         try:
             loop.add_reader(channel, closed.set)
@@ -126,8 +118,8 @@ class Seats:
             if template.alive:
                 self._templates.setdefault(imports, []).append(template)
                 continue
-            if template.connection and template.connection.ready and template.connection.ready.unfit:
-                self._unfit[imports.steps] = template.connection.ready.unfit
+            if template.ready.unfit:
+                self._unfit[imports.steps] = template.ready.unfit
             self._keeper.discard(template)
         living = [each for variants in self._templates.values() for each in variants if each.alive]
         for template in living[:-_MOST_TEMPLATES]:
@@ -138,5 +130,5 @@ class Seats:
         self._unfit.clear()
         for imports, variants in self._templates.items():
             is_preload = imports.steps[-1].is_preload
-            variants[:] = [each for each in variants if is_preload and each.alive and not each.imported.files]
+            variants[:] = [x for x in variants if is_preload and x.alive and not x.ready.imported.files]
         return {each for variants in self._templates.values() for each in variants}

@@ -1,4 +1,4 @@
-"""The rounds of `run --watch`: run the selection, wait for a save, and run it again."""
+"""The loop of `run --watch`: run the selection, wait for a save, and run it again."""
 
 import importlib
 import os
@@ -24,14 +24,12 @@ from disttest.runner.hardware.virtual.switch import virtual_gpus
 from disttest.runner.inputs import Inputs, project_of
 from disttest.runner.prepare import PreparedRun, prepare_run, remove_stale_reports
 from disttest.runner.protocol import file_notes
-from disttest.runner.protocol.file_notes import FileNote
-from disttest.runner.protocol.launch import PACKAGE
+from disttest.runner.protocol.names import PACKAGE
 from disttest.runner.resume import continued
 from disttest.runner.spec import Invocation, RunSpec
 from disttest.runner.suites.discovery import CONFIGURATION_FILES, suite_paths
-from disttest.runner.watch.rounds import Rounds
-from disttest.runner.watch.sources import Change, Sources
-from disttest.runner.watch.watched_run import WatchedRun
+from disttest.runner.watch.rounds import Rounds, WatchedRun
+from disttest.runner.watch.sources import Change, FileNote, Sources
 
 _SHORTEST_PAUSE = 0.04
 """Seconds between looks for changes. Nobody notices a delay this short."""
@@ -61,15 +59,12 @@ class Frontend(Protocol):
 
 def watch_tests(spec: RunSpec, call: Invocation, frontend: Frontend) -> ExitCode:
     """Until Ctrl-C. The exit code is that of the latest round, and so agrees with its report."""
+    uses_slurm = call.slurm or spec.executor not in (None, "local")
     for flag, is_given, why in (
         ("--resume", call.resume, "every round runs the whole selection"),
         ("--shard", spec.shard, "an edit would move tests between the shards"),
         ("--lift", spec.lift, "it runs a copy of the source; take the skip out of the file instead"),
-        (
-            "Slurm",
-            call.slurm or spec.executor not in (None, "local"),
-            "the libraries stay imported on this machine",
-        ),
+        ("Slurm", uses_slurm, "the libraries stay imported on this machine"),
     ):
         if is_given:
             raise InputError(f"--watch does not go with {flag}: {why}")
@@ -99,8 +94,9 @@ class Watch:
         sys.addaudithook(self._hear)
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if self._reader:
-            self._reader.hear(event, arguments)
+        if self._reader and event in file_notes.EVENTS:
+            # We list folders to find tests and configuration, so a new file of data there does not count.
+            self._reader.hear(event, arguments, by_importer=True)
 
     def until_stopped(self) -> ExitCode:
         with suppress(KeyboardInterrupt):
@@ -109,9 +105,8 @@ class Watch:
                     outdated = self._run_rounds(rounds)
                 if any(path.startswith(f"{PACKAGE}/") for path in outdated):
                     raise CannotRun("disttest itself has changed; start it again")
-                self._frontend.say(
-                    f"\nImporting the libraries again, for the change to {_names(outdated)}.", bold=True
-                )
+                names = _names(outdated)
+                self._frontend.say(f"\nImporting the libraries again, for the change to {names}.", bold=True)
                 importlib.invalidate_caches()
                 accelerators.cache_clear()
         if self._latest:
@@ -180,21 +175,14 @@ class Watch:
         # pytest asks only whether these exist, which no hook hears.
         paths = [path for suite in inputs.suites for path in suite_paths(suite)]
         folders = {folder for path in paths for folder in path.parents}
-        self._sources.add_files(
-            folder / name
-            for folder in folders
-            for name in ("conftest.py", "__init__.py", *CONFIGURATION_FILES)
-        )
+        names = ("conftest.py", "__init__.py", *CONFIGURATION_FILES)
+        self._sources.add_files(folder / name for folder in folders for name in names)
         return inputs
 
     @contextmanager
     def _noting_our_reads(self) -> Iterator[None]:
         notes: list[FileNote] = []
-
-        def keep(kind: str, path: str, version: Any) -> None:
-            notes.append(FileNote(0, file_notes.MODULES if kind == file_notes.DATA else kind, path, version))
-
-        self._reader = file_notes.FileHook(keep)
+        self._reader = file_notes.FileHook(lambda *note: notes.append(FileNote(0, *note)))
         for name in ("configs", *FOLDERS.values()):  # They may come to exist.
             self._reader.note(file_notes.MODULES, str(self._root / name))
         try:
@@ -215,12 +203,8 @@ class Watch:
         self._sources.add(rounds.take_notes())
         rounds.forget_notes()
         if restless := self._sources.end_round(rounds.kept()):
-            warn(
-                [
-                    f"{_names(restless)} changed during several rounds in a row, and may be written by "
-                    "the tests; only a change between rounds now counts"
-                ]
-            )
+            seen = f"{_names(restless)} changed during several rounds in a row"
+            warn([f"{seen}, and may be written by the tests; only a change between rounds now counts"])
 
     def _has_edit(self, rounds: Rounds) -> bool:
         changes = self._look(libraries=False)

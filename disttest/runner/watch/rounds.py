@@ -1,18 +1,28 @@
-"""The processes of `run --watch`: a runner for each round, on libraries that stay imported in between."""
+"""The rounds of `run --watch`: each is a local run, on libraries that stay imported in between."""
 
 import asyncio
+import io
+import marshal
 import os
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
+from disttest.core.ids import with_variant
+from disttest.core.plan import Plan, PlannedTest
+from disttest.core.result import Attempt, Result
 from disttest.core.suite import Jobs, Suite
+from disttest.runner.executors.local import LocalRun
+from disttest.runner.inputs import Inputs
 from disttest.runner.observer import Observer
-from disttest.runner.protocol import file_notes
+from disttest.runner.prepare import PreparedRun
 from disttest.runner.runner import Runner
 from disttest.runner.templates import hints
+from disttest.runner.watch.sources import FileNote
 from disttest.runner.workers import Workers
+
+_LINES_OF_A_FAILURE = 40
 
 
 class Rounds:
@@ -28,8 +38,7 @@ class Rounds:
         self._read_to = 0
         with ExitStack() as stack:
             self._workers = stack.enter_context(Workers())
-            self._notes = Path(self._workers.keeper.add_sitecustomize(file_notes.__file__), file_notes.NOTES)
-            self._notes.touch()
+            self._notes = self._workers.keeper.note_files()
             self._opened = stack.pop_all()
         return self
 
@@ -79,11 +88,68 @@ class Rounds:
     def wait(self, seconds: float) -> None:
         self._workers.complete(asyncio.sleep(seconds))
 
-    def take_notes(self) -> list[file_notes.FileNote]:
-        notes, self._read_to = file_notes.read_notes(self._notes, self._read_to)
+    def take_notes(self) -> list[FileNote]:
+        notes, self._read_to = read_notes(self._notes, self._read_to)
         return notes
 
     def forget_notes(self) -> None:
         """Call this only between rounds, when no process writes any."""
         os.truncate(self._notes, 0)
         self._read_to = 0
+
+
+class WatchedRun(LocalRun):
+    """It begins with the tests in `failed`, and keeps that set up to date."""
+
+    def __init__(self, prepared: PreparedRun, rounds: Rounds, failed: set[str]) -> None:
+        super().__init__(prepared)
+        self._rounds, self._failed = rounds, failed
+        self._has_shown_failure = False
+
+    def _open_runner(self, inputs: Inputs) -> AbstractContextManager[Runner]:
+        return nullcontext(self._rounds.begin_round(inputs.suites, inputs.spec.jobs, self))
+
+    def _first_tests(self, plan: Plan) -> Collection[str]:
+        """Tests that share their processes keep their order, and so come all together."""
+
+        def group(test: PlannedTest) -> object:
+            return test.source if test.settings.isolation in ("class", "file", "session") else test.id
+
+        def has_failed(test: PlannedTest) -> bool:
+            return not self._failed.isdisjoint((test.id, with_variant(test.source.file, test.source.variant)))
+
+        groups = {group(test) for test in plan.tests if has_failed(test)}
+        return {test.id for test in plan.tests if group(test) in groups}
+
+    def finished(self, result: Result) -> None:
+        (self._failed.add if result.fails_run or result.failure else self._failed.discard)(result.id)
+        super().finished(result)
+        if result.fails_run and result.failure:
+            self._show_first(result.failure)
+
+    def attempted(self, result: Result) -> None:
+        super().attempted(result)
+        if result.attempts[-1].outcome == "failed":
+            self._failed.add(result.id)
+            self._show_first(result.attempts[-1])
+
+    def _show_first(self, failure: Attempt) -> None:
+        """The first failure is shown at once. Later ones wait, or they would push it off the screen."""
+        if not self._has_shown_failure:
+            self._has_shown_failure = True
+            lines = failure.details.strip("\n").splitlines()[-_LINES_OF_A_FAILURE:]
+            self.say("\n".join(["", *(f"    {line[:1000]}" for line in lines), ""]))
+
+
+def read_notes(path: Path, offset: int) -> tuple[list[FileNote], int]:
+    """The whole notes from `offset` on, and the offset after them."""
+    with open(path, "rb") as file:
+        file.seek(offset)
+        records = io.BytesIO(file.read())
+    notes, end = [], 0
+    try:
+        while True:
+            notes.append(FileNote(*marshal.load(records)))
+            end = records.tell()
+    except EOFError:  # The last may be half written.
+        return notes, offset + end

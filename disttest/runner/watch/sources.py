@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from disttest.runner.protocol import file_notes
-from disttest.runner.protocol.file_notes import DATA, FILE, IMPORT, MODULES, WROTE, FileNote
+from disttest.runner.protocol.file_notes import DATA, FILE, IMPORT, MODULES, WROTE
 from disttest.runner.suites.discovery import CONFIGURATION_FILES
 
 _MODULE = (".py", ".so")
@@ -18,6 +18,15 @@ _BACKUP = ("~", ".swp", ".swx", ".tmp", ".bak", ".orig", "___jb_tmp___", "___jb_
 _FOLDERS_SEARCHED = 50
 _ROUNDS_OF_CHANGING_DATA = 3
 """Data that changes during this many rounds in a row is taken for output, or the rounds would never end."""
+
+
+class FileNote(NamedTuple):
+    """A process has used a path. `version` is a file's `version_of`, or the `names_in` a listed folder."""
+
+    pid: int
+    kind: str
+    path: str
+    version: Any
 
 
 class Watched(NamedTuple):

@@ -8,8 +8,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 from disttest.runner.protocol.events import Captures, Event, Hello, Snapshot
-from disttest.runner.protocol.identity import MAIN, ProcessId
-from disttest.runner.protocol.launch import STACK_SIGNAL, stack_file
+from disttest.runner.protocol.names import MAIN, STACK_SIGNAL, ProcessId, stack_file
 from disttest.runner.protocol.requests import Address, Context, Order
 from disttest.runner.protocol.wire import Channel
 from disttest.runner.worker.compat import cpython
@@ -46,7 +45,7 @@ class Agent:
         self._questions, ask = os.pipe()
         self.outputs = {os.fstat(into_output).st_ino}
         self.watch_stacks()
-        hello = Hello(context.address.inbox, process, os.getpid(), not token, token, serves_class)
+        hello = Hello(context.address.inbox, process, os.getpid(), token, serves_class)
         self.channel.send(hello, [output, ask])
         for stream in streams:
             os.dup2(into_output, stream)

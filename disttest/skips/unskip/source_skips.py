@@ -16,7 +16,7 @@ from disttest.core.machine import Machine
 from disttest.core.plan import PlannedTest
 from disttest.core.proof import Execution, RunsNeeded
 from disttest.core.skiplists import Action, Entry
-from disttest.runner.protocol.marks import SHARING_MARKS
+from disttest.runner.protocol.names import SHARING_MARKS
 from disttest.skips.source.flags import Flags, flags_on, recorded_flags
 from disttest.skips.source.inventory import SourceSkips
 from disttest.skips.source.skip import SourceSkip

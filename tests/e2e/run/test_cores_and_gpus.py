@@ -62,7 +62,7 @@ def test_four_tests_meet_once_two_have_passed_without_a_gpu(project):
 def test_openmp_spins_briefly_unless_the_user_has_chosen(chosen, spins):
     code = """if True:
         import os
-        from disttest.runner.worker.templates.tasks import spinning_briefly
+        from disttest.runner.worker.main import spinning_briefly
         with spinning_briefly():
             import torch
         os.system("echo $GOMP_SPINCOUNT")

@@ -1,4 +1,4 @@
-"""The private parts of the interpreter that forks need."""
+"""The private parts of the interpreter that forks need, and whose code is calling."""
 
 import _thread
 import atexit
@@ -15,6 +15,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from disttest.core.installed import is_installed
 from disttest.runner.worker.compat import patches
 
 FILE_CLASS: type = io.IOBase.__mro__[1]
@@ -34,6 +35,36 @@ _listdir, _getpid, _warn = os.listdir, os.getpid, warnings.warn  # Bound now, si
 def caller(depth: int = 1) -> FrameType:
     """The frame that called the function that asks, or one further out."""
     return sys._getframe(depth + 1)
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
+
+
+def is_project_code(frame: FrameType) -> bool:
+    """Whether the frame is the project's. torch may be a checkout too, but is not what is being tested."""
+    return _package(frame) not in ("torch", "disttest") and not is_installed(frame.f_code.co_filename)
+
+
+def is_for_project(frame: FrameType | None) -> bool:
+    """Whether the project asked for this, directly or through the standard library."""
+    # Past importlib, it is some library's own import.
+    while frame is not None and "importlib" not in _package(frame):
+        if _package(frame) not in sys.stdlib_module_names:
+            return is_project_code(frame)
+        frame = frame.f_back
+    return False
+
+
+def place_of(frame: FrameType | None) -> str:
+    """The `file:line` from which a call came, past the standard library, pytest and us."""
+    while frame and (_package(frame) in sys.stdlib_module_names or _package(frame) == "_pytest"):
+        frame = frame.f_back
+    if frame is None or _package(frame) == "disttest":
+        return ""
+    folder, name = os.path.split(frame.f_code.co_filename)
+    name = f"{os.path.basename(folder)}/{name}" if name == "__init__.py" else name
+    return f"{name}:{frame.f_lineno}"
 
 
 def start_uncounted_thread(work: Callable[[], None]) -> None:

@@ -1,17 +1,13 @@
 """The private parts of `multiprocessing`, and psutil's view of parents."""
 
-import contextlib
-import functools
 import io
-import itertools
 import multiprocessing.context
-import multiprocessing.pool
 import multiprocessing.process
 import os
 import pickle
 import sys
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from multiprocessing import popen_fork, reduction, resource_tracker, spawn, util
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -20,72 +16,12 @@ from disttest.runner.worker.compat import patches
 from disttest.runner.worker.compat.patches import Patch
 
 
-def mapped_function(task: Any) -> Any:
-    """The caller's own function, out of the task that an executor's `map` makes of it."""
-    is_chunk = isinstance(task, functools.partial) and getattr(task.func, "__name__", "") == "_process_chunk"
-    return task.args[0] if is_chunk else task
-
-
-def plain_task_queue(pool: Any) -> Any:
-    """The task queue of a pool or an executor. None if it has ended or has an initializer."""
-    if getattr(pool, "_initializer", None) or getattr(pool, "_state", "RUN") != "RUN":
-        return None
-    return getattr(pool, "_inqueue", None) or getattr(pool, "_call_queue", None)
-
-
-def task_queue_of(process: BaseProcess) -> Any:
-    """The queue from which the process takes its tasks. None unless it works for a pool or an executor."""
-    target, args = target_of(process)
-    is_worker = getattr(target, "__module__", "") in ("multiprocessing.pool", "concurrent.futures.process")
-    return args[0] if is_worker and args else None
-
-
-def workers_of(pool: Any) -> list[Any]:
-    return [getattr(process, "_popen", None) for process in pool._pool]
-
-
-Name = tuple[tuple[int, ...], str]
-"""A process's `_identity`, by which tests choose a device, and its name."""
-
-
-def names_of_workers(pool: Any) -> list[Name]:
-    return [(process._identity, process.name) for process in pool._pool]
-
-
-def rename(process: Any, name: Name) -> None:
-    process._identity, process.name = name
-
-
-@contextlib.contextmanager
-def not_numbering(processes: int) -> Iterator[None]:
-    """Number later processes as if this many, made inside the `with`, had never been made."""
-    module = vars(multiprocessing.process)
-    first = next(module["_process_counter"])
-    module["_process_counter"] = itertools.count(first)
-    yield
-    following = next(module["_process_counter"])
-    module["_process_counter"] = itertools.count(first if following == first + processes else following)
-
-
-def dismiss_a_worker(pool: Any) -> None:
-    pool._inqueue.put(None)
-
-
-def still_replaces_workers(pool: Any, after: float) -> bool:
-    """Wait up to `after` seconds, and say whether the pool's thread that replaces workers still runs.
-
-    Never call this in the main thread, where a signal handler's error makes `join` take the thread for ended.
-    """
-    pool._worker_handler.join(after)
-    return bool(pool._worker_handler.is_alive())
-
-
 def start_resource_tracker() -> int:
     """Start it unless it runs already, and return the pipe to it."""
     return resource_tracker.getfd() or -1
 
 
-class Pickler(reduction.ForkingPickler):
+class _Pickler(reduction.ForkingPickler):
     """Notes the modules that unpickling will import."""
 
     def __init__(self, file: io.BytesIO) -> None:
@@ -180,15 +116,16 @@ class ChildHandle(popen_fork.Popen):
     def _send_signal(self, number: int) -> None:
         self.send_signal(number)
 
-    @contextlib.contextmanager
-    def pickling(self, process: BaseProcess, file: io.BytesIO) -> Iterator[None]:
-        """Write what spawn sends ahead of the process, and let locks and pipes be pickled."""
+    def pickle(self, process: BaseProcess) -> tuple[bytes, list[str]]:
+        """What spawn would send the child, and the modules that unpickling the process will import."""
+        pickler = _Pickler(file := io.BytesIO())
         multiprocessing.context.set_spawning_popen(self)  # type: ignore[arg-type]
         try:
             reduction.dump(spawn.get_preparation_data(process.name), file)
-            yield
+            pickler.dump(process)
         finally:
             multiprocessing.context.set_spawning_popen(None)
+        return file.getvalue(), list(pickler.modules)
 
 
 def show_parents_to_psutil(parents: Callable[[], Mapping[int, int]]) -> None:

@@ -90,14 +90,10 @@ def targets(patch: Patch) -> Iterator[tuple[str, Any, str]]:
 
 def apply(patch: Patch, around: Around) -> None:
     """Wrap the functions for good. A second call does nothing, and forks inherit the patch."""
-    apply_each(patch, lambda attribute: around)
-
-
-def apply_each(patch: Patch, around_of: Callable[[str], Around]) -> None:
     for name, owner, attribute in targets(patch):
         if (patch, name) not in _applied:
             _applied.add((patch, name))
-            setattr(owner, attribute, _wrapped(owner, attribute, around_of(attribute)))
+            setattr(owner, attribute, _wrapped(owner, attribute, around))
 
 
 def put(patch: Patch, replace: Callable[[Any], Any]) -> None:

@@ -13,6 +13,8 @@ from disttest.runner.worker.compat import patches
 
 AroundHook = Callable[[Callable[[], Any], Mapping[str, Any]], Any]
 """It gets a function that calls the hook's implementations, and the hook's arguments."""
+UNITTEST_FLAGS = ("__unittest_skip__", "__unittest_expecting_failure__")
+"""The attributes that unittest's decorators set, and that pytest obeys."""
 
 
 def around_hooks(config: pytest.Config, arounds: Mapping[str, AroundHook]) -> None:

@@ -20,8 +20,7 @@ from typing import Any, Literal
 
 from disttest.runner.protocol import events
 from disttest.runner.protocol.events import Child, Snapshot, Verdict
-from disttest.runner.protocol.identity import MAIN, ProcessId
-from disttest.runner.protocol.launch import WORKER
+from disttest.runner.protocol.names import MAIN, WORKER, ProcessId
 from disttest.runner.protocol.requests import Context
 from disttest.runner.system import processes
 from disttest.runner.worker import coverage, debugger

@@ -5,7 +5,6 @@ template has imported just what unpickling the rank imports, and no `conftest.py
 """
 
 import contextlib
-import io
 import multiprocessing.connection
 import os
 import sys
@@ -20,14 +19,13 @@ from disttest.runner.protocol.wire import MAX_FDS, Channel
 from disttest.runner.system import processes
 from disttest.runner.system.inheritance import Inherited
 from disttest.runner.worker.agent import agent
-from disttest.runner.worker.compat import cpython, patches
+from disttest.runner.worker.compat import cpython, patches, pools
 from disttest.runner.worker.compat import multiprocessing as private
 from disttest.runner.worker.compat.patches import Patch
 from disttest.runner.worker.exiting import leave
-from disttest.runner.worker.launchers import children, pools, store_clients, waiting, warm
+from disttest.runner.worker.launchers import children, store_clients, waiting, warm
 from disttest.runner.worker.launchers.warm import NoTemplate
 from disttest.runner.worker.templates import environment, forking, steps
-from disttest.runner.worker.templates.callers import is_for_project
 
 _launches: "weakref.WeakSet[_WarmChild]" = weakref.WeakSet()
 _of_forkserver: list[tuple[Mapping[str, str], Inherited]] = []
@@ -60,7 +58,7 @@ class _WarmChild(private.ChildHandle):
 
     @property
     def pid(self) -> int:  # type: ignore[override]
-        self.is_known |= is_for_project(cpython.caller())
+        self.is_known |= cpython.is_for_project(cpython.caller())
         return self._pid
 
     def can_be_replaced(self, module: str) -> bool:
@@ -69,13 +67,10 @@ class _WarmChild(private.ChildHandle):
         return is_missing and not self.is_known and self._surroundings == pools.surroundings()
 
     def launch(self, process: BaseProcess) -> None:
-        pickled = io.BytesIO()
-        pickler = private.Pickler(pickled)
-        with self.pickling(process, pickled):
-            pickler.dump(process)
+        pickled, modules = self.pickle(process)
         if len(self.passed_fds) > MAX_FDS - 5:
             raise NoTemplate("it inherits too many file descriptors")
-        self._modules = (*pickler.modules, *pools.first_modules(process))
+        self._modules = (*modules, *pools.first_modules(process))
         self._surroundings = pools.surroundings()
         data, into_data = os.pipe()
         try:
@@ -91,7 +86,7 @@ class _WarmChild(private.ChildHandle):
         self.on_close(_close, self._channel, into_data)
         # Not `open`, which the test may have mocked by the time that a pool's workers are replaced.
         with os.fdopen(into_data, "wb", closefd=False) as file:
-            file.write(pickled.getbuffer())
+            file.write(pickled)
 
     def _request(self, process: BaseProcess) -> StartRequest:
         identity, token, own = children.starting()

@@ -18,7 +18,6 @@ _ESTABLISHED = b"\x01"
 
 
 class _TcpSocket(NamedTuple):
-    fd: int
     host: str
     port: int
     peer_port: int | None
@@ -67,7 +66,7 @@ def _tcp_sockets() -> list[_TcpSocket]:
                     continue
                 host, port = each.getsockname()[:2]
                 if each.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
-                    found.append(_TcpSocket(fd, host, port, None))
+                    found.append(_TcpSocket(host, port, None))
                 elif each.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1) == _ESTABLISHED:
-                    found.append(_TcpSocket(fd, host, port, each.getpeername()[1]))
+                    found.append(_TcpSocket(host, port, each.getpeername()[1]))
     return found

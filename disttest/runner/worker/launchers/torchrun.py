@@ -6,15 +6,16 @@ worker in a new interpreter comes here through our `sitecustomize`, so it is wat
 
 import contextlib
 import os
+import re
+import shutil
 import signal
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from disttest.runner.protocol import events
-from disttest.runner.protocol.identity import MAIN, ProcessId
-from disttest.runner.protocol.launch import PACKAGE
+from disttest.runner.protocol.names import MAIN, PACKAGE, ProcessId
 from disttest.runner.protocol.requests import Command, Forked, LaunchContext, RunProgram, StartRequest
 from disttest.runner.protocol.wire import decode, encode
 from disttest.runner.system.inheritance import Inherited
@@ -23,11 +24,15 @@ from disttest.runner.worker.agent import agent
 from disttest.runner.worker.compat import patches
 from disttest.runner.worker.compat import subprocess as private
 from disttest.runner.worker.compat.patches import Patch
-from disttest.runner.worker.launchers import children, commands, waiting, warm
+from disttest.runner.worker.launchers import children, waiting, warm
 from disttest.runner.worker.launchers.warm import NoTemplate
 from disttest.runner.worker.templates import environment
 
 LAUNCHER = ProcessId("launcher")
+_LAUNCH_MODULES = ("torch.distributed.run", "torch.distributed.launch")
+# pip writes the second form where the interpreter's path is too long for the first.
+_INTERPRETER = re.compile(r"#!(?:/bin/sh\n'''exec' \"?([^\"\n]+)\"? \"\$0\" \"\$@\"|(/\S+))\n")
+_PACKED = (".pyc", ".pyz", ".zip")
 
 # These are bound now, since tests replace them with mocks and count the calls.
 _open, _write, _close, _getsid = os.open, os.write, os.close, os.getsid
@@ -68,15 +73,15 @@ def _start_warm(start: private.PopenCall) -> int | None:
     if start.is_worker:
         _watch_workers(launching)
     try:
-        if not launching.context.warm or not (start.is_worker or commands.may_be_torchrun(start.words)):
+        if not launching.context.warm or not (start.is_worker or _may_be_torchrun(start.words)):
             return None
         env, folder = start.environment, start.folder
         if "\0" in "".join((*start.words, *env, *env.values())) or "=" in "".join(env):
             raise ValueError
-        command = commands.read(start.words, env, folder) if os.path.isdir(folder) else None
+        command = read_command(start.words, env, folder) if os.path.isdir(folder) else None
     except (OSError, TypeError, ValueError):
         return None  # Let `Popen` raise its own error for a bad argument.
-    if command is None or not (start.is_worker or commands.is_torchrun(command, folder)):
+    if command is None or not (start.is_worker or is_torchrun(command, folder)):
         return None
     process = _identify(env) if start.is_worker else LAUNCHER
     try:
@@ -88,6 +93,62 @@ def _start_warm(start: private.PopenCall) -> int | None:
             who = "torchrun" if process == LAUNCHER else "torchrun's workers"
             agent.tell(events.FellBack(f"{who} started in a new interpreter, since {error}"))
         return None
+
+
+def read_command(words: Sequence[str], env: Mapping[str, str], folder: str) -> Command | None:
+    """The command, or None for another program, another Python, or an option of Python's other than `-u`."""
+    if not words:
+        return None
+    search = os.pathsep.join(os.path.join(folder, each) for each in os.get_exec_path(env))
+    program = words[0] if os.sep in words[0] else shutil.which(words[0], path=search)
+    if not program or not os.access(path := os.path.join(folder, program), os.X_OK):
+        return None
+    if _is_our_python(path):
+        return _of_python(os.path.abspath(path), words, folder)
+    found = _INTERPRETER.match(_beginning(path))
+    if found and _is_our_python(python := found[1] or found[2]):
+        return _of_python(python, [python, program, *words[1:]], folder)
+    return None
+
+
+def _of_python(python: str, words: Sequence[str], folder: str) -> Command | None:
+    unbuffered = list(words[1:2]) == ["-u"]
+    match words[1 + unbuffered :]:
+        case ["-m", module, *arguments]:
+            return Command(python, tuple(words), module, tuple(arguments), True, unbuffered)
+        case [script, *arguments] if not script.startswith("-") and not script.endswith(_PACKED):
+            path = os.path.join(folder, script)
+            if os.path.isfile(path) and os.access(path, os.R_OK):
+                return Command(python, tuple(words), script, tuple(arguments), False, unbuffered)
+    return None
+
+
+def _may_be_torchrun(words: Sequence[str]) -> bool:
+    """A quick check that opens no file, since a test that runs other commands may have mocked them."""
+    return any(os.path.basename(word) in ("torchrun", *_LAUNCH_MODULES) for word in words[:4])
+
+
+def is_torchrun(command: Command, folder: str) -> bool:
+    if command.is_module:
+        return command.target in _LAUNCH_MODULES
+    path = os.path.join(folder, command.target)
+    return os.path.basename(path) == "torchrun" and _LAUNCH_MODULES[0] in _beginning(path)
+
+
+def _beginning(path: str) -> str:
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return ""
+    with open(path, errors="replace") as file:
+        return file.read(4096)
+
+
+def _is_our_python(path: str) -> bool:
+    """Whether it is this Python. Virtual environments share a binary, so the folder must match too."""
+    try:
+        is_beside = os.path.samefile(os.path.dirname(path), os.path.dirname(sys.executable))
+        return is_beside and os.path.samefile(path, sys.executable)
+    except OSError:
+        return False
 
 
 def _obstacle(start: private.PopenCall, launching: LaunchContext) -> str:

@@ -17,7 +17,7 @@ from disttest.runner.protocol.wire import Channel
 from disttest.runner.worker.agent import agent
 from disttest.runner.worker.compat import patches
 from disttest.runner.worker.compat import subprocess as private
-from disttest.runner.worker.compat.patches import Around, Patch
+from disttest.runner.worker.compat.patches import Patch
 from disttest.runner.worker.templates.forking import reported_exit
 
 _PARENT = "parent-"
@@ -65,7 +65,7 @@ def _install() -> None:
         private.poll_through_os(_programs.__contains__)
         patches.apply(Patch.WAIT_PID, _waitpid)
         patches.apply(Patch.WAIT_ID, _waitid)
-        patches.apply_each(Patch.SIGNAL_ENDED_CHILD, _after_its_end)
+        patches.apply(Patch.SIGNAL_ENDED_CHILD, _after_its_end)
         _known_waitpid = os.waitpid
         _installed = True
 
@@ -113,17 +113,14 @@ def _waitid(original: Callable[[int, int, int], Any], kind: int, pid: int, optio
     return os.waitid_result((pid, os.getuid(), int(signal.SIGCHLD), abs(code), how))
 
 
-def _after_its_end(name: str) -> Around:
+def _after_its_end(original: Callable[..., Any], pid: int, *args: Any, **kwargs: Any) -> Any:
     """Let `os.kill` and its like succeed until the program is waited for, as they do for a real child."""
-
-    def call(original: Callable[..., Any], pid: int, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return original(pid, *args, **kwargs)
-        except ProcessLookupError:
-            if (program := _programs.get(pid)) is None or (name == "killpg" and program.group != pid):
-                raise
-            if name == "pidfd_open":
-                return os.dup(program.channel.fileno())
-            return program.group if name == "getpgid" else None
-
-    return call
+    try:
+        return original(pid, *args, **kwargs)
+    except ProcessLookupError:
+        name = getattr(original, "__name__", "")
+        if (program := _programs.get(pid)) is None or (name == "killpg" and program.group != pid):
+            raise
+        if name == "pidfd_open":
+            return os.dup(program.channel.fileno())
+        return program.group if name == "getpgid" else None

@@ -1,6 +1,5 @@
 """The pytest plugin that imports the files that the runner wants, and notes what goes wrong in them."""
 
-import builtins
 import os
 from collections.abc import Generator
 from pathlib import Path
@@ -8,14 +7,12 @@ from typing import Any
 
 import pytest
 
-from disttest.runner.protocol.edited_files import TRACE
 from disttest.runner.protocol.events import Importing, ImportProblem, NotCollected, Phase, Verdict
 from disttest.runner.protocol.requests import OpenSession, Proceed
 from disttest.runner.worker.agent import agent
 from disttest.runner.worker.compat.pytest import error_of, failed_conftest, replace_findings, unwrapped
 from disttest.runner.worker.error_text import captured, clip, headline
 from disttest.runner.worker.pytest.options import refusal
-from disttest.runner.worker.pytest.traces import traces_of
 from disttest.runner.worker.templates import environment
 
 
@@ -46,11 +43,8 @@ class CollectionPlugin:
             refused = isinstance(error, pytest.UsageError)
             lines = [line for line in str(error).splitlines() if "error: " in line]
             message = (lines[0].partition("error: ")[2] if lines else str(error)) if refused else ""
-            verdict, conftest = (
-                Verdict("failed", message or headline(error)),
-                failed_conftest(outcome.excinfo[1]),
-            )
-            self.not_collected = NotCollected(verdict, refused, conftest=conftest)
+            verdict = Verdict("failed", message or headline(error))
+            self.not_collected = NotCollected(verdict, refused, conftest=failed_conftest(outcome.excinfo[1]))
         elif message := refusal(self._task, outcome.get_result()):
             self.not_collected = NotCollected(Verdict("failed", message), True)
 
@@ -106,14 +100,12 @@ class CollectionPlugin:
         return self._wanted.get(name, False)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, Any]:
+    def pytest_collection_modifyitems(self) -> Generator[None, Any]:
         self._end_file()
         outcome = yield
         # For example, a bad -m expression.
         if outcome.excinfo and isinstance(error := outcome.excinfo[1], pytest.UsageError):
             self.not_collected = NotCollected(Verdict("failed", str(error)), True)
-        elif self._lists and hasattr(builtins, TRACE):
-            agent.tell(traces_of(self.found, items))
 
     def _end_file(self) -> None:
         if self._file:

@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from disttest.runner.protocol.events import Item
-from disttest.runner.protocol.marks import SHARING_MARKS
+from disttest.runner.protocol.names import SHARING_MARKS
 from disttest.runner.protocol.requests import CaseId
 from disttest.runner.worker import fixtures
 from disttest.runner.worker.compat.pytest import in_order_of_fixtures

@@ -12,11 +12,11 @@ from typing import Any
 import pytest
 
 from disttest.runner.protocol import events
-from disttest.runner.protocol.launch import WORKER_VARIABLE
+from disttest.runner.protocol.names import WORKER_VARIABLE
 from disttest.runner.protocol.requests import OpenSession
 from disttest.runner.worker import coverage, fixtures
 from disttest.runner.worker.agent import agent
-from disttest.runner.worker.pytest import controller, reruns, worker_fixtures
+from disttest.runner.worker.pytest import reruns, xdist
 
 # The runner starts the sessions, and counts the failures of all of them.
 _OVERRULED: dict[str, Any] = {
@@ -106,7 +106,7 @@ class OptionsPlugin:
             agent.tell(events.Printed("pytest's --pdb has no effect here; use disttest's --pdb", True))
         _overrule(option)
         if task.worker_input:
-            given = controller.unpack(task.worker_input)
+            given = xdist.unpack(task.worker_input)
             name = os.environ.get(WORKER_VARIABLE, given["workerinput"]["workerid"])
             vars(config).update(workerinput={**given["workerinput"], "workerid": name}, workeroutput={})
             option.basetemp = given["basetemp"]
@@ -120,7 +120,7 @@ class OptionsPlugin:
         if agent.process.is_rank:
             reruns.take_over(config)
         if agent.process.is_rank or not config.pluginmanager.hasplugin("xdist"):
-            config.pluginmanager.register(worker_fixtures, "disttest-workers")
+            config.pluginmanager.register(xdist, "disttest-workers")
 
 
 def _overrule(options: argparse.Namespace) -> None:

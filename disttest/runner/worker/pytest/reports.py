@@ -64,10 +64,10 @@ class RunningTest(Protocol):
 class ReportGate:
     """Stands between pytest and its plugins, and lets each report through or holds it back."""
 
-    def __init__(self, screen: Screen) -> None:
+    def __init__(self) -> None:
+        self.screen = Screen()
         self.shown = -1
         """How many of the test's reports the plugins have seen. -1: not even its start."""
-        self._screen = screen
         self._test: RunningTest | None = None
         self._reports: list[Any] = []
         self._warnings: list[dict[str, Any]] = []
@@ -108,7 +108,7 @@ class ReportGate:
         report = arguments.get("report")
         self.held = self._test is not None and (self.held or self._test.holds_reports())
         if not self.held:
-            with self._screen.muted():  # Drop pytest's dots.
+            with self.screen.muted():  # Drop pytest's dots.
                 call()
             self.shown = max(self.shown, 0) + (report is not None)
             if report is not None:

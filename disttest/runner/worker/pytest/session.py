@@ -21,13 +21,13 @@ from disttest.runner.worker.compat import pytest as private
 from disttest.runner.worker.error_text import failure
 from disttest.runner.worker.exiting import leave
 from disttest.runner.worker.launchers import children, spawn, torchrun
-from disttest.runner.worker.pytest import controller, ending, options
+from disttest.runner.worker.pytest import options, testing, xdist
 from disttest.runner.worker.pytest.cases import Cases
 from disttest.runner.worker.pytest.collecting import CollectionPlugin, exit_at_import
 from disttest.runner.worker.pytest.items import dependence, describe, sort_as_named
-from disttest.runner.worker.pytest.reports import ReportGate, Screen
-from disttest.runner.worker.pytest.testing import Tester
-from disttest.runner.worker.templates import canary, environment, files, forking, randomness, steps, threads
+from disttest.runner.worker.pytest.reports import ReportGate
+from disttest.runner.worker.pytest.traces import traces_of
+from disttest.runner.worker.templates import environment, files, fitness, forking, randomness, steps
 
 
 def open_session(request: Boot, task: OpenSession) -> None:
@@ -39,7 +39,7 @@ def open_session(request: Boot, task: OpenSession) -> None:
         spawn.install()
     hidden.unhide("pytest")
     steps.import_steps(request)
-    ending.allow_interrupt()
+    testing.allow_interrupt()
     private.share_temporary_folders()
     SteeredSession(task).run()
     multiprocessing_private.abandon_children()
@@ -50,8 +50,8 @@ class SteeredSession:
 
     def __init__(self, task: OpenSession) -> None:
         self._task = task
-        self._screen = Screen()
-        self._reports = ReportGate(self._screen)
+        self._reports = ReportGate()
+        self._screen = self._reports.screen
         self._options = options.OptionsPlugin(task)
         self._collector = CollectionPlugin(task)
         self._arounds: dict[str, private.AroundHook] = {}
@@ -71,15 +71,15 @@ class SteeredSession:
         with self._importing:
             if self._task.may_fork:
                 self._importing.enter_context(environment.without_starting_cuda())
-                self._importing.enter_context(threads.noting_starts())
+                self._importing.enter_context(fitness.noting_threads())
             problem = self._call_pytest(arguments)
         if self._cases is None:
             seen = self._collector.not_collected if problem.outcome == "failed" else None
             agent.tell(seen or NotCollected(problem, exited=self._exited))
-        elif problem.outcome == "failed" and not ending.is_interrupted:
+        elif problem.outcome == "failed" and not testing.is_interrupted:
             agent.tell(events.SessionFailed(problem))
         if hasattr(self._config, "workeroutput"):
-            agent.tell(events.WorkerData(controller.pack(self._config.workeroutput)))
+            agent.tell(events.WorkerData(xdist.pack(self._config.workeroutput)))
 
     def _call_pytest(self, arguments: list[str]) -> Verdict:
         try:
@@ -94,7 +94,7 @@ class SteeredSession:
         said, last = self._screen.take(), bool(self._leave and self._leave.last)
         if self._cases is None:
             return Verdict("failed", f"pytest stopped with exit code {code}", said)
-        verdict = ending.judge(code, last=last, has_failures=self._has_failures, said=said)
+        verdict = judge_exit_code(code, last=last, has_failures=self._has_failures, said=said)
         if said and last and self._task.role == "primary" and verdict.outcome == "passed":
             agent.tell(events.Printed(said))
         return verdict
@@ -155,7 +155,7 @@ class SteeredSession:
         return result
 
     def _describe(self, found: list[pytest.Item], items: list[pytest.Item], cases: Cases) -> Collected:
-        unfit = threads.lost_in_a_fork(_plugin_packages(self._config))
+        unfit = fitness.lost_in_a_fork(_plugin_packages(self._config))
         collected = Collected(count=len(found), header=self._header, unfit=unfit)
         warnings = self._reports.take_warnings()
         if self._task.files is not None:
@@ -169,6 +169,7 @@ class SteeredSession:
             options=self._options.for_runner,
             rootdir=str(self._config.rootpath),
             warnings=warnings,
+            traces=traces_of(found, kept, cases),
         )
 
     @pytest.hookimpl(tryfirst=True)
@@ -178,7 +179,7 @@ class SteeredSession:
             return True
         self._session = session
         self._cases.drop({*map(id, self._selected)} - {*map(id, session.items)})
-        tester = Tester(session, self._task, self._collector, self._cases, self._reports, self._screen)
+        tester = testing.Tester(session, self._task, self._collector, self._cases, self._reports)
         self._arounds.update(tester.arounds())
         if agent.process.is_rank:
             agent.answer_with(children.snapshot)
@@ -191,8 +192,8 @@ class SteeredSession:
         coverage.hand_over(plugin, self._task, self._leave, agent.context.address.folder, ranks)
         return True
 
-    def _follow_orders(self, tester: Tester) -> Leave:
-        workers = controller.Controller(self._config)
+    def _follow_orders(self, tester: testing.Tester) -> Leave:
+        workers = xdist.Controller(self._config)
         while order := agent.listen():
             match order:
                 case requests.RunTests():
@@ -201,7 +202,7 @@ class SteeredSession:
                     tester.run(order)
                 case requests.Canary():
                     randomness.note_seeds()
-                    agent.tell(events.CanaryResult(canary.why_forks_fail(order.gpu)))
+                    agent.tell(events.CanaryResult(fitness.why_forks_fail(order.gpu)))
                 case requests.Serve():
                     self._serve(tester, agent.take_fds()[0])
                 case requests.ConfigureWorker():
@@ -216,7 +217,7 @@ class SteeredSession:
             agent.tell(events.TeardownFailed(failed))
         return order if isinstance(order, Leave) else Leave()
 
-    def _serve(self, tester: Tester, listener: int) -> None:
+    def _serve(self, tester: testing.Tester, listener: int) -> None:
         # Make these once for all forks, and so that the session cleans them up.
         private.base_of_temporary_folders(self._config)
         multiprocessing_private.start_resource_tracker()
@@ -229,7 +230,7 @@ class SteeredSession:
         processes.adopt_orphans(False)
         agent.context = context
 
-    def _test_in_fork(self, tester: Tester, request: Boot) -> NoReturn:
+    def _test_in_fork(self, tester: testing.Tester, request: Boot) -> NoReturn:
         try:
             task = request.fork.task
             assert isinstance(task, ForkTest)
@@ -239,16 +240,16 @@ class SteeredSession:
             private.drop_captured(self._config)
             agent.share_captures(private.capture_files(self._config))
             cpython.disown_exit_handlers()
-            ending.allow_interrupt()
+            testing.allow_interrupt()
             if task.process.is_rank:
                 agent.answer_with(children.snapshot)
             tester.in_fork = True
             self._session.items = self._offered  # Some fixtures look at all the tests of the run.
             self._follow_orders(tester)
-            ending.finish_fork(self._config)
+            _finish_fork(self._config)
             multiprocessing_private.abandon_children()
         except BaseException:
-            tester.tear_down() if ending.is_interrupted else sys.excepthook(*sys.exc_info())
+            tester.tear_down() if testing.is_interrupted else sys.excepthook(*sys.exc_info())
             leave(1)
         leave(0)
 
@@ -257,3 +258,21 @@ def _plugin_packages(config: pytest.Config) -> set[str]:
     """The installed plugins' own packages. A project that is also a plugin has its entry in a submodule."""
     modules = (getattr(plugin, "__name__", "") for plugin, _ in config.pluginmanager.list_plugin_distinfo())
     return {name.partition(".")[0] for name in modules if name.startswith("pytest_")}
+
+
+def judge_exit_code(code: int, *, last: bool, has_failures: bool, said: str) -> Verdict:
+    """Fail a session whose exit code its tests do not explain. Only the last has seen all the tests."""
+    expected = {0, pytest.ExitCode.NO_TESTS_COLLECTED, pytest.ExitCode.TESTS_FAILED if has_failures else 0}
+    if code in expected or not (last or code == pytest.ExitCode.INTERNAL_ERROR):
+        return Verdict("passed")
+    return Verdict("failed", f"a hook or plugin made pytest's exit code {code}", said)
+
+
+def _finish_fork(config: pytest.Config) -> None:
+    """Look for objects that leaked, as pytest does at the end of a session, which a fork never reaches."""
+    filters = (*config.getini("filterwarnings"), *(config.option.pythonwarnings or ()))
+    if any(each.startswith("error") for each in filters):
+        try:
+            private.raise_unraisable(config)
+        except Exception as error:
+            agent.tell(events.SessionFailed(failure(error)))

@@ -1,5 +1,7 @@
 """Running the tests that the runner names, and reporting a verdict for each."""
 
+import os
+import signal
 from dataclasses import dataclass, field, replace
 from os import times as _times
 from pathlib import Path
@@ -11,6 +13,7 @@ import pytest
 from disttest.core.ids import without_addresses
 from disttest.runner.protocol import events
 from disttest.runner.protocol.events import Extras, Phase, Verdict
+from disttest.runner.protocol.names import INTERRUPT_SIGNAL
 from disttest.runner.protocol.requests import CaseId, OpenSession, RunTests
 from disttest.runner.worker import coverage, debugger
 from disttest.runner.worker.agent import agent
@@ -19,11 +22,11 @@ from disttest.runner.worker.compat import torch as harness
 from disttest.runner.worker.error_text import captured, clip, failure, headline, is_captured
 from disttest.runner.worker.exiting import flush_streams
 from disttest.runner.worker.launchers import children
-from disttest.runner.worker.pytest import ending, reruns
+from disttest.runner.worker.pytest import reruns
 from disttest.runner.worker.pytest.cases import Cases
 from disttest.runner.worker.pytest.collecting import CollectionPlugin, skip_reason
 from disttest.runner.worker.pytest.options import mpi_refusal, pose_as_pytest
-from disttest.runner.worker.pytest.reports import ReportGate, Screen
+from disttest.runner.worker.pytest.reports import ReportGate
 from disttest.runner.worker.templates import environment
 
 _PRECEDENCE = ("passed", "skipped", "xfailed", "xpassed", "failed")
@@ -31,6 +34,27 @@ _NOT_RUN = "pytest ran no part of this test; is a plugin in the way?"
 _NO_RANKS = "the test started no ranks, so its body never ran (is its world size 0?)"
 _SECONDS_A_CONTEXT = 0.1  # A program that uses less CPU time has not opened a GPU context.
 _PASSED, _BODY, _TEARDOWN = Verdict("passed"), Phase("body"), Phase("teardown")
+is_interrupted = False
+
+
+def allow_interrupt() -> None:
+    """Let the runner end the session in mid-test as Ctrl-C does, so that pytest tears down its fixtures."""
+    own = os.getpid()
+
+    def interrupt(*_: object) -> None:
+        global is_interrupted
+        if os.getpid() == own and not is_interrupted:
+            is_interrupted = True
+            agent.tell(Phase("exit"))
+            raise KeyboardInterrupt
+
+    signal.signal(INTERRUPT_SIGNAL, interrupt)
+
+
+def _raise_if_interrupted() -> None:
+    """Raise the interrupt again, in case the test has caught it."""
+    if is_interrupted:
+        raise KeyboardInterrupt
 
 
 @dataclass
@@ -58,7 +82,6 @@ class Tester:
         collector: CollectionPlugin,
         cases: Cases,
         reports: ReportGate,
-        screen: Screen,
     ) -> None:
         self.in_fork = False
         """Whether this is a fork of the session. Its plugins end with it, so they are shown nothing."""
@@ -67,7 +90,6 @@ class Tester:
         self._collector = collector
         self._cases = cases
         self._reports = reports
-        self._screen = screen
         self._current = _Current()
         self._may_change_result, self._reruns = False, 0
         self._ran: set[int] = set()
@@ -99,10 +121,10 @@ class Tester:
             self._run_item(current.item, case, self._cases.find(following) if following else None)
         else:
             self._record(self._collector.problem_of(Path(case.path)) or self._cases.why_missing(case))
-        ending.raise_if_interrupted()
+        _raise_if_interrupted()
         assert current.verdict is not None
         flush_streams()
-        self._screen.say()
+        self._reports.screen.say()
         last, properties = current.last_report, {}  # type: ignore[var-annotated]
         for name, value in last.user_properties if last else ():
             properties.setdefault(str(name), []).append(str(value))
@@ -110,8 +132,7 @@ class Tester:
         is_light = _seconds_of_programs() - programs < _SECONDS_A_CONTEXT
         extras = Extras(
             self._reports.end(),
-            self._reports.shown,
-            self._reports.held or self._reports.shown < 0,
+            self._reports.shown if self._reports.held or self._reports.shown < 0 else None,
             captured(last.sections) if last else "",
             properties,
             self._reports.take_warnings(),
@@ -157,7 +178,7 @@ class Tester:
             current.stops_run = f"it called pytest.exit: {stop.msg}"
             self._fail(Verdict("failed", current.stops_run))
         except BaseException as error:
-            ending.raise_if_interrupted()
+            _raise_if_interrupted()
             self._fail(failure(error))
             self.tear_down()
         current.stops_run = self._why_stopped() or current.stops_run

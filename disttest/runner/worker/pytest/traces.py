@@ -4,9 +4,10 @@
 a body has left its tag among the function's variables.
 """
 
+import builtins
 import inspect
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import cache, partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -14,21 +15,20 @@ from typing import Any
 import pytest
 
 from disttest.core.installed import is_installed
-from disttest.runner.protocol.edited_files import TAG
-from disttest.runner.protocol.events import Traced, TracedItem
-from disttest.runner.worker.compat.pytest import parameters_of
+from disttest.runner.protocol.edited_files import TAG, TRACE
+from disttest.runner.protocol.events import TracedItem
+from disttest.runner.worker.compat.pytest import UNITTEST_FLAGS, parameters_of
 from disttest.runner.worker.pytest.cases import Cases
 
 _SKIPPING_MARKS = ("skip", "skipif", "xfail")
-_SKIPPING_FLAGS = ("__unittest_skip__", "__unittest_expecting_failure__")
 _SET_UP_OF_CLASS = ("setUp", "setUpClass", "setup_method", "setup_class")
 _SET_UP_OF_MODULE = ("setUpModule", "setup_module")
 
 
-def traces_of(found: Sequence[pytest.Item], selected: Sequence[pytest.Item]) -> Traced:
-    """The skips that each test is under. `found` also has the tests that were deselected."""
-    items = list({id(item): item for item in (*found, *selected)}.values())
-    cases, kept = Cases(items), set(map(id, selected))
+def traces_of(items: Sequence[pytest.Item], kept: Container[int], cases: Cases) -> tuple[TracedItem, ...]:
+    """The skips that each test is under, while skips are traced. `kept` has the ids of the selected items."""
+    if not hasattr(builtins, TRACE):
+        return ()
     clean: dict[tuple[type, ...], dict[int, object]] = defaultdict(dict)
     traced = []
     for item in items:
@@ -42,7 +42,7 @@ def traces_of(found: Sequence[pytest.Item], selected: Sequence[pytest.Item]) -> 
         tags |= _reached(starts, classes, clean[classes])
         state = f"{id(item) in kept} {_state(marks, function, classes)}"
         traced.append(TracedItem(cases.of(item), tuple(sorted(tags)), state))
-    return Traced(tuple(traced))
+    return tuple(traced)
 
 
 def _state(marks: Iterable[pytest.Mark], function: Any, classes: Sequence[type]) -> str:
@@ -53,7 +53,7 @@ def _state(marks: Iterable[pytest.Mark], function: Any, classes: Sequence[type])
         for mark in marks
         if mark.name in _SKIPPING_MARKS
     ]
-    flags = [bool(each) for each in _members((function, *classes), _SKIPPING_FLAGS)]
+    flags = [bool(each) for each in _members((function, *classes), UNITTEST_FLAGS)]
     return f"{code and (code.co_filename, code.co_name)} {sorted(skipping)} {flags}"
 
 

@@ -15,7 +15,6 @@ from disttest.runner.worker.agent import agent
 from disttest.runner.worker.compat import cpython, hidden, patches
 from disttest.runner.worker.compat import torch as private
 from disttest.runner.worker.compat.patches import Patch
-from disttest.runner.worker.templates.callers import is_project_code, place_of
 
 # The loader and the interpreter read these as a process starts.
 _READ_AT_START = ("LD_", "PYTHON", "MALLOC_", "GLIBC_TUNABLES", "LANG", "LC_", "TZ")
@@ -75,7 +74,7 @@ def _on_unhide(modules: Collection[str]) -> None:
 
 def note_who_sets() -> None:
     def noting(original: Callable[..., None], name: bytes, *value: Any) -> None:
-        if name != b"PYTEST_CURRENT_TEST" and (place := place_of(cpython.caller(2))):
+        if name != b"PYTEST_CURRENT_TEST" and (place := cpython.place_of(cpython.caller(2))):
             set_at[os.fsdecode(name)] = place
         original(name, *value)
 
@@ -95,7 +94,7 @@ def _note_read(name: str, value: str | None, frame: FrameType) -> None:
     if module := hidden.current():
         _read_by.setdefault(module, set()).add(name)
     if name not in _read and name not in _written:
-        _read[name], _read_at[name] = value, place_of(frame)
+        _read[name], _read_at[name] = value, cpython.place_of(frame)
 
 
 def _note_write(name: str, value: str | None) -> None:
@@ -109,7 +108,7 @@ def _watching(environ_type: Any) -> type:
     class Watched(environ_type):  # type: ignore[misc]
         def __iter__(self) -> Iterator[str]:
             copying.clear()
-            if not hidden.current() and is_project_code(_caller_of_environ()):
+            if not hidden.current() and cpython.is_project_code(_caller_of_environ()):
                 _prefixes.append("")
                 return iter(list(super().__iter__()))
             # A library's copy of the whole environment fetches every key in turn, and depends on none.

@@ -12,7 +12,6 @@ from disttest.core.installed import is_installed
 from disttest.runner.protocol.file_notes import LISTED, version_of
 from disttest.runner.worker.compat import cpython, patches
 from disttest.runner.worker.compat.patches import Patch
-from disttest.runner.worker.templates.callers import is_for_project, place_of
 
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
 _BYTECODE = os.path.abspath(sys.pycache_prefix) + "/" if sys.pycache_prefix else "/__pycache__"
@@ -40,8 +39,8 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event == "open" and arguments[2] & os.O_ACCMODE != os.O_WRONLY and not arguments[2] & os.O_EXCL:
         _note(arguments[0])
     elif event in ("tempfile.mkdtemp", "tempfile.mkstemp"):
-        _made.append((os.path.abspath(os.fsdecode(arguments[0])), place_of(cpython.caller())))
-    elif event in ("os.listdir", "os.scandir") and is_for_project(cpython.caller()):
+        _made.append((os.path.abspath(os.fsdecode(arguments[0])), cpython.place_of(cpython.caller())))
+    elif event in ("os.listdir", "os.scandir") and cpython.is_for_project(cpython.caller()):
         _note(arguments[0] or ".", LISTED)
 
 
@@ -49,7 +48,7 @@ class _NotingStat:
     """`os.stat`, which is behind `exists` and raises no audit event. It stays equal to the original."""
 
     def __call__(self, path: Any, **options: Any) -> os.stat_result:
-        if _is_watching and is_for_project(cpython.caller()):
+        if _is_watching and cpython.is_for_project(cpython.caller()):
             _note(path)
         return _stat(path, **options)
 

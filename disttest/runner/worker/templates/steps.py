@@ -4,6 +4,7 @@ So no import is done only for a template, and the first ranks import side by sid
 """
 
 import contextlib
+import gc
 import importlib
 import os
 import sys
@@ -11,14 +12,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NoReturn
 
 from disttest.runner.protocol.events import Printed, Ready
-from disttest.runner.protocol.identity import ProcessId
-from disttest.runner.protocol.launch import template_socket
+from disttest.runner.protocol.names import ProcessId, template_socket
 from disttest.runner.protocol.requests import Address, Boot, Context, StartFrom, Step
 from disttest.runner.protocol.wire import listen
 from disttest.runner.worker.agent import agent
 from disttest.runner.worker.exiting import freeze
-from disttest.runner.worker.templates import environment, files, forking, memory, randomness, threads
+from disttest.runner.worker.templates import environment, files, fitness, forking, randomness
 
+_SELDOM = 200_003
 _after_imports: list[tuple[list[str], str]] = []
 """In a template: `sys.path` and the current folder, as its imports have left them."""
 
@@ -65,16 +66,28 @@ def _searching(paths: Sequence[str]) -> Iterator[None]:
         sys.path[:] = [path for path in sys.path if path not in added]
 
 
+@contextlib.contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Collect garbage seldom during a project's imports, but keep any thresholds that they set."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_SELDOM)
+    try:
+        yield
+    finally:
+        if gc.get_threshold()[0] == _SELDOM:
+            gc.set_threshold(usual[0])
+
+
 def _import_watched(step: Step, start_from: StartFrom) -> str:
     """Import a step. Returns why a fork from here would differ from a new interpreter, if it would."""
-    with memory.collecting_seldom(), environment.watched(), files.watched() as made, threads.noting_starts():
+    with _collecting_seldom(), environment.watched(), files.watched() as made, fitness.noting_threads():
         is_whole = _import(step, start_from)
     if not is_whole:
         return "failed"
     if environment.is_stale:
         return "changed a variable before it imported torch"
     kept = (f"made a temporary file or folder at {place}" for path, place in made if os.path.lexists(path))
-    return threads.lost_in_a_fork() or next(kept, "")
+    return fitness.lost_in_a_fork() or next(kept, "")
 
 
 def _leave_template(address: Address, unfit: str, fds: Sequence[int]) -> None:

@@ -6,7 +6,7 @@ import sys
 import time
 
 from disttest.runner.attempt.diagnosis import take_stacks
-from disttest.runner.protocol.launch import STACK_SIGNAL
+from disttest.runner.protocol.names import STACK_SIGNAL
 from disttest.runner.system import processes
 from support.runs import wait_until
 

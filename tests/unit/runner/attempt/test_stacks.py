@@ -6,7 +6,7 @@ import pytest
 
 from disttest.runner.attempt.stacks import Frame, Stack, describe_collectives, describe_places, parse_stack
 from disttest.runner.protocol.events import Collective
-from disttest.runner.protocol.identity import MAIN, ProcessId
+from disttest.runner.protocol.names import MAIN, ProcessId
 
 THREAD = "Current thread 0x01 (most recent call first):\n"
 IN_PYTEST = '  File "/lib/_pytest/runner.py", line 144 in runtestprotocol\n'

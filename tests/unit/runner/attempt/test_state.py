@@ -6,20 +6,18 @@ import random
 import pytest
 
 from disttest.core.suite import Settings
-from disttest.runner.attempt import inputs
-from disttest.runner.attempt import state as states
-from disttest.runner.attempt.inputs import Found, Send
 from disttest.runner.attempt.stacks import Frame, Stack
-from disttest.runner.attempt.state import PEER_GRACE, TEARDOWN_GRACE, Limits, Stage
+from disttest.runner.attempt.state import PEER_GRACE, TEARDOWN_GRACE, Limits, Stage, State, TemplateLost
 from disttest.runner.attempt.verdict import judge
-from disttest.runner.processes.messages import Disconnected, Received, Replied
+from disttest.runner.processes.server import Disconnected, Received, Replied
 from disttest.runner.protocol import events
 from disttest.runner.protocol.events import Child, Finished, Hello, Phase, Verdict
-from disttest.runner.protocol.identity import MAIN, ProcessId
+from disttest.runner.protocol.names import MAIN, ProcessId
 from disttest.runner.protocol.requests import CaseId, Exited, Forked, Leave, Refused, RunTests
 
 LIMITS = Limits(test=100, importing=40, exiting=30)
 ORDER = RunTests((CaseId("test_x.py", "test_x"),), None)
+STACK = Stack(((Frame("/x/test_x.py", "7", "test_x"),),))
 PASSED, FAILED = Verdict("passed"), Verdict("failed", "the cause", time=1.0)
 
 
@@ -30,65 +28,78 @@ def rank(number):
 class Life:
     """Stands in for the driver. Launched process N has pid 10 + N, and child N has pid 20 + N."""
 
+    has_terminal = True
+
     def __init__(self, ranks=0, *, begin=True):
         self.now = 0.0
         self.ids = [rank(number) for number in range(ranks)] or [MAIN]
-        self.state = states.importing(self.ids, LIMITS, self.now, forks=begin)
-        self.actions = []
+        self.state = State({}, effects=self, limits=LIMITS, forks=begin)
+        self.state.begin_import(self.ids, self.now)
+        self.sent, self.warnings, self.lent, self.ends = [], [], [], 0
         for number, each in enumerate(self.ids):
             self.feed(Replied(each, Forked(10 + number)), Received(10 + number, Hello(0, each, 10 + number)))
         if begin:
             self.next_test()
 
+    def send(self, pid, order):
+        self.sent.append((pid, order))
+
+    def warn_slow(self, seconds, limit):
+        self.warnings.append((seconds, limit))
+
+    def lend_terminal(self, pid):
+        self.lent.append(pid)
+        return self.has_terminal
+
     def next_test(self):
-        self.state = states.for_next_test(self.state, LIMITS, True, Leave())
-        self.feed(
-            inputs.Begin(ORDER), *(Received(10 + number, Phase("body")) for number in range(len(self.ids)))
-        )
-        self.actions.clear()
+        self.state = self.state.for_next_test(LIMITS, True)
+        self.state.begin_test(ORDER, self.now)
+        self.feed(*(Received(10 + number, Phase("body")) for number in range(len(self.ids))))
+        self.sent.clear()
 
     def feed(self, *messages):
         for each in messages:
-            for action in states.step(self.state, each, self.now):
-                self.actions.append(action)
-                self.answer(action)
+            self.state.hear(each, self.now)
+            self.drive()
 
-    def answer(self, action):
-        match action:
-            case inputs.CatchUp():
-                self.feed(inputs.CaughtUp())
-            case inputs.Examine():
-                stack = Stack(((Frame("/x/test_x.py", "7", "test_x"),),))
-                left = [each for each in self.state.processes if each.running]
-                self.feed(inputs.Examined({each.pid: Found(each.id, stack, False) for each in left}))
-            case inputs.CleanUp():
-                self.feed(inputs.CleanedUp())
+    def tick(self):
+        self.state.advance(self.now)
+        self.drive()
+
+    def release(self):
+        self.state.release(Leave(), self.now)
+        self.drive()
+
+    def drive(self):
+        state = self.state
+        if state.stage is Stage.SETTLING:
+            state.settle(self.now)
+        if state.stage is Stage.ENDING:
+            if any(each.exit_code is None for each in state.launched.values()):
+                for each in [each for each in state.processes if each.running]:
+                    state.note_stuck(each.id, each.pid, STACK, False)
+            state.stage, self.ends = Stage.OVER, self.ends + 1
 
     def wait(self, seconds):
         """With a tick only where the state has asked for one."""
         end = self.now + seconds
         while self.state.stage in (Stage.IMPORTING, Stage.TESTING, Stage.EXITING):
-            if (due := states.wake_at(self.state, self.now)) > end:
+            if (due := self.state.wake_at(self.now)) > end:
                 break
             self.now = max(due, self.now + 1e-3)
-            self.feed(inputs.Tick())
+            self.tick()
         self.now = end
 
     def child(self, number, **hello):
-        self.feed(
-            Received(20 + number, Hello(0, rank(number), 20 + number, False, f"token{number}", **hello))
-        )
+        self.feed(Received(20 + number, Hello(0, rank(number), 20 + number, f"token{number}", **hello)))
 
     def exit(self, number, code=0):
         self.feed(Disconnected(10 + number), Replied(self.ids[number], Exited(code)))
 
     def leave(self):
-        self.feed(inputs.Release(Leave()))
+        self.release()
         for number in range(len(self.ids)):
             self.exit(number)
-
-    def of_kind(self, kind):
-        return [action for action in self.actions if isinstance(action, kind)]
 
     @property
     def attempt(self):
@@ -103,14 +114,14 @@ def test_a_pass_needs_every_rank_and_a_clean_exit():
     assert life.state.stage is Stage.WAITING
     life.leave()
     assert (life.state.stage, life.attempt.outcome) == (Stage.OVER, "passed")
-    assert life.of_kind(Send) == [Send(10, Leave()), Send(11, Leave())]
+    assert life.sent == [(10, Leave()), (11, Leave())]
 
 
 def test_the_deadline_comes_at_the_limit_and_not_before():
     life = Life()
     life.wait(99.9)
     assert life.state.stage is Stage.TESTING
-    assert life.of_kind(inputs.WarnSlow) == [inputs.WarnSlow(50, 100)]
+    assert life.warnings == [(50, 100)]
     life.wait(0.2)
     assert life.state.stage is Stage.OVER
     assert life.attempt.message == "timed out after 100 s in body: the test's process is at test_x.py:7"
@@ -125,7 +136,7 @@ def test_the_imports_of_ranks_do_not_count_up_to_their_own_limit(importing, dead
         life.feed(Received(10, events.Running("token0")))
     life.wait(deadline - 0.1 - life.now)
     assert life.state.timeout is None
-    assert life.of_kind(inputs.WarnSlow) == [inputs.WarnSlow(50, 100)]
+    assert life.warnings == [(50, 100)]
     life.wait(0.2)
     assert life.attempt.kind == "timeout"
 
@@ -144,7 +155,7 @@ def test_each_file_has_the_whole_limit_for_its_import():
 def test_the_peers_of_a_failed_rank_have_a_grace_period(peer, grace):
     life = Life(2)
     life.feed(Received(11, Finished(FAILED)), *(Received(10, each) for each in peer))
-    assert life.of_kind(Send) == [Send(11, Leave())]
+    assert life.sent == [(11, Leave())]
     life.wait(grace - 0.1)
     assert life.state.stage is Stage.TESTING
     life.wait(0.2)
@@ -154,33 +165,36 @@ def test_the_peers_of_a_failed_rank_have_a_grace_period(peer, grace):
 
 def test_a_debugger_suspends_the_deadline_and_the_grace_and_ranks_take_turns():
     life = Life(2)
-    life.feed(
-        Received(11, events.WantsTerminal()), inputs.TerminalLent(), Received(10, events.WantsTerminal())
-    )
+    life.feed(Received(11, events.WantsTerminal()), Received(10, events.WantsTerminal()))
     life.feed(Received(11, events.Failing(FAILED)))
     life.wait(10_000)
-    assert life.of_kind(inputs.OfferTerminal) == [inputs.OfferTerminal(11)]
+    assert life.lent == [11]
     life.feed(Received(11, events.ReturnsTerminal()))
     life.wait(10_000)
-    assert (life.state.stage, life.of_kind(inputs.OfferTerminal)[1:]) == (
-        Stage.TESTING,
-        [inputs.OfferTerminal(10)],
-    )
+    assert (life.state.stage, life.lent) == (Stage.TESTING, [11, 10])
+
+
+def test_without_a_terminal_each_debugger_is_answered_and_the_deadline_stands():
+    life = Life(2)
+    life.has_terminal = False
+    life.feed(Received(11, events.WantsTerminal()), Received(10, events.WantsTerminal()))
+    life.wait(100.1)
+    assert (life.lent, life.attempt.kind) == ([11, 10], "timeout")
 
 
 def test_a_session_goes_on_after_a_failure_once_all_its_ranks_have_finished():
     pair = Life(2)
     pair.state.forks = False
     pair.feed(Received(11, Finished(FAILED)))
-    assert pair.of_kind(Send) == []
+    assert pair.sent == []
     pair.feed(Received(10, Finished(PASSED)))
     assert (pair.state.stage, pair.attempt.outcome) == (Stage.WAITING, "failed")
 
 
 def test_news_after_a_test_of_a_longer_order_is_left_for_the_next_test():
     life = Life()
-    life.feed(Received(10, Finished(PASSED, goes_on=True)))
-    assert (life.state.stage, life.actions) == (Stage.WAITING, [])
+    life.state.hear(Received(10, Finished(PASSED, goes_on=True)), life.now)
+    assert (life.state.stage, life.sent) == (Stage.WAITING, [])
 
 
 def test_a_rerun_plugin_gets_the_whole_limit_again_and_earlier_ranks_no_longer_count():
@@ -196,7 +210,8 @@ def test_a_rerun_plugin_gets_the_whole_limit_again_and_earlier_ranks_no_longer_c
 
 def test_exit_has_its_own_deadline():
     life = Life()
-    life.feed(Received(10, Finished(PASSED)), inputs.Release(Leave()))
+    life.feed(Received(10, Finished(PASSED)))
+    life.release()
     life.wait(30.1)
     assert life.attempt.message.startswith("timed out after 30 s in exit")
 
@@ -238,8 +253,9 @@ def test_a_fall_back_is_not_recorded_on_the_next_test():
 @pytest.mark.parametrize("reply", [None, Refused("cannot fork")])
 def test_a_lost_template_is_no_verdict(reply):
     life = Life()
-    life.feed(Replied(MAIN, reply))
-    assert life.actions == [inputs.StartOver("cannot fork" if reply else "")]
+    with pytest.raises(TemplateLost) as lost:
+        life.feed(Replied(MAIN, reply))
+    assert str(lost.value) == ("cannot fork" if reply else "")
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -266,19 +282,17 @@ def test_any_order_of_events_ends_once_and_passes_only_if_every_rank_finished(se
         while life.state.stage is not Stage.OVER:
             assert life.now < 200
             if life.state.stage is Stage.WAITING:
-                life.feed(inputs.Release(Leave()))
+                life.release()
             # None stands for waiting for the word to leave.
             ready = [
-                n
-                for n, script in scripts.items()
-                if script and (script[0] or Send(10 + n, Leave()) in life.actions)
+                n for n, script in scripts.items() if script and (script[0] or (10 + n, Leave()) in life.sent)
             ]
             if not ready:
-                assert states.wake_at(life.state, life.now) < math.inf
+                assert life.state.wake_at(life.now) < math.inf
             elif message := scripts[chance.choice(ready)].pop(0):
                 life.feed(message)
             life.wait(chance.choice([0, 0.1, 1.5]) if ready else 1)
-        assert len(life.of_kind(inputs.CleanUp)) == 1
+        assert life.ends == 1
         expected = (
             "passed"
             if set(drawn) == {"passes"}
@@ -294,10 +308,11 @@ def test_any_order_of_events_ends_once_and_passes_only_if_every_rank_finished(se
 def test_each_file_has_its_own_limit_from_the_start_of_its_import():
     life = Life(begin=False)
     life.now = 39
-    life.feed(inputs.NextFile(5), Received(10, events.Importing("test_x.py")))
+    life.state.limit = 5
+    life.feed(Received(10, events.Importing("test_x.py")))
     life.now = 43.9
-    life.feed(inputs.Tick())
+    life.tick()
     assert life.state.stage is Stage.IMPORTING
     life.now = 44
-    life.feed(inputs.Tick())
+    life.tick()
     assert life.state.timeout == "timed out after 5 s in import"

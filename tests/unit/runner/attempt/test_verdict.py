@@ -5,10 +5,10 @@ import random
 import pytest
 
 from disttest.core.suite import Settings
-from disttest.runner.attempt.process import Process
+from disttest.runner.attempt.observations import Process
 from disttest.runner.attempt.verdict import judge
 from disttest.runner.protocol.events import Verdict
-from disttest.runner.protocol.identity import MAIN, ProcessId
+from disttest.runner.protocol.names import MAIN, ProcessId
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ from disttest.runner.protocol.identity import MAIN, ProcessId
 )
 def test_an_abort_leads_with_what_the_runtime_said(output, cause):
     rank = Process(
-        ProcessId("rank", 1), launched=True, phase="body", exit_code=-6, last_output=f"chatter\n{output}"
+        ProcessId("rank", 1), launched=True, phase="body", exit_code=-6, output=f"chatter\n{output}"
     )
     assert judge([rank], Settings()).message == f"rank 1 was killed by SIGABRT in the test's body: {cause}"
 

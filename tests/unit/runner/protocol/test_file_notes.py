@@ -1,9 +1,8 @@
-"""The versions of files, and the notes that processes write of them."""
+"""The versions of files."""
 
-import marshal
 import os
 
-from disttest.runner.protocol.file_notes import FILE, LISTED, MISSING, read_notes, version_of
+from disttest.runner.protocol.file_notes import LISTED, MISSING, version_of
 
 
 def test_a_save_that_keeps_the_size_and_the_time_gives_a_new_version(project):
@@ -20,13 +19,3 @@ def test_a_new_entry_changes_only_a_folder_that_was_listed(tmp_path):
     (tmp_path / "new").touch()
     assert version_of(str(tmp_path)) == plain != MISSING
     assert version_of(f"{tmp_path}{LISTED}") != listed
-
-
-def test_a_note_that_is_half_written_is_read_once_it_is_whole(tmp_path):
-    first, second = (marshal.dumps((7, FILE, name, "1"), 2) for name in ("/a", "/b"))
-    (file := tmp_path / "notes").write_bytes(first + second[:-3])
-    notes, offset = read_notes(file, 0)
-    assert [each.path for each in notes] == ["/a"]
-    file.write_bytes(first + second)
-    notes, offset = read_notes(file, offset)
-    assert ([each.path for each in notes], offset) == (["/b"], file.stat().st_size)

@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from disttest.runner.protocol.events import Child, Finished, Verdict
-from disttest.runner.protocol.identity import ProcessId
+from disttest.runner.protocol.names import ProcessId
 from disttest.runner.protocol.requests import Address, Context, Exited, Fork, RunRank
 from disttest.runner.protocol.wire import Channel
 

@@ -9,8 +9,8 @@ from contextlib import closing, contextmanager
 import pytest
 
 from disttest.runner.protocol import file_notes
-from disttest.runner.protocol.file_notes import FileNote
-from disttest.runner.watch.sources import Sources
+from disttest.runner.watch.sources import FileNote, Sources
+from disttest.runner.worker.compat.watching import audit_hook
 
 TEMPLATE, TEST = 1, 2
 listening = []
@@ -19,12 +19,12 @@ listening = []
 @pytest.fixture(scope="module", autouse=True)
 def hook():
     class Hook(file_notes.FileHook):
-        def note(self, kind, path):
+        def hear(self, *event):
             if listening:
-                super().note(kind, path)
+                super().hear(*event)
 
     reader = Hook(lambda *note: listening[0](*note))
-    sys.addaudithook(lambda event, arguments: listening and reader.hear(event, arguments))
+    sys.addaudithook(audit_hook(file_notes, reader))
     return reader
 
 

@@ -5,7 +5,7 @@ import unittest
 
 import pytest
 
-from disttest.runner.protocol.identity import ProcessId
+from disttest.runner.protocol.names import ProcessId
 from disttest.runner.worker.launchers import children
 
 

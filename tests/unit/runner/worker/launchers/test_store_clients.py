@@ -5,11 +5,11 @@ import pytest
 from disttest.runner.worker.launchers import store_clients
 from disttest.runner.worker.launchers.store_clients import _TcpSocket
 
-STORE, GLOO = _TcpSocket(3, "::", 500, None), _TcpSocket(4, "127.0.0.1", 600, None)
+STORE, GLOO = _TcpSocket("::", 500, None), _TcpSocket("127.0.0.1", 600, None)
 
 
 def connection(port, peer):
-    return _TcpSocket(9, "127.0.0.1", port, peer)
+    return _TcpSocket("127.0.0.1", port, peer)
 
 
 @pytest.mark.parametrize(

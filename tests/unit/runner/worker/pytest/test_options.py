@@ -3,7 +3,7 @@
 import pytest
 
 from disttest.runner.protocol.events import RunOptions
-from disttest.runner.protocol.identity import MAIN
+from disttest.runner.protocol.names import MAIN
 from disttest.runner.protocol.requests import OpenSession
 from disttest.runner.worker.pytest import options
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from disttest.runner.worker.pytest.ending import judge
+from disttest.runner.worker.pytest.session import judge_exit_code
 
 
 @pytest.mark.parametrize(
@@ -18,4 +18,4 @@ from disttest.runner.worker.pytest.ending import judge
     ],
 )
 def test_an_exit_code_that_the_tests_do_not_explain_is_a_failure(code, last, has_failures, outcome):
-    assert judge(code, last=last, has_failures=has_failures, said="").outcome == outcome
+    assert judge_exit_code(code, last=last, has_failures=has_failures, said="").outcome == outcome

@@ -1,4 +1,7 @@
-"""A primary session as xdist's controller: plugins configure each worker there, and hear of its end."""
+"""Standing in for pytest-xdist, with its controller's hooks and its fixtures.
+
+This module is the plugin with the fixtures, for launched ranks and for projects that lack xdist.
+"""
 
 import marshal
 import os
@@ -8,9 +11,10 @@ from typing import Any
 
 import pytest
 
-from disttest.runner.protocol.launch import RUN_VARIABLE
+from disttest.runner.protocol.names import RUN_VARIABLE, WORKER_VARIABLE
 from disttest.runner.protocol.requests import ConfigureWorker, WorkerDown
 from disttest.runner.worker import coverage
+from disttest.runner.worker.agent import agent
 from disttest.runner.worker.compat.pytest import base_of_temporary_folders
 
 
@@ -59,3 +63,15 @@ class Controller:
         plugins = self._config.pluginmanager
         if hasattr(plugins.hook, name):
             plugins.subset_hook_caller(name, {plugins.get_plugin(coverage.PLUGIN)} - {None})(**arguments)
+
+
+@pytest.fixture(scope="session")
+def worker_id() -> str:
+    if agent.process.is_rank:
+        return f"gw{agent.process.rank}"
+    return os.environ.get(WORKER_VARIABLE, "master")
+
+
+@pytest.fixture(scope="session")
+def testrun_uid() -> str:
+    return os.environ[RUN_VARIABLE]

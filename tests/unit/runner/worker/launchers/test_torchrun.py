@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from disttest.runner.worker.launchers import commands
+from disttest.runner.worker.launchers import torchrun
 
 TORCHRUN = "from torch.distributed.run import main\n"
 
@@ -15,8 +15,8 @@ def launches(folder, words, script=None):
         (folder / "torchrun").write_text(script)
         (folder / "torchrun").chmod(0o755)
     env = {"PATH": os.pathsep.join((str(folder), os.path.dirname(sys.executable)))}
-    command = commands.read(words, env, str(folder))
-    return command is not None and commands.is_torchrun(command, str(folder))
+    command = torchrun.read_command(words, env, str(folder))
+    return command is not None and torchrun.is_torchrun(command, str(folder))
 
 
 @pytest.mark.parametrize("first", ["#!{}\n", "#!/bin/sh\n'''exec' {} \"$0\" \"$@\"\n' '''\n"])
