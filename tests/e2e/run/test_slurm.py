@@ -155,7 +155,8 @@ def test_ctrl_c_cancels_our_jobs_and_no_others(project, cluster, env, gated):
     assert (project.path / "all.xml").read_text().count("<error") == 6
 
     (project.path / "hold").unlink()
-    project.disttest("run", "--resume", "out", "--partition", "main", env=env)
+    project.disttest("run", "--resume", "out", "--partition", "main", "--timeout", "77", env=env)
+    assert [read_journal(project.path / f"out/shards/{n}").spec["timeout"] for n in (1, 2)] == [77, 77]
     assert outcomes(project) == dict.fromkeys(GATED_IDS, "passed")
     assert len((project.path / "starts").read_text().split()) == 9
     assert "<error" not in (project.path / "all.xml").read_text()

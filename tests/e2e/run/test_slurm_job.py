@@ -6,6 +6,7 @@ import subprocess
 from disttest.core.config.defaults import SlurmOptions
 from disttest.runner.executors.slurm.folder import RunFolder
 from disttest.runner.executors.slurm.shards import ShardJob
+from disttest.runner.spec import RunSpec
 from support.light_torch import light_torch
 
 
@@ -21,7 +22,7 @@ def test_a_job_gets_one_rocm_filter_and_must_find_its_gpus(project, monkeypatch)
     )
     monkeypatch.chdir(project.path)
     folder = RunFolder(project.path / "out")
-    folder.create("ours", SlurmOptions(shards=1), ["test_masks.py"])
+    folder.create("ours", SlurmOptions(shards=1), RunSpec(ids=("test_masks.py",)))
     job = ShardJob(1, 1, folder.shard(1))
     masks = dict.fromkeys(("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"), "4,5")
     env = {**os.environ, **light_torch(project), **masks, "SLURM_ARRAY_TASK_ID": "1"}

@@ -86,12 +86,10 @@ class SlurmExecutor:
         return RunEnd(run)
 
 
-def _job_arguments(prepared: PreparedRun) -> list[str]:
+def _spec_of_jobs(prepared: PreparedRun) -> RunSpec:
     spec = prepared.inputs.spec
     only = tuple(os.path.join(prepared.info.reruns[0].root, test_id) for test_id in spec.only)
-    return replace(
-        spec, ids=only or spec.ids, junit=None, html=None, baseline=None, executor=None
-    ).arguments()
+    return replace(spec, ids=only or spec.ids, junit=None, html=None, baseline=None, executor=None)
 
 
 def _create(prepared: PreparedRun, folder: RunFolder) -> tuple[str, SlurmOptions]:
@@ -105,7 +103,7 @@ def _create(prepared: PreparedRun, folder: RunFolder) -> tuple[str, SlurmOptions
             )
     name = f"disttest-{os.urandom(5).hex()}"
     options = replace(prepared.inputs.project.defaults.slurm, **prepared.call.slurm)
-    folder.create(name, options, _job_arguments(prepared))
+    folder.create(name, options, _spec_of_jobs(prepared))
     return name, options
 
 
@@ -117,9 +115,7 @@ def _reopen(prepared: PreparedRun, folder: RunFolder) -> tuple[str, SlurmOptions
         raise InputError(
             f"--shards {options.shards}: this run was split into {before.shards}, which must stay"
         )
-    folder.save(name, options)
-    if folder.has_old_script:
-        folder.write_script(options.shards, _job_arguments(prepared))
+    folder.save(name, options, _spec_of_jobs(prepared))
     return name, options
 
 

@@ -12,7 +12,6 @@ import json
 import os
 import shlex
 import sys
-from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -20,10 +19,12 @@ import msgspec
 
 from disttest.core.accelerators import accelerators
 from disttest.core.config.defaults import SlurmOptions
+from disttest.core.config.flags import Role
 from disttest.core.errors import InputError
 from disttest.core.files import write_atomically
 from disttest.report.journal import JOURNAL_NAME
 from disttest.report.runs import JUNIT_NAME, remove_run
+from disttest.runner.spec import RunSpec
 
 FORMAT_VERSION = 1
 LOG_NAME, EXIT_NAME = "slurm.log", "exit-code"
@@ -43,12 +44,12 @@ trap : TERM
 if grep -qs '^{{"plan"' "$out/{journal}"; then
     set -- --resume "$out"
 else
-    set -- --shard "$SLURM_ARRAY_TASK_ID/{count}" --out "$out" {arguments}
+    set -- --shard "$SLURM_ARRAY_TASK_ID/{count}" --out "$out" {selection}
 fi
 {setup}
 cd {directory} &&
     {{ [ "$gpus" = 0 ] || {python} -m disttest detect --expect "gpus>=$gpus"; }} &&
-    {python} -m disttest run --executor local --split-file {split} --junit "$out/junit.xml" "$@"
+    {python} -m disttest run --executor local --split-file {split} --junit "$out/junit.xml" {flags} "$@"
 code=$?
 echo $code >"$out/{exit}"
 exit $code
@@ -77,7 +78,7 @@ class RunFolder:
     def used(self) -> bool:
         return self._record.is_file()
 
-    def create(self, name: str, options: SlurmOptions, arguments: Sequence[str]) -> None:
+    def create(self, name: str, options: SlurmOptions, spec: RunSpec) -> None:
         earlier = self.load()[1].shards if self.used else 0
         self._refuse_foreign_files(range(earlier + 1, options.shards + 1))
         for index in range(1, earlier + 1):
@@ -88,28 +89,29 @@ class RunFolder:
         self._clusters.unlink(missing_ok=True)
 
         # First, since the record says which files are ours.
-        self.save(name, options)
+        self.save(name, options, spec)
         for index in range(1, options.shards + 1):
             self.shard(index).mkdir(parents=True, exist_ok=True)
             # NFS can go on denying a file for a minute after it was first looked for.
             for file in (JOURNAL_NAME, LOG_NAME, EXIT_NAME):
                 (self.shard(index) / file).write_bytes(b"")
-        self.write_script(options.shards, arguments)
 
-    @property
-    def has_old_script(self) -> bool:
-        """Those of version 0.1.0 name the split in a variable, which nothing reads any more."""
-        return b"\nexport DISTTEST_SPLIT_FILE=" in self.script.read_bytes()
-
-    def write_script(self, shards: int, arguments: Sequence[str]) -> None:
+    def save(self, name: str, options: SlurmOptions, spec: RunSpec) -> None:
+        """Write the record, and the script with which each new job runs its shard of `spec`."""
+        record = {"slurm_run": FORMAT_VERSION, "job_name": name, "options": asdict(options)}
+        write_atomically(self._record, json.dumps(record, indent=1) + "\n")
+        # A shard that resumes keeps its selection, and takes the other flags anew.
+        selection = spec.part(Role.SELECTS)
+        flags = RunSpec(**{key: value for key, value in spec.given().items() if key not in selection.given()})
         script = _SCRIPT.format(
             shards=shlex.quote(str(self.path / "shards")),
             split=shlex.quote(str(self.split)),
             directory=shlex.quote(os.getcwd()),
             python=shlex.quote(sys.executable),
-            arguments=shlex.join(arguments),
+            selection=shlex.join(selection.arguments()),
+            flags=shlex.join(flags.arguments()),
             setup="\n".join(each.slurm_setup for each in accelerators().values() if each.slurm_setup),
-            count=shards,
+            count=options.shards,
             journal=JOURNAL_NAME,
             log=LOG_NAME,
             exit=EXIT_NAME,
@@ -131,10 +133,6 @@ class RunFolder:
         files += [self.shard(index) / name for index in new_shards for name in names]
         if taken := next(filter(os.path.lexists, files), None):
             raise InputError(f"{taken} is not from an earlier Slurm run; move it, or give another --out")
-
-    def save(self, name: str, options: SlurmOptions) -> None:
-        record = {"slurm_run": FORMAT_VERSION, "job_name": name, "options": asdict(options)}
-        write_atomically(self._record, json.dumps(record, indent=1) + "\n")
 
     def load(self) -> tuple[str, SlurmOptions]:
         try:

@@ -8,6 +8,7 @@ from disttest.core.config.defaults import SlurmOptions
 from disttest.runner.executors.slurm import commands, executor
 from disttest.runner.executors.slurm.folder import RunFolder
 from disttest.runner.executors.slurm.shards import ShardJob
+from disttest.runner.spec import RunSpec
 
 WAITING = "jobs waiting: 1 for"
 
@@ -38,7 +39,7 @@ def slurm(monkeypatch):
 
 def follow(folder, options, *, resume=False):
     if not resume:
-        folder.create("ours", options, [])
+        folder.create("ours", options, RunSpec())
     job, said = ShardJob(1, 1, folder.shard(1)), []
     jobs = executor.JobArray(folder, "ours", options, [job], SimpleNamespace(update=list), said.append)
     jobs.start(resume=resume)

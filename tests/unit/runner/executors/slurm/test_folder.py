@@ -5,13 +5,14 @@ import pytest
 from disttest.core.config.defaults import SlurmOptions
 from disttest.core.errors import InputError
 from disttest.runner.executors.slurm.folder import RunFolder
+from disttest.runner.spec import RunSpec
 
 
 def test_a_second_run_keeps_the_users_files(project):
     folder = RunFolder(project.path)
-    folder.create("first", SlurmOptions(shards=3), [])
+    folder.create("first", SlurmOptions(shards=3), RunSpec())
     kept = project.write("shards/2/model.pt", "precious")
-    folder.create("second", SlurmOptions(shards=1), [])
+    folder.create("second", SlurmOptions(shards=1), RunSpec())
     assert list(folder.shard(2).iterdir()) == [kept]
     assert not folder.shard(3).exists()
 
@@ -20,5 +21,5 @@ def test_a_second_run_keeps_the_users_files(project):
 def test_a_file_of_the_users_under_one_of_our_names_is_refused(project, name):
     file = project.write(name, "precious")
     with pytest.raises(InputError, match=name):
-        RunFolder(project.path).create("first", SlurmOptions(), [])
+        RunFolder(project.path).create("first", SlurmOptions(), RunSpec())
     assert file.read_text() == "precious"

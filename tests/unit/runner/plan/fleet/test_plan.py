@@ -86,3 +86,13 @@ def test_what_is_not_known_is_not_estimated(project):
 def test_a_file_that_skips_itself_on_the_laptop_is_unknown_and_not_lost(project):
     result = fleet(project, ["t4x4"], tests=["a.py"], problem=Attempt("skipped", message="no GPU"))
     assert ([test.id for test in result.unknown], result.nowhere) == (["a.py"], [])
+
+
+def test_a_test_that_only_some_machines_define_is_absent_on_the_others(project):
+    plans = {
+        CPU: plan(project, "world_size: 2", ["a.py::t"], "cpu"),
+        T4: plan(project, "world_size: 4", ["a.py::t", "a.py::u"], "t4x4"),
+    }
+    _, extra = plan_fleet(plans, {}, {}).tests
+    absent = extra.placements[CPU]
+    assert (extra.able, absent.basis, absent.test.world_size) == ([T4], "absent", None)
