@@ -14,7 +14,7 @@ def open_checkout(
 
 
 def _open_source(project: Project, roots: Sequence[Path]) -> SourceReader:
-    from disttest.skips.source.gap_lines import GapSource
+    from disttest.skips.source.gaps import GapSource
     from disttest.skips.source.inventory import SourceSkips
 
     return GapSource(SourceSkips.of(project, roots))

@@ -1,7 +1,6 @@
 """`disttest skip list`, `skip import` and `skip add`."""
 
 from collections.abc import Callable
-from dataclasses import fields
 from pathlib import Path
 from typing import Any, get_args
 
@@ -10,7 +9,6 @@ import click
 from disttest.cli import options
 from disttest.cli.spec_options import Collecting, spec_options, take_spec
 from disttest.core.skiplists import Action
-from disttest.skips.lists.entry_flags import EntryFlags
 
 
 @click.group("skip")
@@ -70,10 +68,6 @@ def _entry_options(function: Callable[..., Any]) -> Callable[..., Any]:
     ):
         function = option(function)
     return function
-
-
-def _take_entry_flags(given: dict[str, Any]) -> EntryFlags:
-    return EntryFlags(**{field.name: given.pop(field.name) for field in fields(EntryFlags)})
 
 
 @command.command("import", cls=Collecting)
@@ -142,9 +136,9 @@ def import_command(**given: Any) -> int:
       disttest skip import run_test.py --variable ROCM_BLOCKLIST --when platform=rocm
       disttest skip import skip_list.py --none run --match substring --strip-prefix ../../test
     """
-    from disttest.skips.lists.import_command import import_list
+    from disttest.skips.lists.commands import EntryFlags, import_list
 
-    return import_list(take_spec(given), _take_entry_flags(given), **given)
+    return import_list(take_spec(given), EntryFlags.take(given), **given)
 
 
 @command.command("add")
@@ -174,6 +168,6 @@ def add_command(**given: Any) -> None:
       disttest skip add test_p2p.py::test_send --when platform=rocm --reason "Hangs in RCCL"
       disttest skip add --last-failed --action flaky --reason "Races at shutdown"
     """
-    from disttest.skips.lists.add import add_entry
+    from disttest.skips.lists.commands import EntryFlags, add_entry
 
-    add_entry(options.current_project(), _take_entry_flags(given), **given)
+    add_entry(options.current_project(), EntryFlags.take(given), **given)

@@ -4,14 +4,27 @@ import codecs
 import fcntl
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from difflib import unified_diff
 from pathlib import Path
 
-from disttest.core.errors import CannotRun
-from disttest.core.files import encoding_of, is_stream
+from disttest.core.errors import CannotRun, DisttestError
+from disttest.core.files import encoding_of, is_stream, shown, write_atomically
+
+Edit = tuple[int, int, str]
+"""Replace the text from here to there with this."""
+
+
+def applied(text: str, edits: Iterable[Edit], *, keep_lines: bool = False) -> str:
+    """With `keep_lines`, the line breaks in what is replaced stay."""
+    pieces, at = [], 0
+    for start, end, new in sorted(set(edits)):
+        breaks = re.findall(r"\r\n?|\n", text[max(at, start) : end]) if keep_lines else ()
+        pieces += [text[at:start], new, *breaks]
+        at = max(at, end)
+    return "".join(pieces) + text[at:]
 
 
 @dataclass(frozen=True)
@@ -34,6 +47,13 @@ class SavedText:
         whole = data.decode(encoding, errors="replace")
         text = whole.lstrip("\ufeff")
         return cls(text, whole[: len(whole) - len(text)], encoding)
+
+    def replace_in(self, path: Path, text: str) -> None:
+        """Verdicts are about the saved text, so a file that holds anything else by now is refused."""
+        with locked(path):
+            if path.read_bytes() != (self.mark + self.text).encode(self.encoding):
+                raise DisttestError(f"{shown(path)} changed while the tests ran, so it was left as it is")
+            write_atomically(path, self.mark + text, self.encoding)
 
 
 @contextmanager

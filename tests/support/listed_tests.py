@@ -12,10 +12,8 @@ from disttest.core.suite import Settings, Suite
 from disttest.runner.plan.decisions import decide, sources_of
 from disttest.skips.source.inventory import SourceSkips
 from disttest.skips.unskip.inventory import Inventory
-from disttest.skips.unskip.journal import key_of
-from disttest.skips.unskip.listed_tests import judge_listed_by_reports, survey_skiplists
-from disttest.skips.unskip.stale import StaleSearch
-from disttest.skips.unskip.trials import judge_by_reruns, next_round
+from disttest.skips.unskip.listed import StaleSearch, judge_listed_by_reports, survey_skiplists
+from disttest.skips.unskip.trials import judge_by_reruns, key_of, next_round
 
 CPU = Machine("cpu", torch="2.13.0", backends=("gloo",))
 CUDA = Machine("cuda", gpus=2, torch="2.13.0", backends=("gloo", "nccl"))
@@ -59,5 +57,5 @@ def rerun(finding, behave=lambda test_id, cold: "passed"):
 
 
 def by_reports(finding, evidence):
-    judge_listed_by_reports([finding], evidence)
+    judge_listed_by_reports([finding], evidence, finding.inventory)
     return finding

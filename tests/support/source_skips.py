@@ -6,10 +6,9 @@ from disttest.core.machine import Machine
 from disttest.core.plan import CollectedFile, CollectedTest, Trace
 from disttest.core.suite import Suite
 from disttest.runner.plan.decisions import decide, sources_of
-from disttest.skips.source.flags import flags_of
+from disttest.skips.source.conditions import flags_of
 from disttest.skips.source.inventory import SourceSkips
-from disttest.skips.unskip.inventory import Inventory
-from disttest.skips.unskip.project_files import ProjectFiles
+from disttest.skips.unskip.inventory import Inventory, ProjectFiles
 from disttest.skips.unskip.source_skips import survey_source
 
 HEAD = """\

@@ -3,7 +3,8 @@
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from disttest.core.config.conditions import TEST_FACTS, check_backend
@@ -31,6 +32,13 @@ def find_suite(project: Project, name_or_file: str | Path) -> Suite:
 def all_suites(project: Project) -> list[Suite]:
     """The project's own suites, else the shipped ones."""
     return [find_suite(project, path) for path in project.own_files("suite") or shipped_files("suite")]
+
+
+def readable_suites(project: Project, names: Iterable[str | Path]) -> Iterator[Suite]:
+    """Those of these suites that load. A manifest may need a variable that this machine lacks."""
+    for name in names:
+        with suppress(InputError):
+            yield find_suite(project, name)
 
 
 def load_suite(path: Path, *, shipped: bool = False) -> Suite:

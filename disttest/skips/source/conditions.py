@@ -1,19 +1,91 @@
 """What the Python condition of a skip comes to on a machine: true, false, or not to be told.
 
-`Resolver` turns a condition into a term: a small expression of constants, of the names that `flags.py` gives
+`Resolver` turns a condition into a term: a small expression of constants, of the names that `flags_of` gives
 values to, and of unknowns. Nothing is ever executed. A condition in YAML stays a `Condition` inside a term.
 """
 
 import ast
 import operator
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from itertools import count
 from typing import Any
 
-from disttest.core.config.conditions import Condition
-from disttest.skips.source.flags import MODES, Flags, Undecided
+from disttest.core.config.conditions import Condition, release
+from disttest.core.machine import Machine
 from disttest.skips.source.modules import Function, Module, Modules
+
+Flags = Mapping[str, Any]
+"""A flag that is missing is unknown. `facts` has the machine's own facts."""
+
+MODES = {
+    **{name: f"PYTORCH_{name}" for name in ("TEST_WITH_ASAN", "TEST_WITH_DEV_DBG_ASAN", "TEST_WITH_TSAN")},
+    **{name: f"PYTORCH_{name}" for name in ("TEST_WITH_UBSAN", "TEST_WITH_SLOW", "TEST_WITH_CROSSREF")},
+    "TEST_WITH_TORCHDYNAMO": "PYTORCH_TEST_WITH_DYNAMO",
+    "TEST_WITH_TORCHINDUCTOR": "PYTORCH_TEST_WITH_INDUCTOR",
+    "IS_FBCODE": "PYTORCH_TEST_FBCODE",
+    "IS_SANDCASTLE": "SANDCASTLE",
+}
+"""The flags that an environment variable switches on, each with that variable."""
+_SYSTEMS = {"IS_LINUX": "linux", "IS_WINDOWS": "win32", "IS_MACOS": "darwin"}
+
+
+class Undecided(Exception):
+    """The facts do not give a condition's value."""
+
+
+class _SomeVersion:
+    """Stands for a version that is known only to exist: it is true and not None, and cannot be compared."""
+
+    def __eq__(self, other: object) -> bool:
+        if other is None:
+            return False
+        raise Undecided
+
+
+@cache
+def flags_on(machine: Machine, env: tuple[tuple[str, str], ...]) -> Flags:
+    """Under a suite's `env`. This shell's variables say nothing about a machine that is only assumed."""
+    return flags_of(machine.known_facts(), {**({} if machine.assumed else os.environ), **dict(env)})
+
+
+@cache
+def recorded_flags(machine: Machine | None) -> Flags:
+    """On the machine of a report, which does not record variables."""
+    return flags_of(machine.known_facts() if machine else {}, {})
+
+
+def flags_of(facts: Mapping[str, Any], env: Mapping[str, str]) -> Flags:
+    """From as many facts of a machine as are known."""
+    flags: dict[str, Any] = {name: env.get(variable) == "1" for name, variable in MODES.items()}
+    flags["TEST_WITH_TORCHDYNAMO"] |= flags["TEST_WITH_TORCHINDUCTOR"]
+    flags["facts"] = facts
+    if platform := facts.get("platform"):
+        is_rocm, is_cuda = platform == "rocm", platform in ("cuda", "rocm")
+        flags |= {"TEST_CUDA": is_cuda, "TEST_XPU": platform == "xpu", "TEST_HPU": platform == "hpu"}
+        flags["TEST_WITH_ROCM"] = env.get("PYTORCH_TEST_WITH_ROCM", "1" if is_rocm else "") == "1"
+        for name, build in (("hip", "rocm"), ("cuda", "cuda")):
+            flags[f"torch.version.{name}"] = facts.get(build) or _SomeVersion() if platform == build else None
+        if facts.get("gpus") is not None or not is_cuda:
+            flags["torch.cuda.device_count()"] = gpus = facts["gpus"] if is_cuda else 0
+            flags["TEST_MULTIGPU"] = gpus >= 2
+        if facts.get("arch") or not is_rocm:
+            flags["arch"] = facts["arch"] if is_rocm else ""
+        if facts.get("rocm") or not is_rocm:
+            flags["ROCM_VERSION"] = (release(facts["rocm"]) or ())[:2] if is_rocm else (0, 0)
+        if facts.get("sm") or not is_cuda:
+            flags["sm"] = facts["sm"] if is_cuda else 0
+    if system := facts.get("os"):
+        flags |= {name: system == value for name, value in _SYSTEMS.items()}
+        flags["sys.platform"] = system
+        flags["platform.system()"] = "Windows" if system == "win32" else system.title()
+        flags |= {} if system == "darwin" else {"TEST_MPS": False}
+    if version := release(facts.get("python") or ""):
+        flags["sys.version_info"] = (*version, 0)[:3]
+    return flags
+
 
 _ARCH_TEST = "isRocmArchAnyOf"
 _ARCHITECTURES = {"MI200_ARCH": ("gfx90a",), "MI300_ARCH": ("gfx942",), "MI350_ARCH": ("gfx950",)}
@@ -60,6 +132,8 @@ def local_names(function: Function) -> dict[str, ast.expr]:
 
 
 class Resolver:
+    """Makes terms, and follows names to their values for that."""
+
     def __init__(self, modules: Modules) -> None:
         self._modules = modules
 
@@ -154,9 +228,8 @@ def _value(term: ast.expr, flags: Flags) -> Any:
             except TypeError:
                 pass
         case ast.Call(_, [names]) if "arch" in flags:
-            return bool(flags["arch"]) and any(
-                str(name) in flags["arch"] for name in _value(names, flags) or ()
-            )
+            arch = flags["arch"]
+            return bool(arch) and any(str(name) in arch for name in _value(names, flags) or ())
         case Declared() if term.when.keys() <= flags["facts"].keys():
             return term.when.holds(flags["facts"])
     raise Undecided
@@ -198,6 +271,11 @@ def architectures_in(term: ast.expr) -> tuple[bool, list[str]] | None:
         case ast.BoolOp(ast.And(), values):
             return next(filter(None, map(architectures_in, values)), None)
     return None
+
+
+def names_a_platform(term: ast.expr) -> bool:
+    """Whether it or its opposite singles one out."""
+    return bool(platforms_in(term) or platforms_in(term, negated=True))
 
 
 def platforms_in(term: ast.expr, negated: bool = False) -> list[str]:

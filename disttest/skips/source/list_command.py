@@ -20,7 +20,7 @@ from disttest.runner.spec import RunSpec
 from disttest.runner.suites.discovery import python_files, suite_files
 from disttest.runner.suites.manifest import suite_from_paths
 from disttest.skips.ages import age, dates_in
-from disttest.skips.source.flags import flags_on
+from disttest.skips.source.conditions import flags_on
 from disttest.skips.source.inventory import SourceSkips, names_in_ids
 from disttest.skips.source.skip import SourceSkip
 from disttest.track.owners import Owners
@@ -45,9 +45,8 @@ class _ShownSkip(NamedTuple):
 def list_skips(spec: RunSpec, *, matching: Sequence[str], no_age: bool, output_format: str) -> None:
     project = project_of(spec)
     machine = project.machine(spec.machine) if spec.machine else None
-    by_paths = not spec.suites and bool(
-        spec.ids or not (project.defaults.suites or project.own_files("suite"))
-    )
+    has_suites = project.defaults.suites or project.own_files("suite")
+    by_paths = not spec.suites and bool(spec.ids or not has_suites)
     files = _files_under(spec.ids or ["."]) if by_paths else _files_of_suites(project, spec)
     if any("::" in text for text in spec.ids):
         raise InputError("`skip list` takes files and folders; to pick tests, use --match")
@@ -72,7 +71,14 @@ def list_skips(spec: RunSpec, *, matching: Sequence[str], no_age: bool, output_f
 
     warn([*skips.modules.warnings, *owners.warnings])
     if output_format == "json":
-        emit([json.dumps(_as_json(rows, machine, skips.modules.warnings), indent=2), "\n"])
+        report = {
+            "version": 1,
+            "machine": machine and machine.to_json(),
+            "counts": dict(Counter(skip.decorator for skip in chosen).most_common()),
+            "skips": list(map(_fields, rows)),
+            "warnings": skips.modules.warnings,
+        }
+        emit([json.dumps(report, indent=2), "\n"])
     elif output_format == "csv":
         emit(_as_csv(rows, machine))
     else:
@@ -103,24 +109,12 @@ def _as_written(skip: SourceSkip, suite: Suite) -> list[str]:
     return [skip.pattern] if skip.pattern else skip.written_as(file) if skip.targets else []
 
 
-def _as_json(rows: Sequence[_ShownSkip], machine: Machine | None, warnings: Sequence[str]) -> dict[str, Any]:
-    return {
-        "version": 1,
-        "machine": machine and machine.to_json(),
-        "counts": dict(Counter(row.skip.decorator for row in rows).most_common()),
-        "skips": list(map(_fields, rows)),
-        "warnings": list(warnings),
-    }
-
-
 def _as_csv(rows: Sequence[_ShownSkip], machine: Machine | None) -> Iterator[str]:
     yield csv_line(_CSV_COLUMNS)
     for row in rows:
         fields = _fields(row) | {"platforms": " ".join(row.skip.platforms), "tests": " ".join(row.tests)}
-        fields |= {
-            "applies": _APPLIES[row.applies] if machine else "",
-            "need": "yes" if row.skip.is_need else "",
-        }
+        fields["applies"] = _APPLIES[row.applies] if machine else ""
+        fields["need"] = "yes" if row.skip.is_need else ""
         yield csv_line(map(fields.get, _CSV_COLUMNS))
 
 
@@ -174,7 +168,6 @@ def _as_lines(rows: Sequence[_ShownSkip], machine: Machine | None, files: int) -
         summary += f" On {machine.name}, {counts[True]:,} apply, {counts[False]:,} do not, "
         summary += f"and {counts[None]:,} are unknown."
     yield summary
-    if common := Counter(row.skip.decorator for row in rows if not row.skip.is_need).most_common(
-        _TOP_DECORATORS
-    ):
+    uses = Counter(row.skip.decorator for row in rows if not row.skip.is_need)
+    if common := uses.most_common(_TOP_DECORATORS):
         yield "Most used, needs aside: " + ", ".join(f"{name} {count:,}" for name, count in common)

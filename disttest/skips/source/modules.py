@@ -9,10 +9,11 @@ import tokenize
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from disttest.core.files import MAX_BYTES, shown
+from disttest.skips.editing import Edit
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Span = tuple[int, int]
@@ -20,6 +21,7 @@ _MAX_HOPS = 8
 """Through how many modules a name is followed to its definition."""
 _MAX_NESTING = 150
 """Our walkers and `ast.unparse` recurse, with several frames for each level."""
+_COMMA = re.compile(r"(?:\s|#[^\r\n]*)*,[ \t]*")
 _FUNCTION = re.compile(r"^( *)def .*\)(?: -> [^#\n]*)?:\r?\n((?:(?:\r?\n)*\1 .*\n)+)", re.MULTILINE)
 _MAY_SKIP = re.compile(r"kip|SKIP|xfail|Failure|DecorateInfo|def test|return(?:[\r\n]| {1,2}#| None)")
 """A function's body without any of this has no skip."""
@@ -155,6 +157,33 @@ class Module:
     def line(self, number: int) -> str:
         return self.text[self._starts[number - 1] : self._starts[number]]
 
+    def without_decorator(self, node: ast.expr) -> Edit | None:
+        """None where the decorator shares its lines with other code. The same goes for a statement."""
+        start, end = self.line_span(node)
+        return (start, end, "") if self.text[start : self.span(node)[0]].strip() == "@" else None
+
+    def without_statement(self, node: ast.stmt, block: Sequence[ast.stmt]) -> Edit | None:
+        (first, last), (start, end) = self.span(node), self.line_span(node)
+        if not self._is_alone(node, last):
+            return None
+        return (first, last, "pass") if len(block) == 1 else (start, end, "")
+
+    def without_item(self, node: ast.expr | ast.keyword) -> Edit:
+        """For an item of a list or an argument of a call, with one of the commas around it."""
+        start, end = self.span(node)
+        if comma := _COMMA.match(self.text, end):
+            return (
+                (*self.line_span(node), "") if self._is_alone(node, comma.end()) else (start, comma.end(), "")
+            )
+        before = self.text[:start].rstrip(" \t")
+        return len(before) - 1 if before.endswith(",") else start, end, ""
+
+    def _is_alone(self, node: ast.expr | ast.stmt | ast.keyword, end: int) -> bool:
+        """Whether its lines hold only it, what follows it up to `end`, and a comment."""
+        first, last = self.line_span(node)
+        before, after = self.text[first : self.span(node)[0]], self.text[end:last]
+        return end <= last and not before.strip() and after.strip()[:1] in ("", "#")
+
     def _offset(self, line: int, column: int) -> int:
         # The tree counts columns in bytes of UTF-8.
         return self._starts[line - 1] + len(self.line(line).encode()[:column].decode())
@@ -174,22 +203,15 @@ class Modules:
     def __init__(self, roots: Iterable[Path]) -> None:
         """`roots` are the folders from which the project's own modules may be imported."""
         self._roots = list(dict.fromkeys(roots))
-        self._parsed: dict[Path, Module | None] = {}
-        self._real: dict[Path, Path] = {}
-        self._found: dict[tuple[Path, str], tuple[Path, str] | None] = {}
+        self.parsed: dict[Path, Module | None] = {}
+        """By their real paths, the files that have been read so far."""
         self.warnings: list[str] = []
+        self.get, self._locate = cache(self._get), cache(self._search)
 
-    def get(self, path: Path) -> Module | None:
-        if path not in self._real:
-            self._real[path] = Path(os.path.realpath(path))
-        real = self._real[path]
-        if real not in self._parsed:
-            self._parsed[real] = self._read(real)
-        return self._parsed[real]
-
-    def paths(self) -> list[Path]:
-        """The real paths of the files that have been read so far."""
-        return list(self._parsed)
+    def _get(self, path: Path) -> Module | None:
+        if (real := Path(os.path.realpath(path))) not in self.parsed:
+            self.parsed[real] = self._read(real)
+        return self.parsed[real]
 
     def definition(self, module: Module, node: ast.AST) -> tuple[Module, str] | None:
         """The module that defines what a name or attribute stands for, and its dotted name in there."""
@@ -200,8 +222,8 @@ class Modules:
             first, dot, rest = name.partition(".")
             if first in module.definitions:
                 return module, name
-            places = filter(None, (self._locate(module, start + name) for start in ("", *module.stars)))
-            for path, inner in places:
+            places = (self._locate(module.path.parent, start + name) for start in ("", *module.stars))
+            for path, inner in filter(None, places):
                 other = self.get(path) if inner else None
                 first, dot, rest = inner.partition(".")
                 if other and (first in other.definitions or first in other.imports or other.stars):
@@ -212,17 +234,11 @@ class Modules:
         return None
 
     def imported_by(self, module: Module) -> list[Path]:
-        names = (*module.imports.values(), *module.stars)
-        return list(dict.fromkeys(found[0] for name in names if (found := self._locate(module, name))))
-
-    def _locate(self, module: Module, name: str) -> tuple[Path, str] | None:
-        """The file of the longest start of a dotted name, and the rest of the name."""
-        key = module.path.parent, name
-        if key not in self._found:
-            self._found[key] = self._search(*key)
-        return self._found[key]
+        found = (self._locate(module.path.parent, name) for name in (*module.imports.values(), *module.stars))
+        return list(dict.fromkeys(path for path, _ in filter(None, found)))
 
     def _search(self, folder: Path, name: str) -> tuple[Path, str] | None:
+        """For an import in `folder`: the file of the longest start of a dotted name, and the name's rest."""
         parts = name.strip(".").split(".")
         if level := len(name) - len(name.lstrip(".")):
             folders = [folder, *folder.parents][level - 1 : level]

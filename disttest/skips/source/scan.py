@@ -8,11 +8,11 @@ from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
-from disttest.skips.source.calls import CallReader, Use, on_device
-from disttest.skips.source.conditions import local_names, platforms_in, unknown
-from disttest.skips.source.edit import without_decorator, without_item, without_statement
+from disttest.skips.editing import Edit
+from disttest.skips.source.conditions import local_names, names_a_platform, unknown
+from disttest.skips.source.decorators import CallReader, Use, on_device
 from disttest.skips.source.modules import Function, Module, Span, blocks_of, functions_in
-from disttest.skips.source.skip import ALWAYS, Cause, Edit, Level, SourceSkip
+from disttest.skips.source.skip import Cause, Level, SourceSkip, all_of, any_of
 
 _SET_UP = ("setUp", "setUpClass", "setup_method", "setup_class", "setUpModule", "setup_module")
 _CASES = re.compile("marks|decorators")
@@ -29,8 +29,8 @@ class _Scope(NamedTuple):
     prefix: str = ""
     """The qualified name of the class or function, with its dot."""
     function: Function | None = None
-    guards: tuple[tuple[ast.stmt, Sequence[ast.stmt], bool | None], ...] = ()
-    """The statements around this place, each with its block, and which branch of an `if` this is."""
+    guards: tuple[tuple[ast.stmt, Sequence[ast.stmt], bool], ...] = ()
+    """The statements around this place, each with its block, and whether this is its first branch."""
 
     @property
     def only_if(self) -> ast.If | None:
@@ -44,9 +44,12 @@ class _Scope(NamedTuple):
 def scan(module: Module, reader: CallReader) -> list[SourceSkip]:
     scanner = _Scanner(module, reader)
     found = [*scanner.block(module.tree.body, _Scope())]
-    found = [scanner.unless_redefined(skip) for skip in found]
+    for at, skip in enumerate(found):
+        # A pass may be that of the other definition.
+        if skip.removal and any(scanner.definitions[target] > 1 for target in skip.targets):
+            found[at] = _unliftable(skip, "what it stands on is defined more than once")
     if "DecorateInfo" in module.text:
-        found += scanner.op_infos()
+        found += scanner.op_infos(module.tree)
     return sorted(found, key=lambda skip: skip.line)
 
 
@@ -54,12 +57,7 @@ class _Scanner:
     def __init__(self, module: Module, reader: CallReader) -> None:
         self.module, self.reader = module, reader
         self._locals = cache(lambda function: local_names(function) if function else {})
-        self._defined: Counter[str] = Counter()
-
-    def unless_redefined(self, skip: SourceSkip) -> SourceSkip:
-        """Where a name is defined twice, a pass may be the other definition's. Call it after the scan."""
-        is_shared = skip.removal and any(self._defined[target] > 1 for target in skip.targets)
-        return _unliftable(skip, "what it stands on is defined more than once") if is_shared else skip
+        self.definitions: Counter[str] = Counter()
 
     def block(self, body: Sequence[ast.stmt], scope: _Scope) -> Iterator[SourceSkip]:
         for statement in body:
@@ -71,18 +69,16 @@ class _Scanner:
                 yield from self._assignment(statement, body, scope) if not scope.function else ()
             else:
                 for block in blocks_of(statement):
-                    branch = block is statement.body if isinstance(statement, ast.If) else None
-                    yield from self.block(
-                        block, scope._replace(guards=(*scope.guards, (statement, body, branch)))
-                    )
+                    guards = (*scope.guards, (statement, body, block is getattr(statement, "body", None)))
+                    yield from self.block(block, scope._replace(guards=guards))
 
     def _definition(self, node: Function | ast.ClassDef, scope: _Scope) -> Iterator[SourceSkip]:
         name, is_class = scope.prefix + node.name, isinstance(node, ast.ClassDef)
-        self._defined[name] += 1
+        self.definitions[name] += 1
         for decorator in node.decorator_list:
             if use := self.reader.read(self.module, decorator):
                 targets, is_exact = self._reach(node, scope)
-                removal = without_decorator(self.module, decorator)
+                removal = self.module.without_decorator(decorator)
                 skip = self._skip(use, decorator, "class" if is_class else "function", targets, removal)
                 yield skip if is_exact else _unliftable(skip, _NOT_A_TEST)
             elif chosen := self._by_predicate(decorator):
@@ -90,10 +86,8 @@ class _Scanner:
                 yield _unliftable(skip, "a function chooses its parameters")
             elif _CASES.search(self.module.lines_of(decorator)):
                 yield from self._cases(decorator, *self._reach(node, scope))
-        if isinstance(node, ast.ClassDef):
-            yield from self.block(node.body, _Scope(f"{name}."))
-        else:
-            yield from self.block(node.body, _Scope(f"{name}.<locals>.", node))
+        inside = _Scope(f"{name}.") if isinstance(node, ast.ClassDef) else _Scope(f"{name}.<locals>.", node)
+        yield from self.block(node.body, inside)
 
     def _reach(self, function: Function | ast.ClassDef, scope: _Scope) -> tuple[tuple[str, ...], bool]:
         """What a skip on or in a function covers, and whether that is certain."""
@@ -123,21 +117,18 @@ class _Scanner:
             if _CASES.search(self.module.lines_of(node)):
                 yield from self._cases(node.value, self._users(target.id), True)
             return
-        whole = without_statement(self.module, node, block)
+        whole = self.module.without_statement(node, block)
         for mark, removal in self._items(node.value, whole):
             if use := self.reader.read(self.module, mark):
                 if scope.guards:
-                    use = use._replace(causes=(self._all_of(scope, use.causes),), condition_span=None)
+                    use = use._replace(causes=(self._reached(scope, use.causes),), condition_span=None)
                 level: Level = "class" if scope.prefix else "module"
                 yield self._skip(use, mark, level, (scope.prefix.removesuffix("."),), removal)
 
     def _items(self, value: ast.expr, whole: Edit | None) -> list[tuple[ast.expr, Edit | None]]:
         """One mark or a list of them, each with the edit that removes it."""
-        if not isinstance(value, ast.List | ast.Tuple):
-            return [(value, whole)]
-        return [
-            (item, whole if len(value.elts) == 1 else without_item(self.module, item)) for item in value.elts
-        ]
+        items = value.elts if isinstance(value, ast.List | ast.Tuple) else [value]
+        return [(item, self.module.without_item(item) if items[1:] else whole) for item in items]
 
     def _cases(self, tree: ast.expr, users: tuple[str, ...], is_certain: bool) -> Iterator[SourceSkip]:
         """`pytest.param(..., marks=)` and PyTorch's `subtest(..., decorators=)`."""
@@ -145,11 +136,11 @@ class _Scanner:
             if not isinstance(call, ast.Call) or not self._is(call.func, "param", "subtest"):
                 continue
             for keyword in (each for each in call.keywords if each.arg in ("marks", "decorators")):
-                for mark, removal in self._items(keyword.value, without_item(self.module, keyword)):
+                for mark, removal in self._items(keyword.value, self.module.without_item(keyword)):
                     if use := self.reader.read(self.module, mark):
                         part = _case_id(call) if keyword.arg == "marks" and not _has_ids(tree, call) else None
-                        skip = self._skip(use, mark, "parameter", users, removal, parameter=part)
-                        yield replace(skip, is_exact=is_certain and part is not None)
+                        skip = self._skip(use, mark, "parameter", users, removal)
+                        yield replace(skip, parameter=part, is_exact=is_certain and part is not None)
 
     def _statement(self, node: ast.stmt, block: Sequence[ast.stmt], scope: _Scope) -> Iterator[SourceSkip]:
         """A skip in a function's body, or one that ends the import of the file."""
@@ -184,7 +175,7 @@ class _Scanner:
             causes = self.reader.causes(self.module, only.test, self._locals(scope.function))
             return causes, self.module.span(only.test)
         if scope.guards or not scope.function or _opens(node, scope.function):
-            return (self._all_of(scope, ()),), None
+            return (self._reached(scope, ()),), None
         return (Cause("...", unknown("...")),), None  # It depends on the statements before it.
 
     def _removal_from(
@@ -195,14 +186,10 @@ class _Scanner:
         Code must follow it. Otherwise the test would pass without the skip, and have tested no more.
         """
         if _opens(node, function):
-            return None if node is function.body[-1] else without_statement(self.module, node, block)
-        if (
-            (only := scope.only_if)
-            and not only.orelse
-            and _only_skips(block)
-            and only is not function.body[-1]
-        ):
-            return without_statement(self.module, only, scope.guards[0][1])
+            return None if node is function.body[-1] else self.module.without_statement(node, block)
+        only = scope.only_if
+        if only and not only.orelse and _only_skips(block) and only is not function.body[-1]:
+            return self.module.without_statement(only, scope.guards[0][1])
         return None
 
     def _skipping(self, node: ast.stmt, scope: _Scope) -> tuple[str, Any, str] | None:
@@ -211,15 +198,10 @@ class _Scanner:
             case ast.Return(None | ast.Constant(None)) if scope.function and "test" in scope.function.name:
                 tests = (guard.test for guard, _, _ in scope.guards if isinstance(guard, ast.If))
                 terms = (self.reader.resolver.term(self.module, test) for test in tests)
-                is_for_a_platform = any(
-                    platforms_in(each) or platforms_in(each, negated=True) for each in terms
-                )
-                return ("return", "return", "") if is_for_a_platform else None
+                return ("return", "return", "") if any(map(names_a_platform, terms)) else None
             case ast.Raise(ast.Name() | ast.Attribute() as error) if self._is(error, "SkipTest"):
                 return "raise SkipTest", "skip", ""
-            case (
-                ast.Expr(ast.Call() as call) | ast.Return(ast.Call() as call) | ast.Raise(ast.Call() as call)
-            ):
+            case ast.Expr(call) | ast.Return(call) | ast.Raise(call) if isinstance(call, ast.Call):
                 name = self.module.dotted(call.func) or ""
             case _:
                 return None
@@ -236,34 +218,28 @@ class _Scanner:
             return None
         return name, "xfail" if name == "pytest.xfail" else "skip", self.reader.text(self.module, first)
 
-    def _all_of(self, scope: _Scope, either: Sequence[Cause]) -> Cause:
+    def _reached(self, scope: _Scope, either: Sequence[Cause]) -> Cause:
         """The conditions of all the statements around a place, and one of `either`."""
         parts = []
         for statement, _, branch in scope.guards:
             if isinstance(statement, ast.If):
-                test = statement.test if branch else _negation(statement.test)
-                term = self.reader.resolver.term(self.module, test, self._locals(scope.function))
-                parts.append(Cause(ast.unparse(test), term))
+                parts.append(self.reader.branch(self.module, statement, branch, self._locals(scope.function)))
             elif not isinstance(statement, ast.With):
                 # What a `try` guards is nearly always an import, and so a need.
                 word = "except" if isinstance(statement, ast.Try) else "..."
                 parts.append(Cause(word, unknown("no_import" if word == "except" else word)))
-        return _both([*parts, *([_either(either)] if either else [])])
+        return all_of([*parts, *([any_of(either)] if either else [])])
 
-    def op_infos(self) -> Iterator[SourceSkip]:
+    def op_infos(self, node: ast.AST, operator: str = "") -> Iterator[SourceSkip]:
         """The skips in PyTorch's `OpInfo("operator", skips=(DecorateInfo(...), ...))`."""
-
-        def visit(node: ast.AST, operator: str) -> Iterator[SourceSkip]:
-            match node:
-                case ast.Call(function, [_, *_]) if self._is(function, "DecorateInfo"):
-                    yield from self._op_info(node, operator)
-                    return
-                case ast.Call(function, [ast.Constant(str(name)), *_]) if "Info" in ast.unparse(function):
-                    operator = name.replace(".", "_")
-            for child in ast.iter_child_nodes(node):
-                yield from visit(child, operator)
-
-        return visit(self.module.tree, "")
+        match node:
+            case ast.Call(function, [_, *_]) if self._is(function, "DecorateInfo"):
+                yield from self._op_info(node, operator)
+                return
+            case ast.Call(function, [ast.Constant(str(name)), *_]) if "Info" in ast.unparse(function):
+                operator = name.replace(".", "_")
+        for child in ast.iter_child_nodes(node):
+            yield from self.op_infos(child, operator)
 
     def _op_info(self, call: ast.Call, operator: str) -> Iterator[SourceSkip]:
         given = dict(zip(("decorators", "cls_name", "test_name"), call.args, strict=False))
@@ -271,26 +247,19 @@ class _Scanner:
         cls, test, device = (
             self.reader.text(self.module, given.get(key)) for key in ("cls_name", "test_name", "device_type")
         )
+        suffix = device if device.isidentifier() else ""
+        pattern = f"*::{cls}*::{'_'.join(filter(None, (test or '*', operator, suffix)))}*"
         for mark, _ in self._items(given["decorators"], None):
             if use := self.reader.read(self.module, mark):
                 causes = self.reader.causes(self.module, given["active_if"]) if "active_if" in given else ()
-                cause = _both([_either(each) for each in (causes, use.causes) if each])
-                use = use._replace(causes=(on_device(cause, device) if device.isidentifier() else cause,))
-                name = "_".join(
-                    filter(None, (test or "*", operator, device if device.isidentifier() else ""))
-                )
-                skip = self._skip(use, call, "opinfo", (), None, pattern=f"*::{cls}*::{name}*")
-                skip = replace(skip, decorator="DecorateInfo", device=device or None)
+                cause = all_of([any_of(each) for each in (causes, use.causes) if each])
+                use = use._replace(causes=(on_device(cause, suffix) if suffix else cause,))
+                skip = self._skip(use, call, "opinfo", (), None)
+                skip = replace(skip, decorator="DecorateInfo", device=device or None, pattern=pattern)
                 yield _unliftable(skip, "its tests are generated in other files")
 
     def _skip(
-        self,
-        use: Use,
-        node: ast.expr,
-        level: Level,
-        targets: tuple[str, ...],
-        removal: Edit | None,
-        **more: Any,
+        self, use: Use, node: ast.expr, level: Level, targets: tuple[str, ...], removal: Edit | None
     ) -> SourceSkip:
         skip = SourceSkip(
             *(self.module, node.lineno, use.decorator.name, level, use.causes, targets),
@@ -302,7 +271,6 @@ class _Scanner:
             removal=removal,
             condition_span=use.condition_span,
             obstacle="" if removal else _ODD_LAYOUT,
-            **more,
         )
         return _unliftable(skip, use.decorator.unliftable) if use.decorator.unliftable else skip
 
@@ -324,9 +292,8 @@ class _Scanner:
     def _users(self, name: str) -> tuple[str, ...]:
         """The file's tests whose own code mentions a name."""
         word = re.compile(rf"\b{re.escape(name)}\b")
-        return tuple(
-            test for test, text in self._tests if name in text and word.search(_PROSE.sub(r"\1", text))
-        )
+        near = ((test, text) for test, text in self._tests if name in text)
+        return tuple(test for test, text in near if word.search(_PROSE.sub(r"\1", text)))
 
     @cached_property
     def _tests(self) -> list[tuple[str, str]]:
@@ -339,28 +306,6 @@ class _Scanner:
 
 def _unliftable(skip: SourceSkip, why: str) -> SourceSkip:
     return replace(skip, removal=None, condition_span=None, obstacle=why, is_exact=False)
-
-
-def _negation(test: ast.expr) -> ast.expr:
-    match test:
-        case ast.UnaryOp(ast.Not(), operand):
-            return operand
-    return ast.UnaryOp(ast.Not(), test)
-
-
-def _either(causes: Sequence[Cause]) -> Cause:
-    terms = [cause.term for cause in causes]
-    return Cause(
-        " or ".join(cause.text for cause in causes), ast.BoolOp(ast.Or(), terms) if terms[1:] else terms[0]
-    )
-
-
-def _both(causes: Sequence[Cause]) -> Cause:
-    causes = [cause for cause in causes if cause.text != ALWAYS.text] or [ALWAYS]
-    if len(causes) == 1:
-        return causes[0]
-    text = " and ".join(f"({cause.text})" if " or " in cause.text else cause.text for cause in causes)
-    return Cause(text, ast.BoolOp(ast.And(), [cause.term for cause in causes]))
 
 
 def _opens(statement: ast.stmt, function: Function) -> bool:

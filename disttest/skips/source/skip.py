@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 from disttest.core.files import shown
 from disttest.core.patterns import Pattern, fits
 from disttest.core.skip_reasons import issue_in, read_reason
-from disttest.skips.source.conditions import holds, lacks, platforms_in
-from disttest.skips.source.flags import Flags
+from disttest.skips.editing import Edit
+from disttest.skips.source.conditions import Flags, holds, lacks, platforms_in
 from disttest.skips.source.modules import Module, Span
 
 Level = Literal["function", "class", "module", "parameter", "body", "opinfo"]
@@ -32,12 +32,18 @@ class Cause(NamedTuple):
 ALWAYS = Cause("True", ast.Constant(True))
 
 
-class Edit(NamedTuple):
-    """Put `new` in the place of a span of a file's text."""
+def any_of(causes: Sequence[Cause]) -> Cause:
+    terms = [cause.term for cause in causes]
+    term = terms[0] if len(terms) == 1 else ast.BoolOp(ast.Or(), terms)
+    return Cause(" or ".join(cause.text for cause in causes), term)
 
-    start: int
-    end: int
-    new: str = ""
+
+def all_of(causes: Sequence[Cause]) -> Cause:
+    causes = [cause for cause in causes if cause.text != ALWAYS.text] or [ALWAYS]
+    if len(causes) == 1:
+        return causes[0]
+    text = " and ".join(f"({cause.text})" if " or " in cause.text else cause.text for cause in causes)
+    return Cause(text, ast.BoolOp(ast.And(), [cause.term for cause in causes]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,8 +90,7 @@ class SourceSkip:
     @property
     def condition(self) -> str:
         """Empty where it always applies."""
-        text = " or ".join(cause.text for cause in self.causes)
-        return "" if text == "True" else text
+        return "" if (text := any_of(self.causes).text) == ALWAYS.text else text
 
     @property
     def key(self) -> str:
@@ -126,15 +131,15 @@ class SourceSkip:
         if self.unliftable:
             return None
         needs = " or ".join(cause.text for cause in self.causes if cause.is_need)
-        return Edit(*self.condition_span, needs) if needs and self.condition_span else self.removal
+        return (*self.condition_span, needs) if needs and self.condition_span else self.removal
 
     def applies(self, flags: Flags) -> bool | None:
         """None where that cannot be told."""
-        return holds(ast.BoolOp(ast.Or(), [cause.term for cause in self.causes]), flags)
+        return holds(any_of(self.causes).term, flags)
 
     def keeps_off(self, flags: Flags) -> bool | None:
         """Whether it applies for another cause than a need, so that lifting it would make a difference."""
-        return holds(ast.BoolOp(ast.Or(), [cause.term for cause in self.causes if not cause.is_need]), flags)
+        return holds(any_of([cause for cause in self.causes if not cause.is_need]).term, flags)
 
     def is_for_device_of(self, classes: Sequence[str]) -> bool:
         """Whether it concerns a test of these classes. The name of a generated class ends with its device."""

@@ -16,11 +16,10 @@ from disttest.runner.hardware.virtual.switch import virtual_gpus
 from disttest.runner.inputs import project_of, read_inputs
 from disttest.runner.spec import RunSpec
 from disttest.runner.suites.manifest import all_suites
-from disttest.skips.unskip.audit import Options
-from disttest.skips.unskip.journal import Journal
+from disttest.skips.unskip.audit import Options, as_json, as_outline
 from disttest.skips.unskip.listed import audit_skiplists
-from disttest.skips.unskip.output import as_json, as_outline
 from disttest.skips.unskip.source import audit_source
+from disttest.skips.unskip.trials import Journal
 
 
 def unskip(spec: RunSpec, given: Mapping[str, Any], resume: Path | None) -> ExitCode:

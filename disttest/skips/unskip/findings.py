@@ -8,25 +8,19 @@ from datetime import date
 from functools import cached_property
 
 from disttest.core.files import shown
+from disttest.core.ids import split_id
 from disttest.core.machine import Machine
 from disttest.core.plan import PlannedTest
 from disttest.core.proof import RunsNeeded
 from disttest.core.result import Result
 from disttest.core.skiplists import Entry
+from disttest.report.output import warn
 from disttest.skips.source.skip import SourceSkip
-from disttest.skips.unskip.inventory import BlindSpot, Inventory
+from disttest.skips.unskip.inventory import BlindSpot, Inventory, TestInFile
 from disttest.skips.unskip.reports import Evidence
-from disttest.skips.unskip.verdicts import (
-    Judged,
-    Tried,
-    Verdict,
-    judge_all,
-    judge_test,
-    machines_of_all,
-    on_real_hardware,
-)
+from disttest.skips.unskip.verdicts import Tried, Verdict, judge_all, machines_of_all, on_real_hardware
 
-Reported = Sequence[tuple[Evidence, Result]]
+Reported = Sequence[tuple[Evidence, TestInFile, Result]]
 
 
 @dataclass(eq=False, kw_only=True)
@@ -52,7 +46,7 @@ class Finding(ABC):
 
     verdict: Verdict = "unchecked"
     detail: str = ""
-    judged: Sequence[Judged] = ()
+    tried: Sequence[Tried] = ()
     applies: bool = True
     """False for a skip in the source that is for other machines than those of the evidence."""
     suggestion: str | None = None
@@ -95,7 +89,7 @@ class Finding(ABC):
         return [*unselected, *(spot.why for spot in self.blind_spots)]
 
     def judge(self, tried: Sequence[Tried], gaps: Sequence[str]) -> None:
-        self.judged = [judge_test(test, self.needed) for test in tried]
+        self.tried = tried
         self.verdict, self.detail = judge_all(tried, gaps, self.needed)
         if self.verdict != "fixed" or self.trust_this_machine:
             return
@@ -130,15 +124,23 @@ class Finding(ABC):
 
 
 def judge_by_reports(
-    findings: Sequence[Finding], evidence: Sequence[Evidence], covering: Callable[[str], Sequence[Finding]]
+    findings: Sequence[Finding],
+    evidence: Sequence[Evidence],
+    inventory: Inventory,
+    covering: Callable[[TestInFile], Sequence[Finding]],
 ) -> None:
-    """`covering` gives the findings that a test's id is under."""
-    reported = defaultdict(list)
+    """`covering` gives the findings that a test is under."""
+    reported, unclear = defaultdict(list), set()
     for report in evidence:
         # A result for a whole file says that it did not import, and nothing about its tests.
         for result in (each for each in report.results if "::" in each.id):
-            for finding in covering(result.id):
-                reported[finding].append((report, result))
+            if not (paths := inventory.files_of(result)):
+                unclear.add(split_id(result.id).file)
+            for test in ((path, result.id) for path in paths):
+                for finding in covering(test):
+                    reported[finding].append((report, test, result))
+    remedy = "its passes count only in the report of a run with --suite"
+    warn(f"{name} is another file under each root, so {remedy}" for name in sorted(unclear))
     machines = {report.machine for report in evidence}
     for finding in findings:
         finding.judge_by_reports(reported[finding], machines)
@@ -149,10 +151,10 @@ def hold_under_expected_failures(findings: Sequence[Finding]) -> None:
     staying = [each for each in findings if each.skip and each.entry.action == "xfail" and not each.removable]
     by_test = defaultdict(list)
     for finding in findings:
-        for test in finding.judged:
+        for test in finding.tried:
             by_test[test.id].append(finding)
     for xfail in staying:
-        for test_id, finding in ((test.id, each) for test in xfail.judged for each in by_test[test.id]):
+        for test_id, finding in ((test.id, each) for test in xfail.tried for each in by_test[test.id]):
             goes_in_the_same_patch = xfail.can_go and finding.read_only
             if finding.can_go and not goes_in_the_same_patch:
                 finding.held = (

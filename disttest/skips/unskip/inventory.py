@@ -1,29 +1,113 @@
-"""The tests of the whole project. A skip may cover any of them, whichever were selected."""
+"""The files and tests of the whole project. A skip may cover any of them, whichever were selected."""
 
 import glob
+import hashlib
+import os
+import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from disttest.core.errors import CannotRun, InputError
-from disttest.core.ids import with_variant
+from disttest.core.ids import split_id, with_variant
 from disttest.core.machine import Machine
 from disttest.core.patterns import PatternIndex
 from disttest.core.plan import CollectedFile, PlannedTest
-from disttest.core.result import Attempt
+from disttest.core.result import Attempt, Result
 from disttest.core.suite import Source, Suite
 from disttest.runner.inputs import Inputs, with_flags
 from disttest.runner.plan.decisions import decide, ids_in, sources_of
 from disttest.runner.plan.make import collect
 from disttest.runner.resume import defining_files
 from disttest.runner.runner import Runner
-from disttest.runner.suites.discovery import pytest_rules, suite_files
+from disttest.runner.suites.discovery import (
+    CONFIGURATION_FILES,
+    find_test_files,
+    pytest_rules,
+    python_files,
+    suite_files,
+)
 from disttest.runner.suites.manifest import find_suite
 from disttest.skips.source.inventory import SourceSkips
-from disttest.skips.unskip.project_files import ProjectFiles, project_folders
+
+# An import, from its keyword to the end of its statement. Text is searched, since a file may not parse.
+_IMPORT = re.compile(rb"(?:import(?:\b|_|orskip)|pytest_plugins)(?:\([^)]*\)|\[[^]]*\]|\\\r?\n|.)*")
+_BY_COMPUTED_NAME = re.compile(rb"(?:import_module|__import__)\(\s*[^\s'\"]|spec_from_file_location|runpy")
+_TOP = (*CONFIGURATION_FILES, "setup.py", ".git")
+
+
+TestInFile = tuple[Path | None, str]
+"""A test's file and its id, since suites with different roots may give one id to different tests."""
+
+
+def project_folders(roots: Collection[Path]) -> list[Path]:
+    """For each root the top of its project, which is the root itself where nothing marks another."""
+    tops = {
+        next((up for up in (root, *root.parents) if any(os.path.exists(up / name) for name in _TOP)), root)
+        for root in roots
+    }
+    return sorted(top for top in tops if tops.isdisjoint(top.parents))
+
+
+class ProjectFiles:
+    """Reads each file once, when it is made. `others` are files that may lie outside the folders."""
+
+    def __init__(self, folders: Collection[Path], others: Iterable[Path]) -> None:
+        self.folders = folders
+        self.test_files = [path for folder in folders for path in find_test_files(folder)]
+        self.digests: dict[Path, str] = {}
+        self._naming: dict[bytes, set[Path]] = defaultdict(set)
+        """By word, the files in whose imports it stands."""
+        self._below: dict[Path, set[Path]] = defaultdict(set)
+        self._computing: set[Path] = set()
+        self.importers = cache(self._importers)
+        self._real_path = cache(lambda path: Path(os.path.realpath(path)))
+        sources = (path for folder in folders for path in python_files(folder))
+        settings = (folder / name for folder in folders for name in CONFIGURATION_FILES)
+        for path in filter(os.path.isfile, {*sources, *settings, *self.test_files, *others}):
+            with suppress(OSError):
+                self._note(path, path.read_bytes())
+
+    def _note(self, path: Path, data: bytes) -> None:
+        self.digests[path] = hashlib.blake2s(data, digest_size=8).hexdigest()
+        for folder in path.parents:
+            self._below[folder].add(path)
+        for found in _IMPORT.finditer(data):
+            statement = data[data.rfind(b"\n", 0, found.start()) + 1 : found.end()]
+            for word in re.findall(rb"[\w\x80-\xff]+", statement):
+                self._naming[word].add(path)
+        if _BY_COMPUTED_NAME.search(data):
+            self._computing.add(path)
+
+    def _importers(self, module: Path) -> set[Path]:
+        """It, and the files that import a module of its name, directly or through others.
+
+        Only the name counts, since what it stands for depends on `sys.path`. A `conftest.py` or
+        an `__init__.py` counts as imported by all the files below it.
+        """
+        found, queue = {module}, [module]
+        for path in queue:
+            name = path.parent.name if path.stem == "__init__" else path.stem
+            new = self._naming.get(os.fsencode(name), set()) - found
+            if path.stem in ("conftest", "__init__"):
+                new |= self._below[path.parent] - found
+            found |= new
+            queue += new
+        return found
+
+    def imports(self, file: Path, module: Path) -> bool:
+        """`module` is a real path."""
+        return not self.importers(module).isdisjoint((file, self._real_path(file)))
+
+    def why_it_may_import_anything(self, file: Path) -> str:
+        """Empty where its text shows all that it imports."""
+        if file not in self.digests:
+            return "its imports cannot be read"
+        return "it imports by a computed name" if file in self._computing else ""
 
 
 class BlindSpot(NamedTuple):
@@ -74,20 +158,37 @@ class Inventory:
     """False where only shipped suites were collected, which say nothing about the project's own tests."""
 
     @cached_property
-    def by_path(self) -> dict[Path, list[tuple[str, Source]]]:
-        """The collected tests of each file. The id of one that is in no suite starts at the project's top."""
-        tests: dict[Path, list[tuple[str, Source]]] = defaultdict(list)
+    def by_path(self) -> dict[Path, dict[str, Source]]:
+        """The ids of each file's collected tests. That of one in no suite starts at the project's top."""
+        tests: dict[Path, dict[str, Source]] = defaultdict(dict)
         for file in self.files:
-            tests[file.source.path] += ((test_id, file.source) for test_id in ids_in([file]))
+            tests[file.source.path] |= dict.fromkeys(ids_in([file]), file.source)
         in_suites = {place_of(file.source, test.node) for file in self.files for test in file.tests}
         for source, node in ((file.source, test.node) for file in self.plain for test in file.tests):
             if place_of(source, node) not in in_suites:
-                tests[source.path].append((node, source))
+                tests[source.path][node] = source
         return tests
 
     @cached_property
     def ids(self) -> set[str]:
-        return {test_id for tests in self.by_path.values() for test_id, _ in tests}
+        return set().union(*self.by_path.values())
+
+    @cached_property
+    def by_name(self) -> dict[str, set[tuple[str, Path]]]:
+        """For each name that a file has in ids, the suites that use it, each with the file that it means."""
+        files = defaultdict(set)
+        for source in (*(file.source for file in (*self.plain, *self.files)), *self.unopened):
+            files[source.file].add((source.suite.name, source.path))
+        return files
+
+    def files_of(self, result: Result) -> Collection[Path | None]:
+        """The files for which a reported result counts. None stands for one that is not known here.
+
+        Where several have its file's name, its suite tells. Else only a failure counts, for each.
+        """
+        named = self.by_name.get(split_id(result.id).file, ())
+        paths = {path for suite, path in named if suite == result.suite} or {path for _, path in named}
+        return (paths or [None]) if len(paths) < 2 or result.outcome in ("failed", "flaky") else ()
 
 
 class WholeProject:
@@ -114,7 +215,7 @@ class WholeProject:
         roots += [project.root] if project.own_files("suite") else []
         tests = ((suite, path) for suite, paths in self.inputs.files for path in paths)
         defining = (each for suite, path in tests for each in defining_files(suite, path))
-        return ProjectFiles(project_folders(roots), {*defining, *self.skips.modules.paths()})
+        return ProjectFiles(project_folders(roots), {*defining, *self.skips.modules.parsed})
 
     def take_inventory(
         self, runner: Runner, keep: Callable[[Source], bool], plain: Sequence[CollectedFile] = ()
@@ -156,10 +257,8 @@ class WholeProject:
 
 
 def _testpaths(folder: Path) -> tuple[str, ...]:
-    patterns = pytest_rules(folder).testpaths
-    paths = (
-        folder / name
-        for each in patterns
-        for name in sorted(glob.glob(each, root_dir=folder, recursive=True))
+    found = (
+        sorted(glob.glob(each, root_dir=folder, recursive=True)) for each in pytest_rules(folder).testpaths
     )
+    paths = (folder / name for names in found for name in names)
     return tuple(path.relative_to(folder).as_posix() for path in paths if path.is_relative_to(folder))

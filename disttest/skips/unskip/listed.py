@@ -1,36 +1,297 @@
 """`disttest unskip` for skiplists: collect the listed tests, judge them, and edit the lists."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import replace
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
 
-from disttest.core.errors import InputError
+from disttest.core.accelerators import device_type
 from disttest.core.files import shown
+from disttest.core.ids import split_id, split_variant, with_variant
 from disttest.core.installed import is_installed
-from disttest.core.patterns import Pattern
-from disttest.core.skiplists import Skiplist
+from disttest.core.machine import FACTS, Machine
+from disttest.core.patterns import Pattern, PatternIndex, holders
+from disttest.core.plan import CollectedFile, PlannedTest
+from disttest.core.proof import Execution, RunsNeeded
+from disttest.core.skiplists import Skiplist, applies, holds_on
+from disttest.core.suite import Source
+from disttest.core.text import nearest
 from disttest.runner.inputs import Inputs, read_inputs
+from disttest.runner.plan.decisions import facts_of, ids_in
 from disttest.runner.plan.make import open_runner
-from disttest.runner.suites.manifest import find_suite
+from disttest.runner.plan.needs import facts_for
+from disttest.runner.suites.discovery import find_test_files
+from disttest.runner.suites.manifest import readable_suites
 from disttest.skips.ages import line_dates
 from disttest.skips.editing import SavedText, diff
 from disttest.skips.lists.edit import remove_tests
-from disttest.skips.source.flags import flags_on
+from disttest.skips.source.conditions import flags_on
 from disttest.skips.source.inventory import SourceSkips, names_in_ids
-from disttest.skips.unskip.audit import Audit, Options, replace_text
-from disttest.skips.unskip.findings import Finding
-from disttest.skips.unskip.inventory import Inventory, WholeProject
-from disttest.skips.unskip.journal import Journal, key_of
-from disttest.skips.unskip.listed_tests import judge_listed_by_reports, survey_skiplists
-from disttest.skips.unskip.reports import read_evidence
-from disttest.skips.unskip.stale import StaleSearch, reach_of
-from disttest.skips.unskip.trials import judge_by_reruns, rerun
-from disttest.skips.unskip.verdicts import having
+from disttest.skips.unskip.audit import Audit, Options
+from disttest.skips.unskip.findings import Finding, Reported, judge_by_reports
+from disttest.skips.unskip.inventory import BlindSpot, Inventory, TestInFile, WholeProject, why_blind
+from disttest.skips.unskip.reports import Evidence, read_evidence
+from disttest.skips.unskip.trials import Journal, judge_by_reruns, key_of, rerun
+from disttest.skips.unskip.verdicts import Tried, having, unproven
 
 _INSTALLED = "this list is part of an installed package; copy it to skiplists/"
 _MAX_SUGGESTIONS = 100
 """Each compares a name with all those of a file, and nobody reads more."""
+_SOFTWARE = ("torch", "python")
+"""An entry for other versions of these may list tests that exist only there."""
+_DEVICES = "cuda|xpu|mps|hpu|npu|xla|mtia|privateuse1"
+_DEVICE_IN_NAME = re.compile(rf"(?<=[_\[*-])({_DEVICES})(?![a-z])|({_DEVICES.upper()})(?=$|::|\*)")
+
+
+def _reach_of(pattern: Pattern) -> str:
+    """The path or glob of the files that a pattern may cover."""
+    return pattern.file or pattern.node.partition("*")[0] + "*"
+
+
+def _names_one_file(pattern: Pattern) -> bool:
+    return "*" not in _reach_of(pattern) and _reach_of(pattern).endswith(".py")
+
+
+class StaleSearch:
+    """Its methods take a pattern that fits no test, and the collected `files` that the pattern may cover."""
+
+    def __init__(self, inventory: Inventory, skips: SourceSkips, roots: Collection[Path]) -> None:
+        """`roots` are all the folders from which a listed test's path may start."""
+        self.inventory, self._skips = inventory, skips
+        self._exists = cache(lambda reach: any(_holds(root, reach) for root in roots))
+        self._uncollected = cache(self._find_uncollected)
+        self._names_by_class: dict[str, set[str]] = defaultdict(set)
+        for part in (split_id(test.node) for file in inventory.files for test in file.tests):
+            if part.classes:
+                self._names_by_class[part.classes[-1]].add(part.name)
+
+    def why_it_may_exist(self, pattern: Pattern, files: Sequence[CollectedFile]) -> str:
+        """Empty where the test is gone."""
+        if not files:
+            return "no selected suite runs its file" if self._exists(_reach_of(pattern)) else ""
+        function = pattern if pattern.pytorch_name else Pattern.parse(pattern.node.partition("[")[0])
+        for source in (file.source for file in files):
+            if written := next(filter(function.covers, self._uncollected(source.path, source.file)), None):
+                return f"{written} stands in its file, but pytest does not collect it here"
+        own_device = device_type(self.inventory.machine.platform) or "cpu"
+        for found in _DEVICE_IN_NAME.finditer(pattern.node.removeprefix(pattern.file or "")):
+            if (device := found[0].lower()) != own_device:
+                return f"not found here, but it may be generated only where there is a {device} device"
+        if pattern.pytorch_name and not self._classes_from(pattern.pytorch_name.class_prefix):
+            return "no suite has its class here, which may exist on other hardware or in other files"
+        return ""
+
+    def likely_name(self, pattern: Pattern, files: Sequence[CollectedFile]) -> str | None:
+        """A similar name in the same place, or else the same name in another class."""
+        if name := pattern.pytorch_name:
+            close = nearest(name.test, set().union(*self._classes_from(name.class_prefix)), cutoff=0.75)
+            return close and f"{close} (__main__.{name.class_prefix})"
+        if pattern.is_wildcard:
+            return None
+        if not files:
+            path, colons, rest = pattern.node.partition("::")
+            sources = (*(file.source for file in self.inventory.files), *self.inventory.unopened)
+            close = nearest(path, {source.file for source in sources}, cutoff=0.8)
+            return close and with_variant(close + colons + rest, pattern.variant)
+        scope, last = _scope_and_last(pattern.node)
+        nodes = {holder for file in files for test in file.tests for holder in holders(test.node)}
+        known = sorted(_scope_and_last(node) for node in nodes if "::" in node)
+        if (scope, last) in known:
+            return None  # Only its variant is gone.
+        if close := nearest(last, (inner for outer, inner in known if outer == scope), cutoff=0.75):
+            return with_variant(f"{scope}::{close}", pattern.variant)
+        moved = nearest(scope, (outer for outer, inner in known if inner == last), cutoff=0)
+        return moved and with_variant(f"{moved}::{last}", pattern.variant)
+
+    def _classes_from(self, prefix: str) -> list[set[str]]:
+        """The names of the tests of each class whose name starts so."""
+        return [names for cls, names in self._names_by_class.items() if cls.startswith(prefix)]
+
+    def _find_uncollected(self, path: Path, name: str) -> list[str]:
+        """The tests that a file's text defines, and that a hook has silently kept from every suite."""
+        written = self._skips.written
+        files = (file for file in self.inventory.files if file.source.path == path)
+        parts = (split_id(test.node) for file in files for test in file.tests)
+        functions = {(part.classes, part.name.partition("[")[0]) for part in parts}
+        collected = {written.find(path, *function) for function in functions}
+        return [test.node(name) for test in written.of(path) if test not in collected]
+
+
+def _scope_and_last(node: str) -> tuple[str, str]:
+    scoped, bracket, parameters = node.partition("[")
+    scope, _, last = scoped.rpartition("::")
+    return scope, last + bracket + parameters
+
+
+def _holds(root: Path, reach: str) -> bool:
+    if "*" not in reach:
+        return os.path.exists(root / reach)
+    pattern = Pattern.parse(reach)
+    folder = root / os.path.dirname(reach.partition("*")[0])
+    return any(pattern.may_cover_file(file.relative_to(root).as_posix()) for file in find_test_files(folder))
+
+
+@dataclass(eq=False, kw_only=True)
+class ListedFinding(Finding):
+    """About one line of an entry's `tests`."""
+
+    skiplist: Skiplist
+    search: StaleSearch
+    files: Sequence[CollectedFile] = ()
+    """Those that its pattern may cover."""
+    is_found: bool = False
+    """Some collected test fits, whether or not a suite runs it."""
+
+    @cached_property
+    def pattern(self) -> Pattern:
+        return Pattern.parse(self.name)
+
+    def reaches(self, source: Source) -> bool:
+        """A list that came with a shipped suite leaves the project's own suites alone."""
+        return source.suite.shipped or not self.skiplist.shipped_suites_only
+
+    def concerns(self, source: Source) -> bool:
+        """Whether it could apply to a test of the file, in that variant."""
+        variant = dict(source.variant)
+        fits = self.pattern.covers_variant(source.variant) and holds_on(self.entry, variant, variant)
+        return fits and self.reaches(source)
+
+    def applies_to(self, test: PlannedTest) -> bool:
+        return applies(self.entry, facts_of(test, self.inventory.machine))
+
+    def why_unproven(self, machines: Collection[Machine]) -> str:
+        kind = next(unproven(self.entry.when, machines), "")
+        return kind and f"no evidence from a machine with {kind}"
+
+    def judge_by_reports(self, reported: Reported, machines: Collection[Machine | None]) -> None:
+        seen: dict[TestInFile, list[Execution]] = {}
+        for report, key, result in reported:
+            if executions := report.executions_of(result):
+                seen.setdefault(key, []).extend(executions)
+        planned: dict[TestInFile, PlannedTest]
+        planned = {(test.source.path, test.id): test for test in (*self.unselected, *self.tests)}
+        tried = []
+        for key in dict.fromkeys((*planned, *seen)):
+            if counting := [each for each in machines if self._applies_on(each, planned.get(key, key[1]))]:
+                executions = [each for each in seen.get(key, ()) if each.machine in counting]
+                tried.append(Tried(*key, executions, "no report has an execution of it"))
+        # A file that does not import here hides nothing from a line that names one reported test.
+        gaps = [
+            why
+            for source, why in self.blind_spots
+            if not (source and (source.path, with_variant(self.pattern.node, source.variant)) in seen)
+        ]
+        if tried:
+            self.judge(tried, gaps)
+        else:
+            self._judge_untried(f"no report is from where it applies ({self.condition or 'everywhere'})")
+            if self.verdict == "stale" and seen:
+                self.doubt("not found here, but a report has it")
+
+    def judge_without_reruns(self) -> None:
+        tests, facts = (*self.tests, *self.unselected), self.inventory.machine.facts()
+        is_for_here = any(map(self.applies_to, tests)) if tests else holds_on(self.entry, facts, FACTS)
+        why = (
+            next(iter(self.gaps), "no suite runs it") if is_for_here else f"the entry is for {self.condition}"
+        )
+        self._judge_untried(why)
+
+    def _judge_untried(self, why_not_tried: str) -> None:
+        machine = self.inventory.machine
+        is_foreign = not (self.inventory.has_own_suites or self.skiplist.shipped)
+        if self.is_found or not holds_on(self.entry, machine.facts(), _SOFTWARE):
+            self.detail = why_not_tried
+        elif self.blind_spots:
+            self.detail = self.blind_spots[0].why
+        elif is_foreign and not (self.files and _names_one_file(self.pattern)):
+            self.detail = "no shipped suite has it, and this project has no suites of its own"
+        elif why := self.search.why_it_may_exist(self.pattern, self.files):
+            self.detail = why
+        elif self.files:
+            self.verdict, self.detail = "stale", "no such test"
+            self.hold_unless_proven_on([machine])  # Its file may define it under `if TEST_WITH_ROCM:`.
+        else:
+            self.verdict, self.detail = "stale", "no such file"
+
+    def _applies_on(self, machine: Machine | None, test: PlannedTest | str) -> bool:
+        """`test` is an id where only a report has it. A fact that the report leaves open never holds."""
+        unknown = set(FACTS) - set(machine.known_facts() if machine else ())
+        if any(condition.keys() & unknown for condition in self.entry.when):
+            return False
+        machine = machine or self.inventory.machine
+        if isinstance(test, str):
+            return applies(self.entry, facts_for(machine, split_variant(test)[1], None, None))
+        return applies(self.entry, facts_of(test, machine))
+
+
+def survey_skiplists(
+    skiplists: Sequence[Skiplist], search: StaleSearch, repeat: int | None = None, trust: bool = False
+) -> list[ListedFinding]:
+    inventory = search.inventory
+    findings = [
+        ListedFinding(
+            skiplist=skiplist,
+            search=search,
+            entry=entry,
+            line=listed.line,
+            name=listed.pattern,
+            condition=" and ".join(map(str, entry.when)),
+            needed=RunsNeeded.of(flaky=entry.action == "flaky", repeat=repeat),
+            trust_this_machine=trust,
+            inventory=inventory,
+        )
+        for skiplist in skiplists
+        for entry in skiplist.entries
+        for listed in entry.tests
+    ]
+    _add_blind_files(findings, inventory)
+    index = PatternIndex(finding.name for finding in findings)
+
+    def covering(test_id: str, source: Source) -> list[ListedFinding]:
+        return [findings[at] for at in index.find(test_id) if findings[at].reaches(source)]
+
+    for test in inventory.selected:
+        for finding in covering(test.id, test.source):
+            finding.tests.append(test)
+    for test in inventory.unselected:
+        for finding in covering(test.id, test.source):
+            finding.unselected.append(test)
+    for file in inventory.files:
+        for finding in (each for test_id in ids_in([file]) for each in covering(test_id, file.source)):
+            finding.is_found = True
+        for test_id in (with_variant(node, file.source.variant) for node in file.deselected):
+            for finding in (each for each in covering(test_id, file.source) if each.concerns(file.source)):
+                finding.blind_spots.append(BlindSpot(file.source, f"an option or a hook deselects {test_id}"))
+    return findings
+
+
+def _add_blind_files(findings: Sequence[ListedFinding], inventory: Inventory) -> None:
+    blind = why_blind(inventory.files)
+    blind |= {source: f"suite {source.suite.name} was not selected" for source in inventory.unopened}
+    by_reach = defaultdict(list)
+    for finding in findings:
+        by_reach[_reach_of(finding.pattern)].append(finding)
+    for alike in by_reach.values():
+        pattern = alike[0].pattern
+        files = [file for file in inventory.files if pattern.may_cover_file(file.source.file)]
+        near = [source for source in blind if pattern.may_cover_file(source.file)]
+        for finding in alike:
+            finding.files = files
+            finding.blind_spots += (
+                BlindSpot(source, blind[source]) for source in near if finding.concerns(source)
+            )
+            if inventory.broken_suite and not (files and _names_one_file(pattern)):
+                finding.blind_spots.append(BlindSpot(None, inventory.broken_suite))
+
+
+def judge_listed_by_reports(
+    findings: Sequence[ListedFinding], evidence: Sequence[Evidence], inventory: Inventory
+) -> None:
+    index = PatternIndex(finding.name for finding in findings)
+    judge_by_reports(findings, evidence, inventory, lambda test: [findings[at] for at in index.find(test[1])])
 
 
 def audit_skiplists(inputs: Inputs, options: Options, journal: Journal) -> Audit:
@@ -41,11 +302,14 @@ def audit_skiplists(inputs: Inputs, options: Options, journal: Journal) -> Audit
     project, names = WholeProject(inputs), _files_with_listed_tests(inputs)
     sources, evidence = read_evidence(inputs.project, options.reports, names.values(), inputs.suites)
     files = None if options.reports else project.read_files()
+    # A project's skiplists apply to the shipped suites too.
+    suites = (*project.inputs.suites, *readable_suites(inputs.project, inputs.project.names("suite")))
+    roots = {inputs.project.root, Path.cwd(), *(suite.root for suite in suites)}
 
     needed = [suite for suite, paths in project.inputs.files if not names.keys().isdisjoint(paths)]
     with open_runner(replace(inputs, suites=needed), None, journal.seed, definitions=True) as runner:
         inventory = project.take_inventory(runner, lambda source: source.path in names)
-        search = StaleSearch(inventory, project.skips, set(_roots(project.inputs)))
+        search = StaleSearch(inventory, project.skips, roots)
         findings = survey_skiplists(inputs.skiplists, search, inputs.spec.repeat, options.trust_this_machine)
         if files:
             journal.recall(findings, files, inventory.machine)
@@ -53,15 +317,20 @@ def audit_skiplists(inputs: Inputs, options: Options, journal: Journal) -> Audit
                 rerun(runner, findings, journal)
 
     if options.reports:
-        judge_listed_by_reports(findings, [report.under_ids(inventory.ids) for report in evidence])
+        judge_listed_by_reports(findings, [report.under_ids(inventory.ids) for report in evidence], inventory)
     else:
         for finding in findings:
             judge_by_reruns(finding, journal.executions)
         _point_at_source_skips(findings, journal, inventory, project.skips)
     for finding in [each for each in findings if each.verdict == "stale"][:_MAX_SUGGESTIONS]:
         finding.suggestion = search.likely_name(finding.pattern, finding.files)
-
-    _describe(findings, inputs.skiplists)
+    dates = {each.path: line_dates(each.path) for each in inputs.skiplists}
+    installed = {
+        each.path for each in inputs.skiplists if each.shipped or is_installed(str(each.path.resolve()))
+    }
+    for finding in findings:
+        finding.since = dates[finding.entry.path].get(finding.line)
+        finding.read_only = _INSTALLED if finding.entry.path in installed else ""
 
     positions = {entry: at for skiplist in inputs.skiplists for at, entry in enumerate(skiplist.entries)}
 
@@ -69,7 +338,7 @@ def audit_skiplists(inputs: Inputs, options: Options, journal: Journal) -> Audit
         if going[0].read_only:
             return ""
         text = remove_tests(saved[path].text, path, {(positions[each.entry], each.name) for each in going})
-        replace_text(path, saved[path], text)
+        saved[path].replace_in(path, text)
         return diff(shown(path), saved[path].text, text)
 
     audit = Audit(findings, inventory.machine, sources, is_interrupted=journal.is_interrupted)
@@ -81,28 +350,12 @@ def audit_skiplists(inputs: Inputs, options: Options, journal: Journal) -> Audit
 def _files_with_listed_tests(inputs: Inputs) -> dict[Path, str]:
     """Those that may hold one, each with its name in ids."""
     listed = (test for skiplist in inputs.skiplists for entry in skiplist.entries for test in entry.tests)
-    patterns = {reach_of(pattern): pattern for pattern in (Pattern.parse(test.pattern) for test in listed)}
+    patterns = {_reach_of(pattern): pattern for pattern in (Pattern.parse(test.pattern) for test in listed)}
     return {
         path: name
         for path, name in names_in_ids(inputs.files)
         if any(pattern.may_cover_file(name) for pattern in patterns.values())
     }
-
-
-def _roots(inputs: Inputs) -> Iterator[Path]:
-    """Where the path of a listed test may start. A project's skiplists apply to the shipped suites too."""
-    yield from (inputs.project.root, Path.cwd(), *(suite.root for suite in inputs.suites))
-    for name in inputs.project.names("suite"):
-        with suppress(InputError):
-            yield find_suite(inputs.project, name).root
-
-
-def _describe(findings: Sequence[Finding], skiplists: Sequence[Skiplist]) -> None:
-    dates = {each.path: line_dates(each.path) for each in skiplists}
-    installed = {each.path for each in skiplists if each.shipped or is_installed(str(each.path.resolve()))}
-    for finding in findings:
-        finding.since = dates[finding.entry.path].get(finding.line)
-        finding.read_only = _INSTALLED if finding.entry.path in installed else ""
 
 
 def _point_at_source_skips(

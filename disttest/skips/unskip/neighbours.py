@@ -7,16 +7,16 @@ without the skips, and their neighbours are run without them, here or in the rep
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 from disttest.core.files import shown
 from disttest.core.ids import with_variant
 from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.result import Result
-from disttest.core.suite import Source
 from disttest.core.text import counted
 from disttest.report.describe import error_of
 from disttest.report.output import tell
@@ -24,12 +24,21 @@ from disttest.runner.plan.decisions import decide
 from disttest.runner.plan.make import collect, open_runner
 from disttest.skips.source.lifting import lifted_files
 from disttest.skips.source.skip import SourceSkip
-from disttest.skips.unskip.causes import Failures, causes_of_effects, causes_of_failures
 from disttest.skips.unskip.findings import hold_under_expected_failures
-from disttest.skips.unskip.inventory import Inventory, WholeProject, place_of, why_blind
-from disttest.skips.unskip.project_files import ProjectFiles
+from disttest.skips.unskip.inventory import (
+    Inventory,
+    ProjectFiles,
+    TestInFile,
+    WholeProject,
+    place_of,
+    why_blind,
+)
 from disttest.skips.unskip.source_skips import SourceFinding
 from disttest.skips.unskip.trials import run_once
+
+_Skip = TypeVar("_Skip")
+Failures = Mapping[Path, Mapping[str, str]]
+"""By file and by test, the error."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +93,7 @@ class Rehearsal:
                 failures[test.source.path][f"{test.id} of suite {result.suite}"] = error_of(result)
 
         inputs = replace(self.project.inputs, spec=replace(self.project.inputs.spec, jobs=1))
-        sources = (source for path in paths for _, source in self.inventory.by_path[path])
+        sources = (source for path in paths for source in self.inventory.by_path[path].values())
         plain = {source.suite.root: source.suite for source in sources if source.suite not in inputs.suites}
         done: set[tuple[Path, str]] = set()
         with open_runner(inputs, None, self.seed, edited=lifted_files(removed)) as runner:
@@ -113,28 +122,82 @@ def check_neighbours_in_reports(findings: Sequence[SourceFinding], inventory: In
     # The failure of a test under another lifted skip keeps that skip, which will go on keeping it off.
     excused = {(report, test) for each in findings for report, ids in each.lifted_in.items() for test in ids}
     for finding in (each for each in findings if each.verdict == "fixed"):
-        neighbours = [test for path in sorted(finding.files) for test in inventory.by_path[path]]
-        files = dict.fromkeys(source.file for _, source in neighbours)
-        ran_on: dict[object, set[str]] = defaultdict(set)
+        neighbours = {
+            (path, test): source
+            for path in sorted(finding.files)
+            for test, source in inventory.by_path[path].items()
+        }
+        names = dict.fromkeys(source.file for source in neighbours.values())
+        ran_on: dict[object, set[TestInFile]] = defaultdict(set)
         failures: list[Result] = []
         for report in finding.lifted_in:
-            ran = [each for file in files for each in report.by_file[file] if each.outcome != "not_run"]
-            machine = report.machine
-            hardware = machine and (machine.platform, machine.arch, machine.virtual_gpus)
-            ran_on[hardware].update(each.id for each in ran)
-            failures += (each for each in ran if each.fails_run and (report, each.id) not in excused)
+            hardware = (machine := report.machine) and (machine.platform, machine.arch, machine.virtual_gpus)
+            results = (each for name in names for each in report.by_file[name] if each.outcome != "not_run")
+            ran = [
+                ((path, each.id), each)
+                for each in results
+                for path in finding.files.intersection(inventory.files_of(each))
+            ]
+            ran_on[hardware].update(test for test, _ in ran)
+            failures += (each for test, each in ran if each.fails_run and (report, test) not in excused)
         everywhere = set.intersection(*ran_on.values())
         if failures:
             finding.doubt(f"without it, {failures[0].id} fails: {error_of(failures[0])}")
-        elif missing := [(test_id, source) for test_id, source in neighbours if test_id not in everywhere]:
-            test_id, source = missing[0]
-            finding.doubt(f"{test_id} may need it, and no report has that test without it")
-            selection = _selection([each for _, each in neighbours], by_suite=bool(source.suite.manifest))
-            finding.to_run = shlex.join(["disttest", "run", "--lift", finding.place, *selection])
+        elif missing := next((test for test in neighbours if test not in everywhere), None):
+            finding.doubt(f"{missing[1]} may need it, and no report has that test without it")
+            # All these files have to run, since only the skip's own tests show that it was lifted.
+            selection = {shown(path) for path, _ in neighbours}
+            if neighbours[missing].suite.manifest:
+                selection = {
+                    f"--suite={each.suite.name}" for each in neighbours.values() if each.suite.manifest
+                }
+            finding.to_run = shlex.join(["disttest", "run", "--lift", finding.place, *sorted(selection)])
 
 
-def _selection(sources: Collection[Source], *, by_suite: bool) -> list[str]:
-    """The arguments that run all these files, since only the skip's own tests show that it was lifted."""
-    if by_suite:
-        return sorted({f"--suite={source.suite.name}" for source in sources if source.suite.manifest})
-    return sorted({shown(source.path) for source in sources})
+def causes_of_effects(
+    skips: Sequence[_Skip], effect_of: Callable[[frozenset[_Skip]], str]
+) -> dict[_Skip, str]:
+    """The skips that have to stay, each with the reason. The removal of all the others has no effect."""
+    if not skips or not effect_of(frozenset(skips)):
+        return {}
+    if effect := effect_of(frozenset()):
+        return dict.fromkeys(skips, f"the project is not the same in a second collection: {effect}")
+    harmless: frozenset[_Skip] = frozenset()
+    causes, groups = {}, [skips]
+    while groups:
+        group = groups.pop()
+        if not (effect := effect_of(harmless.union(group))):
+            harmless = harmless.union(group)
+        elif len(group) == 1:
+            causes[group[0]] = f"without it, {effect}"
+        else:
+            groups += group[len(group) // 2 :], group[: len(group) // 2]
+    return causes
+
+
+def causes_of_failures(
+    files: Mapping[_Skip, Collection[Path]], run: Callable[[frozenset[_Skip], frozenset[Path]], Failures]
+) -> dict[_Skip, str]:
+    """Some skips that have to stay, if the removal of all makes a test of their `files` fail.
+
+    `run` runs the given files without the given skips. Where no test fails, it is called once.
+    """
+    run = cache(run)
+
+    def broken(removed: Collection[_Skip], paths: frozenset[Path]) -> dict[Path, str]:
+        """The first test of each file that fails only without these skips."""
+        return {
+            path: f"{test} fails: {error}"
+            for path, tests in run(frozenset(removed), paths).items()
+            for test, error in reversed(list(tests.items()))
+            if test not in run(frozenset(), paths).get(path, ())
+        }
+
+    skips, paths = list(files), frozenset(path for each in files.values() for path in each)
+    if not (skips and (failing := frozenset(broken(skips, paths)))):
+        return {}
+    # The search takes many runs, so it leaves out the other files, unless the failure needs them.
+    suspects = [skip for skip in skips if not failing.isdisjoint(files[skip])]
+    if broken(suspects, failing):
+        skips, paths = suspects, failing
+    return causes_of_effects(skips, lambda removed: next(iter(broken(removed, paths).values()), ""))

@@ -21,19 +21,25 @@ from disttest.runner.plan.make import collect, open_runner
 from disttest.runner.runner import Runner
 from disttest.skips.ages import dates_in
 from disttest.skips.editing import SavedText, diff
-from disttest.skips.source.edit import edit
-from disttest.skips.source.flags import flags_on
+from disttest.skips.source.conditions import flags_on
 from disttest.skips.source.inventory import names_in_ids
-from disttest.skips.source.lifting import lifted_files, traced_files
+from disttest.skips.source.lifting import lifted_files, traced_files, without_skips
 from disttest.skips.source.skip import SourceSkip
-from disttest.skips.unskip.audit import Audit, Options, replace_text
+from disttest.skips.unskip.audit import Audit, Options
 from disttest.skips.unskip.findings import Finding, hold_under_expected_failures
 from disttest.skips.unskip.inventory import Inventory, WholeProject, why_blind
-from disttest.skips.unskip.journal import Journal, TestKey, key_of
 from disttest.skips.unskip.neighbours import Rehearsal, check_neighbours_in_reports
 from disttest.skips.unskip.reports import read_evidence
 from disttest.skips.unskip.source_skips import SourceFinding, judge_source_by_reports, name_of, survey_source
-from disttest.skips.unskip.trials import judge_by_reruns, next_round, rerun, run_once
+from disttest.skips.unskip.trials import (
+    Journal,
+    TestKey,
+    judge_by_reruns,
+    key_of,
+    next_round,
+    rerun,
+    run_once,
+)
 from disttest.track.owners import Owners
 
 _INSTALLED = "its file is part of an installed package; --write prints a patch for that package's source"
@@ -173,12 +179,12 @@ def _edit_module(audit: Audit, path: Path, going: Sequence[Finding]) -> str:
     """For an installed package nothing is saved, and the diff starts at the package's own folder."""
     skips = [finding.skip for finding in going if finding.skip]
     module = skips[0].module
-    text, unused = edit(module, filter(None, (skip.lifting for skip in skips)))
+    text, unused = without_skips(module, skips)
     if going[0].read_only:
         top = next((up for up in path.parents if up.name in ("site-packages", "dist-packages")), path.parent)
         patch = diff(path.relative_to(top).as_posix(), module.text, text, ("a/", "b/"))
     else:
-        replace_text(path, SavedText(module.text, encoding=module.encoding), text)
+        SavedText(module.text, encoding=module.encoding).replace_in(path, text)
         patch = diff(shown(path), module.text, text)
     audit.unused_imports += [(f"{shown(path)}:{line}", name) for line, name in unused]
     return patch

@@ -17,16 +17,21 @@ from disttest.core.plan import PlannedTest
 from disttest.core.proof import Execution, RunsNeeded
 from disttest.core.skiplists import Action, Entry
 from disttest.runner.protocol.names import SHARING_MARKS
-from disttest.skips.source.flags import Flags, flags_on, recorded_flags
+from disttest.skips.source.conditions import Flags, flags_on, recorded_flags
 from disttest.skips.source.inventory import SourceSkips
 from disttest.skips.source.skip import SourceSkip
 from disttest.skips.unskip.findings import Finding, Reported, judge_by_reports
-from disttest.skips.unskip.hardware import narrower_skip, why_skip_is_unproven
-from disttest.skips.unskip.inventory import BlindSpot, Inventory, place_of, why_blind
-from disttest.skips.unskip.journal import key_of
-from disttest.skips.unskip.project_files import ProjectFiles
+from disttest.skips.unskip.inventory import (
+    BlindSpot,
+    Inventory,
+    ProjectFiles,
+    TestInFile,
+    place_of,
+    why_blind,
+)
 from disttest.skips.unskip.reports import Evidence
-from disttest.skips.unskip.verdicts import Tried, having, machines_of_all
+from disttest.skips.unskip.trials import key_of
+from disttest.skips.unskip.verdicts import Tried, having, machines_of_all, narrower_skip, why_skip_is_unproven
 
 
 @dataclass(eq=False, kw_only=True)
@@ -40,7 +45,7 @@ class SourceFinding(Finding):
     """The test files that hold its tests or import its module. Their other tests are its neighbours."""
     written: list[str] = field(default_factory=list)
     """Its tests as the syntax trees show them."""
-    absent: list[str] = field(default_factory=list)
+    absent: list[TestInFile] = field(default_factory=list)
     """Those of `written` of which this machine collects nothing."""
     is_traced: bool = False
     """Some test that is collected here carries it, though perhaps one for another device."""
@@ -48,8 +53,8 @@ class SourceFinding(Finding):
     """PyTorch generates its tests for each device that a machine has."""
     is_seen_to_apply: bool = False
     """Its condition cannot be worked out, but it has skipped a test here."""
-    lifted_in: dict[Evidence, set[str]] = field(default_factory=lambda: defaultdict(set))
-    """The reports that were made without it, each with the ids of its tests that failed there."""
+    lifted_in: dict[Evidence, set[TestInFile]] = field(default_factory=lambda: defaultdict(set))
+    """The reports that were made without it, each with those of its tests that failed there."""
 
     def applies_to(self, test: PlannedTest) -> bool | None:
         if self.skip.unliftable:
@@ -60,8 +65,8 @@ class SourceFinding(Finding):
     def why_unproven(self, machines: Collection[Machine]) -> str:
         if why := why_skip_is_unproven(self.skip, machines, self.fleet):
             return why
-        for node in self.absent:
-            if not any(test.id.startswith(node) for test in self.judged):
+        for path, node in self.absent:
+            if not any(test.path == path and test.id.startswith(node) for test in self.tried):
                 return f"{node} is under it too, and was not collected"
         if not self.is_traced:
             return "no test under it is collected here"
@@ -91,8 +96,9 @@ class SourceFinding(Finding):
         self._judge_untried(flags, why, has_tests=bool(self.tests))
 
     def judge_by_reports(self, reported: Reported, machines: Collection[Machine | None]) -> None:
-        seen: dict[str, list[Execution]] = {test.id: [] for test in (*self.tests, *self.unselected)}
-        for report, result in reported:
+        seen: dict[TestInFile, list[Execution]]
+        seen = {(test.source.path, test.id): [] for test in (*self.tests, *self.unselected)}
+        for report, test, result in reported:
             applies = self.skip.keeps_off(recorded_flags(report.machine))
             executions = report.executions_of(result)
             # `--lift` takes each skip that may apply, so a pass counts only where that could be decided.
@@ -102,12 +108,12 @@ class SourceFinding(Finding):
                     continue
                 # Where it applies, a test that did not skip has run without it.
                 executions = [each for each in executions if each.outcome != "skipped"]
-            seen.setdefault(result.id, []).extend(executions)
+            seen.setdefault(test, []).extend(executions)
             if executions:
-                self.lifted_in[report] |= {result.id} if having("failed", executions) else set()
+                self.lifted_in[report] |= {test} if having("failed", executions) else set()
         if self.lifted_in and not self.skip.unliftable:
             why_not = "no report has an execution of it without the skip"
-            tried = [Tried(test_id, executions, why_not) for test_id, executions in seen.items()]
+            tried = [Tried(*test, executions, why_not) for test, executions in seen.items()]
             self.judge(tried, [spot.why for spot in self.blind_spots])
         else:
             self._judge_untried(map(recorded_flags, machines), "no report has its tests without the skip")
@@ -238,24 +244,25 @@ def _add_written_tests(finding: SourceFinding, nodes: Sequence[str], path: Path)
         cls = "::".join(split_id(node).classes)
         finding.is_generated |= cls + "CPU" in collected
         if not any(each.startswith(cls) for each in collected):
-            finding.absent.append(node)
+            finding.absent.append((path, node))
 
 
 def judge_source_by_reports(
     findings: Sequence[SourceFinding], evidence: Sequence[Evidence], inventory: Inventory, skips: SourceSkips
 ) -> None:
-    paths = {file.source.file: file.source.path for file in (*inventory.plain, *inventory.files)}
-    by_skip, traced_to = {finding.skip: finding for finding in findings}, defaultdict(list)
+    by_skip = {finding.skip: finding for finding in findings}
+    traced_to: dict[TestInFile, list[SourceFinding]] = defaultdict(list)
     for finding in findings:
         for test in (*finding.tests, *finding.unselected):
-            traced_to[test.id].append(finding)
+            traced_to[test.source.path, test.id].append(finding)
 
     @cache
-    def covering(test_id: str) -> list[SourceFinding]:
+    def covering(test: TestInFile) -> list[SourceFinding]:
         """A report may have tests that this machine does not generate. For those, only the text tells."""
-        path, is_collected = paths.get(split_id(test_id).file), test_id in inventory.ids
+        path, test_id = test
+        is_collected = path and test_id in inventory.by_path[path]
         written = [by_skip[skip] for skip in skips.covering(path, test_id) if skip in by_skip] if path else []
         unseen = (finding for finding in written if not (is_collected and finding.is_traced))
-        return list(dict.fromkeys((*traced_to[test_id], *unseen)))
+        return list(dict.fromkeys((*traced_to[test], *unseen)))
 
-    judge_by_reports(findings, evidence, covering)
+    judge_by_reports(findings, evidence, inventory, covering)

@@ -312,3 +312,27 @@ def test_list_plan_and_parity_point_at_the_line(project):
     project.write("cuda.xml", junit(case("test_x")))
     (gap,) = project.json("parity", "rocm.xml", "cuda.xml")["candidates"][0]["gaps"]
     assert (gap["place"], gap["in_source"]) == ("test_a.py:3", True)
+
+
+def test_a_test_does_not_stand_in_for_one_with_its_id_under_another_root(project):
+    project.write(
+        "testing.py", "import unittest\nclass Mixin:\n    @unittest.skip('x')\n    def test_own(self): ..."
+    )
+    project.write("a/test_x.py", "import testing\nclass TestA(testing.Mixin): ...\ndef test_near(): ...")
+    project.write(
+        "b/test_x.py",
+        """
+        import pytest, testing
+        @pytest.fixture
+        def session(): testing.Mixin().test_own()
+        def test_near(session): assert False
+        """,
+    )
+    project.write("pytest.ini", "[pytest]\npythonpath = .\naddopts = --import-mode=importlib")
+    for name in "ab":
+        project.write(f"suites/{name}.yaml", f"root: ../{name}")
+    env = light_torch(project) | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    project.disttest("run", "--suite", "a", "--lift", "*", "--out", "out", env=env)
+    (entry,) = project.json("unskip", "--source", "--write", "--from", "out/junit.xml", env=env)["entries"]
+    assert (entry["removed"], entry["tests"][0]["verdict"]) == (False, "fixed")
+    assert entry["detail"].startswith("test_x.py::test_near may need it")

@@ -4,17 +4,16 @@ import ast
 import json
 import re
 import unicodedata
-import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from disttest.core.errors import InputError
-from disttest.skips.lists.importers.disabled_json import is_disabled_value, read_disabled_json
-from disttest.skips.lists.importers.found import FoundList, FoundTest, ListFlags, When
+from disttest.core.patterns import PytorchName
+from disttest.skips.lists.importers.found import PYTORCH_TAGS, FoundList, FoundTest, ListFlags, When
 from disttest.skips.lists.importers.lines import read_lines
-from disttest.skips.lists.importers.python_literal import read_python
-from disttest.skips.lists.importers.python_variables import literal_variables
+from disttest.skips.lists.importers.python_literal import literal_variables, read_python
+from disttest.skips.source.modules import parse
 
 _MAX_SHOWN = 10
 _JSON_WORD = re.compile(r'"(?:[^"\\]|\\.)*"|null|true|false')
@@ -61,7 +60,7 @@ def _read(text: str, path: Path, flags: ListFlags) -> FoundList:
         if suffix == ".json" or (suffix != ".py" and re.match(r'\s*(\{|\[\s*")', text)):
             return _read_json(text, path, flags)
         if suffix == ".py" or _has_python_list(text):
-            return read_python(_parse(text), str(path), flags)
+            return read_python(parse(text), str(path), flags)
     except json.JSONDecodeError as error:
         raise InputError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
     except SyntaxError as error:
@@ -76,26 +75,18 @@ def _read(text: str, path: Path, flags: ListFlags) -> FoundList:
 def _read_json(text: str, path: Path, flags: ListFlags) -> FoundList:
     """Parsed as the Python literal that it nearly is, since `json` loses lines and repeated keys."""
     data = json.loads(text)
-    module = _parse("(" + _JSON_WORD.sub(lambda word: repr(json.loads(word[0])), text) + ")")
+    module = parse("(" + _JSON_WORD.sub(lambda word: repr(json.loads(word[0])), text) + ")")
     match module.body:
-        case [ast.Expr(ast.Dict(keys, values))] if any(map(is_disabled_value, data.values())):
-            pairs = zip(filter(None, keys), values, strict=True)
-            members = ((key.lineno, ast.literal_eval(key), ast.literal_eval(value)) for key, value in pairs)
-            return read_disabled_json(members, flags)
+        case [ast.Expr(ast.Dict(keys, values))] if any(map(_is_disabled_value, data.values())):
+            return _read_disabled_tests(zip(filter(None, keys), values, strict=True), flags)
     return read_python(module, str(path), flags)
 
 
 def _has_python_list(text: str) -> bool:
     try:
-        return bool(literal_variables(_parse(text)))
+        return bool(literal_variables(parse(text)))
     except (SyntaxError, ValueError):
         return False
-
-
-def _parse(text: str) -> ast.Module:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Such as an invalid escape in a file that we only read.
-        return ast.parse(text)
 
 
 def entries_of(tests: Sequence[FoundTest], reason: str | None, source: str) -> list[dict[str, Any]]:
@@ -114,3 +105,61 @@ def _any_of(alternatives: Sequence[When]) -> When | list[When] | None:
     if not all(distinct):
         return None
     return distinct[0] if len(distinct) == 1 else [*distinct] or None
+
+
+_MODE_TAGS = ("asan", "dynamo", "dynamo_wrapped", "inductor", "slow")
+"""Ways to run the tests, which no fact of a machine tells."""
+# PyTorch reads a key's first two words, and of the second only the last name.
+_KEY = re.compile(r"\s*(\S+)\s+\((?:\S*\.)?(\S*)\)(?!\S)")
+
+
+def _is_disabled_value(value: Any) -> bool:
+    match value:
+        case [_, list(tags)] | [_, _, list(tags)]:
+            return all(isinstance(tag, str) for tag in tags)
+    return False
+
+
+def _read_disabled_tests(members: Iterable[tuple[ast.expr, ast.expr]], flags: ListFlags) -> FoundList:
+    """PyTorch's disabled-tests JSON, with the meaning that `check_if_enable` gives it.
+
+    "test_x (__main__.TestX)": [issue or note, [platforms]]
+    "test_x (__main__.TestX)": [issue number, issue URL, [platforms]]
+    """
+    found = FoundList()
+    last: dict[str, tuple[int, Any]] = {}
+    for name, node in members:
+        line, key, value = name.lineno, ast.literal_eval(name), ast.literal_eval(node)
+        if key in last and last[key][1] != value:
+            found.leave_out(last[key][0], key, f"line {line} repeats the key, and PyTorch reads the last")
+        last[key] = line, value
+
+    for key, (line, value) in last.items():
+        words = _KEY.match(key)
+        pattern = f"{words[1]} (__main__.{words[2]})" if words else ""
+        if not _is_disabled_value(value):
+            found.leave_out(line, key, "its value is not [issue, [platforms]] or [number, URL, [platforms]]")
+        elif not PytorchName.parse(pattern):
+            found.leave_out(line, key, "not `test (__main__.Class)`, so PyTorch matches it to no test")
+        elif (when := _conditions(key, line, value[-1], flags, found)) is not None:
+            note = str(value[-2] or "")
+            reason, issue = ("", note) if note.startswith(("http://", "https://")) else (note, "")
+            found.tests.append(FoundTest(pattern, line, reason, issue, when))
+    return found
+
+
+def _conditions(
+    key: str, line: int, tags: list[str], flags: ListFlags, found: FoundList
+) -> list[When] | None:
+    """The alternatives under which the test is disabled, or None where none can be carried over."""
+    # PyTorch compares tags as they are spelled: to it, `ROCm` is unknown.
+    named = {tag: flags.own_tag(tag) or PYTORCH_TAGS.get(tag) for tag in tags if tag.strip()}
+    known = [when for when in named.values() if when]
+    effect = "the other tags are kept" if known else "the test is left out"
+    for tag in (tag for tag, when in named.items() if not when):
+        cause = "is a way to run tests, not a machine" if tag in _MODE_TAGS else "is unknown to PyTorch"
+        if (meant := tag.strip().lower()) != tag and meant in (*PYTORCH_TAGS, *_MODE_TAGS):
+            cause += f", which spells it {meant!r}"
+        found.warn(line, f"{key!r}: tag {tag!r} {cause}; {effect} (see --tag)")
+    # PyTorch itself would disable it everywhere, but its forks name their own machines in such tags.
+    return None if named and not known else known

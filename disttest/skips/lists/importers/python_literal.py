@@ -1,4 +1,4 @@
-"""The tests that a literal list or dict in a Python file names.
+"""The tests that a literal list or dict in a Python file names. The file is never executed.
 
 BLOCKLIST = ["distributed/test_x", "test_y.py::TestY::test_z"]
 SKIPS = {"TestY.test_z": "the reason", "test_x.py": ("test_a", "test_b"), "test_w.py": None}
@@ -7,22 +7,116 @@ FAMILIES = {"common": {"nn": ["test_a"]}, "gfx942": {"nn": ["test_b"]}}
 
 import ast
 import re
-from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 from disttest.core.errors import InputError
 from disttest.core.text import counted, suggest
-from disttest.skips.lists.importers.found import TO_RUN, BareName, FoundList, FoundTest, ListFlags, When
-from disttest.skips.lists.importers.names import pattern_for, pattern_in, python_file
-from disttest.skips.lists.importers.python_variables import (
-    SEQUENCES,
-    literal_variables,
-    operands,
-    report_other_changes,
-    string_of,
-    text_constants,
+from disttest.skips.lists.importers.found import (
+    TO_RUN,
+    BareName,
+    FoundList,
+    FoundTest,
+    ListFlags,
+    When,
+    pattern_for,
+    pattern_in,
+    python_file,
 )
+
+_SEQUENCES = (ast.List, ast.Tuple, ast.Set)
+_ADDING = ("append", "extend", "add", "update")
+
+
+class _Change(NamedTuple):
+    """What a statement does to a variable."""
+
+    name: str
+    value: ast.expr
+    how: Literal["sets", "adds", "adds to a part", "may remove"]
+
+
+def literal_variables(module: ast.Module) -> dict[str, list[ast.expr]]:
+    """For each variable at the top level, its last literal and the values that are added to that."""
+    variables: dict[str, list[ast.expr]] = {}
+    for name, value, how in filter(None, map(_change, module.body)):
+        if how == "sets" and not name.startswith("__"):
+            if any(isinstance(part, (*_SEQUENCES, ast.Dict)) for part in _operands(value)):
+                variables[name] = [value]
+        elif how == "adds" and name in variables:
+            variables[name].append(value)
+    return variables
+
+
+def _report_other_changes(
+    module: ast.Module, name: str, values: Sequence[ast.expr], found: FoundList
+) -> None:
+    """Warn of additions that are not among the variable's `values`, and refuse what may remove names."""
+    for node in ast.walk(module):
+        if (change := _change(node)) and change.name == name and change.value not in values:
+            line, statement = change.value.lineno, ast.unparse(node)
+            if change.how.startswith("adds") or line < values[0].lineno:
+                found.leave_out(
+                    line, statement, "only unconditional additions to the last assignment are read"
+                )
+            else:
+                why = f"may take tests out of {name}; import a copy that has only its final value"
+                found.refuse(line, statement, why)
+
+
+def _text_constants(module: ast.Module) -> dict[str, str]:
+    """The names that are given a text once, and so can be filled into an f-string."""
+    changes = list(filter(None, map(_change, ast.walk(module))))
+    counts = Counter(change.name for change in changes)
+    return {name: text for name, value, _ in changes if counts[name] == 1 and (text := _string_of(value))}
+
+
+def _operands(node: ast.expr) -> Iterator[ast.expr]:
+    """The parts of `a + b`, seen through `set(...)` and its kin."""
+    match node:
+        case ast.BinOp(left, ast.Add() | ast.BitOr(), right):
+            yield from _operands(left)
+            yield from _operands(right)
+        case ast.Call(ast.Name("set" | "frozenset" | "list" | "tuple" | "sorted"), [inner], []):
+            yield from _operands(inner)
+        case _:
+            yield node
+
+
+def _string_of(node: ast.AST | None) -> str | None:
+    return node.value.strip() if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
+
+
+def _change(node: ast.AST) -> _Change | None:
+    match node:
+        case ast.Assign([ast.Name(name), *_], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
+            return _Change(name, value, "sets")
+        case ast.Expr(ast.List() | ast.Set() | ast.Dict() as value):
+            return _Change("(no name)", value, "sets")
+        case ast.AugAssign(ast.Name(name), ast.Add() | ast.BitOr(), value):
+            return _Change(name, value, "adds")
+        case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), method), [value])) if method in _ADDING:
+            return _Change(name, value, "adds")
+        case ast.Expr(ast.Call(ast.Attribute(part, method))):
+            return _change_of_part(part, only_adds=method in (*_ADDING, "insert", "sort"))
+        case ast.AugAssign(part, operator):
+            return _change_of_part(part, only_adds=isinstance(operator, ast.Add | ast.BitOr))
+        case ast.Assign([ast.Subscript() as part, *_]) | ast.Delete([ast.Subscript() as part, *_]):
+            return _change_of_part(part, only_adds=False)
+    return None
+
+
+def _change_of_part(part: ast.expr, *, only_adds: bool) -> _Change | None:
+    """A change of `a["x"]["y"]` is a change of `a`."""
+    whole = part
+    while isinstance(whole, ast.Subscript):
+        whole = whole.value
+    if not isinstance(whole, ast.Name):
+        return None
+    return _Change(whole.id, part, "adds to a part" if only_adds else "may remove")
+
 
 _WHAT_NONE_MEANS = "say with --none run or --none skip whether None means that all their tests run or none"
 _WHAT_GROUPS_MEAN = "give --key-file 'test_{}.py' if they stand for files, or --key-file '*' if not"
@@ -46,9 +140,9 @@ def read_python(module: ast.Module, place: str, flags: ListFlags) -> FoundList:
     variable = _chosen(variables, flags.variable, place)
     values = variables[variable]
     # Among paths without `.py`, a name such as `test_nn` is a file too.
-    has_paths = any(_PATH.fullmatch(string_of(node) or "") for value in values for node in ast.walk(value))
+    has_paths = any(_PATH.fullmatch(_string_of(node) or "") for value in values for node in ast.walk(value))
     bare = flags.bare_names or ("files" if has_paths and flags.match in (None, "exact") else "tests")
-    reader = _LiteralReader(replace(flags, bare_names=bare), text_constants(module))
+    reader = _LiteralReader(replace(flags, bare_names=bare), _text_constants(module))
     for value in values:
         reader.read(value, _OuterKeys())
     found = reader.found
@@ -61,7 +155,7 @@ def read_python(module: ast.Module, place: str, flags: ListFlags) -> FoundList:
         if bare == "files" and any("::" in test.pattern for test in found.tests):
             raise InputError(f"{place}: {reader.bare_name} may be a file or a test; give --bare-names")
         found.notes.append(f"names such as {reader.bare_name} were read as {bare} (see --bare-names)")
-    report_other_changes(module, variable, values, found)
+    _report_other_changes(module, variable, values, found)
     return found
 
 
@@ -90,8 +184,8 @@ class _LiteralReader:
         """The lines and keys whose meaning only a flag could have told, by the advice to give."""
 
     def read(self, value: ast.expr, scope: _OuterKeys) -> None:
-        for node in operands(value):
-            if isinstance(node, SEQUENCES):
+        for node in _operands(value):
+            if isinstance(node, _SEQUENCES):
                 for element in node.elts:
                     match element:
                         case ast.Tuple([name, ast.Constant(str(reason))]) if pattern_for(reason) is None:
@@ -194,7 +288,7 @@ class _LiteralReader:
             case ast.JoinedStr(parts):
                 texts = [self._text(part) for part in parts]
                 return None if None in texts else "".join(filter(None, texts))
-        return string_of(node)
+        return _string_of(node)
 
     def _leave_out(self, node: ast.expr, why: str) -> None:
-        self.found.leave_out(node.lineno, string_of(node) or ast.unparse(node), why)
+        self.found.leave_out(node.lineno, _string_of(node) or ast.unparse(node), why)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from disttest.skips.source.flags import flags_of
+from disttest.skips.source.conditions import flags_of
 from support.source_skips import ALL, UNKNOWN, scanned, skipped_if, where
 
 SUM = "+".join("1" * 2500)

@@ -34,7 +34,7 @@ def test_a_skip_goes_only_together_with_the_expected_failure(project, outcome_of
         Y: [Execution(outcome_of_y, True, machine=CPU)],
     }
     for finding in findings:
-        finding.judge([Tried(test.id, executions[test.id], "") for test in finding.tests], [])
+        finding.judge([Tried(None, test.id, executions[test.id], "") for test in finding.tests], [])
         finding.read_only = "installed" if finding.entry.action in installed else ""
     hold_under_expected_failures(findings)
     assert (findings[1].verdict, findings[1].can_go) == ("fixed", skip_can_go)

@@ -189,3 +189,24 @@ def test_virtual_gpus_do_not_complete_the_hardware_that_an_entry_names():
             surveyed(A, when={"platform": ["cuda", "rocm"]}), [report(ROCM, A), report(cuda, A)]
         )
         assert finding.removable == removable
+
+
+@pytest.mark.parametrize(
+    ("reports", "verdict"),
+    [
+        ({"s": "passed"}, "unchecked"),
+        ({"": "passed"}, "unchecked"),
+        ({"s": "passed", "other": "passed"}, "fixed"),
+        ({"s": "passed", "other": "passed", "": "failed"}, "flaky"),
+    ],
+)
+def test_one_id_under_two_roots_needs_the_evidence_of_both_suites(reports, verdict):
+    finding = surveyed(A)
+    (test,), (file,) = finding.tests, finding.inventory.files
+    twin = replace(test.source, suite=replace(test.source.suite, name="other"), path=Path("/other/f.py"))
+    finding.tests.append(replace(test, source=twin))
+    finding.inventory = replace(finding.inventory, files=[file, replace(file, source=twin)])
+    results = (
+        replace(report(CUDA, A, outcome=each).results[0], suite=name) for name, each in reports.items()
+    )
+    assert by_reports(finding, [Evidence([each], CUDA) for each in results]).verdict == verdict

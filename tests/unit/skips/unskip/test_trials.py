@@ -7,8 +7,8 @@ import pytest
 from disttest.core.errors import InputError
 from disttest.core.proof import Execution
 from disttest.runner.spec import RunSpec
-from disttest.skips.unskip.journal import Journal
-from disttest.skips.unskip.project_files import ProjectFiles
+from disttest.skips.unskip.inventory import ProjectFiles
+from disttest.skips.unskip.trials import Journal
 from support.listed_tests import surveyed
 from support.source_skips import MACHINES
 

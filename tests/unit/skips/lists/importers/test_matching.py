@@ -4,7 +4,7 @@ import random
 import re
 
 from disttest.core.patterns import fits
-from disttest.skips.lists.importers.regexes import wildcards_for
+from disttest.skips.lists.importers.matching import wildcards_for
 
 
 def test_wildcards_fit_just_what_their_regular_expression_matches():

@@ -1,8 +1,8 @@
-"""The `return`s by which a test passes on some machines without running its code.
+"""What the tests' source says about gaps: which line made a skip, and which passes were early returns.
 
-These only correct a comparison's counts. They are no `SourceSkip`s, so nothing lifts or removes them.
-A `return` is looked for in the test, and in the functions of its file, its class and its bases that the test
-uses, if their names have `test` in them or calling one is all that the test does.
+Such a `return` only corrects a comparison's counts. It is no `SourceSkip`, so nothing lifts or removes it.
+It is looked for in the test, and in the functions of its file, its class and its bases that the test uses,
+if their names have `test` in them or calling one is all that the test does.
 """
 
 import ast
@@ -13,46 +13,37 @@ from pathlib import Path
 from typing import NamedTuple
 
 from disttest.core.files import shown
-from disttest.skips.source.classes import origin
-from disttest.skips.source.conditions import Resolver, holds, local_names, platforms_in, unknown
-from disttest.skips.source.flags import Flags, flags_of
-from disttest.skips.source.inventory import SourceSkips
+from disttest.skips.source.conditions import Flags, flags_of, holds, local_names, names_a_platform, unknown
+from disttest.skips.source.inventory import SourceSkips, origin
 from disttest.skips.source.modules import Function, Module, blocks_of, check_limits, functions_in, parse
+from disttest.skips.source.skip import Cause, SourceSkip, all_of
+from disttest.track.checkout import EarlyReturn, Facts, SkipLine
+from disttest.track.table import Test
 
+_AT_ONCE = "returns at once, and so tests nothing"
+_EARLY = "returns early, and so tests less than on the reference"
 _BARE_RETURN = re.compile(r"\breturn(?: None)?\s*(?:#.*)?$", re.MULTILINE)
 _ASSERTION = re.compile(r"\b(_?assert\w*|raises)$")
 _NO_MACHINE = flags_of({}, {})
 
 
-class Guard(NamedTuple):
-    """A condition under which a statement is reached."""
-
-    text: str
-    term: ast.expr
-
-    @property
-    def is_about_machine(self) -> bool:
-        """Unlike a rank, a parameter, or a mode that an environment variable switches on."""
-        term = self.term
-        has_flag = any(isinstance(node, ast.Name) and node.id[0] != "?" for node in ast.walk(term))
-        is_open = has_flag and holds(term, _NO_MACHINE) is None
-        return is_open or bool(platforms_in(term) or platforms_in(term, negated=True))
+def _is_about_machine(guard: Cause) -> bool:
+    """Unlike a rank, a parameter, or a mode that an environment variable switches on."""
+    has_flag = any(isinstance(node, ast.Name) and node.id[0] != "?" for node in ast.walk(guard.term))
+    return (has_flag and holds(guard.term, _NO_MACHINE) is None) or names_a_platform(guard.term)
 
 
-class Return(NamedTuple):
+class _Return(NamedTuple):
     place: str
     issue: str | None
-    guards: tuple[Guard, ...]
+    guard: Cause
+    """The condition under which it is reached."""
     at_once: bool
     """Only a docstring, imports and the conditions of `if`s come before it, and nothing runs after it."""
 
-    @property
-    def condition(self) -> str:
-        return " and ".join(guard.text for guard in self.guards)
-
     def is_taken(self, flags: Flags) -> bool | None:
         """None where the flags do not decide."""
-        return holds(ast.BoolOp(ast.And(), [guard.term for guard in self.guards]), flags)
+        return holds(self.guard.term, flags)
 
 
 class _Step(NamedTuple):
@@ -61,7 +52,7 @@ class _Step(NamedTuple):
     statement: ast.stmt
     before: Sequence[ast.stmt]
     """The statements before it in its own block."""
-    guards: tuple[Guard, ...]
+    guards: tuple[Cause, ...]
     is_first: bool
     is_last: bool
 
@@ -78,21 +69,53 @@ class _Definition(NamedTuple):
         return self.module.lines_of(self.node)
 
 
-class Returns:
-    """Few functions have or reach such a `return`, so the text picks those that are worth parsing."""
+class GapSource:
+    """The `SourceReader` of a checkout."""
 
     def __init__(self, skips: SourceSkips) -> None:
-        self._skips, self._resolver = skips, Resolver(skips.modules)
+        self._skips, self._by_function = skips, cache(self._skips_by_function)
         self._in_file, self._parsed = cache(self._definitions), cache(_parsed)
+        # Few functions have or reach such a `return`, so the text picks those that are worth parsing.
         self._returning, self._suspects = cache(self._names_that_return), cache(self._names_that_may_return)
 
-    def any_in(self, path: Path) -> bool:
-        """Whether a test file, or the file of a base class, has such a `return`."""
+    def may_return_early(self, path: Path) -> bool:
         return bool(self._suspects(path))
 
-    def of(self, path: Path, classes: Sequence[str], name: str) -> list[Return]:
-        module = self._skips.modules.get(path)
-        test = module and self._skips.written.find(module, classes, name)
+    def early_return(self, path: Path, test: Test, facts: Facts, reference: Facts) -> EarlyReturn | None:
+        """A `return` that the reference takes too counts only if it leaves nothing tested."""
+        if not (returns := self._returns(path, test[0].classes, test[1])):
+            return None
+        flags, reference_flags = flags_of(facts, {}), flags_of(reference, {})
+        counting = [each for each in returns if each.at_once or not each.is_taken(reference_flags)]
+        if taken := [each for each in counting if each.is_taken(flags)]:
+            message = _AT_ONCE if any(each.at_once for each in taken) else _EARLY
+            return EarlyReturn(message, taken[0].place, taken[0].guard.text, is_certain=True)
+        for each in counting:
+            if each.is_taken(flags) is None and not each.is_taken(reference_flags):
+                return EarlyReturn(_EARLY, each.place, each.guard.text, is_certain=False)
+        return None
+
+    def skip_line(self, path: Path, test: Test, message: str, facts: Facts) -> SkipLine | None:
+        (scope, name), flags = test, flags_of(facts, {})
+        if message in (_AT_ONCE, _EARLY):
+            taken = (each for each in self._returns(path, scope.classes, name) if each.is_taken(flags))
+            return next((SkipLine(each.place, each.issue, is_need=False) for each in taken), None)
+        skip = _responsible(self._skips.covering(path, scope._replace(variant=()).id(name)), message, flags)
+        if skip is None and scope.classes and not self._skips.written.of(path):
+            # Its class is made at import, so only the function's name and the message tie it to a skip.
+            alike = [each for each in self._by_function(path).get(name, ()) if _says(each, message)]
+            skip = alike[0] if len(alike) == 1 else None
+        return SkipLine(skip.place, skip.issue, skip.is_need) if skip else None
+
+    def _skips_by_function(self, path: Path) -> dict[str, list[SourceSkip]]:
+        named: dict[str, list[SourceSkip]] = {}
+        for skip in self._skips.within_reach(path):
+            for target in skip.targets:
+                named.setdefault(target.rpartition(".")[2], []).append(skip)
+        return named
+
+    def _returns(self, path: Path, classes: Sequence[str], name: str) -> list[_Return]:
+        test = self._skips.written.find(path, classes, name)
         if not (test and test.name in self._suspects(path)):
             return []
         home, *lineage = test.origins
@@ -101,9 +124,7 @@ class Returns:
 
     def _names_that_may_return(self, path: Path) -> set[str]:
         """Those of the functions with such a `return`, and of all that mention one, however indirectly."""
-        module = self._skips.modules.get(path)
-        tests = self._skips.written.of(module) if module else ()
-        files = {each.rpartition("::")[0] for test in tests for each in test.origins}
+        files = {each.rpartition("::")[0] for test in self._skips.written.of(path) for each in test.origins}
         names = new = {name for file in files for name in self._returning(file)}
         while new:
             mention = re.compile(rf"\b(?:{'|'.join(new)})\b")
@@ -123,7 +144,7 @@ class Returns:
 
     def _follow(
         self, caller: _Definition, lineage: Sequence[str], followed: set[Function]
-    ) -> Iterator[Return]:
+    ) -> Iterator[_Return]:
         """`lineage` has the origins of the test's class and of each of its bases."""
         if caller.node in followed:
             return
@@ -133,19 +154,21 @@ class Returns:
             if _skips_code(step):
                 line = step.statement.lineno
                 issue = next((s.issue for s in self._skips.in_file(module.path) if s.line == line), None)
-                yield Return(f"{shown(module.path)}:{line}", issue, step.guards, step.is_first)
+                yield _Return(f"{shown(module.path)}:{line}", issue, all_of(step.guards), step.is_first)
             # Whatever else decides about a call, as a loop does, the call is taken to happen.
-            guards = tuple(guard for guard in step.guards if guard.is_about_machine)
+            guards = list(filter(_is_about_machine, step.guards))
             for node, is_all in _uses(step):
                 if callee := self._callee(node, caller, lineage):
                     for each in self._follow(callee, lineage, set(followed) if guards else followed):
-                        yield each._replace(guards=guards + each.guards, at_once=each.at_once and is_all)
+                        yield each._replace(
+                            guard=all_of([*guards, each.guard]), at_once=each.at_once and is_all
+                        )
 
     def _callee(self, node: ast.expr, caller: _Definition, lineage: Sequence[str]) -> _Definition | None:
         own_class = caller.origin.rpartition(".")[0]
         match node:
             case ast.Name(name):
-                inner = dict(functions_in(self._parsed(caller).body, "")).get(name)
+                inner = dict(functions_in(self._parsed(caller).body)).get(name)
                 return caller._replace(node=inner) if inner else self._find(origin(caller.module, name))
             case ast.Attribute(ast.Name("self" | "cls"), name):
                 return self._method(lineage, name)
@@ -171,14 +194,13 @@ class Returns:
     def _steps(self, module: Module, function: Function) -> Iterator[_Step]:
         local = cache(lambda: local_names(function))
 
-        def guard(statement: ast.stmt, block: Sequence[ast.stmt]) -> tuple[Guard, ...]:
+        def guard(statement: ast.stmt, block: Sequence[ast.stmt]) -> tuple[Cause, ...]:
             if not isinstance(statement, ast.If):
-                return () if isinstance(statement, ast.With) else (Guard("...", unknown("...")),)
-            test = statement.test if block is statement.body else ast.UnaryOp(ast.Not(), statement.test)
-            return (Guard(ast.unparse(test), self._resolver.term(module, test, local())),)
+                return () if isinstance(statement, ast.With) else (Cause("...", unknown("...")),)
+            return (self._skips.reader.branch(module, statement, block is statement.body, local()),)
 
         def visit(
-            block: Sequence[ast.stmt], guards: tuple[Guard, ...], first: bool, last: bool
+            block: Sequence[ast.stmt], guards: tuple[Cause, ...], first: bool, last: bool
         ) -> Iterator[_Step]:
             for place, statement in enumerate(block):
                 ends = last and statement is block[-1]
@@ -201,9 +223,7 @@ def _skips_code(step: _Step) -> bool:
     """A `return` whose own branch asserts is none: the test checks something else on that machine."""
     match step.statement:
         case ast.Return(None | ast.Constant(None)) if not step.is_last:
-            return any(guard.is_about_machine for guard in step.guards) and not any(
-                map(_asserts, step.before)
-            )
+            return any(map(_is_about_machine, step.guards)) and not any(map(_asserts, step.before))
     return False
 
 
@@ -226,7 +246,7 @@ def _parsed(definition: _Definition) -> Function:
         check_limits(tree := parse(opening + definition.text))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return node
-    return next(function for _, function in functions_in(tree.body, ""))
+    return next(function for _, function in functions_in(tree.body))
 
 
 def _is_preamble(statement: ast.stmt) -> bool:
@@ -240,3 +260,17 @@ def _asserts(statement: ast.stmt) -> bool:
         or (isinstance(node, ast.Call) and _ASSERTION.search(ast.unparse(node.func)))
         for node in ast.walk(statement)
     )
+
+
+def _responsible(covering: Sequence[SourceSkip], message: str, flags: Flags) -> SourceSkip | None:
+    """The message counts first, since it is what happened. A condition is what this checkout would do."""
+    skipping = [skip for skip in covering if skip.action == "skip"]
+    if telling := [skip for skip in skipping if _says(skip, message)]:
+        return next((skip for skip in telling if skip.applies(flags)), telling[0])
+    # One that has a reason of its own, and did not give it, is not what skipped the test.
+    return next((skip for skip in skipping if not skip.reason and skip.applies(flags)), None)
+
+
+def _says(skip: SourceSkip, message: str) -> bool:
+    first_line = skip.reason.partition("\n")[0]
+    return bool(first_line and first_line in message) or message.startswith(f"{skip.decorator}:")

@@ -3,8 +3,7 @@
 from datetime import date
 
 from disttest.report import outline
-from disttest.skips.unskip.audit import Audit
-from disttest.skips.unskip.output import as_outline
+from disttest.skips.unskip.audit import Audit, as_outline
 from support.listed_tests import CPU, rerun, surveyed
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from disttest.skips.unskip.project_files import ProjectFiles, project_folders
+from disttest.skips.unskip.inventory import ProjectFiles, project_folders
 
 
 @pytest.mark.parametrize(
