@@ -1,24 +1,31 @@
 """`disttest history`. Imports wait for their use: `add` needs no numpy, and the answers no JUnit reader."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from datetime import date
+from functools import partial
+from heapq import nlargest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from disttest.cli.options import current_project, directory_option, format_option, retries_option
-from disttest.core.errors import ExitCode
+from disttest.cli import options
+from disttest.cli.checkout import open_checkout
+from disttest.core.errors import ExitCode, InputError
 from disttest.core.gc_pause import gc_paused
 from disttest.core.text import counted, one_line
+from disttest.report.outline import terminal
+from disttest.report.output import show
+from disttest.report.runs import history_file, remove_run, runs_named
+from disttest.track.history.store import StoredRun, open_store, parse_day, stored_runs, with_labels
 
 if TYPE_CHECKING:
     from disttest.track.history.command import Question
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
 _DAY = "a date, or 7d or 2w for that long ago"
-_FORMATS = ("terminal", "json", "csv", "markdown")
 
-_db = click.option("--db", type=_FILE, help="The history.  [default: .disttest/history.db]")
+_db = click.option("--db", type=options.FILE, help="The history.  [default: .disttest/history.db]")
 _label = click.option(
     "--label", "labels", multiple=True, metavar="LABEL", help="Only this label. May be repeated."
 )
@@ -33,17 +40,15 @@ _area = click.option(
     help="Count these tests as an area. By default an area is a part of PyTorch's tree, such as FSDP, or "
     "else the first folder or file in which the tests' paths differ.",
 )
-_ignore = click.option(
-    "--ignore-variant", "ignored", multiple=True, metavar="KEY", help="Join tests that differ in this key."
-)
-_gaps = click.option("--gaps", type=_FILE, help="Notes on gaps.  [default: configs/gaps.yaml]")
 _since = click.option("--since", metavar="DAY", help=f"Start the trend here: {_DAY}.")
+_formats = partial(options.format_option, "terminal", "json", "csv", "markdown")
+_TREND = (_since, options.ignore_variant_option, _area, options.gaps_option)
 _SHARED = (
     click.option("--branch", metavar="NAME", help="Leave out the runs of other branches."),
     click.option("--until", metavar="DAY", help=f"Leave out later runs: {_DAY}."),
-    click.option("-o", "--output", type=_FILE, help="Write here, not to stdout."),
+    options.output_option,
     _db,
-    directory_option,
+    options.directory_option,
 )
 
 
@@ -59,18 +64,18 @@ def command() -> None:
       disttest history tests
       disttest history parity rocm cuda
     """
+    click.get_current_context().with_resource(gc_paused())
 
 
 def _question(**given: Any) -> "Question":
-    from disttest.cli.checkout import open_checkout
     from disttest.track.history.command import Question
 
-    return Question(current_project(), open_checkout, **given)
+    return Question(options.current_project(), open_checkout, **given)
 
 
-def _options(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def _options(*several: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def apply(function: Any) -> Any:
-        for option in reversed(options):
+        for option in reversed(several):
             function = option(function)
         return function
 
@@ -84,8 +89,8 @@ def _options(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
 @click.option("--torch-commit", help="The commit of torch.")
 @click.option("--branch", help="The branch of the tests.")
 @click.option("--job-url", metavar="URL", help="The address of the CI job.")
-@retries_option
-@_options(_db, directory_option)
+@options.retries_option
+@_options(_db, options.directory_option)
 def add(**given: Any) -> int:
     """Record runs or any JUnit. Adding one again changes nothing.
 
@@ -104,12 +109,11 @@ def add(**given: Any) -> int:
     from disttest.track.history.record import add_runs
 
     code = ExitCode.NOTHING_SELECTED
-    with gc_paused():
-        for change, run in add_runs(current_project(), **given):
-            about, code = run.about, ExitCode.OK
-            commit = f" at {about.origin.commit[:10]}" if about.origin.commit else ""
-            line = f"{about.full_label} of {about.started.date()}{commit}, {counted(run.tests, 'test')}"
-            click.echo(one_line(f"{change}: {line}"))
+    for change, run in add_runs(options.current_project(), **given):
+        about, code = run.about, ExitCode.OK
+        commit = f" at {about.origin.commit[:10]}" if about.origin.commit else ""
+        line = f"{about.full_label} of {about.started.date()}{commit}, {counted(run.tests, 'test')}"
+        click.echo(one_line(f"{change}: {line}"))
     return code
 
 
@@ -122,7 +126,7 @@ def add(**given: Any) -> int:
     type=click.Choice(("broken", "flaky", "skipped", "passing", "gone", "slower")),
     help="Only these tests. May be repeated.",
 )
-@_options(_label, _area, _gaps, format_option(*_FORMATS), _top, *_SHARED)
+@_options(_label, _area, options.gaps_option, _formats(), _top, *_SHARED)
 def tests(ids: tuple[str, ...], states: tuple[str, ...], **given: Any) -> int:
     """Show which tests are broken and since when, flaky, slower, skipped or gone.
 
@@ -131,47 +135,41 @@ def tests(ids: tuple[str, ...], states: tuple[str, ...], **given: Any) -> int:
       disttest history tests --label rocm
       disttest history tests test_ring.py::Ring --format json
     """
-    from disttest.track.history import command as answers
-
-    return answers.show_tests(_question(**given), ids, states)
+    return _question(**given).tests(ids, states)
 
 
 @command.command()
 @click.argument("labels", nargs=-1, required=True, metavar="CANDIDATE... REFERENCE")
-@_options(_since, _ignore, _area, _gaps, format_option(*_FORMATS, "html"), _top, *_SHARED)
-def parity(since: str | None, ignored: tuple[str, ...], **given: Any) -> int:
+@_options(*_TREND, _formats("html"), _top, *_SHARED)
+def parity(**given: Any) -> int:
     """Show parity between labels over time, by area and by owner.
 
     \b
     Example:
       disttest history parity rocm xpu cuda --since 12w --format markdown
     """
-    from disttest.track.history import command as answers
-
-    return answers.show_parity(_question(**given), since, ignored)
+    return _question(**given).parity()
 
 
 @command.command()
 @click.option(
     "--since", metavar="DAY", help=f"The first day that counts: {_DAY}.  [default: the last week of runs]"
 )
-@_options(_label, _area, _gaps, format_option(*_FORMATS), _top, *_SHARED)
-def changes(since: str | None, **given: Any) -> int:
+@_options(_label, _area, options.gaps_option, _formats(), _top, *_SHARED)
+def changes(**given: Any) -> int:
     """Show what regressed, was fixed, skipped, added or removed since a day.
 
     \b
     Example:
       disttest history changes --since 2027-01-05 --label rocm
     """
-    from disttest.track.history import command as answers
-
-    return answers.show_changes(_question(**given), since)
+    return _question(**given).changes()
 
 
 @command.command()
 @click.argument("labels", nargs=-1, metavar="[CANDIDATE... REFERENCE]")
-@_options(_since, _ignore, _area, _gaps, *_SHARED)
-def page(since: str | None, ignored: tuple[str, ...], **given: Any) -> int:
+@_options(*_TREND, *_SHARED)
+def page(**given: Any) -> int:
     """Write all of it as one HTML page, which works offline.
 
     Without labels it shows every label, and cuda is the reference.
@@ -180,13 +178,11 @@ def page(since: str | None, ignored: tuple[str, ...], **given: Any) -> int:
     Example:
       disttest history page rocm xpu cuda -o history.html
     """
-    from disttest.track.history import command as answers
-
-    return answers.show_page(_question(**given), since, ignored)
+    return _question(output_format="html", **given).page()
 
 
 @command.command()
-@_options(_label, format_option(*_FORMATS, "skiplist"), _top, *_SHARED)
+@_options(_label, _formats("skiplist"), _top, *_SHARED)
 def flaky(**given: Any) -> int:
     """Propose skiplist entries for the flaky tests that have none, with the evidence.
 
@@ -194,9 +190,7 @@ def flaky(**given: Any) -> int:
     Example:
       disttest history flaky --format skiplist -o proposed.yaml
     """
-    from disttest.track.history import command as answers
-
-    return answers.show_flaky(_question(**given))
+    return _question(**given).flaky()
 
 
 @command.command()
@@ -208,13 +202,11 @@ def timings(**given: Any) -> int:
     Example:
       disttest history timings --label rocm -o timings.json
     """
-    from disttest.track.history import command as answers
-
-    return answers.show_timings(_question(**given))
+    return _question(output_format="timings", **given).timings()
 
 
 @command.command()
-@_options(_label, format_option(*_FORMATS), _top, *_SHARED)
+@_options(_label, _formats(), _top, *_SHARED)
 def runs(**given: Any) -> int:
     """List the runs in the history.
 
@@ -222,12 +214,10 @@ def runs(**given: Any) -> int:
     Example:
       disttest history runs --label rocm
     """
-    from disttest.track.history import command as answers
-
-    return answers.show_runs(_question(**given))
+    return _question(**given).runs()
 
 
-@command.command("prune")
+@command.command()
 @click.option("--before", metavar="DAY", help=f"Remove the runs before this day: {_DAY}.")
 @click.option(
     "--keep", type=click.IntRange(1), metavar="N", help="Keep each label's last N days that have runs."
@@ -236,8 +226,15 @@ def runs(**given: Any) -> int:
     "--run", "numbers", type=int, multiple=True, metavar="NUMBER", help="Remove this run. May be repeated."
 )
 @click.option("--dry-run", is_flag=True, help="Only list what would go.")
-@_options(_label, _db, directory_option)
-def prune_command(**given: Any) -> int:
+@_options(_label, _db, options.directory_option)
+def prune(
+    before: str | None,
+    keep: int | None,
+    numbers: Sequence[int],
+    labels: Sequence[str],
+    dry_run: bool,
+    db: Path | None,
+) -> int:
     """Remove old runs from the history, and their folders from .disttest/runs.
 
     A folder that --out named is never removed.
@@ -246,9 +243,35 @@ def prune_command(**given: Any) -> int:
     Example:
       disttest history prune --before 26w
     """
-    from disttest.report import outline, output
     from disttest.track.history.outline import runs_outline
-    from disttest.track.history.prune import prune
 
-    output.show(outline.terminal(runs_outline(*prune(current_project().root, **given))))
+    if (before is None and keep is None) == (not numbers):
+        raise InputError("say what to remove: give --before or --keep, or else --run")
+    day = date.max if before is None else parse_day(before, "--before")
+    root = options.current_project().root
+    everything = stored_runs(path := db or history_file(root))
+    runs = with_labels(everything, *labels)
+    if unknown := set(numbers) - {run.number for run in runs}:
+        raise InputError(f"--run {min(unknown)}: there is no such run; `disttest history runs` lists them")
+    old = [run for run in runs if run.number in numbers] if numbers else _old(runs, day, keep or 0)
+    if old and not dry_run:
+        with open_store(path, "write") as store:
+            store.remove([run.number for run in old])
+            ids = {run.about.run_id for run in old} - {run.about.run_id for run in store.runs()}
+            # Another history may hold this project's runs too, but only its own answers for their folders.
+            for folder in runs_named(root, ids) if path.resolve() == history_file(root).resolve() else ():
+                # A link leads to a folder of the user's choice, which stays.
+                folder.unlink() if folder.is_symlink() else remove_run(folder)
+            store.shrink()
+    title = f"{'Would remove' if dry_run else 'Removed'} {len(old):,} of {counted(len(everything), 'run')}"
+    show(terminal(runs_outline(old, title)))
     return ExitCode.OK
+
+
+def _old(runs: Sequence[StoredRun], before: date, keep: int) -> list[StoredRun]:
+    """The runs that both limits let go. `keep` counts days, so shards stay together."""
+    days: dict[str, set[date]] = defaultdict(set)
+    for run in runs:
+        days[run.about.full_label].add(run.about.started.date())
+    limits = {label: min([before, *nlargest(keep, own)]) for label, own in days.items()}
+    return [run for run in runs if run.about.started.date() < limits[run.about.full_label]]

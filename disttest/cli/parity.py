@@ -16,6 +16,7 @@ from disttest.core.project import Project
 from disttest.core.text import counted
 from disttest.report.outline import as_text
 from disttest.report.output import deliver, tell, warn
+from disttest.track.join import variant_keys
 from disttest.track.parity import data
 from disttest.track.parity.gaps import Parity
 from disttest.track.parity.outline import outline
@@ -108,7 +109,7 @@ def compare_reports(
     as_retries: bool = False,
 ) -> Parity:
     """`named` and `details` are as for `read_sides`."""
-    ignored = [key.strip() for keys in ignore_variant for key in keys.split(",")]
+    ignored = variant_keys(ignore_variant)
     *candidates, reference = sides = read_sides(named, details=details, as_retries=as_retries)
     warnings = choose_variants(sides, variant, ignored)
     assume_machines(project, candidates, machines)

@@ -9,6 +9,7 @@ from disttest.core.dates import parse_time
 from disttest.core.result import Attempt, Outcome, Result, Run, RunInfo
 from disttest.core.text import counted
 
+NO_MESSAGE = "failed, with no message"
 _STARTS = {"module": "warm, from the test module", "libraries": "warm, from the libraries", "cold": "cold"}
 
 # What differs each time one error occurs: addresses, temporary files, ranks, ports and measurements.
@@ -84,7 +85,7 @@ def error_of(result: Result) -> str:
     line = headline(failure.message if failure else result.reason)
     if result.outcome in ("xpassed", "not_run"):
         return f"{result.outcome.replace('_', ' ')}: {line}".removesuffix(": ")
-    return line or "failed, with no message"
+    return line or NO_MESSAGE
 
 
 def signature(line: str) -> str:

@@ -168,6 +168,11 @@ class Join:
             self.ambiguities.append(Ambiguity(tuple(ids), tuple(other.id(name) for other, name in matches)))
 
 
+def variant_keys(values: Iterable[str]) -> list[str]:
+    """Those that `--ignore-variant` names, several at a time if it has commas."""
+    return [key.strip() for keys in values for key in keys.split(",")]
+
+
 def _looseness(ours: Variant, theirs: Variant, ignored: Collection[str]) -> int | None:
     """0 for equal variants, 1 where one only lacks keys, 2 where ignored keys differ, and else None."""
     if ours == theirs:

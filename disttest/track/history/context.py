@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from disttest.core.errors import InputError
 from disttest.core.patterns import Pattern
 from disttest.track.checkout import Checkout, Facts
-from disttest.track.explain import Explainer, facts_of
-from disttest.track.history.states import States
+from disttest.track.explain import Explainer, Explanation, facts_of
+from disttest.track.history.failures import Flakiness
+from disttest.track.history.slowdowns import Slowdown
+from disttest.track.history.states import GONE, PASSING, States
 from disttest.track.history.timeline import Tests
 from disttest.track.table import Scope
 
@@ -29,10 +32,24 @@ _PYTORCH = {
 _WORDS = {area: re.compile(rf"(?<![a-z\d])(?:{words})(?![a-z\d])") for area, words in _PYTORCH.items()}
 
 
+class Detail(NamedTuple):
+    """What more there is to say about a test. A test that simply passes has only an owner."""
+
+    owner: str = ""
+    message: str = ""
+    why: Explanation | None = None
+    flaky: Flakiness | None = None
+    slower: Slowdown | None = None
+    renamed_from: str = ""
+    renamed_to: str = ""
+    renamed: int = -1
+
+
 class Context:
     def __init__(self, tests: Tests, checkout: Checkout, areas: Sequence[str]) -> None:
         """`areas` are the values of `--area`."""
         self.tests, self.checkout = tests, checkout
+        self.explainer = cache(lambda states: Explainer(checkout, latest_facts(states), tests.guessed))
         self.warnings = []
         self._own_areas = []
         for text in areas:
@@ -53,8 +70,26 @@ class Context:
         """For each scope."""
         return [str(self.checkout.owners.of(scope.file) or "") for scope in self.tests.scopes]
 
-    def explainer(self, states: States) -> Explainer:
-        return Explainer(self.checkout, latest_facts(states), self.tests.guessed)
+    def detail(self, states: States, test: int, explained: tuple[str, Explanation] | None = None) -> Detail:
+        """`explained` is the test's message and its explanation, where those are known already."""
+        state, ids = states.state.item(test), self.tests.ids
+        message, why = explained or ("", None)
+        if not explained:
+            case = states.timeline.case(states.telling_row(test), test)
+            message = case.message if case else ""
+            if state < PASSING or state == GONE:
+                why = self.explainer(states).explain(self.tests.test(test), None if state == GONE else case)
+        old, new = states.renamed_from.get(test), states.renamed_to.get(test)
+        return Detail(
+            (why.owner or "") if why else self.file_owners[self.tests.scope_of.item(test)],
+            message,
+            why,
+            states.failures.flaky.get(test),
+            states.slowdowns.get(test),
+            ids[old.old] if old else "",
+            ids[new.new] if new else "",
+            new.row if new else old.row if old else -1,
+        )
 
 
 def latest_facts(states: States) -> Facts:

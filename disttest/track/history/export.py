@@ -3,23 +3,24 @@
 import csv
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from itertools import chain, islice, repeat, starmap
+from itertools import chain, islice, repeat
 from types import SimpleNamespace
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from disttest.core.text import csv_cell, csv_line
 from disttest.report.json_output import json_document
 from disttest.track.compare import GAP_STATUSES
 from disttest.track.explain import csv_header
 from disttest.track.history.changes import Changes
-from disttest.track.history.context import Context
+from disttest.track.history.context import Context, Detail
 from disttest.track.history.encoding import OUTCOMES, rounded
 from disttest.track.history.nights import Night
-from disttest.track.history.rows import Chosen, Detail, Rows, Standing
+from disttest.track.history.rows import Chosen, Rows, pick
 from disttest.track.history.states import STATES, UNKNOWN, States
-from disttest.track.history.store import StoredRun
+from disttest.track.history.store import VIRTUAL, StoredRun
 from disttest.track.history.trend import Trend, TrendPoint
 
 _Fields = dict[str, Any]
@@ -28,12 +29,10 @@ _Group = tuple[Rows, _Fields]
 
 _BATCH = 1000
 _write_cells = csv.writer(SimpleNamespace(write=str), lineterminator="").writerow
+_ENDS = ("last_good", "first_bad")
 _MOMENT = ("date", "commit", "torch_commit")
-_STANDING_COLUMNS = (
-    *("state", "outcome", "since", "last_run"),
-    *(f"{which}_{part}" for which in ("last_good", "first_bad") for part in _MOMENT),
-)
-_DETAIL_COLUMNS = csv_header([
+_KIND_COLUMNS = csv_header([
+    "state", "outcome", "since", "last_run", *(f"{end}_{part}" for end in _ENDS for part in _MOMENT),
     "message", "owner", "issue", "note", "category", "assignee", "never_applies", "flake_rate", "flakes",
     "executions", "seconds_before", "seconds_after", "slower_since", "slower_commit", "renamed_from",
     "renamed_to",
@@ -49,13 +48,8 @@ _RUN_COLUMNS = (
 
 
 def tests_json(chosen: Chosen, context: Context, warnings: Sequence[str]) -> Iterator[str]:
-    rows = chain.from_iterable(starmap(_json_rows, _test_groups(chosen, context)))
-    return json_document(
-        labels=[_label(states) for states, _ in chosen],
-        breakages=_breakages(chosen),
-        warnings=warnings,
-        tests=rows,
-    )
+    labels, rows = [_label(states) for states, _ in chosen], _json_rows(_test_groups(chosen, context))
+    yield from json_document(labels=labels, breakages=_breakages(chosen), warnings=warnings, tests=rows)
 
 
 def tests_csv(chosen: Chosen, context: Context) -> Iterator[str]:
@@ -65,15 +59,15 @@ def tests_csv(chosen: Chosen, context: Context) -> Iterator[str]:
 def changes_json(found: Sequence[Changes], context: Context, warnings: Sequence[str]) -> Iterator[str]:
     labels = [
         {
-            **_label(each.states),
-            "compared_with": _moment(each.states.nights[each.start - 1]),
-            "changes": {kind: len(tests) for kind, tests in each.tests.items()},
+            **_label(states),
+            "compared_with": _moment(states.nights[start - 1]),
+            "changes": {kind: len(tests) for kind, tests in by_kind.items()},
         }
-        for each in found
+        for states, start, _, by_kind in found
     ]
-    changed = [(each.states, [test for tests in each.tests.values() for test in tests]) for each in found]
-    rows = chain.from_iterable(starmap(_json_rows, _change_groups(found, context)))
-    return json_document(labels=labels, breakages=_breakages(changed), warnings=warnings, changes=rows)
+    broken = _breakages([(each.states, list(chain(*each.tests.values()))) for each in found])
+    rows = _json_rows(_change_groups(found, context))
+    yield from json_document(labels=labels, breakages=broken, warnings=warnings, changes=rows)
 
 
 def changes_csv(found: Sequence[Changes], context: Context) -> Iterator[str]:
@@ -96,7 +90,7 @@ def parity_json(trends: Sequence[Trend], context: Context, warnings: Sequence[st
         for trend in trends
         for gap in trend.gaps
     )
-    return json_document(
+    yield from json_document(
         reference=trends[0].reference.label,
         candidates=[trend.candidate.label for trend in trends],
         points=(
@@ -125,11 +119,11 @@ def parity_csv(trends: Sequence[Trend]) -> Iterator[str]:
 
 
 def runs_json(runs: Sequence[StoredRun]) -> Iterator[str]:
-    return json_document(runs=map(_run, runs))
+    yield from json_document(runs=map(_run, runs))
 
 
 def runs_csv(runs: Sequence[StoredRun]) -> Iterator[str]:
-    return map(csv_line, (_RUN_COLUMNS, *(_run(run).values() for run in runs)))
+    yield from map(csv_line, (_RUN_COLUMNS, *(_run(run).values() for run in runs)))
 
 
 def _moment(night: Night) -> _Fields:
@@ -145,7 +139,7 @@ def _moment_at(states: States, row: int) -> _Fields | None:
 def _label(states: States) -> _Fields:
     return {
         "label": states.label,
-        "virtual_gpus": states.virtual_gpus,
+        "virtual_gpus": states.label.endswith(VIRTUAL),
         "runs": len(states.nights),
         "first": _moment(states.nights[0]),
         "last": _moment(states.nights[-1]),
@@ -162,7 +156,7 @@ def _breakages(chosen: Chosen) -> Iterator[_Fields]:
                 "last_good": _moment_at(states, each.last_good),
                 "first_bad": _moment_at(states, each.first_bad),
                 "job_url": states.timeline.source(each.first_bad, each.tests[0])[0].about.origin.job_url,
-                "tests": [states.tests.ids[test] for test in each.tests[: each.broken]],
+                "tests": pick(states.tests.ids, each.members()),
             }
 
 
@@ -171,34 +165,24 @@ def _test_groups(chosen: Chosen, context: Context) -> Iterator[_Group]:
 
 
 def _change_groups(found: Sequence[Changes], context: Context) -> Iterator[_Group]:
-    for changes in found:
-        states, was = changes.states, changes.was.tolist()
-        for kind, tests in changes.tests.items():
-            for state in sorted({was[test] for test in tests}):
-                rows = Rows(states, [test for test in tests if was[test] == state], context)
+    for states, _, was, by_kind in found:
+        for kind, tests in by_kind.items():
+            for state in np.unique(was[tests]).tolist():
+                rows = Rows(states, np.compress(was[tests] == state, tests), context)
                 name = None if state == UNKNOWN else STATES[state]
                 yield rows, {"label": states.label, "change": kind, "was": name}
 
 
-def _standing(states: States, found: Standing) -> _Fields:
-    return {
-        # Only a change names a whole file that has been mended.
-        "state": "passing" if found.state == UNKNOWN else STATES[found.state],
-        "outcome": OUTCOMES[found.outcome],
-        **{name: _moment_at(states, getattr(found, name)) for name in ("since", "last_good", "first_bad")},
-        "last_run": states.nights[found.last_run].date.isoformat(),
-    }
-
-
-def _detail(states: States, found: Detail) -> _Fields:
-    step, spell = found.slower, found.flaky
+def _kind(states: States, test: int, detail: Detail) -> _Fields:
+    """The fields that a test shares with all of its kind."""
+    state, step, spell = states.state.item(test), detail.slower, detail.flaky
     where_known = {
-        **(found.why._asdict() if found.why else {}),
+        **(detail.why._asdict() if detail.why else {}),
         "flakes": spell and spell.flakes,
         "executions": spell and spell.executions,
-        "renamed_from": found.renamed_from,
-        "renamed_to": found.renamed_to,
-        "renamed": _moment_at(states, found.renamed),
+        "renamed_from": detail.renamed_from,
+        "renamed_to": detail.renamed_to,
+        "renamed": _moment_at(states, detail.renamed),
     }
     slower = step and {
         "before": rounded(step.before),
@@ -207,26 +191,54 @@ def _detail(states: States, found: Detail) -> _Fields:
         "first_bad": _moment_at(states, step.first_bad),
     }
     return {
-        "owner": found.owner or None,
-        "message": found.message or None,
+        # Only a change names a whole file that has been mended.
+        "state": "passing" if state == UNKNOWN else STATES[state],
+        "outcome": OUTCOMES[states.outcome.item(test)],
+        **{name: _moment_at(states, getattr(states, name).item(test)) for name in ("since", *_ENDS)},
+        "last_run": states.nights[states.last.item(test)].date.isoformat(),
+        "owner": detail.owner or None,
+        "message": detail.message or None,
         "flake_rate": spell and round(spell.rate, 4),
         "slower": slower,
         **{name: value for name, value in where_known.items() if value},
     }
 
 
-def _json_rows(rows: Rows, shared: _Fields) -> Iterator[object]:
-    @cache
-    def common(standing: int, detail: int) -> _Fields:
-        parts = _standing(rows.states, rows.standings[standing]), _detail(rows.states, rows.details[detail])
-        return {"id": "", **shared, **parts[0], "area": "", **parts[1], "seconds": 0, "recent": ""}
+def _json_rows(groups: Iterable[_Group]) -> Iterator[object]:
+    for rows, shared in groups:
+        kinds = [{"id": "", **shared, **_kind(rows.states, *kind)} for kind in rows.kinds]
+        parts = (pick(kinds, rows.kind_of), rows.ids, rows.areas, rows.seconds, rows.recent)
+        yield from _json_lines(
+            dict(fields, id=test, area=area, seconds=seconds, recent=recent)
+            for fields, test, area, seconds, recent in zip(*parts, strict=True)
+        )
 
-    shared_parts = map(common, rows.standing_of, rows.detail_of)
-    own = (rows.ids(), rows.areas(), map(rows.seconds.__getitem__, rows.seconds_of), rows.recent)
-    return _json_lines(
-        dict(fields, id=test, area=area, seconds=seconds, recent=recent)
-        for fields, test, area, seconds, recent in zip(shared_parts, *own, strict=True)
-    )
+
+def _csv_rows(first: Sequence[str], groups: Iterable[_Group]) -> Iterator[str]:
+    """Thousands of rows share most of their cells, so a row is joined from parts that are written once."""
+    yield csv_line((*first, "id", "area", "seconds", "recent", *_KIND_COLUMNS))
+    cells = cache(lambda *values: csv_line(values).removesuffix("\n"))
+    for rows, shared in groups:
+        parts = zip(
+            repeat(cells(*shared.values())),
+            map(_write_cells, zip(map(csv_cell, rows.ids))),
+            map(cells, rows.areas),
+            map(cells, rows.seconds),
+            rows.recent,
+            pick([_csv_kind(_kind(rows.states, *kind)) for kind in rows.kinds], rows.kind_of),
+        )
+        while batch := "".join(map(",".join, islice(parts, _BATCH))):
+            yield batch
+
+
+def _csv_kind(fields: _Fields) -> str:
+    """The parts of a nested field have columns of their own."""
+    fields |= {f"{end}_{part}": value for end in _ENDS for part, value in (fields[end] or {}).items()}
+    fields["since"] = fields["since"] and fields["since"]["date"]
+    if step := fields["slower"]:
+        fields |= {"seconds_before": step["before"], "seconds_after": step["after"]}
+        fields |= {"slower_since": step["first_bad"]["date"], "slower_commit": step["first_bad"]["commit"]}
+    return csv_line("yes" if cell is True else cell for cell in map(fields.get, _KIND_COLUMNS))
 
 
 def _json_lines(items: Iterator[_Fields]) -> Iterator[object]:
@@ -236,46 +248,6 @@ def _json_lines(items: Iterator[_Fields]) -> Iterator[object]:
             yield msgspec.json.Encoder().encode_lines(batch)
         except UnicodeEncodeError:  # msgspec refuses the lone surrogates that a test's output may have.
             yield from batch
-
-
-def _csv_rows(first: Sequence[str], groups: Iterable[_Group]) -> Iterator[str]:
-    """Thousands of rows share most of their cells, so a row is joined from parts that are written once."""
-    yield csv_line((*first, "id", "area", "seconds", "recent", *_STANDING_COLUMNS, *_DETAIL_COLUMNS))
-
-    def standing(states: States, found: Standing) -> str:
-        fields = _standing(states, found)
-        ends = ((fields[name] or {}).get(part) for name in ("last_good", "first_bad") for part in _MOMENT)
-        since = (fields["since"] or {}).get("date")
-        return _cells((fields["state"], fields["outcome"], since, fields["last_run"], *ends))
-
-    def detail(states: States, found: Detail) -> str:
-        fields = _detail(states, found)
-        if step := fields["slower"]:
-            fields |= {"seconds_before": step["before"], "seconds_after": step["after"]}
-            fields |= {
-                "slower_since": step["first_bad"]["date"],
-                "slower_commit": step["first_bad"]["commit"],
-            }
-        return csv_line("yes" if cell is True else cell for cell in map(fields.get, _DETAIL_COLUMNS))
-
-    for rows, shared in groups:
-        standings = [standing(rows.states, each) for each in rows.standings]
-        details = [detail(rows.states, each) for each in rows.details]
-        parts = zip(
-            repeat(_cells(shared.values())),
-            map(_write_cells, zip(map(csv_cell, rows.ids()))),
-            rows.areas(lambda area: _cells([area])),
-            map(list(map(str, rows.seconds)).__getitem__, rows.seconds_of),
-            rows.recent,
-            map(standings.__getitem__, rows.standing_of),
-            map(details.__getitem__, rows.detail_of),
-        )
-        while batch := "".join(map(",".join, islice(parts, _BATCH))):
-            yield batch
-
-
-def _cells(cells: Iterable[object]) -> str:
-    return csv_line(cells).removesuffix("\n")
 
 
 def _point(trend: Trend, point: TrendPoint) -> _Fields:

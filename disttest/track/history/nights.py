@@ -114,6 +114,9 @@ class Night:
         self.started, self.origin = first.about.started, first.about.origin
         self.date = self.started.date()
 
+    def __str__(self) -> str:
+        return f"{self.date} {short(self.origin.commit)}".rstrip() + " with edits" * bool(self.origin.dirty)
+
     @cached_property
     def answered(self) -> set[Asked]:
         """What it ran to the end, with all shards."""
@@ -164,3 +167,8 @@ def nights_of(runs: Sequence[UnpackedRun]) -> list[Night]:
             nights.append(Night(run))
             recent.append(nights[-1])
     return nights
+
+
+def short(commit: str | None) -> str:
+    """A hash as git shortens it; a tag stays whole."""
+    return commit[:10] if commit and len(commit) >= 40 and commit.isalnum() else commit or ""

@@ -1,41 +1,31 @@
 """The answers for a reader, in a terminal or in Markdown."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 
 import numpy as np
 
 from disttest.core.text import counted, percentage
+from disttest.report.describe import NO_MESSAGE
 from disttest.report.outline import Block, Cell, Heading, Link, Name, Section
-from disttest.track.compare import Share
+from disttest.track.compare import GAP_STATUSES, Share
 from disttest.track.explain import filter_columns
 from disttest.track.history.changes import KINDS, Changes
 from disttest.track.history.context import Context
 from disttest.track.history.encoding import rounded
-from disttest.track.history.nights import Night
-from disttest.track.history.rows import LEGEND, Chosen, Detail, Rows, detail_of
-from disttest.track.history.states import BROKEN, FLAKY, GONE, SKIPPED, STATES, UNKNOWN, States
+from disttest.track.history.nights import short
+from disttest.track.history.rows import LEGEND, Chosen, Rows
+from disttest.track.history.states import STATES, States
 from disttest.track.history.store import StoredRun
-from disttest.track.history.trend import Trend, TrendPoint
+from disttest.track.history.trend import OpenGap, Trend, TrendPoint
+from disttest.track.table import grouped
 
 NAME_LIMIT = 5
 NOBODY = "(no owner)"
 WEEK = 7
 
-
-def short(commit: str | None) -> str:
-    """A hash as git shortens it; a tag stays whole."""
-    return commit[:10] if commit and len(commit) >= 40 and commit.isalnum() else commit or ""
-
-
-def when(night: Night) -> str:
-    origin = night.origin
-    return f"{night.date} {short(origin.commit)}".rstrip() + (" with edits" if origin.dirty else "")
-
-
-def _when(states: States, row: int) -> str:
-    return when(states.nights[row]) if row >= 0 else ""
+_ToRow = Callable[[int], Sequence[Cell]]
 
 
 def _span(states: States) -> str:
@@ -43,185 +33,149 @@ def _span(states: States) -> str:
     days = f"on {last}" if first == last else f"from {first} to {last}"
     left_out = states.timeline.left_out
     apart = f", apart from {left_out:,} of older commits or of a few tests" if left_out else ""
-    return f"{counted(len(states.nights), 'run')} {days}{apart}"
-
-
-def _section(
-    title: str,
-    columns: tuple[str, ...],
-    rows: Iterable[Sequence[Cell]],
-    total: int,
-    colour: str | None = None,
-) -> Section:
-    shown = list(rows)
-    return Section(f"{title}: {counted(total, 'test')}", columns, shown, total - len(shown), colour)
-
-
-def tests_outline(chosen: Chosen, context: Context, top: int, *, each: bool) -> Iterator[Block]:
-    """With `each` every test has a line; otherwise only what needs attention is shown."""
-    for states, tests in chosen:
-        columns = np.array(tests, int)
-        by_state = [columns[states.state[columns] == state].tolist() for state in range(UNKNOWN)]
-        counts = ", ".join(
-            f"{len(found):,} {name}" for name, found in zip(STATES, by_state, strict=True) if found
-        )
-        yield Heading(f"{states.label}: {counts or 'no tests'}")
-        yield f"{_span(states)}."
-        if each:
-            strips = Rows(states, tests[:top], context).recent
-            lines = map(partial(_line, states), _details(states, tests[:top], context), strips)
-            yield _section("Oldest result first", ("test", "state", "recent", "since", ""), lines, len(tests))
-            yield LEGEND
-        yield _breakages("Broken", states, by_state[BROKEN], context, top)
-        if not each:
-            yield _flaky("Flaky", states, by_state[FLAKY], context, top)
-        yield _slower("Slower", states, sorted(states.slowdowns.keys() & tests), top)
-        if not each:
-            yield _skipped("Skipped", states, by_state[SKIPPED], top)
-            yield _gone("Gone or renamed", states, by_state[GONE], top)
-
-
-def _details(states: States, tests: Sequence[int], context: Context) -> list[tuple[int, Detail]]:
-    explainer = context.explainer(states)
-    return [(test, detail_of(states, test, context, explainer)) for test in tests]
-
-
-def _line(states: States, described: tuple[int, Detail], recent: str) -> Sequence[Cell]:
-    test, detail = described
-    remarks = (
-        detail.flaky and f"failed {detail.flaky.flakes:,} of {detail.flaky.executions:,}",
-        detail.renamed_to and f"now {detail.renamed_to}",
-        detail.renamed_from and f"was {detail.renamed_from}",
-        "" if detail.renamed_to else detail.message,
-        detail.why and detail.why.note,
-    )
-    state, since = STATES[states.state[test]], _when(states, states.since[test])
-    return (Name(states.tests.ids[test]), state, Name(recent), since, _joined("; ", remarks))
+    return f"{counted(len(states.nights), 'run')} {days}{apart}."
 
 
 def _joined(separator: str, parts: Iterable[object]) -> str:
     return separator.join(map(str, filter(None, parts)))
 
 
-def _breakages(title: str, states: States, tests: Sequence[int], context: Context, top: int) -> Section:
-    rows: list[Sequence[Cell]] = []
-    left = len(tests)
-    for breakage in islice(states.breakages(tests), top):
-        members = _details(states, breakage.tests[: min(breakage.broken, NAME_LIMIT)], context)
-        error = states.error(breakage) or "failed, with no message"
-        bad = states.nights[breakage.first_bad]
-        good = states.nights[breakage.last_good] if breakage.last_good >= 0 else None
-        rows.append((breakage.broken, when(good) if good else "never", when(bad), "", error))
-        before, after = good and good.origin.torch_commit, bad.origin.torch_commit
-        if before and after and before != after:
-            rows.append(("", f"torch {short(before)}", f"torch {short(after)}", "", ""))
-        rows += (("", "", "", detail.owner, Name(f"  {states.tests.ids[test]}")) for test, detail in members)
-        if breakage.broken > len(members):
-            rows.append(("", "", "", "", f"  and {breakage.broken - len(members):,} more"))
-        left -= breakage.broken
-    columns = ("tests", "last good", "first bad", "owner", "error")
-    return Section(f"{title}: {counted(len(tests), 'test')}", columns, rows, left, "red")
+class _Tables:
+    """The ways to show some tests of one label. No table has more than `top` tests, or groups of them."""
+
+    def __init__(self, states: States, context: Context, top: int) -> None:
+        self._states, self._context, self._top = states, context, top
+        self._when, self._detail = states.when, partial(context.detail, states)
+
+    def _id(self, test: int) -> Name:
+        return Name(self._states.tests.ids[test])
+
+    def _section(
+        self, title: str, columns: tuple[str, ...], tests: list[int], row: _ToRow, colour: str | None = None
+    ) -> Section:
+        return Section.of(f"{title}: {counted(len(tests), 'test')}", columns, tests, row, self._top, colour)
+
+    def recent(self, title: str, tests: list[int]) -> Section:
+        def row(test: int) -> Sequence[Cell]:
+            detail, state = self._detail(test), STATES[states.state[test]]
+            remarks = (
+                detail.flaky and f"failed {detail.flaky.flakes:,} of {detail.flaky.executions:,}",
+                detail.renamed_to and f"now {detail.renamed_to}",
+                detail.renamed_from and f"was {detail.renamed_from}",
+                "" if detail.renamed_to else detail.message,
+                detail.why and detail.why.note,
+            )
+            since = self._when(states.since[test])
+            return self._id(test), state, Name(strips[test]), since, _joined("; ", remarks)
+
+        states = self._states
+        strips = dict(zip(tests, Rows(states, tests[: self._top], self._context).recent, strict=False))
+        return self._section(title, ("test", "state", "recent", "since", ""), tests, row)
+
+    def broken(self, title: str, tests: list[int]) -> Section:
+        states, left = self._states, len(tests)
+        rows: list[Sequence[Cell]] = []
+        for each in islice(states.breakages(tests), self._top):
+            good, bad, error = each.last_good, each.first_bad, states.error(each) or NO_MESSAGE
+            rows.append((each.broken, self._when(good) or "never", self._when(bad), "", error))
+            before, after = (states.nights[row].origin.torch_commit for row in (good, bad))
+            if good >= 0 and before and after and before != after:
+                rows.append(("", f"torch {short(before)}", f"torch {short(after)}", "", ""))
+            for test in each.members()[:NAME_LIMIT]:
+                rows.append(("", "", "", self._detail(test).owner, Name(f"  {self._id(test)}")))
+            if each.broken > NAME_LIMIT:
+                rows.append(("", "", "", "", f"  and {each.broken - NAME_LIMIT:,} more"))
+            left -= each.broken
+        columns = ("tests", "last good", "first bad", "owner", "error")
+        return Section(f"{title}: {counted(len(tests), 'test')}", columns, rows, left, "red")
+
+    def flaky(self, title: str, tests: list[int]) -> Section:
+        def row(test: int) -> Sequence[Cell]:
+            spell, detail = spells[test], self._detail(test)
+            fails = f"{spell.rate:.0%} ({spell.flakes:,} of {spell.executions:,})"
+            return fails, self._when(spell.first), self._id(test), detail.owner, detail.message
+
+        spells = self._states.failures.flaky
+        worst = sorted(tests, key=lambda test: -spells[test].rate)
+        return self._section(title, ("fails", "since", "test", "owner", "last error"), worst, row, "magenta")
+
+    def slower(self, title: str, tests: list[int]) -> Section:
+        def row(test: int) -> Sequence[Cell]:
+            takes = f"{rounded(steps[test].before):g} s to {rounded(steps[test].after):g} s"
+            return takes, self._when(steps[test].last_good), self._when(steps[test].first_bad), self._id(test)
+
+        steps = self._states.slowdowns
+        worst = sorted(tests, key=lambda test: steps[test].before - steps[test].after)
+        return self._section(title, ("takes", "last quick", "first slow", "test"), worst, row)
+
+    def skipped(self, title: str, tests: list[int]) -> Section:
+        def reason(test: int) -> tuple[str, Link]:
+            remark = self._states.remark(test)
+            return remark.message or "no reason given", Link(remark.issue or "")
+
+        groups, since = grouped(tests, reason)[: self._top], self._states.since
+        rows = [(len(g), self._when(since[g].min()), self._id(g[0]), *reason(g[0])) for g in groups]
+        columns, left = ("tests", "since", "such as", "reason", "issue"), len(tests) - sum(map(len, groups))
+        return Section(f"{title}: {counted(len(tests), 'test')}", columns, rows, left, "yellow")
+
+    def gone(self, title: str, tests: list[int]) -> Section:
+        def row(test: int) -> Sequence[Cell]:
+            return self._when(gone[test]), self._id(test), Name(self._detail(test).renamed_to)
+
+        gone = self._states.gone
+        return self._section(title, ("since", "test", "is now"), sorted(tests, key=lambda t: -gone[t]), row)
+
+    def passing(self, title: str, tests: list[int]) -> Section:
+        def row(test: int) -> Sequence[Cell]:
+            return self._when(self._states.since[test]), self._id(test)
+
+        return self._section(title, ("passes since", "test"), tests, row, "green")
 
 
-def _flaky(title: str, states: States, tests: Sequence[int], context: Context, top: int) -> Section:
-    flaky = states.failures.flaky
-    worst = sorted(tests, key=lambda test: -flaky[test].rate)[:top]
-    rows = (
-        (
-            f"{flaky[test].rate:.0%} ({flaky[test].flakes:,} of {flaky[test].executions:,})",
-            _when(states, flaky[test].first),
-            Name(states.tests.ids[test]),
-            detail.owner,
-            detail.message,
-        )
-        for test, detail in _details(states, worst, context)
-    )
-    return _section(title, ("fails", "since", "test", "owner", "last error"), rows, len(tests), "magenta")
+_TABLE_OF_CHANGE = {
+    **dict.fromkeys(("regressed", "skip_now_fails", "new_failing"), _Tables.broken),
+    **dict.fromkeys(("skipped", "new_skipped"), _Tables.skipped),
+    **dict.fromkeys(("gone", "renamed"), _Tables.gone),
+    "flaky": _Tables.flaky,
+    "slower": _Tables.slower,
+}
 
 
-def _slower(title: str, states: States, tests: Sequence[int], top: int) -> Section:
-    steps = sorted(
-        ((states.slowdowns[test], test) for test in tests), key=lambda pair: pair[0].before - pair[0].after
-    )
-    rows = (
-        (
-            f"{rounded(step.before):g} s to {rounded(step.after):g} s",
-            _when(states, step.last_good),
-            _when(states, step.first_bad),
-            Name(states.tests.ids[test]),
-        )
-        for step, test in steps[:top]
-    )
-    return _section(title, ("takes", "last quick", "first slow", "test"), rows, len(tests))
-
-
-def _skipped(title: str, states: States, tests: Sequence[int], top: int) -> Section:
-    reasons: dict[tuple[str, str | None], list[int]] = {}
-    for test in tests:
-        remark = states.remark(test)
-        reasons.setdefault((remark.message or "no reason given", remark.issue), []).append(test)
-    largest = sorted(reasons.items(), key=lambda item: -len(item[1]))[:top]
-    rows = [
-        (
-            len(members),
-            _when(states, int(states.since[members].min())),
-            Name(states.tests.ids[members[0]]),
-            reason,
-            Link(issue or ""),
-        )
-        for (reason, issue), members in largest
-    ]
-    left = len(tests) - sum(len(members) for _, members in largest)
-    columns = ("tests", "since", "such as", "reason", "issue")
-    return Section(f"{title}: {counted(len(tests), 'test')}", columns, rows, left, "yellow")
-
-
-def _gone(title: str, states: States, tests: Sequence[int], top: int) -> Section:
-    ids, renamed = states.tests.ids, states.renamed_to
-    rows = (
-        (
-            _when(states, states.gone[test]),
-            Name(ids[test]),
-            Name(ids[renamed[test].new] if test in renamed else ""),
-        )
-        for test in sorted(tests, key=lambda test: -states.gone[test])[:top]
-    )
-    return _section(title, ("since", "test", "is now"), rows, len(tests))
+def tests_outline(chosen: Chosen, context: Context, top: int, *, each: bool) -> Iterator[Block]:
+    """With `each` every test has a line; otherwise only what needs attention is shown."""
+    for states, tests in chosen:
+        tables, columns = _Tables(states, context, top), np.array(tests, int)
+        found = {name: columns[states.state[columns] == state].tolist() for state, name in enumerate(STATES)}
+        counts = ", ".join(f"{len(own):,} {name}" for name, own in found.items() if own)
+        yield from (Heading(f"{states.label}: {counts or 'no tests'}"), _span(states))
+        if each:
+            yield from (tables.recent("Oldest result first", tests), LEGEND)
+        yield tables.broken("Broken", found["broken"])
+        if not each:
+            yield tables.flaky("Flaky", found["flaky"])
+        yield tables.slower("Slower", sorted(states.slowdowns.keys() & tests))
+        if not each:
+            yield tables.skipped("Skipped", found["skipped"])
+            yield tables.gone("Gone or renamed", found["gone"])
 
 
 def proposals_outline(chosen: Chosen, context: Context, top: int) -> Iterator[Block]:
     for states, tests in chosen:
         yield Heading(f"{states.label}: {counted(len(tests), 'flaky test')} without an entry")
-        yield f"{_span(states)}."
-        yield _flaky("Proposed", states, tests, context, top)
+        yield _span(states)
+        yield _Tables(states, context, top).flaky("Proposed", tests)
     if any(tests for _, tests in chosen):
         yield Heading("To get the entries, add --format skiplist")
 
 
 def changes_outline(found: Sequence[Changes], context: Context, top: int) -> Iterator[Block]:
-    for changes in found:
-        states = changes.states
-        runs = len(states.nights) - changes.start
-        yield Heading(f"{states.label}: {counted(runs, 'run')} since {_when(states, changes.start - 1)}")
-        counts = (f"{KINDS[kind]}: {len(tests):,}." for kind, tests in changes.tests.items() if tests)
+    for states, start, _, by_kind in found:
+        runs, tables = counted(len(states.nights) - start, "run"), _Tables(states, context, top)
+        yield Heading(f"{states.label}: {runs} since {states.when(start - 1)}")
+        counts = (f"{KINDS[kind]}: {len(tests):,}." for kind, tests in by_kind.items() if tests)
         yield " ".join(counts) or "Nothing changed."
-        for kind, tests in changes.tests.items():
-            title = KINDS[kind]
-            if kind in ("regressed", "skip_now_fails", "new_failing"):
-                yield _breakages(title, states, tests, context, top)
-            elif kind == "flaky":
-                yield _flaky(title, states, tests, context, top)
-            elif kind == "slower":
-                yield _slower(title, states, tests, top)
-            elif kind in ("skipped", "new_skipped"):
-                yield _skipped(title, states, tests, top)
-            elif kind in ("gone", "renamed"):
-                yield _gone(title, states, tests, top)
-            else:
-                rows = (
-                    (_when(states, states.since[test]), Name(states.tests.ids[test])) for test in tests[:top]
-                )
-                yield _section(title, ("passes since", "test"), rows, len(tests), "green")
+        for kind, tests in by_kind.items():
+            yield _TABLE_OF_CHANGE.get(kind, _Tables.passing)(tables, KINDS[kind], tests)
 
 
 def difference(before: Share | None, now: Share | None) -> str:
@@ -238,22 +192,23 @@ def period(trend: Trend, earlier: TrendPoint, later: TrendPoint) -> str:
     return f"since {start}" if later is trend.points[-1] else f"from {start} to {later.night.date}"
 
 
+def caveats(point: TrendPoint) -> Iterator[str]:
+    if not point.complete:
+        yield "This run, or the reference's, is incomplete."
+    if never := point.share.denominator - point.applicable.denominator:
+        applicable = percentage(point.applicable.parity)
+        yield f"Without the {counted(never, 'test')} that will never apply: {applicable}."
+
+
 def parity_outline(trends: Sequence[Trend], context: Context, top: int, *, whole: bool) -> Iterator[Block]:
     """Changes are over the `whole` trend, or else over its last week."""
     for trend in trends:
         last, span = trend.points[-1], trend.span(None if whole else WEEK)
-        share = last.share
-        yield Heading(
-            f"{trend.candidate.label} against {trend.reference.label}: {percentage(share.parity)} "
-            f"({share.numerator:,} of {share.denominator:,}) on {last.night.date}"
-        )
-        if not last.complete:
-            yield "This run, or the reference's, is incomplete."
+        sides = f"{trend.candidate.label} against {trend.reference.label}"
+        yield Heading(f"{sides}: {percentage(last.share.parity)} ({last.share}) on {last.night.date}")
         if span and (change := difference(span[0].share, span[1].share)):
             yield f"{'No change' if change == '0' else f'{change} points'} {period(trend, *span)}."
-        if never := share.denominator - last.applicable.denominator:
-            applicable = percentage(last.applicable.parity)
-            yield f"Without the {counted(never, 'test')} that will never apply: {applicable}."
+        yield from caveats(last)
         yield _points(trend.points, top)
         yield _areas(trend, span, top)
         yield _owners(trend, top)
@@ -277,7 +232,7 @@ def _points(points: Sequence[TrendPoint], top: int) -> Section:
     marked = any(point.applicable != point.share for point in shown)
     rows = [
         (
-            when(point.night),
+            str(point.night),
             percentage(point.share.parity),
             percentage(point.applicable.parity) if marked else "",
             *point.gaps.values(),
@@ -288,71 +243,42 @@ def _points(points: Sequence[TrendPoint], top: int) -> Section:
         for point in shown
     ]
     title = "Over time" + (f": {count} of {len(points):,} runs" if count < len(points) else "")
-    return Section(
-        title,
-        ("run", "parity", "applicable", "failed", "skipped", "missing", "skiplisted", "entries", ""),
-        rows,
-    )
+    return Section(title, ("run", "parity", "applicable", *GAP_STATUSES, "skiplisted", "entries", ""), rows)
 
 
 def _owners(trend: Trend, top: int) -> Section:
     owners = trend.by_owner()
     rows = [
-        (
-            owner or NOBODY,
-            counts.total(),
-            *(counts[status] or "" for status in ("failed", "skipped", "missing", "never_apply")),
-        )
-        for owner, counts in owners[:top]
+        (owner or NOBODY, counts.total(), *(counts[key] or "" for key in (*GAP_STATUSES, "never_apply")))
+        for owner, counts in (owners if any(owner for owner, _ in owners) else ())
     ]
-    columns = ("owner", "gaps", "failed", "skipped", "missing", "never apply")
-    return Section(
-        "By owner", columns, rows if any(owner for owner, _ in owners) else [], max(0, len(owners) - top)
-    )
+    return Section.of("By owner", ("owner", "gaps", *GAP_STATUSES, "never apply"), rows, tuple, top)
 
 
 def _newest_gaps(trend: Trend, context: Context, top: int) -> Section:
+    def row(gap: OpenGap) -> Sequence[Cell]:
+        since, fields = trend.points[gap.since].night, (getattr(gap.why, each.key) or "" for each in shown)
+        return str(since), gap.status, Name(context.tests.ids[gap.test]), *fields, gap.why.note or gap.message
+
     shown = filter_columns()
     gaps = sorted((gap for gap in trend.gaps if not gap.why.never_applies), key=lambda gap: -gap.since)
-    rows = [
-        (
-            when(trend.points[gap.since].night),
-            gap.status,
-            Name(context.tests.ids[gap.test]),
-            *(getattr(gap.why, column.key) or "" for column in shown),
-            gap.why.note or gap.message,
-        )
-        for gap in gaps[:top]
-    ]
     columns = ("since", "status", "test", *(column.title for column in shown), "why")
-    return Section("The newest gaps", columns, rows, len(gaps) - len(rows))
+    return Section.of("The newest gaps", columns, gaps, row, top)
 
 
 def runs_outline(runs: Sequence[StoredRun], title: str) -> Iterator[Block]:
-    def remarks(run: StoredRun) -> str:
-        about = run.about
-        found = (
+    def row(run: StoredRun) -> Sequence[Cell]:
+        about, origin = run.about, run.about.origin
+        remarks = (
             about.shard and f"shard {about.shard.index}/{about.shard.count}",
-            about.origin.dirty and "with edits",
-            about.origin.pull_request and "pull request",
+            origin.dirty and "with edits",
+            origin.pull_request and "pull request",
             "skips lifted" if about.lifted else about.selection and "some tests",
             not about.finished and "unfinished",
         )
-        return _joined(", ", found)
+        which = str(run.number), f"{about.started:%Y-%m-%d %H:%M}", about.full_label
+        code = short(origin.commit), origin.branch or "", short(origin.torch_commit)
+        return *which, *code, run.tests, ", ".join(about.suites), _joined(", ", remarks)
 
-    rows = [
-        (
-            str(run.number),
-            f"{run.about.started:%Y-%m-%d %H:%M}",
-            run.about.full_label,
-            short(run.about.origin.commit),
-            run.about.origin.branch or "",
-            short(run.about.origin.torch_commit),
-            run.tests,
-            ", ".join(run.about.suites),
-            remarks(run),
-        )
-        for run in runs
-    ]
     columns = ("run", "started (UTC)", "label", "commit", "branch", "torch", "tests", "suites", "")
-    yield Section(title, columns, rows) if rows else title
+    yield Section(title, columns, list(map(row, runs))) if runs else title

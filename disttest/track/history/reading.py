@@ -20,7 +20,7 @@ class History:
     ) -> None:
         """The two flags keep runs of older commits, as under `git bisect`, and runs of a few tests."""
         self.path = path
-        with open_store(path) as store, store.reading():
+        with open_store(path) as store:
             chosen = [
                 UnpackedRun(run, blobs, store.name) for run in runs if (blobs := store.blobs(run.number))
             ]
@@ -50,7 +50,7 @@ class History:
     def tracebacks(self, runs: Collection[int], limit: int) -> dict[int, dict[int, str]]:
         """By the numbers of the run and the test, from the newest run back until there is that much text."""
         found = {}
-        with open_store(self.path) as store, store.reading():
+        with open_store(self.path) as store:
             for number in (run.number for run in reversed(self.runs)):
                 if number in runs and limit > 0:
                     found[number] = store.tracebacks(number)

@@ -24,7 +24,7 @@ from disttest.track.history.store import (
     VIRTUAL,
     WAIT_SECONDS,
     About,
-    Change,
+    Addition,
     StoredRun,
     label_of,
     open_store,
@@ -70,7 +70,7 @@ def add_runs(
     day: str | None,
     as_retries: bool,
     **origin: str | None,
-) -> Iterator[tuple[Change, StoredRun]]:
+) -> Iterator[tuple[Addition, StoredRun]]:
     """Adds the runs in each `[LABEL=]PATH`, one transaction each. `day` and `origin` overrule the reports."""
     when = None if day is None else (":" in day and parse_time(day)) or parse_day(day, "--date")
     stated = {name: text.strip() for name, text in origin.items() if text and text.strip()}
@@ -107,10 +107,10 @@ def _add(
     report: Report,
     suites: Sequence[Suite] = (),
     wait: float = WAIT_SECONDS,
-) -> tuple[Change, StoredRun]:
+) -> tuple[Addition, StoredRun]:
     if db is None:
         make_folders(project.root)
-    with open_store(db or history_file(project.root), create=True, wait=wait) as store, store.writing():
+    with open_store(db or history_file(project.root), "create", wait) as store:
         # Which commits are later is noted now, since whoever reads the history may lack the repository.
         if project.repository(suites) and (others := store.last_origins(about.label)):
             later = Trunk(project, others, about.origin, suites).commits_that_overtook()

@@ -34,6 +34,10 @@ class Breakage(NamedTuple):
     broken: int
     """How many of them are broken by it now. They come first."""
 
+    def members(self) -> list[int]:
+        """The tests that it keeps broken, or all that it broke if it is over."""
+        return self.tests[: self.broken or None]
+
 
 class States:
     """Judges a timeline, which it leaves as it is. Each array has a value for each test.
@@ -44,8 +48,9 @@ class States:
     def __init__(self, timeline: Timeline, gone: Array, renamed: Sequence[Rename]) -> None:
         self.timeline, self.label, self.tests = timeline, timeline.label, timeline.tests
         self.nights: list[Night] = timeline.nights
-        self.virtual_gpus = self.nights[0].runs[0].about.virtual_gpus
         self.gone, self.renames = gone, renamed
+        self.renamed_to = {rename.old: rename for rename in renamed}
+        self.renamed_from = {rename.new: rename for rename in renamed}
         self.failures = failures = find_failures(timeline)
         everyone = np.arange(len(self.tests))
 
@@ -109,6 +114,9 @@ class States:
     def counts(self) -> dict[str, int]:
         return dict(zip(STATES, np.bincount(self.state, minlength=UNKNOWN).tolist(), strict=False))
 
+    def when(self, row: int) -> str:
+        return str(self.nights[row]) if row >= 0 else ""
+
     @cached_property
     def since(self) -> Array:
         """The first night of each test's state."""
@@ -133,14 +141,6 @@ class States:
         last_pass = np.where((self.state == PASSING) | (self.state == FLAKY), self.failures.last_pass, -1)
         return find_slowdowns(self.timeline, self.seconds, last_pass)
 
-    @cached_property
-    def renamed_to(self) -> dict[int, Rename]:
-        return {rename.old: rename for rename in self.renames}
-
-    @cached_property
-    def renamed_from(self) -> dict[int, Rename]:
-        return {rename.new: rename for rename in self.renames}
-
     def telling_row(self, test: int) -> int:
         """The night whose result explains the state."""
         return int(self.failures.flaky[test].last if self.state[test] == FLAKY else self.last[test])
@@ -156,10 +156,8 @@ class States:
     def error(self, breakage: Breakage) -> str:
         return self.timeline.remark(self.latest_row(breakage), breakage.tests[0]).message
 
-    def breakages(
-        self, among: Sequence[int] | None = None, *, mended_too: bool = False
-    ) -> Iterator[Breakage]:
-        """Those with a test that is broken now, the newest first, and then the others likewise."""
+    def breakages(self, among: Sequence[int] | None = None) -> Iterator[Breakage]:
+        """Those that keep one of these tests broken, the newest first. Without tests, the others follow."""
         found = self.failures.breakages
         wanted = np.full(len(self.tests), among is None)
         wanted[list(among or ())] = True
@@ -178,7 +176,7 @@ class States:
         unmended = np.minimum.reduceat(found["mended"], starts) < 0
         mended = np.where(unmended, -1, np.maximum.reduceat(found["mended"], starts))
         for at in np.lexsort((-sizes, -found["first_bad"][starts], broken == 0)):
-            if not (broken[at] or mended_too):
+            if among is not None and not broken[at]:
                 return
             members = found[starts[at] : starts[at] + sizes[at]]
             rows = (int(last_good[at]), int(members["first_bad"][0]), int(mended[at]))

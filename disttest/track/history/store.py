@@ -61,7 +61,8 @@ _RUN = "number, label, virtual_gpus, started, tests_commit, torch_commit, tests,
 _PLAIN = ("run_id", "suites", "selection", "finished", "lifted", "local", "later_commits")
 _RERUN = [field.name for field in fields(Rerun)]
 
-Change = Literal["added", "updated", "already there"]
+Addition = Literal["added", "updated", "already there"]
+_Mode = Literal["read", "write", "create"]
 
 
 @dataclass(frozen=True)
@@ -153,9 +154,9 @@ class Names(NamedTuple):
 
 
 @contextmanager
-def open_store(path: Path, *, create: bool = False, wait: float = WAIT_SECONDS) -> Iterator["Store"]:
-    """Whatever is wrong with the file, then or in the block, becomes a message."""
-    name, lock = shown(path), ""
+def open_store(path: Path, mode: _Mode = "read", wait: float = WAIT_SECONDS) -> Iterator["Store"]:
+    """The block is one transaction. Whatever is wrong with the file, then or in it, becomes a message."""
+    name, lock, create = shown(path), "", mode == "create"
     try:
         import sqlite3
     except ImportError:
@@ -173,7 +174,8 @@ def open_store(path: Path, *, create: bool = False, wait: float = WAIT_SECONDS) 
             # SQLite then locks by making a folder beside the file.
             address, lock = f"{address}&vfs=unix-dotfile", f", or remove {name}.lock if that process has died"
         with closing(sqlite3.connect(address, uri=True, timeout=wait, isolation_level=None)) as connection:
-            yield Store(connection, name)
+            yield Store(connection, name, writes=mode != "read")
+            connection.commit()
     except OSError as error:
         if error.filename is None:
             raise
@@ -191,7 +193,7 @@ def open_store(path: Path, *, create: bool = False, wait: float = WAIT_SECONDS) 
 
 
 def stored_runs(path: Path) -> list[StoredRun]:
-    with open_store(path) as store, store.reading():
+    with open_store(path) as store:
         return store.runs()
 
 
@@ -219,35 +221,22 @@ def decoding(name: str) -> Iterator[None]:
 
 
 class Store:
-    """Owns a connection. All access is inside `reading` or `writing`, which check the format first.
+    """Owns a connection, on which it begins a transaction and checks the format.
 
     A write is one transaction with a rollback journal: a kill leaves the old content, other writers wait,
     and at rest there is only the one file, which CI can cache.
     """
 
-    def __init__(self, connection: "sqlite3.Connection", name: str) -> None:
-        self._sql = connection.execute
-        self._connection = connection
-        self.name = name
-
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        self._sql("BEGIN")
-        with self._connection:
-            if self._is_blank():
-                raise InputError(f"{self.name} holds no runs yet; `disttest history add` adds some")
-            yield
-
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        self._sql("BEGIN IMMEDIATE")
-        with self._connection:
-            if self._is_blank():
-                for statement in _SCHEMA:
-                    self._sql(statement)
-            elif (verdict := self._one("PRAGMA quick_check(1)")) != "ok":
-                raise damaged(self.name, verdict.splitlines()[-1])
-            yield
+    def __init__(self, connection: "sqlite3.Connection", name: str, *, writes: bool) -> None:
+        self._sql, self.name = connection.execute, name
+        self._sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+        if self._is_blank():
+            if not writes:
+                raise InputError(f"{name} holds no runs yet; `disttest history add` adds some")
+            for statement in _SCHEMA:
+                self._sql(statement)
+        elif writes and (verdict := self._one("PRAGMA quick_check(1)")) != "ok":
+            raise damaged(name, verdict.splitlines()[-1])
 
     def _one(self, statement: str) -> Any:
         return self._sql(statement).fetchone()[0]
@@ -265,7 +254,7 @@ class Store:
             )
         return False
 
-    def add(self, about: About, table: Table, guessed: Collection[str]) -> tuple[Change, StoredRun]:
+    def add(self, about: About, table: Table, guessed: Collection[str]) -> tuple[Addition, StoredRun]:
         """A run that is there already is replaced, as after `--resume`, but never by a part of itself."""
         numbers = self._number(table, guessed)
         encoded = encode(table, numbers, self._limit())
@@ -376,7 +365,7 @@ class Store:
             return {int(number): text for number, text in texts.items()}
 
     def remove(self, runs: Collection[int]) -> None:
-        """Also forgets the names that no run has any more."""
+        """Also forgets the names that no run has any more, and ends the transaction."""
         for run in runs:
             self._sql("DELETE FROM runs WHERE number = ?", (run,))
             self._sql("DELETE FROM results WHERE run = ?", (run,))
@@ -388,6 +377,7 @@ class Store:
         for first, count in self._sql("SELECT first, count FROM tests").fetchall():
             if not any(used[first : first + count]):
                 self._sql("DELETE FROM tests WHERE first = ?", (first,))
+        self._sql("COMMIT")
 
     def shrink(self) -> None:
         """Gives the freed space back. It cannot run inside a transaction."""

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from disttest.core.text import counted, one_line, percentage
-from disttest.report.describe import Fact
+from disttest.report.describe import NO_MESSAGE, Fact
 from disttest.report.page import Chart, Grid, GridCell, Opener, Page, Panel, Point, Sparkline, ViewLink
 from disttest.track.compare import Share
 from disttest.track.history.changes import KINDS
 from disttest.track.history.context import Context
 from disttest.track.history.nights import Night
-from disttest.track.history.outline import NOBODY, WEEK, difference, period, when
-from disttest.track.history.page.tests import BREAKAGE_LIMIT, Platform, members, table_of, week_list
+from disttest.track.history.outline import NOBODY, WEEK, caveats, difference, period
+from disttest.track.history.page.tests import BREAKAGE_LIMIT, Platform, table_of, week_list
 from disttest.track.history.reading import History
 from disttest.track.history.states import Breakage, States
 from disttest.track.history.trend import Trend, TrendPoint, passing_shares
@@ -48,11 +48,6 @@ def parity_panel(trend: Trend) -> Panel:
     last = trend.points[-1]
     spans = filter(None, map(trend.span, (WEEK, MONTH)))
     changes = [f"{_difference(a.share, b.share)} {period(trend, a, b)}" for a, b in spans]
-    notes = ["This run, or the reference's, is incomplete."] if not last.complete else []
-    notes += dict.fromkeys(changes)
-    if never := last.share.denominator - last.applicable.denominator:
-        applicable = percentage(last.applicable.parity)
-        notes.append(f"{applicable} without the {counted(never, 'test')} that will never apply")
     facts = {"tests on skiplists": last.listed, "entries": last.entries}
     return Panel(
         label=trend.candidate.label,
@@ -61,7 +56,7 @@ def parity_panel(trend: Trend) -> Panel:
         counts={"match": last.share.numerator, **last.gaps},
         tags={"Gaps": Counter(gap.why.cause for gap in trend.gaps)},
         lists={"match": "", **{status: f"gaps: {status}" for status in last.gaps}},
-        notes=notes,
+        notes=[*dict.fromkeys(changes), *caveats(last)],
         facts=[*_facts(last.night), *(Fact(name, f"{n:,}") for name, n in facts.items() if n is not None)],
     )
 
@@ -80,7 +75,7 @@ def passing_panel(states: States) -> Panel:
 
 def _facts(night: Night) -> list[Fact]:
     machine = night.runs[0].about.machine
-    return [Fact("run", when(night)), *([Fact("machine", machine.describe())] if machine else [])]
+    return [Fact("run", str(night)), *([Fact("machine", machine.describe())] if machine else [])]
 
 
 def _difference(before: Share | None, now: Share | None) -> str:
@@ -113,7 +108,7 @@ def passing_chart(shown: Sequence[States]) -> Chart:
 
 
 def _point(night: Night, share: Share, is_ordinary: bool, count: int | None) -> Point:
-    return Point(int(night.started.timestamp()), one_line(when(night)), is_ordinary, share, count)
+    return Point(int(night.started.timestamp()), one_line(str(night)), is_ordinary, share, count)
 
 
 def _count(count: int, show: str, label: str, **fields: str) -> ViewLink:
@@ -192,10 +187,10 @@ def _breakage_row(platform: Platform, breakage: Breakage) -> Sequence[GridCell]:
     if not breakage.broken:
         end = f"fixed {nights[breakage.mended].date}" if breakage.mended >= 0 else "then skipped or removed"
         story += f", {end}"
-    error = platform.states.error(breakage) or "failed, with no message"
+    error = platform.states.error(breakage) or NO_MESSAGE
     return (
         Opener(error, f"{label} {name}", platform.details_of(breakage)),
-        ViewLink(f"{counted(len(members(breakage)), 'test')} on {label}", {"show": name, "side": label}),
+        ViewLink(f"{counted(len(breakage.members()), 'test')} on {label}", {"show": name, "side": label}),
         story,
         ", ".join(platform.owners_of(breakage)),
     )

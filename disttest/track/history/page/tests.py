@@ -16,12 +16,12 @@ from disttest.report.page.table import PageTable, RowGroup, TableCell, TableSide
 from disttest.track.explain import Explanation, details_of, filter_columns, tags_of
 from disttest.track.history import encoding as stored
 from disttest.track.history.changes import KINDS, changes_since
-from disttest.track.history.context import Context
+from disttest.track.history.context import Context, Detail
 from disttest.track.history.encoding import rounded
-from disttest.track.history.nights import Array, Night
-from disttest.track.history.outline import WEEK, short, when
+from disttest.track.history.nights import Array, Night, short
+from disttest.track.history.outline import WEEK
 from disttest.track.history.reading import History
-from disttest.track.history.rows import LETTERS, Detail, Rows, Standing
+from disttest.track.history.rows import LETTERS, Rows
 from disttest.track.history.states import BROKEN, FLAKY, GONE, PASSING, STATES, UNKNOWN, Breakage, States
 from disttest.track.history.trend import OpenGap, Trend
 
@@ -47,12 +47,18 @@ class Platform:
 
     def __init__(self, history: History, states: States, trend: Trend | None, context: Context) -> None:
         self.states, self.label, self._trend = states, states.label, trend
-        self.runs = [one_line(when(night)) for night in states.nights]
+        self.runs = [one_line(str(night)) for night in states.nights]
         self._known = np.flatnonzero(states.state != UNKNOWN)
-        self._rows = Rows(states, self._known, context, STRIP, trend)
+        self._gaps = {gap.test: gap for gap in trend.gaps} if trend else {}
+        explained = {
+            test: (gap.message, gap.why)
+            for test, gap in self._gaps.items()
+            if trend and gap.status != "missing" and states.telling_row(test) == trend.points[-1].row
+        }
+        self._rows = Rows(states, self._known, context, STRIP, explained)
         self._between = cache(lambda *nights: tuple(_between(states.nights, *nights)))
         self.changes = changes_since(states, states.nights[-1].date - timedelta(WEEK - 1)).tests
-        self.breakages = list(islice(states.breakages(mended_too=True), BREAKAGE_LIMIT))
+        self.breakages = list(islice(states.breakages(), BREAKAGE_LIMIT))
         failing = np.flatnonzero(states.state <= FLAKY).tolist()
         wanted = [(states.latest_row(each), each.tests[0]) for each in self.breakages]
         wanted += ((states.telling_row(test), test) for test in failing)
@@ -65,14 +71,14 @@ class Platform:
         for gap in self._trend.gaps if self._trend else ():
             for name in ("gaps", f"gaps: {gap.status}"):
                 lists.setdefault(name, []).append(gap.test)
-        return {**lists, **{self.name_of(each): members(each) for each in self.breakages}}
+        return {**lists, **{self.name_of(each): each.members() for each in self.breakages}}
 
     def name_of(self, breakage: Breakage) -> str:
         return f"broke {self.runs[breakage.first_bad]}: {one_line(self.states.error(breakage))}".rstrip()
 
     def owners_of(self, breakage: Breakage) -> list[str]:
-        places = np.searchsorted(self._known, members(breakage)).tolist()
-        return sorted({self._rows.details[self._rows.detail_of[at]].owner for at in places} - {""})
+        places = np.searchsorted(self._known, breakage.members()).tolist()
+        return sorted({self._rows.kinds[self._rows.kind_of[at]][1].owner for at in places} - {""})
 
     def details_of(self, breakage: Breakage) -> tuple[DetailBlock, ...]:
         failure = self._failures[self.states.latest_row(breakage), breakage.tests[0]]
@@ -88,81 +94,72 @@ class Platform:
             own[moved] = trend.partners[moved]
         return own
 
-    def cells(self, table: PageTable) -> Array:
-        """The number of each test's cell, and last that of no test. Each distinct cell is made once."""
-        rows, trend = self._rows, self._trend
-        gaps = {gap.test: gap._replace(test=-1) for gap in trend.gaps} if trend else {}
+    def cells(self, table: PageTable) -> tuple[Array, Array]:
+        """For each test, and last for no test: the number of its cell, and how long it last took."""
 
         @cache
-        def number(
-            standing: int, detail: int, recent: str, gap: OpenGap | None, failure: tuple[int, int] | None
-        ) -> int:
-            cell = self._cell(rows.standings[standing], rows.details[detail], gap)
+        def number(kind: int, recent: str, gap: OpenGap | None, failure: tuple[int, int] | None) -> int:
+            cell = self._cell(*self._rows.kinds[kind], gap)
             details = (*cell.details, *self._failures[failure]) if failure else cell.details
             return table.cells[cell._replace(recent=recent, details=details)]
 
+        rows, known = self._rows, self._known.tolist()
         numbers = np.full(len(self.states.tests) + 1, table.cells[_ABSENT])
-        for test, gap in gaps.items():
+        seconds = np.zeros(len(numbers))
+        for test, why in ((gap.test, gap.why) for gap in self._gaps.values()):
             if self.states.state[test] == UNKNOWN:
-                cell = TableCell(
-                    "missing", reason=gap.why.reason, tags=tags_of(gap.why), fields=_fields(gap.why)
-                )
+                cell = TableCell("missing", reason=why.reason, tags=tags_of(why), fields=_fields(why))
                 numbers[test] = table.cells[cell]
-        known = self._known.tolist()
+        gaps = {test: gap._replace(test=-1) for test, gap in self._gaps.items()}
         extras = map(gaps.get, known), map(self._last_failure.get, known)
-        numbers[self._known] = list(map(number, rows.standing_of, rows.detail_of, rows.recent, *extras))
-        return numbers
+        numbers[self._known] = list(map(number, rows.kind_of, rows.recent, *extras))
+        seconds[self._known] = rows.seconds
+        return numbers, seconds
 
-    def seconds(self) -> Array:
-        """How long each test last took, and last a zero for no test."""
-        seconds = np.zeros(len(self.states.tests) + 1)
-        seconds[self._known] = np.array(self._rows.seconds)[self._rows.seconds_of]
-        return seconds
-
-    def _cell(self, standing: Standing, detail: Detail, gap: OpenGap | None) -> TableCell:
-        nights, slower, spell = self.states.nights, detail.slower, detail.flaky
+    def _cell(self, test: int, detail: Detail, gap: OpenGap | None) -> TableCell:
+        states, slower, spell = self.states, detail.slower, detail.flaky
+        state, since = states.state.item(test), states.since.item(test)
         points = self._trend.points if self._trend else []
         facts = FactList.of(
-            ("last run", self.runs[standing.last_run]),
+            ("last run", self.runs[states.last.item(test)]),
             ("failed", spell and f"{spell.flakes:,} of {counted(spell.executions, 'run')}"),
             ("a gap since", gap and self.runs[points[gap.since].row]),
             ("renamed", detail.renamed >= 0 and self.runs[detail.renamed]),
         )
         details: list[DetailBlock] = [facts]
-        if standing.first_bad >= 0:
-            details += self._between(standing.last_good, standing.first_bad)
+        if (first_bad := states.first_bad.item(test)) >= 0:
+            details += self._between(states.last_good.item(test), first_bad)
         if slower:
             details += self._between(slower.last_good, slower.first_bad, ("last quick", "first slow"))
         names = FactList.of(("was", detail.renamed_from), ("is now", detail.renamed_to))
         why = gap.why if gap else detail.why
         gap_tags = ("missing",) * (gap.status == "missing") + tags_of(gap.why) if gap else ()
-        is_dated = standing.state != PASSING and standing.since >= 0
         return TableCell(
-            STATES[standing.state],
-            is_problem=standing.state <= FLAKY or slower is not None,
-            message="" if standing.state == GONE else detail.message,
+            STATES[state],
+            is_problem=state <= FLAKY or slower is not None,
+            message="" if state == GONE else detail.message,
             reason=why.reason if why else "",
             tags=("slower",) * bool(slower) + gap_tags,
             fields=FactList(_fields(why, detail.owner).pairs + names.pairs),
             details=tuple(details),
-            remark=self._remark(standing, detail),
-            since=int(nights[standing.since].started.timestamp()) if is_dated else 0,
+            remark=self._remark(test, state, since, detail),
+            since=int(states.nights[since].started.timestamp()) if state != PASSING and since >= 0 else 0,
         )
 
-    def _remark(self, standing: Standing, detail: Detail) -> str:
-        if standing.state == FLAKY and detail.flaky:
+    def _remark(self, test: int, state: int, since: int, detail: Detail) -> str:
+        if state == FLAKY and detail.flaky:
             return f"in {detail.flaky.rate:.0%} of runs"
-        if standing.state == PASSING:
+        if state == PASSING:
             slower = detail.slower
             return f"in {rounded(slower.after):g} s, was {rounded(slower.before):g} s" if slower else ""
-        if standing.since < 0:
+        if since < 0:
             return "not run"
-        day = self.states.nights[standing.since].date
-        if standing.state == BROKEN and standing.last_good < 0:
+        day = self.states.nights[since].date
+        if state == BROKEN and self.states.last_good[test] < 0:
             return f"since its first run, {day}"
         if detail.renamed_to:
             return f"renamed on {day}"
-        return f"xfailed since {day}" if standing.outcome == stored.XFAILED else f"since {day}"
+        return f"xfailed since {day}" if self.states.outcome[test] == stored.XFAILED else f"since {day}"
 
 
 def _between(
@@ -171,7 +168,7 @@ def _between(
     """The two nights between which something changed, and how to list the commits between them."""
     for name, row in zip(names, (good, bad), strict=True):
         if row >= 0:
-            night, origin = when(nights[row]), nights[row].origin
+            night, origin = str(nights[row]), nights[row].origin
             yield FactList.of((name, night), ("torch", short(origin.torch_commit)), ("job", origin.job_url))
     for where, key in (("in the tests", "commit"), ("in torch", "torch_commit")) if good >= 0 else ():
         old, new = (short(getattr(nights[row].origin, key)) for row in (good, bad))
@@ -179,16 +176,11 @@ def _between(
             yield ShellCommand(where, f"git log {old}..{new}")
 
 
-def members(breakage: Breakage) -> list[int]:
-    """The tests that it keeps broken, or all that it broke if it is over."""
-    return breakage.tests[: breakage.broken or None]
-
-
 def table_of(platforms: Sequence[Platform], context: Context) -> PageTable:
     letters = dict(zip(LETTERS, _MEANINGS, strict=True))
     filters = [column.title for column in filter_columns()]
     table = PageTable("broken, flaky or slower", [*filters, "area"], letters=letters)
-    sides = [(each, each.tests_by_row(), each.cells(table), each.lists()) for each in platforms]
+    sides = [(each, each.tests_by_row(), *each.cells(table)) for each in platforms]
     has_row = np.zeros(len(context.tests), bool)
     for each, own, cells, _ in sides:
         has_row |= (cells[own] != table.cells[_ABSENT]) | np.isin(own, each.changes["fixed"])
@@ -197,13 +189,13 @@ def table_of(platforms: Sequence[Platform], context: Context) -> PageTable:
         names = list(compress(context.tests.names[span], has_row[span].tolist()))
         start, end = scope.node, with_variant("", scope.variant)
         table.groups.append(RowGroup(start, names, end, {"area": area}))
-    for each, own, cells, lists in sides:
+    for each, own, cells, seconds in sides:
         own = own[has_row]
         row_of = np.full(len(cells), -1)
         row_of[own] = np.arange(len(own))
-        rows = {name: row_of[tests].tolist() for name, tests in lists.items() if tests}
-        runs, seconds = each.runs[-STRIP:], each.seconds()[own].tolist()
-        table.sides.append(TableSide(each.label, cells[own].tolist(), lists=rows, runs=runs, seconds=seconds))
+        rows = {name: row_of[tests].tolist() for name, tests in each.lists().items() if tests}
+        runs, times = each.runs[-STRIP:], seconds[own].tolist()
+        table.sides.append(TableSide(each.label, cells[own].tolist(), lists=rows, runs=runs, seconds=times))
     offered = ("gaps", *map(week_list, KINDS))
     table.offered_lists = [name for name in offered if any(name in side.lists for side in table.sides)]
     return table
@@ -236,7 +228,7 @@ def _failures(
         about, note = run.about, run.remark(number)
         own = kept.get(run.number, {}).get(number)
         other = None if own else examples.get((run.number, timeline.errors.item(row, test)))
-        title = f"{'Another test with this error' if other else 'The failure'}, on {when(states.nights[row])}"
+        title = f"{'Another test with this error' if other else 'The failure'}, on {states.nights[row]}"
         job = FactList.of(("job", note.job_url or about.origin.job_url))
         output = Printout(own or other or note.message or "The report has no message.")
         info = RunInfo("", "", about.machine, reruns=about.reruns)

@@ -24,7 +24,7 @@ def test_pruning_removes_runs_their_names_and_only_what_disttest_wrote(history):
     left = sorted(str(path.relative_to(home)) for path in home.rglob("*"))
     assert left == ["new", "new/journal.jsonl", "noted", "noted/mine.txt"]
     assert (history.path / "out" / "journal.jsonl").exists()
-    with open_store(history.db) as store, store.reading():
+    with open_store(history.db) as store:
         assert [block.scope.file for block in store.names()] == ["test_new.py"]
     history("add", history.path / "out")
     assert [test["id"] for test in history.json("tests")["tests"]] == ["test_new.py::test_a", A]

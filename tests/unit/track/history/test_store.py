@@ -69,9 +69,9 @@ def test_adding_notices_that_the_tests_have_lost_their_numbers(history):
 
 def test_a_history_that_stays_locked_gives_a_message(history):
     history.nights(test_a=".")
-    with open_store(history.db) as first, first.writing():
+    with open_store(history.db, "write"):
         locked = pytest.raises(CannotRun, match="in use by another")
-        with locked, open_store(history.db, wait=0.01) as second, second.writing():
+        with locked, open_store(history.db, "write", wait=0.01):
             pass
 
 
