@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from disttest.core.text import counted
 from disttest.runner.plan.fleet.plan import Observation
 from disttest.track.join import Join
 from disttest.track.read.load import Report, read_report
-from disttest.track.table import Case, Scope, Table, as_case, locate
+from disttest.track.table import Case, Scope, Table, as_case, id_of, locate, records_in
 
 
 class EarlierRun(NamedTuple):
@@ -24,12 +23,10 @@ class EarlierRun(NamedTuple):
     """Where the user said that it ran."""
 
 
-@dataclass
-class Observed:
-    """Each planned id with what was seen of it."""
-
-    observations: defaultdict[str, list[Observation]] = field(default_factory=lambda: defaultdict(list))
-    warnings: list[str] = field(default_factory=list)
+class Observed(NamedTuple):
+    observations: dict[str, list[Observation]]
+    """By planned id."""
+    warnings: list[str]
 
 
 def read_earlier_run(project: Project, argument: str) -> EarlierRun:
@@ -42,27 +39,19 @@ def observed_in(runs: Sequence[EarlierRun], ids: Collection[str]) -> Observed:
     planned: Table = {}
     for scope, name in map(locate, ids):
         planned.setdefault(scope, {})[name] = 0.0
-    files = {scope.file for scope in planned}
-    observed = Observed()
+    own = {scope.file for scope in planned}
+    observed = Observed(defaultdict(list), [])
     for label, report, machine in runs:
-        observed.warnings += [*report.warnings, *report.holes()]
+        observed.warnings.extend([*report.warnings, *report.holes()])
         if machine is None and report.machine and not report.machine.assumed:
             machine = report.machine
         # A report without variants is not about a backend that its machine lacks.
         possible = {scope: tests for scope, tests in planned.items() if _has_backend(machine, scope)}
         joined = Join(report.table, possible, (report.guessed, ()))
-        for scope, tests in joined.table.items():
-            for name, record in tests.items():
-                if seen := _observation(as_case(record), machine):
-                    observed.observations[scope.id(name)].append(seen)
-
-        rest = (
-            scope.id(name)
-            for scope, tests in joined.rest.items()
-            if scope.file in files
-            for name in tests
-            if name
-        )
+        for test, record in records_in(joined.table):
+            if seen := _observation(as_case(record), machine):
+                observed.observations[id_of(test)].append(seen)
+        rest = (scope.id(name) for (scope, name), _ in records_in(joined.rest) if name and scope.file in own)
         unplanned = [test_id for test_id in rest if test_id not in ids]
         if joined.ambiguities:
             observed.warnings.append(f"{label}: {joined.doubt()}")

@@ -1,10 +1,8 @@
 """`disttest history`. Imports wait for their use: `add` needs no numpy, and the answers no JUnit reader."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from datetime import date
 from functools import partial
-from heapq import nlargest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +16,8 @@ from disttest.core.text import counted, one_line
 from disttest.report.outline import terminal
 from disttest.report.output import show
 from disttest.report.runs import history_file, remove_run, runs_named
-from disttest.track.history.store import StoredRun, open_store, parse_day, stored_runs, with_labels
+from disttest.track.history.runs import StoredRun, parse_day, with_labels
+from disttest.track.history.store import open_store, stored_runs
 
 if TYPE_CHECKING:
     from disttest.track.history.command import Question
@@ -270,8 +269,9 @@ def prune(
 
 def _old(runs: Sequence[StoredRun], before: date, keep: int) -> list[StoredRun]:
     """The runs that both limits let go. `keep` counts days, so shards stay together."""
-    days: dict[str, set[date]] = defaultdict(set)
-    for run in runs:
-        days[run.about.full_label].add(run.about.started.date())
-    limits = {label: min([before, *nlargest(keep, own)]) for label, own in days.items()}
-    return [run for run in runs if run.about.started.date() < limits[run.about.full_label]]
+    days: dict[str, dict[date, None]] = {}
+    for run in reversed(runs):  # The last run is the newest, even where the clock has gone back.
+        days.setdefault(run.about.full_label, {})[run.about.started.date()] = None
+    kept = {(label, day) for label, found in days.items() for day in list(found)[:keep]}
+    dated = ((run, run.about.started.date()) for run in runs)
+    return [run for run, day in dated if day < before and (run.about.full_label, day) not in kept]

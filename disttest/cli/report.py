@@ -67,14 +67,10 @@ def command(
     paths = paths or (_latest_run(project),)
     report = read_report(paths, as_retries=as_retries)
     baseline = Baseline(baseline_path, project) if baseline_path else None
-    check_output_files(
-        {"junit": junit, "html": html, "timings": timings},
-        [*report.files, *(baseline.files if baseline else ())],
-    )
+    read = [*report.files, *(baseline.files if baseline else ())]
+    check_output_files({"junit": junit, "html": html, "timings": timings}, read)
     if timings and report.machine is None and report.has_virtual_gpus:
-        raise InputError(
-            "--timings: some of these runs had virtual GPUs; give the runs of one machine at a time"
-        )
+        raise InputError("--timings: some of these runs had virtual GPUs; give one machine's runs at a time")
     run = report.whole_run()
     origin = overruled(run.info.origin, Origin(commit or None, torch_commit=torch_commit.strip() or None))
     run = replace(run, info=replace(run.info, origin=origin))
@@ -137,5 +133,5 @@ def show_run(run: Run, triage: Triage | None, *, repeated: bool = False) -> None
 
 def exit_code_of(run: Run, triage: Triage | None = None) -> ExitCode:
     """Against a baseline, only new failures count."""
-    failed = triage.new if triage else any(result.fails_run for result in run.results)
+    failed = triage.failures["new"] if triage else any(result.fails_run for result in run.results)
     return ExitCode.FAILED if failed else ExitCode.OK

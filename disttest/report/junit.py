@@ -88,7 +88,7 @@ def _document(run: Run) -> Iterator[str]:
     yield f"<testsuites{_attributes(name='disttest', **totals)}>\n"
     # An empty shard still has to say which shard it is.
     for (file, variant), members in (suites or {("disttest", ()): []}).items():
-        yield _suite(run, file, variant, [clipped(result, limit) for result in members], shared)
+        yield _suite(run, file, variant, [_clipped(result, limit) for result in members], shared)
     yield "</testsuites>\n"
 
 
@@ -99,10 +99,7 @@ def _suite(run: Run, file: str, variant: Variant, results: Sequence[Result], sha
     case_file = path if _cases_name_their_file() else None
     return _element(
         "testsuite",
-        [
-            _element("properties", [shared, _properties(own)]),
-            *(_testcase(each, case_file) for each in results),
-        ],
+        [_element("properties", [shared, _properties(own)]), *(_testcase(r, case_file) for r in results)],
         name=with_variant(file, variant),
         file=path,
         timestamp=run.info.started or None,
@@ -180,9 +177,8 @@ def _children(result: Result) -> Iterator[str]:
     if tag is None:
         yield from (_rerun("flakyFailure", attempt) for attempt in failures)
     elif tag != "skipped":
-        yield from (
-            _rerun("rerunError" if _is_error(each) else "rerunFailure", each) for each in failures[1:]
-        )
+        for attempt in failures[1:]:
+            yield _rerun("rerunError" if _is_error(attempt) else "rerunFailure", attempt)
     # A plain pass has no child at all; its property says how it started.
     if result.outcome != "passed" or result.warnings:
         story = [describe_attempt(number, attempt) for number, attempt in enumerate(result.attempts, 1)]
@@ -281,10 +277,8 @@ def clip(text: str, limit: int) -> str:
     """Keep both ends: a traceback has its cause at the bottom, and the first rank's is at the top."""
     if len(text) <= limit:
         return text
-    half = limit // 2
-    return (
-        f"{text[:half]}\n[... {len(text) - 2 * half:,} characters left out ...]\n{text[len(text) - half :]}"
-    )
+    start, end = limit // 2, len(text) - limit // 2
+    return f"{text[:start]}\n[... {end - start:,} characters left out ...]\n{text[end:]}"
 
 
 def output_limit(results: Sequence[Result], other_bytes: int) -> int:
@@ -302,7 +296,7 @@ def output_limit(results: Sequence[Result], other_bytes: int) -> int:
     return max(_LEAST_OUTPUT, bisect_right(range(TEXT_LIMIT), room, key=total) - 1)
 
 
-def clipped(result: Result, output: int) -> Result:
+def _clipped(result: Result, output: int) -> Result:
     """The result with its texts cut to fit, however many attempts and ranks it has."""
     texts = [text for a in result.attempts for text in (a.message, a.details, *(r.output for r in a.ranks))]
     texts = [text for text in (*texts, result.reason, *result.warnings) if text]
@@ -310,18 +304,12 @@ def clipped(result: Result, output: int) -> Result:
         return result
     limit = min(TEXT_LIMIT, TEST_LIMIT // len(texts), output * _DETAILS_SHARE)
     short = min(limit, MESSAGE_LIMIT)
-    attempts = tuple(
-        replace(
-            attempt,
-            message=clip(attempt.message, short),
-            details=clip(attempt.details, limit),
-            ranks=tuple(
-                replace(rank, output=clip(rank.output, min(limit, output))) for rank in attempt.ranks
-            ),
-        )
-        for attempt in result.attempts
-    )
-    warnings = tuple(clip(warning, short) for warning in result.warnings)
+
+    def cut(one: Attempt) -> Attempt:
+        ranks = tuple(replace(rank, output=clip(rank.output, min(limit, output))) for rank in one.ranks)
+        return replace(one, message=clip(one.message, short), details=clip(one.details, limit), ranks=ranks)
+
+    attempts, warnings = tuple(map(cut, result.attempts)), tuple(clip(w, short) for w in result.warnings)
     return replace(result, attempts=attempts, reason=clip(result.reason, short), warnings=warnings)
 
 

@@ -9,11 +9,9 @@ from dataclasses import replace
 from disttest.core.ids import session_end_id
 from disttest.core.result import Rerun, Result, RunInfo
 
-_KEPT = frozenset(
-    (
-        *("-k", "-m", "-p", "-c", "-r", "-n", "-W", "--deselect", "--ignore", "--ignore-glob", "--rootdir"),
-        *("--import-mode", "--capture", "--tb", "--maxfail", "--log-level", "--dist"),
-    )
+_KEPT = (
+    *("-k", "-m", "-p", "-c", "-r", "-n", "-W", "--deselect", "--ignore", "--ignore-glob", "--rootdir"),
+    *("--import-mode", "--capture", "--tb", "--maxfail", "--log-level", "--dist"),
 )
 """The options of pytest and xdist whose values say what ran, and are no secret."""
 _NAME = re.compile(r"--[\w-]+(?==|$)|-[lqsvx]+$|-[A-Za-z]")

@@ -12,6 +12,9 @@ from disttest.report.journal import JOURNAL_NAME, is_run_folder, logs_named
 JUNIT_NAME = "junit.xml"
 LOGS_NAME = "output"
 
+_RUNS = ".disttest/runs"
+_ORDER = ".disttest/order"
+"""The runs' ids, a line each, in the order in which they were made. A clock can go back."""
 _OPENING = b'{"journal"'
 
 
@@ -19,17 +22,8 @@ def own_folder(project_root: Path) -> Path:
     return project_root / ".disttest"
 
 
-def _runs(project_root: Path) -> Path:
-    return own_folder(project_root) / "runs"
-
-
 def history_file(project_root: Path) -> Path:
     return own_folder(project_root) / "history.db"
-
-
-def _order_file(project_root: Path) -> Path:
-    """The runs' ids, a line each, in the order in which they were made. A clock can go back."""
-    return own_folder(project_root) / "order"
 
 
 def new_run_id() -> str:
@@ -39,7 +33,7 @@ def new_run_id() -> str:
 
 def make_folders(project_root: Path) -> None:
     with suppress(OSError):  # Opening a file in them reports it.
-        _runs(project_root).mkdir(parents=True, exist_ok=True)
+        (project_root / _RUNS).mkdir(parents=True, exist_ok=True)
         with (own_folder(project_root) / ".gitignore").open("x") as file:
             file.write("*\n")
 
@@ -47,9 +41,9 @@ def make_folders(project_root: Path) -> None:
 def run_folder(project_root: Path, run_id: str) -> Path:
     """The folder for a new run, which this also records as the project's latest."""
     make_folders(project_root)
-    with suppress(OSError), _order_file(project_root).open("a", encoding="utf-8") as order:
+    with suppress(OSError), (project_root / _ORDER).open("a", encoding="utf-8") as order:
         order.write(f"\n{run_id}")  # The newline first, in case a full disk cut the last line short.
-    return _runs(project_root) / run_id
+    return project_root / _RUNS / run_id
 
 
 def remember_run(project_root: Path, run_id: str, folder: Path) -> None:
@@ -62,10 +56,10 @@ def latest_run(project_root: Path) -> Path | None:
     """Runs that the order lacks, such as those of version 0.1.0, count as older, and go by their names."""
     made: dict[str, int] = {}
     with suppress(OSError):
-        ids = _order_file(project_root).read_text("utf-8", "replace").split()
+        ids = (project_root / _ORDER).read_text("utf-8", "replace").split()
         made = {run_id: place for place, run_id in enumerate(ids)}
     try:
-        folders = list(_runs(project_root).iterdir())
+        folders = list((project_root / _RUNS).iterdir())
     except OSError:
         return None
     folders.sort(key=lambda folder: (made.get(folder.name, -1), folder.name), reverse=True)
@@ -75,7 +69,7 @@ def latest_run(project_root: Path) -> Path | None:
 def runs_named(project_root: Path, run_ids: Collection[str | None]) -> list[Path]:
     """The folders of these runs. For a run that had an `--out`, that is a link."""
     with suppress(OSError):
-        return sorted(folder for folder in _runs(project_root).iterdir() if folder.name in run_ids)
+        return sorted(folder for folder in (project_root / _RUNS).iterdir() if folder.name in run_ids)
     return []
 
 
@@ -116,7 +110,8 @@ def remove_run(folder: Path) -> None:
 def remove_logs(folder: Path) -> None:
     """Only those that the journal names: a user may keep files of their own in `output/`."""
     named = map(Path, logs_named(folder / JOURNAL_NAME)) if is_run_folder(folder) else ()
-    logs = {folder / log for log in named if _is_log(log)}
+    inside = (log for log in named if log.parts[:1] == (LOGS_NAME,) and ".." not in log.parts)
+    logs = {folder / log for log in inside if log.suffix == ".log"}
     for log in logs:
         with suppress(OSError):
             log.unlink()
@@ -124,7 +119,3 @@ def remove_logs(folder: Path) -> None:
     for emptied in (*tests, *{test.parent for test in tests}):
         with suppress(OSError):
             emptied.rmdir()
-
-
-def _is_log(path: Path) -> bool:
-    return path.parts[:1] == (LOGS_NAME,) and path.suffix == ".log" and ".." not in path.parts

@@ -3,7 +3,7 @@
 import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 
 from disttest.core.machine import MAX_VIRTUAL_GPUS, can_have_virtual_gpus
 from disttest.core.result import Attempt, Result, Run
@@ -34,14 +34,15 @@ def summary_lines(run: Run, repeated: bool = False) -> Iterator[str]:
     yield from _section("Failure rates", _failure_rates(results) if repeated else ())
     of_tests = (f"{each.id}: {text}" for each in results for text in each.warnings)
     yield from _section("Warnings", map(one_line, (*run.info.warnings, *of_tests)))
-    yield from _counts("Python's warnings", _python_warnings(results), "warning")
+    # Each text counts once for a test, however often the test ran.
+    texts = (dict.fromkeys(text for a in each.attempts for text in a.warnings) for each in results)
+    yield from _counts("Python's warnings", chain.from_iterable(texts), "warning")
     slow = (f"{a.start}: {a.start_reason}" for each in results for a in each.attempts if a.start_reason)
     yield from _counts("Attempts that could not start in the fastest way", slow)
     for outcome, title in (("skipped", "Skipped"), ("xfailed", "Failed as expected"), ("not_run", "Not run")):
         yield from _counts(title, (_reason(each) for each in results if each.outcome == outcome))
-    yield from _counts(
-        "With a skip in their source lifted", (each.outcome for each in results if each.lifted)
-    )
+    lifted = (each.outcome for each in results if each.lifted)
+    yield from _counts("With a skip in their source lifted", lifted)
     yield from _virtual_gpu_advice(run)
     yield ""
     yield from _verification(run)
@@ -110,12 +111,6 @@ def _failure_rates(results: Sequence[Result]) -> Iterator[str]:
             yield f"{failed}/{len(executed)} failed ({failed / len(executed):.0%})  {one_line(result.id)}"
 
 
-def _python_warnings(results: Sequence[Result]) -> Iterator[str]:
-    """Each text once for a test, however often the test ran."""
-    for result in results:
-        yield from dict.fromkeys(text for each in result.attempts for text in each.warnings)
-
-
 def _reason(result: Result) -> str:
     reason = one_line(result.reason, 200) or "no reason given"
     if result.entry:
@@ -154,9 +149,8 @@ def _section(title: str, lines: Iterable[str]) -> list[str]:
 
 
 def _counts(title: str, texts: Iterable[str], noun: str = "reason") -> list[str]:
-    return _section(
-        title, (f"{count:>4}  {one_line(text)}" for count, text in commonest(texts, _REASONS, noun))
-    )
+    rows = commonest(texts, _REASONS, noun)
+    return _section(title, (f"{count:>4}  {one_line(text)}" for count, text in rows))
 
 
 def _verdict(run: Run) -> Iterator[str]:

@@ -21,7 +21,8 @@ from disttest.report.output import warn
 from disttest.report.runs import is_history
 from disttest.report.timings import read_timings
 from disttest.track.compare import change_of
-from disttest.track.history.store import stored_runs, with_labels
+from disttest.track.history.runs import with_labels
+from disttest.track.history.store import stored_runs
 from disttest.track.join import Join
 from disttest.track.read.load import Report, read_report
 from disttest.track.table import Case, Test, as_case, grouped, is_executed, locate, table_of
@@ -29,6 +30,8 @@ from disttest.track.trunk import Trunk, is_same_code
 
 _ROWS = 20
 _NAMES_FOR_AN_ERROR = 5
+# The kinds of failure, with their titles. One is known to be flaky from the baseline, or from its entry.
+_KINDS = {"new": "New", "already broken": "Already broken on the baseline", "known flaky": "Known flaky"}
 
 
 class Baseline:
@@ -101,11 +104,7 @@ class Triage:
     def __init__(self, run: Run, baseline: Report, guessed: Collection[str] = ()) -> None:
         """`guessed` is the `Report.guessed` of the run, where that was read from JUnit."""
         self._run = run
-        self.new: list[Result] = []
-        self.broken: list[Result] = []
-        """These failed on the baseline too."""
-        self.flaky: list[Result] = []
-        """These are listed as flaky, or were flaky on the baseline."""
+        self.failures: dict[str, list[Result]] = {kind: [] for kind in _KINDS}
         self.fixed: list[str] = []
         self.lost: list[str] = []
         """The tests that ran on the baseline, and are skipped or absent here."""
@@ -121,10 +120,7 @@ class Triage:
             if is_test and is_executed(old) and not is_executed(now):
                 self.lost.append(scope.id(name))
         for result in run.results:
-            if old := before.get(locate(result.id)):
-                self._sort(result, old)
-            elif result.outcome != "passed":
-                self._sort(result, None)
+            self._sort(result, before.get(locate(result.id)))
 
         if joined.ambiguities:
             self.warnings.append(f"baseline: {joined.doubt()}; their failures count as new")
@@ -135,39 +131,36 @@ class Triage:
         was, has_failed = old.outcome if old else None, result.outcome in ("failed", "flaky")
         is_listed = result.action == "flaky" or (old and old.result and old.result.action == "flaky")
         if has_failed and (was == "flaky" or is_listed):
-            self.flaky.append(result)
+            self.failures["known flaky"].append(result)
         elif result.fails_run:
             # A test that did not run is never forgiven: nobody knows what it would have done.
             is_old = (has_failed and was == "failed") or result.outcome == was == "xpassed"
-            (self.broken if is_old else self.new).append(result)
+            self.failures["already broken" if is_old else "new"].append(result)
         elif change_of(was, result.outcome) == "fixed":
             self.fixed.append(result.id)
 
     def forgiven_run(self) -> Run:
         """The run as its exit code sees it."""
-        old = {result.id for result in (*self.broken, *self.flaky)}
+        old = {result.id for kind, results in self.failures.items() if kind != "new" for result in results}
         results = (replace(each, tolerated=True) if each.id in old else each for each in self._run.results)
         return replace(self._run, results=tuple(results))
 
     def outline(self) -> Iterator[Block]:
-        yield Heading(
-            f"Against the baseline: {counted(len(self.new), 'new failure')}, "
-            f"{len(self.broken):,} already broken, {len(self.flaky):,} known flaky, {len(self.fixed):,} fixed"
-        )
-        yield _errors("New", self.new, "red")
-        yield _errors("Already broken on the baseline", self.broken, "yellow")
-        yield _errors("Known flaky", self.flaky, "yellow")
+        new, broken, flaky = map(len, self.failures.values())
+        others = f"{broken:,} already broken, {flaky:,} known flaky, {len(self.fixed):,} fixed"
+        yield Heading(f"Against the baseline: {counted(new, 'new failure')}, {others}")
+        for kind, results in self.failures.items():
+            yield _errors(_KINDS[kind], results, "red" if kind == "new" else "yellow")
         title = f"Ran on the baseline but not here: {counted(len(self.lost), 'test')}"
         yield Section.of(title, ("test",), self.lost, lambda test: (Name(test),), _ROWS, "yellow")
 
     def marks(self) -> dict[str, list[str]]:
         """For a run's page: the ids that get each mark."""
-        kinds = {"new": self.new, "already broken": self.broken, "known flaky": self.flaky}
-        ids = {mark: [result.id for result in results] for mark, results in kinds.items()}
+        ids = {mark: [result.id for result in results] for mark, results in self.failures.items()}
         return {**ids, "fixed": self.fixed, "ran only on the baseline": self.lost}
 
     def to_json(self) -> dict[str, Any]:
-        kinds = {"new": self.new, "already_broken": self.broken, "known_flaky": self.flaky}
+        kinds = {kind.replace(" ", "_"): results for kind, results in self.failures.items()}
         return {
             **{name: [result.id for result in results] for name, results in kinds.items()},
             "fixed": self.fixed,

@@ -13,7 +13,7 @@ Status = Literal["match", "failed", "skipped", "missing", "ahead", "neither"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 GAP_STATUSES: tuple[Status, ...] = ("failed", "skipped", "missing")
 
-Change = Literal[
+ChangeKind = Literal[
     "regressed", "skip_now_fails", "new_failing", "flaky", "skipped", "new_skipped", "gone",
     "fixed", "unskipped", "steady", "new",
 ]  # fmt: skip
@@ -24,7 +24,7 @@ SLOWER_RATIO = 3.0
 SLOWER_SECONDS = 1.0
 
 _AMOUNTS_TO: dict[Outcome | None, Outcome] = {"xpassed": "passed", "xfailed": "skipped", "not_run": "skipped"}
-_CHANGES: dict[tuple[Outcome | None, Outcome | None], Change] = {
+_CHANGES: dict[tuple[Outcome | None, Outcome | None], ChangeKind] = {
     (None, "failed"): "new_failing",
     (None, "skipped"): "new_skipped",
     (None, "passed"): "new",
@@ -33,7 +33,7 @@ _CHANGES: dict[tuple[Outcome | None, Outcome | None], Change] = {
     ("failed", "passed"): "fixed",
     ("flaky", "passed"): "steady",
 }
-_CHANGES_FROM_ANY: dict[Outcome | None, Change] = {
+_CHANGES_FROM_ANY: dict[Outcome | None, ChangeKind] = {
     "failed": "regressed",
     "flaky": "flaky",
     "skipped": "skipped",
@@ -50,7 +50,7 @@ def status_of(outcome: Outcome | None, reference: Outcome | None) -> Status:
     return "missing" if outcome in (None, "not_run") else "skipped" if outcome == "skipped" else "failed"
 
 
-def change_of(was: Outcome | None, now: Outcome | None) -> Change | None:
+def change_of(was: Outcome | None, now: Outcome | None) -> ChangeKind | None:
     """What happened to a test between two runs, if anything. None stands for a run without the test."""
     was, now = _AMOUNTS_TO.get(was, was), _AMOUNTS_TO.get(now, now)
     return None if was == now else _CHANGES.get((was, now)) or _CHANGES_FROM_ANY[now]

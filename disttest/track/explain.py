@@ -14,7 +14,7 @@ from disttest.track.checkout import Checkout, EarlyReturn, Facts
 from disttest.track.join import Join
 from disttest.track.table import Case, Scope, Test
 
-Cause = Literal["unexplained", "hardware", "explained"]
+GapCause = Literal["unexplained", "hardware", "explained"]
 
 
 # An unmet `requires` may as well be about the version of torch, which is no matter of hardware.
@@ -24,7 +24,7 @@ _HARDWARE_FACT = re.compile(r"\b(?:gpus?|sm|arch|gpu_name|gpu_memory_gb|bf16|fp8
 class Explanation(NamedTuple):
     """All that is known about a test that does not pass. `COLUMNS` has a column for each field."""
 
-    cause: Cause
+    cause: GapCause
     reason: str
     issue: str | None = None
     entry: str | None = None
@@ -202,7 +202,7 @@ def from_report(case: Case | None, facts: Facts) -> Explanation:
         return Explanation("explained", "disabled by an issue", reading.issue)
     if result and result.skip_source == "requirement":
         return Explanation("hardware" if _HARDWARE_FACT.search(reason) else "unexplained", reason)
-    cause: Cause = "hardware" if _lacks_hardware(reading, facts) else "unexplained"
+    cause: GapCause = "hardware" if _lacks_hardware(reading, facts) else "unexplained"
     return Explanation(cause, reason, reading.issue, in_source=reading.topic == "platform")
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from disttest.core.ids import Variant, without_addresses
 from disttest.core.text import counted
 from disttest.track.compare import SLOWER_SECONDS
-from disttest.track.table import Record, Scope, Table, Test, count_tests, steps
+from disttest.track.table import Record, Scope, Table, Test, count_tests, records_in
 
 Guessed = tuple[Collection[str], Collection[str]]
 """The `Report.guessed` of the candidate and of the reference."""
@@ -95,8 +95,7 @@ class Join:
                 record = own.get(name)
                 if not (type(record) is float and type(other) is float and record - other < SLOWER_SECONDS):
                     yield (scope, name), record, other
-        for scope, tests in self.rest.items():
-            yield from (((scope, name), record, None) for name, record in tests.items())
+        yield from ((test, record, None) for test, record in records_in(self.rest))
 
     def doubt(self) -> str:
         """The words for its ambiguities, of which it must have some."""
@@ -247,5 +246,5 @@ def _overlaps(ours: Collection[_Place], theirs: Collection[_Place]) -> Iterator[
 def _by_path(places: Collection[_Place]) -> dict[_Steps, list[_Place]]:
     paths = defaultdict(list)
     for place in places:
-        paths[steps(Scope(*place))].append(place)
+        paths[Scope(*place).steps()].append(place)
     return paths

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -51,51 +52,38 @@ class Owners:
         # PyTorch's ids start below `test/`.
         folders = (*roots, self._project, self._project / "test", self._project / "tests")
         self.roots = list(dict.fromkeys(Path(os.path.abspath(folder)) for folder in folders))
-        self._files: dict[str, Owner | None] = {}
-        self._rules: dict[Path, tuple[Path, Rules] | None] = {}
+        self._of_file, self._rules_at = cache(self._look_up), cache(self._read_rules)
+        self._top_of = cache(repository_top)
         self.warnings: list[str] = []
 
     def of(self, file: str | Path, entry_owner: str | None = None) -> Owner | None:
         """`file` is a path on this machine, or the file of an id. It need not exist."""
-        if entry_owner:
-            return Owner((entry_owner,), "entry")
-        key = str(file)
-        if key not in self._files:
-            self._files[key] = self._look_up(key) if key and "\0" not in key else None
-        return self._files[key]
+        return Owner((entry_owner,), "entry") if entry_owner else self._of_file(str(file))
 
     def _look_up(self, file: str) -> Owner | None:
+        if not file or "\0" in file:
+            return None
         path = find_file(file, self.roots)
-        if path and path.suffix == ".py" and (names := self._header(path)):
+        header = _HEADER.search(self._read(path)) if path and path.suffix == ".py" else None
+        given = (name.strip(" \t\n#[]\"'") for name in header[1].split(",")) if header else ()
+        if names := tuple(name for name in given if name and name != _NOBODY):
             return Owner(names, "header")
         path = Path(os.path.abspath(path or self._project / file))
-        if found := self._rules_for(path.parent):
-            top, rules = found
-            if names := rules(path.relative_to(top).as_posix()):
-                return Owner(names, "codeowners")
-        return None
+        top = self._top_of(path.parent) or (self._project if self._project in path.parents else None)
+        names = self._rules_at(top)(path.relative_to(top).as_posix()) if top else ()
+        return Owner(names, "codeowners") if names else None
 
-    def _header(self, path: Path) -> tuple[str, ...]:
-        header = _HEADER.search(self._read(path))
-        names = (name.strip(" \t\n#[]\"'") for name in header[1].split(",")) if header else ()
-        return tuple(name for name in names if name and name != _NOBODY)
+    def _read_rules(self, top: Path) -> Rules:
+        """A file is GitLab's if it is in `.gitlab`, or has sections or exclusions, which GitHub lacks."""
+        if not (path := next(filter(os.path.isfile, (top / name for name in _CODEOWNERS)), None)):
+            return lambda path: ()
 
-    def _rules_for(self, folder: Path) -> tuple[Path, Rules] | None:
-        """The top of the folder's repository, and its rules."""
-        if folder not in self._rules:
-            ancestors = (folder, *folder.parents)
-            top = repository_top(folder) or (self._project if self._project in ancestors else None)
-            if top and top not in self._rules:
-                path = next(filter(os.path.isfile, (top / name for name in _CODEOWNERS)), None)
-                self._rules[top] = (top, self._parse(path)) if path else None
-            self._rules[folder] = self._rules[top] if top else None
-        return self._rules[folder]
-
-    def _parse(self, path: Path) -> Rules:
         def leave_out(line: int, why: str) -> None:
             self.warnings.append(f"{shown(path)}:{line}: left out this rule: {why}")
 
-        return read_codeowners(self._read(path), path.parent.name, leave_out)
+        lines = [line.strip() for line in self._read(path).splitlines()]
+        has_sections = any(line[:1] == "!" or _HEADING.fullmatch(line) for line in lines)
+        return (_as_gitlab if has_sections or path.parent.name == ".gitlab" else _as_github)(lines, leave_out)
 
     def _read(self, path: Path) -> str:
         try:
@@ -103,13 +91,6 @@ class Owners:
         except InputError as error:
             self.warnings.append(f"{error}; its owners are unknown")
             return ""
-
-
-def read_codeowners(text: str, folder: str, leave_out: LeaveOut) -> Rules:
-    """A file is read as GitLab's if it is in `.gitlab`, or has sections or exclusions, which GitHub lacks."""
-    lines = [line.strip() for line in text.splitlines()]
-    is_gitlabs = folder == ".gitlab" or any(line[:1] == "!" or _HEADING.fullmatch(line) for line in lines)
-    return (_as_gitlab if is_gitlabs else _as_github)(lines, leave_out)
 
 
 def _as_github(lines: Sequence[str], leave_out: LeaveOut) -> Rules:

@@ -5,6 +5,7 @@ It is compact enough for a million tests: ids share their scopes, and a plain pa
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple, TypeVar
 
 from disttest.core.ids import Variant, split_id, with_variant
@@ -32,6 +33,28 @@ class Scope(NamedTuple):
     def node(self) -> str:
         """The id of its class or file, without the variant."""
         return "::".join(filter(None, (self.file, *self.classes)))
+
+    @property
+    def shown_file(self) -> str:
+        """Where a report names no files, its outermost classes stand in."""
+        return self.file or (self.classes[0] if self.classes else "(no file)")
+
+    def steps(self) -> tuple[str, ...]:
+        """Folders, module and classes as one sequence, which is the same however the producer divided it."""
+        dotted = ".".join((self.file.removesuffix(".py"), *self.classes))
+        return tuple(filter(None, dotted.replace("/", ".").replace("::", ".").split(".")))
+
+    def holds(self, other: "Scope") -> bool:
+        """Whether the result of this whole file stands for the other's tests."""
+        if _module(self.file) != _module(other.file):
+            return False
+        return all(dict(other.variant).get(key, value) == value for key, value in self.variant)
+
+
+@cache
+def _module(file: str) -> str:
+    """PyTorch's reports differ by a leading `test/`, according to where pytest was started."""
+    return file.removesuffix(".py").replace("/", ".").removeprefix("test.")
 
 
 Test = tuple[Scope, str]
@@ -66,23 +89,16 @@ Table = dict[Scope, Records]
 """By scope and name. The name is empty where a whole file failed to import or was skipped."""
 
 
-def file_of(scope: Scope) -> str:
-    """Where a report names no files, its outermost classes stand in."""
-    return scope.file or (scope.classes[0] if scope.classes else "(no file)")
-
-
 def id_of(test: Test) -> str:
     return test[0].id(test[1])
 
 
-def steps(scope: Scope) -> tuple[str, ...]:
-    """Folders, module and classes as one sequence, which is the same however the producer divided it."""
-    dotted = ".".join((scope.file.removesuffix(".py"), *scope.classes))
-    return tuple(filter(None, dotted.replace("/", ".").replace("::", ".").split(".")))
-
-
 def count_tests(table: Table) -> int:
     return sum(map(len, table.values()))
+
+
+def records_in(table: Table) -> Iterator[tuple[Test, Record]]:
+    return (((scope, name), record) for scope, tests in table.items() for name, record in tests.items())
 
 
 def outcome_of(record: Record | None) -> Outcome | None:
@@ -143,12 +159,6 @@ def table_of(results: Iterable[Result], *, details: bool = True) -> Table:
         scope, name = locate(result.id)
         add(table.setdefault(scope, {}), name, record_of(result, details=details))
     return table
-
-
-def results_of(table: Table) -> Iterator[Result]:
-    for scope, tests in table.items():
-        for name, record in tests.items():
-            yield result_of(scope.id(name), record)
 
 
 def grouped(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> list[list[_Item]]:

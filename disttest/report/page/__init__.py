@@ -20,7 +20,6 @@ from disttest.report.describe import Fact
 from disttest.report.page.details import DetailBlock
 from disttest.report.page.table import PageTable
 
-_FOLDER = Path(__file__).parent
 _SCRIPTS = ("elements.js", "details.js", "filter.js", "table.js", "chart.js", "view.js")
 
 
@@ -116,18 +115,17 @@ class Page(NamedTuple):
     grids: Sequence[Grid] = ()
 
     def html(self) -> Iterator[str]:
-        loader = jinja2.FileSystemLoader(_FOLDER)
-        environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-        environment.filters.update(line=one_line, number="{:,}".format, address=_address)
-        script = "\n".join((_FOLDER / name).read_text(encoding="utf-8") for name in _SCRIPTS)
+        jinja = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, optimized=False)
+        jinja.filters.update(line=one_line, number="{:,}".format, address=_address)
+        script = "\n".join(map(_read, _SCRIPTS))
         cells = (cell for grid in self.grids for row in grid.rows for cell in row)
         openers = {cell.key: cell.details for cell in cells if isinstance(cell, Opener)}
         data = msgspec.json.encode({**self.table.to_json(openers), "chart": self.chart}).decode()
-        return environment.get_template("page.html").generate(
+        return jinja.from_string(_read("page.html")).generate(
             self._asdict(),
             # Without a `<`, nothing in the data can end its script element.
             data=data.replace("<", "\\u003c"),
-            style=(_FOLDER / "style.css").read_text(encoding="utf-8"),
+            style=_read("style.css"),
             script=script,
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         )
@@ -135,3 +133,7 @@ class Page(NamedTuple):
 
 def _address(view: dict[str, str]) -> str:
     return "#" + urlencode({name: one_line(value) for name, value in view.items()})
+
+
+def _read(name: str) -> str:
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")

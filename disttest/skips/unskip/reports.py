@@ -22,7 +22,8 @@ from disttest.report.journal import JOURNAL_NAME, is_run_folder
 from disttest.report.output import warn
 from disttest.report.runs import is_history
 from disttest.skips.unskip.verdicts import executions_of
-from disttest.track.history.store import recent, stored_runs, with_labels
+from disttest.track.history.runs import recent, with_labels
+from disttest.track.history.store import stored_runs
 from disttest.track.join import Join
 from disttest.track.read.load import read_report, used_virtual_gpus
 from disttest.track.table import table_of

@@ -30,7 +30,7 @@ _PLACE = {kind: at for at, kind in enumerate(KINDS)}
 _KIND_OF = np.array([[_PLACE.get(change_of(was, now) or "", -1) for now in AMOUNTS_TO] for was in AMOUNTS_TO])
 
 
-class Changes(NamedTuple):
+class LabelChanges(NamedTuple):
     states: States
     start: int
     """The first night that counts as a change. The one before it is what all is compared with."""
@@ -40,7 +40,7 @@ class Changes(NamedTuple):
     """By kind. A test has one kind, but may be `slower` as well."""
 
 
-def changes_since(states: States, day: date) -> Changes:
+def changes_since(states: States, day: date) -> LabelChanges:
     """Where the history begins after that day, its first night is the start."""
     timeline, now = states.timeline, states.state
     start = max(1, timeline.before(day))
@@ -57,10 +57,9 @@ def changes_since(states: States, day: date) -> Changes:
     mended = breakages["test"][breakages["mended"] >= start]
     kinds[mended[(kinds[mended] < 0) & np.isin(now[mended], (PASSING, FLAKY))]] = _PLACE["broke_and_fixed"]
     kinds[(now == BROKEN) & (states.last_good >= start)] = _PLACE["regressed"]
-    kinds[[each.old for each in states.renames if each.row >= start and was[each.old] < GONE]] = _PLACE[
-        "renamed"
-    ]
+    renamed = [each.old for each in states.renames if each.row >= start and was[each.old] < GONE]
+    kinds[renamed] = _PLACE["renamed"]
 
     tests = {kind: np.flatnonzero(kinds == at).tolist() for kind, at in _PLACE.items()}
     tests["slower"] = [test for test, step in states.slowdowns.items() if step.first_bad >= start]
-    return Changes(states, start, was, tests)
+    return LabelChanges(states, start, was, tests)

@@ -21,13 +21,13 @@ from disttest.report.timings import timings_text
 from disttest.track.checkout import Checkout
 from disttest.track.history import export, outline
 from disttest.track.history.changes import changes_since
-from disttest.track.history.context import Context
+from disttest.track.history.context import HistoryContext
 from disttest.track.history.feeds import history_timings
 from disttest.track.history.nights import Array
-from disttest.track.history.proposals import flaky_entries, flaky_proposals
 from disttest.track.history.reading import History
+from disttest.track.history.runs import VIRTUAL, StoredRun, parse_day, with_labels
 from disttest.track.history.states import STATES, States
-from disttest.track.history.store import VIRTUAL, StoredRun, parse_day, stored_runs, with_labels
+from disttest.track.history.store import stored_runs
 from disttest.track.history.trend import Trend
 from disttest.track.join import variant_keys
 from disttest.track.trunk import Trunk
@@ -111,9 +111,9 @@ class Question:
 
     def flaky(self) -> ExitCode:
         history, context = self._history, self._context
-        chosen = [(states, flaky_proposals(states, context)) for states in history.judge(history.labels)]
+        chosen = [(states, context.unlisted_flaky(states)) for states in history.judge(history.labels)]
         if self.output_format == "skiplist":
-            entries = [entry for each in chosen for entry in flaky_entries(*each, context)]
+            entries = [entry for each in chosen for entry in export.flaky_entries(*each, context)]
             return self._answer(skiplist=[format_skiplist(entries)])
         return self._answer(
             outline.proposals_outline(chosen, context, self.top),
@@ -167,8 +167,10 @@ class Question:
         return History(self.path, self._ordinary_runs())
 
     @cached_property
-    def _context(self) -> Context:
-        context = Context(self._history.tests, self.open_checkout(self.project, gaps=self.gaps), self.areas)
+    def _context(self) -> HistoryContext:
+        context = HistoryContext(
+            self._history.tests, self.open_checkout(self.project, gaps=self.gaps), self.areas
+        )
         self.warnings += context.warnings
         return context
 

@@ -1,18 +1,22 @@
-"""What the project's files and the flags say today about a history's tests: areas, owners and causes."""
+"""Everything about each test of a history, with what the project's files and the flags say of it today."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import PurePosixPath
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+import numpy as np
 
 from disttest.core.errors import InputError
 from disttest.core.patterns import Pattern
 from disttest.track.checkout import Checkout, Facts
 from disttest.track.explain import Explainer, Explanation, facts_of
+from disttest.track.history.encoding import OUTCOME_BITS, rounded
 from disttest.track.history.failures import Flakiness
+from disttest.track.history.nights import Array
 from disttest.track.history.slowdowns import Slowdown
-from disttest.track.history.states import GONE, PASSING, States
+from disttest.track.history.states import FLAKY, GONE, PASSING, States
 from disttest.track.history.timeline import Tests
 from disttest.track.table import Scope
 
@@ -31,6 +35,17 @@ _PYTORCH = {
 }
 _WORDS = {area: re.compile(rf"(?<![a-z\d])(?:{words})(?![a-z\d])") for area, words in _PYTORCH.items()}
 
+STRIP = 30
+"""How many of the last nights a row shows."""
+LETTERS = "_.FrsxX?"
+"""For each stored outcome."""
+LEGEND = ". passed, F failed, r passed on a retry, s skipped, x xfailed, X xpassed, ? not run, _ absent"
+_LETTER_OF = bytes(ord(LETTERS[code & OUTCOME_BITS]) for code in range(256))
+
+_Item = TypeVar("_Item")
+Chosen = Sequence[tuple[States, list[int]]]
+"""Each label with some of its tests."""
+
 
 class Detail(NamedTuple):
     """What more there is to say about a test. A test that simply passes has only an owner."""
@@ -45,7 +60,7 @@ class Detail(NamedTuple):
     renamed: int = -1
 
 
-class Context:
+class HistoryContext:
     def __init__(self, tests: Tests, checkout: Checkout, areas: Sequence[str]) -> None:
         """`areas` are the values of `--area`."""
         self.tests, self.checkout = tests, checkout
@@ -72,7 +87,7 @@ class Context:
 
     def detail(self, states: States, test: int, explained: tuple[str, Explanation] | None = None) -> Detail:
         """`explained` is the test's message and its explanation, where those are known already."""
-        state, ids = states.state.item(test), self.tests.ids
+        state = states.state.item(test)
         message, why = explained or ("", None)
         if not explained:
             case = states.timeline.case(states.telling_row(test), test)
@@ -86,10 +101,16 @@ class Context:
             why,
             states.failures.flaky.get(test),
             states.slowdowns.get(test),
-            ids[old.old] if old else "",
-            ids[new.new] if new else "",
+            self.tests.ids[old.old] if old else "",
+            self.tests.ids[new.new] if new else "",
             new.row if new else old.row if old else -1,
         )
+
+    def unlisted_flaky(self, states: States) -> list[int]:
+        """The flaky tests that failed more than once, and that no entry covers yet."""
+        spells = states.failures.flaky
+        flaky = (test for test, spell in spells.items() if spell.flakes > 1 and states.state[test] == FLAKY)
+        return sorted(test for test in flaky if self.explainer(states).entry(self.tests.test(test)) is None)
 
 
 def latest_facts(states: States) -> Facts:
@@ -110,7 +131,7 @@ def areas_of(scopes: Sequence[Scope], own: Sequence[tuple[str, Pattern]] = ()) -
 
     def area(scope: Scope) -> str:
         named = next((name for name, pattern in own if pattern.covers(scope.id(""))), None)
-        return named or by_file.get(scope.file) or (scope.classes[0] if scope.classes else "(no file)")
+        return named or by_file.get(scope.file) or scope.shown_file
 
     return list(map(area, scopes))
 
@@ -120,3 +141,63 @@ def _by_path(file: str, below: Sequence[str]) -> str:
         return known
     name = next((part for part in below[:-1] if part not in ("test", "tests", "/")), below[-1])
     return name.removesuffix(".py").removeprefix("test_")
+
+
+class Rows:
+    """Some tests of a label. Thousands have the same state, dates and detail, so each kind is kept once."""
+
+    def __init__(
+        self,
+        states: States,
+        chosen: Sequence[int] | Array,
+        context: HistoryContext,
+        nights: int = STRIP,
+        explained: Mapping[int, tuple[str, Explanation]] = {},
+    ) -> None:
+        """`explained` is as for `HistoryContext.detail`, by test."""
+        tests = np.array(chosen, int)
+        self.states, self.tests, self._context = states, tests, context
+        codes = states.timeline.codes[-nights:].take(tests, axis=1)
+        text = codes.T.tobytes().translate(_LETTER_OF).decode()
+        self.recent = [text[start : start + len(codes)] for start in range(0, len(text), len(codes))]
+        """For each test, a letter for each of the last nights, oldest first."""
+        seconds = states.seconds[states.last[tests], tests]
+        examples, self.seconds_of = _distinct([seconds.view(np.uint16)])
+        self.seconds = list(map(rounded, seconds[examples].tolist()))
+        """The distinct durations. `seconds_of` has each test's place here."""
+
+        numbers: dict[Detail, int] = {}
+        plain = [numbers.setdefault(Detail(owner), len(numbers)) for owner in context.file_owners]
+        detail_of = np.array(plain, int)[states.tests.scope_of]
+        special = states.state != PASSING
+        special[[*states.slowdowns, *states.renamed_from]] = True
+        for test in tests[special[tests]].tolist():
+            detail = context.detail(states, test, explained.get(test))
+            detail_of[test] = numbers.setdefault(detail, len(numbers))
+        arrays = (states.state, states.outcome, states.since, states.last_good, states.first_bad, states.last)
+        examples, self.kind_of = _distinct([array[tests] for array in (*arrays, detail_of)])
+        details = list(numbers)
+        self.kinds = [(test, details[detail_of.item(test)]) for test in tests[examples].tolist()]
+        """One test of each kind, with its detail. `kind_of` has each test's place here."""
+
+    def ids(self) -> Iterator[str]:
+        return pick(self.states.tests.ids, self.tests.tolist())
+
+    def areas(self, encode: Callable[[str], str] = str) -> Iterator[str]:
+        return pick(list(map(encode, self._context.areas)), self.states.tests.scope_of[self.tests].tolist())
+
+
+def pick(items: Sequence[_Item], places: Iterable[int]) -> Iterator[_Item]:
+    return map(items.__getitem__, places)
+
+
+def _distinct(columns: Sequence[Array]) -> tuple[Array, list[int]]:
+    """The place of an example of each distinct row, and for each row which of those it is."""
+    keys = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        size = int(column.max(initial=0)) + 2
+        if int(keys.max(initial=0)) * size >= 2**62:
+            keys = np.unique(keys, return_inverse=True)[1]
+        keys = keys * size + column + 1
+    _, examples, which = np.unique(keys, return_index=True, return_inverse=True)
+    return examples, which.tolist()

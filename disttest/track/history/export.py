@@ -1,8 +1,7 @@
-"""The answers as JSON and CSV."""
+"""The answers for programs: JSON, CSV and the skiplist entries that `history flaky` proposes."""
 
 import csv
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
 from itertools import chain, islice, repeat
 from types import SimpleNamespace
 from typing import Any
@@ -10,17 +9,18 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from disttest.core.text import csv_cell, csv_line
+from disttest.core.patterns import literal
+from disttest.core.text import csv_cell, csv_line, one_line
 from disttest.report.json_output import json_document
+from disttest.report.output import warn
 from disttest.track.compare import GAP_STATUSES
 from disttest.track.explain import csv_header
-from disttest.track.history.changes import Changes
-from disttest.track.history.context import Context, Detail
+from disttest.track.history.changes import LabelChanges
+from disttest.track.history.context import Chosen, Detail, HistoryContext, Rows, latest_facts, pick
 from disttest.track.history.encoding import OUTCOMES, rounded
 from disttest.track.history.nights import Night
-from disttest.track.history.rows import Chosen, Rows, pick
+from disttest.track.history.runs import VIRTUAL, StoredRun
 from disttest.track.history.states import STATES, UNKNOWN, States
-from disttest.track.history.store import VIRTUAL, StoredRun
 from disttest.track.history.trend import Trend, TrendPoint
 
 _Fields = dict[str, Any]
@@ -47,16 +47,18 @@ _RUN_COLUMNS = (
 )
 
 
-def tests_json(chosen: Chosen, context: Context, warnings: Sequence[str]) -> Iterator[str]:
+def tests_json(chosen: Chosen, context: HistoryContext, warnings: Sequence[str]) -> Iterator[str]:
     labels, rows = [_label(states) for states, _ in chosen], _json_rows(_test_groups(chosen, context))
     yield from json_document(labels=labels, breakages=_breakages(chosen), warnings=warnings, tests=rows)
 
 
-def tests_csv(chosen: Chosen, context: Context) -> Iterator[str]:
+def tests_csv(chosen: Chosen, context: HistoryContext) -> Iterator[str]:
     return _csv_rows(("label",), _test_groups(chosen, context))
 
 
-def changes_json(found: Sequence[Changes], context: Context, warnings: Sequence[str]) -> Iterator[str]:
+def changes_json(
+    found: Sequence[LabelChanges], context: HistoryContext, warnings: Sequence[str]
+) -> Iterator[str]:
     labels = [
         {
             **_label(states),
@@ -70,11 +72,11 @@ def changes_json(found: Sequence[Changes], context: Context, warnings: Sequence[
     yield from json_document(labels=labels, breakages=broken, warnings=warnings, changes=rows)
 
 
-def changes_csv(found: Sequence[Changes], context: Context) -> Iterator[str]:
+def changes_csv(found: Sequence[LabelChanges], context: HistoryContext) -> Iterator[str]:
     return _csv_rows(("label", "change", "was"), _change_groups(found, context))
 
 
-def parity_json(trends: Sequence[Trend], context: Context, warnings: Sequence[str]) -> Iterator[str]:
+def parity_json(trends: Sequence[Trend], context: HistoryContext, warnings: Sequence[str]) -> Iterator[str]:
     points = [(trend, point) for trend in trends for point in trend.points]
     points.sort(key=lambda pair: pair[1].night.started)
     gaps = (
@@ -156,15 +158,15 @@ def _breakages(chosen: Chosen) -> Iterator[_Fields]:
                 "last_good": _moment_at(states, each.last_good),
                 "first_bad": _moment_at(states, each.first_bad),
                 "job_url": states.timeline.source(each.first_bad, each.tests[0])[0].about.origin.job_url,
-                "tests": pick(states.tests.ids, each.members()),
+                "tests": list(pick(states.tests.ids, each.members())),
             }
 
 
-def _test_groups(chosen: Chosen, context: Context) -> Iterator[_Group]:
+def _test_groups(chosen: Chosen, context: HistoryContext) -> Iterator[_Group]:
     return ((Rows(states, tests, context), {"label": states.label}) for states, tests in chosen)
 
 
-def _change_groups(found: Sequence[Changes], context: Context) -> Iterator[_Group]:
+def _change_groups(found: Sequence[LabelChanges], context: HistoryContext) -> Iterator[_Group]:
     for states, _, was, by_kind in found:
         for kind, tests in by_kind.items():
             for state in np.unique(was[tests]).tolist():
@@ -207,23 +209,22 @@ def _kind(states: States, test: int, detail: Detail) -> _Fields:
 def _json_rows(groups: Iterable[_Group]) -> Iterator[object]:
     for rows, shared in groups:
         kinds = [{"id": "", **shared, **_kind(rows.states, *kind)} for kind in rows.kinds]
-        parts = (pick(kinds, rows.kind_of), rows.ids, rows.areas, rows.seconds, rows.recent)
+        parts = (pick(kinds, rows.kind_of), rows.ids(), rows.areas(), pick(rows.seconds, rows.seconds_of))
         yield from _json_lines(
             dict(fields, id=test, area=area, seconds=seconds, recent=recent)
-            for fields, test, area, seconds, recent in zip(*parts, strict=True)
+            for fields, test, area, seconds, recent in zip(*parts, rows.recent, strict=True)
         )
 
 
 def _csv_rows(first: Sequence[str], groups: Iterable[_Group]) -> Iterator[str]:
     """Thousands of rows share most of their cells, so a row is joined from parts that are written once."""
     yield csv_line((*first, "id", "area", "seconds", "recent", *_KIND_COLUMNS))
-    cells = cache(lambda *values: csv_line(values).removesuffix("\n"))
     for rows, shared in groups:
         parts = zip(
-            repeat(cells(*shared.values())),
-            map(_write_cells, zip(map(csv_cell, rows.ids))),
-            map(cells, rows.areas),
-            map(cells, rows.seconds),
+            repeat(csv_line(shared.values()).removesuffix("\n")),
+            map(_write_cells, zip(map(csv_cell, rows.ids()))),
+            rows.areas(lambda area: csv_line([area]).removesuffix("\n")),
+            pick(list(map(str, rows.seconds)), rows.seconds_of),
             rows.recent,
             pick([_csv_kind(_kind(rows.states, *kind)) for kind in rows.kinds], rows.kind_of),
         )
@@ -278,3 +279,33 @@ def _run(run: StoredRun) -> _Fields:
         "shard": about.shard and f"{about.shard.index}/{about.shard.count}",
     }
     return {name: fields[name] for name in _RUN_COLUMNS}
+
+
+def flaky_entries(states: States, tests: Sequence[int], context: HistoryContext) -> Iterator[dict[str, Any]]:
+    """An entry for each error and owner, with each test's evidence beside it."""
+    spells, facts, label = states.failures.flaky, latest_facts(states), states.label
+    groups: dict[tuple[int, str], list[int]] = {}
+    for test in (test for test in tests if states.tests.scope(test).file):
+        error = states.timeline.errors.item(spells[test].last, test)
+        groups.setdefault((error, context.detail(states, test).owner), []).append(test)
+    if left := len(tests) - sum(map(len, groups.values())):
+        warn([f"{label}: left out {left:,} of the tests, which name no file"])
+    if groups and not facts.get("platform"):
+        warn([f"the platform of {label} is unknown, so its entries apply everywhere"])
+    for (_, owner), members in groups.items():
+        evidence = {
+            # An address in a name was stored as `0x...`.
+            literal(states.tests.ids[test]).replace("0x...", "*"): one_line(
+                f"failed {spells[test].flakes} of {spells[test].executions} on {label}; "
+                f"first {states.when(spells[test].first)}, last {states.when(spells[test].last)}"
+            )
+            for test in members
+        }
+        yield {
+            "reason": one_line(f"Flaky: {states.remark(members[0]).message or 'fails with no message'}", 300),
+            "owner": owner,
+            "action": "flaky",
+            "when": {key: facts[key] for key in ("platform", "virtual_gpus") if facts.get(key)},
+            "tests": list(evidence),
+            "comments": evidence,
+        }

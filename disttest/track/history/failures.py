@@ -73,7 +73,7 @@ class Flakiness(NamedTuple):
         return self.flakes / self.executions
 
 
-class Failures(NamedTuple):
+class FailureHistory(NamedTuple):
     breakages: Array
     """The streaks that are not chance, as an array with the fields of `Streak`."""
     last_pass: Array
@@ -82,7 +82,7 @@ class Failures(NamedTuple):
     """For the tests that are flaky now, or were when they broke."""
 
 
-def find_failures(timeline: Timeline) -> Failures:
+def find_failures(timeline: Timeline) -> FailureHistory:
     streaks, passes, last_pass = _streaks(timeline)
     # Most tests that ever failed cannot be flaky, as after an outage, and need no closer look.
     short = streaks[(streaks["length"] <= SHORT) & (streaks["mended"] >= 0)]
@@ -96,7 +96,7 @@ def find_failures(timeline: Timeline) -> Failures:
         real += breakages
         if spell:
             flaky[series[0].test] = spell
-    return Failures(np.concatenate([streaks[~doubtful], np.array(real, _STREAK)]), last_pass, flaky)
+    return FailureHistory(np.concatenate([streaks[~doubtful], np.array(real, _STREAK)]), last_pass, flaky)
 
 
 def _streaks(timeline: Timeline) -> tuple[Array, Array, Array]:

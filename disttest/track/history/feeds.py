@@ -17,15 +17,8 @@ from disttest.track.history import encoding as stored
 from disttest.track.history.encoding import decode
 from disttest.track.history.nights import Array, UnpackedRun
 from disttest.track.history.reading import History
-from disttest.track.history.store import (
-    RECENT,
-    VIRTUAL,
-    StoredRun,
-    label_of,
-    recent,
-    stored_runs,
-    with_labels,
-)
+from disttest.track.history.runs import RECENT, VIRTUAL, StoredRun, label_of, recent, with_labels
+from disttest.track.history.store import stored_runs
 from disttest.track.history.timeline import Tests, Timeline
 from disttest.track.read.load import Report
 from disttest.track.table import Case, Record, Scope, Table
@@ -100,12 +93,8 @@ def history_timings(path: Path, runs: Sequence[StoredRun]) -> tuple[dict[str, fl
         np.maximum(own, _timings(history.timeline(label)), out=own)
     ids, names = history.tests.ids, history.tests.names
     real, virtual = (
-        {
-            ids[test]: stored.rounded(each.item(test))
-            for test in np.flatnonzero(each >= 0).tolist()
-            if names[test]
-        }
-        for each in slowest
+        {ids[test]: stored.rounded(each) for test, each in enumerate(seconds) if each >= 0 and names[test]}
+        for seconds in slowest.tolist()
     )
     return real, virtual
 
@@ -119,9 +108,8 @@ def _timings(timeline: Timeline) -> Array:
         if not timeline.nights[row].finished:
             continue
         outcomes, seconds = timeline.codes[row] & stored.OUTCOME_BITS, timeline.durations(row)
-        new = np.flatnonzero(
-            ((outcomes == stored.PASSED) | (outcomes == stored.FLAKY)) & (count < TIMED_PASSES)
-        )
+        passed = (outcomes == stored.PASSED) | (outcomes == stored.FLAKY)
+        new = np.flatnonzero(passed & (count < TIMED_PASSES))
         passes[count[new], new] = seconds[new]
         count[new] += 1
         first = np.flatnonzero((last < 0) & (outcomes != stored.ABSENT) & (outcomes != stored.NOT_RUN))

@@ -15,7 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from disttest.track.history.encoding import FAILED, FLAKY, OUTCOME_BITS, REMARKED, Blobs, Remark
-from disttest.track.history.store import StoredRun, decoding
+from disttest.track.history.runs import StoredRun
+from disttest.track.history.store import decoding
 
 Array = NDArray[Any]
 

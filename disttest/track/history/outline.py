@@ -11,13 +11,12 @@ from disttest.report.describe import NO_MESSAGE
 from disttest.report.outline import Block, Cell, Heading, Link, Name, Section
 from disttest.track.compare import GAP_STATUSES, Share
 from disttest.track.explain import filter_columns
-from disttest.track.history.changes import KINDS, Changes
-from disttest.track.history.context import Context
+from disttest.track.history.changes import KINDS, LabelChanges
+from disttest.track.history.context import LEGEND, Chosen, HistoryContext, Rows
 from disttest.track.history.encoding import rounded
 from disttest.track.history.nights import short
-from disttest.track.history.rows import LEGEND, Chosen, Rows
+from disttest.track.history.runs import StoredRun
 from disttest.track.history.states import STATES, States
-from disttest.track.history.store import StoredRun
 from disttest.track.history.trend import OpenGap, Trend, TrendPoint
 from disttest.track.table import grouped
 
@@ -43,7 +42,7 @@ def _joined(separator: str, parts: Iterable[object]) -> str:
 class _Tables:
     """The ways to show some tests of one label. No table has more than `top` tests, or groups of them."""
 
-    def __init__(self, states: States, context: Context, top: int) -> None:
+    def __init__(self, states: States, context: HistoryContext, top: int) -> None:
         self._states, self._context, self._top = states, context, top
         self._when, self._detail = states.when, partial(context.detail, states)
 
@@ -141,7 +140,7 @@ _TABLE_OF_CHANGE = {
 }
 
 
-def tests_outline(chosen: Chosen, context: Context, top: int, *, each: bool) -> Iterator[Block]:
+def tests_outline(chosen: Chosen, context: HistoryContext, top: int, *, each: bool) -> Iterator[Block]:
     """With `each` every test has a line; otherwise only what needs attention is shown."""
     for states, tests in chosen:
         tables, columns = _Tables(states, context, top), np.array(tests, int)
@@ -159,7 +158,7 @@ def tests_outline(chosen: Chosen, context: Context, top: int, *, each: bool) -> 
             yield tables.gone("Gone or renamed", found["gone"])
 
 
-def proposals_outline(chosen: Chosen, context: Context, top: int) -> Iterator[Block]:
+def proposals_outline(chosen: Chosen, context: HistoryContext, top: int) -> Iterator[Block]:
     for states, tests in chosen:
         yield Heading(f"{states.label}: {counted(len(tests), 'flaky test')} without an entry")
         yield _span(states)
@@ -168,7 +167,7 @@ def proposals_outline(chosen: Chosen, context: Context, top: int) -> Iterator[Bl
         yield Heading("To get the entries, add --format skiplist")
 
 
-def changes_outline(found: Sequence[Changes], context: Context, top: int) -> Iterator[Block]:
+def changes_outline(found: Sequence[LabelChanges], context: HistoryContext, top: int) -> Iterator[Block]:
     for states, start, _, by_kind in found:
         runs, tables = counted(len(states.nights) - start, "run"), _Tables(states, context, top)
         yield Heading(f"{states.label}: {runs} since {states.when(start - 1)}")
@@ -200,7 +199,9 @@ def caveats(point: TrendPoint) -> Iterator[str]:
         yield f"Without the {counted(never, 'test')} that will never apply: {applicable}."
 
 
-def parity_outline(trends: Sequence[Trend], context: Context, top: int, *, whole: bool) -> Iterator[Block]:
+def parity_outline(
+    trends: Sequence[Trend], context: HistoryContext, top: int, *, whole: bool
+) -> Iterator[Block]:
     """Changes are over the `whole` trend, or else over its last week."""
     for trend in trends:
         last, span = trend.points[-1], trend.span(None if whole else WEEK)
@@ -255,7 +256,7 @@ def _owners(trend: Trend, top: int) -> Section:
     return Section.of("By owner", ("owner", "gaps", *GAP_STATUSES, "never apply"), rows, tuple, top)
 
 
-def _newest_gaps(trend: Trend, context: Context, top: int) -> Section:
+def _newest_gaps(trend: Trend, context: HistoryContext, top: int) -> Section:
     def row(gap: OpenGap) -> Sequence[Cell]:
         since, fields = trend.points[gap.since].night, (getattr(gap.why, each.key) or "" for each in shown)
         return str(since), gap.status, Name(context.tests.ids[gap.test]), *fields, gap.why.note or gap.message

@@ -7,8 +7,9 @@ from itertools import islice, takewhile
 from pathlib import Path
 
 from disttest.track.history.nights import UnpackedRun
+from disttest.track.history.runs import RECENT, StoredRun
 from disttest.track.history.states import States
-from disttest.track.history.store import RECENT, StoredRun, decoding, open_store
+from disttest.track.history.store import decoding, open_store
 from disttest.track.history.timeline import THREADS, Tests, Timeline
 
 
@@ -21,9 +22,8 @@ class History:
         """The two flags keep runs of older commits, as under `git bisect`, and runs of a few tests."""
         self.path = path
         with open_store(path) as store:
-            chosen = [
-                UnpackedRun(run, blobs, store.name) for run in runs if (blobs := store.blobs(run.number))
-            ]
+            found = ((run, store.blobs(run.number)) for run in runs)
+            chosen = [UnpackedRun(run, blobs, store.name) for run, blobs in found if blobs]
             names = store.names() if chosen else []
         self.runs = chosen if few_tests else _without_few_tests(chosen)
         self.runs = self.runs if older_commits else _without_older_commits(self.runs)

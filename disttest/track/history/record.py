@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta, timezone
+from itertools import pairwise
 from pathlib import Path
 
 from disttest.core.accelerators import platforms
@@ -20,19 +21,12 @@ from disttest.core.suite import Suite
 from disttest.report.output import warn
 from disttest.report.rerun import public_rerun
 from disttest.report.runs import history_file, make_folders
-from disttest.track.history.store import (
-    VIRTUAL,
-    WAIT_SECONDS,
-    About,
-    Addition,
-    StoredRun,
-    label_of,
-    open_store,
-    parse_day,
-)
+from disttest.track.history.runs import VIRTUAL, About, StoredRun, label_of, parse_day
+from disttest.track.history.store import WAIT_SECONDS, Addition, open_store
+from disttest.track.read.files import FileReader
 from disttest.track.read.junit import Document
-from disttest.track.read.load import Report, read_documents, report_of
-from disttest.track.table import STAND_INS, Case, Record, Scope, Table, outcome_of, table_of
+from disttest.track.read.load import Report, report_of
+from disttest.track.table import STAND_INS, Case, Records, Table, outcome_of, records_in, table_of
 from disttest.track.trunk import Trunk, overruled
 
 DEFAULT_LABEL = "default"
@@ -45,8 +39,6 @@ PAUSE = timedelta(hours=6)
 REPEAT = timedelta(hours=1)
 """Tests that passed, and run again this much later, belong to another run and are no retries."""
 
-_Passes = dict[tuple[str, Scope], set[str]]
-"""The names of tests that passed, by suite and scope."""
 
 _DAY = re.compile(r"(?<!\d)(20\d\d)([-_.]?)([01]\d)\2([0-3]\d)(?!\d)")
 
@@ -58,7 +50,7 @@ def record_run(project: Project, run: Run, suites: Sequence[Suite] = ()) -> None
     try:
         report = Report(_lasting(table_of(run.results)), runs=[run])
         about = _about(DEFAULT_LABEL, datetime.fromisoformat(run.info.started), report)
-        _add(project, None, replace(about, local=True), report, suites, RUN_WAIT_SECONDS)
+        _add(project, None, replace(about, local=True), report, suites)
     except Exception as error:  # Damage that SQLite does not notice can raise anything.
         warn([f"this run is not in the history: {error}"])
 
@@ -101,15 +93,11 @@ def add_runs(
 
 
 def _add(
-    project: Project,
-    db: Path | None,
-    about: About,
-    report: Report,
-    suites: Sequence[Suite] = (),
-    wait: float = WAIT_SECONDS,
+    project: Project, db: Path | None, about: About, report: Report, suites: Sequence[Suite] = ()
 ) -> tuple[Addition, StoredRun]:
     if db is None:
         make_folders(project.root)
+    wait = RUN_WAIT_SECONDS if about.local else WAIT_SECONDS
     with open_store(db or history_file(project.root), "create", wait) as store:
         # Which commits are later is noted now, since whoever reads the history may lack the repository.
         if project.repository(suites) and (others := store.last_origins(about.label)):
@@ -120,22 +108,21 @@ def _add(
 
 def _runs_in(path: Path, when: datetime | date | None, as_retries: bool) -> Iterator[tuple[About, Report]]:
     """A folder or an archive may hold one run in many files, or many runs."""
-    documents, _, passed_over = read_documents([path], details=True, as_retries=as_retries)
-    warn(passed_over)
+    reader = FileReader(details=True, as_retries=as_retries)
+    documents = reader.documents([path])
+    warn(reader.warnings)
     for group in _groups(documents, path, dated=when is not None):
-        moment = min(filter(None, map(started, group)), default=None)
+        name, moment = group[0].name, min(filter(None, map(started, group)), default=None)
         report = report_of(group, as_retries=as_retries)
         warn([*report.warnings, *report.incomplete])
         whole = not report.incomplete and not report.stand_ins()
         report.table = _lasting(report.table)
         if not report.table and not any(run.info.shard for run in report.runs):
-            warn([f"{group[0].name} holds no tests, and was left out"])
+            warn([f"{name} holds no tests, and was left out"])
             continue
-        about = _about(_platform_in(group[0].name, path), _when(moment, when), report)
+        about = _about(_platform_in(name, path), _when(moment, when), report)
         if about.started.year < 1970:
-            raise InputError(
-                f"{group[0].name} cannot have run on {about.started.date()}; give another --date"
-            )
+            raise InputError(f"{name} cannot have run on {about.started.date()}; give another --date")
         yield replace(about, finished=about.finished and whole), report
 
 
@@ -147,7 +134,7 @@ def _groups(documents: Sequence[Document], path: Path, *, dated: bool) -> list[l
     if undated and not dated and len(groups) != 1:
         remedy = "add it by itself, with --date" if groups else "give --date"
         raise InputError(f"{undated[0].name} has no timestamp, and no date in its path; {remedy}")
-    if dated and len(runs := separate_runs(documents)) > 1 and count_repeats(runs):
+    if dated and _has_repeats(runs := separate_runs(documents)):
         raise InputError(
             f"{path} holds {len(runs):,} runs from different times, and --date can name only one; "
             "leave it out, or add them one by one"
@@ -159,19 +146,17 @@ def _groups(documents: Sequence[Document], path: Path, *, dated: bool) -> list[l
 
 def _when(reported: datetime | None, given: datetime | date | None) -> datetime:
     """When a run started. A day alone keeps the report's time of day, which orders the runs of that day."""
-    if isinstance(given, datetime):
-        return given
-    if given is None:
-        if reported is None:
-            raise InputError("a run does not say when it started; give --date")
-        return reported
-    return datetime.combine(given, reported.time() if reported else time(), timezone.utc)
+    if isinstance(moment := given or reported, datetime):
+        return moment
+    if moment is None:
+        raise InputError("a run does not say when it started; give --date")
+    return datetime.combine(moment, reported.time() if reported else time(), timezone.utc)
 
 
 def _about(label: str, moment: datetime, report: Report) -> About:
     if not (runs := report.runs):
         return About(label, moment)
-    info = report.info()
+    info, cases = report.info(), (each for _, each in records_in(report.table) if isinstance(each, Case))
     return About(
         label_of(info.machine) if info.machine else label,
         moment.astimezone(timezone.utc),
@@ -185,13 +170,8 @@ def _about(label: str, moment: datetime, report: Report) -> About:
         reruns=tuple(map(public_rerun, info.reruns)),
         shard=info.shard,
         finished=all(run.finished for run in runs),
-        lifted=any(run.info.only_listed for run in runs) or _has_lifted(report.table),
+        lifted=any(run.info.only_listed for run in runs) or any(c.result and c.result.lifted for c in cases),
     )
-
-
-def _has_lifted(table: Table) -> bool:
-    records = (record for tests in table.values() for record in tests.values())
-    return any(isinstance(record, Case) and record.result and record.result.lifted for record in records)
 
 
 def _platform_in(name: str, path: Path) -> str:
@@ -203,12 +183,10 @@ def _platform_in(name: str, path: Path) -> str:
 
 def _lasting(table: Table) -> Table:
     """Only real tests, under names that the next run will have too."""
-    return {
-        scope: _without_addresses(tests) for scope, tests in table.items() if tests and scope != STAND_INS
-    }
+    return {scope: _without_addresses(own) for scope, own in table.items() if own and scope != STAND_INS}
 
 
-def _without_addresses(tests: dict[str, Record]) -> dict[str, Record]:
+def _without_addresses(tests: Records) -> Records:
     if "0x" not in "".join(tests):
         return tests
     renamed = {}
@@ -231,47 +209,41 @@ def started(document: Document) -> datetime | None:
 
 
 def separate_runs(documents: Sequence[Document]) -> list[list[Document]]:
-    """The dated reports, oldest first, in a group for each run."""
+    """The dated reports, oldest first, in a group for each run, such as its shards and retries."""
     dated = [(moment, document) for document in documents if (moment := started(document))]
-    dated.sort(key=lambda pair: pair[0])
     groups: list[list[Document]] = []
     recent: deque[tuple[datetime, Document]] = deque()
-    passed: _Passes = {}
-    for moment, document in dated:
+    passed: set[Hashable] = set()
+    for moment, document in sorted(dated, key=lambda pair: pair[0]):
         paused = not recent or moment - recent[-1][0] >= PAUSE
         while not paused and recent and moment - recent[0][0] >= REPEAT:
-            _add_passes(recent.popleft()[1], passed)
+            passed.update(_tests_in([recent.popleft()[1]], only_passed=True))
         if paused or _repeats(document, passed):
             groups.append([])
-            recent, passed = deque(), {}
+            recent, passed = deque(), set()
         groups[-1].append(document)
         recent.append((moment, document))
     return groups
 
 
-def count_repeats(groups: Iterable[Sequence[Document]]) -> int:
-    """How many of the groups run again what had passed in earlier ones."""
-    passed: _Passes = {}
-    repeats = 0
-    for group in groups:
-        repeats += any(_repeats(document, passed) for document in group)
-        for document in group:
-            _add_passes(document, passed)
-    return repeats
+def _has_repeats(groups: Iterable[Sequence[Document]]) -> bool:
+    """Whether any group runs again what had passed in earlier ones."""
+    passed: set[Hashable] = set()
+    for earlier, group in pairwise(groups):
+        passed.update(_tests_in(earlier, only_passed=True))
+        if any(_repeats(document, passed) for document in group):
+            return True
+    return False
 
 
-def _add_passes(document: Document, passed: _Passes) -> None:
-    for suite, table in document.tables.items():
-        for scope, tests in table.items():
-            names = (name for name, record in tests.items() if outcome_of(record) == "passed")
-            passed.setdefault((suite, scope), set()).update(names)
+def _tests_in(documents: Iterable[Document], *, only_passed: bool = False) -> Iterator[Hashable]:
+    for suite, table in (each for document in documents for each in document.tables.items()):
+        for test, record in records_in(table):
+            if not only_passed or outcome_of(record) == "passed":
+                yield suite, test
 
 
-def _repeats(document: Document, passed: _Passes) -> bool:
+def _repeats(document: Document, passed: set[Hashable]) -> bool:
     """Whether half of its tests had passed already."""
-    tests = again = 0
-    for suite, table in document.tables.items():
-        for scope, names in table.items():
-            tests += len(names)
-            again += len(names.keys() & passed.get((suite, scope), ()))
-    return 2 * again >= tests > 0
+    again = [test in passed for test in _tests_in([document])] if passed else []
+    return 2 * sum(again) >= len(again) > 0

@@ -4,12 +4,10 @@ import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from disttest.core.ids import SESSION_END
 from disttest.track.history.nights import Array, Asked
 from disttest.track.history.timeline import Tests, Timeline, last_rows
 from disttest.track.table import Scope
@@ -22,6 +20,13 @@ A shard is seldom lost on three days running.
 MAX_PAIRS = 900
 """Of old and new functions in one class; beyond it, comparing their names would be slow."""
 
+_Kept = Callable[[Scope], Hashable]
+# What stays of a scope when a file changes its folder, a class its file, and a test its class.
+_MOVES: tuple[_Kept, ...] = (
+    lambda scope: (posixpath.basename(scope.file), scope.classes, scope.variant),
+    lambda scope: (scope.classes, scope.variant),
+    lambda scope: (scope.file, scope.variant),
+)
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*|\d+")
 
 
@@ -74,48 +79,28 @@ def renames(timeline: Timeline, gone: Array) -> Iterator[Rename]:
     """Oldest first. A test is paired only where it has exactly one possible successor, and that no other."""
     if not (gone >= 0).any():
         return
-    first = len(timeline.nights) - 1 - last_rows(timeline.codes[::-1])
-    tests = timeline.tests
+    tests, first = timeline.tests, len(timeline.nights) - 1 - last_rows(timeline.codes[::-1])
+    is_test = np.ones(len(tests), bool)
+    is_test[[*tests.whole_files, *tests.session_ends]] = False
     for row in sorted(set(gone[gone >= 0].tolist())):
-        old, new = (
-            [
-                column
-                for column in np.flatnonzero(rows == row).tolist()
-                if tests.names[column] not in ("", SESSION_END)
-            ]
-            for rows in (gone, first)
-        )
-        for pairing in (*map(_by_key, _MOVES), _by_words):
-            if old and new:
-                pairs = dict(pairing(tests, old, new))
-                yield from (Rename(before, after, row) for before, after in pairs.items())
-                taken = set(pairs.values())
-                old, new = [c for c in old if c not in pairs], [c for c in new if c not in taken]
+        old, new = (np.flatnonzero((rows == row) & is_test).tolist() for rows in (gone, first))
+        for kept in (*_MOVES, None):
+            if not (old and new):
+                break
+            pairs = dict(_by_name(kept, tests, old, new) if kept else _by_words(tests, old, new))
+            yield from (Rename(before, after, row) for before, after in pairs.items())
+            taken = set(pairs.values())
+            old, new = [c for c in old if c not in pairs], [c for c in new if c not in taken]
 
 
-_Pairing = Callable[[Tests, Sequence[int], Sequence[int]], Iterator[tuple[int, int]]]
+def _by_name(kept: _Kept, tests: Tests, old: Sequence[int], new: Sequence[int]) -> Iterator[tuple[int, int]]:
+    def unique(columns: Sequence[int]) -> dict[Hashable, int]:
+        keys = [(kept(tests.scope(column)), tests.names[column]) for column in columns]
+        counts = Counter(keys)
+        return {key: column for key, column in zip(keys, columns, strict=True) if counts[key] == 1}
 
-# What stays of a scope when a file changes its folder, a class its file, and a test its class.
-_MOVES: tuple[Callable[[Scope], Hashable], ...] = (
-    lambda scope: (posixpath.basename(scope.file), scope.classes, scope.variant),
-    lambda scope: (scope.classes, scope.variant),
-    lambda scope: (scope.file, scope.variant),
-)
-
-
-def _by_key(kept: Callable[[Scope], Hashable]) -> _Pairing:
-    kept = cache(kept)
-
-    def pairing(tests: Tests, old: Sequence[int], new: Sequence[int]) -> Iterator[tuple[int, int]]:
-        def unique(columns: Sequence[int]) -> dict[Hashable, int]:
-            keys = [(kept(tests.scope(column)), tests.names[column]) for column in columns]
-            counts = Counter(keys)
-            return {key: column for key, column in zip(keys, columns, strict=True) if counts[key] == 1}
-
-        after = unique(new)
-        return ((column, after[key]) for key, column in unique(old).items() if key in after)
-
-    return pairing
+    after = unique(new)
+    return ((column, after[key]) for key, column in unique(old).items() if key in after)
 
 
 def _by_words(tests: Tests, old: Sequence[int], new: Sequence[int]) -> Iterator[tuple[int, int]]:
@@ -136,10 +121,8 @@ def _by_words(tests: Tests, old: Sequence[int], new: Sequence[int]) -> Iterator[
         pairs = [(one, other) for one in before for other in after if is_rewording(one, other)]
         ones, others = Counter(one for one, _ in pairs), Counter(other for _, other in pairs)
         for one, other in pairs:
-            if ones[one] == others[other] == 1:
-                yield from (
-                    (before[one][key], after[other][key]) for key in before[one].keys() & after[other]
-                )
+            for key in before[one].keys() & after[other] if ones[one] == others[other] == 1 else ():
+                yield before[one][key], after[other][key]
 
 
 def is_rewording(old: str, new: str) -> bool:

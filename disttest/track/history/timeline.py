@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from datetime import date
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from disttest.core.ids import SESSION_END, with_variant
 from disttest.track.history.encoding import FAILED, OUTCOME_BITS, OUTCOMES, SKIPPED, Remark, decode
 from disttest.track.history.nights import Array, Night, UnpackedRun, nights_of
 from disttest.track.history.store import Names
-from disttest.track.table import PASSING, Case, Scope, Test
+from disttest.track.table import PASSING, Case, Scope, Test, id_of
 
 THREADS = 2
 """zlib and numpy release the GIL, so a second thread pays."""
@@ -128,17 +129,8 @@ class Timeline:
     def _spread(self, file: int) -> None:
         """A file that fails to import breaks the tests that it had; they are not gone."""
         own = self.tests.scope(file)
-        members = np.array(
-            [
-                column
-                for scope, columns in self.tests
-                if scope.file.removeprefix("test/") == own.file.removeprefix("test/")
-                and all(dict(scope.variant).get(key, value) == value for key, value in own.variant)
-                for column in columns
-                if self.tests.names[column]
-            ],
-            int,
-        )
+        inside = (columns for scope, columns in self.tests if own.holds(scope))
+        members = np.array([column for column in chain(*inside) if self.tests.names[column]], int)
         had = members[:0]
         for row, codes in enumerate(self.codes if len(members) else ()):
             if codes[members].any():
@@ -182,7 +174,7 @@ class Timeline:
         if number < 0:
             return None
         code, remark = run.codes.item(number - run.span.start), run.remark(number)
-        result = decode(self.tests.ids[column], code, remark) if run.about.run_id else None
+        result = decode(id_of(self.tests.test(column)), code, remark) if run.about.run_id else None
         return Case(OUTCOMES[code & OUTCOME_BITS] or "not_run", 0.0, remark.message, (), result)
 
     def durations(self, row: int) -> Array:

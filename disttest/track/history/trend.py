@@ -12,10 +12,10 @@ from disttest.track.checkout import EarlyReturn
 from disttest.track.compare import GAP_STATUSES, STATUSES, Share, Status, status_of
 from disttest.track.explain import Explainer, Explanation
 from disttest.track.history import encoding as stored
-from disttest.track.history.context import Context, latest_facts
+from disttest.track.history.context import HistoryContext, latest_facts
 from disttest.track.history.nights import NIGHT, Array, Night
+from disttest.track.history.runs import RECENT
 from disttest.track.history.states import States
-from disttest.track.history.store import RECENT
 from disttest.track.history.timeline import FROM_FILE, passes_in
 from disttest.track.join import Join
 from disttest.track.table import Case, Table, Test
@@ -63,7 +63,7 @@ class Trend:
         self,
         candidate: States,
         reference: States,
-        context: Context,
+        context: HistoryContext,
         since: date | None,
         ignored: Collection[str],
     ) -> None:
@@ -141,10 +141,7 @@ class Trend:
                 theirs.nights[other],
                 share,
                 Share(share.numerator - left_out + int(is_gap[never].sum()), share.denominator - left_out),
-                {
-                    status: int(np.count_nonzero(statuses == STATUSES.index(status)))
-                    for status in GAP_STATUSES
-                },
+                {status: int(np.sum(statuses == STATUSES.index(status))) for status in GAP_STATUSES},
                 *_listed(ours.nights[row], ours.codes[row]),
                 {area: each for area, each in shares if each.denominator},
                 ours.is_complete(row) and theirs.is_complete(other),
@@ -174,10 +171,8 @@ class Trend:
 
         def table(has: list[bool]) -> Table:
             """A test's column stands in for its duration."""
-            found: Table = {
-                scope: {tests.names[c]: float(c) for c in each if has[c]} for scope, each in tests
-            }
-            return {scope: names for scope, names in found.items() if names}
+            present = ((scope, columns) for scope, each in tests if (columns := [c for c in each if has[c]]))
+            return {scope: {tests.names[c]: float(c) for c in columns} for scope, columns in present}
 
         # Only tests that each side has alone can be two spellings of one.
         differ = (ours & ~theirs).any() and (theirs & ~ours).any()

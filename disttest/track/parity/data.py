@@ -1,6 +1,6 @@
 """A parity report for programs: JSON, CSV, the audit table and a skiplist."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from functools import lru_cache
 from itertools import product
@@ -20,16 +20,13 @@ from disttest.track.parity.gaps import (
     OPENED,
     Candidate,
     GapChanges,
+    Gaps,
     Parity,
     ParityGap,
-    by_class,
-    by_file,
-    by_owner,
-    by_reason,
 )
 from disttest.track.parity.previous import other_tests
 from disttest.track.parity.sides import Side
-from disttest.track.table import Case, Record, file_of, id_of, message_of, outcome_of
+from disttest.track.table import Case, Record, id_of, message_of, outcome_of
 
 _RELEASED_CSV = (
     "candidate,id,file,class,name,variant,status,cause,in_source,reason,issue,"
@@ -79,13 +76,13 @@ def _candidate(candidate: Candidate) -> dict[str, Any]:
         "changes": candidate.changes and _changes(candidate.changes, gaps),
         "by_reason": (
             {"count": len(g), "status": g[0].status, **{key: getattr(g[0].why, key) for key in _REASON_KEYS}}
-            for g in by_reason(gaps)
+            for g in gaps.by_reason()
         ),
-        "by_owner": ({"count": len(g), "owner": g[0].why.owner} for g in by_owner(gaps)),
-        "by_file": ({"count": len(g), "file": file_of(g[0].scope)} for g in by_file(gaps)),
+        "by_owner": ({"count": len(g), "owner": g[0].why.owner} for g in gaps.by_owner()),
+        "by_file": ({"count": len(g), "file": g[0].scope.shown_file} for g in gaps.by_file()),
         "by_class": (
             {"count": len(g), "file": g[0].scope.file, "class": "::".join(g[0].scope.classes)}
-            for g in by_class(gaps)
+            for g in gaps.by_class()
         ),
         "gaps": map(gap_json, gaps),
         "ahead": map(id_of, candidate.ahead),
@@ -96,7 +93,7 @@ def _candidate(candidate: Candidate) -> dict[str, Any]:
     }
 
 
-def _changes(changes: GapChanges, gaps: Sequence[ParityGap]) -> dict[str, Any]:
+def _changes(changes: GapChanges, gaps: Gaps) -> dict[str, Any]:
     was, opened = changes.was, {test for word in OPENED for test in changes.tests[word]}
     return {
         "previous_parity": changes.previous_parity,
@@ -146,7 +143,7 @@ def as_audit(parity: Parity) -> Iterator[str]:
         if len(parity.candidates) > 1:
             yield ("\n" if position else "") + f"# {one_line(candidate.label)}\n"
         # Gaps without an owner come first, where no comment claims them.
-        for gaps in sorted(by_owner(candidate.gaps), key=lambda gaps: gaps[0].why.owner or ""):
+        for gaps in sorted(candidate.gaps.by_owner(), key=lambda gaps: gaps[0].why.owner or ""):
             if owner := gaps[0].why.owner:
                 yield f"# owner: {one_line(owner)}\n"
             rows = set()
@@ -165,7 +162,7 @@ def _entries(candidate: Candidate) -> Iterator[dict[str, Any]]:
     label, facts, joined, left_out = candidate.label, candidate.side.facts, candidate.joined, 0
     if candidate.gaps and not facts.get("platform"):
         warn([f"the platform of {label} is unknown, so its entries apply everywhere; {NAME_THE_PLATFORM}"])
-    for gaps in (each for alike in by_reason(candidate.gaps) for each in by_owner(alike)):
+    for gaps in (each for alike in candidate.gaps.by_reason() for each in alike.by_owner()):
         owned = [joined.own_test(gap.test) for gap in gaps if gap.test not in joined.unsure]
         tests = [without_addresses(literal(scope.id(name)), "*") for scope, name in owned if scope.file]
         left_out += len(gaps) - len(tests)

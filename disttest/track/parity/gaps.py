@@ -1,7 +1,7 @@
 """Find the gaps, which pass on the reference and not on a candidate, and put them into groups."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple, get_args
 
@@ -9,7 +9,7 @@ from disttest.core.text import counted
 from disttest.report.describe import signature
 from disttest.track.checkout import Checkout, EarlyReturn, Facts
 from disttest.track.compare import GAP_STATUSES, Share, Status, is_much_slower, status_of
-from disttest.track.explain import Cause, Explainer, Explanation
+from disttest.track.explain import Explainer, Explanation, GapCause
 from disttest.track.join import Join
 from disttest.track.parity.sides import Side
 from disttest.track.table import (
@@ -20,13 +20,11 @@ from disttest.track.table import (
     Test,
     as_case,
     count_tests,
-    file_of,
     grouped,
     id_of,
     is_executed,
     outcome_of,
     passes,
-    steps,
 )
 
 # What may have happened to a test since an earlier report: the word, and its title.
@@ -67,6 +65,32 @@ class ParityGap(NamedTuple):
         return self.scope.id(self.name)
 
 
+class Gaps(list[ParityGap]):
+    """Each of its groupings has the largest group first."""
+
+    def by(self, key: Callable[[ParityGap], Hashable]) -> list["Gaps"]:
+        return list(map(Gaps, grouped(self, key)))
+
+    def by_reason(self) -> list["Gaps"]:
+        """Two failures whose messages differ only in numbers have one reason, but two such skips have two."""
+
+        @cache
+        def key(status: Status, why: Explanation) -> Hashable:
+            reason = signature(why.reason) if status == "failed" and why.cause != "explained" else why.reason
+            return status, why.cause, why.in_source, why.issue, why.never_applies, reason
+
+        return self.by(lambda gap: key(gap.status, gap.why))
+
+    def by_owner(self) -> list["Gaps"]:
+        return self.by(lambda gap: gap.why.owner)
+
+    def by_file(self) -> list["Gaps"]:
+        return self.by(lambda gap: gap.scope.shown_file)
+
+    def by_class(self) -> list["Gaps"]:
+        return self.by(lambda gap: gap.scope[:2])
+
+
 class Slower(NamedTuple):
     id: str
     seconds: float
@@ -78,18 +102,16 @@ class Candidate:
 
     def __init__(self, side: Side, reference: Side, checkout: Checkout, ignored: Collection[str]) -> None:
         self.side, self.label, self._reference = side, side.label, reference
-        self._whole_files: dict[tuple[str, ...], list[tuple[Scope, Case]]] = defaultdict(list)
-        """The files that failed to import or skipped themselves, by the steps of their paths."""
-        for scope, tests in side.report.table.items():
-            if "" in tests:
-                self._whole_files[steps(scope)].append((scope, as_case(tests[""])))
-        guessed = side.report.guessed, reference.report.guessed
-        self.joined = Join(side.report.table, reference.report.table, guessed, ignored)
+        table, guessed = side.report.table, (side.report.guessed, reference.report.guessed)
+        self._whole_files = [(file, as_case(own[""])) for file, own in table.items() if "" in own]
+        self.file_case = cache(self._file_case)
+        """The result of a scope's whole file, if that failed to import or skipped itself."""
+        self.joined = Join(table, reference.report.table, guessed, ignored)
         self._explainer = Explainer(checkout, side.facts, set().union(*guessed), self.joined)
         self.extra: Table = {}
         """Its tests that the reference lacks, spelled as by the first candidate that has them."""
         self.counts: Counter[Status] = Counter()
-        self.gaps: list[ParityGap] = []
+        self.gaps = Gaps()
         self.ahead: list[Test] = []
         self.flaky: list[Test] = []
         self.slower: list[Slower] = []
@@ -109,22 +131,15 @@ class Candidate:
         self.applicable = Share(matches, matches + sum(not gap.why.never_applies for gap in self.gaps))
         """The share without the tests that are marked as never applying."""
         causes = Counter(gap.why.cause for gap in self.gaps)
-        self.causes = {cause: causes[cause] for cause in get_args(Cause)}
+        self.causes = {cause: causes[cause] for cause in get_args(GapCause)}
 
     def words(self) -> dict[str, str]:
         """For each id, what happened to it since the earlier report."""
         changed = self.changes.tests if self.changes else {}
         return {test: word for word, tests in changed.items() for test in tests}
 
-    def file_case(self, scope: Scope) -> Case | None:
-        """The result of the scope's whole file, if that failed to import or skipped itself."""
-        path = steps(Scope(scope.file, ())) if self._whole_files else ()
-        # PyTorch's reports differ by a leading `test/`, according to where pytest was started.
-        for spelling in (path, ("test", *path), path[1:] if path[:1] == ("test",) else path):
-            for file, case in self._whole_files.get(spelling, ()):
-                if all(dict(scope.variant).get(key, value) == value for key, value in file.variant):
-                    return case
-        return None
+    def _file_case(self, scope: Scope) -> Case | None:
+        return next((case for file, case in self._whole_files if file.holds(scope)), None)
 
     def _skip_early_returns(self) -> None:
         tables, facts = (self.joined.table, self.joined.rest), self._reference.facts
@@ -253,26 +268,3 @@ def _as_skips(table: Table, explainer: Explainer, reference: Facts) -> list[Earl
             else:
                 undecided.append(found)
     return undecided
-
-
-def by_reason(gaps: Iterable[ParityGap]) -> list[list[ParityGap]]:
-    """Two failures whose messages differ only in numbers have one reason, but two such skips have two."""
-
-    @cache
-    def key(status: Status, why: Explanation) -> Hashable:
-        reason = signature(why.reason) if status == "failed" and why.cause != "explained" else why.reason
-        return status, why.cause, why.in_source, why.issue, why.never_applies, reason
-
-    return grouped(gaps, lambda gap: key(gap.status, gap.why))
-
-
-def by_owner(gaps: Iterable[ParityGap]) -> list[list[ParityGap]]:
-    return grouped(gaps, lambda gap: gap.why.owner)
-
-
-def by_file(gaps: Iterable[ParityGap]) -> list[list[ParityGap]]:
-    return grouped(gaps, lambda gap: file_of(gap.scope))
-
-
-def by_class(gaps: Iterable[ParityGap]) -> list[list[ParityGap]]:
-    return grouped(gaps, lambda gap: gap.scope[:2])

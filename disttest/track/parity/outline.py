@@ -1,32 +1,20 @@
 """What a parity report says to a reader, in a terminal or in Markdown."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from disttest.core.text import counted, percentage
 from disttest.report.describe import origin_facts
 from disttest.report.outline import Block, Cell, Heading, Link, Name, Section
 from disttest.track.compare import STATUSES
-from disttest.track.explain import Cause
+from disttest.track.explain import GapCause
 from disttest.track.join import Ambiguity
-from disttest.track.parity.gaps import (
-    CHANGES,
-    OPENED,
-    Candidate,
-    GapChanges,
-    Parity,
-    ParityGap,
-    Slower,
-    by_class,
-    by_file,
-    by_owner,
-    by_reason,
-)
+from disttest.track.parity.gaps import CHANGES, OPENED, Candidate, GapChanges, Gaps, Parity, ParityGap, Slower
 from disttest.track.parity.sides import Side
-from disttest.track.table import Test, file_of, grouped, id_of
+from disttest.track.table import Test, id_of
 
 # The title and colour of each table of reasons, by its gaps' cause and whether they never apply.
-_TABLES: dict[tuple[Cause, bool], tuple[str, str | None]] = {
+_TABLES: dict[tuple[GapCause, bool], tuple[str, str | None]] = {
     ("unexplained", False): ("Unexplained", "red"),
     ("hardware", False): ("Due to hardware", "yellow"),
     ("explained", False): ("Explained by a skiplist", "green"),
@@ -44,16 +32,16 @@ def applicable_line(candidate: Candidate) -> str:
     return f"{without}: {percentage(share.parity)} ({share})" if left_out else ""
 
 
-def _where(gaps: Sequence[ParityGap]) -> str:
+def _where(gaps: Gaps) -> str:
     """The narrowest place that holds them all, or the lines of the source that skip them."""
-    files, classes = by_file(gaps), by_class(gaps)
+    files, classes = gaps.by_file(), gaps.by_class()
     if None not in (lines := list(dict.fromkeys(gap.why.place for gap in gaps))):
         return Name(str(lines[0]) + (f" and {len(lines) - 1:,} more" if lines[1:] else ""))
     if len(gaps) == 1:
         return Name(gaps[0].id)
     if len(classes) == 1:
         return Name(gaps[0].scope.node)
-    return Name(file_of(gaps[0].scope)) if len(files) == 1 else f"{len(files):,} files"
+    return Name(gaps[0].scope.shown_file) if len(files) == 1 else f"{len(files):,} files"
 
 
 def outline(parity: Parity, top: int) -> Iterator[Block]:
@@ -83,7 +71,7 @@ def _side_by_side(candidates: Sequence[Candidate], top: int) -> Iterator[Block]:
         return one.label, percentage(one.share.parity), str(one.share), *(one.counts[s] for s in STATUSES)
 
     yield Section("Candidates", ("candidate", "parity", "passed", *STATUSES), list(map(row, candidates)))
-    counts = [Counter(file_of(gap.scope) for gap in candidate.gaps) for candidate in candidates]
+    counts = [Counter(gap.scope.shown_file for gap in candidate.gaps) for candidate in candidates]
     files = [file for file, _ in sum(counts, Counter[str]()).most_common()]
     columns = (*(candidate.label for candidate in candidates), "file")
     yield Section.of("Gaps by file", columns, files, lambda f: (*(each[f] for each in counts), Name(f)), top)
@@ -110,7 +98,7 @@ def _summary(candidate: Candidate, reference: Side) -> Iterator[Block]:
             yield f"Run of {side.label}: {origin}"
 
 
-def _changes(changes: GapChanges, gaps: Iterable[ParityGap], top: int) -> Iterator[Block]:
+def _changes(changes: GapChanges, gaps: Gaps, top: int) -> Iterator[Block]:
     def row(gap: ParityGap) -> Sequence[Cell]:
         return changes.was.get(gap.id, ""), gap.status, Name(gap.id), gap.why.owner or "", gap.why.reason
 
@@ -131,55 +119,54 @@ def _changes(changes: GapChanges, gaps: Iterable[ParityGap], top: int) -> Iterat
             yield Section.of(title, ("was", "now", "test", "owner", "reason"), worst, row, top, colour)
 
 
-def _gaps(all_gaps: Sequence[ParityGap], top: int) -> Iterator[Block]:
-    def reason_row(gaps: list[ParityGap]) -> Sequence[Cell]:
+def _gaps(all_gaps: Gaps, top: int) -> Iterator[Block]:
+    def reason_row(gaps: Gaps) -> Sequence[Cell]:
         why = gaps[0].why
         status = "skipped in source" if why.in_source else gaps[0].status
         return len(gaps), status, why.reason, Link(why.issue or ""), _owners(gaps), _where(gaps)
 
-    def file_row(gaps: list[ParityGap]) -> Sequence[Cell]:
-        return len(gaps), _unexplained(gaps), Name(file_of(gaps[0].scope))
+    def file_row(gaps: Gaps) -> Sequence[Cell]:
+        return len(gaps), _unexplained(gaps), Name(gaps[0].scope.shown_file)
 
-    def class_row(gaps: list[ParityGap]) -> Sequence[Cell]:
+    def class_row(gaps: Gaps) -> Sequence[Cell]:
         return len(gaps), _unexplained(gaps), Name(gaps[0].scope.node)
 
-    reasons, columns = by_reason(all_gaps), ("tests", "status", "reason", "issue", "owner", "where")
+    reasons, columns = all_gaps.by_reason(), ("tests", "status", "reason", "issue", "owner", "where")
     for kind, (title, colour) in _TABLES.items():
         groups = [gaps for gaps in reasons if (gaps[0].why.cause, gaps[0].why.never_applies) == kind]
         title = f"{title}: {counted(sum(map(len, groups)), 'test')}"
         if in_source := sum(len(gaps) for gaps in groups if gaps[0].why.in_source):
             title += f", {in_source:,} of them skipped in the source"
         yield Section.of(title, columns, groups, reason_row, top, colour)
-    yield Section.of("By file", ("gaps", "unexplained", "file"), by_file(all_gaps), file_row, top)
-    classes = by_class(gap for gap in all_gaps if gap.scope.classes)
+    yield Section.of("By file", ("gaps", "unexplained", "file"), all_gaps.by_file(), file_row, top)
+    classes = [gaps for gaps in all_gaps.by_class() if gaps[0].scope.classes]
     yield Section.of("By class", ("gaps", "unexplained", "class"), classes, class_row, top)
 
 
-def _unexplained(gaps: Sequence[ParityGap]) -> int:
+def _unexplained(gaps: Gaps) -> int:
     return sum(gap.why.cause == "unexplained" for gap in gaps)
 
 
-def _owners(gaps: Sequence[ParityGap]) -> str:
-    names = [owner for group in by_owner(gaps) if (owner := group[0].why.owner)]
+def _owners(gaps: Gaps) -> str:
+    names = [owner for group in gaps.by_owner() if (owner := group[0].why.owner)]
     return "; ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1:,} more"
 
 
-def _ownership(all_gaps: Sequence[ParityGap], top: int) -> Iterator[Block]:
-    def owner_row(gaps: list[ParityGap]) -> Sequence[Cell]:
+def _ownership(all_gaps: Gaps, top: int) -> Iterator[Block]:
+    def owner_row(gaps: Gaps) -> Sequence[Cell]:
         failed = sum(gap.status == "failed" for gap in gaps)
         return len(gaps), failed, _unexplained(gaps), gaps[0].why.owner or "no owner", _where(gaps)
 
     def noted(gap: ParityGap) -> tuple[str, ...]:
         return gap.why.category or "", gap.why.assignee or "", gap.why.note or ""
 
-    def note_row(gaps: list[ParityGap]) -> Sequence[Cell]:
+    def note_row(gaps: Gaps) -> Sequence[Cell]:
         return len(gaps), *noted(gaps[0]), Link(gaps[0].why.issue or ""), _where(gaps)
 
     if any(gap.why.owner for gap in all_gaps):
         columns = ("gaps", "failed", "unexplained", "owner", "where")
-        yield Section.of("By owner", columns, by_owner(all_gaps), owner_row, top)
-    with_notes = (gap for gap in all_gaps if gap.why.note or gap.why.category or gap.why.assignee)
-    notes = grouped(with_notes, lambda gap: (noted(gap), gap.why.issue))
+        yield Section.of("By owner", columns, all_gaps.by_owner(), owner_row, top)
+    notes = Gaps(gap for gap in all_gaps if any(noted(gap))).by(lambda gap: (noted(gap), gap.why.issue))
     headings = ("gaps", "category", "assignee", "note", "issue", "where")
     yield Section.of("Notes", headings, notes, note_row, top)
 

@@ -13,17 +13,7 @@ from disttest.track.compare import GAP_STATUSES, status_of
 from disttest.track.explain import details_of, filter_columns, tags_of
 from disttest.track.parity.gaps import CHANGES, Candidate, GapChanges, Parity
 from disttest.track.parity.outline import applicable_line
-from disttest.track.table import (
-    Case,
-    Record,
-    Test,
-    file_of,
-    id_of,
-    message_of,
-    outcome_of,
-    passes,
-    result_of,
-)
+from disttest.track.table import Case, Record, Test, id_of, message_of, outcome_of, passes, result_of
 
 
 def parity_html(parity: Parity) -> Iterator[str]:
@@ -35,7 +25,7 @@ def parity_html(parity: Parity) -> Iterator[str]:
     numbers: list[int] = []
     for scope, names, expected, found in parity.scopes():
         end = with_variant("", scope.variant)
-        table.groups.append(RowGroup(scope.node, list(names), end, {"file": file_of(scope)}))
+        table.groups.append(RowGroup(scope.node, list(names), end, {"file": scope.shown_file}))
         numbers += (table.cells[_reference_cell(expected.get(name))] for name in names)
         for view, tests in zip(views, found, strict=True):
             cells = (view.cell((scope, name), tests.get(name), expected.get(name)) for name in names)

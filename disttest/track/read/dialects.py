@@ -16,7 +16,7 @@ from disttest.core.accelerators import backends
 from disttest.core.ids import Variant, make_variant
 from disttest.core.result import Attempt, FailureKind, Outcome, RankReport
 from disttest.report.junit import MESSAGE_LIMIT, TEXT_LIMIT, clip
-from disttest.track.table import Case, Record, Scope, steps
+from disttest.track.table import Case, Record, Scope
 
 # test-reports/dist-gloo-init-env/distributed.test_x/*.xml
 _BACKEND_FOLDER = re.compile(r"dist-(\w+)(?:-init-(\w+))?")
@@ -112,7 +112,7 @@ def find_scope(classname: str, file: str, suites: Sequence[str], folder: FolderH
 
 def _end_of_module(file: str, parts: list[str]) -> int:
     """How many parts of a dotted name spell this file, from the same root or another; 0 where none do."""
-    path = steps(Scope(file, ()))
+    path = Scope(file, ()).steps()
     for end in range(len(parts), 0, -1):
         shared = min(end, len(path))
         if shared and tuple(parts[end - shared : end]) == path[-shared:]:

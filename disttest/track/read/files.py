@@ -4,16 +4,18 @@ import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from disttest.core.errors import InputError
+from disttest.core.gc_pause import gc_paused
 from disttest.core.result import Result, Run, reported_results
 from disttest.report.journal import JOURNAL_NAME, read_journal
 from disttest.report.runs import is_others_report
 from disttest.track.read.dialects import read_folder
-from disttest.track.read.junit import Document, OtherXml, read_junit
+from disttest.track.read.junit import Document, JunitReader, OtherXml
 from disttest.track.table import table_of
 
 # These limits stop a decompression bomb.
@@ -51,14 +53,18 @@ class FileReader:
     _allowance: int = 0
     """How much more the file on disk that is being read may unpack to."""
 
-    def documents(self, path: Path) -> list[Document]:
-        try:
-            found = list(self._tree(path) if path.is_dir() else self._file(path, named=True))
-        except OSError as error:
-            raise InputError(f"cannot read {error.filename or path}: {error.strerror or error}") from None
-        if not found:
-            raise InputError(f"{path}: found no JUnit report and no disttest run in it")
-        return found
+    @gc_paused()
+    def documents(self, paths: Iterable[Path]) -> list[Document]:
+        documents = []
+        for path in paths:
+            try:
+                found = list(self._tree(path) if path.is_dir() else self._file(path, named=True))
+            except OSError as error:
+                raise InputError(f"cannot read {error.filename or path}: {error.strerror or error}") from None
+            if not found:
+                raise InputError(f"{path}: found no JUnit report and no disttest run in it")
+            documents += found
+        return documents
 
     def _tree(self, root: Path) -> Iterator[Document]:
         def fail(error: OSError) -> None:
@@ -111,36 +117,29 @@ class FileReader:
         elif named and not start:
             raise InputError(f"{name}: not JUnit XML: the file is empty")
         else:
-            chunks, folder = self._chunks(file, name, unpacked=nesting > 0), read_folder(place[:-1])
+            reader = JunitReader(name, read_folder(place[:-1]), self.details, self.as_retries)
             try:
-                yield from read_junit(
-                    chunks, name, folder, details=self.details, as_retries=self.as_retries, named=named
-                )
+                yield from reader.read(self._chunks(file, name, unpacked=nesting > 0), named)
             except OtherXml as error:
                 if named:
                     raise
                 self.warnings.append(f"{error}; passed over")
 
     def _chunks(self, file: IO[bytes], name: str, *, unpacked: bool) -> Iterator[bytes]:
-        size = 0
-        parts: list[bytes] = []
-        ended = False
-        while not ended:
-            try:
-                # Unlike `read`, this loses nothing that came before the cut in a truncated `.gz`.
-                part = file.read1(_CHUNK)  # type: ignore[attr-defined]
-            except EOFError:
-                part = b""
-            ended = not part
-            size += len(part)
-            _check_size(size, name)
-            if unpacked:
-                self._allowance -= len(part)
-                self._check_expansion(0, name)
-            parts.append(part)
-            if ended or sum(map(len, parts)) >= _CHUNK:
-                yield b"".join(parts)
-                parts.clear()
+        size, chunk = 0, bytearray()
+        with suppress(EOFError):
+            # Unlike `read`, this loses nothing that came before the cut in a truncated `.gz`.
+            while part := file.read1(_CHUNK):  # type: ignore[attr-defined]
+                size += len(part)
+                _check_size(size, name)
+                if unpacked:
+                    self._allowance -= len(part)
+                    self._check_expansion(0, name)
+                chunk += part
+                if len(chunk) >= _CHUNK:
+                    yield bytes(chunk)
+                    chunk.clear()
+        yield bytes(chunk)
 
     def _check_expansion(self, size: int, name: str) -> None:
         if size > self._allowance:

@@ -11,20 +11,9 @@ from disttest.core.result import Attempt, Result, Run, RunInfo, stand_in
 from disttest.core.text import counted
 from disttest.report.journal import from_json
 from disttest.report.junit import FORMAT_PROPERTY, FORMAT_VERSION, RESULT_PROPERTY, RUN_PROPERTY, case_names
-from disttest.track.read.dialects import (
-    COLLECTION,
-    OUTPUT,
-    RERUNS,
-    VERDICTS,
-    Element,
-    FolderHints,
-    clean_utf8,
-    find_scope,
-    judge,
-    module_file,
-    suite_name,
-)
-from disttest.track.table import Case, Record, Scope, Table, add, as_case, locate, record_of, retried
+from disttest.track.read import dialects
+from disttest.track.read.dialects import COLLECTION, OUTPUT, RERUNS, VERDICTS, Element, FolderHints
+from disttest.track.table import Case, Record, Records, Scope, Table, add, as_case, locate, record_of, retried
 
 # No producer comes near these limits, which keep a damaged file from using up the memory.
 DEPTH_LIMIT = 100
@@ -57,22 +46,6 @@ class Document:
     warnings: list[str] = field(default_factory=list)
 
 
-def read_junit(
-    chunks: Iterator[bytes],
-    name: str,
-    folder: FolderHints,
-    *,
-    details: bool,
-    as_retries: bool,
-    named: bool = True,
-) -> list[Document]:
-    """Without `details`, tracebacks and output are dropped as they stream by.
-
-    A file that ends before its first element is truncated, unless the user `named` it as a report.
-    """
-    return _Reader(name, folder, details, as_retries).read(chunks, named)
-
-
 def _count(header: dict[str, str], name: str) -> int:
     digits = re.match(r"\s*([0-9]{1,18})", header.get(name, ""))
     return int(digits[1]) if digits else 0
@@ -92,24 +65,23 @@ class _Durations(dict[str, float]):
         return value
 
 
-class _Reader:
+class JunitReader:
     """The handlers for expat, which builds no tree, and what they know about the open elements."""
 
     def __init__(self, name: str, folder: FolderHints, details: bool, as_retries: bool) -> None:
+        """Without `details`, tracebacks and output are dropped as they stream by."""
+        self.folder, self.details, self.as_retries = folder, details, as_retries
         self.document = Document(name)
         self.documents = [self.document]
         self.root_name = ""
         self.by_pytest = False
-        self.repeats: dict[tuple[int, str], tuple[dict[str, Record], list[Record]]] = {}
+        self.repeats: dict[tuple[int, str], tuple[Records, list[Record]]] = {}
         """Each test that the open session of pytest reported again: where it is kept, and its cases."""
         self.cases = 0
         """The number of testcases in the open suite."""
         self.failures = 0
         self.failures_due: list[tuple[int, int]] = []
         """For each open suite, and the root: the failures before it, and how many its header counts."""
-        self.as_retries = as_retries
-        self.folder = folder
-        self.details = details
         self.parser = ParserCreate("utf-8")
         self.parser.buffer_text = True
         self.parser.EntityDeclHandler = self.refuse_entity
@@ -118,7 +90,7 @@ class _Reader:
         self.has_root = False
         self.depth = 0
         self.suites: list[dict[str, str]] = []
-        self.groups: dict[tuple[str | None, str | None], dict[str, Record]] = {}
+        self.groups: dict[tuple[str | None, str | None], Records] = {}
         """The tests of the open suite, by `classname` and `file`."""
         self.case: dict[str, str] | None = None
         """The attributes of the open testcase."""
@@ -132,10 +104,11 @@ class _Reader:
         """Each of our suites repeats the description of its run, which counts once."""
 
     def read(self, chunks: Iterator[bytes], named: bool) -> list[Document]:
+        """A file that ends before its first element is truncated, unless the user `named` it as a report."""
         name = self.document.name
         size = 0
         try:
-            for chunk in clean_utf8(chunks, self.document.warnings.append):
+            for chunk in dialects.clean_utf8(chunks, self.document.warnings.append):
                 self.parser.Parse(chunk)
                 size += len(chunk)
                 if size - self.parser.CurrentByteIndex > TAG_LIMIT:
@@ -210,10 +183,9 @@ class _Reader:
     def start_suite(self, attributes: dict[str, str]) -> None:
         self.suites.append(attributes)
         self.groups, self.cases = {}, 0
-        is_ours = self.root_name == "disttest"  # One of our suites may be called `pytest` too.
-        self.by_pytest = (
-            attributes.get("name") == "pytest" and not is_ours
-        ) or self.root_name == "pytest tests"
+        name, root = attributes.get("name"), self.root_name
+        # One of our own suites may be called `pytest` too.
+        self.by_pytest = root == "pytest tests" or (name == "pytest" and root != "disttest")
         if self.by_pytest and self.document.tables:
             self.document = Document(self.document.name)
             self.documents.append(self.document)
@@ -278,14 +250,14 @@ class _Reader:
             scope, name = locate(result.id)
             add(self.tests_of(scope), name, record_of(result, details=self.details), as_retry=self.as_retries)
             return
-        record = judge(case, self.children, self.seconds(case.get("time", "")), details=self.details)
+        record = dialects.judge(case, self.children, self.seconds(case.get("time", "")), details=self.details)
         if isinstance(record, Case) and record.outcome == "failed":
             # A failure that only the testcase's `status` states is in the header too.
             self.failures += all(child.tag in OUTPUT for child in self.children)
         if not classname and isinstance(record, Case) and record.message.startswith("collection "):
             # pytest's way to report a file that failed to import, or skipped itself.
-            self.document.guessed.add(file or module_file(name))
-            add(self.tests_of(Scope(file or module_file(name), (), self.folder.variant)), "", record)
+            self.document.guessed.add(file := file or dialects.module_file(name))
+            add(self.tests_of(Scope(file, (), self.folder.variant)), "", record)
             return
         if not (name or classname or self.children) and (self.by_pytest or case.keys() == {"time"}):
             # pytest names a case when its first phase ends, which a signal can prevent.
@@ -309,7 +281,7 @@ class _Reader:
             tests = self.groups[classname, file] = self.open_group(classname or "", file or "")
         self.add_attempt(tests, name, record)
 
-    def add_attempt(self, tests: dict[str, Record], name: str, record: Record) -> None:
+    def add_attempt(self, tests: Records, name: str, record: Record) -> None:
         if self.by_pytest and name in tests:
             _, cases = self.repeats.setdefault((id(tests), name), (tests, [tests[name]]))
             cases.append(record)
@@ -343,18 +315,18 @@ class _Reader:
         edited = not result.fails_run and any(child.tag in ("failure", "error") for child in self.children)
         return None if edited else result
 
-    def open_group(self, classname: str, file: str, inner: tuple[str, ...] = ()) -> dict[str, Record]:
-        names = [suite_name(suite.get("name", "")) for suite in self.suites]
+    def open_group(self, classname: str, file: str, inner: tuple[str, ...] = ()) -> Records:
+        names = [dialects.suite_name(suite.get("name", "")) for suite in self.suites]
         if not file and self.suites and len(named := self.suites[-1].get("file", "")) > len(".py"):
             file = named
-        scope, guessed = find_scope(classname, file, names, self.folder)
+        scope, guessed = dialects.find_scope(classname, file, names, self.folder)
         if guessed:
             self.document.guessed.add(scope.file)
         suite = names[-1] if names else ""
         telling = classname and suite not in ("pytest", classname, scope.file, *scope.classes)
         return self.tests_of(scope._replace(classes=scope.classes + inner), suite if telling else "")
 
-    def tests_of(self, scope: Scope, suite: str = "") -> dict[str, Record]:
+    def tests_of(self, scope: Scope, suite: str = "") -> Records:
         return self.document.tables.setdefault(suite, {}).setdefault(scope, {})
 
     def seconds(self, text: str) -> float:

@@ -1,53 +1,20 @@
-"""Read the runs and JUnit files under some paths as one report, in which each test has one result.
+"""Read the runs and JUnit files under some paths as one report."""
 
-The worst of a test's results counts, unless the user says that they are retries.
-"""
-
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import lru_cache, reduce
 from pathlib import Path
 
 from disttest.core.dates import parse_time
-from disttest.core.gc_pause import gc_paused
-from disttest.core.ids import is_session_end
 from disttest.core.machine import Machine
-from disttest.core.result import Origin, RankReport, Run, RunInfo, stand_in
+from disttest.core.result import Origin, Run, RunInfo, stand_in
 from disttest.core.shards import check_shards
 from disttest.report.journal import is_run_folder
 from disttest.track.read.files import FileReader, read_run
 from disttest.track.read.junit import Document
-from disttest.track.table import (
-    STAND_INS,
-    Case,
-    Record,
-    Scope,
-    Table,
-    add,
-    as_case,
-    badness,
-    count_tests,
-    results_of,
-    retried,
-    worse,
-)
+from disttest.track.read.merge import merge
+from disttest.track.table import STAND_INS, Case, Table, as_case, count_tests, id_of, records_in, result_of
 
 _SOME_VIRTUAL = "some of the merged runs had virtual GPUs"
-
-# `result.rank0.xml`, `local_rank_0/`, and torchrun's `attempt_0/0/`.
-_RANK = re.compile(
-    r"(?:(?<![a-z])(?:local|global)?ranks?[-_.= ]?|attempt_\d+/(?=\d+/))(\d{1,9})", re.IGNORECASE
-)
-_NO_FILE = "tests that name no file occur in several reports, and each was taken for one test ({})"
-_NO_RETRIES = (
-    "tests that failed in one report and passed in a later one count as failed ({}); "
-    "if those were retries, give --as-retries"
-)
-
-_Tests = dict[str, Record]
-_Results = Sequence[tuple[str, Record]]
-"""One test's results in the order of time, each after the name of its document."""
 
 
 @dataclass
@@ -97,7 +64,8 @@ class Report:
     def run(self) -> Run:
         finished = not self.incomplete and all(run.finished for run in self.runs)
         duration = max((run.duration for run in self.runs), default=0.0)
-        return Run(self.info(), tuple(results_of(self.table)), duration, finished)
+        results = tuple(result_of(id_of(test), record) for test, record in records_in(self.table))
+        return Run(self.info(), results, duration, finished)
 
     def whole_run(self) -> Run:
         """The run with an error for each hole, so that its exit code and its JUnit both show them."""
@@ -154,33 +122,18 @@ def read_report(paths: Sequence[Path], *, details: bool = True, as_retries: bool
 
     `as_retries` is the user's word that a test's later results are retries of its earlier ones.
     """
-    return report_of(*read_documents(paths, details=details, as_retries=as_retries), as_retries=as_retries)
-
-
-def read_documents(
-    paths: Sequence[Path], *, details: bool, as_retries: bool = False
-) -> tuple[list[Document], list[Path], list[str]]:
-    """Each report by itself, the files that they came from, and warnings about what was passed over."""
     reader = FileReader(details, as_retries)
-    with gc_paused():
-        documents = [document for path in paths for document in reader.documents(path)]
-    return documents, reader.files, reader.warnings
+    report = report_of(reader.documents(paths), as_retries=as_retries)
+    return replace(report, files=reader.files, warnings=reader.warnings + report.warnings)
 
 
-def report_of(
-    documents: Sequence[Document],
-    files: Sequence[Path] = (),
-    warnings: Sequence[str] = (),
-    *,
-    as_retries: bool = False,
-) -> Report:
+def report_of(documents: Sequence[Document], *, as_retries: bool) -> Report:
     """Uses up the tables of the documents."""
     # Retries count in the order of time, since CI names its files at random.
     times = {id(document): moment for document in documents if (moment := parse_time(document.timestamp))}
     if len(times) == len(documents):
         documents = sorted(documents, key=lambda document: times[id(document)])
-    timestamp = next((document.timestamp for document in documents if id(document) in times), "")
-    report = Report(files=list(files), warnings=list(warnings), timestamp=timestamp)
+    report = Report(timestamp=next((each.timestamp for each in documents if id(each) in times), ""))
     for document in documents:
         report.guessed |= document.guessed
         report.runs += document.runs
@@ -208,91 +161,3 @@ def _note_job(document: Document) -> None:
         for name, record in tests.items():
             if isinstance(record, Case) and record.result and record.outcome not in ("passed", "skipped"):
                 tests[name] = record._replace(result=replace(record.result, job_url=job))
-
-
-def merge(documents: Sequence[Document], *, as_retries: bool) -> tuple[Table, list[str]]:
-    """The table, and warnings. Uses up the tables of the documents."""
-    scopes: dict[Scope, dict[str, list[tuple[str, _Tests]]]] = {}
-    for document in documents:
-        for suite, part in document.tables.items():
-            for scope, tests in part.items():
-                scopes.setdefault(scope, {}).setdefault(suite, []).append((document.name, tests))
-    table: Table = {}
-    doubts: dict[str, list[str]] = {_NO_FILE: [], _NO_RETRIES: []}
-    for scope, suites in scopes.items():
-        merged = {suite: _merge_tests(scope, parts, doubts, as_retries) for suite, parts in suites.items()}
-        _keep_suites_apart(scope, merged, table)
-    return table, [text.format(f"{len(ids):,}, such as {ids[0]}") for text, ids in doubts.items() if ids]
-
-
-def _merge_tests(
-    scope: Scope, parts: Sequence[tuple[str, _Tests]], doubts: dict[str, list[str]], as_retries: bool
-) -> _Tests:
-    if len(parts) == 1:
-        return parts[0][1]
-    by_name: dict[str, list[tuple[str, Record]]] = {}
-    for document, tests in parts:
-        for name, record in tests.items():
-            by_name.setdefault(name, []).append((document, record))
-    merged = {name: results[0][1] for name, results in by_name.items()}
-    for name, results in by_name.items():
-        if len(results) > 1:
-            merged[name] = case = _worst(_after_retries(results) if as_retries else results)
-            if not scope.file and "." not in "".join(scope.classes) and not is_session_end(name):
-                doubts[_NO_FILE].append(scope.id(name))
-            if case.outcome == "failed" and _worst(_after_retries(results)).outcome == "flaky":
-                doubts[_NO_RETRIES].append(scope.id(name))
-    return merged
-
-
-def _keep_suites_apart(scope: Scope, suites: dict[str, _Tests], table: Table) -> None:
-    """Equal names in differently named suites are different tests, so the suite becomes a variant."""
-    groups = list(suites.values())
-    united = {name: record for tests in groups for name, record in tests.items()} if groups[1:] else groups[0]
-    if len(united) == sum(map(len, groups)):
-        table[scope] = united
-        return
-    for suite, tests in suites.items():
-        value = re.sub(r"[,@\[\]:/]", "_", suite)
-        variant = tuple(sorted((*scope.variant, ("testsuite", value)))) if suite else scope.variant
-        known = table.setdefault(scope._replace(variant=variant), {})
-        for name, record in tests.items():
-            add(known, name, record)
-
-
-def _worst(results: _Results) -> Case:
-    """Another runner's failure shows what each of the documents said, as if they were ranks."""
-    cases = [as_case(record) for _, record in results]
-    worst = reduce(worse, cases)
-    if len(cases) == 1 or worst.outcome != "failed" or not worst.attempts or worst.result:
-        return worst
-    shown = max(cases, key=badness)
-    reports = tuple(
-        RankReport(f"rank {_rank(name)}" if _rank(name) else name, case.outcome, _output(case, case is shown))
-        for (name, _), case in zip(results, cases, strict=True)
-    )
-    return worst._replace(attempts=(replace(worst.attempts[0], ranks=reports), *worst.attempts[1:]))
-
-
-def _after_retries(results: _Results) -> _Results:
-    """A result for each rank, since one rank is never the retry of another."""
-    ranks: dict[str, tuple[str, Record]] = {}
-    for document, record in results:
-        earlier = ranks.get(rank := _rank(document))
-        ranks[rank] = document, retried(earlier[1], record) if earlier else record
-    return list(ranks.values())
-
-
-@lru_cache(maxsize=4096)
-def _rank(document: str) -> str:
-    """Empty where the document's path does not say."""
-    return ".".join(str(int(number)) for number in _RANK.findall(document))
-
-
-def _output(case: Case, is_shown: bool) -> str:
-    """The case's traceback and output. That of the result which is shown anyway has no traceback."""
-    if not case.attempts:
-        return ""
-    first = case.attempts[0]
-    texts = ("" if is_shown else first.details or first.message, *(rank.output for rank in first.ranks))
-    return "\n".join(filter(None, texts))

@@ -8,7 +8,7 @@ from disttest.report.describe import NO_MESSAGE, Fact
 from disttest.report.page import Chart, Grid, GridCell, Opener, Page, Panel, Point, Sparkline, ViewLink
 from disttest.track.compare import Share
 from disttest.track.history.changes import KINDS
-from disttest.track.history.context import Context
+from disttest.track.history.context import HistoryContext
 from disttest.track.history.nights import Night
 from disttest.track.history.outline import NOBODY, WEEK, caveats, difference, period
 from disttest.track.history.page.tests import BREAKAGE_LIMIT, Platform, table_of, week_list
@@ -23,7 +23,7 @@ def history_page(
     history: History,
     shown: Sequence[States],
     trends: Sequence[Trend],
-    context: Context,
+    context: HistoryContext,
     warnings: Sequence[str],
 ) -> Iterator[str]:
     """Without trends, the page shows how many tests pass in place of parity."""

@@ -16,14 +16,14 @@ from disttest.report.page.table import PageTable, RowGroup, TableCell, TableSide
 from disttest.track.explain import Explanation, details_of, filter_columns, tags_of
 from disttest.track.history import encoding as stored
 from disttest.track.history.changes import KINDS, changes_since
-from disttest.track.history.context import Context, Detail
+from disttest.track.history.context import LETTERS, Detail, HistoryContext, Rows
 from disttest.track.history.encoding import rounded
 from disttest.track.history.nights import Array, Night, short
 from disttest.track.history.outline import WEEK
 from disttest.track.history.reading import History
-from disttest.track.history.rows import LETTERS, Rows
 from disttest.track.history.states import BROKEN, FLAKY, GONE, PASSING, STATES, UNKNOWN, Breakage, States
 from disttest.track.history.trend import OpenGap, Trend
+from disttest.track.table import id_of
 
 STRIP = 40
 """Nights."""
@@ -45,7 +45,9 @@ def week_list(kind: str) -> str:
 class Platform:
     """One label on the page. Its tests are the history's columns, and may stand in another's row."""
 
-    def __init__(self, history: History, states: States, trend: Trend | None, context: Context) -> None:
+    def __init__(
+        self, history: History, states: States, trend: Trend | None, context: HistoryContext
+    ) -> None:
         self.states, self.label, self._trend = states, states.label, trend
         self.runs = [one_line(str(night)) for night in states.nights]
         self._known = np.flatnonzero(states.state != UNKNOWN)
@@ -99,11 +101,12 @@ class Platform:
 
         @cache
         def number(kind: int, recent: str, gap: OpenGap | None, failure: tuple[int, int] | None) -> int:
-            cell = self._cell(*self._rows.kinds[kind], gap)
+            cell = cell_of(kind, gap)
             details = (*cell.details, *self._failures[failure]) if failure else cell.details
             return table.cells[cell._replace(recent=recent, details=details)]
 
         rows, known = self._rows, self._known.tolist()
+        cell_of = cache(lambda kind, gap: self._cell(*rows.kinds[kind], gap))
         numbers = np.full(len(self.states.tests) + 1, table.cells[_ABSENT])
         seconds = np.zeros(len(numbers))
         for test, why in ((gap.test, gap.why) for gap in self._gaps.values()):
@@ -113,7 +116,7 @@ class Platform:
         gaps = {test: gap._replace(test=-1) for test, gap in self._gaps.items()}
         extras = map(gaps.get, known), map(self._last_failure.get, known)
         numbers[self._known] = list(map(number, rows.kind_of, rows.recent, *extras))
-        seconds[self._known] = rows.seconds
+        seconds[self._known] = np.take(rows.seconds, rows.seconds_of)
         return numbers, seconds
 
     def _cell(self, test: int, detail: Detail, gap: OpenGap | None) -> TableCell:
@@ -176,7 +179,7 @@ def _between(
             yield ShellCommand(where, f"git log {old}..{new}")
 
 
-def table_of(platforms: Sequence[Platform], context: Context) -> PageTable:
+def table_of(platforms: Sequence[Platform], context: HistoryContext) -> PageTable:
     letters = dict(zip(LETTERS, _MEANINGS, strict=True))
     filters = [column.title for column in filter_columns()]
     table = PageTable("broken, flaky or slower", [*filters, "area"], letters=letters)
@@ -232,5 +235,5 @@ def _failures(
         job = FactList.of(("job", note.job_url or about.origin.job_url))
         output = Printout(own or other or note.message or "The report has no message.")
         info = RunInfo("", "", about.machine, reruns=about.reruns)
-        rerun = rerun_block(info, Result(states.tests.ids[test], "failed", note.suite))
+        rerun = rerun_block(info, Result(id_of(states.tests.test(test)), "failed", note.suite))
         yield rerun, Fold(title, "failed", True, (job, output))
