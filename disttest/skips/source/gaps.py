@@ -1,12 +1,14 @@
 """What the tests' source says about gaps: which line made a skip, and which passes were early returns.
 
-Such a `return` only corrects a comparison's counts. It is no `SourceSkip`, so nothing lifts or removes it.
-It is looked for in the test, and in the functions of its file, its class and its bases that the test uses,
-if their names have `test` in them or calling one is all that the test does.
+A test returns early where a condition on the machine leaves it nothing to run, or leads to a bare `return`
+with nothing in place of the rest. That only corrects a comparison's counts. It is no `SourceSkip`, so nothing
+lifts or removes it. It is looked for in the test, and in the functions of its file, its class and its bases
+that the test uses, if their names have `test` in them or calling one is all that the test does.
 """
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
@@ -22,8 +24,14 @@ from disttest.track.table import Test
 
 _AT_ONCE = "returns at once, and so tests nothing"
 _EARLY = "returns early, and so tests less than on the reference"
-_BARE_RETURN = re.compile(r"\breturn(?: None)?\s*(?:#.*)?$", re.MULTILINE)
-_ASSERTION = re.compile(r"\b(_?assert\w*|raises)$")
+_MAY_END_EARLY = re.compile(
+    r"\breturn(?: None| True| False| 0)?\s*(?:#.*)?$|^([ \t]+)if\b(?![\s\S]*?^\1(?!el(?:if|se)\b)\w)",
+    re.MULTILINE,
+)
+"""A `return` without a result, or an `if` after which no line of code has the same indentation."""
+_TESTS_NOTHING = frozenset(("print", "debug", "info", "warn", "warning", "error", "destroy_process_group"))
+"""The calls that only print, log or tidy up. Any other may be a check."""
+_BARE = ("return", "return None")
 _NO_MACHINE = flags_of({}, {})
 
 
@@ -39,7 +47,9 @@ class _Return(NamedTuple):
     guard: Cause
     """The condition under which it is reached."""
     at_once: bool
-    """Only a docstring, imports and the conditions of `if`s come before it, and nothing runs after it."""
+    """Nothing runs before it or after it, not even a call that only logs."""
+    is_bare: bool
+    """Unlike `return False` or a function's end, which count only where they come at once."""
 
     def is_taken(self, flags: Flags) -> bool | None:
         """None where the flags do not decide."""
@@ -120,7 +130,8 @@ class GapSource:
             return []
         home, *lineage = test.origins
         definition = self._method(lineage, test.name) or self._find(home)
-        return list(self._follow(definition, lineage, set())) if definition else []
+        found = self._follow(definition, lineage, set()) if definition else ()
+        return [each for each in found if each.is_bare or each.at_once]
 
     def _names_that_may_return(self, path: Path) -> set[str]:
         """Those of the functions with such a `return`, and of all that mention one, however indirectly."""
@@ -137,7 +148,7 @@ class GapSource:
         return {
             each.node.name
             for each in self._in_file(file).values()
-            if _BARE_RETURN.search(each.text)
+            if _MAY_END_EARLY.search(each.text)
             for function in ast.walk(self._parsed(each))
             if isinstance(function, Function) and any(map(_skips_code, self._steps(each.module, function)))
         }
@@ -154,7 +165,8 @@ class GapSource:
             if _skips_code(step):
                 line = step.statement.lineno
                 issue = next((s.issue for s in self._skips.in_file(module.path) if s.line == line), None)
-                yield _Return(f"{shown(module.path)}:{line}", issue, all_of(step.guards), step.is_first)
+                place, is_bare = f"{shown(module.path)}:{line}", ast.unparse(step.statement) in _BARE
+                yield _Return(place, issue, all_of(step.guards), step.is_first, is_bare)
             # Whatever else decides about a call, as a loop does, the call is taken to happen.
             guards = list(filter(_is_about_machine, step.guards))
             for node, is_all in _uses(step):
@@ -192,12 +204,31 @@ class GapSource:
         return {key: _Definition(module, key, node) for key, node in functions}
 
     def _steps(self, module: Module, function: Function) -> Iterator[_Step]:
-        local = cache(lambda: local_names(function))
+        local = cache(lambda: self._local_terms(module, function))
 
         def guard(statement: ast.stmt, block: Sequence[ast.stmt]) -> tuple[Cause, ...]:
-            if not isinstance(statement, ast.If):
-                return () if isinstance(statement, ast.With) else (Cause("...", unknown("...")),)
-            return (self._skips.reader.branch(module, statement, block is statement.body, local()),)
+            match statement:
+                case ast.If(_, body):
+                    return (self._skips.reader.branch(module, statement, block is body, local()),)
+                case ast.With(body=body) | ast.For(body=body) | ast.Try(body=body) if block is body:
+                    return ()
+            return (Cause("...", unknown("...")),)
+
+        def idle_ends(block: Sequence[ast.stmt], guards: tuple[Cause, ...]) -> Iterator[_Step]:
+            """Where all that runs is under one `if`, a branch that runs nothing stands for a `return`."""
+            match list(filter(_runs, block)):
+                case [ast.If() as only]:
+                    for inner in (only.body, only.orelse):
+                        if _is_about_machine((reached := guards + guard(only, inner))[-1]):
+                            if not any(map(_runs, inner)):
+                                yield _Step(
+                                    ast.copy_location(ast.Return(ast.Constant(...)), only),
+                                    (),
+                                    reached,
+                                    True,
+                                    False,
+                                )
+                            yield from idle_ends(inner, reached)
 
         def visit(
             block: Sequence[ast.stmt], guards: tuple[Cause, ...], first: bool, last: bool
@@ -214,16 +245,29 @@ class GapSource:
                         yield from visit(inner, guards + guard(statement, inner), starts, ends)
                 else:
                     yield _Step(statement, block[:place], guards, first, ends)
-                first = first and _is_preamble(statement)
+                is_call = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call)
+                first = first and not (is_call or _runs(statement))
 
-        return visit(function.body, (), first=True, last=True)
+        yield from visit(function.body, (), first=True, last=True)
+        yield from idle_ends(function.body, ())
+
+    def _local_terms(self, module: Module, function: Function) -> dict[str, ast.expr]:
+        """A local name is unknown, unless it is set once, to a condition on the machine."""
+        names, terms = local_names(function), {}
+        nodes = (node for node in ast.walk(function) if isinstance(node, ast.Name))
+        stores = Counter(node.id for node in nodes if isinstance(node.ctx, ast.Store))
+        for statement in function.body:
+            match statement:
+                case ast.Assign([ast.Name(name)], value) if stores[name] == 1:
+                    terms[name] = self._skips.reader.resolver.term(module, value, names)
+        return names | {name: term for name, term in terms.items() if _is_about_machine(Cause(name, term))}
 
 
 def _skips_code(step: _Step) -> bool:
-    """A `return` whose own branch asserts is none: the test checks something else on that machine."""
+    """A `return` whose own branch runs something is none: the test checks that on this machine instead."""
     match step.statement:
-        case ast.Return(None | ast.Constant(None)) if not step.is_last:
-            return any(map(_is_about_machine, step.guards)) and not any(map(_asserts, step.before))
+        case ast.Return(None | ast.Constant()) if not step.is_last:
+            return any(map(_is_about_machine, step.guards)) and not any(map(_runs, step.before))
     return False
 
 
@@ -249,17 +293,18 @@ def _parsed(definition: _Definition) -> Function:
     return next(function for _, function in functions_in(tree.body))
 
 
-def _is_preamble(statement: ast.stmt) -> bool:
-    is_docstring = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
-    return is_docstring or isinstance(statement, ast.Import | ast.ImportFrom)
-
-
-def _asserts(statement: ast.stmt) -> bool:
-    return any(
-        isinstance(node, ast.Assert)
-        or (isinstance(node, ast.Call) and _ASSERTION.search(ast.unparse(node.func)))
-        for node in ast.walk(statement)
-    )
+def _runs(statement: ast.stmt) -> bool:
+    """Whether it may test something. Conditions, definitions, plain assignments and logging do not."""
+    match statement:
+        case ast.If(_, body, orelse):
+            return any(map(_runs, (*body, *orelse)))
+        case ast.Expr(ast.Call(ast.Name(name) | ast.Attribute(_, name))):
+            return name not in _TESTS_NOTHING
+        case ast.Assign() | ast.AnnAssign():
+            return any(isinstance(node, ast.Call) for node in ast.walk(statement))
+        case ast.Expr(ast.Constant()) | ast.Return(None | ast.Constant()):
+            return False
+    return not isinstance(statement, ast.Pass | ast.Import | ast.ImportFrom | Function | ast.ClassDef)
 
 
 def _responsible(covering: Sequence[SourceSkip], message: str, flags: Flags) -> SourceSkip | None:
