@@ -193,6 +193,7 @@ def from_json(data: Any, kind: type[_Stored]) -> _Stored:
     """A stored value as its dataclass. Raises ValueError, but ignores keys that later releases add.
 
     Parsing is left to `json`, since msgspec refuses the lone surrogates that a test's output may have.
+    `vars` of the result lacks the fields that kept their defaults; use `asdict`.
     """
     import msgspec  # It takes 20 ms, which a command that reads only other runners' reports should not pay.
 

@@ -1,8 +1,11 @@
 """What version 0.1.0 stored opens whole, and what programs could ask of it still answers."""
 
 import json
+import sqlite3
+from contextlib import closing
 from dataclasses import asdict, replace
 
+import click
 import pytest
 
 from disttest.cli.main import cli
@@ -11,8 +14,9 @@ from disttest.core.project import find_project
 from disttest.core.suite import PerGpu
 from disttest.report.journal import read_journal
 from disttest.runner.suites.manifest import find_suite
+from support.histories import Histories
 from support.light_torch import light_torch
-from support.released import PROJECT, QUESTIONS, flags_of, unpack
+from support.released import HISTORY, PROJECT, QUESTIONS, flags_of, unpack
 from support.slurm_cluster import running_cluster, why_unavailable
 
 STORED = PROJECT / "stored"
@@ -138,3 +142,24 @@ def test_a_new_shard_completes_an_old_one(released):
 def test_the_failures_of_an_old_run_run_again(released):
     released.disttest("run", "--last-failed", "--out", "stored/whole", env=light_torch(released))
     assert (released.path / "ran").read_text().split() == [f"checks.py::test_fails@mode={m}" for m in "ab"]
+
+
+def history_commands():
+    """Each of them, once in each of its formats."""
+    for name, command in cli.get_command(click.Context(cli), "history").commands.items():
+        formats = [each.type.choices for each in command.params if "--format" in each.opts]
+        yield from [f"{name} --format {each}" for each in formats[0]] if formats else [name]
+
+
+@pytest.mark.parametrize("command", list(history_commands()))
+def test_every_history_command_opens_an_old_history(released, command):
+    history = Histories(released.path)
+    history.db.parent.mkdir(exist_ok=True)
+    with closing(sqlite3.connect(history.db)) as connection:
+        connection.executescript(HISTORY.read_text())
+    history.nights(label="cuda", test_a="..")  # A reference for its runs of rocm.
+    name, *flags = command.split()
+    arguments = {"add": [released.path / "stored/killed"], "parity": ["rocm", "cuda"], "prune": ["--keep", 1]}
+    said = history(name, *arguments.get(name, ()), *flags).stdout
+    assert json.loads(said) if "json" in flags else said
+    assert name != "runs" or all(label in said for label in ("rocm", "cuda+virtual"))

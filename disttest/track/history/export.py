@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
 from itertools import chain, islice, repeat
 from types import SimpleNamespace
 from typing import Any
@@ -270,9 +271,10 @@ def _point(trend: Trend, point: TrendPoint) -> _Fields:
 def _run(run: StoredRun) -> _Fields:
     about = run.about
     fields = {
-        **vars(run),
-        **vars(about),
-        **vars(about.origin),
+        **asdict(about),
+        **asdict(about.origin),
+        "number": run.number,
+        "tests": run.tests,
         "label": about.full_label,
         "date": about.started.date().isoformat(),
         "started": about.started.isoformat(timespec="seconds"),

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 PROJECT = Path(__file__).parent / "project"
+HISTORY = Path(__file__).with_name("history.sql")
 # What stands in the stored files for the places of the machine that made them.
 FOLDER, PYTHON = "/recorded/project", "/recorded/python"
 

@@ -2,13 +2,13 @@
 
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
 from disttest.core.errors import CannotRun
 from disttest.track.history.store import open_store
 from support.planted_year import day
+from support.released import HISTORY
 from support.reports import case
 
 A, B = "test_x.py::test_a", "test_x.py::test_b"
@@ -87,7 +87,7 @@ def test_a_question_creates_no_history_and_does_not_write_over_it(history):
 def test_a_file_of_format_1_opens_whole_and_takes_more(history):
     history.db.parent.mkdir()
     with closing(sqlite3.connect(history.db)) as connection:
-        connection.executescript(Path(__file__).with_name("format_1.sql").read_text())
+        connection.executescript(HISTORY.read_text())
     history.add(2, [case("test_a"), case("test_b", "failed", "Error: A"), case("test_c"), case("test_d")])
     found = history.tests()
     assert [found[f"test_{name}"]["recent"] for name in "abcd"] == ["...", ".FF", "ss.", "r.."]
