@@ -11,6 +11,9 @@ import click
 
 import disttest
 from disttest.cli.main import cli
+from disttest.core.accelerators.cards import Card
+from disttest.core.config.defaults import SlurmOptions
+from disttest.core.config.flags import flags_of
 from disttest.core.result import Attempt, Origin, RunInfo
 from disttest.core.suite import Settings
 from disttest.hardware.accelerators import Accelerator
@@ -92,6 +95,9 @@ def _yaml_page():
         "## Notes on gaps",
         "`configs/gaps.yaml` holds [notes for `parity` and `history`](../parity.md#owners-and-notes).",
         _keys(gaps, items="gaps"),
+        "## Slurm options",
+        "These keys stand under `slurm:` in the [defaults file](../suites.md#the-projects-files).",
+        _table(("Key", "Meaning"), ((f"`{key}`", each.help) for key, each in flags_of(SlurmOptions).items())),
     )
 
 
@@ -141,6 +147,8 @@ def _python_page():
         f"`{Accelerator.__module__}.Accelerator` is the base class of "
         "[a plugin](../suites.md#adding-an-accelerator).",
         _class(Accelerator),
+        "A `Machine` has the [facts](yaml.md#machine-files) as attributes. A `Card` is a plain dict:",
+        _class(Card),
     )
 
 
@@ -159,7 +167,7 @@ def _class(kind):
     members = {name: item for name, *item in _members(node, kind) if not name.startswith("_")}
     shown = (members[name] for name in PUBLIC_MEMBERS.get(kind, members))
     items = (" ".join(f"- `{head}`{': ' * bool(meaning)}{meaning}".split()) for head, meaning in shown)
-    return f"{ast.get_docstring(node)}\n\n" + "\n".join(items)
+    return "\n\n".join(filter(None, (ast.get_docstring(node), "\n".join(items))))
 
 
 def _members(node, kind):

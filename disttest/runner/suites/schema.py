@@ -39,7 +39,9 @@ def _suite() -> Schema:
     overrides = {"type": "array", "items": override}
     properties = {
         "root": _described(
-            "Where ids start, from this file's folder, which is the default. ${VAR} expands.", TEXT.schema
+            "Where ids start, from this file's folder, which is the default. "
+            "~, ${VAR} and ${VAR:-default} expand.",
+            TEXT.schema,
         ),
         "tests": _described(f"{_PATTERNS} Default: all.", one_or_more(TEXT.schema)),
         "exclude": _described(f"{_PATTERNS} They are left out of every report.", some_tests),
