@@ -67,13 +67,13 @@ class Repository:
         is_edited = len(lines) > len(headers) + len(untracked)
         is_dirty = is_edited or bool(untracked and _may_change_tests(untracked, test_files))
         commit = None if commit == "(initial)" else commit
-        parents = self.parents(commit) if commit else None
-        return Origin(commit, None if branch == "(detached)" else branch, is_dirty, parents=parents or None)
+        parents = commit and self.parents(commit)
+        return Origin(commit, None if branch == "(detached)" else branch, is_dirty, parents=parents)
 
-    def parents(self, commit: str) -> str:
+    def parents(self, commit: str) -> str | None:
         """Their hashes, with spaces between. The commit's own object names them even in a shallow clone."""
-        header = self._git("cat-file", "commit", commit).partition("\n\n")[0]
-        return " ".join(re.findall(r"^parent (\w+)$", header, re.MULTILINE))
+        header = self._ask("cat-file", "commit", "--end-of-options", commit).partition("\n\n")[0]
+        return " ".join(re.findall(r"^parent (\w+)$", header, re.MULTILINE)) or None
 
     def commit_named(self, name: str) -> str | None:
         return self._ask("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}") or None
@@ -86,33 +86,23 @@ class Repository:
         """The branch's last commit. The remote's comes first, since it is the one that everybody shares."""
         return self.commit_named(f"refs/remotes/origin/{branch}") or self.commit_named(f"refs/heads/{branch}")
 
-    def ancestors(self, tips: Collection[str], among: Collection[str]) -> set[str]:
-        """Those of `among` that git can show to be one of `tips`, or in their past."""
+    def graph(self, commits: Collection[str]) -> dict[str, list[str]]:
+        """The parents of those commits that git has, and of all between them. Empty where git fails."""
+        # With --missing, a partial clone does not go to its remote for a commit that it lacks.
+        command = ("rev-list", "--ignore-missing", "--missing=allow-any", "--stdin")
         try:
-            return self._listed(among, (), "--no-walk") - self._listed(among, tips)
+            known = self._git(*command, "--no-walk", lines=filter(is_hash, commits)).split()
+            # Nothing before their common ancestor bears on their order.
+            base = self._ask("merge-base", "--octopus", *known).split()
+            listed = self._git(*command, "--parents", lines=[*known, *(f"^{each}" for each in base)])
         except GitFailed:
-            return set()
-
-    def descendants(self, commit: str, among: Collection[str]) -> set[str] | None:
-        """Those of `among` that build on `commit`. None where git cannot tell, as in a shallow clone."""
-        try:
-            return None if _is_shallow(self) else self._listed(among, [commit], "--ancestry-path")
-        except GitFailed:
-            return None
+            return {}
+        return {commit: parents for commit, *parents in map(str.split, (*known, *listed.splitlines()))}
 
     def blame(self, path: Path, lines: Iterable[int]) -> str:
         """git's porcelain blame of these lines, or else of all. Empty where git cannot tell."""
         command = ("blame", "--line-porcelain", "-w", *(f"-L{line},{line}" for line in lines))
-        return "" if _is_shallow(self) else self._ask(*command, "--", str(path), seconds=_BLAME_SECONDS)
-
-    def _listed(self, among: Collection[str], excluded: Collection[str], *flags: str) -> set[str]:
-        """Those of `among`, short or full, that git has and that are not in the past of `excluded`."""
-        hashes = list(filter(is_hash, among))
-        # With --missing, a partial clone does not go to its remote for a commit that it lacks.
-        command = ("rev-list", "--ignore-missing", "--missing=allow-any", *flags, "--stdin")
-        listed = self._git(*command, lines=[*hashes, *(f"^{tip}" for tip in excluded if is_hash(tip))])
-        sizes = set(map(len, hashes))
-        return {commit[:size] for commit in listed.split() for size in sizes}.intersection(hashes)
+        return "" if is_shallow(self) else self._ask(*command, "--", str(path), seconds=_BLAME_SECONDS)
 
     def _ask(self, *arguments: str, seconds: float = _SECONDS) -> str:
         """git's answer, or nothing where it fails."""
@@ -138,5 +128,5 @@ class Repository:
 
 
 @cache
-def _is_shallow(repository: Repository) -> bool:
+def is_shallow(repository: Repository) -> bool:
     return repository._ask("rev-parse", "--is-shallow-repository") != "false"

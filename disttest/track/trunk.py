@@ -1,21 +1,21 @@
 """Which runs may forgive a failure, or show that a skip can go: those of committed code on the trunk.
 
 A run's word that it was on the trunk is not enough, since its commit may since have been amended or
-pushed away. So its commit must be shown to be in the past of the code that is judged. For code on another
-branch, a commit that is on the trunk as it stands will also do, unless it builds on that code.
+pushed away. So its commit must be shown to be the judged commit, or in its past.
 
 A shallow clone lacks the past. There the proof is a chain of parents, which each run records.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import cached_property
 
-from disttest.core.git import GitFailed, is_same_commit, plain_branch
+from disttest.core.git import GitFailed, is_same_commit, is_shallow, plain_branch
 from disttest.core.project import Project
 from disttest.core.result import Origin
 from disttest.core.suite import Suite
+from disttest.track.ancestry import Ancestry
 
 USUAL_NAMES = ("main", "master", "trunk")
 HOW_TO_NAME_IT = "set `trunk:` in configs/disttest.yaml"
@@ -39,6 +39,10 @@ def overruled(origin: Origin, stated: Origin) -> Origin:
     return replace(origin, **{name: value for name, value in asdict(stated).items() if value is not None})
 
 
+def links_to_parents(runs: Iterable[Origin]) -> Iterator[tuple[str, str]]:
+    return ((run.commit, parent) for run in runs if run.commit for parent in (run.parents or "").split())
+
+
 class Trunk:
     """Decides which of some runs count for the code that is judged."""
 
@@ -51,8 +55,7 @@ class Trunk:
     ) -> None:
         """Without `judged`, the code is what is checked out."""
         self._repository = repository = project.repository(suites)
-        self._runs, self._commits = runs, {run.commit for run in runs if run.commit}
-        self._given = judged
+        self._runs, self._given = runs, judged
         branches = {plain_branch(run.branch) for run in runs if run.branch and not run.pull_request}
         usual = next((name for name in USUAL_NAMES if name in branches), None)
         named = project.defaults.trunk
@@ -67,13 +70,14 @@ class Trunk:
         if run.branch and not self._has(run):
             known = f"the trunk is {self.name}" if self.name else "the trunk is unknown"
             return f"it is of the branch {run.branch}, and {known}; to name another, {HOW_TO_NAME_IT}"
-        if not (run.commit and self._judged.commit) or run.commit in self._counted:
+        commit = self._judged.commit
+        if not (run.commit and commit) or self.ancestry.contains(commit, run.commit):
             return ""
-        if self._later is None:
-            return f"nothing here shows that its commit comes before this one; {HOW_TO_SHOW_THE_PAST}"
-        if run.commit in self._later:
+        if self.ancestry.contains(run.commit, commit):
             return "it is a run of a later commit"
-        return f"its commit was amended, has left {self.name or 'the trunk'}, or has not been fetched"
+        if not self.knows_the_past():
+            return f"nothing here shows that its commit comes before this one; {HOW_TO_SHOW_THE_PAST}"
+        return "this code lacks its commit, which was amended or has not been merged into it"
 
     def doubt(self, run: Origin) -> str:
         """Why a run of a history does not count, or "". Such a run must also name its commit and branch."""
@@ -84,15 +88,26 @@ class Trunk:
         remedy = f"run on a branch of a git checkout, or give {flags} to `history add`"
         return f"it names no {' and no '.join(unknown)}; {remedy}"
 
-    def commits_that_overtook(self) -> tuple[str, ...] | None:
-        """The commits that have gone past the judged one, on its branch or the trunk. None if unknown."""
-        later, branch, repository = self._later, self._judged.branch, self._repository
-        if later and branch and repository:
-            # What a branch has lost, as by a reset, or what only other branches have, is not ahead of it.
-            names = {branch, self.name or branch}
-            later = later & {run.commit for run in self._runs if run.branch in names and not run.pull_request}
-            later = repository.ancestors([tip for name in names if (tip := repository.tip(name))], later)
-        return None if later is None else tuple(sorted(later))
+    def knows_the_past(self) -> bool:
+        """Whether git has the judged commit and all before it."""
+        repository, commit = self._repository, self._judged.commit
+        return bool(repository and commit and not is_shallow(repository) and self.ancestry.is_in_git(commit))
+
+    def has_overtaken(self, run: Origin, other: Origin) -> bool:
+        """Whether `run` has gone past `other`, on that one's branch or the trunk. One is the judged run."""
+        contains = self.ancestry.contains
+        if is_same_commit(run.commit, other.commit) or not contains(run.commit, other.commit):
+            return False
+        # What a branch has lost, as by a reset, or what only other branches have, is not ahead of it.
+        is_near = run.branch in (other.branch, self.name) and not run.pull_request
+        return not other.branch or (is_near and any(contains(tip, run.commit) for tip in self._tips))
+
+    @cached_property
+    def ancestry(self) -> Ancestry:
+        commits = [run.commit for run in (self._judged, *self._runs) if run.commit]
+        # Only the trunk's runs lead further: a branch may have merged fixes that its own chain passes by.
+        links = links_to_parents([self._judged, *filter(self._has, self._runs)])
+        return Ancestry([*commits, *self._tips], self._repository, links)
 
     def _has(self, run: Origin) -> bool:
         return bool(run.branch and plain_branch(run.branch) == self.name and not run.pull_request)
@@ -108,24 +123,7 @@ class Trunk:
         return judged
 
     @cached_property
-    def _later(self) -> set[str] | None:
-        """The commits that build on the judged one, and so have whatever it broke. None if unknown."""
-        commit = self._judged.commit
-        return self._repository.descendants(commit, self._commits) if self._repository and commit else None
-
-    @cached_property
-    def _counted(self) -> set[str]:
-        """The commits of the runs that meet the rule in this module's docstring."""
-        judged, repository = self._judged, self._repository
-        tips = [judged.commit or "", *(judged.parents or "").split()]
-        if repository and self.name and not self._has(judged) and self._later is not None:
-            tips.append(repository.tip(self.name) or "")
-        found = {commit for commit in self._commits for tip in tips if is_same_commit(commit, tip)}
-        found |= repository.ancestors(tips, self._commits) if repository else set()
-
-        # Only the trunk's runs lead further: a branch may have merged fixes that its own chain passes by.
-        parents = {run.commit: run.parents.split() for run in self._runs if run.parents and self._has(run)}
-        newest = found
-        while newest := {parent for commit in newest for parent in parents.get(commit, ())} - found:
-            found |= newest
-        return found - (self._later or set())
+    def _tips(self) -> list[str]:
+        """The last commits of the trunk and of the judged branch."""
+        names, repository = {self.name, self._judged.branch}, self._repository
+        return [tip for name in names if name and repository and (tip := repository.tip(name))]

@@ -137,7 +137,7 @@ def _runs_in_history(
     if stored and not chosen:
         warn([f"no run of {shown(path)} counts. As for the last, {trunk.doubt(stored[-1].about.origin)}"])
     # Runs of the listed tests alone are the very evidence that is wanted.
-    history = History(path, recent(chosen), few_tests=True)
+    history = History(path, recent(chosen), project.repository(suites), few_tests=True)
     for name in history.labels:
         parts = [part for part in history.runs if part.about.full_label == name]
         results = results_of(parts, history.tests, lambda scope: os.path.basename(scope.file) in names)

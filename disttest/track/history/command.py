@@ -164,7 +164,7 @@ class Question:
 
     @cached_property
     def _history(self) -> History:
-        return History(self.path, self._ordinary_runs())
+        return History(self.path, self._ordinary_runs(), self.project.repository())
 
     @cached_property
     def _context(self) -> HistoryContext:

@@ -43,18 +43,12 @@ def history_baseline(
     if not judged.origin.commit:
         return "this run names no commit; run in a git checkout, or give `report` a --commit"
     trunk = Trunk(project, {run.about.origin for run in runs}, judged.origin, suites)
-
-    def is_before(run: StoredRun) -> bool:
-        """Once the trunk has run this very code, its later runs may have their failures from it."""
-        return bool(trunk.doubt(run.about.origin)) or not is_same_code(run.about.origin, judged.origin)
-
-    earlier = list(takewhile(is_before, (run for run in with_labels(runs, label) if not run.about.lifted)))
-    history = History(path, recent([run for run in earlier if not trunk.doubt(run.about.origin)]))
+    own = [run for run in with_labels(runs, label) if not run.about.lifted]
+    if isinstance(earlier := _runs_before(judged, own, trunk), str):
+        return earlier
+    history = History(path, earlier, older_commits=True)
     if not len(history.tests):
-        doubts = [trunk.doubt(run.about.origin) for run in earlier if run.about.run_id != judged.id]
-        if doubts and doubts[-1]:
-            return f"no earlier run counts. As for the last, {doubts[-1]}"
-        return "the history has no run of the trunk from before this code"
+        return "the trunk's runs from before this code hold no tests"
 
     (states,) = history.judge([label])
     outcomes, names = states.outcomes(), history.tests.names
@@ -68,6 +62,25 @@ def history_baseline(
     if started and started - newest > RECENT:
         report.warnings.append(f"the history's newest run is {counted((started - newest).days, 'day')} older")
     return report
+
+
+def _runs_before(judged: RunInfo, runs: Sequence[StoredRun], trunk: Trunk) -> list[StoredRun] | str:
+    """The last weeks of the runs that count, in the order of their commits, or else why there are none."""
+    ancestry = trunk.ancestry
+    sound = [run for run in runs if not trunk.doubt(run.about.origin)]
+    sound.sort(key=lambda run: ancestry.place(run.about.origin.commit))
+    # Once the trunk has run this very code, that commit's later runs may have their failures from it.
+    before = list(takewhile(lambda run: not is_same_code(run.about.origin, judged.origin), sound))
+    line = ancestry.last_line({run.about.origin.commit or "" for run in before})
+    if earlier := [run for run in before if run.about.origin.commit in line]:
+        # A late rerun of an old commit must not outlast the runs of the commits after it.
+        return earlier[earlier.index(recent(earlier)[0]) :]
+    if before:
+        return "this code merges two commits that ran as the trunk, and neither is known to be the newer"
+    doubts = [trunk.doubt(run.about.origin) for run in runs if run.about.run_id != judged.id]
+    if doubt := next(filter(None, reversed(doubts)), ""):
+        return f"no earlier run counts. As for the last, {doubt}"
+    return "the history has no run of the trunk from before this code"
 
 
 def _own_label(labels: Sequence[str], named: str, judged: RunInfo) -> str | None:

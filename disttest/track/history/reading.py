@@ -1,23 +1,33 @@
 """Read runs from the history file, without those that would give a false picture of the present."""
 
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice, takewhile
+from itertools import groupby, takewhile
 from pathlib import Path
 
+from disttest.core.git import Repository
+from disttest.track.ancestry import Ancestry
 from disttest.track.history.nights import UnpackedRun
 from disttest.track.history.runs import RECENT, StoredRun
 from disttest.track.history.states import States
 from disttest.track.history.store import decoding, open_store
 from disttest.track.history.timeline import THREADS, Tests, Timeline
+from disttest.track.trunk import links_to_parents
 
 
 class History:
     """A copy of some runs of a history file, which stays unlocked meanwhile. All labels share `tests`."""
 
     def __init__(
-        self, path: Path, runs: Sequence[StoredRun], *, older_commits: bool = False, few_tests: bool = False
+        self,
+        path: Path,
+        runs: Sequence[StoredRun],
+        repository: Repository | None = None,
+        *,
+        older_commits: bool = False,
+        few_tests: bool = False,
     ) -> None:
         """The two flags keep runs of older commits, as under `git bisect`, and runs of a few tests."""
         self.path = path
@@ -26,7 +36,7 @@ class History:
             chosen = [UnpackedRun(run, blobs, store.name) for run, blobs in found if blobs]
             names = store.names() if chosen else []
         self.runs = chosen if few_tests else _without_few_tests(chosen)
-        self.runs = self.runs if older_commits else _without_older_commits(self.runs)
+        self.runs = self.runs if older_commits else _without_older_commits(self.runs, repository)
         self._left_out = Counter(run.about.full_label for run in {*chosen}.difference(self.runs))
         with decoding(store.name):
             self.tests = Tests(names, self.runs)
@@ -58,22 +68,43 @@ class History:
         return found
 
 
-def _without_older_commits(runs: Sequence[UnpackedRun]) -> list[UnpackedRun]:
-    """A run goes if a later commit had already run the same tests."""
-    kept = []
-    by_commit: dict[tuple[str, str], list[UnpackedRun]] = {}
-    order: dict[tuple[str, str], dict[str, int]] = {}
+def _without_older_commits(runs: Sequence[UnpackedRun], repository: Repository | None) -> list[UnpackedRun]:
+    """A run goes if a later commit had already run the same tests.
+
+    Which is later was noted when the second of two runs was added. Where git could not tell then, a branch's
+    commits go by `repository` and the recorded parents, and else by their first runs.
+    """
+    origins = [run.about.origin for run in runs]
+    noted: set[tuple[str, str]] = set()
     for run in runs:
-        label, origin, later = run.about.full_label, run.about.origin, run.about.later_commits
-        if origin.commit and origin.branch and not origin.pull_request:
-            # Where git could not tell, the commits of a branch are in the order of their first runs.
-            seen = order.setdefault((label, origin.branch), {})
-            place = seen.setdefault(origin.commit, len(seen))
-            later = tuple(islice(reversed(seen), len(seen) - place - 1)) if later is None else later
-        rivals = (rival for commit in later or () for rival in by_commit.get((label, commit), ()))
-        if not any(map(run.has_same_tests, rivals)):
-            kept.append(run)
-            by_commit.setdefault((label, origin.commit or ""), []).append(run)
+        commit = run.about.origin.commit or ""
+        noted.update((later, commit) for later in run.about.later_commits or ())
+        noted.update((commit, earlier) for earlier in run.about.earlier_commits)
+    is_all_noted = all(run.about.later_commits is not None for run in runs)
+    commits = [origin.commit for origin in origins if origin.commit]
+    ancestry = Ancestry(commits, None if is_all_noted else repository, [*noted, *links_to_parents(origins)])
+
+    def place(run: UnpackedRun) -> int:
+        return ancestry.place(run.about.origin.commit)
+
+    def has_overtaken(rival: UnpackedRun, run: UnpackedRun) -> bool:
+        theirs, ours = rival.about.origin, run.about.origin
+        if (theirs.commit, ours.commit) in noted:
+            return True
+        is_near = (
+            ours.branch and ours.branch == theirs.branch and not (ours.pull_request or theirs.pull_request)
+        )
+        return bool(ours.commit and is_near and None in (run.about.later_commits, rival.about.later_commits))
+
+    kept = []
+    by_place: dict[str, list[UnpackedRun]] = {}
+    for _, together in groupby(runs, key=lambda run: run.about.started):
+        for run in sorted(together, key=place):
+            own = by_place.setdefault(run.about.full_label, [])
+            at = bisect_right(own, place(run), key=place)
+            if not any(has_overtaken(rival, run) and run.has_same_tests(rival) for rival in own[at:]):
+                kept.append(run)
+                own.insert(at, run)
     return kept
 
 

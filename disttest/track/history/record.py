@@ -75,6 +75,8 @@ def add_runs(
         torch_commit=stated.get("torch_commit"),
         job_url=stated.get("job_url"),
     )
+    if given.commit and (repository := project.repository()):
+        given = replace(given, parents=repository.parents(given.commit))
     named = [(label.strip(), Path(path)) for label, path in map(split_label, paths)]
     for label, path in named:
         if not path.exists():
@@ -99,11 +101,21 @@ def _add(
         make_folders(project.root)
     wait = RUN_WAIT_SECONDS if about.local else WAIT_SECONDS
     with open_store(db or history_file(project.root), "create", wait) as store:
-        # Which commits are later is noted now, since whoever reads the history may lack the repository.
-        if project.repository(suites) and (others := store.last_origins(about.label)):
-            later = Trunk(project, others, about.origin, suites).commits_that_overtook()
-            about = replace(about, later_commits=later)
+        about = _with_order(about, store.last_added(about.label), project, suites)
         return store.add(about, report.table, report.guessed)
+
+
+def _with_order(about: About, others: Sequence[About], project: Project, suites: Sequence[Suite]) -> About:
+    """Notes where its commit stands among the others, since a reader of the history may lack git."""
+    own = about.origin
+    trunk = Trunk(project, {other.origin for other in others}, own, suites)
+    if not trunk.knows_the_past():
+        return about
+    later = {other.origin.commit for other in others if trunk.has_overtaken(other.origin, own)}
+    late = (other.origin for other in others if other.started >= about.started)
+    earlier = {origin.commit for origin in late if trunk.has_overtaken(own, origin)}
+    later_commits, earlier_commits = (tuple(sorted(filter(None, each))) for each in (later, earlier))
+    return replace(about, later_commits=later_commits, earlier_commits=earlier_commits)
 
 
 def _runs_in(path: Path, when: datetime | date | None, as_retries: bool) -> Iterator[tuple[About, Report]]:

@@ -43,6 +43,8 @@ class About:
     """It entered by itself, at the end of `disttest run`."""
     later_commits: tuple[str, ...] | None = None
     """The history's commits that had overtaken its own when it was added. None where git could not tell."""
+    earlier_commits: tuple[str, ...] = ()
+    """The commits that its own has overtaken, of runs that were added sooner but did not start sooner."""
 
     @property
     def full_label(self) -> str:
@@ -56,6 +58,7 @@ class About:
             selection=earlier.selection if self.selection is None else self.selection,
             local=self.local or earlier.local,
             later_commits=earlier.later_commits,
+            earlier_commits=earlier.earlier_commits,
         )
 
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from disttest.core.errors import CannotRun, InputError
 from disttest.core.files import shown
-from disttest.core.result import Origin, Rerun
+from disttest.core.result import Rerun
 from disttest.report.journal import from_json
 from disttest.report.runs import is_history
 from disttest.track.history.encoding import Blobs, Encoded, encode
@@ -49,7 +49,7 @@ _SCHEMA = (
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
 _RUN = "number, label, virtual_gpus, started, tests_commit, torch_commit, tests, about"
-_PLAIN = ("run_id", "suites", "selection", "finished", "lifted", "local", "later_commits")
+_PLAIN = ("run_id", "suites", "selection", "finished", "lifted", "local", "later_commits", "earlier_commits")
 _RERUN = [field.name for field in fields(Rerun)]
 
 Addition = Literal["added", "updated", "already there"]
@@ -239,10 +239,9 @@ class Store:
             moments[run.number] = min(moments[run.number], moments[following.number])
         return sorted(runs, key=lambda run: moments[run.number])
 
-    def last_origins(self, label: str) -> set[Origin]:
-        """Those of the runs that were added last."""
+    def last_added(self, label: str) -> list[About]:
         query = f"SELECT {_RUN} FROM runs WHERE label = ? ORDER BY number DESC LIMIT 200"
-        return {self._run(row).about.origin for row in self._sql(query, (label,))}
+        return [self._run(row).about for row in self._sql(query, (label,))]
 
     def _run(self, row: tuple[Any, ...]) -> StoredRun:
         number, label, virtual, started, commit, torch_commit, tests, text = row

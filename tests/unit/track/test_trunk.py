@@ -7,6 +7,7 @@ import shutil
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
+from itertools import permutations
 
 import pytest
 
@@ -62,8 +63,8 @@ class Work(Histories):
         self.count += 1
         return self.git.commit(*flags, message=self.count, test_x=broken)
 
-    def run(self, names=NAMES, env=(), torch="t1", broken="", **info):
-        """Returns its folder. It enters the history."""
+    def run(self, names=NAMES, env=(), torch="t1", broken="", enters=True, **info):
+        """Returns its folder. By default it enters the history."""
         self.count, self.clock = self.count + 1, self.clock + timedelta(minutes=5)
         project, broken = Project(self.path), self.file.read_text() + broken
         with pytest.MonkeyPatch.context() as patch:
@@ -76,7 +77,15 @@ class Work(Histories):
         write_run(
             folder, results, started=self.clock.isoformat(), machine=Machine("cpu"), origin=origin, **info
         )
-        record_run(project, load_run(folder))
+        if enters:
+            record_run(project, load_run(folder))
+        return folder
+
+    def job(self, commit):
+        """A job of the trunk that starts now, and whose run somebody has yet to add."""
+        self.git("checkout", "-q", commit)
+        folder = self.run(env={"GITHUB_SHA": commit, "GITHUB_REF_NAME": "main"}, enters=False)
+        self.git("checkout", "-q", "main")
         return folder
 
     def new(self, folder, baseline=None, *flags):
@@ -105,6 +114,83 @@ def test_a_red_job_stays_red_however_often_and_late_it_is_rerun(work):
     assert work.new(work.run())[0] == ""
     work.git("checkout", "-q", red)
     assert work.new(work.run(env={"GITHUB_SHA": red, "GITHUB_REF_NAME": "main"}))[0] == "b"
+
+
+def test_a_red_branch_stays_red_once_it_is_squashed_into_the_trunk(work):
+    work.commit()
+    work.run()
+    work.git("checkout", "-qb", "feature")
+    work.commit("a")
+    work.git("checkout", "-q", "main")
+    work.commit("a")
+    squashed = work.run()
+    work.git("checkout", "-q", "feature")
+    assert [work.new(work.run(), baseline)[0] for baseline in (None, squashed)] == ["a", "a"]
+
+
+def test_a_branch_is_forgiven_what_it_inherited_whatever_the_trunk_ran_since(work):
+    base = work.commit("a")
+    work.run()
+    work.clock += timedelta(days=300)
+    work.commit("b")
+    work.run()
+    work.git("checkout", "-qb", "feature", base)
+    work.commit("ab")
+    assert work.new(work.run())[0] == "b"
+
+
+@pytest.mark.parametrize("added_in", ["the clone", "no clone"])
+@pytest.mark.parametrize("starts", [(0, 1), (1, 0)])
+def test_the_newest_run_is_that_of_the_newest_commit(work, tmp_path, starts, added_in):
+    # The commit between them has no run, so that the recorded parents do not tell.
+    broken, _, mended = work.commit("a"), work.commit("a"), work.commit()
+    jobs = [work.job((broken, mended)[at]) for at in starts]
+    judged = work.job(work.commit("a"))
+    outside = Histories(tmp_path / "outside")
+    outside.path.mkdir()
+    adder, reader = (work, outside) if added_in == "the clone" else (outside, work)
+    answers = []
+    for number, order in enumerate(permutations(jobs)):
+        db = tmp_path / f"{number}.db"
+        adder("add", *order, "--db", db)
+        assert work.new(judged, db)[0] == "a"
+        assert reader.states("--db", db)["test_a"] == "passing"
+        answers.append([reader.json(command, "--db", db) for command in ("tests", "changes")])
+    assert answers[0] == answers[1]
+
+
+def test_reports_of_one_day_without_a_time_go_by_their_commits(work, tmp_path):
+    commits = {"failed": work.commit(), "passed": work.commit()}
+    for order in permutations(commits):
+        db = tmp_path / f"{order[0]}.db"
+        for outcome in order:
+            report = work.write("r.xml", junit(case("test_a", outcome)))
+            work("add", report, "--date", "2027-01-01", "--commit", commits[outcome], "--db", db)
+        assert work.tests("--db", db)["test_a"]["recent"] == "F."
+
+
+def test_a_late_rerun_does_not_outlast_the_run_of_a_later_commit(work):
+    broken, mended, last = work.commit("a"), work.commit(), work.commit()
+    work("add", work.job(mended))
+    work.clock += timedelta(days=60)
+    work("add", work.job(broken))
+    assert work.git("rev-parse", "HEAD") == last
+    work.run("b", selection="", suites=("other",))
+    work.commit("a")
+    assert work.new(work.run())[0] == "a"
+
+
+def test_two_commits_of_the_trunk_that_lie_side_by_side_forgive_nothing(work):
+    base = work.commit("a")
+    work("add", work.job(work.commit()))
+    work.git("checkout", "-qb", "side", base)
+    work("add", work.job(work.git.commit(other="")))
+    work.git("merge", "-q", "-m", "Merge", "side")
+    work.commit("a")
+    new, said = work.new(work.run())
+    assert new == "a" and "neither is known to be the newer" in said
+    work.commit("a")
+    assert work.new(work.run())[0] == ""
 
 
 def test_a_new_torch_is_other_code_and_an_unknown_one_is_not(work):
@@ -282,10 +368,11 @@ def test_a_run_that_is_named_counts_unless_it_speaks_against_itself(work):
     feature = work.run()
     work.commit("a")
     judged = work.run()
-    assert [work.new(judged, each)[0] for each in (trunk, trunk / "journal.jsonl", later)] == [""] * 3
+    assert [work.new(judged, each)[0] for each in (trunk, trunk / "journal.jsonl")] == [""] * 2
     for run, baseline, why in [
         (same, trunk, "the same code"),
         (trunk, later, "a later commit"),
+        (judged, later, "this code lacks its commit"),
         (judged, pull, "a pull request"),
         (judged, edited, "not of committed code"),
         (judged, feature, "the branch feature"),
@@ -296,7 +383,7 @@ def test_a_run_that_is_named_counts_unless_it_speaks_against_itself(work):
     names = [str(each) for each in (trunk, pull, edited, feature)]
     witnesses, evidence = read_evidence(Project(work.path), names, ["test_x.py"])
     assert ([bool(each.refused) for each in witnesses], len(evidence)) == ([False, True, True, True], 1)
-    assert len(read_evidence(Project(work.path), [str(work.db)], ["test_x.py"])[1]) == 3
+    assert len(read_evidence(Project(work.path), [str(work.db)], ["test_x.py"])[1]) == 2
 
 
 def test_runs_under_bisect_are_not_the_present(work):
@@ -373,7 +460,7 @@ def test_the_run_that_was_made_last_is_the_present_whatever_the_clock_did(work):
 
 
 class Team:
-    """Works in a repository at random. Each breakage is of a test that nothing has broken before."""
+    """Works in a repository at random. Each step breaks tests that no other step has broken."""
 
     def __init__(self, path, seed):
         self.random = random.Random(seed)
@@ -388,6 +475,8 @@ class Team:
         self.seen = ""
         """What has failed in runs of the trunk's commits so far."""
         self.commits = [self.commit()]
+        self.proposed = []
+        """The jobs of branches: what `ci` takes, and the failures that count."""
         self.forgiven = self.caught = 0
 
     def commit(self, *flags, breaks=False):
@@ -464,7 +553,7 @@ class Team:
         self.check(self.unseen())
         self.run_the_trunk(self.commit())
 
-    def propose(self):
+    def propose(self, way=""):
         git, pull = self.work.git, self.random.random() < 0.6
         git("checkout", "-qB", "feature")
         for _ in range(2):
@@ -472,10 +561,36 @@ class Team:
             commit = self.commit()
             name = self.random.choice(["feature", self.trunk]) if pull else "feature"
             self.check(self.unseen(), self.ci(commit, name, pull))
+            self.proposed.append(((commit, name, pull), self.unseen()))
         git("checkout", "-q", self.trunk)
-        if way := self.random.choice(["", "--ff", "--no-ff"]):
+        if way := way or self.random.choice(["", "--ff", "--no-ff"]):
             git("merge", "-q", way, "-m", "Merge", "feature")
-            self.run_the_trunk(git("rev-parse", "HEAD"))
+            self.run_the_trunk(self.work.git.commit() if way == "--squash" else git("rev-parse", "HEAD"))
+
+    def squash(self):
+        self.propose("--squash")
+        self.rerun_a_branch()
+
+    def rerun_a_branch(self):
+        job, expected = self.random.choice(self.proposed)
+        self.work.git("checkout", "-q", job[0])
+        self.check(expected, self.ci(*job))
+
+    def queue(self):
+        """A test breaks, is mended and breaks again. The first two jobs start and are added in any order."""
+        work, before, name = self.work, self.work.file.read_text(), self.unused.pop()
+        broken, mended = work.commit(before + name), work.commit(before)
+        self.own |= {broken: name, mended: ""}
+        self.commits += [broken, mended]
+        jobs = []
+        for commit in self.random.sample([broken, mended], 2):
+            work.git("checkout", "-q", "--detach", commit)
+            env = {"GITHUB_SHA": commit, "GITHUB_REF_NAME": self.trunk}
+            jobs.append(work.run(self.names, env, selection="", enters=False))
+        work.git("checkout", "-q", self.trunk)
+        work("add", *self.random.sample(jobs, 2))
+        assert name not in work.broken()
+        self.run_the_trunk(work.commit(before + name))
 
     def rerun(self):
         commit = self.random.choice(self.commits[1:])
@@ -488,7 +603,8 @@ def test_exactly_the_failures_that_the_trunk_did_not_have_fail_the_job(tmp_path,
     team = Team(tmp_path, seed)
     team.push()
     usual = [team.push, team.amend, team.force_push, team.edit, team.propose, team.propose, team.rerun]
-    for step in team.random.sample([team.force_push, *team.random.choices(usual, k=6)], 7):
+    steps = [team.force_push, team.squash, team.queue, *team.random.choices([*usual, team.queue], k=5)]
+    for step in [*team.random.sample(steps, len(steps)), team.rerun_a_branch, team.rerun]:
         team.work.git("checkout", "-q", team.trunk)
         step()
     team.work.git("checkout", "-q", team.trunk)
