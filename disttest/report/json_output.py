@@ -14,12 +14,16 @@ JSON_VERSION = 1
 _encode = json.JSONEncoder(check_circular=False).encode
 
 
+class EncodedItems(list[str]):
+    """Items of an iterator that are JSON already."""
+
+
 def json_document(**fields: object) -> Iterator[str]:
     return chain(_stream({"version": JSON_VERSION, **fields}, ""), ["\n"])
 
 
 def _stream(value: object, indent: str) -> Iterator[str]:
-    """Dicts and lists are laid out; each item of an iterator takes one line, and bytes are such lines."""
+    """Dicts and lists are laid out; each item of an iterator takes one line."""
     inner = indent + "  "
     if isinstance(value, dict) and any(isinstance(item, dict | list | Iterator) for item in value.values()):
         for position, (key, item) in enumerate(value.items()):
@@ -32,8 +36,8 @@ def _stream(value: object, indent: str) -> Iterator[str]:
             if isinstance(value, list):
                 yield f"{opening}\n{inner}"
                 yield from _stream(item, inner)
-            elif isinstance(item, bytes):
-                yield f"{opening}\n{inner}" + item[:-1].decode().replace("\n", f",\n{inner}")
+            elif isinstance(item, EncodedItems):
+                yield f"{opening}\n{inner}" + f",\n{inner}".join(item)
             else:
                 yield f"{opening}\n{inner}{_encode(item)}"
             opening = ","

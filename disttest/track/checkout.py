@@ -1,11 +1,10 @@
 """What a project's files say about its tests today: skiplists, owners, notes and the skips in the source."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from disttest.core.files import find_file
 from disttest.core.project import Project
 from disttest.core.skiplists import SkipIndex
 from disttest.track.gap_notes import gap_notes_of
@@ -64,10 +63,11 @@ class Checkout:
         self.skiplists = SkipIndex(project.skiplists(skiplists, ())) if has_lists else None
         self.has_named_lists = bool(skiplists)
         self.owners = Owners(project.root, [*project.suite_roots(), *roots])
-        roots = self.owners.roots
-        self.python_file = cache(lambda file: find_file(file, roots) if file.endswith(".py") else None)
 
     @cached_property
     def source(self) -> SourceReader:
         """Opened on use, since reports are often compared far from their tests."""
         return self._open_source(self._project, self.owners.roots)
+
+    def python_file(self, file: str) -> Path | None:
+        return self.owners.find(file) if file.endswith(".py") else None

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -53,6 +53,8 @@ class Owners:
         folders = (*roots, self._project, self._project / "test", self._project / "tests")
         self.roots = list(dict.fromkeys(Path(os.path.abspath(folder)) for folder in folders))
         self._of_file, self._rules_at = cache(self._look_up), cache(self._read_rules)
+        self.find = cache(partial(find_file, roots=self.roots))
+        """The file of an id, in this checkout."""
         self._top_of = cache(repository_top)
         self.warnings: list[str] = []
 
@@ -63,7 +65,7 @@ class Owners:
     def _look_up(self, file: str) -> Owner | None:
         if not file or "\0" in file:
             return None
-        path = find_file(file, self.roots)
+        path = self.find(file)
         header = _HEADER.search(self._read(path)) if path and path.suffix == ".py" else None
         given = (name.strip(" \t\n#[]\"'") for name in header[1].split(",")) if header else ()
         if names := tuple(name for name in given if name and name != _NOBODY):

@@ -1,18 +1,19 @@
 """The answers for programs: JSON, CSV and the skiplist entries that `history flaky` proposes."""
 
 import csv
-from collections.abc import Iterable, Iterator, Sequence
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
-from itertools import chain, islice, repeat
+from itertools import chain, islice
+from json.encoder import encode_basestring_ascii
 from types import SimpleNamespace
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from disttest.core.patterns import literal
 from disttest.core.text import csv_cell, csv_line, one_line
-from disttest.report.json_output import json_document
+from disttest.report.json_output import EncodedItems, json_document
 from disttest.report.output import warn
 from disttest.track.compare import GAP_STATUSES
 from disttest.track.explain import csv_header
@@ -105,7 +106,7 @@ def parity_json(trends: Sequence[Trend], context: HistoryContext, warnings: Sequ
             for trend in trends
             for owner, counts in trend.by_owner()
         ),
-        gaps=_json_lines(gaps),
+        gaps=gaps,
         warnings=warnings,
     )
 
@@ -207,30 +208,36 @@ def _kind(states: States, test: int, detail: Detail) -> _Fields:
     }
 
 
-def _json_rows(groups: Iterable[_Group]) -> Iterator[object]:
+def _json_rows(groups: Iterable[_Group]) -> Iterator[EncodedItems]:
+    """Thousands of rows share most of their fields, so a row is joined from parts that are written once."""
     for rows, shared in groups:
-        kinds = [{"id": "", **shared, **_kind(rows.states, *kind)} for kind in rows.kinds]
-        parts = (pick(kinds, rows.kind_of), rows.ids(), rows.areas(), pick(rows.seconds, rows.seconds_of))
-        yield from _json_lines(
-            dict(fields, id=test, area=area, seconds=seconds, recent=recent)
-            for fields, test, area, seconds, recent in zip(*parts, rows.recent, strict=True)
+        kinds = [json.dumps({**shared, **_kind(rows.states, *kind)}).removeprefix("{") for kind in rows.kinds]
+        lines = (
+            f'{{"id": {test}, "area": {area}, "seconds": {seconds}, "recent": "{recent}", {rest}'
+            for test, area, seconds, recent, rest in _parts(rows, encode_basestring_ascii, kinds)
         )
+        while batch := EncodedItems(islice(lines, _BATCH)):
+            yield batch
 
 
 def _csv_rows(first: Sequence[str], groups: Iterable[_Group]) -> Iterator[str]:
-    """Thousands of rows share most of their cells, so a row is joined from parts that are written once."""
     yield csv_line((*first, "id", "area", "seconds", "recent", *_KIND_COLUMNS))
     for rows, shared in groups:
-        parts = zip(
-            repeat(csv_line(shared.values()).removesuffix("\n")),
-            map(_write_cells, zip(map(csv_cell, rows.ids()))),
-            rows.areas(lambda area: csv_line([area]).removesuffix("\n")),
-            pick(list(map(str, rows.seconds)), rows.seconds_of),
-            rows.recent,
-            pick([_csv_kind(_kind(rows.states, *kind)) for kind in rows.kinds], rows.kind_of),
-        )
-        while batch := "".join(map(",".join, islice(parts, _BATCH))):
+        start = csv_line(shared.values()).removesuffix("\n")
+        kinds = [_csv_kind(_kind(rows.states, *kind)) for kind in rows.kinds]
+        lines = (f"{start},{','.join(parts)}" for parts in _parts(rows, _csv_text, kinds))
+        while batch := "".join(islice(lines, _BATCH)):
             yield batch
+
+
+def _parts(rows: Rows, encode: Callable[[str], str], kinds: Sequence[str]) -> Iterator[tuple[str, ...]]:
+    """For each test the texts of its id, area, seconds, recent results and kind."""
+    areas, seconds = rows.areas(encode), pick(list(map(str, rows.seconds)), rows.seconds_of)
+    return zip(map(encode, rows.ids()), areas, seconds, rows.recent, pick(kinds, rows.kind_of), strict=True)
+
+
+def _csv_text(text: str) -> str:
+    return str(_write_cells([csv_cell(text)]))
 
 
 def _csv_kind(fields: _Fields) -> str:
@@ -241,15 +248,6 @@ def _csv_kind(fields: _Fields) -> str:
         fields |= {"seconds_before": step["before"], "seconds_after": step["after"]}
         fields |= {"slower_since": step["first_bad"]["date"], "slower_commit": step["first_bad"]["commit"]}
     return csv_line("yes" if cell is True else cell for cell in map(fields.get, _KIND_COLUMNS))
-
-
-def _json_lines(items: Iterator[_Fields]) -> Iterator[object]:
-    """Many items for `json_document`, which by itself would take five times as long."""
-    while batch := list(islice(items, _BATCH)):
-        try:
-            yield msgspec.json.Encoder().encode_lines(batch)
-        except UnicodeEncodeError:  # msgspec refuses the lone surrogates that a test's output may have.
-            yield from batch
 
 
 def _point(trend: Trend, point: TrendPoint) -> _Fields:

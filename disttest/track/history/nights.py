@@ -5,10 +5,9 @@ A night is what one label ran of one revision, at whatever hour: a run, or all i
 
 import json
 import zlib
-from bisect import bisect_left
 from collections.abc import Sequence
 from datetime import timedelta
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +39,7 @@ class UnpackedRun:
         self.number, self.about, self.size = run.number, run.about, run.tests
         self.asked = Asked(frozenset(self.about.suites), self.about.selection, self.about.local)
         self._blobs, self._source = blobs, source
+        self._remark_at = cache(lambda place: Remark.from_json(self._notes[1][place]))
         with decoding(source):
             self.codes = np.frombuffer(zlib.decompress(blobs.outcomes), np.uint8)
         self.span = slice(blobs.first_test, blobs.first_test + len(self.codes))
@@ -63,25 +63,24 @@ class UnpackedRun:
             return failed, np.frombuffer(zlib.decompress(self._blobs.errors), "<u4").reshape(failed.shape)
 
     def has(self, number: int) -> bool:
-        return self.span.start <= number < self.span.stop and bool(self.codes[number - self.span.start])
+        return self.span.start <= number < self.span.stop and self.codes.item(number - self.span.start) != 0
 
     def remark(self, number: int) -> Remark:
         """Empty for a plain pass, and for a test that the run lacks."""
-        if not (self.has(number) and self.codes.item(number - self.span.start) & REMARKED):
-            return _NO_REMARK
-        numbers, places, distinct = self._remarks
-        return Remark.from_json(distinct[places[bisect_left(numbers, number)]])
+        place = self._notes[0].get(number)
+        return _NO_REMARK if place is None else self._remark_at(place)
 
     def entries(self) -> set[str]:
         """The places of the skiplist entries that applied."""
-        return {remark["entry"] for remark in self._remarks[2] if "entry" in remark}
+        return {remark["entry"] for remark in self._notes[1] if "entry" in remark}
 
     @cached_property
-    def _remarks(self) -> tuple[list[int], list[int], list[dict[str, Any]]]:
+    def _notes(self) -> tuple[dict[int, int], list[dict[str, Any]]]:
+        """For each test that has a remark, its place among the distinct ones; and those, as stored."""
         numbers = np.flatnonzero(self.codes & REMARKED != 0) + self.span.start
         with decoding(self._source):
             data = json.loads(zlib.decompress(self._blobs.notes))
-            return numbers.tolist(), data["of"], data["notes"]
+            return dict(zip(numbers.tolist(), data["of"], strict=True)), data["notes"]
 
     def shared(self, other: "UnpackedRun") -> Array:
         """The numbers of the tests that both have."""

@@ -143,7 +143,7 @@ class States:
 
     def telling_row(self, test: int) -> int:
         """The night whose result explains the state."""
-        return int(self.failures.flaky[test].last if self.state[test] == FLAKY else self.last[test])
+        return self.failures.flaky[test].last if self.state.item(test) == FLAKY else self.last.item(test)
 
     def remark(self, test: int) -> stored.Remark:
         return self.timeline.remark(self.telling_row(test), test)

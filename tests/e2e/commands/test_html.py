@@ -19,6 +19,12 @@ from support.reports import case, failed, junit, passed, write_run
 MARKUP = "</script><script>window.broken=1</script><img src=x onerror='window.broken=1'><!--"
 PAGES = ("run", "parity", "history")
 PHONE = (390, 800)
+MENU_TEXT_FITS = """(() => {
+  const menu = document.getElementById("show"), pen = document.createElement("canvas").getContext("2d");
+  pen.font = getComputedStyle(menu).font;
+  const paddingAndArrow = 40;
+  return pen.measureText(menu.selectedOptions[0].text).width + paddingAndArrow <= menu.clientWidth;
+})()"""
 LONG_LABELS = ("rocm-mi300x-8gpu-nightly-stable", "rocm-mi300x-8gpu-nightly-preview")
 
 
@@ -124,6 +130,7 @@ def test_a_phone_shows_the_filters_the_outcomes_and_the_newest_results(pages, br
     browser.open(pages[page], size=PHONE)
     assert browser.value("document.documentElement.scrollWidth") <= PHONE[0]
     assert browser.is_in_view("#search") and browser.is_in_view("#show")
+    assert browser.value(MENU_TEXT_FITS)
     browser.search("test_")
     word = "#table .status"
     assert browser.text(word) in ("failed", "broken") and browser.box(word)["width"] > 45

@@ -110,10 +110,10 @@ class Platform:
         numbers = np.full(len(self.states.tests) + 1, table.cells[_ABSENT])
         seconds = np.zeros(len(numbers))
         for test, why in ((gap.test, gap.why) for gap in self._gaps.values()):
-            if self.states.state[test] == UNKNOWN:
+            if self.states.state.item(test) == UNKNOWN:
                 cell = TableCell("missing", reason=why.reason, tags=tags_of(why), fields=_fields(why))
                 numbers[test] = table.cells[cell]
-        gaps = {test: gap._replace(test=-1) for test, gap in self._gaps.items()}
+        gaps = {test: OpenGap(-1, *gap[1:]) for test, gap in self._gaps.items()}
         extras = map(gaps.get, known), map(self._last_failure.get, known)
         numbers[self._known] = list(map(number, rows.kind_of, rows.recent, *extras))
         seconds[self._known] = np.take(rows.seconds, rows.seconds_of)
@@ -182,7 +182,7 @@ def _between(
 def table_of(platforms: Sequence[Platform], context: HistoryContext) -> PageTable:
     letters = dict(zip(LETTERS, _MEANINGS, strict=True))
     filters = [column.title for column in filter_columns()]
-    table = PageTable("broken, flaky or slower", [*filters, "area"], letters=letters)
+    table = PageTable("problems", [*filters, "area"], letters=letters)
     sides = [(each, each.tests_by_row(), *each.cells(table)) for each in platforms]
     has_row = np.zeros(len(context.tests), bool)
     for each, own, cells, _ in sides:
