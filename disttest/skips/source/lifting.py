@@ -93,7 +93,14 @@ def without_skips(module: Module, skips: Iterable[SourceSkip]) -> tuple[str, lis
 
 
 def _without(module: Module, skips: Iterable[SourceSkip], *, keep_lines: bool) -> tuple[str, ast.Module]:
-    text = applied(module.text, filter(None, (skip.lifting for skip in skips)), keep_lines=keep_lines)
+    edits: list[Edit] = []
+    for skip in skips:
+        edits += filter(None, [skip.lifting])
+        if keep_lines and skip.condition_span and skip.lifting != skip.removal:
+            # The line breaks of a shortened condition may stand only in brackets.
+            start, end = skip.condition_span
+            edits += (start, start, "("), (end, end, ")")
+    text = applied(module.text, edits, keep_lines=keep_lines)
     try:
         return text, parse(text)
     except (SyntaxError, RecursionError, MemoryError) as error:

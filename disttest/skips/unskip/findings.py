@@ -139,8 +139,8 @@ def judge_by_reports(
             for test in ((path, result.id) for path in paths):
                 for finding in covering(test):
                     reported[finding].append((report, test, result))
-    remedy = "its passes count only in the report of a run with --suite"
-    warn(f"{name} is another file under each root, so {remedy}" for name in sorted(unclear))
+    remedy = "their passes count only from a run with --suite"
+    warn(f"several files are called {name} in ids, so {remedy}" for name in sorted(unclear))
     machines = {report.machine for report in evidence}
     for finding in findings:
         finding.judge_by_reports(reported[finding], machines)

@@ -194,10 +194,8 @@ class ListedFinding(Finding):
     def judge_without_reruns(self) -> None:
         tests, facts = (*self.tests, *self.unselected), self.inventory.machine.facts()
         is_for_here = any(map(self.applies_to, tests)) if tests else holds_on(self.entry, facts, FACTS)
-        why = (
-            next(iter(self.gaps), "no suite runs it") if is_for_here else f"the entry is for {self.condition}"
-        )
-        self._judge_untried(why)
+        why_not = next(iter(self.gaps), "no suite runs it")
+        self._judge_untried(why_not if is_for_here else f"the entry is for {self.condition}")
 
     def _judge_untried(self, why_not_tried: str) -> None:
         machine = self.inventory.machine

@@ -34,6 +34,10 @@ from support.source_skips import DEF, HEAD, scanned
             "def test_x():\n    if TEST_WITH_ROCM:\n        pytest.skip('x')\n    f()\n",
             "def test_x():\n    f()\n",
         ),
+        (
+            "def test_x():\n    if not TEST_CUDA or \\\n    TEST_WITH_ROCM:\n        pytest.skip()\n    f\n",
+            "def test_x():\n    if not TEST_CUDA:\n        pytest.skip()\n    f\n",
+        ),
         ("def test_x():\n    pytest.skip('x')\n    f()\n", "def test_x():\n    f()\n"),
         (f"if x:\n    pytestmark = pytest.mark.skip\n{DEF}", f"if x:\n    pass\n{DEF}"),
     ],
