@@ -10,10 +10,10 @@ from disttest.track.checkout import Checkout, SourceReader
 def open_checkout(
     project: Project, *, skiplists: Sequence[str] = (), gaps: Path | None = None, roots: Iterable[Path] = ()
 ) -> Checkout:
-    return Checkout(project, _open_source, skiplists=skiplists, gaps=gaps, roots=roots)
+    return Checkout(project, open_source, skiplists=skiplists, gaps=gaps, roots=roots)
 
 
-def _open_source(project: Project, roots: Sequence[Path]) -> SourceReader:
+def open_source(project: Project, roots: Sequence[Path]) -> SourceReader:
     from disttest.skips.source.gaps import GapSource
     from disttest.skips.source.inventory import SourceSkips
 

@@ -96,19 +96,20 @@ def add(**given: Any) -> int:
     A PATH is a disttest run, a JUnit file, a folder tree, a zip or a .gz, and may hold many nights.
     Flags overrule what a report says.
 
-    The label says where they ran. Without LABEL= it is the run's platform or --machine, else a platform
-    in the name of the file or its folder, else `default`. Without --date, the date is the report's
-    timestamp, else a date in its path.
+    The label says where they ran. Without LABEL= it is what a disttest run recorded, else a platform in
+    the name of the file or its folder, else `default`. For another runner's report, make the platform a
+    word of the label. Without --date, the date is the report's timestamp, else a date in its path.
 
     \b
     Examples:
       disttest history add runs/
-      disttest history add mi300=junit.xml --date 2027-01-05 --commit 4f2a91c --branch main
+      disttest history add rocm-mi300=junit.xml --date 2027-01-05 --commit 4f2a91c --branch main
     """
+    from disttest.cli.checkout import open_source
     from disttest.track.history.record import add_runs
 
     code = ExitCode.NOTHING_SELECTED
-    for change, run in add_runs(options.current_project(), **given):
+    for change, run in add_runs(options.current_project(), open_source, **given):
         about, code = run.about, ExitCode.OK
         commit = f" at {about.origin.commit[:10]}" if about.origin.commit else ""
         line = f"{about.full_label} of {about.started.date()}{commit}, {counted(run.tests, 'test')}"

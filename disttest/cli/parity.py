@@ -113,7 +113,7 @@ def compare_reports(
     *candidates, reference = sides = read_sides(named, details=details, as_retries=as_retries)
     warnings = choose_variants(sides, variant, ignored)
     assume_machines(project, candidates, machines)
-    roots = (root for side in sides for root in side.roots())
+    roots = (root for side in sides for root in side.report.roots())
     checkout = open_checkout(project, skiplists=skiplist_names, gaps=gaps, roots=roots)
     parity = Parity(candidates, reference, checkout, ignored)
     parity.warnings += warnings

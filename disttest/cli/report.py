@@ -83,9 +83,12 @@ def command(
     elif len(paths) == 1 and is_run_folder(paths[0]):
         _rebuild_junit(paths[0], report.run())
     if html:
+        from disttest.cli.checkout import open_source
         from disttest.report.run_page import write_run_html
+        from disttest.track.checkout import SourceFiles
 
-        write_run_html(run, html, triage.marks() if triage else None, warnings)
+        locate = SourceFiles(project, open_source).from_project
+        write_run_html(run, html, triage.marks() if triage else None, warnings, locate)
     if timings:
         renew_timings(timings, run)
 

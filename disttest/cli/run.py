@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from disttest.cli.checkout import open_source
 from disttest.cli.options import PATH, directory_option
 from disttest.cli.report import exit_code_of, show_run
 from disttest.cli.spec_options import Collecting, ids_argument, read_all_inputs, spec_options, take_spec
@@ -121,7 +122,7 @@ class _Terminal:
         return inputs
 
     def record(self, prepared: PreparedRun, run: Run) -> None:
-        record_run(prepared.inputs.project, run, prepared.inputs.suites)
+        record_run(prepared.inputs.project, open_source, run, prepared.inputs.suites)
 
     def conclude(self, prepared: PreparedRun, run: Run) -> ExitCode:
         folder, repeated, baseline = prepared.folder, bool(prepared.inputs.spec.repeat), self._baseline

@@ -11,21 +11,25 @@ from disttest.core.result import Outcome, Result, Run, RunInfo, reported_results
 from disttest.core.text import counted
 from disttest.report.describe import Fact, error_of, headline
 from disttest.report.page import Page, Panel
-from disttest.report.page.details import FactList, result_details, run_facts
+from disttest.report.page.details import FactList, Locate, result_details, run_facts
 from disttest.report.page.table import PageTable, RowGroup, TableCell, TableSide
 
 _OUTCOMES: tuple[Outcome, ...] = ("passed", "flaky", "failed", "xpassed", "not_run", "xfailed", "skipped")
 
 
 def write_run_html(
-    run: Run, path: Path, baseline: Mapping[str, Sequence[str]] | None = None, warnings: Sequence[str] = ()
+    run: Run,
+    path: Path,
+    baseline: Mapping[str, Sequence[str]] | None = None,
+    warnings: Sequence[str] = (),
+    locate: Locate = str,
 ) -> None:
     """`baseline` has the ids that a comparison with an earlier run gives each mark."""
     results, info = reported_results(run), run.info
     marks = {test: mark for mark, tests in (baseline or {}).items() for test in tests}
     table = PageTable("failures", ["owner", "file"], ["new"], ["tolerated", "already broken", "known flaky"])
     ids = [result.id for result in results]
-    cells = [table.cells[_cell(result, marks.get(result.id), info)] for result in results]
+    cells = [table.cells[_cell(result, marks.get(result.id), info, locate)] for result in results]
     for test in sorted(marks.keys() - ids):
         ids.append(test)
         cells.append(table.cells[TableCell("absent", tags=(marks[test],))])
@@ -50,7 +54,7 @@ def _by_file(ids: Iterable[str]) -> Iterator[RowGroup]:
         yield RowGroup(start, names, "", {"file": file} if any(names) or file.endswith(".py") else {})
 
 
-def _cell(result: Result, mark: str | None, info: RunInfo) -> TableCell:
+def _cell(result: Result, mark: str | None, info: RunInfo, locate: Locate) -> TableCell:
     failure = result.failure
     last_message = result.attempts[-1].message if result.attempts else ""
     message = (failure and failure.message) or result.reason or last_message
@@ -64,7 +68,7 @@ def _cell(result: Result, mark: str | None, info: RunInfo) -> TableCell:
         reason=error_of(result) if failure else headline(message),
         tags=tuple(tag for tag in tags if isinstance(tag, str)),
         fields=FactList.of(*fields) if result.outcome != "passed" or result.entry else None,
-        details=result_details(result, info),
+        details=result_details(result, info, locate),
     )
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
+from pathlib import PurePath
 from typing import Any, Literal, NamedTuple
 
 from disttest.core.accelerators import platforms
@@ -10,7 +11,7 @@ from disttest.core.machine import Machine
 from disttest.core.skip_reasons import Reading, read_reason
 from disttest.core.skiplists import Entry, applies, holds_on
 from disttest.report.describe import headline
-from disttest.track.checkout import Checkout, EarlyReturn, Facts
+from disttest.track.checkout import Checkout, Facts
 from disttest.track.join import Join
 from disttest.track.table import Case, Scope, Test
 
@@ -91,11 +92,28 @@ def details_of(why: Explanation) -> list[tuple[str, object]]:
     return [(column.title, getattr(why, column.key)) for column in COLUMNS if column.page]
 
 
+def platform_in(name: str) -> str | None:
+    """That of a label or a report's path: `rocm`, `rocm-mi300`, `rocm-0105.xml` or `rocm/0105.xml`.
+
+    A file that is named for nothing else decides. Otherwise exactly one platform must be among the words.
+    """
+    stem = PurePath(name).name.partition(".")[0].lower()
+    named = set(platforms()).intersection(
+        [stem] if stem in platforms() else re.findall(r"[a-z]+", name.lower())
+    )
+    return named.pop() if len(named) == 1 else None
+
+
+def platform_of_path(path: PurePath) -> str | None:
+    """Folders above the nearest may be named for anything."""
+    return platform_in("/".join(path.parts[-2:]))
+
+
 def facts_of(machine: Machine | None, label: str) -> Facts:
     """Where the machine is unknown, a label such as `rocm` still gives its platform."""
     if machine:
         return machine.facts()
-    return {"platform": label.lower()} if label.lower() in platforms() else {}
+    return {"platform": platform} if (platform := platform_in(label)) else {}
 
 
 class Explainer:
@@ -166,18 +184,6 @@ class Explainer:
                 for test in ((scope, name) for name in names):
                     if self._note(self._joined.own_test(test), scope).get("never_applies"):
                         yield test
-
-    def early_returns(
-        self, tests: Mapping[Scope, Collection[str]], reference: Facts
-    ) -> Iterator[tuple[Test, EarlyReturn]]:
-        """Those whose pass may count as a skip."""
-        checkout, own_test = self._checkout, self._joined.own_test
-        for scope, names in tests.items():
-            path = names and checkout.python_file(own_test((scope, next(iter(names))))[0].file)
-            if path and checkout.source.may_return_early(path):
-                for test in ((scope, name) for name in names):
-                    if found := checkout.source.early_return(path, own_test(test), self._facts, reference):
-                        yield test, found
 
     def _from_any_root(self, scope: Scope) -> list[Scope]:
         """The project's files count paths from a suite's root, which lies below a report's unknown one."""

@@ -1,7 +1,7 @@
 """What a row opens to, as blocks that `details.js` draws. Equal blocks are stored once."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 
@@ -53,15 +53,21 @@ def run_facts(info: RunInfo, machine: Machine | None) -> list[Fact]:
     return [*origin_facts(info), *(Fact(label, text) for label, text in others.items() if text)]
 
 
-def rerun_block(info: RunInfo, result: Result) -> ShellCommand:
+Locate = Callable[[str], str]
+"""Gives the path from the project's folder for the file of an id."""
+
+
+def rerun_block(info: RunInfo, result: Result, locate: Locate) -> ShellCommand:
     """A test that another runner ran gets a command too, if its id names a Python file."""
-    node, _ = split_variant(result.id)
-    is_python = node.partition("::")[0].endswith(".py")
-    plain = shlex.join(["disttest", "run", as_argument("", node)]) if is_python else ""
+    file, colons, name = split_variant(result.id)[0].partition("::")
+    is_python = file.endswith(".py")
+    plain = (
+        shlex.join(["disttest", "run", as_argument("", locate(file) + colons + name)]) if is_python else ""
+    )
     return ShellCommand("rerun", rerun_command(info, result) or plain)
 
 
-def result_details(result: Result, info: RunInfo) -> tuple[DetailBlock, ...]:
+def result_details(result: Result, info: RunInfo, locate: Locate) -> tuple[DetailBlock, ...]:
     """The job, the rerun command and the attempts. The first attempt that did not pass is open."""
     if not (result.failure or result.warnings or result.fails_run or result.outcome == "xfailed"):
         return ()
@@ -71,7 +77,7 @@ def result_details(result: Result, info: RunInfo) -> tuple[DetailBlock, ...]:
         for number, each in enumerate(result.attempts, 1)
     )
     job = FactList.of(("job", result.job_url or info.origin.job_url))
-    return job, *map(Notice, result.warnings), rerun_block(info, result), *attempts
+    return job, *map(Notice, result.warnings), rerun_block(info, result, locate), *attempts
 
 
 def _outputs(attempt: Attempt) -> Iterator[DetailBlock]:

@@ -19,11 +19,9 @@ from disttest.skips.source.conditions import Flags, flags_of, holds, local_names
 from disttest.skips.source.inventory import SourceSkips, origin
 from disttest.skips.source.modules import Function, Module, blocks_of, check_limits, functions_in, parse
 from disttest.skips.source.skip import Cause, SourceSkip, all_of
-from disttest.track.checkout import EarlyReturn, Facts, SkipLine
+from disttest.track.checkout import AT_ONCE, EARLY, EarlyReturn, Facts, SkipLine
 from disttest.track.table import Test
 
-_AT_ONCE = "returns at once, and so tests nothing"
-_EARLY = "returns early, and so tests less than on the reference"
 _MAY_END_EARLY = re.compile(
     r"\breturn(?: None| True| False| 0)?\s*(?:#.*)?$|^([ \t]+)if\b(?![\s\S]*?^\1(?!el(?:if|se)\b)\w)",
     re.MULTILINE,
@@ -91,23 +89,16 @@ class GapSource:
     def may_return_early(self, path: Path) -> bool:
         return bool(self._suspects(path))
 
-    def early_return(self, path: Path, test: Test, facts: Facts, reference: Facts) -> EarlyReturn | None:
-        """A `return` that the reference takes too counts only if it leaves nothing tested."""
-        if not (returns := self._returns(path, test[0].classes, test[1])):
-            return None
-        flags, reference_flags = flags_of(facts, {}), flags_of(reference, {})
-        counting = [each for each in returns if each.at_once or not each.is_taken(reference_flags)]
-        if taken := [each for each in counting if each.is_taken(flags)]:
-            message = _AT_ONCE if any(each.at_once for each in taken) else _EARLY
-            return EarlyReturn(message, taken[0].place, taken[0].guard.text, is_certain=True)
-        for each in counting:
-            if each.is_taken(flags) is None and not each.is_taken(reference_flags):
-                return EarlyReturn(_EARLY, each.place, each.guard.text, is_certain=False)
-        return None
+    def early_returns(self, path: Path, test: Test, facts: Facts) -> list[EarlyReturn]:
+        return [
+            EarlyReturn(AT_ONCE if each.at_once else EARLY, each.place, each.guard.text, bool(is_taken))
+            for each in self._returns(path, test[0].classes, test[1])
+            if (is_taken := each.is_taken(flags_of(facts, {}))) is not False
+        ]
 
     def skip_line(self, path: Path, test: Test, message: str, facts: Facts) -> SkipLine | None:
         (scope, name), flags = test, flags_of(facts, {})
-        if message in (_AT_ONCE, _EARLY):
+        if message in (AT_ONCE, EARLY):
             taken = (each for each in self._returns(path, scope.classes, name) if each.is_taken(flags))
             return next((SkipLine(each.place, each.issue, is_need=False) for each in taken), None)
         skip = _responsible(self._skips.covering(path, scope._replace(variant=()).id(name)), message, flags)

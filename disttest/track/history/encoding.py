@@ -5,7 +5,8 @@ Each test has a number in the store. The blobs, each in zlib's format, which has
     outcomes    a byte for each number from the run's first to its last; 0 where the run lacks the test
     durations   a 16-bit float for each test of the run: all the low bytes, then all the high bytes
     errors      a 32-bit little-endian checksum of the error, for each failed or flaky test
-    notes       JSON: {"notes": [each distinct remark], "of": [an index for each test marked REMARKED]}
+    notes       JSON: {"notes": [each distinct remark], "of": [an index for each test marked REMARKED]},
+                and "returns": {"number": [each EarlyReturn]}, if the source had any when the run was added
     tracebacks  JSON: {"number": text}, for as many failures as fit
 
 Writing needs only the standard library, so that the end of a run pays for no import.
@@ -25,6 +26,7 @@ from disttest.core.result import Attempt, FailureKind, Outcome, Result, SkipSour
 from disttest.core.skip_reasons import disabling_issue
 from disttest.report.describe import headline, signature
 from disttest.report.junit import clip
+from disttest.track.checkout import Returns
 from disttest.track.table import Case, Scope, Table
 
 OUTCOMES: tuple[Outcome | None, ...] = (
@@ -95,7 +97,7 @@ class Encoded(NamedTuple):
     tests: int
 
 
-def encode(table: Table, numbers: Mapping[Scope, Mapping[str, int]], limit: int) -> Encoded:
+def encode(table: Table, numbers: Mapping[Scope, Mapping[str, int]], limit: int, returns: Returns) -> Encoded:
     """`numbers` has each test of the table, and all are below `limit`."""
     codes = bytearray(limit)
     seconds = [0.0] * limit
@@ -128,14 +130,16 @@ def encode(table: Table, numbers: Mapping[Scope, Mapping[str, int]], limit: int)
     halves = struct.pack(f"<{len(present)}e", *present)
     trimmed = codes.lstrip(b"\0")
     first = limit - len(trimmed)
+    notes: dict[str, object] = {"notes": list(map(Remark.to_json, remarks)), "of": remarked}
     plain = (
         bytes(trimmed.rstrip(b"\0")),
         halves[::2] + halves[1::2],
         struct.pack(f"<{len(errors)}I", *errors),
-        _json({"notes": list(map(Remark.to_json, remarks)), "of": remarked}),
     )
-    digest = hashlib.sha256(b"%d " % first + b"".join(plain)).hexdigest()[:32]
-    blobs = Blobs(first, *map(zlib.compress, (*plain, _json(_tracebacks(failures)))))
+    digest = hashlib.sha256(b"%d " % first + b"".join(plain) + _json(notes)).hexdigest()[:32]
+    if returns:  # They are outside the digest, so that a report is the same run in any checkout.
+        notes["returns"] = {numbers[scope][name]: found for (scope, name), found in returns.items()}
+    blobs = Blobs(first, *map(zlib.compress, (*plain, _json(notes), _json(_tracebacks(failures)))))
     return Encoded(blobs, digest, len(present))
 
 

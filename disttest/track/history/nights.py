@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from disttest.track.checkout import EarlyReturn
 from disttest.track.history.encoding import FAILED, FLAKY, OUTCOME_BITS, REMARKED, Blobs, Remark
 from disttest.track.history.runs import StoredRun
 from disttest.track.history.store import decoding
@@ -69,6 +70,13 @@ class UnpackedRun:
         """Empty for a plain pass, and for a test that the run lacks."""
         place = self._notes[0].get(number)
         return _NO_REMARK if place is None else self._remark_at(place)
+
+    def early_returns(self) -> dict[int, list[EarlyReturn]]:
+        """By the test's number, as the source had them when the run was added."""
+        with decoding(self._source):
+            notes = zlib.decompress(self._blobs.notes)
+            returns = json.loads(notes).get("returns", {}) if b'"returns":' in notes else {}
+            return {int(number): [EarlyReturn(*each) for each in own] for number, own in returns.items()}
 
     def entries(self) -> set[str]:
         """The places of the skiplist entries that applied."""

@@ -9,11 +9,10 @@ from datetime import date, datetime, time, timedelta, timezone
 from itertools import pairwise
 from pathlib import Path
 
-from disttest.core.accelerators import platforms
 from disttest.core.dates import parse_time
 from disttest.core.errors import InputError
 from disttest.core.files import split_label
-from disttest.core.git import plain_branch
+from disttest.core.git import is_same_commit, plain_branch
 from disttest.core.ids import without_addresses
 from disttest.core.project import Project
 from disttest.core.result import Origin, Run
@@ -21,6 +20,8 @@ from disttest.core.suite import Suite
 from disttest.report.output import warn
 from disttest.report.rerun import public_rerun
 from disttest.report.runs import history_file, make_folders
+from disttest.track.checkout import OpenSource, Returns, SourceFiles
+from disttest.track.explain import facts_of, platform_in, platform_of_path
 from disttest.track.history.runs import VIRTUAL, About, StoredRun, label_of, parse_day
 from disttest.track.history.store import WAIT_SECONDS, Addition, open_store
 from disttest.track.read.files import FileReader
@@ -43,20 +44,21 @@ REPEAT = timedelta(hours=1)
 _DAY = re.compile(r"(?<!\d)(20\d\d)([-_.]?)([01]\d)\2([0-3]\d)(?!\d)")
 
 
-def record_run(project: Project, run: Run, suites: Sequence[Suite] = ()) -> None:
+def record_run(project: Project, open_source: OpenSource, run: Run, suites: Sequence[Suite] = ()) -> None:
     """Adds a run that has just ended. A run never fails because of the history."""
     if not run.results or run.info.machine is None:
         return
     try:
         report = Report(_lasting(table_of(run.results)), runs=[run])
         about = _about(DEFAULT_LABEL, datetime.fromisoformat(run.info.started), report)
-        _add(project, None, replace(about, local=True), report, suites)
+        _add(project, open_source, None, replace(about, local=True), report, suites)
     except Exception as error:  # Damage that SQLite does not notice can raise anything.
         warn([f"this run is not in the history: {error}"])
 
 
 def add_runs(
     project: Project,
+    open_source: OpenSource,
     db: Path | None,
     paths: Sequence[str],
     day: str | None,
@@ -91,18 +93,37 @@ def add_runs(
                 virtual_gpus=about.virtual_gpus or label.endswith(VIRTUAL),
                 origin=overruled(about.origin, given),
             )
-            yield _add(project, db, about, report)
+            yield _add(project, open_source, db, about, report)
 
 
 def _add(
-    project: Project, db: Path | None, about: About, report: Report, suites: Sequence[Suite] = ()
+    project: Project,
+    open_source: OpenSource,
+    db: Path | None,
+    about: About,
+    report: Report,
+    suites: Sequence[Suite] = (),
 ) -> tuple[Addition, StoredRun]:
     if db is None:
         make_folders(project.root)
+    returns = _early_returns(project, open_source, about, report)
     wait = RUN_WAIT_SECONDS if about.local else WAIT_SECONDS
     with open_store(db or history_file(project.root), "create", wait) as store:
         about = _with_order(about, store.last_added(about.label), project, suites)
-        return store.add(about, report.table, report.guessed)
+        return store.add(about, report.table, report.guessed, returns)
+
+
+def _early_returns(project: Project, open_source: OpenSource, about: About, report: Report) -> Returns:
+    """They are noted now, so that later edits of the tests change no past night."""
+    files, commit = SourceFiles(project, open_source, report.roots()), about.origin.commit
+    returns = dict(files.early_returns(report.table, facts_of(about.machine, about.label)))
+    if returns and commit and not about.local and (repository := project.repository()):
+        head = repository.commit_named("HEAD")
+        if head and not is_same_commit(head, commit):
+            cause = f"{about.label} ran at {commit[:10]}, which is not checked out"
+            warn([f"{cause}, so a test that returned early counts as passed"])
+            return {}
+    return returns
 
 
 def _with_order(about: About, others: Sequence[About], project: Project, suites: Sequence[Suite]) -> About:
@@ -132,7 +153,8 @@ def _runs_in(path: Path, when: datetime | date | None, as_retries: bool) -> Iter
         if not report.table and not any(run.info.shard for run in report.runs):
             warn([f"{name} holds no tests, and was left out"])
             continue
-        about = _about(_platform_in(name, path), _when(moment, when), report)
+        label = platform_of_path(path) or platform_in(name.removeprefix(str(path.parent.parent)))
+        about = _about(label or DEFAULT_LABEL, _when(moment, when), report)
         if about.started.year < 1970:
             raise InputError(f"{name} cannot have run on {about.started.date()}; give another --date")
         yield replace(about, finished=about.finished and whole), report
@@ -184,13 +206,6 @@ def _about(label: str, moment: datetime, report: Report) -> About:
         finished=all(run.finished for run in runs),
         lifted=any(run.info.only_listed for run in runs) or any(c.result and c.result.lifted for c in cases),
     )
-
-
-def _platform_in(name: str, path: Path) -> str:
-    """The platform in `rocm-0105.xml` or `rocm/0105.xml`. Folders further up may be named for anything."""
-    words = re.findall(r"[a-z]+", name.removeprefix(str(path.parent.parent)).lower())
-    named = set(words).intersection(platforms())
-    return named.pop() if len(named) == 1 else DEFAULT_LABEL
 
 
 def _lasting(table: Table) -> Table:

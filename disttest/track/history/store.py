@@ -18,6 +18,7 @@ from disttest.core.files import shown
 from disttest.core.result import Rerun
 from disttest.report.journal import from_json
 from disttest.report.runs import is_history
+from disttest.track.checkout import Returns
 from disttest.track.history.encoding import Blobs, Encoded, encode
 from disttest.track.history.runs import About, StoredRun
 from disttest.track.table import Scope, Table
@@ -166,18 +167,25 @@ class Store:
             )
         return False
 
-    def add(self, about: About, table: Table, guessed: Collection[str]) -> tuple[Addition, StoredRun]:
+    def add(
+        self, about: About, table: Table, guessed: Collection[str], returns: Returns
+    ) -> tuple[Addition, StoredRun]:
         """A run that is there already is replaced, as after `--resume`, but never by a part of itself."""
         numbers = self._number(table, guessed)
-        encoded = encode(table, numbers, self._limit())
+        encoded = encode(table, numbers, self._limit(), returns)
         shard = f" {about.shard.index}/{about.shard.count}" if about.shard else ""
         identity = f"run {about.run_id}{shard}" if about.run_id else encoded.digest
         earlier = self._earlier(about, identity)
         if earlier is None:
             return "added", self._put(None, about, identity, encoded)
         about = about.filled_from(earlier.about)
-        same = (self.blobs(earlier.number) or ())[:3] == encoded.blobs[:3] and about == earlier.about
-        if same or (earlier.about.finished and not about.finished):
+        stored = self.blobs(earlier.number)
+        if stored and stored[:3] == encoded.blobs[:3]:
+            if about == earlier.about:
+                return "already there", earlier
+            # The same results keep the early returns that were noted first.
+            encoded = encoded._replace(blobs=encoded.blobs._replace(notes=stored.notes))
+        if earlier.about.finished and not about.finished:
             return "already there", earlier
         return "updated", self._put(earlier.number, about, identity, encoded)
 

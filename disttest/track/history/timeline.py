@@ -10,6 +10,7 @@ from itertools import chain
 import numpy as np
 
 from disttest.core.ids import SESSION_END, with_variant
+from disttest.track.checkout import EarlyReturn
 from disttest.track.history.encoding import FAILED, OUTCOME_BITS, OUTCOMES, SKIPPED, Remark, decode
 from disttest.track.history.nights import Array, Night, UnpackedRun, nights_of
 from disttest.track.history.store import Names
@@ -176,6 +177,13 @@ class Timeline:
         code, remark = run.codes.item(number - run.span.start), run.remark(number)
         result = decode(id_of(self.tests.test(column)), code, remark) if run.about.run_id else None
         return Case(OUTCOMES[code & OUTCOME_BITS] or "not_run", 0.0, remark.message, (), result)
+
+    def early_returns(self, row: int) -> dict[int, list[EarlyReturn]]:
+        """By column. A test that was renamed later has them under both names."""
+        runs, column_of = self.nights[row].runs, self.tests.column_of
+        found = {column_of.item(number): own for run in runs for number, own in run.early_returns().items()}
+        names = self.stands_for.items() if found else ()
+        return {new: found[old] for new, earlier in names for old in earlier if old in found} | found
 
     def durations(self, row: int) -> Array:
         """Each test's seconds, under the names of that night."""

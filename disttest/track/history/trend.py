@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from disttest.core.text import counted
-from disttest.track.checkout import EarlyReturn
+from disttest.track.checkout import EarlyReturn, counting_return
 from disttest.track.compare import GAP_STATUSES, STATUSES, Share, Status, status_of
 from disttest.track.explain import Explainer, Explanation
 from disttest.track.history import encoding as stored
@@ -18,7 +18,7 @@ from disttest.track.history.runs import RECENT
 from disttest.track.history.states import States
 from disttest.track.history.timeline import FROM_FILE, passes_in
 from disttest.track.join import Join
-from disttest.track.table import Case, Table, Test
+from disttest.track.table import Case, Table
 
 DIP = 20
 """A night this many points below those on both sides of it is an outage, such as a machine that was down."""
@@ -73,13 +73,8 @@ class Trend:
         """For each test of the reference the candidate's, or -1."""
         self._own = np.where(self.partners >= 0, self.partners, np.arange(len(self._tests)))
         """The same, but a test that the candidate never had keeps the reference's column."""
-        guessed = self._tests.guessed
+        guessed, self._checkout = self._tests.guessed, context.checkout
         self._explainer = Explainer(context.checkout, latest_facts(candidate), guessed, self._joined)
-        facts, everyone = latest_facts(reference), self._tests.by_scope()
-        self._returns = self._certain(self._explainer.early_returns(everyone, facts))
-        self._left_out = [*self._certain(context.explainer(reference).early_returns(everyone, facts))]
-        """The reference's tests that count on no night: they return early there, or have a new name."""
-        self._left_out += reference.renamed_to
 
         self.points: list[TrendPoint] = []
         self.gaps: list[OpenGap] = []
@@ -115,15 +110,18 @@ class Trend:
         areas, area_of = np.unique(np.array(scope_areas, object), return_inverse=True)
         marked = np.zeros(len(tests), bool)
         marked[list(map(tests.column, self._explainer.never_applying(tests.by_scope())))] = True
-        never, returns = np.flatnonzero(marked | marked[self._own]), np.array(list(self._returns), int)
-        joined = self.partners >= 0
+        never = np.flatnonzero(marked | marked[self._own])
+        joined, renamed = self.partners >= 0, list(self.reference.renamed_to)
         opened = np.full(len(tests), -1, np.int32)  # For each gap, the point since which it has been one.
 
         for row, other in pairs:
             expected = passes_in(theirs.codes[other])
-            expected[self._left_out] = False
+            idle, returns = self._early_returns(row, other)
+            expected[renamed + idle] = False
             own = ours.codes[row].take(self.partners) * joined
-            own[skipped := returns[passes_in(own[returns])]] = stored.SKIPPED
+            passed = passes_in(own)
+            returns = {test: found for test, found in returns.items() if passed[test]}
+            own[[test for test, found in returns.items() if found.is_certain]] = stored.SKIPPED
             is_gap = expected & ~passes_in(own)
             gaps = np.flatnonzero(is_gap)
             statuses, before = _STATUS[own[gaps]], opened[gaps]
@@ -147,21 +145,40 @@ class Trend:
                 ours.is_complete(row) and theirs.is_complete(other),
             )
             self.points.append(point)
-        returned = {test: Case("skipped", message=self._returns[test]) for test in skipped.tolist()}
+        returned = {test: Case("skipped", message=found.message) for test, found in returns.items()}
+        self._warn_of([found for found in returns.values() if not found.is_certain])
         for test, status, first in np.column_stack([gaps, statuses, opened[gaps]]).tolist():
             case = returned.get(test) or ours.case(row, self._own.item(test))
             message, why = case.message if case else "", self._explainer.explain(tests.test(test), case)
             self.gaps.append(OpenGap(self._own.item(test), STATUSES[status], first, message, why))
 
-    def _certain(self, returns: Iterable[tuple[Test, EarlyReturn]]) -> dict[int, str]:
-        """By column, the reasons of the tests whose passes count as skips."""
-        found = list(returns)
-        if doubts := [each for _, each in found if not each.is_certain]:
+    def _early_returns(self, row: int, other: int) -> tuple[list[int], dict[int, EarlyReturn]]:
+        """The reference's tests that ran nothing, and the candidate's returns by the reference's columns."""
+        ours = self.candidate.timeline.early_returns(row)
+        theirs = self.reference.timeline.early_returns(other)
+        idle = [
+            test for test, own in theirs.items() if (each := counting_return(own, own)) and each.is_certain
+        ]
+        tests = np.flatnonzero(np.isin(self.partners, list(ours))).tolist() if ours else []
+        found = (
+            (test, counting_return(ours[self.partners.item(test)], theirs.get(test, ()))) for test in tests
+        )
+        return idle, {test: each for test, each in found if each}
+
+    def _warn_of(self, doubts: Sequence[EarlyReturn]) -> None:
+        label = self.candidate.label
+        if not latest_facts(self.candidate).get("platform"):
+            notes = self._checkout.notes.tests
+            if doubts or self._checkout.skiplists or any(test.when for test in notes):
+                self.warnings.append(
+                    f"the platform of {label} is unknown, so any early returns, entries and notes for one "
+                    f"platform were left out; add its runs under a label that names it, such as rocm-{label}"
+                )
+        elif doubts:
             self.warnings.append(
-                f"{counted(len(doubts), 'test')} may pass by returning early, as at {doubts[0].place}; "
-                f"the machine's facts do not decide `{doubts[0].condition}`"
+                f"{label}: {counted(len(doubts), 'passed test')} may have returned early, as at "
+                f"{doubts[0].place}; the machine's facts do not decide `{doubts[0].condition}`"
             )
-        return {self._tests.column(test): each.message for test, each in found if each.is_certain}
 
     def _join(self, ignored: Collection[str]) -> Array:
         """Pairs all the tests that each side has ever had."""

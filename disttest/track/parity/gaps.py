@@ -7,7 +7,7 @@ from typing import NamedTuple, get_args
 
 from disttest.core.text import counted
 from disttest.report.describe import signature
-from disttest.track.checkout import Checkout, EarlyReturn, Facts
+from disttest.track.checkout import Checkout, EarlyReturn, Returns, counting_return
 from disttest.track.compare import GAP_STATUSES, Share, Status, is_much_slower, status_of
 from disttest.track.explain import Explainer, Explanation, GapCause
 from disttest.track.join import Join
@@ -120,7 +120,7 @@ class Candidate:
         self.holes: list[str] = []
         """Why it may lack gaps."""
         self.warnings: list[str] = []
-        self._skip_early_returns()
+        self._skip_early_returns(checkout)
         self._count()
         self.warnings += (*self._doubts_about_join(), *self._doubts_about_machine(checkout))
 
@@ -141,9 +141,13 @@ class Candidate:
     def _file_case(self, scope: Scope) -> Case | None:
         return next((case for file, case in self._whole_files if file.holds(scope)), None)
 
-    def _skip_early_returns(self) -> None:
-        tables, facts = (self.joined.table, self.joined.rest), self._reference.facts
-        if not (doubts := [each for table in tables for each in _as_skips(table, self._explainer, facts)]):
+    def _skip_early_returns(self, checkout: Checkout) -> None:
+        doubts = []
+        for table in (self.joined.table, self.joined.rest):
+            if own := dict(checkout.early_returns(table, self.side.facts, self.joined.own_test)):
+                theirs = dict(checkout.early_returns(table, self._reference.facts, self.joined.own_test))
+                doubts += _as_skips(table, own, theirs)
+        if not doubts:
             return
         count, first = counted(len(doubts), "passed test"), doubts[0]
         doubt = f"{self.label}: {count} may have returned early, as at {first.place}"
@@ -211,8 +215,9 @@ class Parity:
     def __init__(
         self, sides: Sequence[Side], reference: Side, checkout: Checkout, ignored: Collection[str] = ()
     ) -> None:
-        self.reference = reference
-        _as_skips(reference.report.table, Explainer(checkout, reference.facts), reference.facts)
+        self.reference, self.checkout = reference, checkout
+        returns = dict(checkout.early_returns(reference.report.table, reference.facts))
+        _as_skips(reference.report.table, returns, returns)
         self.holes = [hole for side in (*sides, reference) for hole in side.holes()]
         """Why the comparison may lack tests or gaps."""
         warnings = [warning for side in (*sides, reference) for warning in side.warnings()]
@@ -258,11 +263,12 @@ class Parity:
                 self._extra.setdefault(scope, {}).update(own)
 
 
-def _as_skips(table: Table, explainer: Explainer, reference: Facts) -> list[EarlyReturn]:
+def _as_skips(table: Table, own: Returns, reference: Returns) -> list[EarlyReturn]:
     """Turns the passes that certainly returned early into skips, and gives the returns that are in doubt."""
     undecided = []
-    for (scope, name), found in explainer.early_returns(table, reference):
-        if passes(record := table[scope][name]):
+    for (scope, name), returns in own.items():
+        found = counting_return(returns, reference.get((scope, name), ()))
+        if found and passes(record := table[scope][name]):
             if found.is_certain:
                 table[scope][name] = Case("skipped", as_case(record).duration, found.message)
             else:

@@ -1,7 +1,7 @@
 """The page of a comparison: what `report.page` needs to draw it."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from disttest.core.ids import with_variant
 from disttest.core.text import percentage
@@ -21,7 +21,7 @@ def parity_html(parity: Parity) -> Iterator[str]:
     reference, filters = parity.reference, [column.title for column in filter_columns()]
     urgent, known = ["regressed", "changed"], ["hardware", "explained", "never applies"]
     table = PageTable("gaps", [*filters, "file"], urgent, known)
-    views = [_CandidateView(candidate, parity.nowhere) for candidate in parity.candidates]
+    views = [_CandidateView(candidate, parity) for candidate in parity.candidates]
     numbers: list[int] = []
     for scope, names, expected, found in parity.scopes():
         end = with_variant("", scope.variant)
@@ -46,13 +46,14 @@ def _reference_cell(record: Record | None) -> TableCell:
 class _CandidateView:
     """What the page says about one candidate."""
 
-    def __init__(self, candidate: Candidate, nowhere: Collection[Test]) -> None:
+    def __init__(self, candidate: Candidate, parity: Parity) -> None:
+        self._locate = parity.checkout.from_project
         self.candidate, self._info, self._words = candidate, candidate.side.report.info(), candidate.words()
         self.cells: list[int] = []
         self._gaps = {gap.test: gap for gap in candidate.gaps}
         self._was = {t: f"was {was}" for t, was in candidate.changes.was.items()} if candidate.changes else {}
         self._slower = {test.id: test for test in candidate.slower}
-        self._tagged = {"flaky": set(candidate.flaky), "ran nowhere": nowhere}
+        self._tagged = {"flaky": set(candidate.flaky), "ran nowhere": parity.nowhere}
 
     def cell(self, test: Test, record: Record | None, expected: Record | None) -> TableCell:
         test_id, message = id_of(test), message_of(record)
@@ -79,7 +80,9 @@ class _CandidateView:
     def _details(self, test: Test, record: Record | None) -> tuple[DetailBlock, ...]:
         if not isinstance(record, Case) or record.outcome in ("passed", "skipped"):
             return ()
-        return result_details(result_of(id_of(self.candidate.joined.own_test(test)), record), self._info)
+        return result_details(
+            result_of(id_of(self.candidate.joined.own_test(test)), record), self._info, self._locate
+        )
 
     def panel(self, reference: str) -> Panel:
         candidate, words = self.candidate, Counter(self._words.values())

@@ -12,7 +12,7 @@ from disttest.core.files import split_label
 from disttest.core.machine import Machine
 from disttest.core.project import Project
 from disttest.track.checkout import Facts
-from disttest.track.explain import facts_of
+from disttest.track.explain import facts_of, platform_of_path
 from disttest.track.read.load import Report, read_report
 
 _SUFFIXES = re.compile(r"(\.zip)?(\.xml)?(\.gz)?$", re.IGNORECASE)
@@ -37,11 +37,6 @@ class Side:
         if self.report.has_virtual_gpus:
             yield f"{self.label} ran on virtual GPUs, which stand in for real ones only in part"
 
-    def roots(self) -> list[Path]:
-        """The folders from which the ids of disttest's own runs start."""
-        infos = (run.info for run in self.report.runs if run.info.directory)
-        return [Path(info.directory, rerun.root) for info in infos for rerun in info.reruns]
-
 
 def read_sides(named: Sequence[tuple[str, str]], *, details: bool, as_retries: bool) -> list[Side]:
     """`named` has each side's label, which may be empty, and its path. The reference comes last.
@@ -57,7 +52,11 @@ def read_sides(named: Sequence[tuple[str, str]], *, details: bool, as_retries: b
         machine, stem = report.machine, _SUFFIXES.sub("", Path(os.path.abspath(path)).name)
         by_machine = machine and (machine.name or machine.gpu_name or machine.platform)
         choices.append([label] if label else [by_machine or stem, stem, path, f"{path} ({position})"])
-        sides.append(Side(path, path, report, machine, facts_of(machine, label or stem)))
+        sides.append(
+            Side(
+                path, path, report, machine, facts_of(machine, label or platform_of_path(Path(path)) or stem)
+            )
+        )
     for side, label in zip(sides, _distinct_labels(choices), strict=True):
         side.label = label or side.path
     return sides

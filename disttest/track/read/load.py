@@ -50,6 +50,11 @@ class Report:
     def has_virtual_gpus(self) -> bool:
         return any(used_virtual_gpus(run.info) for run in self.runs)
 
+    def roots(self) -> list[Path]:
+        """The folders from which the ids of disttest's own runs start."""
+        infos = (run.info for run in self.runs if run.info.directory)
+        return [Path(info.directory, rerun.root) for info in infos for rerun in info.reruns]
+
     def holes(self) -> list[str]:
         """Why tests may be absent without a trace: incomplete files, and shards that do not add up."""
         return [hole for holes in self._holes().values() for hole in holes]

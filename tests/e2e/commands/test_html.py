@@ -36,6 +36,7 @@ def pages(tmp_path_factory):
     """
     project = Histories(tmp_path_factory.mktemp("pages"))
     project.write("CODEOWNERS", "test_a.py @ring\n")
+    project.write("test/test_a.py", "")
     names = [f"test_{number:03}" for number in range(260)]
     passing = [case(name) for name in names]
     skipped = [case(name, "skipped", "skipIfRocm: not yet") for name in names[44:254]]
@@ -183,7 +184,7 @@ def test_a_failure_in_another_runners_report_has_a_command_to_copy(pages, browse
     browser.open(pages[page], "#search=test_007")
     browser.click("#table .opener")
     browser.click(".command button")
-    assert "disttest run test_a.py::TestA::test_007" in browser.texts(".command code")
+    assert "disttest run test/test_a.py::TestA::test_007" in browser.texts(".command code")
     assert browser.value("String(getSelection())") == browser.text(".command code")
 
 

@@ -183,6 +183,16 @@ def test_a_run_that_was_started_in_another_folder(project):
     assert "deep/down/test_a.py:10" in project.disttest("parity", "rocm", "cuda", "--check", code=1).stdout
 
 
+def test_a_run_notes_its_early_returns_in_the_history(project):
+    head = "import sys\ndef test_y(): pass\ndef test_x():\n"
+    project.write("test_a.py", f"{head}  if sys.platform == 'linux': return\n  assert False\n")
+    project.disttest("run", "test_a.py", "--out", "night")
+    (run,) = project.json("history", "runs")["runs"]
+    project.write("test_a.py", f"{head}  assert True\n")
+    project.disttest("history", "add", "ref=night")
+    assert project.json("history", "parity", run["label"], "ref")["points"][0]["parity"] == 50
+
+
 def test_check_needs_the_platform_to_tell(port):
     done = port.disttest("parity", "nightly.xml", "cuda.xml", "--check", code=1)
     assert "5 passed tests may have returned early" in done.stderr

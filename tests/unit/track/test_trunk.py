@@ -11,6 +11,7 @@ from itertools import permutations
 
 import pytest
 
+from disttest.cli.checkout import open_source
 from disttest.core.machine import Machine
 from disttest.core.project import Project
 from disttest.core.result import Origin, Shard
@@ -78,7 +79,7 @@ class Work(Histories):
             folder, results, started=self.clock.isoformat(), machine=Machine("cpu"), origin=origin, **info
         )
         if enters:
-            record_run(project, load_run(folder))
+            record_run(project, open_source, load_run(folder))
         return folder
 
     def job(self, commit):

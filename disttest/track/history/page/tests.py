@@ -11,7 +11,15 @@ import numpy as np
 from disttest.core.ids import with_variant
 from disttest.core.result import Result, RunInfo
 from disttest.core.text import counted, one_line
-from disttest.report.page.details import DetailBlock, FactList, Fold, Printout, ShellCommand, rerun_block
+from disttest.report.page.details import (
+    DetailBlock,
+    FactList,
+    Fold,
+    Locate,
+    Printout,
+    ShellCommand,
+    rerun_block,
+)
 from disttest.report.page.table import PageTable, RowGroup, TableCell, TableSide
 from disttest.track.explain import Explanation, details_of, filter_columns, tags_of
 from disttest.track.history import encoding as stored
@@ -64,7 +72,9 @@ class Platform:
         failing = np.flatnonzero(states.state <= FLAKY).tolist()
         wanted = [(states.latest_row(each), each.tests[0]) for each in self.breakages]
         wanted += ((states.telling_row(test), test) for test in failing)
-        self._failures = dict(zip(wanted, _failures(history, states, wanted), strict=True))
+        self._failures = dict(
+            zip(wanted, _failures(history, states, wanted, context.checkout.from_project), strict=True)
+        )
         self._last_failure = dict(zip(failing, wanted[len(self.breakages) :], strict=True))
 
     def lists(self) -> dict[str, Sequence[int]]:
@@ -209,7 +219,7 @@ def _fields(why: Explanation | None, owner: str = "") -> FactList:
 
 
 def _failures(
-    history: History, states: States, wanted: Sequence[tuple[int, int]]
+    history: History, states: States, wanted: Sequence[tuple[int, int]], locate: Locate
 ) -> Iterator[tuple[DetailBlock, ...]]:
     """For each night and test: the rerun command, the job and the traceback.
 
@@ -235,5 +245,5 @@ def _failures(
         job = FactList.of(("job", note.job_url or about.origin.job_url))
         output = Printout(own or other or note.message or "The report has no message.")
         info = RunInfo("", "", about.machine, reruns=about.reruns)
-        rerun = rerun_block(info, Result(id_of(states.tests.test(test)), "failed", note.suite))
+        rerun = rerun_block(info, Result(id_of(states.tests.test(test)), "failed", note.suite), locate)
         yield rerun, Fold(title, "failed", True, (job, output))

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from disttest.cli.checkout import open_source
 from disttest.core.errors import InputError
 from disttest.core.machine import Machine
 from disttest.core.project import Project
@@ -69,7 +70,9 @@ def test_without_a_repository_only_the_parents_that_runs_recorded_show_the_past(
 
 
 def test_runs_outside_git_forgive_nothing(history):
-    record_run(Project(history.path), load_run(run_on(history, 0, [failed(A)], None, None, None)))
+    record_run(
+        Project(history.path), open_source, load_run(run_on(history, 0, [failed(A)], None, None, None))
+    )
     sorts, warning = triage(history, run_on(history, 1, [failed(A)], None, None, None))
     assert sorts["new"] == ["a"] and "run in a git checkout" in warning
 

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import random
+import subprocess
 
 import pytest
 
@@ -98,6 +99,7 @@ class TestA:
             return
         assert work()
 """
+PLAIN = SOURCE.replace("return", "prepare()")
 SKIPS = (
     "Need at least 8 CUDA devices",
     "skipIfRocm: test doesn't currently work on the ROCm stack",
@@ -164,6 +166,57 @@ def test_figures_causes_and_owners_are_those_of_parity(history, producer, seed):
         causes.update(gap["cause"] for gap in answer["gaps"])
         places.update(gap["place"] for gap in answer["gaps"])
     assert causes >= {"explained", "unexplained"} and places - {None}
+
+
+def figures(history, *labels):
+    return [point["parity"] for point in history.json("parity", *labels)["points"]]
+
+
+def test_a_night_keeps_the_early_returns_that_its_source_had(history):
+    cases = [case("test_0"), case("test_1")]
+    for night, source in enumerate((PLAIN, SOURCE, PLAIN)):
+        history.write("test_a.py", source)
+        for label in ("rocm", "cuda"):
+            history.add(night, cases, label=label)
+        assert figures(history, "rocm", "cuda") == [100, 50, 100][: night + 1]
+    history.add(1, cases, "--job-url", "https://example.org/1")
+    assert figures(history, "rocm", "cuda") == [100, 50, 100]
+    assert [point["denominator"] for point in history.json("parity", "cuda", "rocm")["points"]] == [2, 1, 2]
+
+
+def test_the_source_of_another_commit_says_nothing_about_a_night(history):
+    history.write("test_a.py", SOURCE)
+    identity = ("-c", "user.name=A", "-c", "user.email=a@example.org")
+    for command in (("init",), (*identity, "commit", "--allow-empty", "-m", "Start")):
+        subprocess.run(["git", *command], cwd=history.path, check=True, capture_output=True)
+    report = history.write("r.xml", junit(case("test_0")))
+    for night, name in enumerate((commit(0), "HEAD")):
+        done = history("add", f"rocm={report}", f"cuda={report}", "--date", day(night), "--commit", name)
+        assert ("is not checked out" in done.stderr) == (name != "HEAD")
+    assert figures(history, "rocm", "cuda") == [100, 0]
+
+
+@pytest.mark.parametrize(
+    "side", ["rocm-0105.xml", "rocm/0105.xml", "rocm-mi300=a.xml", "cuda-or-not/rocm.xml"]
+)
+def test_a_name_gives_parity_and_the_history_the_same_platform(history, side):
+    history.write("test_a.py", SOURCE)
+    label, equals, file = side.rpartition("=")
+    ours, theirs = (history.write(name, junit(case("test_0"), case("test_1"))) for name in (file, "cuda.xml"))
+    history("add", f"{label}{equals}{ours}", theirs, "--date", day(0))
+    answer = json.loads(
+        history.disttest("parity", f"{label}{equals}{ours}", theirs, "--format", "json").stdout
+    )
+    assert [answer["candidates"][0]["parity"]] == figures(history, label or "rocm", "cuda") == [50]
+
+
+def test_each_label_warns_once_of_what_is_not_known(history):
+    history.write("test_a.py", SOURCE.replace("if TEST_WITH_ROCM", "if TEST_WITH_ROCM and is_old()"))
+    for label in ("mi300", "rocm", "ref"):
+        history.add(0, [case("test_0")], label=label)
+    unknown, undecided = history.json("parity", "mi300", "rocm", "ref")["warnings"]
+    assert "platform of mi300 is unknown" in unknown and "rocm-mi300" in unknown
+    assert undecided.startswith("rocm: 1 passed test may have returned early")
 
 
 @pytest.mark.parametrize("kept", [48, 80])
