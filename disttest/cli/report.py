@@ -9,7 +9,6 @@ import click
 from disttest.cli.options import FILE, PATH, current_project, directory_option, format_option, retries_option
 from disttest.core.errors import CannotRun, ExitCode, InputError
 from disttest.core.git import is_hash
-from disttest.core.project import Project
 from disttest.core.result import Origin, Run
 from disttest.report import github, outline
 from disttest.report.journal import is_run_folder
@@ -64,7 +63,10 @@ def command(
     project = current_project()
     if (commit := commit.strip()) and not is_hash(commit := project.commit(commit)):
         raise InputError(f"--commit {commit}: git knows no such commit here; give its hash")
-    paths = paths or (_latest_run(project),)
+    if not paths:
+        if not (latest := latest_run(project.root)):
+            raise InputError(f"there is no run in {project.root} yet; give a run's folder or a JUnit file")
+        paths = [latest]
     report = read_report(paths, as_retries=as_retries)
     baseline = Baseline(baseline_path, project) if baseline_path else None
     read = [*report.files, *(baseline.files if baseline else ())]
@@ -103,13 +105,6 @@ def command(
         warn(["the reports hold no tests"])
         return ExitCode.NOTHING_SELECTED
     return exit_code_of(run, triage)
-
-
-def _latest_run(project: Project) -> Path:
-    folder = latest_run(project.root)
-    if folder is None:
-        raise InputError(f"there is no run in {project.root} yet; give a run's folder or a JUnit file")
-    return folder
 
 
 def _rebuild_junit(folder: Path, run: Run) -> None:

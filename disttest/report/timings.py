@@ -12,11 +12,13 @@ import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from disttest.core.errors import InputError
 from disttest.core.files import read_text, write_atomically
 from disttest.core.ids import is_session_end
 from disttest.core.result import Result, Run
+from disttest.report.journal import from_json
 
 FORMAT_VERSION = 1
 MAX_SECONDS = 10**7
@@ -38,15 +40,12 @@ def read_timings(path: Path, *, virtual: bool = False) -> dict[str, float]:
                 f"{FORMAT_VERSION}; {'upgrade disttest' if later else _REMEDY}"
             )
         return _checked(data.get("virtual_seconds", {}) if virtual else data.get("seconds"), path)
-    if isinstance(data, list) and all(map(_is_pair, data)):
-        data = dict(data)
+    if isinstance(data, list):
+        with suppress(ValueError):
+            data = dict(from_json(data, list[tuple[str, Any]]))
     by_job = isinstance(data, dict) and data and all(isinstance(job, dict) for job in data.values())
     seconds = _pytorch_times(data, path) if by_job else _checked(data, path)
     return {} if virtual else seconds
-
-
-def _is_pair(item: object) -> bool:
-    return isinstance(item, list) and len(item) == 2 and isinstance(item[0], str)
 
 
 def _pytorch_times(jobs: Mapping[str, Mapping[str, object]], path: Path) -> dict[str, float]:

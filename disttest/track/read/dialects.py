@@ -9,6 +9,7 @@ import codecs
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
 
@@ -22,7 +23,6 @@ from disttest.track.table import Case, Record, Scope
 _BACKEND_FOLDER = re.compile(r"dist-(\w+)(?:-init-(\w+))?")
 _RUNNER_FOLDERS = ("python-pytest", "python-unittest")
 _TEST_MODULE = re.compile(r"tests?|test_.*|.*_test")
-_TIMESTAMP = re.compile(r"-\d{14}$")
 
 VERDICTS = ("failure", "error", "skipped")
 RERUNS = ("rerun", "rerunFailure", "rerunError", "flakyFailure", "flakyError")
@@ -81,7 +81,7 @@ def module_file(dotted: str) -> str:
 
 def suite_name(name: str) -> str:
     """Without the time that unittest-xml-reporting appends."""
-    return _TIMESTAMP.sub("", name)
+    return re.sub(r"-\d{14}$", "", name)
 
 
 def find_scope(classname: str, file: str, suites: Sequence[str], folder: FolderHints) -> tuple[Scope, bool]:
@@ -121,16 +121,14 @@ def _end_of_module(file: str, parts: list[str]) -> int:
     return 0
 
 
+@dataclass(slots=True)
 class Element:
     """An element inside a testcase. A text that is too long loses its middle as it streams by."""
 
-    __slots__ = ("attributes", "size", "tag", "text")
-
-    def __init__(self, tag: str, attributes: dict[str, str]) -> None:
-        self.tag = tag
-        self.attributes = attributes
-        self.text: list[str] = []
-        self.size = 0
+    tag: str
+    attributes: dict[str, str]
+    text: list[str] = field(default_factory=list)
+    size: int = 0
 
     def append(self, text: str) -> None:
         self.text.append(text)

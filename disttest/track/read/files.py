@@ -1,5 +1,6 @@
 """Find the reports in a file, a folder tree, a zip or a `.gz`, and read each within the limits."""
 
+import gzip
 import os
 import re
 import zlib
@@ -111,7 +112,11 @@ class FileReader:
         if start.startswith(b"PK"):
             yield from self._zip(file, name, place, nesting)
         elif start.startswith(b"\x1f\x8b"):
-            yield from self._gzip(file, name, place, nesting, named)
+            try:
+                with gzip.open(file) as inner:
+                    yield from self._stream(inner, name, place, nesting + 1, named)  # type: ignore[arg-type]
+            except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+                raise InputError(f"{name}: damaged gzip file: {error}") from None
         elif start[257:262] == b"ustar":
             raise InputError(f"{name} is a tar archive; unpack it, and give the folder")
         elif named and not start:
@@ -147,17 +152,6 @@ class FileReader:
                 f"{name}: the archive unpacks to more than the limit of {EXPANSION_LIMIT} times its size; "
                 "if you trust it, unpack it and give the folder"
             )
-
-    def _gzip(
-        self, file: IO[bytes], name: str, place: tuple[str, ...], nesting: int, named: bool
-    ) -> Iterator[Document]:
-        import gzip
-
-        try:
-            with gzip.open(file) as inner:
-                yield from self._stream(inner, name, place, nesting + 1, named)  # type: ignore[arg-type]
-        except (gzip.BadGzipFile, zlib.error, EOFError) as error:
-            raise InputError(f"{name}: damaged gzip file: {error}") from None
 
     def _zip(self, file: IO[bytes], name: str, place: tuple[str, ...], nesting: int) -> Iterator[Document]:
         import tempfile

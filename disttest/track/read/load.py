@@ -43,8 +43,7 @@ class Report:
     @property
     def machine(self) -> Machine | None:
         """None where it is unknown, or the runs come from different machines."""
-        machines = self.machines
-        return machines[0] if len(machines) == 1 else None
+        return self.machines[0] if len(self.machines) == 1 else None
 
     @property
     def has_virtual_gpus(self) -> bool:
@@ -57,14 +56,11 @@ class Report:
 
     def holes(self) -> list[str]:
         """Why tests may be absent without a trace: incomplete files, and shards that do not add up."""
-        return [hole for holes in self._holes().values() for hole in holes]
+        return [*self.incomplete, *check_shards([run.info for run in self.runs])]
 
     def stand_ins(self) -> list[str]:
         """The holes that disttest had already found, and wrote into these reports as errors."""
         return [as_case(record).message for record in self.table.get(STAND_INS, {}).values()]
-
-    def _holes(self) -> dict[str, list[str]]:
-        return {"incomplete": self.incomplete, "shards": check_shards([run.info for run in self.runs])}
 
     def run(self) -> Run:
         finished = not self.incomplete and all(run.finished for run in self.runs)
@@ -75,11 +71,8 @@ class Report:
     def whole_run(self) -> Run:
         """The run with an error for each hole, so that its exit code and its JUnit both show them."""
         run = self.run()
-        errors = (
-            stand_in(f"{kind}[{number}]", hole)
-            for kind, holes in self._holes().items()
-            for number, hole in enumerate(holes, 1)
-        )
+        holes = {"incomplete": self.incomplete, "shards": check_shards([each.info for each in self.runs])}
+        errors = (stand_in(f"{kind}[{n}]", hole) for kind in holes for n, hole in enumerate(holes[kind], 1))
         return replace(run, results=(*run.results, *errors))
 
     def info(self) -> RunInfo:

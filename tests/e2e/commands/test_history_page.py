@@ -35,7 +35,10 @@ def test_the_trend_leads_to_areas_owners_breakages_and_tests(tmp_path, browser):
     page(history, browser)
 
     card = browser.text(".summary")
-    assert all(text in card for text in ("70.0%", "10 tests that pass on cuda", "77.8% without the 1 test"))
+    assert all(
+        text in card
+        for text in ("70.0%", "10 tests that pass on cuda", "1 test that will never apply: 77.8%")
+    )
     assert browser.value("document.querySelector('#chart polyline.percentage').points.length") == 9
     box = browser.box("#chart svg")
     browser.call("Input.dispatchMouseEvent", type="mouseMoved", x=box["x"] + 20, y=box["y"] + 50)
