@@ -8,6 +8,7 @@ name: Distributed tests
 
 on:
   # Not pull_request: in a public repository that would run strangers' code on your GPUs.
+  # A pull request from a branch of this repository shows the checks of that branch's last push.
   push:
   workflow_dispatch:
   schedule:
@@ -35,7 +36,20 @@ jobs:
       SHARD: ${{ matrix.shard }}
     steps:
       - uses: actions/checkout@v6
-      - run: disttest run --shard "$SHARD/4" --expect "platform=$PLATFORM" --out "runs/$PLATFORM/$SHARD"
+        with:
+          # All commits, so that git can tell which of the history's runs come before this code.
+          fetch-depth: 0
+      # A pull request's branch fails only on what is new. The trunk fails on anything.
+      - uses: actions/cache/restore@v5
+        id: history
+        if: github.ref_name != github.event.repository.default_branch
+        with:
+          path: .disttest/history.db
+          key: history-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: history-
+      - run: echo "BASELINE=--baseline=.disttest/history.db" >> "$GITHUB_ENV"
+        if: steps.history.outputs.cache-matched-key
+      - run: disttest run --shard "$SHARD/4" --expect "platform=$PLATFORM" --out "runs/$PLATFORM/$SHARD" ${BASELINE:+"$BASELINE"}
       # A run's journal has the values of pytest's options. If one is a secret, upload only runs/**/junit.xml.
       - uses: actions/upload-artifact@v7
         if: always()
@@ -51,6 +65,17 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v6
+        with:
+          fetch-depth: 0
+      - uses: actions/cache/restore@v5
+        id: history
+        if: github.ref_name != github.event.repository.default_branch
+        with:
+          path: .disttest/history.db
+          key: history-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: history-
+      - run: echo "BASELINE=--baseline=.disttest/history.db" >> "$GITHUB_ENV"
+        if: steps.history.outputs.cache-matched-key
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
@@ -60,8 +85,8 @@ jobs:
           pattern: run-*
           path: runs
           merge-multiple: true
-      - run: disttest report runs/cuda --junit out/cuda.xml --html out/cuda.html --timings out/timings.json
-      - run: disttest report runs/rocm --junit out/rocm.xml --html out/rocm.html
+      - run: disttest report runs/cuda --junit out/cuda.xml --html out/cuda.html --timings out/timings.json ${BASELINE:+"$BASELINE"}
+      - run: disttest report runs/rocm --junit out/rocm.xml --html out/rocm.html ${BASELINE:+"$BASELINE"}
         if: ${{ !cancelled() }}
       - run: disttest parity out/rocm.xml out/cuda.xml --check --format markdown >> "$GITHUB_STEP_SUMMARY"
         if: ${{ !cancelled() }}

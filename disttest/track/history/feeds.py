@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -73,8 +73,9 @@ def _runs_before(judged: RunInfo, runs: Sequence[StoredRun], trunk: Trunk) -> li
     before = list(takewhile(lambda run: not is_same_code(run.about.origin, judged.origin), sound))
     line = ancestry.last_line({run.about.origin.commit or "" for run in before})
     if earlier := [run for run in before if run.about.origin.commit in line]:
-        # A late rerun of an old commit must not outlast the runs of the commits after it.
-        return earlier[earlier.index(recent(earlier)[0]) :]
+        # No late rerun may push out the first runs of its own code, or outlast those of later commits.
+        newest = next(run for run in earlier if is_same_code(run.about.origin, earlier[-1].about.origin))
+        return list(dropwhile(lambda run: newest.about.started - run.about.started > RECENT, earlier))
     if before:
         return "this code merges two commits that ran as the trunk, and neither is known to be the newer"
     doubts = [trunk.doubt(run.about.origin) for run in runs if run.about.run_id != judged.id]

@@ -1,5 +1,6 @@
 """Commands in a GitHub job, and the documented workflow."""
 
+import os
 import re
 import shlex
 import shutil
@@ -39,6 +40,20 @@ def test_the_workflow_uses_real_commands_and_flags(repository):
             command = command.commands[words[0]]
         known = {flag for parameter in command.params for flag in parameter.opts}
         assert {word for word in words if word.startswith("-")} <= known
+
+
+@pytest.mark.parametrize("name", ["test", "merge"])
+def test_the_workflow_judges_a_branch_by_the_history_in_a_full_clone(repository, tmp_path, name):
+    jobs = yaml.safe_load((repository.path / WORKFLOW).read_text())["jobs"]
+    checkout, restore, choose, *others = jobs[name]["steps"]
+    assert checkout["with"] == {"fetch-depth": 0}
+    assert restore["with"] in [step.get("with") for step in jobs["history"]["steps"]]
+    judging = [step["run"] for step in others if re.match("disttest (run|report) ", step.get("run", ""))]
+    script = ['disttest() { echo "${@: -1}"; }', *judging, choose["run"], '. "$GITHUB_ENV"', *judging]
+    env = {"GITHUB_ENV": str(tmp_path / "env"), "PATH": os.environ["PATH"]}
+    last = subprocess.check_output(["bash", "-ec", "\n".join(script)], env=env, text=True).splitlines()
+    flag = f"--baseline={restore['with']['path']}"
+    assert judging and [word == flag for word in last] == [False] * len(judging) + [True] * len(judging)
 
 
 def test_the_summary_agrees_with_the_exit_code_under_a_baseline(project):

@@ -133,6 +133,7 @@ def test_a_branch_is_forgiven_what_it_inherited_whatever_the_trunk_ran_since(wor
     base = work.commit("a")
     work.run()
     work.clock += timedelta(days=300)
+    work.run("c")
     work.commit("b")
     work.run()
     work.git("checkout", "-qb", "feature", base)
