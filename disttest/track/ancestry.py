@@ -21,6 +21,7 @@ class Ancestry:
         for commit, earlier in links:
             parents.setdefault(self._name(commit), []).append(self._name(earlier))
 
+        self._parents = parents
         self._places: dict[str, int] = {}
         self._pasts: dict[str, int] = {}
         """For each commit, a bit at its own place and at that of each commit in its past."""
@@ -48,6 +49,13 @@ class Ancestry:
         """Whether `other` is `commit`, or is in its past."""
         place = self.place(other)
         return place >= 0 and bool(self._pasts.get(self._name(commit), 0) >> place & 1)
+
+    def has_merge_between(self, commit: str | None, earlier: str | None) -> bool:
+        """Whether the way back from `commit` forks before it comes to `earlier`, which is in its past."""
+        way = {self._name(commit)}
+        while len(way) == 1 and self._name(earlier) not in way:
+            way = set(self._parents[way.pop()])
+        return len(way) > 1
 
     def last_line(self, commits: Collection[str]) -> set[str]:
         """The newest of them, back to where two lie side by side, so that neither is the newer."""

@@ -93,6 +93,14 @@ class Trunk:
         repository, commit = self._repository, self._judged.commit
         return bool(repository and commit and not is_shallow(repository) and self.ancestry.is_in_git(commit))
 
+    def may_hide_newer_than(self, newest: Origin) -> bool:
+        """Whether a merge may have brought in a newer run of the trunk, by a way that this clone lacks."""
+        commit, contains = self._judged.commit, self.ancestry.contains
+        if self.knows_the_past() or not self.ancestry.has_merge_between(commit, newest.commit):
+            return False
+        others = (run.commit for run in self._runs if run.commit and self._has(run))
+        return not all(contains(commit, other) or contains(other, commit) for other in others)
+
     def has_overtaken(self, run: Origin, other: Origin) -> bool:
         """Whether `run` has gone past `other`, on that one's branch or the trunk. One is the judged run."""
         contains = self.ancestry.contains

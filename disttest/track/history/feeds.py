@@ -22,7 +22,7 @@ from disttest.track.history.store import stored_runs
 from disttest.track.history.timeline import Tests, Timeline
 from disttest.track.read.load import Report
 from disttest.track.table import Case, Record, Scope, Table
-from disttest.track.trunk import Trunk, is_same_code
+from disttest.track.trunk import HOW_TO_SHOW_THE_PAST, Trunk, is_same_code
 
 TIMED_PASSES = 5
 """The median of so many passes ignores two slow nights, and follows a real change within three."""
@@ -75,6 +75,8 @@ def _runs_before(judged: RunInfo, runs: Sequence[StoredRun], trunk: Trunk) -> li
     if earlier := [run for run in before if run.about.origin.commit in line]:
         # No late rerun may push out the first runs of its own code, or outlast those of later commits.
         newest = next(run for run in earlier if is_same_code(run.about.origin, earlier[-1].about.origin))
+        if trunk.may_hide_newer_than(newest.about.origin):
+            return f"nothing here shows which runs this code has merged; {HOW_TO_SHOW_THE_PAST}"
         return list(dropwhile(lambda run: newest.about.started - run.about.started > RECENT, earlier))
     if before:
         return "this code merges two commits that ran as the trunk, and neither is known to be the newer"

@@ -273,6 +273,21 @@ def test_a_clone_that_cannot_show_the_past_says_what_to_set(work, depth, expecte
     assert (new, "fetch-depth: 0" in said) == (expected, bool(expected))
 
 
+def test_a_merge_in_a_shallow_clone_may_hide_a_newer_run(work):
+    base = work.commit("a")
+    work.run()
+    work.commit()
+    work.run()
+    for _ in range(4):
+        work.commit()
+    work.git("checkout", "-qb", "feature", base)
+    work.git("merge", "-q", "--no-ff", "-m", "Merge", "main")
+    work.commit("a")
+    with work.clone("feature", 3):
+        new, said = work.new(work.run())
+    assert new == "a" and "fetch-depth: 0" in said
+
+
 @pytest.mark.parametrize("name", ["junit.xml", "other/conftest.py", "conftest.py", "tests/helper.py"])
 def test_untracked_python_beside_or_above_the_tests_is_an_edit(work, tmp_path, name):
     work.write("tests/deep/test_y.py", "")
