@@ -122,4 +122,5 @@ def find_file(file: str, roots: Sequence[Path]) -> Path | None:
     parts = PurePosixPath(file).parts
     # An absolute path may be another machine's, and a report may start one folder higher.
     cuts = range(len(parts) if parts[:1] == ("/",) else 1 + (parts[:1] == ("test",)))
-    return next(filter(os.path.isfile, (root.joinpath(*parts[cut:]) for cut in cuts for root in roots)), None)
+    paths = (os.path.join(root, *parts[cut:]) for cut in cuts for root in roots)
+    return next(map(Path, filter(os.path.isfile, paths)), None)

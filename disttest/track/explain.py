@@ -178,7 +178,7 @@ class Explainer:
 
     def never_applying(self, tests: Mapping[Scope, Collection[str]]) -> Iterator[Test]:
         """Those that are marked as never applying."""
-        for scope, names in tests.items():
+        for scope, names in tests.items() if self._checkout.notes.tests else ():
             scopes = (*self._spellings(scope), *self._spellings(self._joined.scopes.get(scope, scope)))
             if any(self._checkout.notes.may_mark(each.file) for each in scopes):
                 for test in ((scope, name) for name in names):

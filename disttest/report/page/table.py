@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import astuple
@@ -93,24 +94,29 @@ class PageTable:
         """`openers` are the details that the overview opens, which share their blocks with the rows."""
         numbers: Numbering[tuple[Any, ...]] = Numbering()
 
+        @cache
+        def number(block: DetailBlock) -> int:
+            return numbers[(type(block).__name__, *map(plain, astuple(block)))]
+
         def plain(value: object) -> object:
             if isinstance(value, str):
                 return value if value.isprintable() else printable(value)
             if isinstance(value, DetailBlock):
-                return numbers[(type(value).__name__, *map(plain, astuple(value)))]
+                return number(value)
             return tuple(map(plain, value)) if isinstance(value, tuple) else value
 
-        ranks = {key: rank for rank, key in enumerate(sorted(set(map(self._sort_key, self.cells))))}
+        keys = list(map(self._sort_key, self.cells))
+        ranks = {key: rank for rank, key in enumerate(sorted(set(keys)))}
         reasons: dict[tuple[str, str], str] = {}
         cells = []
-        for cell in self.cells:
+        for cell, key in zip(self.cells, keys, strict=True):
             # Numbers tell skips apart, but not failures.
             alike = cell.reason if cell.status == "skipped" else signature(cell.reason)
             reason = reasons.setdefault((cell.status, alike), one_line(cell.reason, 300))
             message = "" if cell.message == reason else clip(cell.message, MESSAGE_LIMIT)
             parts = cell._replace(message=message, reason=reason, since=0)._asdict()
             cells.append({name: plain(part) for name, part in parts.items() if part})
-            cells[-1]["rank"] = ranks[self._sort_key(cell)]
+            cells[-1]["rank"] = ranks[key]
         return {
             "problems": self.problems,
             "filters": ["reason", *self.filters],

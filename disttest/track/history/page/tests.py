@@ -21,6 +21,7 @@ from disttest.report.page.details import (
     rerun_block,
 )
 from disttest.report.page.table import PageTable, RowGroup, TableCell, TableSide
+from disttest.track.compare import GAP_STATUSES
 from disttest.track.explain import Explanation, details_of, filter_columns, tags_of
 from disttest.track.history import encoding as stored
 from disttest.track.history.changes import KINDS, changes_since
@@ -80,9 +81,9 @@ class Platform:
     def lists(self) -> dict[str, Sequence[int]]:
         """The tests that the counts above the table lead to, by name."""
         lists: dict[str, list[int]] = {week_list(kind): tests for kind, tests in self.changes.items()}
-        for gap in self._trend.gaps if self._trend else ():
-            for name in ("gaps", f"gaps: {gap.status}"):
-                lists.setdefault(name, []).append(gap.test)
+        gaps = self._trend.gaps if self._trend else []
+        lists["gaps"] = [gap.test for gap in gaps]
+        lists |= {f"gaps: {each}": [gap.test for gap in gaps if gap.status == each] for each in GAP_STATUSES}
         return {**lists, **{self.name_of(each): each.members() for each in self.breakages}}
 
     def name_of(self, breakage: Breakage) -> str:
@@ -237,13 +238,16 @@ def _failures(
                 if number in texts:
                     examples.setdefault((run.number, error), texts[number])
 
+    @cache
+    def fold(row: int, job_url: str | None, text: str, is_own: bool) -> Fold:
+        title = f"{'The failure' if is_own else 'Another test with this error'}, on {states.nights[row]}"
+        return Fold(title, "failed", True, (FactList.of(("job", job_url)), Printout(text)))
+
+    infos = {run: RunInfo("", "", run.about.machine, reruns=run.about.reruns) for run in dict(sources)}
     for (row, test), (run, number) in zip(wanted, sources, strict=True):
-        about, note = run.about, run.remark(number)
+        note = run.remark(number)
         own = kept.get(run.number, {}).get(number)
         other = None if own else examples.get((run.number, timeline.errors.item(row, test)))
-        title = f"{'Another test with this error' if other else 'The failure'}, on {states.nights[row]}"
-        job = FactList.of(("job", note.job_url or about.origin.job_url))
-        output = Printout(own or other or note.message or "The report has no message.")
-        info = RunInfo("", "", about.machine, reruns=about.reruns)
-        rerun = rerun_block(info, Result(id_of(states.tests.test(test)), "failed", note.suite), locate)
-        yield rerun, Fold(title, "failed", True, (job, output))
+        text = own or other or note.message or "The report has no message."
+        rerun = rerun_block(infos[run], Result(id_of(states.tests.test(test)), "failed", note.suite), locate)
+        yield rerun, fold(row, note.job_url or run.about.origin.job_url, text, not other)
