@@ -14,10 +14,10 @@ from pathlib import Path
 
 import yaml
 
-from disttest.core.machine import Machine
 from disttest.core.plan import CollectedFile, CollectedTest
 from disttest.core.skiplists import load_skiplist
 from disttest.core.suite import Suite
+from disttest.hardware.machine import Machine
 from disttest.runner.plan.decisions import decide, sources_of
 
 MACHINE = Machine("rocm", gpus=8, torch="2.13.0", backends=("gloo", "nccl"))

@@ -8,7 +8,7 @@ import click
 from disttest.cli.options import directory_option, format_option
 from disttest.cli.spec_options import spec_options
 from disttest.core.config.conditions import FLAGS, parse_expression
-from disttest.core.machine import Machine
+from disttest.hardware.machine import Machine
 from disttest.report.output import tell
 from disttest.runner.hardware.detect import machine_from_probe, require, run_probe, why_no_gpu
 from disttest.runner.hardware.virtual import switch

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from disttest.core.accelerators import backends
 from disttest.core.files import split_label
-from disttest.core.machine import Machine
 from disttest.core.project import Project
 from disttest.core.text import counted
+from disttest.hardware.machine import Machine
 from disttest.runner.plan.fleet.plan import Observation
 from disttest.track.join import Join
 from disttest.track.read.load import Report, read_report

@@ -10,9 +10,9 @@ import click
 from disttest.cli.options import directory_option, format_option
 from disttest.cli.spec_options import Collecting, ids_argument, read_all_inputs, spec_options, take_spec
 from disttest.core.files import shown
-from disttest.core.machine import Machine
 from disttest.core.plan import Decision, PlannedTest
 from disttest.core.text import counted, one_line
+from disttest.hardware.machine import Machine
 from disttest.report.output import warn
 from disttest.runner.check import expiry_warnings
 from disttest.runner.hardware.virtual.switch import virtual_gpus

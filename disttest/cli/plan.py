@@ -12,8 +12,8 @@ from disttest.cli.earlier_runs import observed_in, read_earlier_run
 from disttest.cli.options import PATH, complete_names, directory_option, format_option
 from disttest.cli.spec_options import Collecting, read_all_inputs, spec_options, take_spec
 from disttest.core.errors import ExitCode, InputError, NothingSelected
-from disttest.core.machine import Machine
 from disttest.core.project import Project
+from disttest.hardware.machine import Machine
 from disttest.report.output import warn
 from disttest.runner.inputs import project_of
 from disttest.runner.plan.fleet.output import fleet_json, fleet_lines, github_matrix, matrix_warnings

@@ -9,6 +9,7 @@ import click
 
 from disttest.cli.options import PATH, complete_names, current_project
 from disttest.core.config.flags import flags_of
+from disttest.core.config.nodes import TEXT
 from disttest.core.project import find_project
 from disttest.runner.inputs import Inputs, read_inputs
 from disttest.runner.spec import RunSpec, is_pytest_option
@@ -37,8 +38,9 @@ def spec_options(*names: str, of: Any = RunSpec, prefix: str = "") -> Callable[[
                 is_flag=default is False or None,  # With False, click would make the value optional.
                 multiple=default == (),
                 type=PATH if is_path else click.Choice(choices) if choices else None,
+                # An empty text, as from `--account "$ACCOUNT"` in a script, leaves the flag unset.
                 callback=lambda context, option, value, flag=flag: (
-                    None if value is None else flag.read(value)
+                    None if value is None or (value == "" and flag.kind is TEXT) else flag.read(value)
                 ),
                 metavar=flag.metavar or None,
                 shell_complete=complete_names(_FILE_KINDS[name]) if name in _FILE_KINDS else None,

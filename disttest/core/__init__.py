@@ -1,1 +1,1 @@
-"""What every other package shares: ids, patterns, results, machine facts, YAML and text."""
+"""What every other package shares: ids, patterns, results, conditions, YAML and text."""

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from disttest.core.machine import Machine
 from disttest.core.proof import RunsNeeded
 from disttest.core.result import Attempt, Shard, SkipSource
 from disttest.core.skiplists import Entry, ListedTest
 from disttest.core.suite import Settings, Source
+from disttest.hardware.machine import Machine
 
 Decision = Literal["run", "skip", "xfail", "flaky"]
 

@@ -15,10 +15,10 @@ from disttest.core.config.yamlfile import load_yaml, matrix_keys_in, yaml_files
 from disttest.core.errors import InputError
 from disttest.core.files import shown
 from disttest.core.git import Repository, find_repository, is_hash
-from disttest.core.machine import Machine
 from disttest.core.skiplists import Skiplist, load_skiplist
 from disttest.core.suite import Suite
 from disttest.core.text import suggest
+from disttest.hardware.machine import Machine
 
 FOLDERS = {"suite": "suites", "skiplist": "skiplists", "machine": "configs/machines"}
 

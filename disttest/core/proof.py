@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from disttest.core.machine import Machine
 from disttest.core.result import Attempt
+from disttest.hardware.machine import Machine
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from disttest.core.machine import Machine
+from disttest.hardware.machine import Machine
 
 Outcome = Literal["passed", "flaky", "failed", "skipped", "xfailed", "xpassed", "not_run"]
 FailureKind = Literal["assertion", "error", "crash", "timeout"]

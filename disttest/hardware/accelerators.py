@@ -1,16 +1,13 @@
 """What disttest needs to know of one kind of GPU. A plugin subclasses `Accelerator`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from disttest.core.accelerators.cards import Card
-    from disttest.core.machine import Machine
+from disttest.hardware.cards import Card
+from disttest.hardware.machine import Machine
 
 Build = Mapping[str, Any]
 """The texts in `torch.version` by name, `torch` for its version, and `libraries`, the files of torch/lib."""

@@ -5,10 +5,10 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby
 
-from disttest.core.machine import MAX_VIRTUAL_GPUS, can_have_virtual_gpus
 from disttest.core.result import Attempt, Result, Run
 from disttest.core.skip_reasons import read_reason
 from disttest.core.text import counted, one_line, printable
+from disttest.hardware.machine import MAX_VIRTUAL_GPUS, can_have_virtual_gpus
 from disttest.report.describe import commonest, is_all_skipped, tally
 from disttest.report.outline import bold
 from disttest.report.rerun import rerun_command

@@ -13,12 +13,12 @@ from disttest.core.config.conditions import Condition
 from disttest.core.errors import InputError
 from disttest.core.files import shown
 from disttest.core.ids import with_variant
-from disttest.core.machine import Machine
 from disttest.core.patterns import EVERYTHING, Pattern, PatternIndex, has_wildcard
 from disttest.core.plan import CollectedFile
 from disttest.core.project import FOLDERS
 from disttest.core.skiplists import ACTION_ORDER, Entry, SkipIndex, Skiplist, SkipMatch, listings_in
 from disttest.core.suite import Suite
+from disttest.hardware.machine import Machine
 from disttest.runner.inputs import Inputs, project_of, with_flags
 from disttest.runner.plan.decisions import decide, deselected_in, files_near, ids_in, no_such_test, sources_of
 from disttest.runner.spec import RunSpec

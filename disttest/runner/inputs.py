@@ -9,12 +9,12 @@ from typing import Protocol
 
 from disttest.core.config.conditions import Condition, parse_expression
 from disttest.core.errors import InputError
-from disttest.core.machine import Machine
 from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.project import Project, find_project
 from disttest.core.skiplists import Skiplist
 from disttest.core.suite import Suite
 from disttest.core.text import nearest
+from disttest.hardware.machine import Machine, can_have_virtual_gpus
 from disttest.runner.protocol.edited_files import EditedFiles
 from disttest.runner.spec import RunSpec
 from disttest.runner.suites.discovery import suite_files
@@ -93,11 +93,17 @@ def read_inputs(spec: RunSpec) -> Inputs:
         suites,
         project.skiplists(spec.skiplists, suites),
         ids,
-        project.machine(spec.machine).with_virtual_gpus(spec.virtual_gpus) if spec.machine else None,
+        _assumed_machine(project.machine(spec.machine), spec.virtual_gpus) if spec.machine else None,
         [parse_expression(text, "--expect") for text in spec.expect],
     )
     _ = inputs.files  # Raises where a manifest names a file that does not exist.
     return inputs
+
+
+def _assumed_machine(machine: Machine, virtual_gpus: int | None) -> Machine:
+    if virtual_gpus and not can_have_virtual_gpus(machine):
+        raise InputError(f"--virtual-gpus needs an NVIDIA GPU, which the machine {machine.name} lacks")
+    return machine.with_virtual_gpus(virtual_gpus)
 
 
 def with_flags(suite: Suite, spec: RunSpec) -> Suite:

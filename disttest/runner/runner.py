@@ -7,10 +7,10 @@ from pathlib import Path
 
 from disttest.core.accelerators import mask_variables
 from disttest.core.errors import CannotRun
-from disttest.core.machine import Machine
 from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.result import Result
 from disttest.core.suite import Jobs, Source, Suite
+from disttest.hardware.machine import Machine
 from disttest.runner.collect.catalog import Catalog, FindSources
 from disttest.runner.observer import Observer
 from disttest.runner.schedule.policy import Policy

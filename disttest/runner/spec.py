@@ -17,10 +17,10 @@ from disttest.core.config.flags import Role, flag, flags_of
 from disttest.core.config.nodes import SECONDS, Kind, Node, integer
 from disttest.core.errors import ExitCode, InputError
 from disttest.core.keywords import Keyword
-from disttest.core.machine import MAX_VIRTUAL_GPUS
 from disttest.core.result import Run
 from disttest.core.shards import parse_shard
 from disttest.core.suite import Jobs
+from disttest.hardware.machine import MAX_VIRTUAL_GPUS
 from disttest.runner.suites.manifest import split_path
 from disttest.runner.suites.settings import ISOLATION, MODULES, RANKS
 
@@ -163,7 +163,10 @@ class RunSpec:
         try:
             return msgspec.convert(data, cls, dec_hook=lambda path_type, text: path_type(text))
         except msgspec.ValidationError as error:
-            raise InputError(str(error)) from None
+            # msgspec ends with the field's path, as in "Expected `int`, got `str` - at `$.retries`".
+            problem, _, path = str(error).partition(" - at `$.")
+            name = re.split(r"\W", path)[0]
+            raise InputError(f"{name}: {problem[0].lower()}{problem[1:]}" if name else problem) from None
 
     def arguments(self) -> list[str]:
         """The arguments of `disttest run` that mean the same."""

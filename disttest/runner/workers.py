@@ -10,7 +10,7 @@ from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from disttest.core.errors import CannotRun
-from disttest.core.machine import Machine
+from disttest.hardware.machine import Machine
 from disttest.runner.hardware.detect import driver_fault, machine_from_probe, run_probe
 from disttest.runner.processes import signals
 from disttest.runner.protocol.edited_files import EditedFiles

@@ -7,9 +7,9 @@ from pathlib import PurePath
 from typing import Any, Literal, NamedTuple
 
 from disttest.core.accelerators import platforms
-from disttest.core.machine import Machine
 from disttest.core.skip_reasons import Reading, read_reason
 from disttest.core.skiplists import Entry, applies, holds_on
+from disttest.hardware.machine import Machine
 from disttest.report.describe import headline
 from disttest.track.checkout import Checkout, Facts
 from disttest.track.join import Join

@@ -10,10 +10,10 @@ from jsonschema import Draft7Validator
 from disttest.core.config.conditions import TEST_FACTS
 from disttest.core.config.machines import MACHINE_KEYS, load_machine
 from disttest.core.errors import InputError
-from disttest.core.machine import FACTS, Machine
 from disttest.core.project import Project
 from disttest.core.skiplists import ACTIONS, ENTRY_KEYS, SKIPLIST_KEYS, load_skiplist
 from disttest.core.suite import Settings
+from disttest.hardware.machine import FACTS, Machine
 from disttest.runner.suites.manifest import SUITE_KEYS, load_suite
 from disttest.runner.suites.schema import schema_text
 from disttest.runner.suites.settings import SETTINGS

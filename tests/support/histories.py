@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 from disttest.cli.main import cli
 from disttest.core.errors import DisttestError
-from disttest.core.machine import Machine
 from disttest.core.result import Origin
+from disttest.hardware.machine import Machine
 from support.planted_year import commit, day
 from support.reports import case, junit, write_run
 from support.repository import Git

@@ -4,11 +4,11 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from disttest.core.machine import Machine
 from disttest.core.plan import CollectedFile, CollectedTest
 from disttest.core.proof import Execution
 from disttest.core.skiplists import format_skiplist, parse_skiplist
 from disttest.core.suite import Settings, Suite
+from disttest.hardware.machine import Machine
 from disttest.runner.plan.decisions import decide, sources_of
 from disttest.skips.source.inventory import SourceSkips
 from disttest.skips.unskip.inventory import Inventory

@@ -1,9 +1,9 @@
 """Plans for made-up test files, without collection."""
 
 from disttest.core.config.machines import load_machine
-from disttest.core.machine import Machine
 from disttest.core.plan import CollectedFile, CollectedTest
 from disttest.core.project import find_project
+from disttest.hardware.machine import Machine
 from disttest.runner.inputs import with_flags
 from disttest.runner.plan.decisions import decide, sources_of
 from disttest.runner.spec import RunSpec

@@ -11,12 +11,12 @@ import click
 
 import disttest
 from disttest.cli.main import cli
-from disttest.core.accelerators.cards import Card
 from disttest.core.config.defaults import SlurmOptions
 from disttest.core.config.flags import flags_of
 from disttest.core.result import Attempt, Origin, RunInfo
 from disttest.core.suite import Settings
 from disttest.hardware.accelerators import Accelerator
+from disttest.hardware.cards import Card
 from disttest.runner.suites.schema import schema_text
 from disttest.runner.suites.settings import SETTINGS
 from disttest.runner.worker import fixtures

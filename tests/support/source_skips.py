@@ -2,9 +2,9 @@
 
 import textwrap
 
-from disttest.core.machine import Machine
 from disttest.core.plan import CollectedFile, CollectedTest, Trace
 from disttest.core.suite import Suite
+from disttest.hardware.machine import Machine
 from disttest.runner.plan.decisions import decide, sources_of
 from disttest.skips.source.conditions import flags_of
 from disttest.skips.source.inventory import SourceSkips

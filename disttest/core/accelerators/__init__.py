@@ -16,8 +16,8 @@ from disttest.core.accelerators.cuda import Cuda
 from disttest.core.accelerators.rocm import Rocm
 from disttest.core.accelerators.xpu import Xpu
 from disttest.core.errors import CannotRun
-from disttest.core.machine import Machine
 from disttest.hardware.accelerators import Accelerator, Build
+from disttest.hardware.machine import Machine
 
 ENTRY_POINT = "disttest.accelerators"
 CPU, CPU_BACKEND = "cpu", "gloo"

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from disttest.core.accelerators.cards import Card, access, cards_without_driver, pci_gpus
-from disttest.core.machine import Machine
 from disttest.hardware.accelerators import Accelerator, Build
+from disttest.hardware.cards import Card, access, cards_without_driver, pci_gpus
+from disttest.hardware.machine import Machine
 
 CUDA = "CUDA_VISIBLE_DEVICES"
 VIRTUAL_GPUS, REAL_GPUS = "DISTTEST_VIRTUAL_GPUS", "DISTTEST_REAL_GPUS"

@@ -11,10 +11,10 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from disttest.core.accelerators.cards import Card, access, cards_without_driver, pci_gpus, read_value
 from disttest.core.accelerators.cuda import CUDA, NCCL_ON_LOOPBACK, Cuda
-from disttest.core.machine import Machine
 from disttest.hardware.accelerators import Accelerator, Build, Environ, entries, listed_devices, names_no_card
+from disttest.hardware.cards import Card, access, cards_without_driver, pci_gpus, read_value
+from disttest.hardware.machine import Machine
 
 HIP, ROCR = "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
 

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from disttest.core.accelerators.cards import Card, access, cards_without_driver, driver_of, pci_gpus
-from disttest.core.machine import Machine
 from disttest.hardware.accelerators import Accelerator, Build, Environ, names_no_card
+from disttest.hardware.cards import Card, access, cards_without_driver, driver_of, pci_gpus
+from disttest.hardware.machine import Machine
 
 ZE, SELECTOR = "ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR"
 

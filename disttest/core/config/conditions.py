@@ -13,9 +13,9 @@ from typing import Any
 from disttest.core.accelerators import backends, platforms
 from disttest.core.config.nodes import Node
 from disttest.core.errors import InputError
-from disttest.core.machine import FACTS
 from disttest.core.patterns import fits
 from disttest.core.text import nearest, suggest
+from disttest.hardware.machine import FACTS
 
 TEST_FACTS = ("backend", "world_size", "nodes")
 """Every test has these, whether its suite's matrix does or not."""

@@ -9,7 +9,7 @@ from disttest.core.accelerators import CPU, accelerators, backend_device_type, b
 from disttest.core.config.conditions import check_backend, release
 from disttest.core.config.nodes import BOOLEAN, NUMBER, TEXT, TEXTS, Kind, Node, integer
 from disttest.core.config.yamlfile import load_yaml
-from disttest.core.machine import FACTS, Machine
+from disttest.hardware.machine import FACTS, Machine
 
 
 def _version(node: Node) -> str:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from disttest.core.ids import split_variant
-from disttest.core.machine import Machine
 from disttest.core.result import Attempt, Result, RunInfo
+from disttest.hardware.machine import Machine
 from disttest.report.describe import Fact, describe_attempt, origin_facts
 from disttest.report.junit import TEXT_LIMIT, clip
 from disttest.report.rerun import as_argument, rerun_command

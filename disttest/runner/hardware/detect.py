@@ -11,8 +11,8 @@ from typing import Any
 from disttest.core.accelerators import accelerator_of, backend_device_type, software_of
 from disttest.core.config.conditions import Condition
 from disttest.core.errors import CannotRun
-from disttest.core.machine import Machine
 from disttest.hardware.accelerators import Accelerator
+from disttest.hardware.machine import Machine
 from disttest.runner.system import probe
 
 PROBE_TIMEOUT = 300

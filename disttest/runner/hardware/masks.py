@@ -7,7 +7,7 @@ tokens (indices, UUIDs, MIG slices, `card.tile`), and a test gets a subset of th
 from collections.abc import Mapping, Sequence
 
 from disttest.core.accelerators import accelerators
-from disttest.core.machine import Machine
+from disttest.hardware.machine import Machine
 
 
 def inherited_devices(machine: Machine, environ: Mapping[str, str]) -> tuple[str, ...]:

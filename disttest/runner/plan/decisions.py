@@ -11,12 +11,12 @@ from disttest.core.errors import InputError
 from disttest.core.files import shown
 from disttest.core.ids import Variant, make_variant, with_variant
 from disttest.core.keywords import Keyword
-from disttest.core.machine import Machine
 from disttest.core.patterns import EVERYTHING, Pattern, PatternIndex, holders, literal, starred_names
 from disttest.core.plan import CollectedFile, CollectedTest, PlannedTest
 from disttest.core.skiplists import SkipIndex, Skiplist, SkipMatch
 from disttest.core.suite import Isolation, Settings, Source, Suite
 from disttest.core.text import nearest, some_of
+from disttest.hardware.machine import Machine
 from disttest.runner.plan.needs import ResolvedSettings, facts_for, resolve
 from disttest.runner.protocol.names import SHARING_MARKS
 from disttest.runner.suites.settings import apply_changes, read_mark

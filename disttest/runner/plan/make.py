@@ -17,11 +17,11 @@ from typing import NamedTuple
 from disttest.core.errors import NothingSelected
 from disttest.core.files import shown
 from disttest.core.ids import split_id, with_variant
-from disttest.core.machine import Machine
 from disttest.core.plan import CollectedFile, Plan, PlannedTest
 from disttest.core.shards import parse_shard
 from disttest.core.suite import Source, Suite
 from disttest.core.text import counted
+from disttest.hardware.machine import Machine
 from disttest.runner.hardware.detect import require
 from disttest.runner.inputs import Inputs
 from disttest.runner.observer import Observer

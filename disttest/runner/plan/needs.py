@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from disttest.core.accelerators import CPU, CPU_BACKEND, backend_device_type, backend_of, backends
 from disttest.core.ids import Variant
-from disttest.core.machine import Machine
 from disttest.core.suite import DefaultTimeout, PerGpu, Settings
+from disttest.hardware.machine import Machine
 from disttest.runner.suites.settings import fill_placeholders
 
 DEFAULT_WORLD_SIZE = 2

@@ -11,8 +11,8 @@ from collections.abc import Hashable, Iterable
 
 import psutil
 
-from disttest.core.machine import Machine
 from disttest.core.suite import Jobs
+from disttest.hardware.machine import Machine
 from disttest.runner.system.cgroups import Cgroups, usable_cores
 
 _MEMORY_A_TEST = 2 << 30  # Room for a few ranks that have each imported torch.

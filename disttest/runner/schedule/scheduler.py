@@ -9,10 +9,10 @@ from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from disttest.core.errors import CannotRun, RunStopped
-from disttest.core.machine import Machine
 from disttest.core.plan import PlannedTest
 from disttest.core.result import Attempt, Result
 from disttest.core.suite import Jobs
+from disttest.hardware.machine import Machine
 from disttest.runner.attempt.state import MAX_LOST_TEMPLATES, TemplateLost
 from disttest.runner.collect.catalog import Catalog
 from disttest.runner.hardware.masks import inherited_devices, mask_env

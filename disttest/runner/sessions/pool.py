@@ -14,9 +14,9 @@ from pathlib import Path
 
 from disttest.core.accelerators import CPU
 from disttest.core.ids import session_end_id
-from disttest.core.machine import Machine
 from disttest.core.result import Attempt, Result
 from disttest.core.suite import Jobs, Settings
+from disttest.hardware.machine import Machine
 from disttest.runner.attempt.driver import Listener
 from disttest.runner.attempt.state import Limits, TemplateLost
 from disttest.runner.attempt.verdict import first_line

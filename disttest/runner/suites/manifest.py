@@ -12,11 +12,11 @@ from disttest.core.config.nodes import Node, read_pattern
 from disttest.core.config.yamlfile import load_yaml
 from disttest.core.errors import InputError
 from disttest.core.ids import split_variant
-from disttest.core.machine import FACTS
 from disttest.core.patterns import EVERYTHING, Pattern
 from disttest.core.project import Project, read_root, shipped_files
 from disttest.core.suite import Override, Settings, Suite
 from disttest.core.text import nearest
+from disttest.hardware.machine import FACTS
 from disttest.runner.suites.settings import RANKS, SETTINGS, apply_changes, read_settings
 
 SUITE_KEYS = ("description", "root", "tests", "exclude", "matrix", "overrides", *SETTINGS)

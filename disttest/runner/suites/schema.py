@@ -7,8 +7,8 @@ from disttest.core.accelerators import platforms
 from disttest.core.config.conditions import FLAGS, NUMBERS, VERSIONS
 from disttest.core.config.machines import MACHINE_FIELDS
 from disttest.core.config.nodes import BOOLEAN, FORMAT_VERSION, SCALAR, TEXT, Schema, one_or_more
-from disttest.core.machine import FACTS
 from disttest.core.skiplists import ACTIONS
+from disttest.hardware.machine import FACTS
 from disttest.runner.suites.manifest import NUMBERS_IN_A_MATRIX
 from disttest.runner.suites.settings import RANKS, SETTINGS
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from disttest.core.accelerators import accelerator_of, accelerators, backends, mask_variables, torch_libraries
-from disttest.core.accelerators.cards import Card
 from disttest.core.accelerators.cuda import VIRTUAL_GPUS
+from disttest.hardware.cards import Card
 
 
 def probe() -> dict[str, Any]:

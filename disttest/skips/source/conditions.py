@@ -14,7 +14,7 @@ from itertools import count
 from typing import Any
 
 from disttest.core.config.conditions import Condition, release
-from disttest.core.machine import Machine
+from disttest.hardware.machine import Machine
 from disttest.skips.source.modules import Function, Module, Modules
 
 Flags = Mapping[str, Any]

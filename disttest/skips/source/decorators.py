@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 from disttest.core.config.conditions import Condition, parse_condition
 from disttest.core.config.nodes import Node
-from disttest.core.machine import FACTS
+from disttest.hardware.machine import FACTS
 from disttest.skips.source.conditions import Declared, Resolver, unknown
 from disttest.skips.source.modules import Module, Modules, Span, check_limits
 from disttest.skips.source.skip import ALWAYS, Cause

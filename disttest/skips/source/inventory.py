@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from disttest.core.gc_pause import gc_paused
 from disttest.core.ids import split_id
-from disttest.core.machine import Machine
 from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.project import Project
 from disttest.core.suite import Suite
+from disttest.hardware.machine import Machine
 from disttest.skips.source.conditions import flags_on
 from disttest.skips.source.decorators import CallReader, Decorator, read_declared
 from disttest.skips.source.modules import Function, Module, Modules, statements_in

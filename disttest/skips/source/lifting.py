@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from disttest.core.errors import InputError
 from disttest.core.files import shown
-from disttest.core.machine import Machine
 from disttest.core.plan import CollectedFile, Lifted, PlannedTest
 from disttest.core.project import Project
 from disttest.core.suite import Suite
 from disttest.core.text import suggest
+from disttest.hardware.machine import Machine
 from disttest.runner.protocol.edited_files import TAG, TRACE, EditedFiles
 from disttest.skips.editing import Edit, applied
 from disttest.skips.source.conditions import flags_on

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from disttest.core.errors import InputError
 from disttest.core.files import shown
-from disttest.core.machine import Machine
 from disttest.core.project import Project
 from disttest.core.suite import Suite
 from disttest.core.text import counted, csv_line, one_line, some_of
+from disttest.hardware.machine import Machine
 from disttest.report.output import emit, show, warn
 from disttest.runner.inputs import chosen_suites, project_of
 from disttest.runner.spec import RunSpec

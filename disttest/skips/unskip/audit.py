@@ -9,8 +9,8 @@ from typing import Any
 
 from disttest.core.errors import DisttestError
 from disttest.core.files import shown
-from disttest.core.machine import Machine
 from disttest.core.text import counted
+from disttest.hardware.machine import Machine
 from disttest.report.outline import Block, Cell, Diff, Heading, Link, Name, Section
 from disttest.skips.ages import age
 from disttest.skips.unskip.findings import Finding, hold_under_expected_failures

@@ -9,11 +9,11 @@ from functools import cached_property
 
 from disttest.core.files import shown
 from disttest.core.ids import split_id
-from disttest.core.machine import Machine
 from disttest.core.plan import PlannedTest
 from disttest.core.proof import RunsNeeded
 from disttest.core.result import Result
 from disttest.core.skiplists import Entry
+from disttest.hardware.machine import Machine
 from disttest.report.output import warn
 from disttest.skips.source.skip import SourceSkip
 from disttest.skips.unskip.inventory import BlindSpot, Inventory, TestInFile

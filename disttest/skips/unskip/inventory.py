@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 from disttest.core.errors import CannotRun, InputError
 from disttest.core.ids import split_id, with_variant
-from disttest.core.machine import Machine
 from disttest.core.patterns import PatternIndex
 from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.result import Attempt, Result
 from disttest.core.suite import Source, Suite
+from disttest.hardware.machine import Machine
 from disttest.runner.inputs import Inputs, with_flags
 from disttest.runner.plan.decisions import decide, ids_in, sources_of
 from disttest.runner.plan.make import collect

@@ -12,13 +12,13 @@ from disttest.core.accelerators import device_type
 from disttest.core.files import shown
 from disttest.core.ids import split_id, split_variant, with_variant
 from disttest.core.installed import is_installed
-from disttest.core.machine import FACTS, Machine
 from disttest.core.patterns import Pattern, PatternIndex, holders
 from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.proof import Execution, RunsNeeded
 from disttest.core.skiplists import Skiplist, applies, holds_on
 from disttest.core.suite import Source
 from disttest.core.text import nearest
+from disttest.hardware.machine import FACTS, Machine
 from disttest.runner.inputs import Inputs, read_inputs
 from disttest.runner.plan.decisions import facts_of, ids_in
 from disttest.runner.plan.make import open_runner

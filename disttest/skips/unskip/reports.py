@@ -12,12 +12,12 @@ from disttest.core.accelerators import platforms
 from disttest.core.errors import InputError
 from disttest.core.files import shown, split_label
 from disttest.core.ids import split_id
-from disttest.core.machine import Machine
 from disttest.core.project import Project
 from disttest.core.proof import Execution
 from disttest.core.result import Result, RunInfo
 from disttest.core.suite import Suite
 from disttest.core.text import counted
+from disttest.hardware.machine import Machine
 from disttest.report.journal import JOURNAL_NAME, is_run_folder
 from disttest.report.output import warn
 from disttest.report.runs import is_history

@@ -10,11 +10,11 @@ from pathlib import Path
 from disttest.core.files import shown
 from disttest.core.gc_pause import gc_paused
 from disttest.core.installed import is_installed
-from disttest.core.machine import Machine
 from disttest.core.patterns import PatternIndex
 from disttest.core.result import Attempt, Result
 from disttest.core.skip_reasons import read_reason
 from disttest.core.text import counted
+from disttest.hardware.machine import Machine
 from disttest.report.output import tell, warn
 from disttest.runner.inputs import Inputs
 from disttest.runner.plan.make import collect, open_runner

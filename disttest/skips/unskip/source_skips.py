@@ -12,10 +12,10 @@ from pathlib import Path
 
 from disttest.core.files import shown
 from disttest.core.ids import split_id, with_variant
-from disttest.core.machine import Machine
 from disttest.core.plan import PlannedTest
 from disttest.core.proof import Execution, RunsNeeded
 from disttest.core.skiplists import Action, Entry
+from disttest.hardware.machine import Machine
 from disttest.runner.protocol.names import SHARING_MARKS
 from disttest.skips.source.conditions import Flags, flags_on, recorded_flags
 from disttest.skips.source.inventory import SourceSkips

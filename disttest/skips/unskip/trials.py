@@ -21,11 +21,11 @@ from pathlib import Path
 from typing import Any
 
 from disttest.core.errors import InputError
-from disttest.core.machine import Machine
 from disttest.core.plan import PlannedTest
 from disttest.core.proof import Execution
 from disttest.core.result import Result
 from disttest.core.text import counted
+from disttest.hardware.machine import Machine
 from disttest.report.output import tell, warn
 from disttest.report.runs import make_folders, new_run_id, own_folder
 from disttest.runner.runner import Runner

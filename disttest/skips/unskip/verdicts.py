@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
 from disttest.core.config.conditions import Condition, parse_condition
-from disttest.core.machine import FACTS, Machine
 from disttest.core.proof import Execution, RunsNeeded
 from disttest.core.result import Attempt, Result
+from disttest.hardware.machine import FACTS, Machine
 from disttest.skips.source.conditions import Declared, architectures_in, holds, recorded_flags
 from disttest.skips.source.skip import Cause, SourceSkip
 

@@ -7,9 +7,9 @@ from datetime import date, datetime, timedelta, timezone
 
 from disttest.core.dates import parse_date
 from disttest.core.errors import InputError
-from disttest.core.machine import Machine
 from disttest.core.result import Origin, Rerun, Shard
 from disttest.core.text import suggest
+from disttest.hardware.machine import Machine
 from disttest.track.trunk import overruled
 
 VIRTUAL = "+virtual"

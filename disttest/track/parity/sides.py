@@ -9,8 +9,8 @@ from pathlib import Path
 
 from disttest.core.errors import InputError
 from disttest.core.files import split_label
-from disttest.core.machine import Machine
 from disttest.core.project import Project
+from disttest.hardware.machine import Machine
 from disttest.track.checkout import Facts
 from disttest.track.explain import facts_of, platform_of_path
 from disttest.track.read.load import Report, read_report

@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from disttest.core.dates import parse_time
-from disttest.core.machine import Machine
 from disttest.core.result import Origin, Run, RunInfo, stand_in
 from disttest.core.shards import check_shards
+from disttest.hardware.machine import Machine
 from disttest.report.journal import is_run_folder
 from disttest.track.read.files import FileReader, read_run
 from disttest.track.read.junit import Document

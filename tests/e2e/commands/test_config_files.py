@@ -7,9 +7,9 @@ import pytest
 from disttest.core import files
 from disttest.core.config.machines import load_machine
 from disttest.core.errors import InputError
-from disttest.core.machine import Machine
 from disttest.core.project import find_project
 from disttest.core.skiplists import load_skiplist
+from disttest.hardware.machine import Machine
 
 LAPTOP = Machine("cpu", torch="2.13.0+cpu", python="3.11.7", os="linux", backends=("gloo",))
 

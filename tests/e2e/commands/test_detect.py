@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from disttest.core.accelerators import installed_software
-from disttest.core.machine import FACTS
 from disttest.core.project import find_project
+from disttest.hardware.machine import FACTS
 from disttest.runner.hardware.masks import mask_env
 
 FAKE_TORCH = """

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from disttest.core.machine import Machine
 from disttest.core.result import Origin, Shard
+from disttest.hardware.machine import Machine
 from support.histories import Histories
 from support.light_torch import light_torch
 from support.planted_year import day

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from disttest.core.machine import Machine
 from disttest.core.result import Attempt, Origin, Result
+from disttest.hardware.machine import Machine
 from support.histories import Histories
 from support.planted_year import commit, day
 from support.reports import case, passed, write_run

@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 
 import pytest
 
-from disttest.core.machine import Machine
 from disttest.core.result import Attempt, Origin, Outcome, RankReport, Result, Run, RunInfo
+from disttest.hardware.machine import Machine
 from disttest.report.run_page import write_run_html
 from disttest.track import explain
 from disttest.track.compare import STATUSES

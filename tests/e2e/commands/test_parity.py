@@ -12,9 +12,9 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
-from disttest.core.machine import Machine
 from disttest.core.result import Result, Shard
 from disttest.core.skiplists import load_skiplist
+from disttest.hardware.machine import Machine
 from support.reports import END, case, failed, junit, passed, write_run
 
 A = "test_a.py::TestA::"

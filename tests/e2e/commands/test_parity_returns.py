@@ -5,8 +5,8 @@ from textwrap import indent
 
 import pytest
 
-from disttest.core.machine import Machine
 from disttest.core.result import Rerun
+from disttest.hardware.machine import Machine
 from support.reports import case, junit, passed, write_run
 
 SOURCE = '''

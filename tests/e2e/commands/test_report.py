@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 from junitparser import JUnitXml
 
-from disttest.core.machine import Machine
 from disttest.core.result import Origin, Result, RunInfo, Shard
+from disttest.hardware.machine import Machine
 from disttest.report.journal import JournalWriter
 from disttest.report.junit import write_junit
 from disttest.report.timings import read_timings

@@ -2,8 +2,8 @@
 
 import pytest
 
-from disttest.core.machine import Machine
 from disttest.core.result import Attempt, Result, Run, RunInfo, Shard
+from disttest.hardware.machine import Machine
 from disttest.report.github import publish
 
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from disttest.core.errors import InputError
-from disttest.core.machine import Machine
 from disttest.core.result import Attempt, Origin, RankReport, Rerun, Result, Run, RunInfo, Shard
+from disttest.hardware.machine import Machine
 from disttest.report.journal import JournalWriter, read_journal
 
 MACHINE = Machine("cuda", 2, 90, gpu_memory_gb=79.2, backends=("gloo", "nccl"))

@@ -9,8 +9,8 @@ from xml.etree import ElementTree
 import pytest
 from junitparser import JUnitXml
 
-from disttest.core.machine import Machine
 from disttest.core.result import Attempt, Origin, RankReport, Result, Run, RunInfo, Shard
+from disttest.hardware.machine import Machine
 from disttest.report import junit as writer
 from disttest.report.junit import write_junit
 from disttest.track.read.load import load_run

@@ -3,8 +3,8 @@
 import click
 import pytest
 
-from disttest.core.machine import Machine
 from disttest.core.result import Attempt, Result, Run, RunInfo
+from disttest.hardware.machine import Machine
 from disttest.report.summary import summary_lines
 
 

@@ -12,9 +12,9 @@ from itertools import permutations
 import pytest
 
 from disttest.cli.checkout import open_source
-from disttest.core.machine import Machine
 from disttest.core.project import Project
 from disttest.core.result import Origin, Shard
+from disttest.hardware.machine import Machine
 from disttest.runner.prepare import find_origin
 from disttest.skips.unskip.reports import read_evidence
 from disttest.track.history.record import record_run

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from disttest.core.ids import with_variant
-from disttest.core.machine import Machine
 from disttest.core.patterns import EVERYTHING, scope_ends
 from disttest.core.plan import PlannedTest
 from disttest.core.suite import Suite
 from disttest.core.text import counted, one_line
+from disttest.hardware.machine import Machine
 from disttest.runner.plan.fleet.plan import Estimate, FleetPlan, Placement, VirtualGain
 
 _SHOWN = 10

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from disttest.core.machine import Machine, can_have_virtual_gpus
 from disttest.core.plan import PlannedTest
 from disttest.core.skip_reasons import read_reason
+from disttest.hardware.machine import Machine, can_have_virtual_gpus
 from disttest.runner.plan.decisions import facts_of
 
 Basis = Literal["ran", "stated", "unknown", "skiplist", "requirement", "source", "revealed", "absent"]

@@ -5,7 +5,7 @@ import pytest
 from disttest.core.config.conditions import parse_condition, parse_expression
 from disttest.core.config.yamlfile import parse_yaml
 from disttest.core.errors import InputError
-from disttest.core.machine import Machine
+from disttest.hardware.machine import Machine
 
 H100 = Machine(
     "cuda", 8, 90, "sm_90", "NVIDIA H100", 79.2, torch="2.10.0a0+git1f3", backends=("gloo", "nccl")

@@ -6,7 +6,7 @@ import pytest
 
 from disttest.core.accelerators.rocm import CUDA, HIP, ROCR
 from disttest.core.accelerators.xpu import SELECTOR, ZE
-from disttest.core.machine import Machine
+from disttest.hardware.machine import Machine
 from disttest.runner.hardware.masks import inherited_devices, mask_env, node_envs, visible_device_type
 
 NO_CUDA_GPU, NO_HIP_GPU = "No CUDA GPUs are available", "No HIP GPUs are available"

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from disttest.core.machine import Machine
+from disttest.hardware.machine import Machine
 from disttest.runner.schedule.concurrency import Concurrency, GpuLimit
 from disttest.runner.system.cgroups import Cgroups
 

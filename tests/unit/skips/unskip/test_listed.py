@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from disttest.core.machine import Machine
 from disttest.core.result import Attempt, Result
+from disttest.hardware.machine import Machine
 from disttest.skips.unskip.reports import Evidence
 from support.listed_tests import CUDA, ROCM, by_reports, rerun, surveyed
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from disttest.core.machine import Machine
 from disttest.core.project import Project
 from disttest.core.result import Origin, RunInfo
+from disttest.hardware.machine import Machine
 from disttest.skips.unskip.reports import read_evidence, source_of
 from support.listed_tests import CUDA, ROCM
 from support.reports import passed, write_run

@@ -8,9 +8,9 @@ import pytest
 
 from disttest.cli.checkout import open_source
 from disttest.core.errors import InputError
-from disttest.core.machine import Machine
 from disttest.core.project import Project
 from disttest.core.result import Attempt, Result, Shard
+from disttest.hardware.machine import Machine
 from disttest.skips.unskip.reports import read_evidence
 from disttest.skips.unskip.verdicts import executions_of
 from disttest.track.baseline import Baseline, timings_in

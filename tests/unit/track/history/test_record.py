@@ -3,8 +3,8 @@
 import json
 import random
 
-from disttest.core.machine import Machine
 from disttest.core.result import Origin
+from disttest.hardware.machine import Machine
 from disttest.track.read.load import load_run
 from support.histories import Histories, runs
 from support.planted_year import day

@@ -8,8 +8,8 @@ import subprocess
 
 import pytest
 
-from disttest.core.machine import Machine
 from disttest.core.result import Attempt, Origin, Result
+from disttest.hardware.machine import Machine
 from disttest.track.explain import COLUMNS
 from support.planted_year import commit, day
 from support.reports import case, failed, junit, passed, write_run

@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from disttest.core.errors import InputError
-
 MAX_VIRTUAL_GPUS = 16
 """torch is compiled for no more devices than this."""
 
@@ -55,8 +53,6 @@ class Machine:
 
     def with_virtual_gpus(self, count: int | None) -> "Machine":
         """The facts that an assumed machine would have under `--virtual-gpus`."""
-        if count and not can_have_virtual_gpus(self):
-            raise InputError(f"--virtual-gpus needs an NVIDIA GPU, which the machine {self.name} lacks")
         return replace(self, gpus=count, virtual_gpus=True) if count else self
 
     def to_json(self) -> dict[str, Any]:
