@@ -178,6 +178,8 @@ class RunInfo:
     reruns: tuple[Rerun, ...] = ()
     warnings: tuple[str, ...] = ()
     """About the run as a whole, such as a suite without tests."""
+    serial: bool = False
+    """It ran under `-j 1`, in one piece and with its suites' isolation, so its tests could affect others."""
 
 
 @dataclass(frozen=True)

@@ -77,6 +77,7 @@ def prepare_run(inputs: Inputs, call: Invocation, earlier: JournalReader | None 
         origin=find_origin(project.repository(inputs.suites), own_tests),
         selection=_selection_digest(inputs),
         reruns=tuple(_rerun(inputs, suite) for suite in inputs.suites),
+        serial=spec.jobs == 1 and not (spec.isolation or spec.shard or spec.executor or earlier),
     )
     folder = call.out or run_folder(project.root, info.id)
     _check_outputs(spec, folder, [*inputs.paths(), *filter(None, [call.ids_from])])

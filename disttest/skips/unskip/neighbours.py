@@ -22,8 +22,10 @@ from disttest.report.describe import error_of
 from disttest.report.output import tell
 from disttest.runner.plan.decisions import decide
 from disttest.runner.plan.make import collect, open_runner
+from disttest.skips.source.conditions import recorded_flags
 from disttest.skips.source.lifting import lifted_files
 from disttest.skips.source.skip import SourceSkip
+from disttest.skips.unskip.audit import Options
 from disttest.skips.unskip.findings import hold_under_expected_failures
 from disttest.skips.unskip.inventory import (
     Inventory,
@@ -33,6 +35,7 @@ from disttest.skips.unskip.inventory import (
     place_of,
     why_blind,
 )
+from disttest.skips.unskip.reports import Evidence
 from disttest.skips.unskip.source_skips import SourceFinding
 from disttest.skips.unskip.trials import run_once
 
@@ -51,12 +54,16 @@ class Rehearsal:
     traced: Sequence[SourceSkip]
     seed: str
 
-    def hold_back(self, findings: Sequence[SourceFinding], *, runs: bool) -> None:
-        """Keep skips until the removal of the rest harms no other test. Neighbours run only with `runs`."""
+    def hold_back(self, findings: Sequence[SourceFinding], options: Options) -> None:
+        """Keep skips until the removal of the rest harms no other test.
+
+        Each skip that stays changes the edit, so what is left is checked again.
+        """
         change_in_collection = cache(self._change_in_collection)
         while going := {each.skip: each for each in findings if each.can_go}:
-            causes = causes_of_effects(list(going), change_in_collection)
-            if runs and not causes:
+            causes = causes_in_reports(findings, self.inventory) if options.reports else {}
+            causes = causes or causes_of_effects(list(going), change_in_collection)
+            if not (causes or options.reports) and (options.write or options.check):
                 files = {skip: finding.files for skip, finding in going.items()}
                 causes = causes_of_failures(files, self._failures)
             if not causes:
@@ -114,44 +121,77 @@ def _states(file: CollectedFile, but: Collection[str]) -> Counter[tuple[str, str
     return Counter((node.partition("[")[0], state) for node, _, state in file.traces if node not in but)
 
 
-def check_neighbours_in_reports(findings: Sequence[SourceFinding], inventory: Inventory) -> None:
-    """A skip stays fixed only if the reports that were made without it have all its neighbours.
+def causes_in_reports(findings: Sequence[SourceFinding], inventory: Inventory) -> dict[SourceSkip, str]:
+    """The skips that have to stay, each with the reason. One that lacks evidence gets a command to run.
 
-    None of those may fail. That has to hold on each kind of hardware that these reports are from.
+    No neighbour may have failed without the skip. And on each kind of hardware that the skip's reports
+    are from, all its neighbours must have run as the edit would leave them: serially, without the skips
+    of their files that go, and with those that stay.
     """
-    # The failure of a test under another lifted skip keeps that skip, which will go on keeping it off.
+    going = [each for each in findings if each.can_go]
+    ran = {each: {report: _ran(each, report, inventory) for report in each.lifted_in} for each in going}
+    # The failure of a test under another lifted skip keeps that skip, and says nothing against this one.
     excused = {(report, test) for each in findings for report, ids in each.lifted_in.items() for test in ids}
-    for finding in (each for each in findings if each.verdict == "fixed"):
-        neighbours = {
-            (path, test): source
-            for path in sorted(finding.files)
-            for test, source in inventory.by_path[path].items()
-        }
-        names = dict.fromkeys(source.file for source in neighbours.values())
-        ran_on: dict[object, set[TestInFile]] = defaultdict(set)
-        failures: list[Result] = []
-        for report in finding.lifted_in:
-            hardware = (machine := report.machine) and (machine.platform, machine.arch, machine.virtual_gpus)
-            results = (each for name in names for each in report.by_file[name] if each.outcome != "not_run")
-            ran = [
-                ((path, each.id), each)
-                for each in results
-                for path in finding.files.intersection(inventory.files_of(each))
-            ]
-            ran_on[hardware].update(test for test, _ in ran)
-            failures += (each for test, each in ran if each.fails_run and (report, test) not in excused)
+    failures = {
+        finding.skip: f"without it, {result.id} fails: {error_of(result)}"
+        for finding in going
+        for report, results in ran[finding].items()
+        for test, result in reversed(results)
+        if result.fails_run and (report, test) not in excused
+    }
+    if failures:
+        return failures
+
+    causes = {}
+    for finding in going:
+        near = [each for each in findings if not each.files.isdisjoint(finding.files)]
+        ran_on: dict[object, set[TestInFile]] = {_hardware_of(report): set() for report in ran[finding]}
+        for report, results in ran[finding].items():
+            if report.is_serial and _lifted_as_edited(near, report, [result for _, result in results]):
+                ran_on[_hardware_of(report)].update(test for test, _ in results)
         everywhere = set.intersection(*ran_on.values())
-        if failures:
-            finding.doubt(f"without it, {failures[0].id} fails: {error_of(failures[0])}")
-        elif missing := next((test for test in neighbours if test not in everywhere), None):
-            finding.doubt(f"{missing[1]} may need it, and no report has that test without it")
-            # All these files have to run, since only the skip's own tests show that it was lifted.
-            selection = {shown(path) for path, _ in neighbours}
-            if neighbours[missing].suite.manifest:
-                selection = {
-                    f"--suite={each.suite.name}" for each in neighbours.values() if each.suite.manifest
-                }
-            finding.to_run = shlex.join(["disttest", "run", "--lift", finding.place, *sorted(selection)])
+        tests = ((path, test) for path in sorted(finding.files) for test in inventory.by_path[path])
+        if missing := next((test for test in tests if test not in everywhere), None):
+            why = "no run with -j 1 has that test, and lifts just the skips that can go"
+            causes[finding.skip] = f"{missing[1]} may need it, and {why}"
+            finding.to_run = _command([each for each in near if each.can_go], missing, inventory)
+    return causes
+
+
+def _ran(finding: SourceFinding, report: Evidence, inventory: Inventory) -> list[tuple[TestInFile, Result]]:
+    """The report's results in the skip's files."""
+    sources = (source for path in sorted(finding.files) for source in inventory.by_path[path].values())
+    return [
+        ((path, result.id), result)
+        for name in dict.fromkeys(source.file for source in sources)
+        for result in report.by_file[name]
+        if result.outcome != "not_run"
+        for path in finding.files.intersection(inventory.files_of(result))
+    ]
+
+
+def _hardware_of(report: Evidence) -> object:
+    return (machine := report.machine) and (machine.platform, machine.arch, machine.virtual_gpus)
+
+
+def _lifted_as_edited(near: Sequence[SourceFinding], report: Evidence, results: Sequence[Result]) -> bool:
+    """Whether a run lifted just those of these skips that go. One that does not apply there is left aside."""
+    lifted = {key for result in results for key in result.lifted}
+    lifted.update(each.skip.key for each in near if report in each.lifted_in)
+    going, flags = [each.skip for each in near if each.can_go], recorded_flags(report.machine)
+    in_force = (skip for skip in going if skip.key not in lifted and skip.keeps_off(flags) is not False)
+    return lifted <= {skip.key for skip in going} and not any(in_force)
+
+
+def _command(going: Sequence[SourceFinding], missing: tuple[Path, str], inventory: Inventory) -> str:
+    """All the skips' files have to run, since only a skip's own tests show that it was lifted."""
+    paths = {path for each in going for path in each.files if inventory.by_path[path]}
+    selection = set(map(shown, paths))
+    if inventory.by_path[missing[0]][missing[1]].suite.manifest:
+        suites = (source.suite for path in paths for source in inventory.by_path[path].values())
+        selection = {f"--suite={suite.name}" for suite in suites if suite.manifest}
+    lifts = (word for each in going for word in ("--lift", each.place))
+    return shlex.join(["disttest", "run", "-j", "1", *lifts, *sorted(selection)])
 
 
 def causes_of_effects(

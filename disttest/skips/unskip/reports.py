@@ -48,6 +48,7 @@ class Evidence:
     is_foreign: bool = False
     """Another runner wrote it."""
     guessed_files: Collection[str] = ()
+    is_serial: bool = False
 
     def executions_of(self, result: Result) -> list[Execution]:
         return executions_of(result, self.machine, foreign=self.is_foreign)
@@ -107,7 +108,8 @@ def read_evidence(
         seen.add(identity)
         sources.append(source._replace(refused=next(filter(None, objections), source.refused)))
         if not sources[-1].refused:
-            evidence.append(Evidence(run.results, source.machine, not run.info.id, report.guessed))
+            info = run.info
+            evidence.append(Evidence(run.results, source.machine, not info.id, report.guessed, info.serial))
 
     names = {"", *map(os.path.basename, files)}
     for path, label in histories:
@@ -154,7 +156,7 @@ def _runs_in_history(
             source = source_of(path, RunInfo(about.run_id or "", "", about.machine), named)
             if about.virtual_gpus and is_foreign:
                 source = source._replace(refused="it ran on virtual GPUs, under another runner")
-            evidence = Evidence(own, source.machine, is_foreign, history.tests.guessed)
+            evidence = Evidence(own, source.machine, is_foreign, history.tests.guessed, about.serial)
             yield source._replace(path=f"{name} in {source.path}"), evidence
 
 

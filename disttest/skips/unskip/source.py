@@ -28,7 +28,7 @@ from disttest.skips.source.skip import SourceSkip
 from disttest.skips.unskip.audit import Audit, Options
 from disttest.skips.unskip.findings import Finding, hold_under_expected_failures
 from disttest.skips.unskip.inventory import Inventory, WholeProject, why_blind
-from disttest.skips.unskip.neighbours import Rehearsal, check_neighbours_in_reports
+from disttest.skips.unskip.neighbours import Rehearsal
 from disttest.skips.unskip.reports import read_evidence
 from disttest.skips.unskip.source_skips import SourceFinding, judge_source_by_reports, name_of, survey_source
 from disttest.skips.unskip.trials import (
@@ -71,7 +71,6 @@ def audit_source(inputs: Inputs, options: Options, journal: Journal) -> Audit:
     if options.reports:
         evidence = [report.under_ids(inventory.ids) for report in evidence]
         judge_source_by_reports(findings, evidence, inventory, project.skips)
-        check_neighbours_in_reports(findings, inventory)
     else:
         journal.recall(findings, files, inventory.machine)
         if not journal.is_interrupted and any(next_round(findings, journal.executions)):
@@ -86,7 +85,7 @@ def audit_source(inputs: Inputs, options: Options, journal: Journal) -> Audit:
     rehearsal = Rehearsal(project, files, inventory, traced, journal.seed)
     if not journal.is_interrupted:
         with journal.until_interrupted():
-            rehearsal.hold_back(findings, runs=(options.write or options.check) and not options.reports)
+            rehearsal.hold_back(findings, options)
     if journal.is_interrupted:
         for finding in (each for each in findings if each.can_go):
             finding.held = "interrupted before the other tests were checked without it"

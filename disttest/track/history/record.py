@@ -205,6 +205,7 @@ def _about(label: str, moment: datetime, report: Report) -> About:
         shard=info.shard,
         finished=all(run.finished for run in runs),
         lifted=any(run.info.only_listed for run in runs) or any(c.result and c.result.lifted for c in cases),
+        serial=info.serial,
     )
 
 

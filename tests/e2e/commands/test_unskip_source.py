@@ -274,17 +274,37 @@ def test_reports_remove_a_skip_only_if_they_show_that_its_neighbours_do_not_need
         entries = by_test(project.json("unskip", "--source", "--write", "--from", *reports, env=env))
         return {name: each["removed"] or each["to_run"] or each["detail"] for name, each in entries.items()}
 
-    project.disttest("run", "--suite", "a", "--lift", "*", "--only-listed", "--out", "few", env=env, code=1)
+    few = ("--suite", "a", "--lift", "*", "--only-listed", "-j", 1)
+    project.disttest("run", *few, "--out", "few", env=env, code=1)
     found = judged("few")
-    assert found["test_fixed"] == "disttest run --lift test_b.py:2 --suite=a"
-    assert found["test_login"] == "disttest run --lift test_a.py:3 test_a.py test_in_no_suite.py"
+    assert found["test_fixed"] == "disttest run -j 1 --lift test_b.py:2 --suite=a"
+    assert found["test_login"] == "disttest run -j 1 --lift test_a.py:3 test_a.py test_in_no_suite.py"
 
     project.disttest(*found["test_login"].split()[1:], "--out", "rest", env=env, code=1)
-    project.disttest("run", "--suite", "a", "--lift", "*", "--out", "whole", env=env, code=1)
+    project.disttest(*found["test_fixed"].split()[1:], "--out", "whole", env=env)
     found = judged("few", "rest", "whole")
     assert found["test_login"].startswith("without it, test_in_no_suite.py::test_upload fails")
     assert (found["test_fixed"], found["test_broken"][:6]) == (True, "failed")
     assert "@unittest.skip('x')" in (project.path / "test_a.py").read_text()
+
+
+@pytest.mark.parametrize(
+    ("between", "flags"),
+    [
+        ("", ("-j", 2)),
+        ("", ("-j", 1, "--isolation", "test")),
+        ("@unittest.skip('stays')\ndef test_cleans(): STATE.clear(); assert False", ("-j", 1)),
+    ],
+)
+def test_a_run_that_hides_what_a_test_leaves_behind_removes_no_skip(project, between, flags):
+    spoils = "import unittest\nSTATE = []\n@unittest.skip('x')\ndef test_spoils(): STATE.append(1)"
+    project.write("test_a.py", text := f"{spoils}\n{between}\ndef test_later(): assert not STATE\n")
+    env = light_torch(project) | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    project.write("suites/a.yaml", "root: ..\ntests: [test_a.py]")
+    project.start("run", "--suite", "a", "--lift", "*", *flags, "--out", "out", env=env).communicate()
+    entries = by_test(project.json("unskip", "--source", "--write", "--from", "out", env=env))
+    assert entries["test_spoils"]["verdict"] == "unchecked"
+    assert (project.path / "test_a.py").read_text() == text
 
 
 def test_list_plan_and_parity_point_at_the_line(project):
@@ -332,7 +352,7 @@ def test_a_test_does_not_stand_in_for_one_with_its_id_under_another_root(project
     for name in "ab":
         project.write(f"suites/{name}.yaml", f"root: ../{name}")
     env = light_torch(project) | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    project.disttest("run", "--suite", "a", "--lift", "*", "--out", "out", env=env)
+    project.disttest("run", "--suite", "a", "--lift", "*", "-j", 1, "--out", "out", env=env)
     (entry,) = project.json("unskip", "--source", "--write", "--from", "out/junit.xml", env=env)["entries"]
     assert (entry["removed"], entry["tests"][0]["verdict"]) == (False, "fixed")
     assert entry["detail"].startswith("test_x.py::test_near may need it")

@@ -6,9 +6,9 @@ import pytest
 
 from disttest.core.result import Attempt, Result
 from disttest.skips.unskip.neighbours import (
+    causes_in_reports,
     causes_of_effects,
     causes_of_failures,
-    check_neighbours_in_reports,
 )
 from disttest.skips.unskip.reports import Evidence
 from disttest.skips.unskip.source_skips import judge_source_by_reports
@@ -25,7 +25,7 @@ OWN, OTHER, NEAR = (f"test_a.py::test_{name}" for name in ("own", "other", "near
 WHOLE = {OWN: "passed", OTHER: "skipped", NEAR: "passed"}
 
 
-def judged(project, reports):
+def judged(project, reports, serial=True):
     """The finding on the first skip. A report is a machine's name and the outcome of each test."""
     findings, skips = surveyed(project, TEXT, {OWN: (0,), OTHER: (1,), NEAR: ()})
     inventory, keys = findings[0].inventory, {OWN: (findings[0].skip.key,), OTHER: (findings[1].skip.key,)}
@@ -35,10 +35,13 @@ def judged(project, reports):
         return Result(test, outcome, attempts=(Attempt(outcome, start="cold"),) * 3, lifted=lifted)
 
     evidence = [
-        Evidence([result(*each) for each in tests.items()], MACHINES[name]) for name, tests in reports
+        Evidence([result(*each) for each in tests.items()], MACHINES[name], is_serial=serial)
+        for name, tests in reports
     ]
     judge_source_by_reports(findings, evidence, inventory, skips)
-    check_neighbours_in_reports(findings, inventory)
+    while causes := causes_in_reports(findings, inventory):
+        for finding in (each for each in findings if each.skip in causes):
+            finding.doubt(causes[finding.skip])
     return findings[0]
 
 
@@ -47,7 +50,12 @@ def judged(project, reports):
     [
         ([("cpu", WHOLE)], "passed"),
         ([("cpu", {OWN: "passed"}), ("cpu", WHOLE)], "passed"),
-        ([("cpu", WHOLE | {OTHER: "failed"})], "passed"),
+        ([("cpu", WHOLE | {OTHER: "passed"})], "passed"),
+        # The other skip stays, so its test will not run between these two, as it did here.
+        ([("cpu", WHOLE | {OTHER: "failed"})], f"{OWN} may need it"),
+        ([("cpu", WHOLE | {OTHER: "failed"}), ("cpu", WHOLE)], "passed"),
+        # Both skips would go, and no run was without both.
+        ([("cpu", WHOLE), ("cpu", WHOLE | {OWN: "skipped", OTHER: "passed"})], f"{OWN} may need it"),
         ([("cpu", {OWN: "passed"})], f"{OTHER} may need it"),
         ([("cpu", WHOLE | {NEAR: "not_run"})], f"{NEAR} may need it"),
         # The second run had the skip in force, so its neighbours show nothing.
@@ -61,6 +69,12 @@ def test_a_skip_goes_only_where_its_neighbours_have_run_without_it(project, repo
     finding = judged(project, reports)
     assert finding.detail.startswith(detail)
     assert (finding.removable, bool(finding.to_run)) == (detail == "passed", "may need" in detail)
+
+
+def test_a_run_that_was_not_serial_shows_nothing_of_the_neighbours(project):
+    finding = judged(project, [("cpu", WHOLE)], serial=False)
+    assert not finding.removable
+    assert finding.to_run.startswith("disttest run -j 1 --lift ")
 
 
 @pytest.mark.parametrize("seed", range(30))
