@@ -52,6 +52,7 @@ FILE_BYTES = 25_000_000
 _LEAST_TEXT_BYTES = 5_000_000
 """The room that text always gets, even where the ids alone overfill the file."""
 _LEAST_OUTPUT = 100
+"""How much of each rank's output is kept however full the file is."""
 _DETAILS_SHARE = 4
 """A traceback may be this many times as long as one rank's output."""
 

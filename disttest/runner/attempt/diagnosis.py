@@ -14,6 +14,7 @@ from disttest.runner.protocol.names import MAIN, STACK_SIGNAL, ProcessId, is_wor
 from disttest.runner.system import processes
 
 _LEAK_GRACE = 0.5
+"""Seconds that a process may take to end by itself before it counts as left behind."""
 _LONGEST_COMMAND = 120
 _STACK_PATIENCE = 3.0
 _MAX_DUMP = 1 << 20

@@ -22,6 +22,7 @@ from disttest.runner.system import processes
 from disttest.runner.system.folders import remove_folder
 
 ANSWER_TIMEOUT = 120.0
+"""Seconds for a step that runs none of the project's code. It is long, since a machine may be overloaded."""
 _TO_NOTICE = 1.0
 _TO_TEAR_DOWN = 10.0
 """The seconds that an interrupted session has to notice the signal, and then to tear down its fixtures."""

@@ -35,6 +35,7 @@ _WRITES = {
 _LISTS = ("os.listdir", "os.scandir")
 EVENTS = frozenset(("open", "import", "ctypes.dlopen", "sqlite3.connect", "os.truncate", *_LISTS, *_WRITES))
 _SETTLED_NS = 2 * 10**9
+"""Bytecode must be this much newer than its source, since some file systems round their times."""
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
 # These are bound now, since tests replace them with mocks.
 _stat, _listdir, _open_file = os.stat, os.listdir, open

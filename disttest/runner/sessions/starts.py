@@ -20,6 +20,7 @@ from disttest.runner.templates.libraries import Env, Layer, Libraries, TooManyVa
 from disttest.runner.templates.seats import SEATS, Imports, Seats
 
 _IDLE_HOSTS = 24
+"""How many unused hosts a slot keeps. Each is a process, and a new one costs only a fork."""
 
 
 @dataclass(frozen=True)

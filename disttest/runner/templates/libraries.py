@@ -27,6 +27,7 @@ LIBRARY_TIMEOUT = 600.0  # torch from a cold network file system takes minutes.
 MOST_VARIANTS = 4
 """How many copies of a template are made for different values of the variables that its import reads."""
 _TRIES = 20
+"""How often a template is started before giving up, so that one which keeps dying ends the run."""
 _DEATHS = 5
 _IDLE_TEMPLATES = 16
 # No library reads these as it loads, so suites that differ only in them share one import of torch.

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from disttest.runner.worker.compat.torch import store_thread_name
 
 _PATIENCE = 1.0
+"""Seconds to wait at most, which is about what a new interpreter with torch would take to exit."""
 _ESTABLISHED = b"\x01"
 
 

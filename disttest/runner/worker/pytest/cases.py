@@ -18,6 +18,7 @@ from disttest.runner.worker.compat.pytest import parameters_of
 
 _DEPTH = 4
 _WIDTH = 64
+"""A parameter is described to this depth and for this many items, so that a large one stays cheap."""
 
 
 def _describe(value: object, depth: int = _DEPTH) -> str:

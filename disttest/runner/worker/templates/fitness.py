@@ -18,6 +18,7 @@ from disttest.runner.worker.compat.torch import has_process_group
 CPU_DEADLINE = 20.0
 GPU_DEADLINE = 60.0
 _LOOKS_ASLEEP = 12
+"""A canary that is found asleep this often in a row hangs. That saves waiting for its deadline."""
 _DISPENSABLE = ("tqdm",)  # Its thread only tends a progress bar.
 _started_at: dict[int, str] = {}
 

@@ -20,6 +20,7 @@ from disttest.runner.worker.exiting import freeze
 from disttest.runner.worker.templates import environment, files, fitness, forking, randomness
 
 _SELDOM = 200_003
+"""A threshold for the garbage collector. It is odd, so that a project is unlikely to set the same."""
 _after_imports: list[tuple[list[str], str]] = []
 """In a template: `sys.path` and the current folder, as its imports have left them."""
 
