@@ -134,6 +134,13 @@ def final_results(journal: Path) -> list[dict]:
     return [record["result"] for record in records if record.get("final")]
 
 
+def is_lost_end(result: dict) -> bool:
+    """A kill that lands as pytest's session ends rightly fails the run: its last hooks may not have run."""
+    messages = [each.get("message") for each in result["attempts"]]
+    is_end = result["id"] == "chaos::(end of session)" and result["outcome"] == "failed"
+    return is_end and messages == ["a template died before pytest's session could end"]
+
+
 def torment(folder: Path, tag: str, results_a_life: int, chance: random.Random) -> tuple[Counter[str], int]:
     """Run to the end, however often that takes. Returns the blows that were dealt, and the last exit code."""
     blows: Counter[str] = Counter()
@@ -178,7 +185,8 @@ def main() -> int:
         (folder / "tmp").mkdir()
         fates = write_tests(folder, options.tests, chance)
         blows, code = torment(folder, tag, min(60, options.tests // 3), chance)
-        results = final_results(folder / "run/journal.jsonl")
+        everything = final_results(folder / "run/journal.jsonl")
+        results = [each for each in everything if not (blows["SIGKILL to a template"] and is_lost_end(each))]
         counts = Counter(result["id"] for result in results)
         problems = [f"{each}: {counts[each]} results" for each in {*fates, *counts} if counts[each] != 1]
         for result in results:
@@ -189,7 +197,7 @@ def main() -> int:
                 )
         problems += [f"survivor: {process}" for process in survivors(tag)]
         problems += [f"temporary file left: {path.name}" for path in (folder / "tmp").glob("dt-*")]
-        if code != int(any(FATES[fate][1] == "failed" for fate in fates.values())):
+        if code != int(results != everything or any(FATES[fate][1] == "failed" for fate in fates.values())):
             problems.append(f"exit code {code}\n{(folder / 'log').read_text()[-3000:]}")
     print(f"fates: {dict(Counter(fates.values()))}\nblows: {dict(blows)}")
     print("\n".join(problems) or f"{len(results)} results, each correct; no process or temporary file left")
