@@ -178,7 +178,7 @@ def source_of(path: Path, info: RunInfo, named: Machine | None = None) -> Report
         return ReportSource(
             name, recorded, "its machine was assumed" if recorded else "it is not from one known machine"
         )
-    # As in `parity`, `rocm.xml` says that much about the machine.
+    # Only a whole name such as `rocm.xml` counts. That is stricter than `parity`, since this removes skips.
     stem = Path(os.path.abspath(path)).name.partition(".")[0].lower()
     return ReportSource(name, Machine.of_platform(stem) if stem in platforms() else None)
 

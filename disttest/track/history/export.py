@@ -4,7 +4,6 @@ import csv
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
-from functools import cache
 from itertools import chain, islice
 from json.encoder import encode_basestring_ascii
 from types import SimpleNamespace
@@ -87,7 +86,7 @@ def parity_json(trends: Sequence[Trend], context: HistoryContext, warnings: Sequ
             "label": trend.candidate.label,
             "id": context.tests.ids[gap.test],
             "status": gap.status,
-            "since": _moment_at(trend.candidate, trend.points[gap.since].row),
+            "since": _moment(trend.points[gap.since].night),
             "area": context.areas[context.tests.scope_of[gap.test]],
             "message": gap.message or None,
             **gap.why._asdict(),
@@ -137,7 +136,6 @@ def _moment(night: Night) -> _Fields:
     return {**found, "dirty": True} if origin.dirty else found
 
 
-@cache
 def _moment_at(states: States, row: int) -> _Fields | None:
     return _moment(states.nights[row]) if row >= 0 else None
 
