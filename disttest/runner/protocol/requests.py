@@ -132,6 +132,7 @@ class OpenSession:
 
     process: ProcessId
     paths: tuple[str, ...]
+    """Empty where `arguments` are a whole command line of pytest. `files` then take the place of its paths."""
     arguments: tuple[str, ...]
     files: tuple[str, ...] | None
     """The files to import. None: ask the runner about each file that pytest finds, and list the tests."""
@@ -151,6 +152,8 @@ class OpenSession:
     """The paths and ids that the user has named, from the file system's root."""
     definitions: bool = False
     """Whether to list where each test is defined, which takes a kilobyte a test."""
+    sys_path: tuple[str, ...] = ()
+    """That of the user's own pytest, where the session runs tests for one."""
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ def refusal(task: OpenSession, config: pytest.Config) -> str:
         if getattr(config.option, name, None):
             return f"{flag} runs no test; give it to pytest itself, or use `disttest list`"
     # The runner knows nothing of such a path, and would leave its tests out.
-    stray = set(task.arguments).intersection(config.args).difference(_paths(task))
+    stray = set(task.arguments).intersection(config.args).difference(_paths(task)) if task.paths else ()
     return f"it takes {min(stray)!r} for a path; paths and ids go before pytest's options" if stray else ""
 
 
@@ -105,6 +105,8 @@ class OptionsPlugin:
         if getattr(option, "usepdb", False):
             agent.tell(events.Printed("pytest's --pdb has no effect here; use disttest's --pdb", True))
         _overrule(option)
+        if not task.paths:
+            config.args = list(map(_as_argument, task.files or ()))
         if task.worker_input:
             given = xdist.unpack(task.worker_input)
             name = os.environ.get(WORKER_VARIABLE, given["workerinput"]["workerid"])

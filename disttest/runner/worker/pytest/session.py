@@ -65,7 +65,7 @@ class SteeredSession:
     def run(self) -> None:
         # `python -m pytest` puts this first. We put it last, so that a checkout cannot shadow the installed
         # torch.
-        sys.path.append(os.getcwd())
+        sys.path[:] = self._task.sys_path or [*sys.path, os.getcwd()]
         arguments = options.command_line(self._task)
         options.pose_as_pytest(None, "", arguments)
         with self._importing:
