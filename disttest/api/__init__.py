@@ -109,7 +109,8 @@ def run(
 ) -> Run:
     """Run tests as `disttest run` does, and wait for them. A failed test is a result, and raises nothing.
 
-    `paths` are files, folders or ids. Where several values may be given, one string counts as a list of one.
+    `paths` are files, folders or ids. Without them and without suites, it runs what `pytest` would.
+    Where several values may be given, one string counts as a list of one.
     A keyword is the flag of its name, but for these:
 
     - `suites`, `skiplists`, `keyword`, `marks`, `project` are `--suite`, `--skiplist`, `-k`, `-m` and `-C`.

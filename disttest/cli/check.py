@@ -7,8 +7,9 @@ from typing import Any
 
 import click
 
+from disttest.cli.collecting import Collecting
 from disttest.cli.options import directory_option, format_option
-from disttest.cli.spec_options import Collecting, spec_options, take_spec
+from disttest.cli.spec_options import spec_options, take_spec
 from disttest.core.errors import ExitCode, InputError
 from disttest.core.files import shown
 from disttest.core.project import Project

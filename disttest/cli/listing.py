@@ -7,20 +7,22 @@ from typing import Any, get_args
 
 import click
 
+from disttest.cli.collecting import Collecting
 from disttest.cli.options import directory_option, format_option
-from disttest.cli.spec_options import Collecting, ids_argument, read_all_inputs, spec_options, take_spec
+from disttest.cli.spec_options import ids_argument, read_all_inputs, spec_options, take_spec
 from disttest.core.files import shown
 from disttest.core.plan import Decision, PlannedTest
 from disttest.core.text import counted, one_line
 from disttest.hardware.machine import Machine
-from disttest.report.output import warn
+from disttest.report.output import tell, warn
 from disttest.runner.check import expiry_warnings
 from disttest.runner.hardware.virtual.switch import virtual_gpus
 from disttest.runner.plan.make import make_plan, open_runner
+from disttest.runner.spec import RunSpec
 from disttest.skips.source.inventory import SourceSkips
 
 
-@click.command("list", cls=Collecting)
+@click.command("list", cls=Collecting, checks_options=False)
 @ids_argument
 @spec_options("suites", "skiplists", "machine", "virtual_gpus", "nodes", "keyword", "marks", "world_size")
 @spec_options("isolation", "preload", "shard", "timings", "only_listed")
@@ -34,7 +36,12 @@ def command(output_format: str, **given: Any) -> None:
       disttest list --suite rpc-cuda --machine mi300x8
       disttest list tests/test_x.py -k "send and not profiler" --format ids
     """
-    inputs = read_all_inputs(take_spec(given))
+    list_tests(take_spec(given), output_format)
+
+
+def list_tests(spec: RunSpec, output_format: str | None) -> Sequence[PlannedTest]:
+    """Without a format, it shows only the ids under -q, as `pytest --collect-only` does."""
+    inputs = read_all_inputs(spec)
     with (
         virtual_gpus(None if inputs.assumed else inputs.spec.virtual_gpus),
         open_runner(inputs, definitions=bool(inputs.assumed)) as runner,
@@ -44,13 +51,16 @@ def command(output_format: str, **given: Any) -> None:
     if inputs.assumed:
         skips = SourceSkips.of(inputs.project, (suite.root for suite in inputs.suites))
         tests = skips.predicted(tests, plan.files, plan.machine)
+    for note in plan.notes:
+        tell(note)
     warn([*plan.warnings, *_warnings(tests)])
     if output_format == "json":
         click.echo(json.dumps(_json(tests, plan.machine), indent=2))
-    elif output_format == "ids":
+    elif output_format == "ids" or (output_format is None and plan.wishes.verbosity < 0):
         click.echo("".join(f"{test.id}\n" for test in tests), nl=False)
     else:
         click.echo("\n".join(_lines(tests, plan.machine)))
+    return tests
 
 
 def _lines(tests: Sequence[PlannedTest], machine: Machine) -> Iterator[str]:

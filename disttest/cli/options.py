@@ -15,18 +15,19 @@ PATH = click.Path(path_type=Path)
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-def _project_of(context: click.Context | None) -> Project:
-    directory = context and (context.meta.get(_DIRECTORY) or context.find_root().params.get("directory"))
+def project_of_context(context: click.Context | None, directory: str | None = None) -> Project:
+    if context and not directory:
+        directory = context.meta.get(_DIRECTORY) or context.find_root().params.get("directory")
     return find_project(Path(directory) if directory else None)
 
 
 def current_project() -> Project:
-    return _project_of(click.get_current_context(silent=True))
+    return project_of_context(click.get_current_context(silent=True))
 
 
 def complete_names(kind: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:
     def complete(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
-        return [name for name in _project_of(context).names(kind) if name.startswith(start)]
+        return [name for name in project_of_context(context).names(kind) if name.startswith(start)]
 
     return complete
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import click
 
+from disttest.cli.collecting import Collecting
 from disttest.cli.earlier_runs import observed_in, read_earlier_run
 from disttest.cli.options import PATH, complete_names, directory_option, format_option
-from disttest.cli.spec_options import Collecting, read_all_inputs, spec_options, take_spec
+from disttest.cli.spec_options import read_all_inputs, spec_options, take_spec
 from disttest.core.errors import ExitCode, InputError, NothingSelected
 from disttest.core.project import Project
 from disttest.hardware.machine import Machine
@@ -24,7 +25,7 @@ from disttest.runner.suites.manifest import all_suites
 from disttest.skips.source.inventory import SourceSkips
 
 
-@click.command("plan", cls=Collecting)
+@click.command("plan", cls=Collecting, checks_options=False)
 @spec_options("suites")
 @click.option(
     "--machine",

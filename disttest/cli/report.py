@@ -9,6 +9,7 @@ import click
 from disttest.cli.options import FILE, PATH, current_project, directory_option, format_option, retries_option
 from disttest.core.errors import CannotRun, ExitCode, InputError
 from disttest.core.git import is_hash
+from disttest.core.pytest_options import Wishes
 from disttest.core.result import Origin, Run
 from disttest.report import github, outline
 from disttest.report.journal import is_run_folder
@@ -121,9 +122,11 @@ def _rebuild_junit(folder: Path, run: Run) -> None:
         tell(f"built {target} from the journal")
 
 
-def show_run(run: Run, triage: Triage | None, *, repeated: bool = False) -> None:
+def show_run(
+    run: Run, triage: Triage | None, *, repeated: bool = False, wishes: Wishes | None = None
+) -> None:
     """On the terminal, and in a GitHub job."""
-    show(f"{line}\n" for line in summary_lines(run, repeated))
+    show(f"{line}\n" for line in summary_lines(run, repeated, wishes))
     if triage:
         show(["\n", *outline.terminal(triage.outline())])
     github.publish(triage.forgiven_run() if triage else run)

@@ -7,7 +7,8 @@ from typing import Any, get_args
 import click
 
 from disttest.cli import options
-from disttest.cli.spec_options import Collecting, spec_options, take_spec
+from disttest.cli.collecting import Collecting
+from disttest.cli.spec_options import spec_options, take_spec
 from disttest.core.skiplists import Action
 
 

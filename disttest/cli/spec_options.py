@@ -12,7 +12,7 @@ from disttest.core.config.flags import flags_of
 from disttest.core.config.nodes import TEXT
 from disttest.core.project import find_project
 from disttest.runner.inputs import Inputs, read_inputs
-from disttest.runner.spec import RunSpec, is_pytest_option
+from disttest.runner.spec import RunSpec
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _FILE_KINDS = {"suites": "suite", "skiplists": "skiplist", "machine": "machine"}
@@ -56,34 +56,6 @@ def take_spec(given: dict[str, Any]) -> RunSpec:
     values = {field.name: given.pop(field.name) for field in fields(RunSpec) if field.name in given}
     project = current_project()
     return RunSpec(project=None if project == find_project(None) else str(project.root), **values)
-
-
-class Collecting(click.Command):
-    """A command that collects tests, and so takes pytest's arguments after `--`, as `pytest_args`."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        cut = self._start_of_pytest_args(args)
-        try:
-            rest = super().parse_args(ctx, args[:cut])
-        except click.NoSuchOption as error:
-            message = f"{error.message.rstrip('.')}. pytest's options go after `--`."
-            raise click.NoSuchOption(error.option_name, message, error.possibilities, ctx) from None
-        ctx.params["pytest_args"] = tuple(args[cut:])
-        return rest
-
-    def _start_of_pytest_args(self, args: list[str]) -> int:
-        options = (each for each in self.params if isinstance(each, click.Option) and not each.is_flag)
-        with_value = {flag for option in options for flag in option.opts}
-        words = enumerate(args)
-        for _, word in words:
-            if word == "--":
-                break
-            if word in with_value:
-                next(words, None)
-        return next((place for place, word in words if is_pytest_option(word)), len(args))
-
-    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
-        return [*super().collect_usage_pieces(ctx), "[-- PYTEST_OPTION...]"]
 
 
 def read_all_inputs(spec: RunSpec) -> Inputs:

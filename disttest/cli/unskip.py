@@ -12,7 +12,8 @@ import click
 from click.core import ParameterSource
 
 from disttest.cli import options
-from disttest.cli.spec_options import Collecting, ids_argument, spec_options, take_spec
+from disttest.cli.collecting import Collecting
+from disttest.cli.spec_options import ids_argument, spec_options, take_spec
 from disttest.core.errors import ExitCode
 from disttest.core.files import shown
 from disttest.report import outline

@@ -1,6 +1,10 @@
 """Exit codes, and the errors that end a command with a message instead of a traceback."""
 
+import re
+from collections.abc import Sequence
 from enum import IntEnum
+
+from disttest.core.text import nearest
 
 
 class ExitCode(IntEnum):
@@ -26,6 +30,27 @@ class InputError(DisttestError):
     """A wrong flag or file, with exit code 2. The message names the place and the cause."""
 
     exit_code = ExitCode.BAD_INPUT
+
+
+class UnknownOption(InputError):
+    """The message ends with the nearest of the `known` names."""
+
+    def __init__(self, refusal: str, name: str, known: Sequence[str]) -> None:
+        super().__init__(refusal, name, known)
+        self.refusal, self.name, self.known = refusal, name, known
+
+    def __str__(self) -> str:
+        # Dashes would make all names look alike.
+        names = {each.lstrip("-"): each for each in self.known if each.startswith("--")}
+        close = nearest(self.name.lstrip("-"), names)
+        return self.refusal + (f"; did you mean {names[close]}?" if close else "")
+
+
+def refusal_by_pytest(start: str, complaint: str, known: Sequence[str]) -> InputError:
+    """For pytest's complaint about its arguments. `known` has the names of its options."""
+    unknown = re.match(r"unrecognized arguments: (-[^\s=]+)", complaint)
+    message = f"{start}: {complaint}"
+    return UnknownOption(message, unknown[1], known) if unknown else InputError(message)
 
 
 class CannotRun(DisttestError):

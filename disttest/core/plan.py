@@ -1,10 +1,11 @@
 """What collection finds, and what the planner decides about it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from disttest.core.proof import RunsNeeded
+from disttest.core.pytest_options import InPytest, Wishes
 from disttest.core.result import Attempt, Shard, SkipSource
 from disttest.core.skiplists import Entry, ListedTest
 from disttest.core.suite import Settings, Source
@@ -52,6 +53,8 @@ class CollectedFile:
     """pytest's configuration leaves the whole file out, so nothing is known of its tests."""
     traces: tuple[Trace, ...] = ()
     """One for each test, also a deselected one. Empty unless skips are being traced."""
+    in_pytest: InPytest | None = None
+    """None where pytest did not come to the file."""
 
 
 class Lifted(NamedTuple):
@@ -107,3 +110,8 @@ class Plan:
     """What the timings file says of these tests, by their ids."""
     warnings: tuple[str, ...]
     files: Sequence[CollectedFile] = ()
+    wishes: Wishes = field(default_factory=Wishes)
+    first: Collection[str] = ()
+    """The ids to run before all others."""
+    notes: tuple[str, ...] = ()
+    """Sentences on how the tests were selected, for the terminal."""

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby
 
+from disttest.core.pytest_options import Wishes
 from disttest.core.result import Attempt, Result, Run
 from disttest.core.skip_reasons import read_reason
 from disttest.core.text import counted, one_line, printable
@@ -23,20 +24,22 @@ _CUT = "[... the report has the rest ...]"
 _NO_RANK = re.compile(r"variable (RANK|WORLD_SIZE) expected|KeyError: '((LOCAL_)?RANK|WORLD_SIZE)'")
 
 
-def summary_lines(run: Run, repeated: bool = False) -> Iterator[str]:
+def summary_lines(run: Run, repeated: bool = False, wishes: Wishes | None = None) -> Iterator[str]:
     """`repeated` says that tests ran several times on purpose, and adds their failure rates."""
-    results = run.results
+    results, wishes = run.results, wishes or Wishes()
     troubled = [result for result in results if result.outcome in ("failed", "flaky", "xpassed")]
     troubled.sort(key=lambda result: not result.fails_run)
     for number, result in enumerate(troubled):
         command = rerun_command(run.info, result, on_terminal=True)
-        yield from _trouble(result, command, in_full=number < _FULL_FAILURES and result.fails_run)
+        in_full = wishes.shows_tracebacks and number < _FULL_FAILURES and result.fails_run
+        yield from _trouble(result, command, in_full=in_full, with_output=wishes.shows_output)
     yield from _section("Failure rates", _failure_rates(results) if repeated else ())
     of_tests = (f"{each.id}: {text}" for each in results for text in each.warnings)
     yield from _section("Warnings", map(one_line, (*run.info.warnings, *of_tests)))
     # Each text counts once for a test, however often the test ran.
     texts = (dict.fromkeys(text for a in each.attempts for text in a.warnings) for each in results)
-    yield from _counts("Python's warnings", chain.from_iterable(texts), "warning")
+    if wishes.shows_warnings:
+        yield from _counts("Python's warnings", chain.from_iterable(texts), "warning")
     slow = (f"{a.start}: {a.start_reason}" for each in results for a in each.attempts if a.start_reason)
     yield from _counts("Attempts that could not start in the fastest way", slow)
     for outcome, title in (("skipped", "Skipped"), ("xfailed", "Failed as expected"), ("not_run", "Not run")):
@@ -49,7 +52,7 @@ def summary_lines(run: Run, repeated: bool = False) -> Iterator[str]:
     yield from _verdict(run)
 
 
-def _trouble(result: Result, command: str, *, in_full: bool) -> Iterator[str]:
+def _trouble(result: Result, command: str, *, in_full: bool, with_output: bool) -> Iterator[str]:
     failure = result.failure
     label = result.outcome.upper() + (f" ({failure.kind})" if failure and failure.kind else "")
     if result.tolerated:
@@ -63,7 +66,8 @@ def _trouble(result: Result, command: str, *, in_full: bool) -> Iterator[str]:
     else:
         yield f"  {one_line(failure.message)}"
         if in_full:
-            yield from _evidence(failure)
+            yield from _details(failure)
+            yield from _last_words(failure) if with_output else ()
         if _NO_RANK.search(failure.message) and [rank.name for rank in failure.ranks] in ([], ["main"]):
             yield "  If it is written for torchrun, add --world-size N, or `launch: ranks` to its manifest."
     if len(result.attempts) > 1:
@@ -87,7 +91,7 @@ def _attempt(attempt: Attempt) -> str:
     return attempt.outcome + (f" ({notes})" if notes else "")
 
 
-def _evidence(failure: Attempt) -> Iterator[str]:
+def _details(failure: Attempt) -> Iterator[str]:
     lines = printable(failure.details.removeprefix(failure.message)).strip("\n").splitlines()
     if len(lines) > _DETAIL_LINES:
         lines = [*lines[: _DETAIL_LINES - 40], _CUT, *lines[-40:]]
@@ -97,7 +101,10 @@ def _evidence(failure: Attempt) -> Iterator[str]:
         yield ""
         yield textwrap.indent("\n".join(line[:1000] for line in lines), "    ")
         yield ""
-    # Where the details are silent, as after a crash, the last words of the ranks are what there is.
+
+
+def _last_words(failure: Attempt) -> Iterator[str]:
+    """Where the details are silent, as after a crash, the last words of the ranks are what there is."""
     for rank in [rank for rank in failure.ranks if rank.output.strip() and rank.status != "passed"][:4]:
         end = printable(rank.output).strip("\n").splitlines()[-_OUTPUT_LINES:]
         yield f"  end of the output of {rank.name}" + (f" ({rank.log}):" if rank.log else ":")

@@ -17,8 +17,9 @@ from disttest.core.text import nearest
 from disttest.hardware.machine import Machine, can_have_virtual_gpus
 from disttest.runner.protocol.edited_files import EditedFiles
 from disttest.runner.spec import RunSpec
+from disttest.runner.suites.default_paths import suite_as_in_pytest
 from disttest.runner.suites.discovery import suite_files
-from disttest.runner.suites.manifest import find_suite, split_path, suite_from_paths
+from disttest.runner.suites.manifest import find_suite, split_path
 
 
 class SkipLifter(Protocol):
@@ -79,9 +80,9 @@ def project_of(spec: RunSpec) -> Project:
 def read_inputs(spec: RunSpec) -> Inputs:
     """Wrong input is refused here, before it has cost an import of torch."""
     project = project_of(spec)
-    suites, ids = chosen_suites(project, spec.suites, spec.ids)
+    suites, ids = chosen_suites(project, spec.suites, spec.ids, spec.pytest_args)
     if spec.world_size:
-        if spec.suites or not spec.ids:
+        if suites[0].manifest:
             raise InputError("--world-size is for test paths; a suite has `world_size` in its manifest")
         # It stands in for a manifest's `world_size`, so a test's own mark outranks it.
         settings = replace(suites[0].settings, launch="ranks", world_size=spec.world_size)
@@ -111,15 +112,15 @@ def with_flags(suite: Suite, spec: RunSpec) -> Suite:
 
 
 def chosen_suites(
-    project: Project, suite_names: Sequence[str], ids: Sequence[str]
+    project: Project, suite_names: Sequence[str], ids: Sequence[str], pytest_args: Sequence[str] = ()
 ) -> tuple[list[Suite], list[str]]:
-    """The named suites, else the paths given, else the project's defaults; and the ids from their roots."""
-    if ids and not suite_names:
-        suite, relative = suite_from_paths(ids)
+    """The named suites, else the paths given, else the project's defaults, else what pytest would collect.
+
+    Also returns the ids from their roots.
+    """
+    if not (names := suite_names or (() if ids else project.defaults.suites)):
+        suite, relative = suite_as_in_pytest(ids, pytest_args)
         return [suite], relative
-    names = suite_names or project.defaults.suites
-    if not names:
-        raise InputError(f"give test paths, or --suite with one of: {', '.join(project.names('suite'))}")
     suites = list({suite.manifest: suite for suite in (find_suite(project, name) for name in names)}.values())
     split = [split_path(test_id) for test_id in ids]
     paths = {path: _from_root(path, suites) for path in dict.fromkeys(path for path, _ in split)}

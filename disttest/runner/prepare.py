@@ -17,6 +17,7 @@ from disttest.core.config.flags import Role
 from disttest.core.errors import CannotRun, InputError, RunStopped
 from disttest.core.files import is_stream
 from disttest.core.git import GitFailed, Repository, plain_branch
+from disttest.core.pytest_options import Wishes, lasting, without_incidental
 from disttest.core.result import Origin, Rerun, Run, RunInfo
 from disttest.core.suite import Suite
 from disttest.report.journal import JOURNAL_NAME, JournalReader
@@ -60,6 +61,8 @@ class RunEnd(NamedTuple):
     run: Run
     stopped: RunStopped | None = None
     """The error with which a test or a hook ended the run. It is raised once the run has been shown."""
+    wishes: Wishes | None = None
+    """Those that pytest has found in its options and its settings, where this process has heard them."""
 
 
 def prepare_run(inputs: Inputs, call: Invocation, earlier: JournalReader | None = None) -> PreparedRun:
@@ -90,7 +93,7 @@ def _selection_digest(inputs: Inputs) -> str:
     """Stands for the ids and flags that narrow the suites, which may be too long to repeat in JUnit."""
     spec = inputs.spec
     narrowing = [sorted(inputs.ids), sorted(spec.only), spec.keyword or "", spec.only_listed]
-    narrowing += spec.settings().get("pytest_args", ())
+    narrowing += without_incidental(spec.settings().get("pytest_args", ()))
     return hashlib.sha256(json.dumps(narrowing).encode()).hexdigest()[:16] if any(narrowing) else ""
 
 
@@ -106,7 +109,8 @@ def _rerun(inputs: Inputs, suite: Suite) -> Rerun:
     if not (ids or suite.manifest):
         ids = [os.path.commonpath(suite.tests) or "."]
     whole = [*RunSpec(keyword=spec.keyword).arguments(), *(as_argument(root, each) for each in ids)]
-    return Rerun(suite.name, tuple(flags.arguments()), root, spec.pytest_args, tuple(whole))
+    for_pytest = (*(() if suite.manifest else suite.settings.pytest_args), *lasting(spec.pytest_args))
+    return Rerun(suite.name, tuple(flags.arguments()), root, for_pytest, tuple(whole))
 
 
 def _check_outputs(spec: RunSpec, folder: Path, inputs: list[Path]) -> None:

@@ -15,10 +15,12 @@ from disttest.core.errors import InputError, NothingSelected
 from disttest.core.files import shown
 from disttest.core.ids import is_session_end, session_end_id, split_id
 from disttest.core.plan import Plan
+from disttest.core.pytest_options import lasting, value_of, without_incidental
 from disttest.core.result import Result, RunInfo
 from disttest.core.suite import Suite
 from disttest.core.text import counted, some_of
 from disttest.report.journal import Digests, JournalReader, is_run_folder, read_journal
+from disttest.report.output import tell
 from disttest.report.runs import latest_run
 from disttest.runner.inputs import Inputs, project_of
 from disttest.runner.spec import Invocation, RunSpec
@@ -63,27 +65,33 @@ def _resumed(spec: RunSpec, folder: Path) -> tuple[RunSpec, JournalReader]:
     stored = _stored_spec(journal)
     stored = replace(stored, executor=stored.executor or "local")
     spec = _on_top(spec, stored, journal)
-    if spec.part(Role.SELECTS) != stored.part(Role.SELECTS):
+    if _selection(spec) != _selection(stored):
         raise InputError(f"--resume runs the tests that {folder} planned; leave out what selects others")
     if spec.executor != stored.executor:
         raise InputError(f"{folder} was run with --executor {stored.executor}, which must stay")
     return spec, journal
 
 
+def _selection(spec: RunSpec) -> RunSpec:
+    return replace(spec.part(Role.SELECTS), pytest_args=without_incidental(spec.pytest_args))
+
+
 def _last_failed(spec: RunSpec, out: Path | None) -> RunSpec:
-    root = project_of(spec).root
-    folder = out if out and is_run_folder(out) else latest_run(root)
+    """As in pytest, it selects all tests where none has failed. Before any run of ours, it is pytest's."""
+    folder = out if out and is_run_folder(out) else latest_run(project_of(spec).root)
     if folder is None:
-        raise InputError(f"--last-failed: there is no run in {root}")
+        return replace(spec, pytest_args=(*spec.pytest_args, "--lf"))
     journal = _reopen(folder, "--last-failed")
     failed = [each for each in journal.run().results if each.fails_run or each.outcome == "failed"]
     if not failed:
-        raise NothingSelected(f"nothing failed in the last run ({folder})")
+        if value_of(spec.pytest_args, "--lfnf", "--last-failed-no-failures") == "none":
+            raise NothingSelected(f"nothing failed in the last run ({folder})")
+        tell(f"--last-failed: nothing failed in the last run ({shown(folder)}), so all tests are selected")
     if not spec.ids and not spec.suites:
         last = _stored_spec(journal)
         # --cold belongs to one try at a failure, and the next may be warm again.
         stored = replace(last.part(Role.REPRODUCES), ids=last.ids, suites=last.suites, cold=False)
-        spec = _on_top(spec, stored, journal)
+        spec = _on_top(spec, replace(stored, pytest_args=lasting(stored.pytest_args)), journal)
     if spec.verify_cold is None and any(each.fails_only_cold for each in failed):
         spec = replace(spec, verify_cold=100)  # It failed only cold, so a warm pass shows nothing.
     return replace(
@@ -123,6 +131,8 @@ def _on_top(spec: RunSpec, stored: RunSpec, journal: JournalReader) -> RunSpec:
     given: dict[str, Any] = {
         name: each.absolute() if isinstance(each, Path) else each for name, each in spec.given().items()
     }
+    if not without_incidental(spec.pytest_args):  # A `-v` must not take the place of `--runslow`.
+        given["pytest_args"] = stored.pytest_args + spec.pytest_args
     if os.path.isdir(directory := journal.run().info.directory):
         os.chdir(directory)
     return replace(stored, **given)

@@ -62,7 +62,7 @@ class RunSpec:
     )
     marks: str | None = flag(Role.BOTH, "Only tests whose marks match, as in pytest.", "EXPR", names="-m")
     pytest_args: tuple[str, ...] = flag(Role.BOTH, default=())
-    """The words after `--`, from the first option on."""
+    """The options for pytest, with their values."""
     world_size: int | None = flag(Role.BOTH, "Run test paths on N ranks, as torchrun does.", "N", RANKS)
     nodes: int | None = flag(Role.BOTH, "Lay launched ranks out as N nodes, on this machine.", "N", RANKS)
     only_listed: bool = flag(

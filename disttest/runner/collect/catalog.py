@@ -10,9 +10,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from disttest.core.errors import CannotRun, InputError
+from disttest.core.errors import CannotRun, refusal_by_pytest
 from disttest.core.ids import split_variant
 from disttest.core.plan import CollectedFile, CollectedTest, PlannedTest, Trace
+from disttest.core.pytest_options import InPytest
 from disttest.core.result import Attempt
 from disttest.core.suite import Jobs, Settings, Source, Suite
 from disttest.runner.attempt.state import MAX_LOST_TEMPLATES, Limits, TemplateLost
@@ -57,6 +58,7 @@ class _Search:
     is_open: bool = True
     """Whether it also takes the files that pytest finds, and that we had not expected."""
     problems: dict[Path, Attempt] = field(default_factory=dict)
+    in_pytest: dict[Path, InPytest] = field(default_factory=dict)
 
     @property
     def like(self) -> Source:
@@ -64,6 +66,10 @@ class _Search:
 
     def left(self) -> list[Path]:
         return [path for path in self.sources if path not in self.problems]
+
+    def known_as(self, path: Path) -> InPytest | None:
+        """The file, or else the folder whose problem has kept pytest from it."""
+        return next(filter(None, map(self.in_pytest.get, (path, *path.parents))), None)
 
 
 class Catalog:
@@ -127,7 +133,8 @@ class Catalog:
         clashes = {path: search.sources[path] for path in await self._list(search)}
         for path, problem in search.problems.items():
             for source in search.sources[path]:
-                self._found[source] = replace(self._found.get(source, CollectedFile(source)), problem=problem)
+                found = self._found.get(source, CollectedFile(source))
+                self._found[source] = replace(found, problem=problem, in_pytest=search.known_as(path))
         if clashes:
             await self._search(_Search(clashes, search.paths, is_open=False))
 
@@ -139,7 +146,9 @@ class Catalog:
         hints, limits = of_files(search.sources), Limits.of(settings)
         files = FileSet(suite.name, suite.root, search.paths, settings.pytest_args, hints, order)
         while left := search.left():
-            imports = FileImports(partial(self._wants, search), self._pool.observer)
+            imports = FileImports(
+                partial(self._wants, search), self._pool.observer, in_pytest=search.in_pytest
+            )
             files = replace(files, scripts=tuple(map(str, _scripts(list(search.sources)))))
             key = session_key(files, like, settings, like.world_size)
             try:
@@ -164,8 +173,8 @@ class Catalog:
             given = (*os.environ.get("PYTEST_ADDOPTS", "").split(), *files.arguments)
             # pytest's message repeats the arguments, which may be secret and so must not be in a result.
             if told and told.refused and given:
-                arguments = " ".join(given)
-                raise InputError(f"pytest refuses its arguments ({arguments}): {told.verdict.message}")
+                start = f"pytest refuses its arguments ({' '.join(given)})"
+                raise refusal_by_pytest(start, told.verdict.message, told.known_options)
             left = search.left()
             if told and told.conftest:
                 self._claim_folder(search, folder := Path(told.conftest).parent)
@@ -211,6 +220,10 @@ class Catalog:
             import_limit=max(limits, default=0),
         )
         self._pool.note_collected(slot, files)
+        if files.options.dist == "each" and not files.options.each and self._jobs not in (None, 1):
+            self._pool.observer.warn_once(
+                "--dist=each has no effect here; give it on the command line, with -n"
+            )
         sets = _split(search, files, collected, items)
         deselected = by_file((case.path, case.name) for case in collected.deselected)
         # Launched ranks mostly report the same traces.
@@ -223,7 +236,9 @@ class Catalog:
                 ignored = path not in imports.files and path not in problems
                 own = (Trace(f"{source.file}::{x.case.name}", x.skips, x.state) for x in traces.get(path, ()))
                 if tests or not path.is_dir():
-                    self._found[source] = CollectedFile(source, tests, None, left_out, ignored, tuple(own))
+                    self._found[source] = CollectedFile(
+                        source, tests, None, left_out, ignored, tuple(own), search.known_as(path)
+                    )
                 if tests:
                     named = {item.case.name: (place, item) for place, item in items[path]}
                     file = os.path.relpath(path, collected.rootdir)

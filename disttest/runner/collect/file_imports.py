@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
+from disttest.core.pytest_options import InPytest
 from disttest.core.result import Attempt, RankReport
 from disttest.core.suite import Settings
 from disttest.core.text import counted
@@ -36,12 +37,16 @@ class FileImports:
     clashes: dict[Path, Attempt] = field(default_factory=dict)
     current: dict[int, Path | None] = field(default_factory=dict)
     """By pid: the file that the process is importing."""
+    in_pytest: dict[Path, InPytest] = field(default_factory=dict)
+    """Of each file that the session has come to, and each folder with a problem."""
     _said_at: float = field(default_factory=time.monotonic)
 
     def on_event(self, driver: Driver, received: Received) -> None:
         pid, event = received.pid, received.event
         if not (connection := driver.inbox.connection(pid)):
             return
+        if isinstance(event, Importing | ImportProblem) and event.in_pytest:
+            self.in_pytest[Path(event.path)] = event.in_pytest
         if isinstance(event, Importing):
             path = Path(event.path) if event.path else None
             settings = self.wants(path) if path else None

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import fields, replace
 
-from disttest.core.errors import DisttestError, InputError, RunStopped
+from disttest.core.errors import CannotRun, DisttestError, InputError, RunStopped
 from disttest.core.ids import split_id
 from disttest.core.plan import Plan
 from disttest.core.result import Result
@@ -19,6 +19,7 @@ from disttest.runner.hardware.virtual.switch import virtual_gpus
 from disttest.runner.inputs import Inputs
 from disttest.runner.observer import Observer
 from disttest.runner.plan.make import make_plan, open_runner
+from disttest.runner.plan.pytest_cache import update_cache
 from disttest.runner.plan.shards import write_split
 from disttest.runner.prepare import PreparedRun, RunEnd, remove_stale_reports
 from disttest.runner.resume import Work, continued_info, digests_of, refuse_changed_shard, work_left
@@ -45,6 +46,7 @@ class LocalRun(Observer):
         self.post_mortem = prepared.call.pdb
         self._prepared, self._info = prepared, prepared.info
         self._has_plan = False
+        self._made_plan: Plan | None = None
         self._has_several_tests = False
 
     def execute(self) -> RunEnd:
@@ -79,7 +81,7 @@ class LocalRun(Observer):
 
     def _first_tests(self, plan: Plan) -> Collection[str]:
         """The ids to run before all others."""
-        return ()
+        return plan.first
 
     def _begin(self, digests: Digests) -> None:
         """Unless it resumes, this replaces the folder's earlier run."""
@@ -97,7 +99,8 @@ class LocalRun(Observer):
 
     def _plan(self, runner: Runner, digests: Digests) -> Work:
         inputs, call, earlier = self._prepared.inputs, self._prepared.call, self._prepared.earlier
-        plan = make_plan(inputs, runner)
+        plan = self._made_plan = make_plan(inputs, runner, resumes=bool(earlier and earlier.planned))
+        self._progress.verbosity = plan.wishes.verbosity
         if earlier and earlier.planned:
             work = work_left(inputs, plan, earlier, digests)
         else:
@@ -121,7 +124,8 @@ class LocalRun(Observer):
         plan, spec = work.plan, self._prepared.inputs.spec
         by_id = {test.id: test for test in plan.tests}
         due = [test_id for test_id in work.planned if test_id not in work.settled]
-        self._progress.say(f"{counted(len(due), 'test')} on {plan.machine.describe()}")
+        if plan.wishes.verbosity >= 0:
+            self.say("\n".join((*plan.notes, f"{counted(len(due), 'test')} on {plan.machine.describe()}")))
         self._progress.set_total(len(due))
         self._has_several_tests = len(due) > 1
         for gone in (test_id for test_id in due if test_id not in by_id and test_id not in work.unsettled):
@@ -151,7 +155,15 @@ class LocalRun(Observer):
             )
             run = replace(run, results=tuple(files))
         self._prepared.write_reports(run)
-        return RunEnd(run, stopped)
+        if not (plan := self._made_plan):
+            return RunEnd(run, stopped)
+        # Under --lf, the other shards must find the cache as this one did, or they would not add up.
+        if not (plan.shard and plan.wishes.last_failed):
+            try:
+                update_cache(plan.unsharded, plan.files, run.results)
+            except (OSError, CannotRun) as error:
+                self.warn(f"pytest's cache is out of date: {error}")
+        return RunEnd(run, stopped, plan.wishes)
 
     def _abandon(self) -> None:
         """After an error, report what there is. A run without a plan leaves no folder of our making."""

@@ -12,12 +12,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from disttest.core.errors import NothingSelected
 from disttest.core.files import shown
 from disttest.core.ids import split_id, with_variant
 from disttest.core.plan import CollectedFile, Plan, PlannedTest
+from disttest.core.pytest_options import Wishes
 from disttest.core.shards import parse_shard
 from disttest.core.suite import Source, Suite
 from disttest.core.text import counted
@@ -26,6 +27,7 @@ from disttest.runner.hardware.detect import require
 from disttest.runner.inputs import Inputs
 from disttest.runner.observer import Observer
 from disttest.runner.plan.decisions import decide, ids_in, sources_of
+from disttest.runner.plan.pytest_cache import UsualCache, failed_before
 from disttest.runner.plan.shards import select_shard
 from disttest.runner.plan.timings import timings_for
 from disttest.runner.protocol.edited_files import EditedFiles
@@ -117,16 +119,27 @@ def _other_paths(inputs: Inputs, suite: Suite, listed: Sequence[Path]) -> list[P
     return others or ([] if listed else suite_paths(suite))
 
 
-def make_plan(inputs: Inputs, runner: Runner) -> Plan:
+def make_plan(inputs: Inputs, runner: Runner, *, resumes: bool = False) -> Plan:
+    """A run that `resumes` has made its choice under `--lf` before, and has changed the cache since."""
     spec = inputs.spec
     # --last-failed imports only the files with failures, unless ids need checking against the others.
     needed = set() if inputs.ids else {split_id(test_id).file for test_id in spec.only}
-    machine, files, _ = collect(inputs, runner, (lambda source: source.file in needed) if needed else None)
+    keep = (lambda source: source.file in needed) if needed else None
+    some = None if resumes else _files_for_lf(inputs, runner)
+    machine, files, _ = some or collect(inputs, runner, keep)
     whole = () if spec.only else inputs.suites
     planned = partial(
-        decide, files, machine, inputs.skiplists, suites=whole, ids=inputs.ids, keyword=spec.keyword
+        decide,
+        files,
+        machine,
+        inputs.skiplists,
+        suites=whole,
+        ids=inputs.ids,
+        keyword=spec.keyword,
+        check=not some,
     )
     tests, warnings = planned(only_listed=spec.only_listed)
+    warnings = [] if some else warnings  # They would be about the files that were left out.
     if inputs.lifts:
         marked = {test.id: test for test in inputs.lifts.mark(tests, files, machine)}
         everything = inputs.lifts.mark(planned().tests, files, machine) if spec.only_listed else ()
@@ -144,6 +157,17 @@ def make_plan(inputs: Inputs, runner: Runner) -> Plan:
             warnings.append(f"pytest deselected {deselected:,}")
         total = count + deselected
         raise NothingSelected("; ".join((f"no test is selected, of {total:,} collected", *warnings)))
+    wishes = next((file.in_pytest.wishes for file in files if file.in_pytest), Wishes())
+    failed = failed_before(tests, files) if wishes.last_failed or wishes.failed_first else set()
+    notes = []
+    if wishes.last_failed and not resumes:
+        if failed:
+            notes.append(f"--lf: {counted(len(failed), 'test')} failed last time")
+            tests = [test for test in tests if test.id in failed or test.import_error]
+        elif wishes.all_if_none_failed:
+            notes.append("--lf: none of these tests failed last time, so all are selected")
+        else:
+            raise NothingSelected("no test is selected, since none of them failed last time")
     if spec.nodes and (others := sum(test.settings.launch != "ranks" for test in tests)):
         warnings.append(
             f"--nodes lays out only ranks that disttest launches, which {others:,} of these tests lack"
@@ -152,7 +176,24 @@ def make_plan(inputs: Inputs, runner: Runner) -> Plan:
     if not timings and (spec.timings or spec.shard):
         warnings += unused_timings(inputs, tests)
     part, shard = select_shard(tests, *parse_shard(spec.shard), timings) if spec.shard else (tests, None)
-    return Plan(machine, part, tests, shard, timings, tuple(warnings), files)
+    first = failed if wishes.failed_first else set()
+    part = sorted(part, key=lambda test: test.id not in first)
+    return Plan(machine, part, tests, shard, timings, tuple(warnings), files, wishes, first, tuple(notes))
+
+
+def _files_for_lf(inputs: Inputs, runner: Runner) -> CollectedFiles | None:
+    """Under `--lf`, only the files with failures, as in pytest. None where those turn out not to do."""
+    spec = inputs.spec
+    names_tests = spec.only or any("::" in each or "*" in each for each in inputs.ids)
+    if "--lf" not in spec.pytest_args or len(inputs.suites) > 1 or names_tests:
+        return None
+    usual = UsualCache.of(inputs.suites[0])
+    if not usual.failures:
+        return None
+    machine, files, _ = some = collect(inputs, runner, usual.has)
+    selection: dict[str, Any] = {"ids": inputs.ids, "keyword": spec.keyword, "only_listed": spec.only_listed}
+    tests = decide(files, machine, inputs.skiplists, **selection, check=False).tests
+    return some if usual.is_pytests(files) and failed_before(tests, files) else None
 
 
 def plan_for_machines(inputs: Inputs, machines: Sequence[Machine]) -> list[Plan]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from disttest.core.pytest_options import InPytest
 from disttest.runner.protocol.imports import Imported
 from disttest.runner.protocol.names import ProcessId
 from disttest.runner.protocol.requests import CaseId
@@ -95,6 +96,7 @@ class Importing:
 
     path: str
     """Empty when it has finished with a file. It does not wait then."""
+    in_pytest: InPytest | None = None
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,7 @@ class ImportProblem:
     clashes: bool = False
     """Another file has its module's name."""
     output: str = ""
+    in_pytest: InPytest | None = None
 
 
 @dataclass(frozen=True)
@@ -166,6 +169,8 @@ class NotCollected:
     exited: bool = False
     conftest: str = ""
     """The `conftest.py` that failed, if one did."""
+    known_options: tuple[str, ...] = ()
+    """The names of all its options, where it has refused some."""
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,9 @@ SITECUSTOMIZE_FOLDER = f"{WORKER}/launchers/programs"
 # `-c` and not `-m`, which would let the current folder shadow torch.
 _BOOT = (
     "import sys; sys.path[:] = [sys.argv.pop(1), *filter(None, sys.path)]; import disttest; del sys.path[0]; "
-    "from disttest.runner.worker.main import main; main()"
+    "from {} import main; main()"
 )
+_WORKER_MAIN = "disttest.runner.worker.main"
 
 
 @dataclass(frozen=True)
@@ -68,13 +69,18 @@ class ProcessId:
 MAIN = ProcessId("main")
 
 
+def python_calling(module: str) -> list[str]:
+    """Starts a new interpreter that calls the `main` of that module of ours."""
+    return [sys.executable, "-c", _BOOT.format(module), os.path.dirname(PACKAGE)]
+
+
 def interpreter_command(request_fd: int) -> list[str]:
     """Starts a new interpreter that reads its request from `request_fd`."""
-    return [sys.executable, "-c", _BOOT, os.path.dirname(PACKAGE), str(request_fd)]
+    return [*python_calling(_WORKER_MAIN), str(request_fd)]
 
 
 def is_worker_command(command_line: str) -> bool:
-    return _BOOT in command_line
+    return _BOOT.format(_WORKER_MAIN) in command_line
 
 
 def stack_file(folder: str, pid: int) -> str:

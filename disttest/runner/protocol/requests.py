@@ -132,7 +132,7 @@ class OpenSession:
 
     process: ProcessId
     paths: tuple[str, ...]
-    """Empty where `arguments` are a whole command line of pytest. `files` then take the place of its paths."""
+    """Empty where `arguments` are a whole command line of pytest. `files` then replace its paths."""
     arguments: tuple[str, ...]
     files: tuple[str, ...] | None
     """The files to import. None: ask the runner about each file that pytest finds, and list the tests."""

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import is_dataclass
 from typing import Any, Generic, TypeVar
 
+from disttest.core import pytest_options
 from disttest.runner.protocol import events, imports, names, requests
 
 MAX_FDS = 250  # The kernel passes at most 253 in one message.
@@ -16,7 +17,7 @@ _HEADER = struct.Struct("<IB")
 _TAG = "\0"  # The key for a message's class. No environment variable can have this name.
 _CLASSES: dict[str, Any] = {
     name: value
-    for module in (names, imports, requests, events)
+    for module in (names, imports, requests, events, pytest_options)
     for name, value in vars(module).items()
     if is_dataclass(value)
 }

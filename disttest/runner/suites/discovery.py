@@ -38,10 +38,15 @@ class PytestRules(NamedTuple):
         *("*.egg", ".*", "_darcs", "build", "CVS", "dist", "node_modules", "venv", "{arch}"),
     )
     testpaths: tuple[str, ...] = ()
+    addopts: tuple[str, ...] = ()
 
 
 def pytest_rules(folder: Path) -> PytestRules:
-    """The rules of the nearest file upward that configures pytest."""
+    return configuration_of(folder)[1]
+
+
+def configuration_of(folder: Path) -> tuple[Path | None, PytestRules]:
+    """The nearest file upward that configures pytest, and its rules."""
     for path in (up / name for up in (folder, *folder.parents) for name in CONFIGURATION_FILES):
         if not os.path.isfile(path):
             continue
@@ -49,10 +54,10 @@ def pytest_rules(folder: Path) -> PytestRules:
             section = _toml_section(path) if path.suffix == ".toml" else _ini_section(path)
             if section is not None:
                 keys = section.keys() & PytestRules._fields
-                return PytestRules(**{key: _words(section[key]) for key in keys})
+                return path, PytestRules(**{key: _words(section[key]) for key in keys})
         except (ValueError, TypeError, AttributeError, iniconfig.ParseError) as error:
             raise InputError(f"{shown(path)}: cannot read pytest's settings: {error}") from None
-    return PytestRules()
+    return None, PytestRules()
 
 
 def _toml_section(path: Path) -> Mapping[str, Any] | None:

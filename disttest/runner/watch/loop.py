@@ -22,7 +22,7 @@ from disttest.report.runs import JUNIT_NAME, LOGS_NAME, is_foreign_junit, remove
 from disttest.runner.executors import with_defaults
 from disttest.runner.hardware.virtual.switch import virtual_gpus
 from disttest.runner.inputs import Inputs, project_of
-from disttest.runner.prepare import PreparedRun, prepare_run, remove_stale_reports
+from disttest.runner.prepare import PreparedRun, RunEnd, prepare_run, remove_stale_reports
 from disttest.runner.protocol import file_notes
 from disttest.runner.protocol.names import PACKAGE
 from disttest.runner.resume import continued
@@ -48,7 +48,7 @@ class Frontend(Protocol):
 
     def read_inputs(self, spec: RunSpec) -> Inputs: ...
 
-    def conclude(self, prepared: PreparedRun, run: Run) -> ExitCode:
+    def conclude(self, prepared: PreparedRun, end: RunEnd) -> ExitCode:
         """Show how a round has ended."""
 
     def record(self, prepared: PreparedRun, run: Run) -> None:
@@ -151,13 +151,13 @@ class Watch:
         if not call.pdb:  # People edit while they debug.
             rounds.supersede_when(lambda: self._has_edit(rounds), lambda: self._pause)
         try:
-            run, stopped = WatchedRun(prepared, rounds, self._failed).execute()
+            run, stopped, _ = end = WatchedRun(prepared, rounds, self._failed).execute()
         finally:
             self._replace_last_round(prepared)
         if not run.finished and not rounds.is_ending:
             return ExitCode.INTERRUPTED
         self._latest = (prepared, run) if run.finished else self._latest
-        exit_code = self._frontend.conclude(prepared, run)
+        exit_code = self._frontend.conclude(prepared, end)
         if stopped:
             self._frontend.say(f"error: {stopped}")
         return stopped.exit_code if stopped else exit_code

@@ -119,7 +119,7 @@ class WatchedRun(LocalRun):
             return not self._failed.isdisjoint((test.id, with_variant(test.source.file, test.source.variant)))
 
         groups = {group(test) for test in plan.tests if has_failed(test)}
-        return {test.id for test in plan.tests if group(test) in groups}
+        return {*plan.first, *(test.id for test in plan.tests if group(test) in groups)}
 
     def finished(self, result: Result) -> None:
         (self._failed.add if result.fails_run or result.failure else self._failed.discard)(result.id)

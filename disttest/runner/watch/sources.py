@@ -107,6 +107,7 @@ class Sources:
 
     def _is_output(self, path: str) -> bool:
         is_ours = "/.disttest/" in f"{path}/" or "/.pytest_cache/" in f"{path}/"
+        is_ours |= path.endswith("/v/cache/lastfailed")  # `cache_dir` may put it anywhere.
         return is_ours or _is_within(path, self.outputs)
 
     def changes(self, *, libraries: bool) -> list[Change]:

@@ -72,7 +72,7 @@ def test_an_empty_selection_exits_5(listed):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ((), "--suite with one of"),
+        (["--formt", "ids"], "did you mean --format?"),
         (("--suite", "s", "--machine", "t4"), "did you mean 't4x4'"),
         (("--suite", "s", "tset_a.py"), "did you mean 'test_a.py'"),
         (("--suite", "s", "-k", "a or"), "column 5"),

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from disttest.core.config.defaults import SlurmOptions
 from disttest.core.errors import CannotRun, ExitCode, InputError, NothingSelected
+from disttest.core.pytest_options import Wishes
 from disttest.report.journal import JournalWriter, is_run_folder, read_journal
 from disttest.report.progress import ProgressDisplay
 from disttest.report.runs import JUNIT_NAME
@@ -47,7 +48,7 @@ class SlurmExecutor:
         with (
             closing(JournalWriter(prepared.folder)) as writer,
             _stop_requests() as stop_requests,
-            ProgressDisplay(0) as progress,
+            ProgressDisplay(0, Wishes.on_terminal(spec.pytest_args).verbosity) as progress,
         ):
             name, options = (_reopen if prepared.earlier else _create)(prepared, folder)
             earlier = read_journal(prepared.folder) if prepared.earlier else None

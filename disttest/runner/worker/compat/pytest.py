@@ -104,10 +104,36 @@ def write_terminal_to(config: pytest.Config, file: Any, *, short_summary: bool) 
             terminal.short_test_summary = lambda: None
 
 
-def is_default(config: pytest.Config, option: str) -> bool:
+def _parser_of(config: pytest.Config) -> argparse.ArgumentParser:
     own: Any = config._parser
-    parser: argparse.ArgumentParser = getattr(own, "optparser", None) or own._getparser()
-    return bool(getattr(config.option, option, None) == parser.get_default(option))
+    parser: argparse.ArgumentParser = own._getparser() if hasattr(own, "_getparser") else own.optparser
+    return parser
+
+
+def is_default(config: pytest.Config, option: str) -> bool:
+    return bool(getattr(config.option, option, None) == _parser_of(config).get_default(option))
+
+
+def value_counts(config: pytest.Config) -> dict[str, int]:
+    """By the name of each option that pytest knows so far: the most words after it that are its values."""
+    counts = {}
+    for action in _parser_of(config)._actions:
+        nargs = 1 if action.nargs in (None, "?") else action.nargs
+        counts.update(dict.fromkeys(action.option_strings, nargs if isinstance(nargs, int) else sys.maxsize))
+    return counts
+
+
+def path_of_module(argument: str) -> str:
+    """An argument under `--pyargs`, with a path in the place of a module's name."""
+    name, colons, rest = argument.partition("::")
+    path = sys.modules["_pytest.main"].search_pypath(name)
+    return f"{path or name}{colons}{rest}"
+
+
+def file_of_failures(config: pytest.Config) -> str:
+    """Where the cache has the ids for `--lf`. Empty where the cache is switched off."""
+    cache = getattr(config, "cache", None)
+    return str(cache._getvaluepath("cache/lastfailed")) if cache else ""
 
 
 def raise_unraisable(config: pytest.Config) -> None:

@@ -7,12 +7,21 @@ from typing import Any
 
 import pytest
 
+from disttest.core.pytest_options import InPytest, Wishes
 from disttest.runner.protocol.events import Importing, ImportProblem, NotCollected, Phase, Verdict
 from disttest.runner.protocol.requests import OpenSession, Proceed
 from disttest.runner.worker.agent import agent
-from disttest.runner.worker.compat.pytest import error_of, failed_conftest, replace_findings, unwrapped
+from disttest.runner.worker.compat.pytest import (
+    error_of,
+    failed_conftest,
+    file_of_failures,
+    replace_findings,
+    unwrapped,
+    value_counts,
+)
 from disttest.runner.worker.error_text import captured, clip, headline
 from disttest.runner.worker.pytest.options import refusal
+from disttest.runner.worker.pytest.parsing import complaint
 from disttest.runner.worker.templates import environment
 
 
@@ -32,21 +41,27 @@ class CollectionPlugin:
         self._file: Path | None = None
         self._environment: dict[str, str] | None = None
         self._importing = False
+        self._wishes = Wishes()
         self._folders: dict[pytest.Collector, list[Any]] = {}
         """What each folder holds. pytest would search it again for each of its files that is named."""
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_cmdline_parse(self) -> Generator[None, Any]:
+    def pytest_cmdline_parse(self, pluginmanager: pytest.PytestPluginManager) -> Generator[None, Any]:
         outcome = yield
         if outcome.excinfo:
             error = unwrapped(outcome.excinfo[1])
             refused = isinstance(error, pytest.UsageError)
-            lines = [line for line in str(error).splitlines() if "error: " in line]
-            message = (lines[0].partition("error: ")[2] if lines else str(error)) if refused else ""
-            verdict = Verdict("failed", message or headline(error))
-            self.not_collected = NotCollected(verdict, refused, conftest=failed_conftest(outcome.excinfo[1]))
+            config: Any = pluginmanager.get_plugin("pytestconfig")
+            self.not_collected = NotCollected(
+                Verdict("failed", complaint(error)),
+                refused,
+                conftest=failed_conftest(outcome.excinfo[1]),
+                known_options=tuple(value_counts(config)) if refused else (),
+            )
         elif message := refusal(self._task, outcome.get_result()):
             self.not_collected = NotCollected(Verdict("failed", message), True)
+        else:
+            self._wishes = Wishes.of(vars(outcome.get_result().option))
 
     def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self.not_collected = NotCollected(Verdict("failed", headline(excinfo.value)))
@@ -72,7 +87,7 @@ class CollectionPlugin:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any]:
         is_file = isinstance(collector, pytest.File) and not isinstance(collector, pytest.Package)
-        if is_file and not self._begin(collector.path):
+        if is_file and not self._begin(collector):
             replace_findings(collector, [])
         elif isinstance(collector, pytest.Package) or not collector.path.is_file():
             self._end_file()
@@ -87,13 +102,13 @@ class CollectionPlugin:
         elif not outcome.excinfo and isinstance(collector, getattr(pytest, "Directory", ())):
             self._folders[collector] = list(report.result)
 
-    def _begin(self, path: Path) -> bool:
+    def _begin(self, collector: pytest.Collector) -> bool:
         """Whether to import the file. Several collectors may come for one."""
-        name = str(path)
+        path, name = collector.path, str(collector.path)
         if path != self._file and self._wanted.get(name, self._lists):
             self._restore_environment()
             self._file, self._importing = path, True
-            agent.tell(Importing(name))
+            agent.tell(Importing(name, self._in_pytest(collector)))
             if self._lists:
                 self._wanted[name] = agent.listen() == Proceed(True)
             self._environment = dict(os.environ) if name in self._task.scripts else None
@@ -140,8 +155,12 @@ class CollectionPlugin:
         if earlier is None or (verdict.outcome, earlier.outcome) == ("failed", "skipped"):
             self.problems[path] = verdict
             if self._lists:
-                agent.tell(ImportProblem(str(path), verdict, output=output, **kind))
+                known = self._in_pytest(collector)
+                agent.tell(ImportProblem(str(path), verdict, output=output, in_pytest=known, **kind))
                 agent.listen()
+
+    def _in_pytest(self, collector: pytest.Collector) -> InPytest:
+        return InPytest(collector.nodeid.partition("::")[0], file_of_failures(collector.config), self._wishes)
 
     def problem_of(self, file: Path) -> Verdict | None:
         return next((self.problems[path] for path in (file, *file.parents) if path in self.problems), None)

@@ -18,15 +18,17 @@ from disttest.runner.worker import coverage, fixtures
 from disttest.runner.worker.agent import agent
 from disttest.runner.worker.pytest import reruns, xdist
 
-# The runner starts the sessions, and counts the failures of all of them.
+# The runner starts the sessions, and counts and selects the failures of all of them.
 _OVERRULED: dict[str, Any] = {
     **{"numprocesses": 0, "dist": "no", "distload": False, "tx": [], "looponfail": False},
-    **{"maxfail": 0, "usepdb": False},
+    **{"maxfail": 0, "usepdb": False, "lf": False, "failedfirst": False},
 }
 _NO_RUN = {
     "help": "--help",
     "collectonly": "--collect-only",
     "markers": "--markers",
+    "version": "--version",
+    "cacheshow": "--cache-show",
     "showfixtures": "--fixtures",
     "show_fixtures_per_test": "--fixtures-per-test",
     "setupplan": "--setup-plan",
@@ -44,10 +46,18 @@ def refusal(task: OpenSession, config: pytest.Config) -> str:
     """What is wrong with options that pytest itself accepts."""
     for name, flag in _NO_RUN.items():
         if getattr(config.option, name, None):
-            return f"{flag} runs no test; give it to pytest itself, or use `disttest list`"
+            return no_run(flag)
     # The runner knows nothing of such a path, and would leave its tests out.
     stray = set(task.arguments).intersection(config.args).difference(_paths(task)) if task.paths else ()
-    return f"it takes {min(stray)!r} for a path; paths and ids go before pytest's options" if stray else ""
+    if not stray:
+        return ""
+    if not os.path.exists(min(stray).partition("::")[0]):
+        return f"it takes {min(stray)!r} for a path, and there is no such file or folder"
+    return f"it takes {min(stray)!r} for a path; after `--`, paths and ids go before pytest's options"
+
+
+def no_run(flag: str) -> str:
+    return f"{flag} runs no test; give it to pytest itself, or use `disttest list`"
 
 
 def mpi_refusal() -> str:
@@ -119,6 +129,8 @@ class OptionsPlugin:
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: pytest.Config) -> None:
+        if failures := config.pluginmanager.get_plugin("lfplugin"):  # The runner keeps that record.
+            config.pluginmanager.unregister(failures)
         if agent.process.is_rank:
             reruns.take_over(config)
         if agent.process.is_rank or not config.pluginmanager.hasplugin("xdist"):

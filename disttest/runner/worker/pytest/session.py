@@ -92,6 +92,8 @@ class SteeredSession:
         except (Exception, KeyboardInterrupt, pytest.fail.Exception) as error:
             return failure(error)
         said, last = self._screen.take(), bool(self._leave and self._leave.last)
+        if self._config is None and code == 0:  # pytest answers this before it calls any hook.
+            self._collector.not_collected = NotCollected(Verdict("failed", options.no_run("--version")), True)
         if self._cases is None:
             return Verdict("failed", f"pytest stopped with exit code {code}", said)
         verdict = judge_exit_code(code, last=last, has_failures=self._has_failures, said=said)

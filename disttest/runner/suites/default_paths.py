@@ -1,0 +1,58 @@
+"""The tests of a command that names no path: those that plain `pytest` would collect."""
+
+import glob
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from disttest.core.errors import refusal_by_pytest
+from disttest.core.pytest_options import USUAL, grouped, name_of, value_count
+from disttest.core.suite import Suite
+from disttest.runner.suites.ask_pytest import ask_pytest
+from disttest.runner.suites.discovery import configuration_of
+from disttest.runner.suites.manifest import split_path, suite_from_paths
+
+_OWN_FILE = {"-c", "--config-file"}
+_MOVING = {*_OWN_FILE, "--rootdir", "--pyargs"}
+_OVERRIDE = re.compile("(testpaths|addopts)=")
+"""With these options and values of `-o`, only pytest knows its rootdir and its `testpaths`."""
+
+
+def suite_as_in_pytest(ids: Sequence[str], arguments: Sequence[str]) -> tuple[Suite, list[str]]:
+    """`suite_from_paths`, where there may be no path, or with `--pyargs` the names of modules."""
+    if ids:
+        return suite_from_paths(_asked([*ids, *arguments])[0] if "--pyargs" in arguments else ids)
+    here = Path.cwd()
+    configuration, rules = configuration_of(here)
+    addopts = list(rules.addopts)
+    with suppress(ValueError):  # pytest itself reports an open quote.
+        addopts += shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))
+    words = (*addopts, *arguments)
+    names = set(map(name_of, words))
+    if names & _MOVING or _may_have_path(addopts) or any(map(_OVERRIDE.search, words)):
+        paths, configuration = _asked(arguments)
+    else:
+        patterns = rules.testpaths if configuration and configuration.parent == here else ()
+        paths = [path for each in patterns for path in sorted(glob.glob(each, recursive=True))] or ["."]
+    suite, relative = suite_from_paths(paths)
+    # Given these paths, pytest would look for its settings from there, and might find others.
+    from_there = configuration_of(suite.root / os.path.commonpath(suite.tests))[0]
+    if configuration and configuration != from_there and not names & _OWN_FILE:
+        suite = replace(suite, settings=replace(suite.settings, pytest_args=("-c", str(configuration))))
+    return suite, relative
+
+
+def _may_have_path(words: Sequence[str]) -> bool:
+    beyond = (word for option, *rest in grouped(words) for word in rest[value_count(option, USUAL) or 0 :])
+    return any(os.path.exists(split_path(word)[0]) for word in beyond)
+
+
+def _asked(arguments: Sequence[str]) -> tuple[Sequence[str], Path | None]:
+    parsed = ask_pytest(arguments)
+    if not parsed.paths:
+        raise refusal_by_pytest("pytest cannot say which tests to run", parsed.problem, tuple(parsed.options))
+    return parsed.paths, Path(parsed.configuration) if parsed.configuration else None

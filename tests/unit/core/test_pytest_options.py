@@ -1,0 +1,41 @@
+"""What is known of pytest's options without asking pytest."""
+
+import pytest
+
+from disttest.core.pytest_options import USUAL, Wishes, lasting, without_incidental
+from disttest.runner.suites.ask_pytest import ask_pytest
+
+
+def test_pytests_own_parser_agrees_on_the_usual_options(project, monkeypatch):
+    pytest.importorskip("pytest_cov")
+    pytest.importorskip("xdist")
+    monkeypatch.chdir(project.path)
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
+    assert USUAL.items() - ask_pytest([]).options.items() == set()
+
+
+def test_options_that_only_show_do_not_select_and_lf_is_for_one_run():
+    words = [
+        "-vv",
+        "--tb",
+        "short",
+        "-rA",
+        "--lf",
+        "--pin",
+        "-1",
+        "-vk",
+        "sum",
+        "--durations=3",
+        "--junitxml",
+        "j.xml",
+        "--ignore",
+        "a",
+    ]
+    assert " ".join(without_incidental(words)) == "--lf --pin -1 -vk sum --ignore a"
+    assert " ".join(lasting(words)) == "--pin -1 -vk sum --ignore a"
+
+
+def test_wishes_for_the_terminal_are_read_without_pytest():
+    assert Wishes.on_terminal(["-W", "error"]) == Wishes()
+    words = ["-qq", "--verbose", "--tb=long", "--tb", "line", "--show-capture=no", "--disable-warnings"]
+    assert Wishes.on_terminal(words) == Wishes(-1, False, False, False)
