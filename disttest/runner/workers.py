@@ -6,6 +6,7 @@ import hashlib
 import os
 import resource
 import signal
+import socket
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
@@ -34,11 +35,13 @@ class Workers:
 
     Inside it, Ctrl-C and SIGTERM raise KeyboardInterrupt from `complete`, and nowhere else.
     Workers with the same `seed` iterate over sets in the same order, as the shards of a run must.
-    All import the `edited` texts in place of those files.
+    All import the `edited` texts in place of those files. `listener` is the `Keeper`'s.
     """
 
-    def __init__(self, seed: str = "", edited: EditedFiles | None = None) -> None:
-        self._edited = edited
+    def __init__(
+        self, seed: str = "", edited: EditedFiles | None = None, listener: socket.socket | None = None
+    ) -> None:
+        self._edited, self._listener = edited, listener
         self.machine: Machine | None = None
         """None until it has been detected."""
         self.abort: BaseException | None = None
@@ -51,7 +54,7 @@ class Workers:
         self._is_cancelled = False
 
     def __enter__(self) -> "Workers":
-        if name := next(filter(os.environ.get, _MPIRUN_VARIABLES), None):
+        if not self._listener and (name := next(filter(os.environ.get, _MPIRUN_VARIABLES), None)):
             raise CannotRun(
                 f"mpirun has started disttest ({name} is set), and its tests cannot join that job; "
                 "run them with `mpirun -n N pytest`, or start disttest without mpirun"
@@ -65,7 +68,7 @@ class Workers:
         for number in _INTERRUPTS:
             if number != signal.SIGHUP or number not in inherited.ignored_signals:  # nohup ignores SIGHUP.
                 self.loop.add_signal_handler(number, self._abort_with, KeyboardInterrupt())
-        self.keeper = Keeper(self.loop, inherited)
+        self.keeper = Keeper(self.loop, inherited, self._listener)
         if self._edited:
             self.keeper.add_edited_files(self._edited)
         libraries = Libraries(self.keeper, self._hash_seed)

@@ -20,7 +20,9 @@ _STACK_PATIENCE = 3.0
 _MAX_DUMP = 1 << 20
 
 
-async def examine(known: State, inbox: Inbox, alive: list[int], catch_up: Callable[[], None]) -> None:
+async def examine(
+    known: State, inbox: Inbox, alive: list[int], catch_up: Callable[[], None], unstopped: int = 0
+) -> None:
     """Note the stack and the last collectives of every process that is still there."""
     ids = {}
     for pid in alive:
@@ -41,7 +43,7 @@ async def examine(known: State, inbox: Inbox, alive: list[int], catch_up: Callab
         catch_up()
         if all(process.collectives is not None for process in asked):
             break
-    stacks = await take_stacks({pid: stack_file(inbox.address.folder, pid) for pid in ids})
+    stacks = await take_stacks({pid: stack_file(inbox.address.folder, pid) for pid in ids}, unstopped)
     for pid, identity in ids.items():
         known.note_stuck(identity, pid, stacks[pid], pid in frozen)
 
@@ -55,14 +57,15 @@ def read_dump(path: str, offset: int = 0) -> str:
         return ""
 
 
-async def take_stacks(files: Mapping[int, str]) -> dict[int, Stack]:
+async def take_stacks(files: Mapping[int, str], unstopped: int = 0) -> dict[int, Stack]:
     """Ask each process for its stack. `files` has the file to which each pid writes it.
 
     A signal can end a wait, and that process may then free its peers. So all stand still until each has the
-    signal pending, which it handles before it runs on.
+    signal pending, which it handles before it runs on. `unstopped` is spared that: a shell would take
+    its terminal back from a stopped pytest.
     """
     offsets = {pid: os.path.getsize(path) for pid, path in files.items() if os.path.exists(path)}
-    processes.send_signal(files, signal.SIGSTOP)
+    processes.send_signal(files.keys() - {unstopped}, signal.SIGSTOP)
     for pid in offsets:
         processes.signal_main_thread(pid, STACK_SIGNAL)
     processes.send_signal(files, signal.SIGCONT)

@@ -52,9 +52,16 @@ class Driver:
     """
 
     def __init__(
-        self, server: Server, slot: SlotView, observer: Observer, label: str, listener: Listener | None = None
+        self,
+        server: Server,
+        slot: SlotView,
+        observer: Observer,
+        label: str,
+        listener: Listener | None = None,
+        *,
+        key: int | None = None,
     ) -> None:
-        self.inbox = server.open(self._echo if observer.streams_output else None)
+        self.inbox = server.open(self._echo if observer.streams_output else None, key)
         self.label = label
         self.leaks = ""
         self.outputs: list[tuple[str, str]] = []

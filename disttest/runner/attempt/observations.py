@@ -44,6 +44,8 @@ class Process:
     """A harness started it as a rank, which must run to its end."""
     serves_class: bool = False
     """It is a rank that waits between the tests of its class."""
+    is_earlier: bool = False
+    """An earlier test has started it."""
     connected: bool = False
     token: str = ""
     phase: PhaseName = "import"
@@ -87,6 +89,7 @@ class Process:
             self.launched,
             strict=self.serves_class,
             serves_class=self.serves_class,
+            is_earlier=True,
             connected=self.connected,
             token=self.token,
             phase="set-up",
@@ -284,6 +287,8 @@ class Observations:
                 pass  # The server, the driver and its listener note these.
             case events.Hello() | events.Probed() | events.CanaryResult() | events.StorePort():
                 pass  # `note` has taken the hello, and an answer is read by whoever asked.
+            case events.ExpectRanks() | events.AskMachine() | events.RunElsewhere() | events.PytestEnding():
+                pass  # They say nothing of a test's processes.
 
     def _note_children(self, children: Iterable[Child], time: float) -> None:
         for each in children:

@@ -14,6 +14,7 @@ _THREAD = re.compile(r"^(Current thread|Thread|Stack) .*most recent call first\)
 _FRAME = re.compile(r'^  File "(.*)", line (\d+|\?\?\?) in (.*)$', re.MULTILINE)
 _OURS = PACKAGE + os.sep
 _PLUMBING = (
+    f"{PACKAGE}/plugin/",
     "<string>",
     "<frozen importlib",
     "/_pytest/",

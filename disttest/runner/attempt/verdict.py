@@ -142,8 +142,9 @@ def _failure(faults: Sequence[_Fault], processes: Sequence[Process], timeout: st
     if len({rank.status for rank in ranks}) > 1:
         sections.append(f"Ranks: {_disagreement(ranks)}.")
     stuck = {process.id: process.stack for process in processes if process.stack is not None}
-    # Where ranks are stuck, the process above them only waits for them.
-    stuck_ranks = {name: stack for name, stack in stuck.items() if name.role not in _ABOVE_RANKS} or stuck
+    # Where its own ranks are stuck, the process above them only waits for them.
+    has_own = any(each.stack and (each.serves_class or not each.is_earlier) for each in ranks)
+    stuck_ranks = {name: each for name, each in stuck.items() if not has_own or name.role not in _ABOVE_RANKS}
     mismatch, collectives = stacks.describe_collectives(
         {rank.id: rank.collectives or () for rank in processes}
     )

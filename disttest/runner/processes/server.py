@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import os
+import socket
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
@@ -23,7 +24,7 @@ from disttest.runner.protocol.requests import (
     StartFrom,
     StartRequest,
 )
-from disttest.runner.protocol.wire import AnyChannel, Channel, listen
+from disttest.runner.protocol.wire import AnyChannel, Channel
 
 _CHUNK = 1 << 18
 Echo = Callable[[str, str], None]
@@ -143,22 +144,24 @@ class Inbox:
 class Server:
     """Owns the listening socket and every open inbox. A worker whose inbox has closed is hung up on."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, scratch: str) -> None:
-        self._scratch = scratch
-        self._path = f"{scratch}/socket"
+    def __init__(self, loop: asyncio.AbstractEventLoop, listener: socket.socket) -> None:
+        self.on_unknown_inbox: Callable[[], None] = lambda: None
+        """Called before a worker is hung up on for want of its inbox. It may still open that."""
+        self._path: str = listener.getsockname()
         self._loop = loop
-        self._listener = listen(self._path)
+        self._listener = listener
         self._listener.setblocking(False)
         self._inboxes: dict[int, Inbox] = {}
         self._unidentified: set[AnyChannel] = set()
         self._keys = itertools.count()
         loop.add_reader(self._listener, self._accept)
 
-    def open(self, echo: Echo | None = None) -> Inbox:
-        """Open an inbox with a new folder, which is the caller's to remove."""
-        key = next(self._keys)
-        inbox = self._inboxes[key] = Inbox(Address(self._path, key, f"{self._scratch}/{key}"), echo)
-        os.mkdir(inbox.address.folder)
+    def open(self, echo: Echo | None = None, key: int | None = None) -> Inbox:
+        """Open an inbox with a folder, which is the caller's to remove. Our own keys count up from 0."""
+        key = next(self._keys) if key is None else key
+        address = Address(self._path, key, f"{os.path.dirname(self._path)}/{key}")
+        inbox = self._inboxes[key] = Inbox(address, echo)
+        os.makedirs(address.folder, exist_ok=True)
         return inbox
 
     def templates(self) -> list[int]:
@@ -239,6 +242,8 @@ class Server:
         if hello is None and not channel.ended:
             return
         self._unidentified.discard(channel)
+        if isinstance(hello, Hello) and hello.inbox not in self._inboxes:
+            self.on_unknown_inbox()
         if not isinstance(hello, Hello | StartRequest) or (inbox := self._inboxes.get(hello.inbox)) is None:
             self._hang_up(channel)
             return

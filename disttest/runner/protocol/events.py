@@ -355,10 +355,44 @@ class ReturnsTerminal:
     pass
 
 
+@dataclass(frozen=True)
+class ExpectRanks:
+    """The user's own pytest is about to import a file whose tests may start ranks."""
+
+    path: str
+    environment: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class AskMachine:
+    pass
+
+
+@dataclass(frozen=True)
+class RunElsewhere:
+    """Run the first of these tests of one file in another session, and those after it that share with it."""
+
+    items: tuple[Item, ...]
+    arguments: tuple[str, ...]
+    sys_path: tuple[str, ...]
+    worker_input: str
+    worker_env: Mapping[str, str]
+    """xdist's variables, where the pytest that asks is one of its workers."""
+
+
+@dataclass(frozen=True)
+class PytestEnding:
+    pass
+
+
+Question = AskMachine | RunElsewhere | PytestEnding
 TemplateEvent = Ready | Probed | CanaryResult | StorePort
 ImportEvent = Importing | ImportProblem | Collected | NotCollected | StaleImport
 SessionEvent = Captures | Printed | WorkerData | WantsTerminal | ReturnsTerminal
 VerdictEvent = Phase | MayFail | Failing | Rerunning | Finished | HarnessTimedOut
 EndEvent = Stopped | TeardownFailed | SessionFailed
 ChildEvent = Snapshot | HelperEnded | Supervised | Joining | Starting | Running | Leaving | FellBack
-Event = Hello | TemplateEvent | ImportEvent | SessionEvent | VerdictEvent | EndEvent | ChildEvent
+PluginEvent = ExpectRanks | Question
+Event = (
+    Hello | TemplateEvent | ImportEvent | SessionEvent | VerdictEvent | EndEvent | ChildEvent | PluginEvent
+)

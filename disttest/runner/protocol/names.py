@@ -10,6 +10,10 @@ STACK_SIGNAL = signal.SIGRTMIN + 9
 """A real-time signal, since tests and torch use SIGUSR1 and SIGUSR2 themselves."""
 INTERRUPT_SIGNAL = signal.SIGRTMIN + 10
 """Interrupts a session as Ctrl-C does pytest, even where SIGINT is ignored."""
+STUCK_SIGNAL = signal.SIGRTMIN + 11
+"""For the user's own pytest, where native code keeps it from noticing the interrupt."""
+MOST_INTERRUPTS = 3
+"""How often a hung test of that pytest is interrupted. At the last time, pytest gives it up."""
 STACKS_VARIABLE = "DISTTEST_STACKS"
 """Names the folder for the stacks of the Python programs that a test runs."""
 WORKER_VARIABLE = "PYTEST_XDIST_WORKER"
@@ -85,6 +89,10 @@ def is_worker_command(command_line: str) -> bool:
 
 def stack_file(folder: str, pid: int) -> str:
     return f"{folder}/stack-{pid}"
+
+
+def server_socket(scratch: str) -> str:
+    return f"{scratch}/socket"
 
 
 def template_socket(folder: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from disttest.runner.protocol.names import ProcessId
 from disttest.runner.system.inheritance import Inherited
@@ -335,6 +335,35 @@ class EmptyStore:
     new_ranks: bool
 
 
+@dataclass(frozen=True)
+class Judgement:
+    """The runner's verdict on a test of the user's own pytest."""
+
+    outcome: str = ""
+    """Empty where pytest's own reports are right as they are."""
+    message: str = ""
+    details: str = ""
+    is_void: bool = False
+    """The test must run again, with cold ranks."""
+    reports: str = ""
+    """Of a test that ran in another session: its reports and warnings, as JSON."""
+    outputs: Mapping[str, str] = field(default_factory=dict)
+    """By process: what that session did not capture."""
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The answer to each `Question` of the user's own pytest, and to its `Finished`."""
+
+    judgements: tuple[Judgement, ...] = ()
+    warnings: tuple[str, ...] = ()
+    stops_run: str = ""
+    machine: Mapping[str, Any] = field(default_factory=dict)
+    has_processes: bool = False
+    """Processes are left that pytest's exit handlers may need, so the runner must stay until then."""
+
+
 Order = (Proceed | Select | Serve | RunTests | ConfigureWorker | WorkerDown) | (
-    Leave | Terminal | Canary | EmptyStore
+    Leave | Terminal | Canary | EmptyStore | Answer
 )

@@ -80,6 +80,8 @@ class Pool:
         """How many tests still lack a result. None before the run has begun."""
         self._definitions, self._runs = definitions, runs
         self._run = os.urandom(6).hex()
+        self._worker_env: dict[str, str] = {}
+        """Variables for all workers, which win over their own."""
         self._idle: list[Slot] = []
         self._busy: set[Slot] = set()
         self._first_keys: dict[Path, SessionKey] = {}
@@ -124,16 +126,19 @@ class Pool:
                 return slot
             if slot in self._idle:
                 await self.close(slot)
-        primary = self.primary(key.files.root)
-        stays = primary and key.isolates and (key.ranks or not primary.key.isolates)
-        is_worker = bool(key.at_once or key.files.options.each or stays)
-        if not is_worker:
+        if not (is_worker := self._is_worker(key)):
             await self.close_all()
         while True:
             try:
                 return await self.open(key, mask, files(), limits, label, is_worker=is_worker)
             except Reopen:
                 continue
+
+    def _is_worker(self, key: SessionKey) -> bool:
+        """Whether a session opens beside the primary one, and not in its place."""
+        primary = self.primary(key.files.root)
+        stays = primary and key.isolates and (key.ranks or not primary.key.isolates)
+        return bool(key.at_once or key.files.options.each or stays)
 
     async def open(
         self,
@@ -163,7 +168,7 @@ class Pool:
                 "worker" if is_worker else "primary",
                 self.reports.file(key.files.root),
                 f"{keeper.scratch}/coverage",
-                await self._configure(slot) if is_worker else "",
+                "",
                 self._has_ended_one,
                 key.isolates,
                 self.observer.streams_output,
@@ -171,7 +176,7 @@ class Pool:
                 key.files.order,
                 self._definitions,
             )
-            await slot.open(task, limits)
+            await slot.open(await self._as_worker(slot, task) if is_worker else task, limits)
         except TemplateLost:
             await self.discard(slot)
             raise
@@ -194,7 +199,7 @@ class Pool:
             numbers = list(itertools.islice(free, max(1, count - len(taken - {None}))))
             # Prefer a number that no idle session has, and then that of the session idle for longest.
             worker = min(numbers, key=lambda number: resting.index(number) if number in resting else -1)
-            env |= rank_env.of_worker(worker, count, self._run)
+            env |= rank_env.of_worker(worker, count, self._run) | self._worker_env
         own = dict((*key.env, *mask))
         whole = self.templates.keeper.environment(own)
         gpu = visible_device_type(self.machine, whole) if self.machine else None
@@ -217,6 +222,9 @@ class Pool:
             await self.release(slot)
         slot.select(tuple)
         return slot
+
+    async def _as_worker(self, worker: Slot, task: OpenSession) -> OpenSession:
+        return replace(task, worker_input=await self._configure(worker))
 
     async def _configure(self, worker: Slot) -> str:
         """Have the primary session's hooks make the worker's `workerinput`, as under xdist."""

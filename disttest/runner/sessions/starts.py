@@ -53,9 +53,9 @@ class Starts:
     def __init__(self, templates: Templates, key: SessionKey, mask: Env, gpu: str | None) -> None:
         self.started = Started()
         self._keeper, self._libraries, self._seats = templates.keeper, templates.libraries, templates.seats
-        self._key = key
+        self.key = key
         self._env = early_env(tuple({**dict(key.env), **dict(mask)}.items()))
-        self._gpu = gpu
+        self.gpu = gpu
         self._hosts: dict[Template, tuple[Template, asyncio.Task[bool]]] = {}
         self._taken: dict[str, tuple[int, int]] = {}
         """The interpreter and the seat in it, by the token of each process of the test."""
@@ -66,7 +66,7 @@ class Starts:
         return [host for host, _ in self._hosts.values()]
 
     def layer(self, interpreter: int, *, compiler: bool, harness: bool, torch: bool = False) -> Layer:
-        key = self._key
+        key = self.key
         preload = tuple(name for name in key.preload if name.partition(".")[0] == "torch")
         last = [ImportAhead(preload or HARNESS, is_preload=bool(preload))] if preload or harness else []
         torch = torch or key.files.hints.heavy or bool(key.preload or key.ranks)
@@ -76,11 +76,11 @@ class Starts:
     def prepare_for_ranks(self, env: Mapping[str, str]) -> None:
         """Begin the imports that ranks will need, side by side with the session's own."""
         for interpreter in (1, 0):
-            layer = self.layer(interpreter, compiler=True, harness=bool(self._key.files.hints.harness))
-            self._libraries.prepare(layer, env, self._key.ignore_env)
+            layer = self.layer(interpreter, compiler=True, harness=bool(self.key.files.hints.harness))
+            self._libraries.prepare(layer, env, self.key.ignore_env)
 
     def why_forks_fail(self, layer: Layer, template: Template, env: Mapping[str, str]) -> Awaitable[str]:
-        return self._libraries.why_forks_fail(replace(layer, interpreter=0), template, env, self._gpu)
+        return self._libraries.why_forks_fail(replace(layer, interpreter=0), template, env, self.gpu)
 
     async def host(self, template: Template) -> str:
         """The socket of this slot's host for the template, which is forked on first use."""
@@ -96,10 +96,10 @@ class Starts:
         self, base: Template, seat: object, steps: Sequence[Step], env: Mapping[str, str], channel: AnyChannel
     ) -> StartFrom:
         """Choose a template below `base` for `preload` and then `steps`. This takes over `channel`."""
-        key, paths = self._key, (str(self._key.files.root), os.getcwd())
+        key, paths = self.key, (str(self.key.files.root), os.getcwd())
         own = (name for name in key.preload if name.partition(".")[0] != "torch")
         steps = (*(Step((name,), is_preload=True) for name in own), *steps)
-        imports = Imports(base, seat and (seat, paths), steps, env, key.ignore_env, self._gpu)
+        imports = Imports(base, seat and (seat, paths), steps, env, key.ignore_env, self.gpu)
         template, lacking, reason = await self._seats.source(imports, channel)
         self.started.slow = self.started.slow or reason
         return StartFrom(await self.host(template), tuple(lacking), paths)
@@ -142,9 +142,9 @@ class Starts:
                 self._seats.close_unless_taken(channel)
 
     async def _choose_template(self, request: StartRequest, channel: AnyChannel) -> StartFrom | Refused:
-        env, ignored = request.environment, self._key.ignore_env
+        env, ignored = request.environment, self.key.ignore_env
         free = (n for n in range(SEATS) if (request.interpreter, n) not in self._taken.values())
-        number = next(free, None) if request.steps or self._key.preload else None
+        number = next(free, None) if request.steps or self.key.preload else None
         if number is not None:
             self._taken[request.token] = request.interpreter, number
         layer = self.layer(request.interpreter, compiler=True, harness=request.harness, torch=request.torch)

@@ -1,8 +1,17 @@
-"""Removing and moving folders of our own."""
+"""Making, removing and moving folders of our own."""
 
 import contextlib
 import os
 import shutil
+import tempfile
+
+_MAX_SCRATCH_PARENT = 60  # A socket's path has at most 107 bytes.
+
+
+def make_scratch() -> str:
+    """A new temporary folder for a run's sockets and notes."""
+    is_short = len(tempfile.gettempdir()) <= _MAX_SCRATCH_PARENT
+    return tempfile.mkdtemp(prefix="dt-", dir=None if is_short else "/tmp")
 
 
 def remove_folder(folder: str) -> None:

@@ -3,6 +3,9 @@
 A process that calls `setsid` or forks twice leaves its process group, but never its ancestry: the kernel
 hands an orphan to the nearest ancestor that is a *subreaper*. So ownership is read from the tree below a
 subreaper, just before a signal is sent, and no process outside that tree is ever touched.
+
+The user's own pytest is no subreaper, and may be killed. Its orphans are known by a folder of ours, which
+they name in a variable or in which they hold a file.
 """
 
 import contextlib
@@ -82,6 +85,21 @@ def variable(pid: int, name: str) -> str:
     """A variable of a process, as it was when its program started."""
     found = _read(f"/proc/{pid}/environ").decode(errors="replace").split("\0")
     return next((each.partition("=")[2] for each in found if each.startswith(f"{name}=")), "")
+
+
+def with_variable(name: str, value: str) -> list[int]:
+    """The processes whose program started with that variable."""
+    pids = (int(entry) for entry in os.listdir("/proc") if entry.isdecimal())
+    return [pid for pid in pids if variable(pid, name) == value]
+
+
+def has_open(pid: int, path: str) -> bool:
+    with contextlib.suppress(OSError):
+        for fd in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                if os.path.samefile(f"/proc/{pid}/fd/{fd}", path):
+                    return True
+    return False
 
 
 def is_cleanup_helper(pid: int) -> bool:

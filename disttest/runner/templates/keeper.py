@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 import time
@@ -32,16 +33,16 @@ from disttest.runner.protocol.names import (
     STACKS_VARIABLE,
     WORKER,
     interpreter_command,
+    server_socket,
     stack_file,
     template_socket,
 )
 from disttest.runner.protocol.requests import BeKeeper, Boot, Changes, Context, Exited, Fork, Forked, Task
 from disttest.runner.protocol.wire import encode, listen
 from disttest.runner.system import processes
-from disttest.runner.system.folders import remove_folder
+from disttest.runner.system.folders import make_scratch, remove_folder
 from disttest.runner.system.inheritance import Inherited
 
-_MAX_SCRATCH_PARENT = 60  # A socket's path has at most 107 bytes.
 _Event = TypeVar("_Event", bound=Event)
 
 
@@ -129,12 +130,16 @@ class Keeper:
     """Owns the run's temporary folder, the server, the keeper's process and the handles of all templates.
 
     Every worker is below a living keeper, or is about to be ended: when a keeper dies, so do its descendants.
+
+    `listener` is given by the user's own pytest, which has made the folder and the server's socket in it.
     """
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, inherited: Inherited) -> None:
-        is_short = len(tempfile.gettempdir()) <= _MAX_SCRATCH_PARENT
-        self.scratch = tempfile.mkdtemp(prefix="dt-", dir=None if is_short else "/tmp")
-        self.server = Server(loop, self.scratch)
+    def __init__(
+        self, loop: asyncio.AbstractEventLoop, inherited: Inherited, listener: socket.socket | None = None
+    ) -> None:
+        self._serves_pytest = listener is not None
+        self.scratch = os.path.dirname(listener.getsockname()) if listener else make_scratch()
+        self.server = Server(loop, listener or listen(server_socket(self.scratch)))
         self.report_to(Observer(), ())
         self.inherited = inherited
         """What a program would have had from this process, before the run changed its limits and signals."""
@@ -222,12 +227,13 @@ class Keeper:
             file.write(encode(Boot(Fork(task, Context(template.address)), (listener.fileno(),))))
             file.seek(0)
             # It gets its own session, so that Ctrl-C or a kill of our process group does not reach it.
+            # Under pytest, our group is apart already, and ranks must be able to join pytest's.
             keeper = subprocess.Popen(
                 interpreter_command(file.fileno()),
                 pass_fds=[listener.fileno(), file.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                start_new_session=True,
+                start_new_session=not self._serves_pytest,
                 env=self.environment({}),
             )
         self._keepers.append(keeper)

@@ -37,6 +37,7 @@ class Agent:
         streams: Sequence[int] = (1, 2),
         token: str = "",
         serves_class: bool = False,
+        with_stacks: bool = True,
     ) -> None:
         """Announce this process, and send `streams` to the runner from now on. A child has a `token`."""
         self.context, self.process = context, process
@@ -44,7 +45,8 @@ class Agent:
         output, into_output = os.pipe()
         self._questions, ask = os.pipe()
         self.outputs = {os.fstat(into_output).st_ino}
-        self.watch_stacks()
+        if with_stacks:
+            self.watch_stacks()
         hello = Hello(context.address.inbox, process, os.getpid(), token, serves_class)
         self.channel.send(hello, [output, ask])
         for stream in streams:
@@ -101,6 +103,11 @@ class Agent:
                     self.tell(snapshot())
 
         cpython.start_uncounted_thread(answer)
+
+    def detach(self) -> None:
+        """Go on as a process that the runner does not know, and whose children it does not watch."""
+        self.context = Context(Address("", 0, ""))
+        self._after_fork()
 
     def _after_fork(self) -> None:
         """Drop the connection, which belongs to the parent."""

@@ -99,6 +99,11 @@ def hand_over(plugin: Any, task: OpenSession, order: Leave, meeting: str, ranks:
         for rank in range(1, ranks):
             while not os.path.exists(f"{meeting}/covered-{rank}") and time.monotonic() < deadline:
                 time.sleep(0.01)
-        data_file = plugin.cov_controller.combining_cov.config.data_file
-        for name in os.listdir(task.coverage):
-            shutil.move(f"{task.coverage}/{name}", data_file + name.removeprefix(".coverage"))
+        give_to_plugin(plugin, task.coverage)
+
+
+def give_to_plugin(plugin: Any, folder: str) -> None:
+    """Move the data of other processes to where pytest-cov looks."""
+    data_file = plugin.cov_controller.cov.config.data_file
+    for name in os.listdir(folder):
+        shutil.move(f"{folder}/{name}", data_file + name.removeprefix(".coverage"))

@@ -1,5 +1,6 @@
 """pdb in a test or a rank, on the terminal that the runner lends to one process at a time."""
 
+import contextlib
 import os
 from collections.abc import Callable
 from types import TracebackType
@@ -29,6 +30,9 @@ def _borrow_terminal() -> Any:
             agent.tell(ReturnsTerminal())
 
     keys, screen = fds
+    # Under pytest it is our own terminal, which stops a reader that is not in the foreground.
+    with contextlib.suppress(OSError):
+        os.setpgid(0, os.tcgetpgrp(keys))
     # Unbuffered, so that piped commands meant for a later prompt are not swallowed by this one.
     debugger = Debugger(stdin=_Lines(keys), stdout=open(screen, "w"), nosigint=True)  # type: ignore[arg-type]  # noqa: SIM115
     debugger.prompt = f"({agent.process.name} pdb) "

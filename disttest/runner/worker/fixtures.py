@@ -1,6 +1,6 @@
 """The mark and fixtures for tests whose ranks disttest launches. pytest loads this as a plugin.
 
-They also work under `torchrun -m pytest`, and under plain pytest at world size 1.
+They also work under `torchrun -m pytest`. A test without the mark gets a world of one under plain pytest.
 """
 
 import os
@@ -26,7 +26,7 @@ def takes_device(item: pytest.Item) -> bool:
     return "disttest_device" in getattr(item, "fixturenames", ())
 
 
-def _settings(node: Any) -> dict[str, Any]:
+def settings_of(node: Any) -> dict[str, Any]:
     marks = reversed(list(node.iter_markers(MARK)))
     return {name: value for mark in marks for name, value in mark_settings(mark).items()}
 
@@ -44,14 +44,26 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     let_others_override(session, __name__)
 
 
+def is_launched() -> bool:
+    """Whether this pytest is one of several ranks already, or belongs to a session of disttest's."""
+    return "DISTTEST_RUN" in os.environ or _ranks() > 1
+
+
+def lacks_ranks(item: pytest.Item) -> bool:
+    """Whether the test has our mark, and wants another number of ranks than this pytest is one of."""
+    if item.get_closest_marker(MARK) is None or (settings := settings_of(item)).get("launch") == "self":
+        return False
+    wanted = settings.get("world_size")
+    return _ranks() != (wanted if isinstance(wanted, int) else max(_ranks(), 2))
+
+
+def _ranks() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
+
+
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    if "DISTTEST_RUN" in os.environ or item.get_closest_marker(MARK) is None:
-        return
-    settings = _settings(item)
-    wanted, found = settings.get("world_size"), int(os.environ.get("WORLD_SIZE", 1))
-    if settings.get("launch") != "self" and found != (wanted if isinstance(wanted, int) else max(found, 2)):
-        count = wanted if isinstance(wanted, int) else "several"
-        pytest.skip(f"needs {count} ranks: use `disttest run {item.nodeid}`")
+    if "DISTTEST_RUN" not in os.environ and lacks_ranks(item):
+        pytest.skip(f"its mark asks for another number of ranks than {_ranks()}")
 
 
 @pytest.fixture
@@ -63,11 +75,11 @@ def rank() -> int:
 @pytest.fixture
 def world_size() -> int:
     """The number of ranks."""
-    return int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
+    return _ranks()
 
 
 def _backend(node: Any) -> str:
-    if chosen := os.environ.get(BACKEND_VARIABLE) or _settings(node).get("backend"):
+    if chosen := os.environ.get(BACKEND_VARIABLE) or settings_of(node).get("backend"):
         return str(chosen)
     import torch
 

@@ -73,6 +73,7 @@ class Patch(Enum):
 
 
 _applied: set[tuple[Patch, str]] = set()
+_reserved: dict[Patch, Around | None] = {}
 
 
 def targets(patch: Patch) -> Iterator[tuple[str, Any, str]]:
@@ -90,10 +91,35 @@ def targets(patch: Patch) -> Iterator[tuple[str, Any, str]]:
 
 def apply(patch: Patch, around: Around) -> None:
     """Wrap the functions for good. A second call does nothing, and forks inherit the patch."""
+    if patch in _reserved:
+        _reserved[patch] = _reserved[patch] or around
+        return
     for name, owner, attribute in targets(patch):
         if (patch, name) not in _applied:
             _applied.add((patch, name))
             setattr(owner, attribute, _wrapped(owner, attribute, around))
+
+
+def reserve(patch: Patch, before: Callable[[], None] = lambda: None) -> None:
+    """Wrap the functions now, for an `apply` that comes later. Each call first calls `before`.
+
+    Otherwise a test that has replaced one of them by then would undo our patch along with its own.
+    """
+
+    def waiting(original: Any) -> Any:
+        @functools.wraps(original)
+        def replacement(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            before()
+            around = _reserved[patch]
+            return around(original, *args, **kwargs) if around else original(*args, **kwargs)
+
+        return replacement
+
+    if patch not in _reserved and all(patch is not each for each, _ in _applied):
+        _reserved[patch] = None
+        for _, owner, attribute in targets(patch):
+            setattr(owner, attribute, _named(waiting(getattr(owner, attribute)), owner))
 
 
 def put(patch: Patch, replace: Callable[[Any], Any]) -> None:
@@ -138,7 +164,10 @@ def _wrapped(owner: Any, attribute: str, around: Around) -> Any:
         return type(found)(_function(found.__func__, around))
     if isinstance(found, property):
         return found.getter(_function(found.fget, around))
-    replacement = _function(found, around)
+    return _named(_function(found, around), owner)
+
+
+def _named(replacement: Any, owner: Any) -> Any:
     if not isinstance(owner, type):  # Pickle finds a function by its module and name.
         replacement.__module__ = owner.__name__
     return replacement

@@ -129,8 +129,9 @@ def note_join(processes: list[Any], strict: bool) -> None:
         agent.tell(events.Joining(tuple(Child(rank.process, rank.pid) for rank in ranks)))
 
 
-def install() -> None:
-    patches.apply(Patch.BREAKPOINT, debugger.at_breakpoint)
+def install(*, breakpoints: bool = True) -> None:
+    if breakpoints:
+        patches.apply(Patch.BREAKPOINT, debugger.at_breakpoint)
     patches.apply(Patch.PROCESS_START, _start)
     patches.apply(Patch.PROCESS_BOOTSTRAP, _bootstrap)
     patches.apply(Patch.PROCESS_EXIT_CODE, _exit_code)

@@ -156,37 +156,48 @@ class ReportGate:
                     self._show(_from_json(text), int(shown) if is_own else -1)
 
     def _show(self, record: dict[str, Any], shown: int) -> None:
-        config, hook = self._config, self._config.hook
-        found = (hook.pytest_report_from_serializable(config=config, data=each) for each in record["reports"])
-        if not (reports := list(filter(None, found))):
+        hook = self._config.hook
+        if not (reports := reports_in(record, self._config)):
             return
-        test = {"nodeid": reports[0].nodeid, "location": tuple(reports[0].location)}
+        test = {"nodeid": reports[0].nodeid, "location": reports[0].location}
         if shown < 0:
             hook.pytest_runtest_logstart(**test)
         for report in reports[max(shown, 0) :]:
-            report.location = test["location"]
-            report.user_properties = list(map(tuple, report.user_properties))
-            report.sections = list(map(tuple, report.sections))
             if original := self._originals.pop(vars(report).pop("original", ""), None):
                 # The copy's output was cut, and the runner has put that of the ranks after it.
                 report.sections[: len(original.sections)] = original.sections
                 vars(report).update(
                     {name: each for name, each in vars(original).items() if name not in _VERDICT}
                 )
-            if isinstance(report.longrepr, list):  # JSON has turned a skip's tuple into a list.
-                report.longrepr = tuple(report.longrepr)
             hook.pytest_runtest_logreport(report=report)
         hook.pytest_runtest_logfinish(**test)
-        for each in record["warnings"]:
-            kind = getattr(sys.modules.get(each["kind"][0]), each["kind"][1], Warning)
-            message = warnings.WarningMessage(each["text"], kind, each["filename"], each["lineno"])
-            given = {
-                "warning_message": message,
-                "when": "runtest",
-                "nodeid": each["nodeid"],
-                "location": None,
-            }
-            hook.pytest_warning_recorded.call_historic(kwargs=given)
+        show_warnings(record, self._config)
+
+
+def reports_in(record: Mapping[str, Any], config: pytest.Config) -> list[pytest.TestReport]:
+    """The reports in what `ReportGate.end` gave, with the tuples that JSON has turned into lists."""
+    found = (config.hook.pytest_report_from_serializable(config=config, data=x) for x in record["reports"])
+    reports = list(filter(None, found))
+    for report in reports:
+        report.location = tuple(reports[0].location)
+        report.user_properties = list(map(tuple, report.user_properties))
+        report.sections = list(map(tuple, report.sections))
+        if isinstance(report.longrepr, list):
+            report.longrepr = tuple(report.longrepr)
+    return reports
+
+
+def show_warnings(record: Mapping[str, Any], config: pytest.Config) -> None:
+    for each in record["warnings"]:
+        kind = getattr(sys.modules.get(each["kind"][0]), each["kind"][1], Warning)
+        show_warning(config, kind, each["text"], each["nodeid"], each["filename"], each["lineno"])
+
+
+def show_warning(config: pytest.Config, kind: Any, text: str, nodeid: str, file: str, line: int) -> None:
+    """Put a warning in pytest's summary. No filter sees it, so it cannot become an error."""
+    message = warnings.WarningMessage(text, kind, file, line)
+    given = {"warning_message": message, "when": "runtest", "nodeid": nodeid, "location": None}
+    config.hook.pytest_warning_recorded.call_historic(kwargs=given)
 
 
 def _summary(warned: Mapping[str, Any]) -> str:

@@ -213,7 +213,13 @@ class SteeredSession:
                     workers.note_end(order)
                 case Leave():
                     break
-                case requests.Proceed() | requests.Select() | requests.Terminal() | requests.EmptyStore():
+                case (
+                    requests.Proceed()
+                    | requests.Select()
+                    | requests.Terminal()
+                    | requests.EmptyStore()
+                    | requests.Answer()
+                ):
                     raise RuntimeError(f"a session that waits for a test was told {order}")
         if failed := tester.tear_down():
             agent.tell(events.TeardownFailed(failed))

@@ -27,6 +27,12 @@ def unpack(packed: str) -> dict[str, Any]:
     return dict(marshal.loads(bytes.fromhex(packed)))
 
 
+def without_group(node: pytest.Item | pytest.Collector, name: str) -> str:
+    """A test's name without what xdist adds to it under `--dist loadgroup`."""
+    has_group = getattr(node.config.option, "loadgroup", False) and node.get_closest_marker("xdist_group")
+    return name.rpartition("@")[0] if has_group else name
+
+
 class Controller:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config

@@ -1,0 +1,1 @@
+"""The runner as it serves the user's own pytest, for `disttest.plugin`."""

@@ -1,0 +1,232 @@
+"""The runner's side of one pytest that runs its own tests: it starts their ranks, and judges them."""
+
+import asyncio
+import contextlib
+import math
+import signal
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from pathlib import Path
+
+from disttest.core.errors import CannotRun, DisttestError
+from disttest.core.result import Attempt
+from disttest.core.suite import Settings
+from disttest.hardware.machine import Machine
+from disttest.runner.attempt import diagnosis
+from disttest.runner.attempt.driver import Driver
+from disttest.runner.attempt.observations import Process
+from disttest.runner.attempt.state import Limits, Stage, State
+from disttest.runner.attempt.verdict import judge
+from disttest.runner.for_pytest import leftovers
+from disttest.runner.for_pytest.elsewhere import OtherSessions
+from disttest.runner.for_pytest.start import POLL_SECONDS
+from disttest.runner.hardware.masks import visible_device_type
+from disttest.runner.processes import signals
+from disttest.runner.processes.server import Message, Received, StartRequested
+from disttest.runner.protocol import events
+from disttest.runner.protocol.current_test import DEBUGGED, read_current_test
+from disttest.runner.protocol.names import INTERRUPT_SIGNAL, MAIN, MOST_INTERRUPTS, STUCK_SIGNAL
+from disttest.runner.protocol.requests import Answer, Judgement
+from disttest.runner.sessions.keys import FileSet, SessionKey
+from disttest.runner.sessions.starts import Starts, Templates
+from disttest.runner.system import processes
+from disttest.runner.templates import hints
+
+_PHASES: tuple[events.PhaseName, ...] = ("collection", "set-up", "body", "teardown")
+_TO_NOTICE = 5.0
+"""The seconds in which pytest must notice a signal. It may first have to import our code."""
+
+
+class PytestSession(Driver):
+    """Its state is always that of the next test that asks for a verdict. Other tests only have a deadline."""
+
+    def __init__(
+        self, templates: Templates, pid: int, machine: Callable[[], Awaitable[Machine]], timeout: float | None
+    ) -> None:
+        keeper = templates.keeper
+        super().__init__(keeper.server, self, keeper.observer, "pytest", key=-pid)
+        self._templates, self._pid, self._machine = templates, pid, machine
+        self._folder = self.inbox.address.folder
+        self._settings = Settings(timeout=timeout) if timeout else Settings()
+        files = FileSet("", Path.cwd(), (), (), hints.Hints())
+        self._starts = Starts(templates, SessionKey((), (), (), 0, 1, False, files, (), False), (), None)
+        self._others = OtherSessions(templates, self._folder, timeout)
+        self._hang: Attempt | None = None
+        """How the test stood when we began to end it."""
+        self._said: set[str] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self.state = State({MAIN: Process(MAIN, pid, launched=True)}, effects=self, limits=Limits(0, 0, 0))
+        self._await_next_test()
+
+    async def serve(self) -> None:
+        while processes.is_alive(self._pid):
+            await self._hear()
+            if self.state.stage is Stage.ENDING:
+                await self._end_test()
+            if self._main.done:
+                self._catch_up()
+                self.send(self._pid, await self._judge())
+            for task in [each for each in self._tasks if each.done()]:
+                self._tasks.remove(task)
+                task.result()
+        await self.end()
+
+    async def end(self) -> None:
+        """End all that pytest has left, once it has ended or has no more use for us."""
+        for task in self._tasks:
+            task.cancel()
+        await signals.end_processes(self.leftovers)
+        self._starts.close()
+        await self._others.kill()
+
+    @property
+    def _main(self) -> Process:
+        return self.state.launched[MAIN]
+
+    def leftovers(self) -> list[int]:
+        hosts = (host.pid for host in self._starts.hosts if host.alive)
+        warm = {pid for host in hosts for pid in processes.children(host)}
+        warm -= self._templates.keeper.template_pids()
+        return leftovers.living([*warm, *leftovers.started_by(self._pid, self._folder)])
+
+    def is_broken(self) -> bool:
+        for host in self._starts.hosts:
+            self._server.drain(host.inbox)
+        return any(each.closed for host in self._starts.hosts for each in host.inbox.connections)
+
+    def lend_terminal(self, pid: int) -> bool:
+        Path(self._folder, DEBUGGED).touch()
+        return super().lend_terminal(pid)
+
+    def _await_next_test(self) -> None:
+        self.begin_next(Limits.of(self._settings))
+        self.state.begin_test(None, time.monotonic())
+        self.state.limit = self.state.warn_at = math.inf
+        self._starts.begin_test({each.token for each in self.state.children.values()}, refuses=False)
+        self._hang = None
+        Path(self._folder, DEBUGGED).unlink(missing_ok=True)
+
+    async def _hear(self) -> None:
+        message = await self.inbox.next(time.monotonic() + POLL_SECONDS)
+        # The time is taken first. A test that ends after its deadline asks for a verdict, and so waits.
+        now, test, state = time.monotonic(), read_current_test(self._folder), self.state
+        if state.stage is Stage.TESTING:
+            state.since, state.limit, state.may_fail = test.began, test.limit, test.may_fail
+            # While a debugger has pytest stopped, the ranks get no deadline either.
+            self._main.phase = _PHASES[test.phase] if test.limit < math.inf else "collection"
+            state.advance(now)
+            state.limit = math.inf
+        if message:
+            self._feed(message)
+
+    def _feed(self, message: Message) -> None:
+        if isinstance(message, Received) and isinstance(message.event, events.ExpectRanks):
+            self._expect_ranks(message.event)
+        elif isinstance(message, Received) and isinstance(message.event, events.Question):
+            self._tasks.add(asyncio.create_task(self._reply(message.event)))
+        else:
+            super()._feed(message)
+
+    def _expect_ranks(self, event: events.ExpectRanks) -> None:
+        key = self._starts.key
+        self._starts.key = replace(key, files=replace(key.files, hints=hints.of_file(Path(event.path))))
+        self._starts.prepare_for_ranks(event.environment)
+
+    def answer(self, requested: StartRequested) -> None:
+        async def answer() -> None:
+            starts, request = self._starts, requested.request
+            if request.torch or starts.key.files.hints.heavy:
+                try:  # The canary must know whether forks need a GPU.
+                    starts.gpu = visible_device_type(await self._machine(), request.environment)
+                except CannotRun as error:
+                    starts.started.refuses, starts.started.cold = True, str(error)
+            starts.answer(requested)
+
+        self._tasks.add(asyncio.create_task(answer()))
+
+    async def _reply(self, question: events.Question) -> None:
+        try:
+            match question:
+                case events.AskMachine():
+                    answer = Answer(machine=(await self._machine()).facts())
+                case events.RunElsewhere():
+                    answer = await self._others.run(question, await self._machine())
+                case events.PytestEnding():
+                    answer = await self._end_ranks()
+        except DisttestError as error:
+            answer = Answer(stops_run=str(error))
+        self.send(self._pid, answer)
+
+    async def _end_ranks(self) -> Answer:
+        """pytest would wait for them at its exit. Pools and programs may still be ended by exit handlers."""
+        for task in self._tasks - {asyncio.current_task()}:  # Ctrl-C has cut its question short.
+            task.cancel()
+            await asyncio.wait([task])
+            self._tasks.discard(task)
+        warnings = await self._others.close_sessions()
+
+        def ranks() -> list[int]:
+            known = self.state.children.values()
+            return leftovers.living(x.pid for x in known if x.running and x.id.role in ("rank", "launcher"))
+
+        if leaks := await diagnosis.name_leaks(self.state, ranks):
+            warnings.append(f"the tests {leaks}")
+            await signals.end_processes(ranks)
+        for warning in warnings:
+            self._observer.warn(warning)
+        return Answer(has_processes=bool(self.leftovers()))
+
+    async def _end_test(self) -> None:
+        """Note where all processes are, end those of the test, and have pytest go on to the next test."""
+        everyone = [self._pid, *self.leftovers()]
+        await diagnosis.examine(self.state, self.inbox, everyone, self._catch_up, unstopped=self._pid)
+        self._hang = self.attempt(self._settings)
+        stuck = leftovers.part_of_a_hang(self.state.processes, self._folder)
+        for _ in range(MOST_INTERRUPTS):
+            self._main.phase = "body"
+            processes.signal_main_thread(self._pid, INTERRUPT_SIGNAL)
+            # That may be what frees pytest from a wait in native code.
+            await signals.end_processes(lambda: list(filter(processes.is_alive, stuck)))
+            if not await self._waits_for(lambda: self._main.phase == "exit", _TO_NOTICE):
+                processes.signal_main_thread(self._pid, STUCK_SIGNAL)
+            if await self._waits_for(lambda: False, self.state.limits.exiting):
+                return
+        self._observer.warn(f"{self._hang.details}\n\npytest's own process is stuck, and is being killed")
+        processes.send_signal([self._pid], signal.SIGKILL)
+
+    async def _waits_for(self, condition: Callable[[], bool], seconds: float) -> bool:
+        """Whether the condition comes true in time, or the test ends. Time in a debugger does not count."""
+        deadline = time.monotonic() + seconds
+        while not (condition() or self._main.done) and processes.is_alive(self._pid):
+            if read_current_test(self._folder).limit == math.inf:
+                deadline = time.monotonic() + seconds
+            if time.monotonic() > deadline:
+                return False
+            await self._hear()
+        return True
+
+    async def _judge(self) -> Answer:
+        state, started = self.state, self._starts.started
+        if any(each.exit_code in (-signal.SIGKILL, 255) for each in state.processes):
+            await asyncio.sleep(0.1)  # Our templates may be dying too. We must hear of that first.
+        void = state.stale_child
+        if self.is_broken():
+            void = "a template died under it" if started.warm else void
+            with contextlib.suppress(CannotRun):
+                await signals.end_processes(self._templates.keeper.orphans)
+            self._starts.close()
+        attempt = self._hang or self.attempt(self._settings)
+        judgement = Judgement(attempt.outcome, attempt.message, attempt.details, bool(void))
+        if not self._hang and replace(attempt, ranks=()) == judge([self._main], self._settings):
+            judgement = Judgement(is_void=bool(void))
+        reasons = {
+            "it ran again on cold ranks, since ": void,
+            "": state.fell_back,
+            "a process started cold: ": started.cold,
+            "ranks start slowly, since ": started.slow,
+        }
+        warnings = {start + reason for start, reason in reasons.items() if reason} - self._said
+        self._said |= warnings
+        self._await_next_test()
+        return Answer((judgement,), tuple(sorted(warnings)))

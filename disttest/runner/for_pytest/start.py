@@ -1,0 +1,53 @@
+"""The start of the runner's process. It imports the runner only once pytest has a use for it."""
+
+import json
+import os
+import select
+import socket
+import sys
+from typing import NamedTuple
+
+from disttest.runner.protocol.current_test import folder_of, pytests_in, read_current_test
+from disttest.runner.system import processes
+from disttest.runner.system.folders import remove_folder
+
+POLL_SECONDS = 0.1
+
+
+class Options(NamedTuple):
+    """What pytest tells the runner as it starts it."""
+
+    owner: int
+    """The pid of that pytest. Under xdist it is the controller."""
+    listener: int
+    lifeline: int
+    """A socket that the owner shuts to end the runner, and that closes once the runner has ended."""
+    timeout: float | None
+    pdb: bool
+    streams: bool
+
+    def is_wanted(self) -> bool:
+        # A fork of a killed pytest may hold the lifeline open.
+        return not select.select([self.lifeline], [], [], 0)[0] and processes.is_alive(self.owner)
+
+
+def main() -> None:
+    options = Options(*json.loads(sys.argv[1]))
+    # Tests must not find us among pytest's children, and a signal to its group must leave us to clean up.
+    if os.fork():
+        os._exit(0)
+    os.setpgid(0, 0)
+    listener = socket.socket(fileno=options.listener)
+    scratch = os.path.dirname(listener.getsockname())
+    while True:
+        ready = select.select([options.listener, options.lifeline], [], [], POLL_SECONDS)[0]
+        tests = (read_current_test(folder_of(scratch, pid)) for pid in pytests_in(scratch))
+        if options.listener in ready or any(test.is_overdue for test in tests):
+            from disttest.runner.for_pytest.service import serve
+
+            serve(listener, options)
+            break
+        if not options.is_wanted():
+            remove_folder(scratch)
+            break
+    os._exit(0)

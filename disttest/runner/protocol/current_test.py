@@ -1,0 +1,62 @@
+"""The test that the user's own pytest is running, in a file that the runner can read at any time.
+
+A test that starts no process so costs no message, and has a deadline even if it never lets go of the GIL.
+Each pytest has a folder, whose name is its negated pid. That is also the key of its inbox.
+"""
+
+import mmap
+import os
+import struct
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+SET_UP, BODY, TEARDOWN = 1, 2, 3
+EARLIER = "earlier"
+"""The file with the pids of the processes that pytest had before its first test."""
+DEBUGGED = "debugged"
+"""The file that exists once a rank of the present test has had the debugger."""
+_LAYOUT = struct.Struct("ddB?")
+
+
+class CurrentTest(NamedTuple):
+    began: float = 0.0
+    """On the monotonic clock."""
+    limit: float = float("inf")
+    phase: int = 0
+    """0 between tests."""
+    may_fail: bool = False
+    """It is expected to fail."""
+
+    @property
+    def is_overdue(self) -> bool:
+        return time.monotonic() >= self.began + self.limit
+
+
+def folder_of(scratch: str, pid: int) -> str:
+    return f"{scratch}/{-pid}"
+
+
+def pytests_in(scratch: str) -> Iterator[int]:
+    return (-int(name) for name in os.listdir(scratch) if name.startswith("-"))
+
+
+class CurrentTestFile:
+    """pytest's side, which makes its folder."""
+
+    def __init__(self, folder: str) -> None:
+        os.mkdir(folder)
+        with open(f"{folder}/test", "w+b", buffering=0) as file:
+            file.write(_LAYOUT.pack(*CurrentTest()))
+            self._memory = mmap.mmap(file.fileno(), 0)
+
+    def write(self, test: CurrentTest) -> None:
+        self._memory[:] = _LAYOUT.pack(*test)
+
+
+def read_current_test(folder: str) -> CurrentTest:
+    try:
+        with open(f"{folder}/test", "rb", buffering=0) as file:
+            return CurrentTest(*_LAYOUT.unpack(file.read()))
+    except (OSError, struct.error):  # It is being made.
+        return CurrentTest()
