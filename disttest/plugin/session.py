@@ -103,7 +103,7 @@ class Plugin:
     def pytest_handlecrashitem(self, report: Any) -> None:
         if (file := Path(self._runner.scratch, HANG + report.node.gateway.id)).exists():
             message, _, details = file.read_text("utf-8").partition("\n")
-            report.longrepr = private.failure(report.location, message, details)
+            report.when, report.longrepr = "call", private.failure(report.location, message, details)
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         if self._testing and isinstance(collector, pytest.Module) and collector.path.is_file():

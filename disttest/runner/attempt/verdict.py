@@ -143,7 +143,8 @@ def _failure(faults: Sequence[_Fault], processes: Sequence[Process], timeout: st
         sections.append(f"Ranks: {_disagreement(ranks)}.")
     stuck = {process.id: process.stack for process in processes if process.stack is not None}
     # Where its own ranks are stuck, the process above them only waits for them.
-    has_own = any(each.stack and (each.serves_class or not each.is_earlier) for each in ranks)
+    own = (each for each in ranks if each.stack and (each.serves_class or not each.is_earlier))
+    has_own = any(each.id.role != "other" or any(stuck[each.id].threads) for each in own)
     stuck_ranks = {name: each for name, each in stuck.items() if not has_own or name.role not in _ABOVE_RANKS}
     mismatch, collectives = stacks.describe_collectives(
         {rank.id: rank.collectives or () for rank in processes}

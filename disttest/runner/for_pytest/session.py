@@ -100,6 +100,8 @@ class PytestSession(Driver):
         return super().lend_terminal(pid)
 
     def _await_next_test(self) -> None:
+        for pid in [pid for pid, each in self.state.children.items() if each.id.role == "other"]:
+            del self.state.children[pid]  # We would not hear of its end.
         self.begin_next(Limits.of(self._settings))
         self.state.begin_test(None, time.monotonic())
         self.state.limit = self.state.warn_at = math.inf

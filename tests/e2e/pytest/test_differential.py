@@ -1,4 +1,5 @@
-"""Generated projects have the same tests, verdicts, plugins' files and success under both runners.
+"""Generated projects have the same tests, verdicts, plugins' files and success under pytest, `disttest run`
+and `pytest --disttest`.
 
 For other seeds: `DISTTEST_SEEDS=100-140 pytest tests/e2e/pytest/test_differential.py`.
 """
@@ -24,9 +25,9 @@ from support.runs import Finished
 USUAL = "0-9"
 
 WITNESS = """
-    import json, os, pytest
+    import itertools, json, os, pytest
 
-    tests, ran = [], {}
+    tests, ran, count = [], {}, itertools.count()
 
     def pytest_collectreport(report):
         if not report.passed and [report.nodeid, report.outcome] not in tests:
@@ -49,6 +50,9 @@ WITNESS = """
     def pytest_runtest_setup():
         global tries
         tries += 1
+        # Two tests in three start a process, so that the runner judges them.
+        if os.environ.get("WITNESS_STARTS") and next(count) % 3:
+            os.system("true")
 
     def pytest_runtest_logreport(report):
         reports.append(report)
@@ -120,14 +124,33 @@ def seeds(span):
     return range(first, last + 1)
 
 
-@pytest.mark.parametrize("seed", seeds(os.environ.get("DISTTEST_SEEDS", USUAL)))
-def test_both_runners_agree(project, seed):
-    generated, tree, copy = Generated(seed), Project(project.path / "tree"), Project(project.path / "copy")
-    env = {**light_torch(project), "PYTEST_ADDOPTS": f"-p no:{generated.without}"}
+@pytest.fixture(scope="module", params=seeds(os.environ.get("DISTTEST_SEEDS", USUAL)))
+def plain(request, tmp_path_factory):
+    """A generated project, and what plain pytest makes of a copy of it."""
+    generated, outside = Generated(request.param), Project(tmp_path_factory.mktemp("plain"))
+    env = {**light_torch(outside), "PYTEST_ADDOPTS": f"-p no:{generated.without}"}
+    copy = written(generated, outside.path / "copy")
+    return generated, env, copy, *under_pytest(copy.path, generated.options, env, outside)
+
+
+def written(generated, folder):
+    tree = Project(folder)
     for name, text in generated.files.items():
         tree.write(name, text)
-        copy.write(name, text)
-    code, theirs = under_pytest(copy.path, generated.options, env, project)
+    return tree
+
+
+def test_pytest_with_the_flag_agrees(project, plain):
+    generated, env, copy, code, theirs = plain
+    tree = written(generated, project.path / "tree")
+    options = ["--disttest", *generated.options]
+    assert under_pytest(tree.path, options, {**env, "WITNESS_STARTS": "1"}, project) == (code, theirs)
+    assert files_of_plugins(tree.path) == files_of_plugins(copy.path)
+
+
+def test_disttest_run_agrees(project, plain):
+    generated, env, copy, code, theirs = plain
+    tree = written(generated, project.path / "tree")
     stopped = "stopped" in dict(theirs).values()
 
     run = Finished(

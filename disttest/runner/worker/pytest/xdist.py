@@ -28,8 +28,8 @@ def unpack(packed: str) -> dict[str, Any]:
 
 
 def without_group(node: pytest.Item | pytest.Collector, name: str) -> str:
-    """A test's name without what xdist adds to it under `--dist loadgroup`."""
-    has_group = getattr(node.config.option, "loadgroup", False) and node.get_closest_marker("xdist_group")
+    """A test's name without the `@group` that some versions of xdist add under `--dist loadgroup`."""
+    has_group = name.rfind("@") > name.rfind("]") and node.get_closest_marker("xdist_group")
     return name.rpartition("@")[0] if has_group else name
 
 
