@@ -72,7 +72,7 @@ class Testing:
         self._entry_for, self._go_on_elsewhere = entry_for, go_on_elsewhere
         self._limit = math.inf if is_debugged() else runner.timeout or DEFAULT_TIMEOUT
         self._try: _Try | None = None
-        self._held: list[_Call] = []
+        self._held: list[tuple[pytest.TestReport, _Call]] = []
         self._is_void = False
         self._seen_before: set[str] = set()
         """What plugins have seen of a void run of this test, and must not see again."""
@@ -117,8 +117,11 @@ class Testing:
             with self._runner.connect().cold_ranks():
                 return self._run_once(item, entry, call)
         finally:
-            self._try, self._held, self._seen_before = None, [], set()
+            held, self._try, self._held, self._seen_before = self._held, None, [], set()
             self._runner.current_test.write(_BETWEEN_TESTS)
+            for report, show in held:  # pytest is stopping. Without a verdict, the test has not passed.
+                if not (report.passed and report.when == "call"):
+                    show()
 
     def _run_once(self, item: pytest.Item, entry: "Entry | None", call: _Call) -> Any:
         __tracebackhide__ = True
@@ -193,7 +196,7 @@ class Testing:
         if not any(each is report for each in current.made):
             current.made.append(report)
         if self._held or current.entry or self._needs_runner(current):
-            self._held.append(call)
+            self._held.append((report, call))
             return []
         current.shown.append(report)
         return call()
@@ -224,14 +227,14 @@ class Testing:
             return
         unseen = [each for each in current.made if not any(each is shown for shown in current.shown)]
         if not unseen:  # A plugin has run the test in a way of its own.
-            unseen.append(reports.blank_report(current.item, "teardown"))
-            self._held.append(lambda: current.item.ihook.pytest_runtest_logreport(report=unseen[0]))
+            unseen, hook = [reports.blank_report(current.item, "teardown")], current.item.ihook
+            self._held.append((unseen[0], lambda: hook.pytest_runtest_logreport(report=unseen[0])))
         if needs_runner:
             self._ask_runner(current, unseen)
         if not self._is_void:
             reports.apply_entry(unseen, current.entry)
         held, self._held = self._held, []
-        for show in () if self._is_void else held:
+        for _, show in () if self._is_void else held:
             show()
 
     def _ask_runner(self, current: _Try, unseen: list[pytest.TestReport]) -> None:

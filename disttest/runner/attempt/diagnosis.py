@@ -96,7 +96,8 @@ async def name_leaks(known: State, leftovers: Callable[[], list[int]]) -> str:
 def _describe(pid: int, known: State) -> str:
     name = process.id.name if (process := known.by_pid(pid)) else _command(pid)
     test = processes.variable(pid, "PYTEST_CURRENT_TEST").rpartition(" ")[0]
-    return f"{name}, from {test}" if test else name
+    # A fork shows the variables with which its template has started.
+    return f"{name}, from {test}" if test and not is_worker_command(processes.command_line(pid)) else name
 
 
 def _command(pid: int) -> str:

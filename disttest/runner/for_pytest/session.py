@@ -1,7 +1,6 @@
 """The runner's side of one pytest that runs its own tests: it starts their ranks, and judges them."""
 
 import asyncio
-import contextlib
 import math
 import signal
 import time
@@ -91,9 +90,7 @@ class PytestSession(Driver):
         return leftovers.living([*warm, *leftovers.started_by(self._pid, self._folder)])
 
     def is_broken(self) -> bool:
-        for host in self._starts.hosts:
-            self._server.drain(host.inbox)
-        return any(each.closed for host in self._starts.hosts for each in host.inbox.connections)
+        return False  # pytest goes on without its templates. The verdict takes note of their loss.
 
     def lend_terminal(self, pid: int) -> bool:
         Path(self._folder, DEBUGGED).touch()
@@ -213,11 +210,9 @@ class PytestSession(Driver):
         if any(each.exit_code in (-signal.SIGKILL, 255) for each in state.processes):
             await asyncio.sleep(0.1)  # Our templates may be dying too. We must hear of that first.
         void = state.stale_child
-        if self.is_broken():
+        if self._starts.forget_dead_hosts():
             void = "a template died under it" if started.warm else void
-            with contextlib.suppress(CannotRun):
-                await signals.end_processes(self._templates.keeper.orphans)
-            self._starts.close()
+            await signals.end_processes(self._templates.keeper.orphans)
         attempt = self._hang or self.attempt(self._settings)
         judgement = Judgement(attempt.outcome, attempt.message, attempt.details, bool(void))
         if not self._hang and replace(attempt, ranks=()) == judge([self._main], self._settings):

@@ -113,6 +113,15 @@ class Starts:
                 del self._hosts[template]
                 self._keeper.discard(host)
 
+    def forget_dead_hosts(self) -> bool:
+        """Let the next processes get new hosts in their place. True if there were any."""
+        for host in self.hosts:
+            self._keeper.server.drain(host.inbox)
+        dead = [key for key, (host, _) in self._hosts.items() if host.connection and host.connection.closed]
+        for template in dead:
+            self._keeper.discard(self._hosts.pop(template)[0])
+        return bool(dead)
+
     def answer(self, asked: StartRequested) -> None:
         self._answering.add(task := asyncio.ensure_future(self._answer(asked.request, asked.channel)))
         task.add_done_callback(self._answering.discard)

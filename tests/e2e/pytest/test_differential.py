@@ -104,8 +104,8 @@ def files_of_plugins(folder):
         cases = ElementTree.fromstring(read("report.xml")).iter("testcase")
         found["junit"] = sorted(
             (
-                each.get("classname"),
-                each.get("name"),
+                each.get("classname", ""),
+                each.get("name", ""),
                 [(part.tag, part.get("value", "")) for part in each.iter()],
             )
             for each in cases
