@@ -53,11 +53,14 @@ class Collecting(click.Command):
     """A command that hands the options that it does not have to pytest, as `pytest_args`.
 
     A session refuses an option that pytest lacks too. A command that may end without one `checks_options`.
+    Only a command that `takes_lf` selects by pytest's cache.
     """
 
-    def __init__(self, *args: Any, checks_options: bool = True, **keywords: Any) -> None:
+    def __init__(
+        self, *args: Any, checks_options: bool = True, takes_lf: bool = False, **keywords: Any
+    ) -> None:
         super().__init__(*args, **keywords)
-        self._checks_options = checks_options
+        self._checks_options, self._takes_lf = checks_options, takes_lf
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if ctx.resilient_parsing:  # The shell wants to complete a word.
@@ -67,7 +70,9 @@ class Collecting(click.Command):
         arguments = words.arguments(known)
         own = [word for option in words.own for word in option]
         rest = super().parse_args(ctx, [*own, "--", *arguments] if arguments else own)
-        ctx.params["pytest_args"] = tuple(words.for_pytest(known))
+        ctx.params["pytest_args"] = for_pytest = tuple(words.for_pytest(known))
+        if not self._takes_lf and (given := {"--lf", "--last-failed"}.intersection(for_pytest)):
+            raise InputError(f"{min(given)} is only for `run` and `list`")
         return rest
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -22,7 +22,7 @@ from disttest.runner.spec import RunSpec
 from disttest.skips.source.inventory import SourceSkips
 
 
-@click.command("list", cls=Collecting, checks_options=False)
+@click.command("list", cls=Collecting, checks_options=False, takes_lf=True)
 @ids_argument
 @spec_options("suites", "skiplists", "machine", "virtual_gpus", "nodes", "keyword", "marks", "world_size")
 @spec_options("isolation", "preload", "shard", "timings", "only_listed")

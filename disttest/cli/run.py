@@ -37,7 +37,7 @@ _OWN = ("project", "executor")
 """The fields of RunSpec whose options are written out below."""
 
 
-@click.command("run", cls=Collecting, checks_options=False)
+@click.command("run", cls=Collecting, checks_options=False, takes_lf=True)
 @ids_argument
 @spec_options(*(name for name, flag in flags_of(RunSpec).items() if flag.help and name not in _OWN))
 @click.option("-n", "--numprocesses", "workers", metavar="N|auto", help="As -j. It needs no xdist.")

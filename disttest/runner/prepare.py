@@ -106,7 +106,9 @@ def _rerun(inputs: Inputs, suite: Suite) -> Rerun:
         flags = replace(flags, suites=(name,))
     root = "" if suite.manifest or suite.root == Path.cwd() else str(suite.root)
     ids = list(inputs.ids) if len(inputs.ids) <= _MOST_IDS_IN_A_RERUN and len(inputs.suites) == 1 else []
-    if not (ids or suite.manifest):
+    if not (spec.ids or suite.manifest):
+        ids = []  # They came from `testpaths`, and will again.
+    elif not (ids or suite.manifest):
         ids = [os.path.commonpath(suite.tests) or "."]
     whole = [*RunSpec(keyword=spec.keyword).arguments(), *(as_argument(root, each) for each in ids)]
     for_pytest = (*(() if suite.manifest else suite.settings.pytest_args), *lasting(spec.pytest_args))

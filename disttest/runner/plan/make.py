@@ -128,6 +128,7 @@ def make_plan(inputs: Inputs, runner: Runner, *, resumes: bool = False) -> Plan:
     some = None if resumes else _files_for_lf(inputs, runner)
     machine, files, _ = some or collect(inputs, runner, keep)
     whole = () if spec.only else inputs.suites
+    is_named = bool(spec.ids or inputs.suites[0].manifest)  # A folder in `testpaths` need not have tests.
     planned = partial(
         decide,
         files,
@@ -136,7 +137,7 @@ def make_plan(inputs: Inputs, runner: Runner, *, resumes: bool = False) -> Plan:
         suites=whole,
         ids=inputs.ids,
         keyword=spec.keyword,
-        check=not some,
+        check=is_named and not some,
     )
     tests, warnings = planned(only_listed=spec.only_listed)
     warnings = [] if some else warnings  # They would be about the files that were left out.

@@ -135,7 +135,9 @@ class WatchedRun(LocalRun):
 
     def _show_first(self, failure: Attempt) -> None:
         """The first failure is shown at once. Later ones wait, or they would push it off the screen."""
-        if not self._has_shown_failure:
+        if not self._has_shown_failure and (
+            self._made_plan is None or self._made_plan.wishes.shows_tracebacks
+        ):
             self._has_shown_failure = True
             lines = failure.details.strip("\n").splitlines()[-_LINES_OF_A_FAILURE:]
             self.say("\n".join(["", *(f"    {line[:1000]}" for line in lines), ""]))

@@ -31,7 +31,8 @@ TESTS = """
 
 @pytest.fixture
 def env(project):
-    project.write("pytest.ini", "[pytest]\ntestpaths = tests")
+    project.write("pytest.ini", "[pytest]\ntestpaths = tests docs")
+    project.write("docs/index.md", "A folder without tests.")
     project.write("tests/conftest.py", CONFTEST)
     return {**light_torch(project), "PYTEST_ADDOPTS": f"{WITHOUT_PLUGINS} -p no:xdist"}
 

@@ -84,6 +84,12 @@ def test_a_misspelt_option_gets_the_nearest_name_of_either(parsed, line, message
     assert str(raised.value).endswith(message)
 
 
+def test_a_command_that_would_ignore_lf_refuses_it(parsed):
+    assert parsed("list --lf")[1] == "--lf"
+    with pytest.raises(InputError, match="--lf is only for `run` and `list`"):
+        parsed("unskip --lf")
+
+
 def test_where_pytest_cannot_start_nothing_is_guessed(parsed, project):
     project.write("tests/conftest.py", "import missing")
     with pytest.raises(InputError, match=r"whether 'tests' is a value of --runslow: .*named 'missing'"):
