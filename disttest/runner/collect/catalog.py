@@ -231,7 +231,9 @@ class Catalog:
         traces = by_file((each.case.path, each) for each in traced)
         for path in dict.fromkeys((*items, *imports.files, *search.sources)):
             for source in search.sources.get(path, ()) if path not in imports.clashes else ():
-                tests = tuple(_test(source.file, item, files.options.each) for _, item in items.get(path, ()))
+                tests = tuple(
+                    collected_test(source.file, item, files.options.each) for _, item in items.get(path, ())
+                )
                 left_out = tuple(f"{source.file}::{name}" for name in deselected.get(path, ()))
                 ignored = path not in imports.files and path not in problems
                 own = (Trace(f"{source.file}::{x.case.name}", x.skips, x.state) for x in traces.get(path, ()))
@@ -283,7 +285,8 @@ def _scripts(paths: Sequence[Path]) -> set[Path]:
     return {path for path in paths if of_file(path).runs_itself} if len(paths) > 1 else set()
 
 
-def _test(file: str, item: Item, each: int) -> CollectedTest:
+def collected_test(file: str, item: Item, each: int = 0) -> CollectedTest:
+    """`each` is the number of xdist's workers under `--dist=each`."""
     on_workers = {"world_size": each, "isolation": "session", **(item.settings or {})}
     return CollectedTest(
         node=f"{file}::{item.case.name}",

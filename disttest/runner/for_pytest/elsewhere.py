@@ -11,7 +11,7 @@ from disttest.core.errors import InputError
 from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.result import Result
 from disttest.hardware.machine import Machine
-from disttest.runner.collect.catalog import Catalog, CatalogFile, _test
+from disttest.runner.collect.catalog import Catalog, CatalogFile, collected_test
 from disttest.runner.inputs import with_flags
 from disttest.runner.plan.decisions import decide, sources_of
 from disttest.runner.protocol.events import Item, RunElsewhere
@@ -19,7 +19,7 @@ from disttest.runner.protocol.requests import Answer, Judgement, OpenSession
 from disttest.runner.schedule.jobs import scope
 from disttest.runner.schedule.policy import Policy, ScheduledTest
 from disttest.runner.schedule.scheduler import Scheduler
-from disttest.runner.sessions.final_reports import FinalReports, Reported, Seen, _for_pytest
+from disttest.runner.sessions.final_reports import FinalReports, Reported, Seen, outcome_for_pytest
 from disttest.runner.sessions.keys import FileSet, SessionKey
 from disttest.runner.sessions.pool import Pool
 from disttest.runner.sessions.slot import Slot
@@ -39,7 +39,7 @@ class _Judgements(FinalReports):
         self.by_id: dict[str, Judgement] = {}
 
     def add(self, root: Path, nodeid: str, result: Result, reported: Reported, seen: Seen) -> None:
-        outcome, failure = _for_pytest(result), result.failure if result.fails_run else None
+        outcome, failure = outcome_for_pytest(result), result.failure if result.fails_run else None
         is_as_reported = not failure and outcome == reported.outcome.replace("xpassed", "failed")
         self.by_id[result.id] = Judgement(
             "" if is_as_reported else outcome,
@@ -100,7 +100,7 @@ class OtherSessions(Pool):
         path = Path(items[0].case.path)
         suite = with_flags(suite_from_paths([str(path)])[0], self._spec)
         (source,) = sources_of(replace(suite, tests=("*",)), [path], machine)
-        file = CollectedFile(source, tuple(_test(source.file, item, 0) for item in items))
+        file = CollectedFile(source, tuple(collected_test(source.file, item) for item in items))
         return decide([file], machine, (), check=False).tests
 
     def _is_worker(self, key: SessionKey) -> bool:

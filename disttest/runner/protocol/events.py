@@ -136,6 +136,8 @@ class RunOptions:
     each: int = 0
     """The number of xdist's workers under `--dist=each`."""
     captures: bool = True
+    timeout: str | None = None
+    """`--disttest-timeout`, which `addopts` may give to `disttest run` too."""
 
 
 @dataclass(frozen=True)

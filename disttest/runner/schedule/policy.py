@@ -6,10 +6,12 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from disttest.core.accelerators import lacks_room
+from disttest.core.config.nodes import SECONDS, Node
 from disttest.core.files import shown
 from disttest.core.plan import PlannedTest
 from disttest.core.proof import Execution
 from disttest.core.result import Attempt, Outcome, Purpose, Result
+from disttest.core.suite import DefaultTimeout
 from disttest.runner.attempt.state import MAX_LOST_TEMPLATES, Limits
 from disttest.runner.protocol.events import Item
 from disttest.runner.protocol.requests import CaseId
@@ -80,7 +82,10 @@ class ScheduledTest:
 
     @property
     def limits(self) -> Limits:
-        return Limits.of(self.test.settings)
+        settings, given = self.test.settings, self.key.files.options.timeout
+        if given is not None and isinstance(settings.timeout, DefaultTimeout):
+            settings = replace(settings, timeout=SECONDS.read(Node.of(given, "--disttest-timeout")))
+        return Limits.of(settings)
 
     @property
     def has_cold_ranks(self) -> bool:

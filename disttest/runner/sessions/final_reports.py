@@ -47,7 +47,7 @@ class FinalReports:
         return root in self._lines
 
     def add(self, root: Path, nodeid: str, result: Result, reported: Reported, seen: Seen) -> None:
-        text, outcome = reported.reports or _NOTHING, _for_pytest(result)
+        text, outcome = reported.reports or _NOTHING, outcome_for_pytest(result)
         is_changed = outcome != reported.outcome.replace("xpassed", "failed") or text.startswith(_NO_REPORTS)
         if is_changed or reported.outputs:
             record = json.loads(text)
@@ -73,7 +73,7 @@ class FinalReports:
             lines.clear()
 
 
-def _for_pytest(result: Result) -> str:
+def outcome_for_pytest(result: Result) -> str:
     if result.fails_run:
         return "failed"
     return {"failed": "xfailed", "flaky": "passed", "xpassed": "passed"}.get(result.outcome, result.outcome)

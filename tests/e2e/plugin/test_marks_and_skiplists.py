@@ -2,6 +2,8 @@
 
 import pytest
 
+from disttest.core.suite import Settings
+from disttest.plugin.testing import DEFAULT_TIMEOUT
 from support.light_torch import light_torch
 from support.own_pytest import Pytest
 
@@ -140,9 +142,20 @@ def test_a_suite_without_ranks_loads_no_more_than_it_must(project, flags):
     assert Pytest(project, *flags) == {"test_x": "passed"}
 
 
-def test_disttest_run_takes_the_flag_in_addopts(project):
-    project.write("pytest.ini", "[pytest]\naddopts = --disttest")
+def test_disttest_run_takes_the_options_in_addopts(project):
+    project.write("pytest.ini", "[pytest]\naddopts = --disttest --disttest-timeout=1")
     project.write(
-        "test_x.py", "import sys\ndef test_x(): assert 'disttest.plugin.session' not in sys.modules"
+        "test_x.py",
+        """
+        import sys, time
+
+        def test_x():
+            assert "disttest.plugin.session" not in sys.modules
+            time.sleep(600)
+        """,
     )
-    assert "1 passed" in project.disttest("run", "test_x.py", env=light_torch(project)).stdout
+    assert "timed out after 1 s" in project.disttest("run", code=1, env=light_torch(project)).stdout
+
+
+def test_both_commands_have_the_same_default_limit():
+    assert Settings().timeout == DEFAULT_TIMEOUT

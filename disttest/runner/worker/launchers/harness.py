@@ -1,5 +1,6 @@
 """The test's side of PyTorch's harness: which ranks it waits for, and when it gives up on them."""
 
+import sys
 from typing import Any
 
 from disttest.runner.protocol import events
@@ -13,7 +14,8 @@ _without_ranks = False
 def begin_test() -> None:
     global _without_ranks
     _without_ranks = False
-    private.watch_harness(_on_join, _on_timeout)
+    if private.HARNESS in sys.modules:
+        private.watch_harness(_on_join, _on_timeout)
 
 
 def why_no_body_ran(cls: object) -> str:

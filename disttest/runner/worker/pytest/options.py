@@ -6,6 +6,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Generator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -146,6 +147,7 @@ def _for_runner(options: dict[str, Any]) -> events.RunOptions:
     counts = (spec.rpartition("*")[0] or "1" for spec in options.get("tx", ()))
     workers = asked or (sum(int(count) for count in counts if count.isdecimal()) if dist != "no" else 0)
     maxfail, captures = options.get("maxfail") or 0, options.get("capture") in ("fd", "sys")
+    common = events.RunOptions(maxfail, dist=dist, captures=captures, timeout=options.get("disttest_timeout"))
     if dist == "each" and isinstance(workers, int):
-        return events.RunOptions(maxfail, 0, dist, workers, captures)
-    return events.RunOptions(maxfail, workers if isinstance(workers, int) else "auto", dist, 0, captures)
+        return replace(common, each=workers)
+    return replace(common, workers=workers if isinstance(workers, int) else "auto")

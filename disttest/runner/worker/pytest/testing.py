@@ -18,10 +18,10 @@ from disttest.runner.protocol.requests import CaseId, OpenSession, RunTests
 from disttest.runner.worker import coverage, debugger
 from disttest.runner.worker.agent import agent
 from disttest.runner.worker.compat import pytest as private
-from disttest.runner.worker.compat import torch as harness
+from disttest.runner.worker.compat import torch as torch_private
 from disttest.runner.worker.error_text import captured, clip, failure, headline, is_captured
 from disttest.runner.worker.exiting import flush_streams
-from disttest.runner.worker.launchers import children
+from disttest.runner.worker.launchers import children, harness
 from disttest.runner.worker.pytest import reruns
 from disttest.runner.worker.pytest.cases import Cases
 from disttest.runner.worker.pytest.collecting import CollectionPlugin, skip_reason
@@ -31,7 +31,6 @@ from disttest.runner.worker.templates import environment
 
 _PRECEDENCE = ("passed", "skipped", "xfailed", "xpassed", "failed")
 _NOT_RUN = "pytest ran no part of this test; is a plugin in the way?"
-_NO_RANKS = "the test started no ranks, so its body never ran (is its world size 0?)"
 _SECONDS_A_CONTEXT = 0.1  # A program that uses less CPU time has not opened a GPU context.
 _PASSED, _BODY, _TEARDOWN = Verdict("passed"), Phase("body"), Phase("teardown")
 is_interrupted = False
@@ -66,7 +65,6 @@ class _Current:
     raised: dict[str, BaseException] = field(default_factory=dict)
     """What each phase has raised in this try."""
     tries: int = 0
-    without_ranks: bool = False
     last_report: pytest.TestReport | None = None
     notices: list[str] = field(default_factory=list)
     stops_run: str = ""
@@ -94,7 +92,6 @@ class Tester:
         self._may_change_result, self._reruns = False, 0
         self._ran: set[int] = set()
         self._kept_for: pytest.Item | None = None
-        harness.watch_harness(self._on_join, _on_harness_timeout)
 
     def holds_reports(self) -> bool:
         if self._task.role == "worker" and not self.in_fork:  # A worker's plugins write no report file.
@@ -115,6 +112,7 @@ class Tester:
         """Run and report one test. True where the next may follow without waiting for the runner."""
         current = self._current = _Current(self._cases.find(case))
         children.begin_test()
+        harness.begin_test()
         self._reports.begin(self)
         began, programs = monotonic(), _seconds_of_programs()
         if current.item:
@@ -128,7 +126,7 @@ class Tester:
         last, properties = current.last_report, {}  # type: ignore[var-annotated]
         for name, value in last.user_properties if last else ():
             properties.setdefault(str(name), []).append(str(value))
-        devices = harness.devices_with_context()
+        devices = torch_private.devices_with_context()
         is_light = _seconds_of_programs() - programs < _SECONDS_A_CONTEXT
         extras = Extras(
             self._reports.end(),
@@ -138,12 +136,12 @@ class Tester:
             self._reports.take_warnings(),
             tuple(current.notices),
             current.stops_run or mpi_refusal(),
-            off_gpu=harness.sees_contexts() and is_light and not devices,
+            off_gpu=torch_private.sees_contexts() and is_light and not devices,
         )
         is_plain = current.verdict.outcome in ("passed", "skipped", "xfailed") and current.tries < 2
         needs_runner = is_last or extras.stops_run or _runner_knows_more()
         goes_on = is_plain and not needs_runner
-        facts = (tuple(children.children()), devices, harness.has_process_group())
+        facts = (tuple(children.children()), devices, torch_private.has_process_group())
         now = monotonic()
         agent.tell(events.Finished(current.verdict, now, *facts, extras, now - began, goes_on))
         self._current = _Current()
@@ -156,10 +154,7 @@ class Tester:
 
     def _run_item(self, item: pytest.Item, case: CaseId, following: pytest.Item | None) -> None:
         current, cls, name = self._current, getattr(item, "cls", None), self._cases.of(item).name
-        current.notices += [
-            f"THIS VERDICT MAY BE FALSE: this torch has no {hook}, where disttest sees each rank's end"
-            for hook in harness.missing_hooks(cls)
-        ]
+        current.notices += harness.warnings_for(cls)
         if name != case.name and without_addresses(name) != without_addresses(case.name):
             current.notices.append(f"its parameters differ from import to import, and it ran as {name}")
         if private.is_expected_to_fail(item):
@@ -184,17 +179,12 @@ class Tester:
         current.stops_run = self._why_stopped() or current.stops_run
         if current.verdict is None:
             self._fail(Verdict("failed", _NOT_RUN))
-        elif current.verdict == _PASSED and (current.without_ranks or harness.class_without_ranks(cls)):
-            self._fail(Verdict("failed", _NO_RANKS))
+        elif current.verdict == _PASSED and (why := harness.why_no_body_ran(cls)):
+            self._fail(Verdict("failed", why))
 
     def _why_stopped(self) -> str:
         why = self._session.shouldstop or self._session.shouldfail
         return f"a hook or plugin stopped pytest: {why}" if why else ""
-
-    def _on_join(self, processes: list[Any], strict: bool) -> None:
-        self._current.without_ranks = not processes
-        children.note_join(processes, strict)
-        agent.answer_with(children.snapshot)
 
     def _record(self, verdict: Verdict) -> Verdict:
         earlier = self._current.verdict
@@ -315,9 +305,3 @@ def _is_skip(error: BaseException) -> bool:
 def _seconds_of_programs() -> float:
     times = _times()
     return times.children_user + times.children_system
-
-
-def _on_harness_timeout() -> None:
-    """PyTorch's harness is about to end the ranks. The runner takes their stacks, and ends them itself."""
-    agent.tell(events.HarnessTimedOut())
-    agent.listen()
