@@ -9,6 +9,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support.browser import browser  # noqa: E402, F401
+from support.light_torch import light_torch  # noqa: E402
 from support.project import REPOSITORY, Project  # noqa: E402
 
 
@@ -21,6 +22,11 @@ def project(tmp_path):
 def module_project(tmp_path_factory):
     """For tests that share one run, since each run imports torch."""
     return Project(tmp_path_factory.mktemp("project"))
+
+
+@pytest.fixture
+def light_torch_on_the_path(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", light_torch(Project(tmp_path_factory.mktemp("light")))["PYTHONPATH"])
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,7 @@
 """A stand-in for torch, for tests with many runs in which only disttest itself would import it."""
 
+import pytest
+
 SOURCE = """
     import sys, types
 
@@ -21,6 +23,9 @@ def light_torch(project):
     """The environment in which `import torch` finds it."""
     return {"PYTHONPATH": str(project.write("site/torch.py", SOURCE).parent)}
 
+
+with_light_torch = pytest.mark.usefixtures("light_torch_on_the_path")
+"""A mark that gives it to every process of a test that sets no `PYTHONPATH` of its own."""
 
 LAUNCHER = """
     import os, signal, sys, time

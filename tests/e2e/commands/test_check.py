@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from disttest.runner.suites.manifest import load_suite
+from support.light_torch import with_light_torch
 from support.project import REPOSITORY
 
 
@@ -106,6 +107,7 @@ def test_an_empty_folder_does_not_pass(project):
     assert "has no test files" in project.disttest("init", code=2).stderr
 
 
+@with_light_torch
 def test_init_gives_a_suite_that_runs(project):
     project.write(
         "my tests: #1/test_plain.py", "import os\ndef test_alone(): assert 'RANK' not in os.environ"

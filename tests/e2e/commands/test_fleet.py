@@ -13,6 +13,7 @@ from disttest.cli.earlier_runs import EarlierRun, observed_in
 from disttest.runner.plan.fleet.plan import plan_fleet
 from disttest.track.read.load import read_report
 from support.documented import page_text
+from support.light_torch import light_torch
 from support.planning_cases import machine, plan
 
 CPU, T4, A10G, H100 = map(machine, ("cpu", "t4x4", "a10gx4", "h100x8"))
@@ -68,7 +69,7 @@ def test_the_documented_workflow_step_executes_a_job(project):
     subprocess.run(
         ["bash", "-c", step["run"] + " --out out"],
         cwd=project.path,
-        env={**variables, "PATH": search},
+        env={**variables, **light_torch(project), "PATH": search},
         check=True,
     )
     (test,) = project.json("report", "out")["tests"]

@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from disttest.cli.main import cli
+from support.light_torch import with_light_torch
 
 WORKFLOW = "docs/examples/github-workflow.yml"
 
@@ -56,6 +57,7 @@ def test_the_workflow_judges_a_branch_by_the_history_in_a_full_clone(repository,
     assert judging and [word == flag for word in last] == [False] * len(judging) + [True] * len(judging)
 
 
+@with_light_torch
 def test_the_summary_agrees_with_the_exit_code_under_a_baseline(project):
     project.write("test_x.py", "def test_x(): assert False")
     project.disttest("run", ".", "--no-confirm", "--junit", "old.xml", code=1)
@@ -64,6 +66,7 @@ def test_the_summary_agrees_with_the_exit_code_under_a_baseline(project):
     assert (project.path / "summary.md").read_text().startswith("### paths: passed")
 
 
+@with_light_torch
 def test_nothing_that_a_test_says_is_a_workflow_command(project):
     project.write(
         "test_x.py",

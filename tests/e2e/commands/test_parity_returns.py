@@ -7,6 +7,7 @@ import pytest
 
 from disttest.core.result import Rerun
 from disttest.hardware.machine import Machine
+from support.light_torch import with_light_torch
 from support.reports import case, junit, passed, write_run
 
 SOURCE = '''
@@ -183,6 +184,7 @@ def test_a_run_that_was_started_in_another_folder(project):
     assert "deep/down/test_a.py:10" in project.disttest("parity", "rocm", "cuda", "--check", code=1).stdout
 
 
+@with_light_torch
 def test_a_run_notes_its_early_returns_in_the_history(project):
     head = "import sys\ndef test_y(): pass\ndef test_x():\n"
     project.write("test_a.py", f"{head}  if sys.platform == 'linux': return\n  assert False\n")

@@ -11,6 +11,7 @@ from disttest.report.journal import JournalWriter
 from disttest.report.junit import write_junit
 from disttest.report.timings import read_timings
 from disttest.track.read.load import load_run
+from support.light_torch import with_light_torch
 from support.reports import END, STARTED, case, failed, junit, passed, write_run
 
 A = "test_a.py::TestA::"
@@ -167,6 +168,7 @@ def test_a_truncated_file_is_no_success(project):
     assert list(outcomes(project.json("report", "cut.xml", code=1)).values()) == ["passed", "not_run"]
 
 
+@with_light_torch
 def test_the_default_is_the_latest_run(project):
     assert "no run" in project.disttest("report", code=2).stderr
     write_run(

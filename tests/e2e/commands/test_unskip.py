@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from support.light_torch import light_torch
+from support.light_torch import light_torch, with_light_torch
 
 TESTS = """
     import os
@@ -149,6 +149,7 @@ def test_write_removes_only_what_the_evidence_covers(written, module_project):
     assert sum(entry["removed"] for entry in written["entries"]) == 3
 
 
+@with_light_torch
 def test_a_nightly_run_is_evidence(project):
     tests = "[test_a.py::test_mended, test_a.py::test_broken]"
     path, env = make(project, f"entries:\n- {{reason: r, when: {{platform: cpu}}, tests: {tests}}}\n")
@@ -213,6 +214,7 @@ def test_tests_that_pytest_leaves_out_are_kept_and_are_no_orphans(project):
     assert project.json("check", code=1, env=env)["orphans"] == ["tests/test_orphan.py"]
 
 
+@with_light_torch
 def test_a_list_that_changed_meanwhile_is_not_overwritten(project):
     edit = "def test_edit():\n    open({!r}, 'a').write('# edited\\n')"
     path = project.write("skiplists/old.yaml", "entries: [{reason: r, tests: [test_edit.py]}]\n")
@@ -225,6 +227,7 @@ def test_a_list_that_changed_meanwhile_is_not_overwritten(project):
     assert path.read_text().endswith("[test_edit.py]}]\n# edited\n")
 
 
+@with_light_torch
 def test_a_list_in_an_installed_package_is_not_edited(project):
     text = "entries: [{reason: r, tests: [test_deleted.py]}]\n"
     make(project, "")

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from disttest.track.read.load import load_run
-from support.light_torch import light_torch
+from support.light_torch import light_torch, with_light_torch
 from support.reports import case, junit
 
 HELPERS = """
@@ -118,6 +118,7 @@ def test_lifted_code_is_never_cached(written, module_project):
     assert cached == {"conftest"}
 
 
+@with_light_torch
 def test_a_run_with_lifted_skips_is_evidence(project):
     env = make(project)
     project.write(

@@ -1,5 +1,6 @@
 """`nodes`, on the CPU, against torchrun's variables for the same layout."""
 
+from support.light_torch import with_light_torch
 from support.runs import Finished
 
 LAYOUT = """
@@ -46,6 +47,7 @@ def test_a_matrix_of_layouts_finds_a_rank_confused_with_its_local_rank(project):
     }
 
 
+@with_light_torch
 def test_the_flag_lays_out_launched_ranks_and_warns_of_others(project):
     project.write(
         "test_x.py", "import pytest\n@pytest.mark.disttest(4)\ndef test_ours(): pass\ndef test_own(): pass"

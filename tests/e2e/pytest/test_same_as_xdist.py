@@ -79,8 +79,7 @@ def test_each_rank_is_a_worker(project, how):
             pathlib.Path(f"{worker_id}.seen").write_text(os.environ.get("RANK", "no RANK"))
         """,
     )
-    # Only torchrun's ranks need torch, for their store.
-    Finished(project, "test_each.py", *how, env=None if "--world-size" in how else light_torch(project))
+    Finished(project, "test_each.py", *how, env=light_torch(project))
     seen = {path.stem: path.read_text() for path in project.path.glob("*.seen")}
     assert seen == (
         {"gw0": "0", "gw1": "1"} if "--world-size" in how else dict.fromkeys(("gw0", "gw1"), "no RANK")

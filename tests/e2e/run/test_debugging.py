@@ -8,7 +8,10 @@ import sys
 import coverage
 import pytest
 
+from support.light_torch import with_light_torch
 from support.runs import Finished
+
+pytestmark = with_light_torch
 
 RANKS = """
     import multiprocessing, os, pytest

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from support.light_torch import with_light_torch
 from support.runs import Finished, add_sample
 
 FILES = {
@@ -104,6 +105,7 @@ def test_the_session_ends_properly_and_leaks_are_not_invented(run, module_projec
     assert not any(result.warnings for result in run.values())
 
 
+@with_light_torch
 def test_a_shared_fixture_that_fails_in_teardown_after_an_xfail_is_reported(project):
     project.write(
         "test_x.py",
@@ -131,11 +133,13 @@ def test_a_shared_fixture_that_fails_in_teardown_after_an_xfail_is_reported(proj
     assert run["test_second"].outcome == "passed"
 
 
+@with_light_torch
 def test_a_wrong_mark_names_its_line(project):
     project.write("test_x.py", "import pytest\n\n@pytest.mark.disttest(wrold_size=2)\ndef test_x(): pass")
     assert "test_x.py:3: mark of test_x" in project.disttest("run", ".", code=2).stderr
 
 
+@with_light_torch
 def test_every_phase_has_a_deadline(project):
     hang = "import time\n"
     project.write("test_import.py", hang + "time.sleep(600)")
@@ -238,6 +242,7 @@ def test_torch_files_start_as_warm_as_is_safe(project):
 
 
 @pytest.mark.parametrize(("isolation", "is_whole"), [("session", True), ("test", False)])
+@with_light_torch
 def test_plugins_get_long_output_whole_or_from_another_process_its_ends(project, isolation, is_whole):
     project.write(
         "conftest.py",

@@ -5,7 +5,7 @@ import resource
 
 import pytest
 
-from support.light_torch import light_torch
+from support.light_torch import light_torch, with_light_torch
 from support.runs import Finished
 
 FILES = {
@@ -111,6 +111,7 @@ def test_forks_end_as_interpreters_do(run):
     assert [(each.outcome, each.warm) for each in attempts] == [("passed", True)] * 2
 
 
+@with_light_torch
 def test_running_out_of_descriptors_is_one_message(project):
     project.write("test_x.py", "def test_x(): pass")
     process = project.start(

@@ -11,7 +11,7 @@ import psutil
 import pytest
 from junitparser import Error, JUnitXml
 
-from support.light_torch import light_torch
+from support.light_torch import light_torch, with_light_torch
 from support.runs import TAG, Finished, results_in, survivors, wait_until
 
 STUCK = """
@@ -97,6 +97,7 @@ def test_two_runs_do_not_disturb_each_other(project, stuck):
     assert results_in(project.path / "out")["test_step[first]"].outcome == "passed"
 
 
+@with_light_torch
 def test_a_run_interrupted_while_it_collects_names_its_files(project):
     project.write("test_slow.py", "import pathlib, time\npathlib.Path('importing').touch()\ntime.sleep(600)")
     run = project.start("run", "test_slow.py", "--junit", "report.xml")
@@ -183,6 +184,7 @@ def test_unwritable_output_is_found_before_any_test(project, flag, path, cause):
     assert not (project.path / "ran").exists()
 
 
+@with_light_torch
 def test_a_disk_that_fills_in_mid_run_ends_it_plainly(project):
     project.write(
         "test_a.py",
@@ -207,6 +209,7 @@ def test_a_journal_of_a_later_format_is_refused(project):
     assert "upgrade disttest" in project.disttest("run", "--resume", "out", code=2).stderr
 
 
+@with_light_torch
 def test_an_error_in_a_callback_of_the_event_loop_ends_the_run(project):
     script = """
         from disttest.runner.runner import Runner

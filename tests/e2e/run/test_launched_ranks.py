@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from support.light_torch import with_light_torch
 from support.runs import Finished, add_sample, line_of
 from support.versions import since_torch
 
@@ -45,19 +46,8 @@ def test_fixtures_and_own_initialisation_both_work(run):
     )
 
 
-def test_the_group_ends_while_gloo_still_holds_a_tensor(project):
-    project.write(
-        "test_it.py",
-        """
-        import time, torch, torch.distributed as dist
-
-        def test_it(rank, process_group):
-            time.sleep(rank)
-            dist.all_reduce(torch.ones(1), async_op=not rank)
-        """,
-    )
-    run = Finished(project, "test_it.py", "--world-size", 2, "--timeout", 30, "--no-confirm")
-    assert run["test_it"].outcome == "passed"
+def test_the_group_ends_while_gloo_still_holds_a_tensor(warm):
+    assert warm["test_leaves_a_collective_unawaited"].outcome == "passed"
 
 
 def test_ranks_do_not_share_a_position_in_a_file(warm):
@@ -210,6 +200,7 @@ def test_a_suite_written_for_torchrun_runs_unchanged_and_may_keep_its_ranks(proj
     assert pids[0] == pids[1] == pids[2] != pids[3] == pids[4]
 
 
+@with_light_torch
 def test_what_only_one_rank_meets_at_import_is_not_lost(project):
     rank = "import os, pytest\nRANK = dict(os.environ)['RANK']\n"
     project.write("test_import.py", rank + "assert RANK == '0'\npytest.skip('no', allow_module_level=True)")
@@ -245,6 +236,7 @@ def test_under_plain_pytest_a_marked_test_works_alone_or_says_how_to_run_it(proj
     assert "needs 2 ranks: use `disttest run test_plain.py::test_pair`" in output
 
 
+@with_light_torch
 def test_tests_get_devices_of_their_own_on_an_assumed_machine(project):
     project.write(
         "test_masks.py",

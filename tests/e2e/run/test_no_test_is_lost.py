@@ -16,8 +16,7 @@ def run(project):
     def run(files, *arguments, code):
         for name, text in files.items():
             project.write(name, text)
-        env = {} if "--world-size" in arguments else light_torch(project)  # Ranks need a real store.
-        return Finished(project, *arguments, code=code, env=env)
+        return Finished(project, *arguments, code=code, env=light_torch(project))
 
     return run
 

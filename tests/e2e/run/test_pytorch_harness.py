@@ -10,14 +10,44 @@ COLD = "test_killed or test_skips or test_hangs or NoRanks"
 keeps_ranks = since_torch(2, 8, lacks="harness that keeps its ranks")
 lenient = since_torch(2, 8, lacks="harness in which ranks may end differently")
 
+LINGERING = """
+    import os, pathlib, signal, time
+    from torch.testing._internal.common_distributed import MultiProcessTestCase
+
+    def wait_for(name):
+        while not os.path.exists(name):
+            time.sleep(0.01)
+
+    class Lingering(MultiProcessTestCase):
+        world_size = 2
+
+        def setUp(self):
+            super().setUp()
+            self._spawn_processes()
+
+        def test_fails(self):
+            if self.rank == 0:
+                wait_for("ready")
+                self.fail("planted")
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            pathlib.Path("ready").touch()
+            wait_for("next")
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def test_next():
+        pathlib.Path("next").touch()
+        time.sleep(0.5)
+"""
+
 
 @pytest.fixture(scope="module")
 def runs(module_project):
+    module_project.write("test_lingering.py", LINGERING)
     module_project.write(
         "suites/harness.yaml",
         f"""
         root: ..
-        tests: [{add_sample(module_project, "harness")}]
+        tests: [{add_sample(module_project, "harness")}, test_lingering.py]
         import_timeout: 300
         env: {{TORCH_FR_BUFFER_SIZE: "100"}}
         overrides:
@@ -157,37 +187,6 @@ def test_a_rank_that_hangs_in_the_teardown_of_its_class_is_named(warm):
     assert " s in teardown: rank 1 " in warm["Stuck::test_rank_cannot_leave"].failure.message
 
 
-LINGERING = """
-    import os, pathlib, signal, time
-    from torch.testing._internal.common_distributed import MultiProcessTestCase
-
-    def wait_for(name):
-        while not os.path.exists(name):
-            time.sleep(0.01)
-
-    class Ranks(MultiProcessTestCase):
-        world_size = 2
-
-        def setUp(self):
-            super().setUp()
-            self._spawn_processes()
-
-        def test_fails(self):
-            if self.rank == 0:
-                wait_for("ready")
-                self.fail("planted")
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)
-            pathlib.Path("ready").touch()
-            wait_for("next")
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    def test_next():
-        pathlib.Path("next").touch()
-        time.sleep(0.5)
-"""
-
-
-def test_a_rank_that_is_slow_to_die_does_not_fail_the_next_test(project):
-    project.write("test_x.py", LINGERING)
-    run = Finished(project, "test_x.py", "--no-confirm", code=1)
-    assert run.outcomes() == {"Ranks::test_fails": "failed", "test_next": "passed"}
+def test_a_rank_that_is_slow_to_die_does_not_fail_the_next_test(warm):
+    assert "planted" in warm["Lingering::test_fails"].failure.message
+    assert warm["test_next"].outcome == "passed"

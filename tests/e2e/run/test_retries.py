@@ -4,7 +4,7 @@ import xml.etree.ElementTree as ET
 
 import pytest
 
-from support.light_torch import light_torch
+from support.light_torch import light_torch, with_light_torch
 from support.runs import Finished
 
 SCRIPTED = """
@@ -113,6 +113,7 @@ def test_repeat_gives_failure_rates(run):
     assert "0/4 failed (0%)  test_x.py::test[p]" in results.stdout
 
 
+@with_light_torch
 def test_fail_fast_then_last_failed(run, project):
     first = run("p ffp pp", "--fail-fast", code=1)
     assert list(first.outcomes().values()) == ["passed", "failed", "not_run"]
@@ -152,6 +153,7 @@ def test_a_run_of_nothing_says_so(run):
     assert "NOTHING WAS EXECUTED" in run("s", code=0).stdout
 
 
+@with_light_torch
 def test_nothing_selected_and_the_wrong_machine_end_before_any_test(project):
     project.write("test_a.py", "def test_a(): open('ran', 'w')")
     assert "of 1 collected" in project.disttest("run", "test_a.py", "-k", "other", code=5).stderr

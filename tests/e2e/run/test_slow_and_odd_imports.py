@@ -1,6 +1,6 @@
 """What real projects bring: slow imports, packages that read the rank, and ranks that end with no barrier."""
 
-from support.light_torch import light_torch
+from support.light_torch import light_torch, with_light_torch
 from support.runs import Finished
 
 USES_PACKAGE = """
@@ -26,7 +26,8 @@ def test_packages_that_read_the_environment_at_import(project):
             f"{package}.yaml", f"{{tests: [test_{package}.py], launch: ranks, preload: [{preload}]}}"
         )
     suites = (f"--suite={name}.yaml" for name in ("copier", "wired", "ranked"))
-    run = Finished(project, *suites, env={"PYTHONPATH": str(project.path / "user/site-packages")})
+    path = f"{light_torch(project)['PYTHONPATH']}:{project.path}/user/site-packages"
+    run = Finished(project, *suites, env={"PYTHONPATH": path})
     assert run.outcomes() == dict.fromkeys(("test_copier", "test_wired", "test_ranked"), "passed")
 
 
@@ -53,6 +54,7 @@ def test_the_store_of_a_finished_rank_still_answers_a_late_peer(project):
     assert (attempt.outcome, attempt.warm) == ("passed", True)
 
 
+@with_light_torch
 def test_a_torchrun_test_without_ranks_is_told_how_to_get_them(project):
     project.write("test_x.py", "import os\ndef test_x(): os.environ['RANK']\ndef test_y(): {}['other']")
     assert Finished(project, "test_x.py", "--no-confirm", code=1).stdout.count("add --world-size N") == 1

@@ -7,6 +7,7 @@ import sys
 import pytest
 from junitparser import JUnitXml
 
+from support.light_torch import light_torch, with_light_torch
 from support.runs import Finished, add_sample, as_under_nohup
 
 
@@ -14,7 +15,8 @@ from support.runs import Finished, add_sample, as_under_nohup
 def run(request, module_project):
     module_project.write("conftest.py", "import time\ntime.patched_by_conftest = True\n")
     sample = add_sample(module_project, "spawning")
-    return Finished(module_project, sample, "--no-confirm", "--isolation", "test", *request.param, code=1)
+    flags = ("--no-confirm", "--isolation", "test", *request.param)
+    return Finished(module_project, sample, *flags, code=1, env=light_torch(module_project))
 
 
 def test_only_the_unnoticed_deaths_and_the_flood_fail(run):
@@ -38,6 +40,7 @@ def test_the_test_that_leaked_is_named(run):
     assert "(sleep 600, from test_spawning.py::test_leaks)" in run.stdout
 
 
+@with_light_torch
 def test_many_processes_in_turn_need_few_open_files(project):
     project.write(
         "test_many.py",
@@ -58,6 +61,7 @@ def test_many_processes_in_turn_need_few_open_files(project):
     assert "1 passed" in process.communicate()[0]
 
 
+@with_light_torch
 def test_what_a_session_leaks_is_ended_with_it_and_its_test_is_named(project):
     project.write(
         "test_x.py", "import subprocess\ndef test_x(): assert not subprocess.Popen(['sleep', '600'])"
@@ -90,8 +94,9 @@ def test_signals_and_forks_of_ranks_are_as_under_their_own_runner(project):
     command = [sys.executable, "-m", "pytest", "-q", sample]
     subprocess.run(command, cwd=project.path, preexec_fn=as_under_nohup, check=True)
     project.write("test_launched.py", ON_LAUNCHED_RANKS)
-    for flags in ((), ("--cold",)):
-        run = project.disttest("run", ".", "--no-confirm", *flags, preexec_fn=as_under_nohup)
+    # Only a warm rank can have threads or handlers from torch.
+    for flags, env in (((), {}), (("--cold",), light_torch(project))):
+        run = project.disttest("run", ".", "--no-confirm", *flags, env=env, preexec_fn=as_under_nohup)
         assert "7 passed" in run.stdout
     expected, warm, cold = (project.path / "after_numpy").read_text().splitlines()
     assert warm == cold == expected

@@ -41,6 +41,11 @@ def test_all_reduce(rank, world_size, device, backend, process_group):
     print(f"hello from {rank}")
 
 
+def test_leaves_a_collective_unawaited(rank, process_group):
+    time.sleep(rank)
+    dist.all_reduce(torch.ones(1), async_op=not rank)
+
+
 def test_as_under_torchrun():
     dist.init_process_group("gloo")
     seen = [None, None]
