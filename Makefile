@@ -14,8 +14,9 @@ run: setup
 		'Run the tests of your project' 'pip install $(CURDIR) in its environment; disttest run PATH' \
 		'Learn to read a failure or hang' 'docs/running.md'
 
+# xdist would start files with few tests last, and those are the slow ones.
 test: setup
-	$(BIN)/python -m pytest -n 3 --dist loadfile
+	$(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 quick: setup
 	$(BIN)/python -m pytest -n 2 tests/unit
