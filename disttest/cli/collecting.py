@@ -145,7 +145,7 @@ def _split(args: Sequence[str], ours: ValueCounts) -> _Words:
         if word[:1] == "@" and word not in files and os.path.isfile(word[1:]) and not os.path.exists(word):
             files.add(word)  # As in pytest, it stands for the lines of that file.
             left.extendleft(filter(None, reversed(read_text(Path(word[1:])).splitlines())))
-        elif not is_option(word):
+        elif not is_option(word) or _is_quoted_value(word, words.others[-1]):
             words.others[-1].append(word)
         else:
             for option in _unclustered(word, {**USUAL, **ours}):
@@ -156,6 +156,12 @@ def _split(args: Sequence[str], ours: ValueCounts) -> _Words:
     cut = next((place for place, word in enumerate(last) if is_pytest_option(word)), len(last))
     words.last_arguments, words.last_options = last[:cut], last[cut:]
     return words
+
+
+def _is_quoted_value(word: str, before: Sequence[str]) -> bool:
+    """As in `--make-flags "-j 4"`. With a space, it is an option to pytest only under a name that it has."""
+    awaits_value = len(before) == 1 and value_count(before[0], USUAL) != 0
+    return " " in word and awaits_value and name_of(word) not in USUAL
 
 
 def _with_value(option: str, ours: ValueCounts, left: deque[str]) -> tuple[str, ...]:

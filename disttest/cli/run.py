@@ -20,7 +20,7 @@ from disttest.core.config.flags import flags_of
 from disttest.core.config.nodes import Node
 from disttest.core.errors import ExitCode, InputError, NothingSelected
 from disttest.core.files import decode, read_text, shown
-from disttest.core.pytest_options import Wishes, value_of
+from disttest.core.pytest_options import Wishes, report_path, value_of
 from disttest.core.result import Run
 from disttest.core.text import printable
 from disttest.report.output import warn
@@ -126,7 +126,7 @@ def _with_junitxml(spec: RunSpec, path: str, call: Invocation, is_local: bool) -
         return replace(spec, pytest_args=(*spec.pytest_args, f"--junitxml={path}"))
     if spec.junit:
         raise InputError("here --junitxml means the same as --junit; give one of them")
-    return replace(spec, junit=Path(os.path.expanduser(os.path.expandvars(path))))
+    return replace(spec, junit=report_path(path))
 
 
 def _only_list(spec: RunSpec, call: Invocation) -> ExitCode:

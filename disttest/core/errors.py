@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from enum import IntEnum
 
+from disttest.core.pytest_options import USUAL
 from disttest.core.text import nearest
 
 
@@ -40,6 +41,8 @@ class UnknownOption(InputError):
         self.refusal, self.name, self.known = refusal, name, known
 
     def __str__(self) -> str:
+        if self.name in USUAL:
+            return f"{self.refusal}; pytest has not loaded the plugin that adds {self.name}"
         # Dashes would make all names look alike.
         names = {each.lstrip("-"): each for each in self.known if each.startswith("--")}
         close = nearest(self.name.lstrip("-"), names)

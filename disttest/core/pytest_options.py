@@ -1,8 +1,10 @@
 """What is known of pytest's options without asking pytest."""
 
+import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 ValueCounts = Mapping[str, int]
@@ -118,17 +120,31 @@ def value_of(words: Sequence[str], *names: str) -> str | None:
     return None
 
 
+def report_path(value: str) -> Path:
+    """As pytest reads the value of `--junitxml`."""
+    return Path(os.path.expanduser(os.path.expandvars(value)))
+
+
 def without_incidental(words: Sequence[str]) -> tuple[str, ...]:
     """Without the options that change neither which tests a run has, nor how any of them runs."""
-    return _without(words, _INCIDENTAL)
+    return _without(words, _named(_INCIDENTAL))
 
 
 def lasting(words: Sequence[str]) -> tuple[str, ...]:
     """The options that a later run of some of the same tests needs."""
-    return _without(without_incidental(words), _LAST_FAILED)
+    return _without(without_incidental(words), _named(_LAST_FAILED))
 
 
-def _without(words: Sequence[str], names: re.Pattern[str]) -> tuple[str, ...]:
+def followed_by(earlier: Sequence[str], later: Sequence[str]) -> tuple[str, ...]:
+    """Both, but an option that both have with the same values only once, since some add up."""
+    return (*_without(earlier, grouped(later).__contains__), *later)
+
+
+def _named(names: re.Pattern[str]) -> Callable[[list[str]], object]:
+    return lambda group: names.fullmatch(group[0].partition("=")[0])
+
+
+def _without(words: Sequence[str], is_left_out: Callable[[list[str]], object]) -> tuple[str, ...]:
     first, *groups = grouped(words)
-    kept = (group for group in groups if not names.fullmatch(group[0].partition("=")[0]))
+    kept = (group for group in groups if not is_left_out(group))
     return (*first[1:], *(word for group in kept for word in group))

@@ -11,13 +11,14 @@ from disttest.core.config.conditions import Condition, parse_expression
 from disttest.core.errors import InputError
 from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.project import Project, find_project
+from disttest.core.pytest_options import followed_by
 from disttest.core.skiplists import Skiplist
 from disttest.core.suite import Suite
 from disttest.core.text import nearest
 from disttest.hardware.machine import Machine, can_have_virtual_gpus
 from disttest.runner.protocol.edited_files import EditedFiles
 from disttest.runner.spec import RunSpec
-from disttest.runner.suites.default_paths import suite_as_in_pytest
+from disttest.runner.suites.default_paths import may_have_keyword, suite_as_in_pytest
 from disttest.runner.suites.discovery import suite_files
 from disttest.runner.suites.manifest import find_suite, split_path
 
@@ -87,6 +88,9 @@ def read_inputs(spec: RunSpec) -> Inputs:
         # It stands in for a manifest's `world_size`, so a test's own mark outranks it.
         settings = replace(suites[0].settings, launch="ranks", world_size=spec.world_size)
         suites = [replace(suites[0], settings=settings)]
+    if spec.keyword is not None and not suites[0].manifest and may_have_keyword(suites[0], spec.pytest_args):
+        # As in pytest, the command line's -k takes the place of one in `addopts`, and does not narrow it.
+        spec = replace(spec, pytest_args=followed_by(("-k", ""), spec.pytest_args))
     suites = [with_flags(suite, spec) for suite in suites]
     inputs = Inputs(
         spec,

@@ -15,7 +15,7 @@ from disttest.core.errors import InputError, NothingSelected
 from disttest.core.files import shown
 from disttest.core.ids import is_session_end, session_end_id, split_id
 from disttest.core.plan import Plan
-from disttest.core.pytest_options import lasting, value_of, without_incidental
+from disttest.core.pytest_options import followed_by, lasting, value_of, without_incidental
 from disttest.core.result import Result, RunInfo
 from disttest.core.suite import Suite
 from disttest.core.text import counted, some_of
@@ -131,8 +131,8 @@ def _on_top(spec: RunSpec, stored: RunSpec, journal: JournalReader) -> RunSpec:
     given: dict[str, Any] = {
         name: each.absolute() if isinstance(each, Path) else each for name, each in spec.given().items()
     }
-    if not without_incidental(spec.pytest_args):  # A `-v` must not take the place of `--runslow`.
-        given["pytest_args"] = stored.pytest_args + spec.pytest_args
+    # Were `-W error` to take the place of `--runslow`, the failed tests would skip.
+    given["pytest_args"] = followed_by(stored.pytest_args, spec.pytest_args)
     if os.path.isdir(directory := journal.run().info.directory):
         os.chdir(directory)
     return replace(stored, **given)

@@ -198,6 +198,8 @@ class Catalog:
 
     async def _record(self, search: _Search, slot: Slot, imports: FileImports) -> None:
         (collected, items), problems = merged(slot.session), search.problems
+        # Its plugins know nothing of these failures, but those of a later session are shown every result.
+        is_whole = not (problems or imports.has_hidden_failure)
         # These come from a plugin whose collector is not a file.
         for path in items.keys() - search.sources.keys():
             if self._wants(search, path) is None:
@@ -247,7 +249,7 @@ class Catalog:
                     self.files[source] = CatalogFile(sets.get(path, files), file, named)
         self._warnings[files] = collected.warnings
         # The session goes on to run the tests, unless another will be opened first.
-        await (self._pool.release(slot) if self._listings == 1 else self._pool.close(slot))
+        await (self._pool.release(slot) if self._listings == 1 and is_whole else self._pool.close(slot))
 
 
 def _started(problem: Attempt, slot: Slot) -> Attempt:

@@ -39,6 +39,8 @@ class FileImports:
     """By pid: the file that the process is importing."""
     in_pytest: dict[Path, InPytest] = field(default_factory=dict)
     """Of each file that the session has come to, and each folder with a problem."""
+    has_hidden_failure: bool = False
+    """A file has failed by `sys.exit`, which the session's plugins were not shown."""
     _said_at: float = field(default_factory=time.monotonic)
 
     def on_event(self, driver: Driver, received: Received) -> None:
@@ -63,6 +65,7 @@ class FileImports:
         elif isinstance(event, ImportProblem):
             output = event.output + connection.captured() + driver.output_of(pid)
             path, problem = Path(event.path), _problem(event, output)
+            self.has_hidden_failure |= event.exited and problem.outcome == "failed"
             if event.clashes:
                 self.clashes[path] = problem
             elif path not in self.problems or problem.outcome == "failed":

@@ -9,9 +9,11 @@ from dataclasses import fields, replace
 from disttest.core.errors import CannotRun, DisttestError, InputError, RunStopped
 from disttest.core.ids import split_id
 from disttest.core.plan import Plan
+from disttest.core.pytest_options import report_path, value_of
 from disttest.core.result import Result
 from disttest.core.text import counted, one_line
 from disttest.report.journal import Digests, JournalWriter, read_journal
+from disttest.report.junit import write_junit
 from disttest.report.progress import ProgressDisplay
 from disttest.report.runs import JUNIT_NAME, LOGS_NAME, is_foreign_junit, latest_run, remove_logs
 from disttest.report.timings import timings_of
@@ -48,6 +50,8 @@ class LocalRun(Observer):
         self._has_plan = False
         self._made_plan: Plan | None = None
         self._has_several_tests = False
+        named = value_of(prepared.inputs.spec.pytest_args, "--junitxml", "--junit-xml")
+        self._pytests_junit = report_path(named) if named else None
 
     def execute(self) -> RunEnd:
         inputs = self._prepared.inputs
@@ -118,6 +122,7 @@ class LocalRun(Observer):
         for warning in warnings:
             self.warn(one_line(warning))
         remove_stale_reports(inputs.spec.junit, inputs.spec.html)
+        remove_stale_reports(self._pytests_junit)
         return work
 
     def _run(self, runner: Runner, work: Work, last_times: dict[str, float]) -> None:
@@ -155,6 +160,8 @@ class LocalRun(Observer):
             )
             run = replace(run, results=tuple(files))
         self._prepared.write_reports(run)
+        if self._pytests_junit and not self._pytests_junit.exists():  # No session has lived to write it.
+            write_junit(run, self._pytests_junit)
         if not (plan := self._made_plan):
             return RunEnd(run, stopped)
         # Under --lf, the other shards must find the cache as this one did, or they would not add up.

@@ -18,10 +18,9 @@ from pathlib import Path
 from disttest.core.files import write_atomically
 from disttest.core.patterns import holders
 from disttest.core.plan import CollectedFile, PlannedTest
-from disttest.core.pytest_options import InPytest
 from disttest.core.result import Result
 from disttest.core.suite import Source, Suite
-from disttest.runner.suites.discovery import configuration_of, suite_paths
+from disttest.runner.suites.discovery import configuration_of_suite
 
 _NUMBER = re.compile(r"\[#\d+\]$|#\d+(?=\]$)")
 """What we add to tell apart tests to which pytest gives the same id."""
@@ -37,7 +36,7 @@ class UsualCache:
 
     @classmethod
     def of(cls, suite: Suite) -> "UsualCache":
-        configuration = configuration_of(Path(os.path.commonpath(suite_paths(suite) or [suite.root])))[0]
+        configuration = configuration_of_suite(suite)[0]
         rootdir = configuration.parent if configuration else Path.cwd()
         return cls(rootdir, {rootdir / each.partition("::")[0] for each in _read(str(rootdir / _USUAL))})
 
@@ -53,30 +52,26 @@ class UsualCache:
 
 def failed_before(tests: Sequence[PlannedTest], files: Sequence[CollectedFile]) -> set[str]:
     """The ids of those tests that the cache has, by themselves or by a file or class that failed whole."""
-    known, failures_in = {file.source: file.in_pytest for file in files}, cache(_read)
+    failures_in = cache(_read)
 
-    def has_failed(test: PlannedTest) -> bool:
-        if not (file := known[test.source]) or not (failures := failures_in(file.cache)):
-            return False
-        nodeid = _nodeid(file, test.node)
+    def has_failed(test: PlannedTest, path: str, nodeid: str) -> bool:
+        failures = failures_in(path)
         if test.problem and any(nodeid in holders(each) for each in failures):
             return True
         return not failures.keys().isdisjoint(holders(nodeid))
 
-    return {test.id for test in tests if has_failed(test)}
+    return {test.id for test, path, nodeid in _entries(tests, files) if has_failed(test, path, nodeid)}
 
 
 def update_cache(
     tests: Sequence[PlannedTest], files: Sequence[CollectedFile], results: Iterable[Result]
 ) -> None:
     """Enter the failed tests, and take out those that have ended otherwise. One variant's failure counts."""
-    known = {file.source: file.in_pytest for file in files}
     ended = {each.id: each.fails_run for each in results if each.outcome != "not_run"}
     verdicts: defaultdict[str, dict[str, bool]] = defaultdict(dict)
-    for test in tests:
-        if test.id in ended and (file := known[test.source]) and file.cache:
-            own, nodeid = verdicts[file.cache], _nodeid(file, test.node)
-            own[nodeid] = own.get(nodeid, False) or ended[test.id]
+    for test, path, nodeid in _entries(tests, files):
+        if test.id in ended:
+            verdicts[path][nodeid] = verdicts[path].get(nodeid, False) or ended[test.id]
     for path, own in verdicts.items():
         with _locked(Path(path)):
             before = _read(path)
@@ -96,16 +91,28 @@ def _with_mended_imports(failures: dict[str, bool], files: Sequence[CollectedFil
         if not failures or not file.in_pytest or file.problem:
             continue
         changes[file.in_pytest.nodeid] = False
-        for node in (*(test.node for test in file.tests), *file.deselected):
-            *above, nodeid = holders(_nodeid(file.in_pytest, node))
-            if mended := failures.keys() & above:
+        for nodeid in _nodeids(file, file.in_pytest.nodeid).values():
+            if mended := failures.keys() & holders(nodeid)[:-1]:
                 changes |= {**dict.fromkeys(mended, False), nodeid: True}
     return failures | changes
 
 
-def _nodeid(file: InPytest, node: str) -> str:
-    _, colons, name = node.partition("::")
-    return file.nodeid + colons + _NUMBER.sub("", name)
+def _entries(
+    tests: Sequence[PlannedTest], files: Sequence[CollectedFile]
+) -> Iterator[tuple[PlannedTest, str, str]]:
+    """Each test that has a cache, with that cache's path and pytest's id for the test."""
+    cached = ((file, file.in_pytest) for file in files if file.in_pytest and file.in_pytest.cache)
+    known = {file.source: (each, _nodeids(file, each.nodeid)) for file, each in cached}
+    for test in (test for test in tests if test.source in known):
+        file, nodeids = known[test.source]
+        yield test, file.cache, nodeids.get(test.node, file.nodeid)
+
+
+def _nodeids(file: CollectedFile, start: str) -> dict[str, str]:
+    """pytest's id for each of the file's nodes. A number is ours only if the node exists without it."""
+    nodes = {*(test.node for test in file.tests), *file.deselected}
+    own = {node: plain if (plain := _NUMBER.sub("", node)) in nodes else node for node in nodes}
+    return {node: f"{start}::{plain.partition('::')[2]}" for node, plain in own.items()}
 
 
 def _read(path: str) -> dict[str, bool]:

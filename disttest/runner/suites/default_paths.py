@@ -1,4 +1,4 @@
-"""The tests of a command that names no path: those that plain `pytest` would collect."""
+"""The paths that plain `pytest` would collect, where the command line does not tell them all."""
 
 import glob
 import os
@@ -13,37 +13,47 @@ from disttest.core.errors import refusal_by_pytest
 from disttest.core.pytest_options import USUAL, grouped, name_of, value_count
 from disttest.core.suite import Suite
 from disttest.runner.suites.ask_pytest import ask_pytest
-from disttest.runner.suites.discovery import configuration_of
+from disttest.runner.suites.discovery import PytestRules, configuration_of, configuration_of_suite
 from disttest.runner.suites.manifest import split_path, suite_from_paths
 
 _OWN_FILE = {"-c", "--config-file"}
-_MOVING = {*_OWN_FILE, "--rootdir", "--pyargs"}
+_MOVING = {*_OWN_FILE, "--rootdir"}
 _OVERRIDE = re.compile("(testpaths|addopts)=")
 """With these options and values of `-o`, only pytest knows its rootdir and its `testpaths`."""
 
 
 def suite_as_in_pytest(ids: Sequence[str], arguments: Sequence[str]) -> tuple[Suite, list[str]]:
     """`suite_from_paths`, where there may be no path, or with `--pyargs` the names of modules."""
-    if ids:
-        return suite_from_paths(_asked([*ids, *arguments])[0] if "--pyargs" in arguments else ids)
     here = Path.cwd()
     configuration, rules = configuration_of(here)
-    addopts = list(rules.addopts)
-    with suppress(ValueError):  # pytest itself reports an open quote.
-        addopts += shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))
+    addopts = _addopts(rules)
     words = (*addopts, *arguments)
     names = set(map(name_of, words))
-    if names & _MOVING or _may_have_path(addopts) or any(map(_OVERRIDE.search, words)):
+    adds_paths = "--pyargs" in names or _may_have_path(addopts)
+    if ids:
+        return suite_from_paths(_asked([*ids, *arguments])[0] if adds_paths else ids)
+    if adds_paths or names & _MOVING or any(map(_OVERRIDE.search, words)):
         paths, configuration = _asked(arguments)
     else:
         patterns = rules.testpaths if configuration and configuration.parent == here else ()
         paths = [path for each in patterns for path in sorted(glob.glob(each, recursive=True))] or ["."]
     suite, relative = suite_from_paths(paths)
     # Given these paths, pytest would look for its settings from there, and might find others.
-    from_there = configuration_of(suite.root / os.path.commonpath(suite.tests))[0]
-    if configuration and configuration != from_there and not names & _OWN_FILE:
+    if configuration and configuration != configuration_of_suite(suite)[0] and not names & _OWN_FILE:
         suite = replace(suite, settings=replace(suite.settings, pytest_args=("-c", str(configuration))))
     return suite, relative
+
+
+def may_have_keyword(suite: Suite, arguments: Sequence[str]) -> bool:
+    """Whether `addopts` has a `-k`, or is in a file that only pytest reads."""
+    names = set(map(name_of, _addopts(configuration_of_suite(suite)[1])))
+    return "-k" in names or not _OWN_FILE.isdisjoint(map(name_of, (*suite.settings.pytest_args, *arguments)))
+
+
+def _addopts(rules: PytestRules) -> tuple[str, ...]:
+    with suppress(ValueError):  # pytest itself reports an open quote.
+        return (*rules.addopts, *shlex.split(os.environ.get("PYTEST_ADDOPTS", "")))
+    return rules.addopts
 
 
 def _may_have_path(words: Sequence[str]) -> bool:

@@ -60,6 +60,11 @@ def configuration_of(folder: Path) -> tuple[Path | None, PytestRules]:
     return None, PytestRules()
 
 
+def configuration_of_suite(suite: Suite) -> tuple[Path | None, PytestRules]:
+    """What pytest finds when it is given the suite's paths."""
+    return configuration_of(Path(os.path.commonpath(suite_paths(suite) or [suite.root])))
+
+
 def _toml_section(path: Path) -> Mapping[str, Any] | None:
     if sys.version_info >= (3, 11):
         import tomllib

@@ -63,12 +63,47 @@ def test_the_usual_options_show_their_effect(project, env):
     assert "AssertionError" in quiet.stdout and "def test_fails" not in quiet.stdout
     assert "rerun: disttest run tests/test_a.py::test_fails -- --runslow\n" in quiet.stdout
 
-    # Nothing is left to fail, and the options of the last run stay beside one that only shows.
+    # Nothing is left to fail, and the options of the last run stay beside new ones.
     project.write("mended", "")
-    assert list(Finished(project, "--last-failed", "-v", env=env)) == ["test_fails"]
+    assert list(Finished(project, "--last-failed", "-v", "-W", "error", env=env)) == ["test_fails"]
     again = Finished(project, "--last-failed", "--junitxml", "theirs.xml", env=env)
     assert len(again) == 4 and "nothing failed in the last run" in again.stderr
     assert len(ElementTree.parse(project.path / "theirs.xml").findall(".//testcase")) == 4
+
+
+def test_a_keyword_takes_the_place_of_that_in_addopts_also_in_later_runs(project, env):
+    project.write("pytest.ini", "[pytest]\naddopts = -k 'not slow'")
+    source = """
+        import pytest
+        @pytest.mark.parametrize("case", ["bug#7"])
+        def test_slow(case): assert False
+        def test_fast(): pass
+    """
+    project.write("tests/test_a.py", source)
+    first = Finished(project, "tests", "-k", "slow or fast", code=1, env=env)
+    assert len(first) == 2 and " -- -k ''\n" in first.stdout
+    assert cached(project) == {"tests/test_a.py::test_slow[bug#7]"}
+    assert list(Finished(project, "--last-failed", code=1, env=env)) == ["test_slow[bug#7]"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "paths"),
+    [("abort()", ["tests"]), ("sys.exit(1)", ["tests"]), ("abort()", ["tests/test_0.py"])],
+)
+def test_junitxml_has_the_failure_of_a_file_that_ends_its_import(project, env, ending, paths):
+    project.write("tests/test_0.py", f"import os\nos.{ending}")
+    project.write("tests/test_a.py", "def test_a(): pass")
+    report = project.write("theirs.xml", "<testsuites/>")
+    run = Finished(project, *paths, "--junitxml", report, code=1, env=env)
+    cases = ElementTree.parse(report).findall(".//testcase")
+    failed = [case for case in cases if {"failure", "error"} & {each.tag for each in case}]
+    assert len(cases) == len(run) and ["test_0" in case.get("name") for case in failed] == [True]
+
+
+def test_a_path_after_pytests_options_is_refused_also_where_testpaths_has_it(project, env):
+    project.write("tests/test_a.py", "def test_a(): pass")
+    refused = project.disttest("run", "--", "-v", "tests", code=2, env=env)
+    assert "paths and ids go before pytest's options" in refused.stderr
 
 
 def test_lf_and_ff_follow_pytest_and_pytest_follows_us(project, env):

@@ -7,7 +7,7 @@ import pytest
 
 from disttest.cli import collecting
 from disttest.cli.main import cli
-from disttest.core.errors import InputError
+from disttest.core.errors import InputError, refusal_by_pytest
 
 CONFTEST = """
     def pytest_addoption(parser):
@@ -49,6 +49,7 @@ def parsed(project, monkeypatch):
         ("tests --runslow --pin -1 --more '--cold 2'", "tests", "--runslow --pin -1 --more '--cold 2'", {}),
         ("--data=src tests -Dxs", "tests", "--data=src -Dxs", {}),
         ("-v --timeout=5 -- tests --timeout 9", "tests", "-v --timeout 9", {"timeout": 5}),
+        ("tests --make '-j 4' --more '-ka or b'", "tests", "--make '-j 4' --more", {"keyword": "a or b"}),
         ("@words.txt tests", "src tests", "--tb short", {}),
     ],
 )
@@ -58,9 +59,9 @@ def test_the_usual_lines_need_no_start_of_pytest(parsed, monkeypatch, line, ids,
 
 
 def test_pytest_says_which_words_after_a_projects_options_are_paths(parsed):
-    assert parsed("run --runslow tests --data src src -D 1 tests --pair src 2 words.txt")[:2] == (
+    assert parsed("run --runslow tests --data src src -D '-a b' tests --pair src 2 words.txt")[:2] == (
         "tests src tests words.txt",
-        "--runslow --data src -D 1 --pair src 2",
+        "--runslow --data src -D '-a b' --pair src 2",
     )
 
 
@@ -82,6 +83,11 @@ def test_a_misspelt_option_gets_the_nearest_name_of_either(parsed, line, message
     with pytest.raises(InputError) as raised:
         parsed(line)
     assert str(raised.value).endswith(message)
+
+
+def test_an_option_of_a_missing_plugin_is_not_taken_for_a_slip():
+    error = refusal_by_pytest("pytest refuses", "unrecognized arguments: --cov=src", ["--co"])
+    assert str(error).endswith("pytest has not loaded the plugin that adds --cov")
 
 
 def test_a_command_that_would_ignore_lf_refuses_it(parsed):

@@ -5,6 +5,7 @@ import functools
 import importlib.util
 import os
 import sys
+from collections import Counter
 from collections.abc import Generator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -49,7 +50,8 @@ def refusal(task: OpenSession, config: pytest.Config) -> str:
         if getattr(config.option, name, None):
             return no_run(flag)
     # The runner knows nothing of such a path, and would leave its tests out.
-    stray = set(task.arguments).intersection(config.args).difference(_paths(task)) if task.paths else ()
+    extra = Counter(config.args) - Counter(_paths(task))
+    stray = extra.keys() & task.arguments if task.paths else ()
     if not stray:
         return ""
     if not os.path.exists(min(stray).partition("::")[0]):

@@ -40,9 +40,11 @@ def test_the_settings_that_name_the_paths_hold_for_them(project):
         ([], ["--rootdir", "a"], "", "."),
         ([], [], "-v other", "other"),
         (["a.tests.test_a"], ["--pyargs"], "", "a/tests/test_a.py"),
+        (["a.tests.test_a"], [], "--pyargs", "a/tests/test_a.py"),
+        (["b"], [], "-v other", "other b"),
     ],
 )
 def test_pytest_is_asked_where_options_change_them(project, monkeypatch, ids, arguments, addopts, found):
     project.write("ci.ini", "[pytest]\ntestpaths = b")
     monkeypatch.setenv("PYTEST_ADDOPTS", addopts)
-    assert suite_as_in_pytest(ids, arguments)[1] == [found]
+    assert suite_as_in_pytest(ids, arguments)[1] == found.split()
