@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 import sys
+import threading
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -46,7 +47,9 @@ def measure(
     with log.open("w") as output:
         began = time.perf_counter()
         process = subprocess.Popen(command, cwd=folder, env=environment(env), stdout=output, stderr=output)
-        while not _ends_within(process, SAMPLE_SECONDS):
+        # `wait` with a timeout polls, and would add up to 50 ms.
+        (waiting := threading.Thread(target=process.wait)).start()
+        while waiting.join(SAMPLE_SECONDS) or waiting.is_alive():
             peak = max(peak, _pss(process.pid))
         seconds = time.perf_counter() - began
     cpu = _cpu_of_children() - cpu_before
@@ -68,7 +71,7 @@ def compare(work: str, peer_name: str, peer: Measured, ours: Measured) -> bool:
     differing = sorted({name for name, _ in ours.verdicts.items() ^ peer.verdicts.items()})
     print(f"{work}: {dict(Counter(peer.verdicts.values()))}")
     for name, each in ((peer_name, peer), ("disttest", ours)):
-        print(f"  {name:<10}{each.seconds:>7.1f} s{each.cpu_seconds:>7.1f} s of CPU{each.peak_mb:>7.0f} MB")
+        print(f"  {name:<10}{each.seconds:>7.2f} s{each.cpu_seconds:>7.1f} s of CPU{each.peak_mb:>7.0f} MB")
     print(f"  disttest takes {ours.seconds / peer.seconds:.2f} times as long")
     print(f"  {len(differing)} verdicts differ", *differing[:20], sep="\n    ", flush=True)
     return bool(peer.verdicts) and not differing
@@ -77,12 +80,6 @@ def compare(work: str, peer_name: str, peer: Measured, ours: Measured) -> bool:
 def _cpu_of_children() -> float:
     """Without the processes that outlive their parent, such as a fork server and its children."""
     return os.times().children_user + os.times().children_system
-
-
-def _ends_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        process.wait(seconds)
-    return process.returncode is not None
 
 
 def _pss(pid: int) -> int:
