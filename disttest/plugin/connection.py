@@ -1,19 +1,18 @@
 """What makes the user's pytest a worker: the same agent and launchers as in a session of `disttest run`."""
 
-import contextlib
 import os
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from time import monotonic
 from typing import Any
 
 import pytest
 
+from disttest.runner.for_pytest import leftovers
 from disttest.runner.protocol import events
-from disttest.runner.protocol.current_test import folder_of
+from disttest.runner.protocol.current_test import STARTED, folder_of
 from disttest.runner.protocol.names import MAIN, server_socket
 from disttest.runner.protocol.requests import Address, Answer, Context, Judgement
+from disttest.runner.system.clock import monotonic
 from disttest.runner.worker.agent import agent
 from disttest.runner.worker.compat import multiprocessing as multiprocessing_private
 from disttest.runner.worker.launchers import children, harness, spawn, torchrun
@@ -25,16 +24,19 @@ _LOST = "disttest's runner has ended, so the ranks cannot be judged"
 class Connection:
     """With `watches`, pytest's child processes report to the runner. They are warm but for `why_cold`."""
 
-    def __init__(self, scratch: str, watches: bool, pdb: bool, why_cold: str) -> None:
-        self._why_cold = why_cold
-        address = Address(server_socket(scratch), -os.getpid(), folder_of(scratch, os.getpid()))
-        with contextlib.suppress(OSError):  # The first question will find that the runner has gone.
-            agent.attach(Context(address, watches, not why_cold, pdb), MAIN, streams=(), with_stacks=False)
+    def __init__(self, scratch: str, pid: int, watches: bool, pdb: bool, why_cold: str) -> None:
+        self._why_cold, self._is_warm, self._pid = why_cold, not why_cold, pid
+        self._folder = folder_of(scratch, pid)
+        agent.context = Context(
+            Address(server_socket(scratch), -pid, self._folder), watches, not why_cold, pdb
+        )
+        # A program that is no launcher has nothing to report, so it need not wake the runner.
+        agent.attach_later = lambda: agent.attach(agent.context, MAIN, streams=(), own_pytest=pid)
         if watches:
+            Path(self._folder, STARTED).touch()
             children.install(breakpoints=False)
             torchrun.install()
             spawn.install()
-            harness.begin_test()
 
     def expect_ranks(self, path: Path) -> None:
         if agent.context.warm:
@@ -43,20 +45,17 @@ class Connection:
     def note_start(self) -> None:
         children.note_start()
 
-    def begin_test(self) -> None:
+    def begin_test(self, *, is_cold: bool) -> None:
+        if agent.context.warm != (warm := self._is_warm and not is_cold):
+            agent.context = replace(agent.context, warm=warm)
         children.begin_test()
         harness.begin_test()
 
-    def has_processes(self) -> bool:
-        return children.are_involved()
-
-    @contextlib.contextmanager
-    def cold_ranks(self) -> Iterator[None]:
-        usual, agent.context = agent.context, replace(agent.context, warm=False)
-        try:
-            yield
-        finally:
-            agent.context = usual
+    def needs_verdict(self, item: pytest.Item) -> bool:
+        """Whether the runner may know of processes of this test, or it should have had some."""
+        if harness.why_no_body_ran(getattr(item, "cls", None)):
+            return True
+        return children.are_involved() and (not agent.attach_later or torchrun.has_launched(self._folder))
 
     def note_interrupt(self) -> None:
         agent.tell(events.Phase("exit"))
@@ -73,7 +72,7 @@ class Connection:
         if item:
             warnings, self._why_cold = (self._why_cold, *answer.warnings), ""
             for text in filter(None, warnings):
-                self._warn(item, text)
+                self.warn(item, text)
         return answer
 
     def judge(self, item: pytest.Item, outcome: Any, message: str, details: str) -> Answer:
@@ -82,18 +81,22 @@ class Connection:
         answer = self.ask(events.Finished(verdict, monotonic(), tuple(children.children())), item)
         cls = getattr(item, "cls", None)
         for notice in harness.warnings_for(cls):
-            self._warn(item, notice)
+            self.warn(item, notice)
         if outcome == "passed" and (why := harness.why_no_body_ran(cls)):
             return replace(answer, judgements=(Judgement("failed", why),))
         return answer
 
-    def _warn(self, item: pytest.Item, text: str) -> None:
+    def warn(self, item: pytest.Item, text: str) -> None:
         file, line = str(item.path), (item.location[1] or 0) + 1
         show_warning(item.config, pytest.PytestWarning, f"disttest: {text}", item.nodeid, file, line)
 
     def close(self) -> bool:
         """Have the leftover ranks ended. True where other processes are left."""
         try:
+            if agent.attach_later:
+                return agent.context.in_test and bool(
+                    leftovers.living(leftovers.started_by(self._pid, self._folder))
+                )
             return self.ask(events.PytestEnding()).has_processes
         finally:
             if agent.context.in_test:

@@ -12,8 +12,9 @@ import pytest
 from disttest.plugin import reports
 from disttest.plugin.runner import Runner
 from disttest.runner.protocol.events import Item, RunElsewhere
+from disttest.runner.protocol.names import SHARING_MARKS
 from disttest.runner.protocol.requests import ConfigureWorker, Judgement
-from disttest.runner.worker import coverage
+from disttest.runner.worker import coverage, fixtures
 from disttest.runner.worker.compat.pytest import base_of_temporary_folders, tear_down_fixtures
 from disttest.runner.worker.error_text import failure
 from disttest.runner.worker.pytest import xdist
@@ -25,6 +26,12 @@ if TYPE_CHECKING:
     from disttest.core.skiplists import Entry
 
 _Test = Callable[[pytest.Item], bool]
+
+
+def _has_fresh_ranks(item: Item) -> bool:
+    """Whether it surely shares no process with the next test. Otherwise the runner decides that."""
+    is_usual = item.settings is not None and item.settings.keys().isdisjoint(("launch", "isolation"))
+    return is_usual and not item.shares_ranks and SHARING_MARKS.isdisjoint(item.marks)
 
 
 class Elsewhere:
@@ -63,6 +70,7 @@ class Elsewhere:
         if not any(each.when == "teardown" for each in made):
             made = [reports.blank_report(item, when) for when in ("setup", "call", "teardown")]
             made[1].duration = judged.seconds
+        self._show_retries(item, judged)
         if judged.outcome:
             reports.set_outcome(made, judged.outcome, judged.message, judged.details)
         # pytest may have kept fixtures for this test, which the next must not find.
@@ -81,6 +89,20 @@ class Elsewhere:
         hook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         show_warnings(record, item.config)
 
+    def _show_retries(self, item: pytest.Item, judged: Judgement) -> None:
+        """The runner has retried the test in the place of any rerun plugin, which must still hear of it."""
+        if not judged.retried:
+            return
+        if not item.config.pluginmanager.hasplugin("rerunfailures"):
+            return self._runner.connect().warn(
+                item, f"it was retried after this failure: {judged.retried[0]}"
+            )
+        vars(item)["execution_count"] = len(judged.retried) + 1
+        for number, message in enumerate(judged.retried):
+            reports.set_outcome([report := reports.blank_report(item, "call")], "failed", message)
+            vars(report).update(outcome="rerun", rerun=number)
+            item.ihook.pytest_runtest_logreport(report=report)
+
     def _ask(self, item: pytest.Item, runs_elsewhere: _Test) -> Judgement:
         def goes_with(other: pytest.Item) -> bool:
             entry = self._entry_for(other)
@@ -89,8 +111,11 @@ class Elsewhere:
             )
 
         # An xdist worker does not know which tests will be its own.
-        later = () if self._is_worker else islice(self._session.items, self._places[item] + 1, None)
+        goes_alone = self._is_worker or _has_fresh_ranks(self._describe(item))
+        later = () if goes_alone else islice(self._session.items, self._places[item] + 1, None)
         items, config = [item, *takewhile(goes_with, later)], item.config
+        if fixtures.settings_of(item).get("launch") == "self":  # Under pytest it would have these fixtures.
+            tear_down_fixtures(self._session, None)
         self._asked += 1
         base = base_of_temporary_folders(config)  # Each session empties its own.
         given = {"workerinput": self._worker_input, "basetemp": base and f"{base}/ranks-{self._asked}"}
@@ -100,6 +125,7 @@ class Elsewhere:
             self._runner.sys_path,
             xdist.pack(given),
             {name: value for name, value in os.environ.items() if name.startswith("PYTEST_XDIST_")},
+            max(1, most - self._session.testsfailed) if (most := config.option.maxfail) else 0,
         )
         answer = self._runner.connect().ask(question, item)
         self._judged.update(zip(items, answer.judgements, strict=False))

@@ -7,6 +7,8 @@ import traceback
 from collections.abc import Callable
 from types import FrameType
 
+import pytest
+
 from disttest.runner.protocol.names import INTERRUPT_SIGNAL, STUCK_SIGNAL
 
 _Handler = ctypes.CFUNCTYPE(None, ctypes.c_int)
@@ -21,24 +23,23 @@ class Interrupts:
     """
 
     def __init__(self, on_interrupt: Callable[[], None], on_stuck: Callable[[], None]) -> None:
-        own = os.getpid()
+        getpid = os.getpid  # Bound now, since tests mock it.
+        own = getpid()
 
         def stuck(number: int) -> None:
-            self._is_stuck = True
             try:
+                signal.pthread_sigmask(signal.SIG_UNBLOCK, [STUCK_SIGNAL])  # `on_stuck` may get stuck too.
                 on_stuck()
             except BaseException:  # There is no caller that could take it.
                 traceback.print_exc()
-                os._exit(3)
-            self._is_stuck = False
+                os._exit(pytest.ExitCode.INTERNAL_ERROR)
 
         def interrupt(number: int, frame: FrameType | None) -> None:
             __tracebackhide__ = True
             # The interrupt that native code has kept waiting arrives as `stuck` begins.
-            if os.getpid() == own and not (self._is_stuck or (frame and frame.f_code is stuck.__code__)):
+            if getpid() == own and not (frame and frame.f_code is stuck.__code__):
                 on_interrupt()
 
-        self._is_stuck = False
         self._stuck = _Handler(stuck)
         signal.signal(INTERRUPT_SIGNAL, interrupt)
         _set_handler(STUCK_SIGNAL, self._stuck)

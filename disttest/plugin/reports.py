@@ -41,6 +41,9 @@ def set_outcome(
     wrong = [each for each in phases.values() if not each.passed]
     deciding = phases.get(when) or next(iter(wrong), None) or phases.get("call") or reports[-1]
     for report in [deciding] if outcome == "failed" else reports:
+        if outcome == "xfailed" and report.failed and hasattr(report, "context"):  # A subtest.
+            report.outcome, report.wasxfail = "skipped", message
+            continue
         report.outcome, report.longrepr = "passed", None
         vars(report).pop("wasxfail", None)
     if outcome == "failed":

@@ -1,7 +1,7 @@
 """pytest's hold on the runner's process, which serves it and all its xdist workers.
 
-Until a test starts a process or hangs, that process only watches the clock, and pytest imports none of the
-worker's code.
+Until a test starts a rank or hangs, that process only watches the clock. Until a test starts any process,
+pytest imports none of the worker's code.
 """
 
 import contextlib
@@ -15,10 +15,11 @@ import sys
 import threading
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import pytest
 
+from disttest.plugin.unmocked import Unmocked
 from disttest.runner.protocol import names
 from disttest.runner.protocol.current_test import CurrentTestFile, folder_of
 from disttest.runner.system.folders import make_scratch
@@ -68,6 +69,7 @@ class Runner:
         self._connecting = threading.RLock()
         self._undo = contextlib.ExitStack()
         self._pid = os.getpid()
+        self._is_cold = False
 
     def start(self) -> None:
         if os.path.exists(names.server_socket(self.scratch)) and self.scratch:  # The controller has done so.
@@ -87,8 +89,11 @@ class Runner:
         """Make this pytest known. With `watches`, so are all processes that it starts from now on."""
         self.folder, self._watches = folder_of(self.scratch, self._pid), watches
         self.current_test = CurrentTestFile(self.folder)
-        if not watches:
-            return
+        if watches:
+            self._watch_processes()
+        self._unmocked = Unmocked()
+
+    def _watch_processes(self) -> None:
         stacks = self._undo.enter_context(open(names.stack_file(self.folder, self._pid), "ab", buffering=0))  # noqa: SIM115
         faulthandler.register(names.STACK_SIGNAL, stacks)
         self._undo.callback(faulthandler.unregister, names.STACK_SIGNAL)
@@ -102,26 +107,47 @@ class Runner:
         _watching.append(self)
         self._undo.callback(_watching.clear)
 
-    def reap(self) -> None:
+    def begin_test(self, *, is_cold: bool) -> None:
+        self._is_cold = is_cold
+        self._reap()
+        if self.connection:
+            self.connect().begin_test(is_cold=is_cold)
+
+    def _reap(self) -> None:
         """Our child only forks the runner's process. Tests must not find it."""
         if self._starter:
             self._starter.wait()
+            self._starter = None
 
     def connect(self) -> "Connection":
         with self._connecting:
             if self.connection is None:
-                # An interrupt must not leave the imports half done.
-                blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [names.INTERRUPT_SIGNAL])
-                watching, _watching[:] = _watching[:], []
-                try:
-                    from disttest.plugin.connection import Connection
-
-                    pdb = getattr(self._config.option, "usepdb", False)
-                    self.connection = Connection(self.scratch, self._watches, pdb, _why_cold())
-                finally:
-                    _watching[:] = watching
-                    signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+                with self._unmocked.importing():
+                    self.connection = self._import_connection()
+            self._unmocked.keep_imported()
             return self.connection
+
+    def _import_connection(self) -> "Connection":
+        # An interrupt must not leave the imports half done, and a process that they start is not the test's.
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [names.INTERRUPT_SIGNAL])
+        watching, _watching[:] = _watching[:], []
+        try:
+            from disttest.plugin.connection import Connection
+
+            pdb = getattr(self._config.option, "usepdb", False)
+            connection = Connection(self.scratch, self._pid, self._watches, pdb, _why_cold())
+            connection.begin_test(is_cold=self._is_cold)
+            return connection
+        finally:
+            _watching[:] = watching
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+
+    def die_as_worker(self, stuck: pytest.Item) -> NoReturn:
+        """Leave the test's failure for the controller, which would only know that a worker has crashed."""
+        for judged in self.connect().judge(stuck, "failed", "", "").judgements:
+            file = Path(self.scratch, HANG + vars(self._config)["workerinput"]["workerid"])
+            file.write_text(f"{judged.message}\n{judged.details}", "utf-8")
+        os._exit(1)
 
     def expect_ranks(self, path: Path) -> None:
         self.connect().expect_ranks(path)
@@ -131,7 +157,7 @@ class Runner:
         if os.getpid() != self._pid:
             return
         self._undo.close()
-        self.reap()
+        self._reap()
         stays = self.connection is not None and self.connection.close()
         if self._lifeline and stays:
             self._lifeline.detach()

@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import pytest
 
@@ -17,10 +17,16 @@ from disttest.runner.worker.compat import plugin as private
 from disttest.runner.worker.compat.pytest import AroundHook, around_hooks
 
 if TYPE_CHECKING:
+    from disttest.core.skiplists import Entry
+    from disttest.core.suite import Settings
     from disttest.plugin.elsewhere import Elsewhere
     from disttest.plugin.skiplists import Skiplists
 
 _NO_RUN = ("collectonly", "setupplan", "showfixtures", "show_fixtures_per_test")
+_IN_PLACE = {"launch", "timeout", "check_rank_exits", "start"}
+"""The settings that need no session of the runner's."""
+_TO_EXIT = 5.0
+"""After a hang: the seconds for which Python waits at its exit for threads, which may be part of it."""
 _is_on = False
 
 
@@ -63,6 +69,21 @@ def _skiplists(config: pytest.Config, runner: Runner) -> "Skiplists | None":
     return None
 
 
+def _settings_in_place(item: pytest.Item) -> "Settings | None":
+    """Those of a marked test that can run in this process. A wrong mark is for the runner to report."""
+    given = fixtures.settings_of(item)
+    if given.get("launch") != "self" or not given.keys() <= _IN_PLACE:
+        return None
+    from disttest.core.errors import InputError
+    from disttest.core.suite import Settings
+    from disttest.runner.suites.settings import apply_changes, read_mark
+
+    try:
+        return apply_changes(Settings(), read_mark(given, "", ()))
+    except InputError:
+        return None
+
+
 class Plugin:
     def __init__(self, session: pytest.Session, with_flag: bool) -> None:
         self._session, self._with_flag, config = session, with_flag, session.config
@@ -79,7 +100,7 @@ class Plugin:
             return
         self._runner.begin_session(watches=self._with_flag)
         if self._with_flag:
-            self._testing = Testing(self._session, self._runner, self._listing, self._go_on_elsewhere)
+            self._testing = Testing(self._session, self._runner, self._go_on_elsewhere)
             self._arounds.update(self._testing.arounds())
         self._arounds["pytest_runtest_protocol"] = self._around_test
         if self._skiplists:
@@ -93,6 +114,8 @@ class Plugin:
         self._arounds.clear()
         if self._testing:
             self._testing.close()
+            if self._testing.has_interrupted:
+                private.limit_wait_for_threads(_TO_EXIT, int(self._session.exitstatus))
         self._runner.close()
 
     @pytest.hookimpl(optionalhook=True)
@@ -115,15 +138,15 @@ class Plugin:
         if self._testing:
             self._testing.suspend_limit()
 
-    def _listing(self, item: pytest.Item) -> Any:
+    def _listing(self, item: pytest.Item) -> "Entry | None":
         return self._skiplists.entry_for(item) if self._skiplists else None
 
     def _runs_elsewhere(self, item: pytest.Item) -> bool:
         if item.get_closest_marker(fixtures.MARK) is None or fixtures.is_launched():
             return False
-        return (self._with_flag or fixtures.lacks_ranks(item)) and not item.config.getoption(
-            "setuponly", False
-        )
+        if item.config.getoption("setuponly", False):
+            return False
+        return _settings_in_place(item) is None if self._with_flag else fixtures.lacks_ranks(item)
 
     def _other_sessions(self) -> "Elsewhere":
         from disttest.plugin.elsewhere import Elsewhere
@@ -133,23 +156,29 @@ class Plugin:
 
     def _around_test(self, call: Callable[[], Any], arguments: Mapping[str, Any]) -> Any:
         __tracebackhide__ = True
-        item = arguments["item"]
-        if self._runs_elsewhere(item):
+        is_marked = (item := arguments["item"]).get_closest_marker(fixtures.MARK) is not None
+        if is_marked and self._runs_elsewhere(item):
             self._other_sessions().run(item, arguments["nextitem"], self._runs_elsewhere)
             return True
-        return self._testing.run(item, call) if self._testing else call()
+        if not self._testing:
+            return call()
+        return self._testing.run(
+            item, call, self._listing(item), _settings_in_place(item) if is_marked else None
+        )
 
-    def _go_on_elsewhere(self, stuck: pytest.Item) -> None:
+    def _go_on_elsewhere(self, stuck: pytest.Item) -> NoReturn:
         """pytest cannot come back from this test. Run the rest in other sessions, and end in its place."""
         session = self._session
         self._arounds.clear()
         private.forget_fixtures(session)
-        for item in session.items[session.items.index(stuck) + 1 :]:
-            if session.shouldfail or session.shouldstop:
-                break
-            self._other_sessions().run(item, None, lambda _: True)
-        private.end_session(
-            session, pytest.ExitCode.TESTS_FAILED if session.testsfailed else pytest.ExitCode.OK
-        )
+        try:
+            for item in session.items[session.items.index(stuck) + 1 :]:
+                if session.shouldfail or session.shouldstop:
+                    break
+                self._other_sessions().run(item, None, lambda _: True)
+            status = pytest.ExitCode.TESTS_FAILED if session.testsfailed else pytest.ExitCode.OK
+        except KeyboardInterrupt:
+            status = pytest.ExitCode.INTERRUPTED
+        private.end_session(session, pytest.ExitCode.INTERRUPTED if session.shouldstop else status)
         sys.stdout.flush()
         os._exit(int(session.exitstatus))

@@ -48,6 +48,7 @@ class _Judgements(FinalReports):
             reports=reported.reports,
             outputs=dict(reported.outputs),
             seconds=result.duration,
+            retried=tuple(each.message for each in result.attempts[:-1] if each.outcome == "failed"),
         )
 
 
@@ -84,7 +85,8 @@ class OtherSessions(Pool):
         items = {item.case.name: (place, item) for place, item in enumerate(asked.items)}
         catalog.files[source] = CatalogFile(self._files, source.file, items)
         results: list[Result] = []
-        stopped = await Scheduler(self, catalog, 1, machine, _POLICY, results.append).run(tests, {}, {}, ())
+        policy = replace(_POLICY, maxfail=asked.maxfail)
+        stopped = await Scheduler(self, catalog, 1, machine, policy, results.append).run(tests, {}, {}, ())
         if tests[0].settings.isolation == "session":  # Its fixtures are torn down as it ends.
             await self.close_all()
         judged = self.reports.by_id
@@ -111,7 +113,7 @@ class OtherSessions(Pool):
         return replace(task, worker_input=asked.worker_input, sys_path=asked.sys_path, coverage=coverage)
 
     async def release(self, slot: Slot, *, is_needed: bool = True) -> None:
-        await super().release(slot)
+        await super().release(slot)  # The scheduler knows only of the tests that pytest has named so far.
 
     async def close_sessions(self) -> list[str]:
         """End all sessions. Returns a warning for each that ended badly."""

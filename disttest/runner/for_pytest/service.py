@@ -48,6 +48,7 @@ class _Service:
         workers.keeper.server.on_unknown_inbox = self._find_sessions
 
     async def serve(self) -> None:
+        self._find_sessions()
         await self._workers.keeper.template()
         while True:
             self._find_sessions()

@@ -2,10 +2,12 @@
 
 import asyncio
 import math
+import os
 import signal
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from disttest.core.errors import CannotRun, DisttestError
@@ -33,8 +35,27 @@ from disttest.runner.system import processes
 from disttest.runner.templates import hints
 
 _PHASES: tuple[events.PhaseName, ...] = ("collection", "set-up", "body", "teardown")
+_AS_MARK = 'the mark `disttest(launch="self", check_rank_exits=False)`'
 _TO_NOTICE = 5.0
 """The seconds in which pytest must notice a signal. It may first have to import our code."""
+_WAITING_FOR_A_TASK = ("/multiprocessing/queues.py", "/multiprocessing/managers.py")
+
+
+def _is_part_of_hang(process: Process, began: float, *, is_first: bool) -> bool:
+    """Whether to end it. At first, what earlier tests have started is left to their fixtures."""
+    if process.launched or not process.stopped:
+        return False
+    if process.id.role == "other":
+        return processes.started_at(process.pid) >= began
+    if process.id.role != "helper" or process.id.started_by:
+        return process.serves_class or not (process.is_earlier and is_first)
+    # A pool would hang for good if it lost a worker that waits at its queue.
+    frames = process.stack.threads[0] if process.stack and process.stack.threads else ()
+    return bool(frames) and not any(frame.file.endswith(_WAITING_FOR_A_TASK) for frame in frames)
+
+
+def _alive(pids: list[int]) -> list[int]:
+    return list(filter(processes.is_alive, pids))
 
 
 class PytestSession(Driver):
@@ -47,7 +68,7 @@ class PytestSession(Driver):
         super().__init__(keeper.server, self, keeper.observer, "pytest", key=-pid)
         self._templates, self._pid, self._machine = templates, pid, machine
         self._folder = self.inbox.address.folder
-        self._settings = Settings(timeout=timeout) if timeout else Settings()
+        self._limits = Limits.of(Settings(timeout=timeout) if timeout else Settings())
         files = FileSet("", Path.cwd(), (), (), hints.Hints())
         self._starts = Starts(templates, SessionKey((), (), (), 0, 1, False, files, (), False), (), None)
         self._others = OtherSessions(templates, self._folder, timeout)
@@ -83,11 +104,17 @@ class PytestSession(Driver):
     def _main(self) -> Process:
         return self.state.launched[MAIN]
 
+    @property
+    def _settings(self) -> Settings:
+        return Settings(check_rank_exits=self.state.check_rank_exits)
+
     def leftovers(self) -> list[int]:
         hosts = (host.pid for host in self._starts.hosts if host.alive)
         warm = {pid for host in hosts for pid in processes.children(host)}
         warm -= self._templates.keeper.template_pids()
-        return leftovers.living([*warm, *leftovers.started_by(self._pid, self._folder)])
+        # A template has the variables of the pytest that first needed it.
+        others = leftovers.started_by(self._pid, self._folder) - {*processes.families([os.getpid()])}
+        return leftovers.living([*warm, *others])
 
     def is_broken(self) -> bool:
         return False  # pytest goes on without its templates. The verdict takes note of their loss.
@@ -99,7 +126,7 @@ class PytestSession(Driver):
     def _await_next_test(self) -> None:
         for pid in [pid for pid, each in self.state.children.items() if each.id.role == "other"]:
             del self.state.children[pid]  # We would not hear of its end.
-        self.begin_next(Limits.of(self._settings))
+        self.begin_next(self._limits)
         self.state.begin_test(None, time.monotonic())
         self.state.limit = self.state.warn_at = math.inf
         self._starts.begin_test({each.token for each in self.state.children.values()}, refuses=False)
@@ -112,6 +139,8 @@ class PytestSession(Driver):
         now, test, state = time.monotonic(), read_current_test(self._folder), self.state
         if state.stage is Stage.TESTING:
             state.since, state.limit, state.may_fail = test.began, test.limit, test.may_fail
+            if test.phase:
+                state.check_rank_exits = test.check_rank_exits
             # While a debugger has pytest stopped, the ranks get no deadline either.
             self._main.phase = _PHASES[test.phase] if test.limit < math.inf else "collection"
             state.advance(now)
@@ -181,12 +210,13 @@ class PytestSession(Driver):
         everyone = [self._pid, *self.leftovers()]
         await diagnosis.examine(self.state, self.inbox, everyone, self._catch_up, unstopped=self._pid)
         self._hang = self.attempt(self._settings)
-        stuck = leftovers.part_of_a_hang(self.state.processes, self._folder)
-        for _ in range(MOST_INTERRUPTS):
+        began = self.state.since
+        for number in range(MOST_INTERRUPTS + 1):
             self._main.phase = "body"
             processes.signal_main_thread(self._pid, INTERRUPT_SIGNAL)
             # That may be what frees pytest from a wait in native code.
-            await signals.end_processes(lambda: list(filter(processes.is_alive, stuck)))
+            stuck = [x.pid for x in self.state.processes if _is_part_of_hang(x, began, is_first=not number)]
+            await signals.end_processes(partial(_alive, stuck))
             if not await self._waits_for(lambda: self._main.phase == "exit", _TO_NOTICE):
                 processes.signal_main_thread(self._pid, STUCK_SIGNAL)
             if await self._waits_for(lambda: False, self.state.limits.exiting):
@@ -213,9 +243,10 @@ class PytestSession(Driver):
         if self._starts.forget_dead_hosts():
             void = "a template died under it" if started.warm else void
             await signals.end_processes(self._templates.keeper.orphans)
-        attempt = self._hang or self.attempt(self._settings)
-        judgement = Judgement(attempt.outcome, attempt.message, attempt.details, bool(void))
-        if not self._hang and replace(attempt, ranks=()) == judge([self._main], self._settings):
+        attempt, own = self._hang or self.attempt(self._settings), judge([self._main], self._settings)
+        as_mark = attempt.message.replace("`check_rank_exits: false`", _AS_MARK)
+        judgement = Judgement(attempt.outcome, as_mark, attempt.details, bool(void))
+        if not self._hang and (attempt.outcome, attempt.message) == (own.outcome, own.message):
             judgement = Judgement(is_void=bool(void))
         reasons = {
             "it ran again on cold ranks, since ": void,

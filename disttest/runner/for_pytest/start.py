@@ -7,7 +7,7 @@ import socket
 import sys
 from typing import NamedTuple
 
-from disttest.runner.protocol.current_test import folder_of, pytests_in, read_current_test
+from disttest.runner.protocol.current_test import STARTED, folder_of, pytests_in, read_current_test
 from disttest.runner.system import processes
 from disttest.runner.system.folders import remove_folder
 
@@ -41,13 +41,30 @@ def main() -> None:
     scratch = os.path.dirname(listener.getsockname())
     while True:
         ready = select.select([options.listener, options.lifeline], [], [], POLL_SECONDS)[0]
-        tests = (read_current_test(folder_of(scratch, pid)) for pid in pytests_in(scratch))
-        if options.listener in ready or any(test.is_overdue for test in tests):
+        folders, is_over = (
+            {pid: folder_of(scratch, pid) for pid in pytests_in(scratch)},
+            not options.is_wanted(),
+        )
+        is_overdue = any(read_current_test(folder).is_overdue for folder in folders.values())
+        if (
+            options.listener in ready
+            or is_overdue
+            or (is_over and any(map(_has_left, folders, folders.values())))
+        ):
             from disttest.runner.for_pytest.service import serve
 
             serve(listener, options)
             break
-        if not options.is_wanted():
+        if is_over:
             remove_folder(scratch)
             break
     os._exit(0)
+
+
+def _has_left(pytest: int, folder: str) -> bool:
+    """Whether processes of that pytest still run."""
+    if not os.path.exists(f"{folder}/{STARTED}"):
+        return False
+    from disttest.runner.for_pytest import leftovers
+
+    return bool(leftovers.living(leftovers.started_by(pytest, folder)))

@@ -7,16 +7,17 @@ Each pytest has a folder, whose name is its negated pid. That is also the key of
 import mmap
 import os
 import struct
-import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from disttest.runner.system.clock import monotonic
+
 SET_UP, BODY, TEARDOWN = 1, 2, 3
-EARLIER = "earlier"
-"""The file with the pids of the processes that pytest had before its first test."""
+STARTED = "started"
+"""The file that exists once pytest has started any process."""
 DEBUGGED = "debugged"
 """The file that exists once a rank of the present test has had the debugger."""
-_LAYOUT = struct.Struct("ddB?")
+_LAYOUT = struct.Struct("ddB??")
 
 
 class CurrentTest(NamedTuple):
@@ -27,10 +28,11 @@ class CurrentTest(NamedTuple):
     """0 between tests."""
     may_fail: bool = False
     """It is expected to fail."""
+    check_rank_exits: bool = True
 
     @property
     def is_overdue(self) -> bool:
-        return time.monotonic() >= self.began + self.limit
+        return monotonic() >= self.began + self.limit
 
 
 def folder_of(scratch: str, pid: int) -> str:
@@ -50,7 +52,8 @@ class CurrentTestFile:
             file.write(_LAYOUT.pack(*CurrentTest()))
             self._memory = mmap.mmap(file.fileno(), 0)
 
-    def write(self, test: CurrentTest) -> None:
+    def write(self, test: tuple[float, float, int, bool, bool]) -> None:
+        """It takes the fields of a `CurrentTest`, since a plain tuple is quicker to make."""
         self._memory[:] = _LAYOUT.pack(*test)
 
 

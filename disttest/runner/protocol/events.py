@@ -380,6 +380,8 @@ class RunElsewhere:
     worker_input: str
     worker_env: Mapping[str, str]
     """xdist's variables, where the pytest that asks is one of its workers."""
+    maxfail: int
+    """How many more failures will stop that pytest. 0 for any number."""
 
 
 @dataclass(frozen=True)

@@ -350,6 +350,8 @@ class Judgement:
     outputs: Mapping[str, str] = field(default_factory=dict)
     """By process: what that session did not capture."""
     seconds: float = 0.0
+    retried: tuple[str, ...] = ()
+    """The messages of its failed attempts before the last."""
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,8 @@ class Policy:
     cold: bool = False
     confirm: bool = True
     fail_fast: bool = False
+    maxfail: int = 0
+    """Overrides pytest's option, unless it is 0."""
     prove: bool = False
     """Gather the evidence that `unskip` needs: several attempts at each listed test, the last one cold."""
     verify_cold: float = 0.0

@@ -62,7 +62,7 @@ class Scheduler:
             self._observer.say_once("a GPU is in exclusive-process mode, so tests run one at a time")
         self._concurrency = Concurrency(self._jobs, pool.machine)
         maxfail = min((each.maxfail for each in options if each.maxfail), default=math.inf)
-        self._failures_left = 1 if policy.fail_fast else maxfail
+        self._failures_left = 1 if policy.fail_fast else policy.maxfail or maxfail
         self._queue = Queue(Allocator(inherited_devices(machine, os.environ)), bool(machine.gpus))
         self._running: dict[asyncio.Task[None], Turn] = {}
         self._confirmed: Counter[str] = Counter()

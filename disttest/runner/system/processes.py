@@ -73,6 +73,13 @@ def state(pid: int) -> str:
     return _read(f"/proc/{pid}/stat").rpartition(b") ")[2][:1].decode()
 
 
+def started_at(pid: int) -> float:
+    """On the monotonic clock, rounded up to the kernel's tick. It is long ago where that is not known."""
+    fields = _read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
+    since_boot = (int(fields[19]) + 1) / os.sysconf("SC_CLK_TCK") if fields else 0.0
+    return since_boot - time.clock_gettime(time.CLOCK_BOOTTIME) + time.monotonic()
+
+
 def is_alive(pid: int) -> bool:
     return state(pid) not in ("", "Z")
 

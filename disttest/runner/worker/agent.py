@@ -23,6 +23,8 @@ class Agent:
         self.process = MAIN
         self.outputs: set[int] = set()
         """The inodes of our pipe, and of the files in which pytest captures."""
+        self.attach_later: Callable[[], None] | None = None
+        """Called before the first event, by a process that may never have one."""
         self._stacks = -1
         self._questions = -1
         self._answering = False
@@ -37,17 +39,20 @@ class Agent:
         streams: Sequence[int] = (1, 2),
         token: str = "",
         serves_class: bool = False,
-        with_stacks: bool = True,
+        own_pytest: int = 0,
     ) -> None:
-        """Announce this process, and send `streams` to the runner from now on. A child has a `token`."""
+        """Announce this process, and send `streams` to the runner from now on. A child has a `token`.
+
+        `own_pytest` is the pid of the user's pytest, which keeps its own handler for crashes.
+        """
         self.context, self.process = context, process
         self.channel = Channel.connect(context.address.server)
         output, into_output = os.pipe()
         self._questions, ask = os.pipe()
         self.outputs = {os.fstat(into_output).st_ino}
-        if with_stacks:
+        if not own_pytest:
             self.watch_stacks()
-        hello = Hello(context.address.inbox, process, os.getpid(), token, serves_class)
+        hello = Hello(context.address.inbox, process, own_pytest or os.getpid(), token, serves_class)
         self.channel.send(hello, [output, ask])
         for stream in streams:
             os.dup2(into_output, stream)
@@ -55,7 +60,8 @@ class Agent:
             os.close(fd)
         # A rank that is killed must not take its last lines with it.
         with contextlib.suppress(AttributeError, ValueError):
-            sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+            if not own_pytest:
+                sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
 
     def watch_stacks(self) -> None:
         """Have a crash or `STACK_SIGNAL` write our stack to a file, even while native code holds the GIL."""
@@ -79,6 +85,11 @@ class Agent:
             return True
 
     def tell(self, event: Event, fds: Sequence[int] = ()) -> None:
+        if self.attach_later:
+            with self._lock, contextlib.suppress(OSError):
+                attach, self.attach_later = self.attach_later, None
+                if attach:
+                    attach()
         if self.channel is not None:
             # The runner may have given up on us already.
             with self._lock, contextlib.suppress(OSError):
@@ -116,6 +127,7 @@ class Agent:
                 self.channel.close()
                 os.close(self._questions)
         self.channel, self._answering, self._lock = None, False, threading.RLock()
+        self.attach_later = None
         # A template's forks attach by themselves; a test's own forks still get their stacks shown.
         if self.context.in_test:
             with contextlib.suppress(OSError):

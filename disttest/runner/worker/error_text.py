@@ -2,9 +2,9 @@
 
 import traceback
 from collections.abc import Iterable
-from time import monotonic
 
 from disttest.runner.protocol.events import Verdict
+from disttest.runner.system.clock import monotonic
 
 _MAX_TEXT = 100_000
 MAX_OUTPUT = 512 * 1024

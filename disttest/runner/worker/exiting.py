@@ -86,8 +86,13 @@ def leave(code: int, last: Callable[[], None] = lambda: None) -> NoReturn:
 
 
 def save_coverage() -> None:
-    """Save coverage.py's data, which it would itself do only in the process that started it."""
+    """Save coverage.py's data, which it would itself do only in the process that started it.
+
+    Without `parallel` all processes have one file, which is for the first alone to write.
+    """
     while (coverage := sys.modules.get("coverage")) and (running := coverage.Coverage.current()):
+        if not running.get_option("run:parallel"):
+            break
         running.stop()
         running.save()
         if coverage.Coverage.current() is running:

@@ -16,7 +16,7 @@ HANGS = """
     import pytest
 
     SPAWN = multiprocessing.get_context("spawn")
-    EARLIER = subprocess.Popen(["sleep", "600"])
+    EARLIER = []
 
     def wait(rank):
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -28,6 +28,11 @@ HANGS = """
         yield process
         process.kill()
         process.wait()
+        with open("torn down", "a") as file: file.write("x")
+
+    def test_before_it():
+        EARLIER.append(subprocess.Popen(["sleep", "600"]))
+        time.sleep(0.1)
 
     def test_ranks(server):
         ranks = [SPAWN.Process(target=wait, args=(rank,)) for rank in (0, 1)]
@@ -35,7 +40,7 @@ HANGS = """
         for each in ranks: each.join()
 
     def test_after_it(server):
-        assert server.poll() is None and EARLIER.poll() is None
+        assert server.poll() is None and EARLIER[0].poll() is None
         assert not multiprocessing.active_children()
 
     def test_native():
@@ -54,8 +59,9 @@ def test_a_hang_ends_with_its_stacks_and_the_next_test_runs(project, xdist):
     assert run["test_after_it"] == run["test_last"] == "passed"
     assert run.messages["test_ranks"].startswith("timed out after 3 s in body: ranks 0, 1 are at test_x.py:9")
     assert "Stack of ranks 0, 1 (most recent call last):\n" in run.texts["test_ranks"]
-    assert "test_x.py:30" in run.messages["test_native"]
-    assert "2 failed, 2 passed" in run.output
+    assert "test_x.py:35" in run.messages["test_native"]
+    assert "2 failed, 3 passed" in run.output
+    assert (project.path / "torn down").read_text() == "xx"
     assert xdist or "last words" in run.output
 
 
@@ -63,14 +69,15 @@ def test_a_test_without_processes_has_its_limit_too(project):
     project.write(
         "test_x.py",
         """
-        import time, pytest
+        import threading, time, pytest
 
         @pytest.fixture
         def stuck():
             yield
             time.sleep(600)
 
-        def test_teardown(stuck): pass
+        def test_teardown(stuck):
+            threading.Thread(target=time.sleep, args=(600,)).start()  # Python would wait for it at its exit.
 
         @pytest.mark.xfail
         def test_catches_it():
@@ -82,7 +89,7 @@ def test_a_test_without_processes_has_its_limit_too(project):
     assert run.messages == {
         "test_teardown": 'failed on teardown with "timed out after 1 s in teardown: '
         "the test's process is at test_x.py:6\"",
-        "test_catches_it": "timed out after 1 s in body: the test's process is at test_x.py:12",
+        "test_catches_it": "timed out after 1 s in body: the test's process is at test_x.py:13",
     }
 
 

@@ -74,6 +74,31 @@ def test_marked_tests_share_their_ranks_where_the_mark_says_so(project):
     assert list(Pytest(project, "test_x.py").values()) == ["passed"] * 3
 
 
+def test_pytests_options_hold_for_marked_tests(project):
+    pytest.importorskip("pytest_rerunfailures")
+    project.write(
+        "test_x.py",
+        """
+        import os, pytest
+        pytestmark = pytest.mark.disttest(world_size=2, isolation="session")
+
+        def test_flaky(rank):
+            if rank and not os.path.exists("tried"):
+                os.mkdir("tried")
+                assert False
+
+        def test_fails(rank): assert rank == 0
+        def test_later(): os.makedirs("later", exist_ok=True)
+        """,
+    )
+    env = light_torch(project)
+    flaky = Pytest(project, "test_x.py::test_flaky", "--reruns=1", "--fail-on-flaky", code=7, env=env)
+    assert "1 passed, 1 rerun" in flaky.output
+    stopped = Pytest(project, "test_x.py", "-x", "--trace", code=1, env=env)
+    assert stopped == {"test_flaky": "passed", "test_fails": "failed"}
+    assert "--trace has no effect" in stopped.output and not (project.path / "later").exists()
+
+
 def test_the_projects_skiplists_apply_from_any_folder(project):
     project.write(
         "skiplists/known.yaml",

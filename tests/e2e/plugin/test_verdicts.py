@@ -1,5 +1,8 @@
 """`pytest --disttest`: warm ranks, and one verdict of all of them in pytest's own reports."""
 
+import subprocess
+import sys
+
 import pytest
 
 from support.light_torch import light_torch
@@ -26,9 +29,12 @@ TESTS = """
     def fail(rank): assert rank == 0, "the real cause"
     def die(rank): rank and os.kill(os.getpid(), signal.SIGKILL)
 
-    def test_first_start_is_under_a_mock():
-        with mock.patch("os.kill"):
-            run(say)
+    def test_first_start_is_under_mocks(monkeypatch):
+        monkeypatch.setattr(time, "monotonic", None)
+        with mock.patch.dict(sys.modules), mock.patch("os.kill"), mock.patch("os.getpid", return_value=1):
+            with mock.patch("builtins.open") as opened:
+                os.system("true")
+        assert not opened.called
 
     def test_kills_its_own():
         sleeper = multiprocessing.get_context("spawn").Process(target=time.sleep, args=(600,))
@@ -60,6 +66,19 @@ TESTS = """
 
     def test_its_fixture_reads_the_code(reads_later):
         reads_later += run(fail)
+
+    @pytest.fixture
+    def breaks():
+        yield
+        raise OSError
+
+    def test_teardown_fails_too(breaks):
+        run(die)
+
+    @pytest.mark.disttest(launch="self", check_rank_exits=False)
+    def test_allowed(pytestconfig):
+        assert "DISTTEST_RUN" not in os.environ
+        run(die)
 
     @pytest.mark.xfail(strict=True)
     def test_expected():
@@ -103,14 +122,15 @@ def run(request, module_project):
 
 
 def test_a_test_passes_only_if_every_rank_finished(run):
-    assert {name: outcome for name, outcome in run.items() if outcome != "passed"} == {
+    assert "FAILED test_x.py::test_teardown_fails_too - rank 1 was killed" in run.output
+    assert {name: outcome for name, outcome in run.items() if outcome not in ("passed", "error")} == {
         "test_notices": "failed",
         "test_does_not_notice[spawn]": "failed",
         "test_does_not_notice[fork]": "failed",
         "test_fails_by_itself": "failed",
         "test_expected": "xfailed",
     }
-    assert "4 failed, 12 passed, 1 xfailed, 1 warning, 1 rerun" in run.output
+    assert "5 failed, 13 passed, 1 xfailed, 1 warning, 1 error, 1 rerun" in run.output
 
 
 def test_a_failure_leads_with_its_rank(run):
@@ -188,3 +208,62 @@ def test_ranks_get_the_options_of_python(project):
     )
     run = Pytest(project, "--disttest", "test_x.py", python=["-O"])
     assert "ranks start cold, since they must get Python's option -O" in run.output
+
+
+def test_a_stop_at_a_failure_tears_down_within_that_test(project):
+    project.write(
+        "test_x.py",
+        """
+        import multiprocessing, pytest
+
+        @pytest.fixture(scope="session")
+        def breaks():
+            yield
+            raise OSError
+
+        def test_first(breaks):
+            multiprocessing.get_context("fork").Process().start()
+            assert False
+
+        def test_second(breaks): pass
+        """,
+    )
+    assert "1 failed, 1 error" in Pytest(project, "--disttest", "-x", code=1).output
+
+
+def test_forks_leave_the_data_of_coverage_alone(project):
+    pytest.importorskip("coverage")
+    project.write("earlier.py", "x = 1")
+    project.write(
+        "test_x.py",
+        """
+        import multiprocessing
+
+        def test_x():
+            (fork := multiprocessing.get_context("fork").Process()).start()
+            fork.join()
+        """,
+    )
+    coverage = [sys.executable, "-m", "coverage"]
+    subprocess.run([*coverage, "run", "earlier.py"], cwd=project.path, check=True)
+    Pytest(project, "--disttest", python=["-m", "coverage", "run", "-a", "--source=."])
+    report = subprocess.check_output([*coverage, "report", "earlier.py"], cwd=project.path, text=True)
+    assert "100%" in report
+
+
+def test_a_second_pytest_in_one_process_starts_afresh(project):
+    project.write(
+        "test_x.py",
+        """
+        import multiprocessing, os, pytest
+
+        @pytest.mark.parametrize("code", [0, 3])
+        def test_x(code):
+            (rank := multiprocessing.get_context("fork").Process(target=os._exit, args=(code,))).start()
+            rank.join()
+
+        if __name__ == "__main__":
+            print([int(pytest.main(["--disttest", f"test_x.py::test_x[{code}]"])) for code in (3, 0)])
+        """,
+    )
+    assert Pytest(project, python=["test_x.py"]).output.endswith("[1, 0]\n")

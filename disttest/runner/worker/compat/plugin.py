@@ -1,6 +1,9 @@
-"""The private parts of pytest that only the plugin needs, in the user's own pytest."""
+"""The private parts that only the plugin needs, in the user's own pytest."""
 
 import contextlib
+import os
+import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -54,6 +57,25 @@ def end_session(session: pytest.Session, status: pytest.ExitCode) -> None:
     session.exitstatus = status
     session.config.hook.pytest_sessionfinish(session=session, exitstatus=status)
     session.config._ensure_unconfigure()
+
+
+def limit_wait_for_threads(seconds: float, status: int) -> None:
+    """Have the interpreter leave with that status, if at its exit threads keep it for that long."""
+    exiting = threading.Event()
+
+    def leave() -> None:
+        exiting.wait()
+        time.sleep(seconds)
+        if any(not each.daemon and each != threading.main_thread() for each in threading.enumerate()):
+            os._exit(status)
+
+    threading.Thread(target=leave, daemon=True).start()
+    threading._register_atexit(exiting.set)  # type: ignore[attr-defined]
+
+
+def has_failed_ranks(cls: Any) -> bool:
+    """Whether a `MultiProcContinuousTest` would skip its further tests."""
+    return getattr(cls, "poison_pill", None) is True
 
 
 def renew_class_ranks(cls: Any) -> None:

@@ -14,7 +14,6 @@ import unittest
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from multiprocessing.process import BaseProcess
-from time import monotonic
 from types import TracebackType
 from typing import Any, Literal
 
@@ -23,6 +22,7 @@ from disttest.runner.protocol.events import Child, Snapshot, Verdict
 from disttest.runner.protocol.names import MAIN, WORKER, ProcessId
 from disttest.runner.protocol.requests import Context
 from disttest.runner.system import processes
+from disttest.runner.system.clock import monotonic
 from disttest.runner.worker import coverage, debugger
 from disttest.runner.worker.agent import agent
 from disttest.runner.worker.compat import multiprocessing as private

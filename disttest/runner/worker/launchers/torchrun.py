@@ -35,7 +35,7 @@ _INTERPRETER = re.compile(r"#!(?:/bin/sh\n'''exec' \"?([^\"\n]+)\"? \"\$0\" \"\$
 _PACKED = (".pyc", ".pyz", ".zip")
 
 # These are bound now, since tests replace them with mocks and count the calls.
-_open, _write, _close, _getsid = os.open, os.write, os.close, os.getsid
+_open, _write, _close, _getsid, _listdir = os.open, os.write, os.close, os.getsid, os.listdir
 _HOME = os.path.dirname(PACKAGE)
 
 _launching: LaunchContext | None = None
@@ -203,6 +203,11 @@ def _watch_workers(launching: LaunchContext) -> None:
         os.mkdir(f"{launching.context.address.folder}/launcher-{os.getpid()}")
     private.after_exit(_note_exit)
     patches.apply(Patch.KILL_GROUP, _killpg)
+
+
+def has_launched(folder: str) -> bool:
+    """Whether any torchrun of this session has started workers."""
+    return any(name.startswith("launcher-") for name in _listdir(folder))
 
 
 def _note_start(start: private.PopenCall, pid: int) -> None:

@@ -23,7 +23,7 @@ from disttest.runner.worker.pytest import reruns, xdist
 # The runner starts the sessions, and counts and selects the failures of all of them.
 _OVERRULED: dict[str, Any] = {
     **{"numprocesses": 0, "dist": "no", "distload": False, "tx": [], "looponfail": False},
-    **{"maxfail": 0, "usepdb": False, "lf": False, "failedfirst": False},
+    **{"maxfail": 0, "usepdb": False, "trace": False, "lf": False, "failedfirst": False},
 }
 _NO_RUN = {
     "help": "--help",
@@ -115,7 +115,9 @@ class OptionsPlugin:
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None]:
         option, task = config.option, self._task
         self.for_runner = _for_runner(vars(option))
-        if getattr(option, "usepdb", False):
+        if getattr(option, "trace", False):
+            agent.tell(events.Printed("--trace has no effect on these tests; use breakpoint()", True))
+        if getattr(option, "usepdb", False) and task.paths:
             agent.tell(events.Printed("pytest's --pdb has no effect here; use disttest's --pdb", True))
         _overrule(option)
         if not task.paths:

@@ -5,7 +5,6 @@ import signal
 from dataclasses import dataclass, field, replace
 from os import times as _times
 from pathlib import Path
-from time import monotonic
 from typing import Any
 
 import pytest
@@ -15,6 +14,7 @@ from disttest.runner.protocol import events
 from disttest.runner.protocol.events import Extras, Phase, Verdict
 from disttest.runner.protocol.names import INTERRUPT_SIGNAL
 from disttest.runner.protocol.requests import CaseId, OpenSession, RunTests
+from disttest.runner.system.clock import monotonic
 from disttest.runner.worker import coverage, debugger
 from disttest.runner.worker.agent import agent
 from disttest.runner.worker.compat import pytest as private
