@@ -85,14 +85,12 @@ class Agent:
             return True
 
     def tell(self, event: Event, fds: Sequence[int] = ()) -> None:
-        if self.attach_later:
-            with self._lock, contextlib.suppress(OSError):
-                attach, self.attach_later = self.attach_later, None
-                if attach:
-                    attach()
-        if self.channel is not None:
-            # The runner may have given up on us already.
-            with self._lock, contextlib.suppress(OSError):
+        # The runner may have given up on us already.
+        with self._lock, contextlib.suppress(OSError):
+            attach, self.attach_later = self.attach_later, None
+            if attach is not None:
+                attach()
+            if self.channel is not None:
                 self.channel.send(event, fds)
 
     def listen(self) -> Order | None:

@@ -1,12 +1,9 @@
 """`launch: ranks`: one result from all the ranks that disttest starts."""
 
-import os
-import subprocess
-import sys
-
 import pytest
 
 from support.light_torch import with_light_torch
+from support.own_pytest import Pytest
 from support.runs import Finished, add_sample, line_of
 from support.versions import since_torch
 
@@ -210,30 +207,29 @@ def test_what_only_one_rank_meets_at_import_is_not_lost(project):
     assert run.outcomes() == {"test_import.py": "failed", "test_both": "passed", "test_one": "failed"}
 
 
-def test_under_plain_pytest_a_marked_test_works_alone_or_says_how_to_run_it(project):
+def test_a_pytest_that_is_a_rank_runs_the_marked_tests_of_its_size(project):
     project.write(
         "test_plain.py",
         """
         import pytest
 
-        @pytest.mark.disttest(world_size=1)
-        def test_alone(process_group, rank):
-            assert (process_group.size(), rank) == (1, 0)
+        @pytest.mark.disttest(world_size=3)
+        def test_three(rank, world_size):
+            assert (rank, world_size) == (2, 3)
 
         @pytest.mark.disttest(world_size=2)
         def test_pair(rank):
             raise AssertionError
+
+        @pytest.mark.disttest(world_size=1)
+        def test_alone(process_group, rank):
+            assert (process_group.size(), rank) == (1, 0)
         """,
     )
-    command = [sys.executable, "-m", "pytest", "-rs", "--strict-markers"]
-    env = {
-        name: value
-        for name, value in os.environ.items()
-        if name not in ("RANK", "WORLD_SIZE", "DISTTEST_RUN")
-    }
-    output = subprocess.run(command, cwd=project.path, env=env, capture_output=True, text=True).stdout
-    assert "1 passed, 1 skipped" in output
-    assert "needs 2 ranks: use `disttest run test_plain.py::test_pair`" in output
+    as_rank = Pytest(project, "--strict-markers", env={"RANK": "2", "WORLD_SIZE": "3"})
+    assert as_rank == {"test_three": "passed", "test_pair": "skipped", "test_alone": "skipped"}
+    assert as_rank.messages["test_pair"] == "its mark asks for another number of ranks than 3"
+    assert Pytest(project, "-k", "alone") == {"test_alone": "passed"}
 
 
 @with_light_torch
