@@ -28,7 +28,7 @@ class Unmocked:
         ]
         usual.append((vars(sys), "meta_path", self._finders))
         for space, contents in self._contents:
-            usual += [(space, name, each) for name, each in contents.items() if _is_code(each)]
+            usual += [(space, name, each) for name, each in contents.items() if _is_fixed(each)]
         changed = [
             (space, name, each, space[name])
             for space, name, each in usual
@@ -50,5 +50,6 @@ class Unmocked:
             sys.modules[name] = self._imported[name]
 
 
-def _is_code(value: object) -> bool:
-    return callable(value) or type(value) is ModuleType
+def _is_fixed(value: object) -> bool:
+    """Whether only a mock would change it, as a function or `sys.platform`, but not `sys.stdout`."""
+    return callable(value) or type(value) in (ModuleType, str)

@@ -31,6 +31,7 @@ TESTS = """
 
     def test_first_start_is_under_mocks(monkeypatch):
         monkeypatch.setattr(time, "monotonic", None)
+        monkeypatch.setattr(sys, "platform", "win32")
         with mock.patch.dict(sys.modules), mock.patch("os.kill"), mock.patch("os.getpid", return_value=1):
             with mock.patch("builtins.open") as opened:
                 os.system("true")
