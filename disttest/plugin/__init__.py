@@ -39,7 +39,12 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 def pytest_collection_finish(session: pytest.Session) -> None:
     from disttest.runner.worker import fixtures  # pytest must be the first to import a plugin.
 
-    if not fixtures.is_launched() and any(map(fixtures.lacks_ranks, session.items)):
-        from disttest.plugin.session import switch_on
+    if "DISTTEST_RUN" in os.environ or not (marked := list(filter(fixtures.lacks_ranks, session.items))):
+        return
+    from disttest.plugin.session import switch_on
 
-        switch_on(session, with_flag=False)
+    # Under another launcher, or inside another pytest's test, they must not pass on the wrong ranks.
+    if fixtures.is_launched() or not switch_on(session, with_flag=False):
+        reason = f"its mark asks for another number of ranks than {fixtures.ranks_here()}"
+        for item in marked:
+            item.add_marker(pytest.mark.skip(reason))

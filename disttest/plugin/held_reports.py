@@ -34,7 +34,7 @@ class HeldReports:
     def log(self, report: pytest.TestReport, show: _Show, *, hold: bool) -> Any:
         if self.is_void or (report.passed and report.when in self._not_again):
             return []
-        if not any(each is report for each in self.made):
+        if report not in self.made:
             self.made.append(report)
         if hold or self._held:
             self._held.append((report, show))
@@ -49,7 +49,7 @@ class HeldReports:
 
     def unseen(self) -> list[pytest.TestReport]:
         """The reports that can still take a verdict. There is always one."""
-        if found := [each for each in self.made if not any(each is shown for shown in self._shown)]:
+        if found := [each for each in self.made if each not in self._shown]:
             return found
         report = blank_report(self._item, "teardown")  # A plugin has run the test in a way of its own.
         self._held.append((report, lambda: self._item.ihook.pytest_runtest_logreport(report=report)))

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from disttest.plugin.elsewhere import Elsewhere
     from disttest.plugin.skiplists import Skiplists
 
+_NAME = "disttest-session"
 _NO_RUN = ("collectonly", "setupplan", "showfixtures", "show_fixtures_per_test")
 _IN_PLACE = {"launch", "timeout", "check_rank_exits", "start"}
 """The settings that need no session of the runner's."""
@@ -30,20 +31,23 @@ _TO_EXIT = 5.0
 _is_on = False
 
 
-def switch_on(session: pytest.Session, *, with_flag: bool) -> None:
-    """A pytest that a test runs in its own process is left alone, since it is part of that test."""
+def switch_on(session: pytest.Session, *, with_flag: bool) -> bool:
+    """False for a pytest that a test runs in its own process. It is part of that test, and is left alone."""
     global _is_on
     config = session.config
-    if _is_on or any(map(vars(config.option).get, _NO_RUN)):
-        return
+    if config.pluginmanager.hasplugin(_NAME) or any(map(vars(config.option).get, _NO_RUN)):
+        return True
+    if _is_on:
+        return False
     if threading.current_thread() is not threading.main_thread():
         raise pytest.UsageError("disttest needs signals, so pytest must run in the main thread")
     private.stop_rewriting(config, "disttest")
     plugin = Plugin(session, with_flag)
     _is_on = True
     config.add_cleanup(plugin.close)
-    config.pluginmanager.register(plugin, "disttest-session")
+    config.pluginmanager.register(plugin, _NAME)
     plugin.start()
+    return True
 
 
 def _timeout(text: str | None) -> float | None:

@@ -46,7 +46,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 def is_launched() -> bool:
     """Whether this pytest is one of several ranks already, or belongs to a session of disttest's."""
-    return "DISTTEST_RUN" in os.environ or _ranks() > 1
+    return "DISTTEST_RUN" in os.environ or ranks_here() > 1
 
 
 def lacks_ranks(item: pytest.Item) -> bool:
@@ -54,16 +54,12 @@ def lacks_ranks(item: pytest.Item) -> bool:
     if item.get_closest_marker(MARK) is None or (settings := settings_of(item)).get("launch") == "self":
         return False
     wanted = settings.get("world_size")
-    return _ranks() != (wanted if isinstance(wanted, int) else max(_ranks(), 2))
+    return ranks_here() != (wanted if isinstance(wanted, int) else max(ranks_here(), 2))
 
 
-def _ranks() -> int:
+def ranks_here() -> int:
+    """The number of ranks of which this pytest is one."""
     return int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
-
-
-def pytest_runtest_setup(item: pytest.Item) -> None:
-    if "DISTTEST_RUN" not in os.environ and lacks_ranks(item):
-        pytest.skip(f"its mark asks for another number of ranks than {_ranks()}")
 
 
 @pytest.fixture
@@ -75,7 +71,7 @@ def rank() -> int:
 @pytest.fixture
 def world_size() -> int:
     """The number of ranks."""
-    return _ranks()
+    return ranks_here()
 
 
 def _backend(node: Any) -> str:

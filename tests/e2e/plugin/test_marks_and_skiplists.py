@@ -184,3 +184,15 @@ def test_disttest_run_takes_the_options_in_addopts(project):
 
 def test_both_commands_have_the_same_default_limit():
     assert Settings().timeout == DEFAULT_TIMEOUT
+
+
+def test_a_marked_test_inside_another_test_does_not_pass_on_one_rank(project):
+    project.write(
+        "test_x.py",
+        """
+        def test_outer(pytester):
+            pytester.makepyfile("import pytest\\n@pytest.mark.disttest(2)\\ndef test_inner(): pass")
+            pytester.runpytest().assert_outcomes(skipped=1)
+        """,
+    )
+    assert Pytest(project, "--disttest", "-p", "pytester") == {"test_outer": "passed"}
