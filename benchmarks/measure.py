@@ -4,10 +4,11 @@ import contextlib
 import os
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -64,6 +65,15 @@ def in_turns(
     """The median run of each command. With several rounds, the first also fills the caches."""
     runs = [[measure(command, folder, junit, log=log) for command in commands] for _ in range(rounds)]
     return [sorted(own, key=lambda each: each.seconds)[rounds // 2] for own in zip(*runs, strict=True)]
+
+
+@contextlib.contextmanager
+def project_of(files: dict[str, str]) -> Iterator[tuple[Path, Path]]:
+    """A temporary folder with these files, and the place for its JUnit."""
+    with tempfile.TemporaryDirectory() as name:
+        for file, text in files.items():
+            Path(name, file).write_text(text)
+        yield Path(name), Path(name, "report.xml")
 
 
 def compare(work: str, peer_name: str, peer: Measured, ours: Measured) -> bool:

@@ -4,14 +4,13 @@
 
 `ranks`: 24 tests that each spawn two gloo ranks. `tensors`: 2,000 small tests of tensors in 20 files.
 `empty`: 200 empty tests, without torch. `off`: the same without the flag, against `-p no:disttest`.
+The CPU time and memory that it prints leave out the runner, which is no child of pytest.
 """
 
 import argparse
 import sys
-import tempfile
-from pathlib import Path
 
-from benchmarks.measure import PYTEST, compare, in_turns
+from benchmarks.measure import PYTEST, compare, in_turns, project_of
 from benchmarks.small_tests import PROJECTS as SMALL
 
 RANKS = """
@@ -41,10 +40,7 @@ def main() -> int:
     parser.add_argument("projects", nargs="+", choices=list(PROJECTS))
     agree = True
     for project in parser.parse_args().projects:
-        with tempfile.TemporaryDirectory() as name:
-            folder, junit = Path(name), Path(name, "report.xml")
-            for file, text in PROJECTS[project].items():
-                (folder / file).write_text(text)
+        with project_of(PROJECTS[project]) as (folder, junit):
             plain = [*PYTEST, "--junitxml", str(junit)]
             commands = (
                 ([*plain, "-p", "no:disttest"], plain)

@@ -9,10 +9,8 @@ empty tests, over a `conftest.py` that imports torch and a module that takes a s
 
 import argparse
 import sys
-import tempfile
-from pathlib import Path
 
-from benchmarks.measure import DISTTEST, PYTEST, compare, in_turns
+from benchmarks.measure import DISTTEST, PYTEST, compare, in_turns, project_of
 
 # It computes, as an import does. Imports that only slept would overlap for free.
 SLOW_MODULE = """
@@ -46,10 +44,7 @@ def main() -> int:
     parser.add_argument("projects", nargs="+", choices=list(PROJECTS))
     agree = True
     for project in parser.parse_args().projects:
-        with tempfile.TemporaryDirectory() as name:
-            folder, junit = Path(name), Path(name, "report.xml")
-            for file, text in PROJECTS[project].items():
-                (folder / file).write_text(text)
+        with project_of(PROJECTS[project]) as (folder, junit):
             commands = [*PYTEST, "--junitxml", str(junit)], [*DISTTEST, "run", ".", "--junit", str(junit)]
             peer, ours = in_turns(commands, folder, junit, rounds=5)
         agree &= compare(project, "pytest", peer, ours)
