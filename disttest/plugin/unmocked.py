@@ -46,8 +46,8 @@ class Unmocked:
 
     def keep_imported(self) -> None:
         """A test that has restored `sys.modules` has dropped those imports, which hold our patches."""
-        for name in self._imported.keys() - sys.modules.keys():
-            sys.modules[name] = self._imported[name]
+        for name, module in self._imported.items():
+            sys.modules.setdefault(name, module)
 
 
 def _is_fixed(value: object) -> bool:
