@@ -1,5 +1,6 @@
 """The facts of a machine, by the names that conditions use."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -74,6 +75,21 @@ class Machine:
 
 _NOT_FACTS = ("name", "cost_per_hour", "exclusive_gpus")
 FACTS = tuple(each.name for each in fields(Machine) if each.name not in _NOT_FACTS)
+
+
+def told_apart(machines: Sequence[Machine]) -> list[str]:
+    """Each one's description. Machines that share it also get the facts in which they differ."""
+
+    def describe(machine: Machine) -> str:
+        twins = [each.facts() for each in machines if each.describe() == machine.describe()]
+        own = [
+            f"{fact} {value}"
+            for fact, value in machine.facts().items()
+            if any(twin[fact] != value for twin in twins)
+        ]
+        return ", ".join((machine.describe(), *own))
+
+    return [describe(machine) for machine in machines]
 
 
 def can_have_virtual_gpus(machine: Machine) -> bool:

@@ -19,6 +19,7 @@ from disttest.core.pytest_options import followed_by, lasting, value_of, without
 from disttest.core.result import Result, RunInfo
 from disttest.core.suite import Suite
 from disttest.core.text import counted, some_of
+from disttest.hardware.machine import told_apart
 from disttest.report.journal import Digests, JournalReader, is_run_folder, read_journal
 from disttest.report.output import tell
 from disttest.report.runs import latest_run
@@ -201,7 +202,7 @@ def work_left(inputs: Inputs, plan: Plan, earlier: JournalReader, digests: Diges
             "its earlier results were kept"
         )
     if first.machine and first.machine.facts() != plan.machine.facts():
-        warnings.append(f"the run began on another machine: {first.machine.describe()}")
+        warnings.append(f"the run began on another machine: {told_apart((first.machine, plan.machine))[0]}")
     return Work(
         replace(plan, tests=tests, shard=first.shard, warnings=tuple(warnings)),
         planned,

@@ -1,6 +1,8 @@
 """The manual's examples run, its links lead somewhere, and its reference is what the code says."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -38,6 +40,9 @@ def test_the_examples_run(project, page):
 
 def test_every_flag_that_the_guides_give_to_a_command_exists():
     flags = {name: set(re.findall(r"--[\w-]+", text)) for name, text in helps()}
+    of_pytest = subprocess.check_output([sys.executable, "-m", "pytest", "--help"], text=True)
+    # The last stands for a project's own option.
+    flags["disttest run"] |= {*re.findall(r"--[\w-]+", of_pytest), "--runslow"}
     names = "|".join(sorted(flags, key=len, reverse=True))
     unknown = [
         f"{page.name}: {command} {flag}"

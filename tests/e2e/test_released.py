@@ -137,9 +137,9 @@ def test_an_interrupted_slurm_run_resumes(released):
 def test_a_new_shard_completes_an_old_one(released):
     released.disttest("run", "--shard", "2/2", "--out", "stored/shard-2", env=light_torch(released))
     merged = released.json("report", "stored/shard-1", "stored/shard-2")
-    # The stored shard ran under Python 3.11, so with any other the two are of different machines.
+    # The stored shard ran under Python 3.11.7, so with any other the two are of different machines.
     warnings = [text for text in merged["warnings"] if "different machines" not in text]
-    assert len(merged["warnings"]) - len(warnings) == (sys.version_info[:2] != (3, 11))
+    assert len(merged["warnings"]) - len(warnings) == (sys.version_info[:3] != (3, 11, 7))
     assert (len(merged["tests"]), warnings) == (14, [])
 
 

@@ -273,7 +273,7 @@ def ranks_that_disagree(project):
     """Each value is what a rank would have to broadcast. The later tests get their ranks from templates."""
     noted = {
         "names": "list({f'layer{number}' for number in range(40)})",
-        "address": "id(object)",
+        "address": "id(os)",
         "pid": "os.getpid()",
         "time": "time.time_ns()",
         "uuid": "uuid.uuid4()",

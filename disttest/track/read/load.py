@@ -7,7 +7,7 @@ from pathlib import Path
 from disttest.core.dates import parse_time
 from disttest.core.result import Origin, Run, RunInfo, stand_in
 from disttest.core.shards import check_shards
-from disttest.hardware.machine import Machine
+from disttest.hardware.machine import Machine, told_apart
 from disttest.report.journal import is_run_folder
 from disttest.track.read.files import FileReader, read_run
 from disttest.track.read.junit import Document
@@ -145,7 +145,7 @@ def report_of(documents: Sequence[Document], *, as_retries: bool) -> Report:
         for document in documents:
             _note_job(document)
     if len(report.machines) > 1:
-        machines = "; ".join(machine.describe() for machine in report.machines)
+        machines = "; ".join(told_apart(report.machines))
         report.warnings.append(f"runs from different machines were merged: {machines}")
     report.table, doubts = merge(documents, as_retries=as_retries)
     report.warnings += doubts

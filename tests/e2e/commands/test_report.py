@@ -114,6 +114,13 @@ def test_a_pass_in_another_run_does_not_hide_a_failure(project):
     assert report["machine"] is None and "different machines" in report["warnings"][0]
 
 
+def test_machines_that_read_alike_are_named_with_what_differs(project):
+    for name, python in (("a", "3.11.2"), ("b", "3.11.7")):
+        write_run(project.path / name, [passed(f"{name}.py::t")], machine=Machine("cpu", python=python))
+    (warning,) = project.json("report", "a", "b")["warnings"]
+    assert warning.endswith(": cpu, python 3.11.2; cpu, python 3.11.7")
+
+
 def test_other_producers_merge_into_one_junit_file(project):
     project.write("a.xml", junit(case("t", "flaky", "boom"), case("x", "xfailed")))
     project.write("b.xml", junit(case("t", classname="com.example.FooTest"), suite="java"))

@@ -24,11 +24,12 @@ def test_only_a_variable_that_comes_too_late_costs_the_warm_start(spawned):
     assert "sets TORCHDYNAMO_VERBOSE before the import of torch that reads it" in attempt.start_reason
 
 
+# A module lies on the heap. A built-in type has a fixed address in some builds of Python, such as Debian's.
 NOTES = """
     import os, time
 
     with open(f"{os.environ['NOTES']}-{os.environ.get('RANK')}", "w") as file:
-        print(hash("text"), id(object), time.time_ns(), file=file)
+        print(hash("text"), id(os), time.time_ns(), file=file)
 
     def test_nothing(): pass
 """

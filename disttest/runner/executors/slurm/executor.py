@@ -11,6 +11,7 @@ from dataclasses import replace
 from disttest.core.config.defaults import SlurmOptions
 from disttest.core.errors import CannotRun, ExitCode, InputError, NothingSelected
 from disttest.core.pytest_options import Wishes
+from disttest.hardware.machine import told_apart
 from disttest.report.journal import JournalWriter, is_run_folder, read_journal
 from disttest.report.progress import ProgressDisplay
 from disttest.report.runs import JUNIT_NAME
@@ -76,7 +77,7 @@ class SlurmExecutor:
             if not interrupted and all(j.exit_code() == ExitCode.CANNOT_RUN and not j.planned for j in jobs):
                 raise CannotRun(f"on the compute nodes: {jobs[0].last_message()}")
             infos = (job.journal.info for job in jobs)
-            machines = sorted({info.machine.describe() for info in infos if info and info.machine})
+            machines = sorted(told_apart(list({info.machine for info in infos if info and info.machine})))
             if len(machines) > 1:
                 progress.say(
                     "slurm: warning: the shards ran on different machines, and the report names one: "
