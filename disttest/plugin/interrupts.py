@@ -14,6 +14,7 @@ from disttest.runner.protocol.names import INTERRUPT_SIGNAL, STUCK_SIGNAL
 _Handler = ctypes.CFUNCTYPE(None, ctypes.c_int)
 _set_handler = ctypes.CDLL(None).signal
 _set_handler.argtypes = ctypes.c_int, ctypes.c_void_p
+_run_waiting_handlers = ctypes.pythonapi.PyErr_CheckSignals
 
 
 class Interrupts:
@@ -28,6 +29,7 @@ class Interrupts:
 
         def stuck(number: int) -> None:
             try:
+                _run_waiting_handlers()  # In this very frame, which `interrupt` knows.
                 signal.pthread_sigmask(signal.SIG_UNBLOCK, [STUCK_SIGNAL])  # `on_stuck` may get stuck too.
                 on_stuck()
             except BaseException:  # There is no caller that could take it.

@@ -229,7 +229,8 @@ def test_a_stop_at_a_failure_tears_down_within_that_test(project):
         def test_second(breaks): pass
         """,
     )
-    assert "1 failed, 1 error" in Pytest(project, "--disttest", "-x", code=1).output
+    # Since Python 3.12, the fork warns of the thread that pytest-rerunfailures has.
+    assert "1 failed, 1 error" in Pytest(project, "--disttest", "-x", "-p", "no:rerunfailures", code=1).output
 
 
 def test_forks_leave_the_data_of_coverage_alone(project):
