@@ -65,6 +65,52 @@ def test_a_hang_ends_with_its_stacks_and_the_next_test_runs(project, xdist):
     assert xdist or "last words" in run.output
 
 
+def test_a_rank_whose_end_is_reported_late_does_not_fail_the_next_test(project):
+    """A hung test's ranks are ended after its verdict, and their templates may be slow to tell."""
+    project.write(
+        "conftest.py",
+        """
+        import ctypes, signal, time, psutil
+
+        RANKS, TEMPLATES = [], []
+
+        def pytest_runtest_logfinish(nodeid):
+            if nodeid.endswith("test_first"):
+                rank = psutil.Process(RANKS[0].pid)
+                with open(f"/proc/{rank.pid}/stat") as file: TEMPLATES.append(int(file.read().split()[3]))
+                ctypes.CDLL(None).kill(TEMPLATES[0], signal.SIGSTOP)
+                ctypes.CDLL(None).kill(rank.pid, signal.SIGKILL)
+                try:
+                    while rank.status() != "zombie": time.sleep(0.001)
+                except psutil.NoSuchProcess: pass
+        """,
+    )
+    project.write(
+        "test_x.py",
+        """
+        import multiprocessing.connection, os, signal, time
+        from conftest import RANKS, TEMPLATES
+
+        def wait(started):
+            started.set()
+            time.sleep(600)
+
+        def test_first():
+            spawn = multiprocessing.get_context("spawn")
+            RANKS.append(spawn.Process(target=wait, args=(started := spawn.Event(),)))
+            RANKS[0].start()
+            started.wait()
+
+        def test_second():
+            assert TEMPLATES != [os.getpid()]
+            os.kill(TEMPLATES[0], signal.SIGCONT)
+            multiprocessing.connection.wait([RANKS[0].sentinel])
+        """,
+    )
+    run = Pytest(project, "--disttest", "test_x.py", env=light_torch(project))
+    assert run == {"test_first": "passed", "test_second": "passed"}
+
+
 def test_a_test_without_processes_has_its_limit_too(project):
     project.write(
         "test_x.py",
