@@ -60,6 +60,11 @@ class Settings:
     ignore_env: tuple[str, ...] = ()
     pytest_args: tuple[str, ...] = ()
 
+    @property
+    def import_limit(self) -> float:
+        """The seconds that an import may take."""
+        return self.import_timeout or max(self.timeout, 30.0)
+
 
 @dataclass(frozen=True)
 class Override:

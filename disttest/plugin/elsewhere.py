@@ -12,7 +12,7 @@ import pytest
 from disttest.plugin import reports
 from disttest.plugin.runner import Runner
 from disttest.runner.protocol.events import Item, RunElsewhere
-from disttest.runner.protocol.names import SHARING_MARKS
+from disttest.runner.protocol.names import RUN_VARIABLE, SHARING_MARKS
 from disttest.runner.protocol.requests import ConfigureWorker, Judgement
 from disttest.runner.worker import coverage, fixtures
 from disttest.runner.worker.compat.pytest import base_of_temporary_folders, tear_down_fixtures
@@ -53,7 +53,7 @@ class Elsewhere:
             return dict(config.workerinput)  # type: ignore[attr-defined]
         dist = getattr(config.option, "dist", "no")
         with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("DISTTEST_RUN", os.path.basename(self._runner.scratch))
+            patch.setenv(RUN_VARIABLE, os.path.basename(self._runner.scratch))
             packed = xdist.Controller(config).configure(ConfigureWorker("gw0", 1))
         config.option.dist = dist
         return dict(xdist.unpack(packed)["workerinput"])

@@ -72,7 +72,7 @@ class Runner:
         self._is_cold = False
 
     def start(self) -> None:
-        if os.path.exists(names.server_socket(self.scratch)) and self.scratch:  # The controller has done so.
+        if self.scratch and os.path.exists(names.server_socket(self.scratch)):  # The controller has done so.
             return
         self.scratch, option = make_scratch(), self._config.option
         self._lifeline, theirs = socket.socketpair()

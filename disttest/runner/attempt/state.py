@@ -59,7 +59,7 @@ class Limits:
     @classmethod
     def of(cls, settings: Settings) -> "Limits":
         timeout = settings.timeout
-        return cls(timeout, settings.import_timeout or max(timeout, 30.0), min(30.0, max(timeout, 5.0)))
+        return cls(timeout, settings.import_limit, min(30.0, max(timeout, 5.0)))
 
 
 class Effects(Protocol):

@@ -40,7 +40,7 @@ class _Judgements(FinalReports):
 
     def add(self, root: Path, nodeid: str, result: Result, reported: Reported, seen: Seen) -> None:
         outcome, failure = outcome_for_pytest(result), result.failure if result.fails_run else None
-        is_as_reported = not failure and outcome == reported.outcome.replace("xpassed", "failed")
+        is_as_reported = not failure and reported.says(outcome)
         self.by_id[result.id] = Judgement(
             "" if is_as_reported else outcome,
             failure.message if failure else result.reason,

@@ -24,6 +24,10 @@ class Reported:
     outputs: Sequence[tuple[str, str]] = ()
     """The name of each process, with the output that pytest did not capture."""
 
+    def says(self, outcome: str) -> bool:
+        """Whether pytest's reports have that outcome already. To pytest, a strict xpass is a failure."""
+        return outcome == self.outcome.replace("xpassed", "failed")
+
 
 @dataclass(frozen=True)
 class Seen:
@@ -48,7 +52,7 @@ class FinalReports:
 
     def add(self, root: Path, nodeid: str, result: Result, reported: Reported, seen: Seen) -> None:
         text, outcome = reported.reports or _NOTHING, outcome_for_pytest(result)
-        is_changed = outcome != reported.outcome.replace("xpassed", "failed") or text.startswith(_NO_REPORTS)
+        is_changed = not reported.says(outcome) or text.startswith(_NO_REPORTS)
         if is_changed or reported.outputs:
             record = json.loads(text)
             reports = record["reports"]

@@ -31,7 +31,6 @@ class Parsed:
 def ask_pytest(arguments: Sequence[str], settings: Settings | None = None) -> Parsed:
     """`settings` are those of the suite whose paths are among the arguments."""
     settings = settings or Settings()
-    limit = settings.import_timeout or max(settings.timeout, 30.0)
     env = {**os.environ, **{name: value for name, value in settings.env if "{" not in value}}
     with tempfile.NamedTemporaryFile("r", prefix="disttest-") as answer:
         command = [*python_calling("disttest.runner.worker.pytest.parsing"), answer.name]
@@ -46,9 +45,9 @@ def ask_pytest(arguments: Sequence[str], settings: Settings | None = None) -> Pa
         # A signal to our group does not reach the new session, so ours must not end us before we end it.
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
-            process.wait(limit)
+            process.wait(settings.import_limit)
         except subprocess.TimeoutExpired:
-            return Parsed(problem=f"pytest did not start within {limit:g} s")
+            return Parsed(problem=f"pytest did not start within {settings.import_limit:g} s")
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)  # With whatever a conftest.py has started.
