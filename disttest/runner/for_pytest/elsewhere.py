@@ -12,6 +12,7 @@ from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.result import Result
 from disttest.hardware.machine import Machine
 from disttest.runner.collect.catalog import Catalog, CatalogFile, collected_test
+from disttest.runner.for_pytest.locks import holding
 from disttest.runner.inputs import with_flags
 from disttest.runner.plan.decisions import decide, sources_of
 from disttest.runner.protocol.events import Item, RunElsewhere
@@ -86,9 +87,11 @@ class OtherSessions(Pool):
         catalog.files[source] = CatalogFile(self._files, source.file, items)
         results: list[Result] = []
         policy = replace(_POLICY, maxfail=asked.maxfail)
-        stopped = await Scheduler(self, catalog, 1, machine, policy, results.append).run(tests, {}, {}, ())
-        if tests[0].settings.isolation == "session":  # Its fixtures are torn down as it ends.
-            await self.close_all()
+        async with holding({name for test in tests for name in test.settings.lock}, asked.worker_env):
+            scheduler = Scheduler(self, catalog, 1, machine, policy, results.append)
+            stopped = await scheduler.run(tests, {}, {}, ())
+            if tests[0].settings.isolation == "session":  # Its fixtures are torn down as it ends.
+                await self.close_all()
         judged = self.reports.by_id
         judgements = [judged.pop(test.id) for test in takewhile(lambda each: each.id in judged, tests)]
         for end in self.ends.take_results():

@@ -57,6 +57,25 @@ def test_a_marked_test_runs_on_its_ranks_without_the_flag(project, xdist):
     assert "3 failed, 2 passed, 1 skipped" in run.output
 
 
+@pytest.mark.parametrize("flag", ["--disttest", "--no-disttest"])
+def test_xdists_workers_take_turns_at_a_lock(project, flag):
+    project.write(
+        "test_x.py",
+        """
+        import os, time, pytest
+
+        @pytest.mark.disttest(world_size=2, lock="port")
+        @pytest.mark.parametrize("number", range(4))
+        def test_holds(number, rank):
+            os.mkdir(f"held-{rank}")
+            time.sleep(0.5)
+            os.rmdir(f"held-{rank}")
+        """,
+    )
+    run = Pytest(project, "test_x.py", "-n2", flag, env=light_torch(project))
+    assert list(run.values()) == ["passed"] * 4
+
+
 def test_marked_tests_share_their_ranks_where_the_mark_says_so(project):
     project.write(
         "test_x.py",
