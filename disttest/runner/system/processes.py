@@ -14,6 +14,8 @@ import os
 import signal
 import time
 from collections.abc import Collection, Iterable
+from io import FileIO  # These two are bound now, since tests mock `open` and `os.kill`.
+from os import kill
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -32,7 +34,7 @@ def wake_when_orphaned() -> None:
 
 def _read(path: str) -> bytes:
     try:
-        with open(path, "rb", buffering=0) as file:
+        with FileIO(path) as file:
             return file.readall()
     except OSError:
         return b""
@@ -68,20 +70,32 @@ def families(pids: Iterable[int]) -> list[int]:
     return found
 
 
+def _stat(pid: int) -> list[bytes]:
+    """The kernel's fields after the process's name."""
+    return _read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
+
+
 def state(pid: int) -> str:
     """The letter that `ps` shows, such as T for stopped; empty where the process is gone."""
-    return _read(f"/proc/{pid}/stat").rpartition(b") ")[2][:1].decode()
+    return b"".join(_stat(pid)[:1]).decode()
 
 
 def started_at(pid: int) -> float:
     """On the monotonic clock, rounded up to the kernel's tick. It is long ago where that is not known."""
-    fields = _read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
+    fields = _stat(pid)
     since_boot = (int(fields[19]) + 1) / os.sysconf("SC_CLK_TCK") if fields else 0.0
     return since_boot - time.clock_gettime(time.CLOCK_BOOTTIME) + time.monotonic()
 
 
 def is_alive(pid: int) -> bool:
-    return state(pid) not in ("", "Z")
+    """False once its parent could have its exit code. The first thread is a zombie while others still end."""
+    if fields := _stat(pid):
+        return fields[0] not in (b"Z", b"X") or int(fields[17]) > 1
+    try:
+        kill(pid, 0)  # A process that is out of descriptors can read no file.
+    except OSError:
+        return False
+    return True
 
 
 def command_line(pid: int) -> str:

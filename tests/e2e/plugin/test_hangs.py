@@ -65,30 +65,31 @@ def test_a_hang_ends_with_its_stacks_and_the_next_test_runs(project, xdist):
     assert xdist or "last words" in run.output
 
 
-def test_a_rank_whose_end_is_reported_late_does_not_fail_the_next_test(project):
+def test_a_rank_whose_end_is_reported_late_has_ended_for_the_next_test(project):
     """A hung test's ranks are ended after its verdict, and their templates may be slow to tell."""
     project.write(
         "conftest.py",
         """
-        import ctypes, signal, time, psutil
+        import ctypes, signal, threading, time, psutil
 
         RANKS, TEMPLATES = [], []
 
         def pytest_runtest_logfinish(nodeid):
             if nodeid.endswith("test_first"):
-                rank = psutil.Process(RANKS[0].pid)
+                rank, kill = psutil.Process(RANKS[0].pid), ctypes.CDLL(None).kill
                 with open(f"/proc/{rank.pid}/stat") as file: TEMPLATES.append(int(file.read().split()[3]))
-                ctypes.CDLL(None).kill(TEMPLATES[0], signal.SIGSTOP)
-                ctypes.CDLL(None).kill(rank.pid, signal.SIGKILL)
+                kill(TEMPLATES[0], signal.SIGSTOP)
+                kill(rank.pid, signal.SIGKILL)
                 try:
-                    while rank.status() != "zombie": time.sleep(0.001)
+                    while rank.status() != "zombie" or rank.num_threads() > 1: time.sleep(0.001)
                 except psutil.NoSuchProcess: pass
+                threading.Timer(0.5, kill, (TEMPLATES[0], signal.SIGCONT)).start()
         """,
     )
     project.write(
         "test_x.py",
         """
-        import multiprocessing.connection, os, signal, time
+        import multiprocessing, os, signal, time
         from conftest import RANKS, TEMPLATES
 
         def wait(started):
@@ -103,8 +104,7 @@ def test_a_rank_whose_end_is_reported_late_does_not_fail_the_next_test(project):
 
         def test_second():
             assert TEMPLATES != [os.getpid()]
-            os.kill(TEMPLATES[0], signal.SIGCONT)
-            multiprocessing.connection.wait([RANKS[0].sentinel])
+            assert multiprocessing.active_children() == [] and RANKS[0].exitcode == -signal.SIGKILL
         """,
     )
     run = Pytest(project, "--disttest", "test_x.py", env=light_torch(project))

@@ -109,8 +109,7 @@ def begin_test() -> None:
     global _has_started
     _has_started = False
     for each in list(_started.values()):
-        # A template reports an exit a little later, and the next test must not be blamed for it.
-        if (each.launch and each.launch.poll() is not None) or not processes.is_alive(each.pid):
+        if each.launch.poll() is not None if each.launch else not processes.is_alive(each.pid):
             del _started[each.pid]
     _taken.intersection_update(each.process for each in _started.values())
 

@@ -116,7 +116,8 @@ class _WarmChild(private.ChildHandle):
             if flag != os.WNOHANG:
                 multiprocessing.connection.wait([self.sentinel])
             # Meanwhile another thread, or a signal handler, may learn the code and close the channel.
-            if (code := forking.reported_exit(self._channel)) is not None and self.returncode is None:
+            code = forking.reported_exit(self._channel, self._pid)
+            if code is not None and self.returncode is None:
                 self.returncode = code
         return self.returncode
 

@@ -26,10 +26,11 @@ _PARENT = "parent-"
 class _Program:
     """Owns the channel on which the template reports its end. It turns readable then, and stays so."""
 
-    def __init__(self, channel: Channel[Fork, Reply], group: int, parent_link: str) -> None:
+    def __init__(self, pid: int, channel: Channel[Fork, Reply], group: int) -> None:
+        self._pid = pid
         self.channel = channel
         self.group = group
-        self.parent_link = parent_link
+        self.parent_link = f"{agent.context.address.folder}/{_PARENT}{pid}"
         self._code: int | None = None
 
     def code(self, wait: bool = False) -> int | None:
@@ -39,7 +40,7 @@ class _Program:
             poll = select.poll()
             poll.register(fd, select.POLLIN)
             poll.poll()
-        if (code := reported_exit(self.channel)) is not None and self._code is None:
+        if (code := reported_exit(self.channel, self._pid)) is not None and self._code is None:
             self._code = code
         return self._code
 
@@ -73,7 +74,7 @@ def _install() -> None:
 def treat_as_child(pid: int, channel: Channel[Fork, Reply], group: int) -> None:
     if not _installed:
         _install()
-    _programs[pid] = program = _Program(channel, group, f"{agent.context.address.folder}/{_PARENT}{pid}")
+    _programs[pid] = program = _Program(pid, channel, group)
     with contextlib.suppress(OSError):
         os.symlink(str(os.getpid()), program.parent_link)
 

@@ -6,6 +6,7 @@ import select
 import signal
 import socket
 from collections.abc import Callable
+from time import sleep
 
 from disttest.runner.protocol.events import Ready
 from disttest.runner.protocol.imports import Imported
@@ -77,13 +78,15 @@ def take_on(fork: Fork) -> None:
     renew_thread_pool()
 
 
-def reported_exit(channel: Channel[Fork, Reply]) -> int | None:
-    """For the caller of a fork: its exit code, once its template has told it.
+def reported_exit(channel: Channel[Fork, Reply], pid: int) -> int | None:
+    """For the caller of a fork: its exit code. Like a real child, it has one as soon as it has ended.
 
     It only peeks, and so needs no lock, on which a test's signal handler could wait for its own thread.
     """
     try:
-        return reply.code if isinstance(reply := channel.peek(), Exited) else None
+        while (reply := channel.peek()) is None and not processes.is_alive(pid):
+            sleep(0.001)  # Its template is about to tell.
+        return reply.code if isinstance(reply, Exited) else None
     except EOFError:
         return 255  # The template died; the runner sees that too, and starts over.
 
