@@ -21,6 +21,8 @@ from disttest.core.text import suggest
 from disttest.hardware.machine import Machine
 
 FOLDERS = {"suite": "suites", "skiplist": "skiplists", "machine": "configs/machines"}
+RUN_TEST = "test/run_test.py"
+"""PyTorch's own runner. A folder that has it is a PyTorch checkout, whose ids start beside that file."""
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
@@ -38,11 +40,15 @@ def read_root(manifest: Path, document: Node) -> Path:
 
 
 def find_project(start: Path | None = None) -> "Project":
-    """The nearest folder upward that has a `suites/`, else `start` itself."""
+    """The nearest folder upward that has a `suites/` or is a PyTorch checkout, else `start` itself."""
     folder = (start or Path.cwd()).resolve()
     if start and any((folder / name).is_dir() for name in FOLDERS.values()):
         return Project(folder)
-    return Project(next((up for up in (folder, *folder.parents) if os.path.isdir(up / "suites")), folder))
+    return Project(next(filter(_is_project, (folder, *folder.parents)), folder))
+
+
+def _is_project(folder: Path) -> bool:
+    return os.path.isdir(folder / "suites") or os.path.isfile(folder / RUN_TEST)
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,11 @@ class Project:
     @property
     def defaults_file(self) -> Path | None:
         return next((path for path in yaml_files(self.root / "configs") if path.stem == "disttest"), None)
+
+    @cached_property
+    def run_test(self) -> Path | None:
+        """The runner of the PyTorch checkout that the project is, or lies in."""
+        return next(filter(os.path.isfile, (up / RUN_TEST for up in (self.root, *self.root.parents))), None)
 
     @cached_property
     def defaults(self) -> Defaults:
@@ -89,8 +100,8 @@ class Project:
         return lists
 
     def suite_roots(self) -> list[Path]:
-        """The folders at which the ids of the project's own suites start."""
-        roots = []
+        """The folders at which the ids of the project's own suites start, and those of a PyTorch checkout."""
+        roots = [self.run_test.parent] if self.run_test else []
         for path in self.own_files("suite"):
             # Reports are often read on a machine that lacks a variable which a manifest needs.
             with suppress(InputError):
