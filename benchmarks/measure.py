@@ -42,8 +42,10 @@ def measure(
     junit: Path | None = None,
     env: dict[str, str] | None = None,
     log: Path | None = None,
+    *,
+    may_fail: bool = False,
 ) -> Measured:
-    """Run `command` in `folder`. It is to write `junit`; without one it must succeed."""
+    """Run `command` in `folder`. It is to write `junit`, or else to succeed, unless it `may_fail`."""
     peak, log, cpu_before = 0, log or folder / "output.log", _cpu_of_children()
     with log.open("w") as output:
         began = time.perf_counter()
@@ -54,7 +56,7 @@ def measure(
             peak = max(peak, _pss(process.pid))
         seconds = time.perf_counter() - began
     cpu = _cpu_of_children() - cpu_before
-    if not (junit.exists() if junit else process.returncode == 0):
+    if not (junit.exists() if junit else may_fail or process.returncode == 0):
         sys.exit(f"{' '.join(command[:8])} failed:\n{log.read_text()[-3000:]}")
     return Measured(seconds, peak / 2**20, read_verdicts(junit) if junit else {}, cpu)
 

@@ -15,14 +15,13 @@ from disttest.core.config.yamlfile import load_yaml, matrix_keys_in, yaml_files
 from disttest.core.errors import InputError
 from disttest.core.files import shown
 from disttest.core.git import Repository, find_repository, is_hash
+from disttest.core.pytorch_checkout import PYTORCH_SUITE, RUN_TEST, is_run_test, is_whole_checkout
 from disttest.core.skiplists import Skiplist, load_skiplist
 from disttest.core.suite import Suite
 from disttest.core.text import suggest
 from disttest.hardware.machine import Machine
 
 FOLDERS = {"suite": "suites", "skiplist": "skiplists", "machine": "configs/machines"}
-RUN_TEST = "test/run_test.py"
-"""PyTorch's own runner. A folder that has it is a PyTorch checkout, whose ids start beside that file."""
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
@@ -30,6 +29,11 @@ SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.
 
 def shipped_files(kind: str) -> list[Path]:
     return yaml_files(SHIPPED / FOLDERS[kind])
+
+
+def name_of_file(path: Path) -> str:
+    """What the suite, skiplist or machine in that file is called."""
+    return PYTORCH_SUITE if is_run_test(path) else path.stem
 
 
 def read_root(manifest: Path, document: Node) -> Path:
@@ -80,10 +84,17 @@ class Project:
         return (repository and repository.commit_named(name)) or name
 
     def own_files(self, kind: str) -> list[Path]:
-        return yaml_files(self.root / FOLDERS[kind])
+        """In a PyTorch checkout without manifests, `run_test.py` stands for one."""
+        found = yaml_files(self.root / FOLDERS[kind])
+        return found or (self._pytorch_manifests() if kind == "suite" else [])
+
+    def _pytorch_manifests(self) -> list[Path]:
+        script = self.run_test
+        return [script] if script and is_whole_checkout(script.parent.parent) else []
 
     def names(self, kind: str) -> list[str]:
-        return sorted({path.stem for path in (*self.own_files(kind), *shipped_files(kind))})
+        pytorchs = self._pytorch_manifests() if kind == "suite" else []
+        return sorted(set(map(name_of_file, (*self.own_files(kind), *pytorchs, *shipped_files(kind)))))
 
     def skiplists(self, names: Sequence[str | Path], suites: Sequence[Suite]) -> list[Skiplist]:
         """The named lists; without names the project's own, and for shipped suites the shipped ones."""
@@ -97,12 +108,12 @@ class Project:
             shipped = self.is_shipped("skiplist", path)
             skiplist = load_skiplist(path, keys)
             lists.append(replace(skiplist, shipped=shipped, shipped_suites_only=shipped and not names))
-        return lists
+        return [*lists, *(each for suite in suites for each in suite.skiplists)]
 
     def suite_roots(self) -> list[Path]:
         """The folders at which the ids of the project's own suites start, and those of a PyTorch checkout."""
         roots = [self.run_test.parent] if self.run_test else []
-        for path in self.own_files("suite"):
+        for path in yaml_files(self.root / "suites"):
             # Reports are often read on a machine that lacks a variable which a manifest needs.
             with suppress(InputError):
                 roots.append(read_root(path, load_yaml(path)))
@@ -122,6 +133,12 @@ class Project:
                 raise InputError(f"{kind} {text!r} is both {shown(found[0])} and {shown(found[1])}; keep one")
             if found:
                 return found[0]
+        if (kind, text) == ("suite", PYTORCH_SUITE):
+            if self.run_test:
+                return self.run_test
+            raise InputError(
+                f"{text} needs a PyTorch checkout, and no folder from here upward has {RUN_TEST}"
+            )
         if os.path.isfile(as_file):
             return as_file
         if os.sep in text:

@@ -1,12 +1,14 @@
 """A suite, and the settings that its manifest, overrides and marks give a test."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from disttest.core.config.conditions import Condition
 from disttest.core.ids import Variant
+from disttest.core.skiplists import Skiplist
+from disttest.hardware.machine import Machine
 
 Jobs = int | Literal["auto"] | None
 """How many tests run at once. None where no flag or setting gives it."""
@@ -90,6 +92,16 @@ class Suite:
     """The `file:line` of each pattern and of the root, by the key of the manifest and the text."""
     flags: Mapping[str, Any] = field(default_factory=dict)
     """The settings that the command line gives, which win over marks and overrides."""
+
+    # No manifest can set the rest. They are for the suite that is read from PyTorch's `run_test.py`.
+    with_matrix: frozenset[str] | None = None
+    """The files that have the matrix's variants. None for all."""
+    for_machine: Callable[[Machine], tuple[Override, ...]] | None = field(default=None, compare=False)
+    """Gives further overrides."""
+    folder: Path | None = None
+    """The tests' current folder. None for that of the command."""
+    skiplists: tuple[Skiplist, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     def place(self, key: str, text: str = "") -> str:
         """The start of a message about that part of the manifest. It is empty without a manifest."""

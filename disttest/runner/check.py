@@ -15,7 +15,8 @@ from disttest.core.files import shown
 from disttest.core.ids import with_variant
 from disttest.core.patterns import EVERYTHING, Pattern, PatternIndex, has_wildcard
 from disttest.core.plan import CollectedFile
-from disttest.core.project import FOLDERS
+from disttest.core.project import FOLDERS, name_of_file
+from disttest.core.pytorch_checkout import is_run_test
 from disttest.core.skiplists import ACTION_ORDER, Entry, SkipIndex, Skiplist, SkipMatch, listings_in
 from disttest.core.suite import Suite
 from disttest.hardware.machine import Machine
@@ -121,21 +122,24 @@ class ProjectCheck:
 
         loaded = (self.attempt(find_suite, project, path) for path in manifests)
         self._suites = [suite for suite in loaded if suite and self.attempt(suite_files, suite) is not None]
-        self._skiplists = [
+        read = (
             each for path in lists for each in self.attempt(project.skiplists, [path], self._suites) or ()
-        ]
+        )
+        own = (each for suite in self._suites for each in suite.skiplists)
+        self._skiplists = list({each.path: each for each in (*read, *own)}.values())
+        self.warnings += [text for suite in self._suites for text in suite.warnings]
         for path in machines:
             self.attempt(project.machine, path)
         for kind in FOLDERS:
             for path in project.own_files(kind):
-                self.attempt(project.locate, kind, path.stem)  # Refuses x.yaml beside x.yml.
+                self.attempt(project.locate, kind, name_of_file(path))  # Refuses x.yaml beside x.yml.
         if project.defaults_file:
             self.checked.append(project.defaults_file)
             self.attempt(self._check_default_suites, project.defaults_file)
         if len(self._suites) == len(manifests):
-            self.orphans = (
-                self.attempt(find_orphans, [each for each in self._suites if not each.shipped]) or []
-            )
+            # PyTorch's own discovery has chosen which of its files to leave out.
+            written = [x for x in self._suites if not (x.shipped or (x.manifest and is_run_test(x.manifest)))]
+            self.orphans = self.attempt(find_orphans, written) or []
         else:
             self.warnings.append("orphans were not looked for, since a manifest has an error")
 

@@ -5,7 +5,7 @@ Only a file that crashes, hangs or clashes with another's name is taken out of t
 
 import asyncio
 import os
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,7 @@ from disttest.core.suite import Jobs, Settings, Source, Suite
 from disttest.runner.attempt.state import MAX_LOST_TEMPLATES, Limits, TemplateLost
 from disttest.runner.collect.file_imports import FileImports, by_file, failure_of, merged
 from disttest.runner.protocol.events import Collected, Item
+from disttest.runner.protocol.requests import Script
 from disttest.runner.sessions.keys import FileSet, session_key, setup_of
 from disttest.runner.sessions.pool import Pool
 from disttest.runner.sessions.slot import Reopen, Slot
@@ -144,12 +145,14 @@ class Catalog:
         settings = replace(like.settings, isolation=like.settings.isolation or "session")
         order = tuple(f"{suite.root}/{split_variant(each)[0]}" for each in self._ids)
         hints, limits = of_files(search.sources), Limits.of(settings)
-        files = FileSet(suite.name, suite.root, search.paths, settings.pytest_args, hints, order)
+        files = FileSet(
+            suite.name, suite.root, search.paths, settings.pytest_args, hints, order, suite.folder
+        )
         while left := search.left():
             imports = FileImports(
                 partial(self._wants, search), self._pool.observer, in_pytest=search.in_pytest
             )
-            files = replace(files, scripts=tuple(map(str, _scripts(list(search.sources)))))
+            files = replace(files, scripts=_scripts(search.sources))
             key = session_key(files, like, settings, like.world_size)
             try:
                 slot = await self._pool.open(key, (), None, limits, "collection", listener=imports.on_event)
@@ -261,14 +264,15 @@ def _split(
     search: _Search, files: FileSet, collected: Collected, items: Mapping[Path, list[tuple[int, Item]]]
 ) -> dict[Path, FileSet]:
     """Where some files are scripts, give each a set of its own, and all other files one together."""
-    scripts, sets = _scripts(list(search.sources)), {}
+    scripts, sets = {Path(each.path) for each in _scripts(search.sources) if not each.is_alone}, {}
     rest = [path for path in items if path not in scripts]
     for paths in [*([path] for path in items if path in scripts), rest] if scripts else ():
         names = tuple(map(str, paths))
         deselected = sum(case.path in names for case in collected.deselected)
         count = sum(len(items[path]) for path in paths) + deselected
         own = replace(files.fallbacks)
-        part = replace(files, files=names, hints=of_files(paths), scripts=(), count=count, fallbacks=own)
+        hints, alone = of_files(paths), _scripts(paths)
+        part = replace(files, files=names, hints=hints, scripts=alone, count=count, fallbacks=own)
         sets.update(dict.fromkeys(paths, part))
     return sets
 
@@ -283,8 +287,9 @@ def _leave_out(files: FileSet, folder: Path, left: list[Path]) -> tuple[FileSet,
     return replace(files, paths=tuple(others), arguments=(*files.arguments, ignoring)), inside
 
 
-def _scripts(paths: Sequence[Path]) -> set[Path]:
-    return {path for path in paths if of_file(path).runs_itself} if len(paths) > 1 else set()
+def _scripts(paths: Collection[Path]) -> tuple[Script, ...]:
+    hinted = ((str(path), of_file(path)) for path in paths)
+    return tuple(Script(path, x.runs_itself, len(paths) == 1) for path, x in hinted if x.is_script)
 
 
 def collected_test(file: str, item: Item, each: int = 0) -> CollectedTest:

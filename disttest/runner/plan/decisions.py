@@ -105,12 +105,15 @@ def sources_of(
         make_variant(dict(zip(suite.matrix, row, strict=True))) for row in product(*suite.matrix.values())
     ]
     sources = []
-    for path, variant in product(files, variants):
+    for path in files:
         file = path.relative_to(suite.root).as_posix()
-        is_wanted = (not ids or wanted.may_select(file, variant)) and rules.tests.may_select(file, variant)
-        if is_wanted and not rules.exclude.covers(with_variant(file, variant)):
-            resolved = rules.resolve_file(file, variant)
-            sources.append(Source(suite, path, file, variant, resolved.settings, resolved.world_size))
+        for variant in variants if suite.with_matrix is None or file in suite.with_matrix else [()]:
+            is_wanted = (not ids or wanted.may_select(file, variant)) and rules.tests.may_select(
+                file, variant
+            )
+            if is_wanted and not rules.exclude.covers(with_variant(file, variant)):
+                resolved = rules.resolve_file(file, variant)
+                sources.append(Source(suite, path, file, variant, resolved.settings, resolved.world_size))
     return sources
 
 
@@ -145,13 +148,16 @@ def decide(
                 _check_same(first, test)
     if check:
         planner.check_selection()
-    return Decisions(list(planned.values()), list(planner.empty_choices(suites)))
+    warnings = [*(text for suite in suites for text in suite.warnings), *planner.empty_choices(suites)]
+    return Decisions(list(planned.values()), warnings)
 
 
 class _SuiteRules:
     """Which tests a suite selects, and their settings. These are cached, since most tests have the same."""
 
     def __init__(self, suite: Suite, machine: Machine) -> None:
+        if suite.for_machine:
+            suite = replace(suite, overrides=(*suite.overrides, *suite.for_machine(machine)))
         self.suite = suite
         self.tests = Selection(suite.tests)
         self.exclude = PatternIndex(suite.exclude)

@@ -17,6 +17,8 @@ MOST_INTERRUPTS = 3
 STACKS_VARIABLE = "DISTTEST_STACKS"
 """Names the folder for the stacks of the Python programs that a test runs."""
 WORKER_VARIABLE = "PYTEST_XDIST_WORKER"
+OPTIONS_VARIABLE = "DISTTEST_PYTHON_OPTIONS"
+"""Options for the interpreters that run a suite's tests, such as `-bb`."""
 RUN_VARIABLE = "DISTTEST_RUN"
 BACKEND_VARIABLE = "DISTTEST_BACKEND"
 SHARING_MARKS = frozenset({"dependency", "depends", "incremental"})
@@ -80,7 +82,8 @@ def python_calling(module: str) -> list[str]:
 
 def interpreter_command(request_fd: int) -> list[str]:
     """Starts a new interpreter that reads its request from `request_fd`."""
-    return [*python_calling(_WORKER_MAIN), str(request_fd)]
+    python, *words = python_calling(_WORKER_MAIN)
+    return [python, *os.environ.get(OPTIONS_VARIABLE, "").split(), *words, str(request_fd)]
 
 
 def is_worker_command(command_line: str) -> bool:

@@ -127,6 +127,16 @@ Role = Literal["primary", "peer", "worker"]
 
 
 @dataclass(frozen=True)
+class Script:
+    """A test file that is written to run as `python FILE`."""
+
+    path: str
+    is_pytorchs: bool
+    is_alone: bool
+    """Its session imports no other test file."""
+
+
+@dataclass(frozen=True)
 class OpenSession:
     """Run pytest until it has collected, and wait for orders."""
 
@@ -146,14 +156,15 @@ class OpenSession:
     """An earlier session of the run has left data of `--cov`."""
     may_fork: bool = False
     streams: bool = False
-    scripts: tuple[str, ...] = ()
-    """Files whose changes to the environment must not reach the next file."""
+    scripts: tuple[Script, ...] = ()
     order: tuple[str, ...] = ()
     """The paths and ids that the user has named, from the file system's root."""
     definitions: bool = False
     """Whether to list where each test is defined, which takes a kilobyte a test."""
     sys_path: tuple[str, ...] = ()
     """That of the user's own pytest, where the session runs tests for one."""
+    folder: str = ""
+    """The current folder from the first import on, if not that of the command."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 from disttest.core.ids import Variant
 from disttest.core.suite import Settings, Source
 from disttest.runner.protocol.events import RunOptions
+from disttest.runner.protocol.requests import Script
 from disttest.runner.templates.hints import Hints
 from disttest.runner.templates.libraries import Env
 
@@ -36,7 +37,9 @@ class FileSet:
     hints: Hints
     order: tuple[str, ...] = ()
     """The paths and ids that the user has named, which decide the order of the tests."""
-    scripts: tuple[str, ...] = ()
+    folder: Path | None = None
+    """The tests' current folder, if not that of the command."""
+    scripts: tuple[Script, ...] = ()
     """The files that are written to run as scripts. After collection, each gets a set of its own."""
     fallbacks: Fallbacks = field(default_factory=Fallbacks)
     files: tuple[str, ...] = ()

@@ -175,6 +175,7 @@ class Pool:
                 key.files.scripts,
                 key.files.order,
                 self._definitions,
+                folder=str(key.files.folder or ""),
             )
             await slot.open(await self._as_worker(slot, task) if is_worker else task, limits)
         except TemplateLost:

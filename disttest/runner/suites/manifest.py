@@ -14,6 +14,7 @@ from disttest.core.errors import InputError
 from disttest.core.ids import split_variant
 from disttest.core.patterns import EVERYTHING, Pattern
 from disttest.core.project import Project, read_root, shipped_files
+from disttest.core.pytorch_checkout import is_run_test
 from disttest.core.suite import Override, Settings, Suite
 from disttest.core.text import nearest
 from disttest.hardware.machine import FACTS
@@ -26,6 +27,10 @@ NUMBERS_IN_A_MATRIX = ("world_size", "nodes")
 
 def find_suite(project: Project, name_or_file: str | Path) -> Suite:
     path = project.locate("suite", name_or_file)
+    if is_run_test(path):
+        from disttest.runner.suites.pytorch_suite import pytorch_suite
+
+        return pytorch_suite(path)
     return load_suite(path, shipped=project.is_shipped("suite", path))
 
 

@@ -1,5 +1,6 @@
 """What a test file's text says about its imports, by which templates are chosen and started early."""
 
+import os
 import re
 import sys
 from collections.abc import Iterable
@@ -7,6 +8,9 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from disttest.core.pytorch_checkout import is_whole_checkout
+
+_MAIN = re.compile(r"""^if __name__ == ["']__main__["']""", re.MULTILINE)
 _IMPORT = re.compile(r"^\s*(?:from\s+([\w.]+)\s+import|import\s+([\w., ]+))", re.MULTILINE)
 _TORCHRUN = re.compile(r"""torchrun["' ]|torch\.distributed\.(run|launch)|["']accelerate["' ]""")
 _RANKS = re.compile(r"spawn\(|[._]distributed\b|torchrun|mark\.disttest")
@@ -21,6 +25,12 @@ class Hints(NamedTuple):
     starts_ranks: bool = False
     runs_itself: bool = False
     """It is written for PyTorch's `run_test.py`, which gives each file its own interpreter."""
+    needs_folder: bool = False
+    """It has a main block, and imports a neighbour in its package as only `python FILE` can."""
+
+    @property
+    def is_script(self) -> bool:
+        return self.runs_itself or self.needs_folder
 
 
 @cache
@@ -30,10 +40,21 @@ def of_file(path: Path) -> Hints:
     except OSError:
         return Hints()
     imported = ",".join(map("".join, _IMPORT.findall(text))).split(",")
-    names = (name.split()[0] for name in imported if name.strip())
+    names = {name.split()[0].partition(".")[0] for name in imported if name.strip()}
     harness = tuple(name for name in HARNESS if f"from {name} import" in text)
-    heavy = any(name.partition(".")[0] not in _LIGHT for name in names) or bool(_TORCHRUN.search(text))
-    return Hints(heavy, harness, bool(_RANKS.search(text)), bool(harness) and "run_tests()" in text)
+    heavy = bool(names - _LIGHT or _TORCHRUN.search(text))
+    runs_itself = (bool(harness) and "run_tests()" in text) or _is_pytorchs(path.parent)
+    neighbours = (path.parent / f"{name}{end}" for name in names - _LIGHT - {""} for end in (".py", ""))
+    is_in_package = bool(_MAIN.search(text)) and os.path.exists(path.parent / "__init__.py")
+    needs_folder = is_in_package and any(map(os.path.exists, neighbours))
+    return Hints(heavy, harness, bool(_RANKS.search(text)), runs_itself, needs_folder)
+
+
+@cache
+def _is_pytorchs(folder: Path) -> bool:
+    """Whether it is, or lies in, the `test` folder of a PyTorch checkout."""
+    is_test = folder.name == "test" and is_whole_checkout(folder.parent)
+    return is_test or (folder != folder.parent and _is_pytorchs(folder.parent))
 
 
 def of_files(paths: Iterable[Path]) -> Hints:

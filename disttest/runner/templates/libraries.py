@@ -31,7 +31,7 @@ _TRIES = 20
 _DEATHS = 5
 _IDLE_TEMPLATES = 16
 # No library reads these as it loads, so suites that differ only in them share one import of torch.
-_LATE = ("BACKEND", "WORLD_SIZE")
+_LATE = ("BACKEND", "WORLD_SIZE", "TEMP_DIR")
 
 Env = tuple[tuple[str, str | None], ...]
 

@@ -170,6 +170,18 @@ def replace_findings(collector: pytest.Collector, nodes: Sequence[Any]) -> None:
     collector.collect = lambda: list(nodes)  # type: ignore[method-assign]
 
 
+def after_import(module: pytest.Module, then: Callable[[Any], None]) -> None:
+    """Call `then` with the imported module, before pytest looks for tests in it."""
+    collect = module.collect
+
+    def import_and_collect() -> Any:
+        __tracebackhide__ = True
+        then(module.obj)
+        return collect()
+
+    module.collect = import_and_collect  # type: ignore[method-assign]
+
+
 def error_of(report: pytest.CollectReport) -> BaseException | None:
     return getattr(getattr(getattr(report, "call", None), "excinfo", None), "value", None)
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Generator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from disttest.runner.protocol.events import Importing, ImportProblem, NotCollect
 from disttest.runner.protocol.requests import OpenSession, Proceed
 from disttest.runner.worker.agent import agent
 from disttest.runner.worker.compat.pytest import (
+    after_import,
     error_of,
     failed_conftest,
     file_of_failures,
@@ -22,6 +24,7 @@ from disttest.runner.worker.compat.pytest import (
 from disttest.runner.worker.error_text import captured, clip, headline
 from disttest.runner.worker.pytest.options import refusal
 from disttest.runner.worker.pytest.parsing import complaint
+from disttest.runner.worker.pytest.scripts import Neighbours, run_main_block
 from disttest.runner.worker.templates import environment
 
 
@@ -40,6 +43,7 @@ class CollectionPlugin:
         self._above = {folder for path in self._targets for folder in path.parents}
         self._file: Path | None = None
         self._environment: dict[str, str] | None = None
+        self._scripts, self._neighbours = {each.path: each for each in task.scripts}, Neighbours()
         self._importing = False
         self._wishes = Wishes()
         self._folders: dict[pytest.Collector, list[Any]] = {}
@@ -111,8 +115,19 @@ class CollectionPlugin:
             agent.tell(Importing(name, self._in_pytest(collector)))
             if self._lists:
                 self._wanted[name] = agent.listen() == Proceed(True)
-            self._environment = dict(os.environ) if name in self._task.scripts else None
+            if self._wanted[name]:
+                self._prepare_import(collector)
         return self._wanted.get(name, False)
+
+    def _prepare_import(self, collector: pytest.Collector) -> None:
+        if self._task.folder:
+            os.chdir(self._task.folder)
+        if script := self._scripts.get(str(collector.path)):
+            # Its changes to the environment must not reach the next file.
+            self._environment = None if script.is_alone else dict(os.environ)
+            self._neighbours.enter(script)
+            if script.is_pytorchs and isinstance(collector, pytest.Module):
+                after_import(collector, partial(run_main_block, script))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self) -> Generator[None, Any]:
