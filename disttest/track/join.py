@@ -3,6 +3,9 @@
 Scopes are paired in rounds, the surest first: equal ids, the same path from another root, then a class
 without a file; within each, equal variants before those that merely do not contradict each other. A test is
 joined only where it has exactly one partner in its round. With several it is ambiguous, and joins none.
+
+The one exception is PyTorch's `run_test.py`, which runs the same tests twice, as `init=env` and `init=file`.
+A test that has no such key joins both.
 """
 
 import posixpath
@@ -14,11 +17,12 @@ from typing import NamedTuple
 from disttest.core.ids import Variant, without_addresses
 from disttest.core.text import counted
 from disttest.track.compare import SLOWER_SECONDS
-from disttest.track.table import Record, Scope, Table, Test, count_tests, records_in
+from disttest.track.table import Record, Scope, Table, Test, as_case, badness, count_tests, records_in
 
 Guessed = tuple[Collection[str], Collection[str]]
 """The `Report.guessed` of the candidate and of the reference."""
 
+_PASSES = frozenset({("init", "env"), ("init", "file")})
 _Pair = tuple[Scope, Scope]
 _Steps = tuple[str, ...]
 _Place = tuple[str, tuple[str, ...]]
@@ -45,9 +49,18 @@ class Join:
     """A candidate's table set against a reference. The table is used up, since a copy doubles the memory."""
 
     def __init__(
-        self, candidate: Table, reference: Table, guessed: Guessed = ((), ()), ignored: Collection[str] = ()
+        self,
+        candidate: Table,
+        reference: Table,
+        guessed: Guessed = ((), ()),
+        ignored: Collection[str] = (),
+        *,
+        has_results: bool = True,
     ) -> None:
-        """`ignored` are the keys in which the variants of one test may differ."""
+        """`ignored` are the keys in which the variants of one test may differ.
+
+        Without `has_results`, the records do not tell which of the candidate's two passes went worse.
+        """
         self.reference, self.candidate_size = reference, count_tests(candidate)
         self.table: Table = {}
         """The candidate's records, under the reference's scopes and names."""
@@ -69,7 +82,7 @@ class Join:
                         rounds[distance, looseness].append((scope, other))
         rounds[-1, 0] = [(scope, scope) for scope in candidate if scope in reference]
         for _, pairs in sorted(rounds.items()):
-            self._join_round(pairs)
+            self._join_round(self._join_passes(pairs, has_results))
         self.rest = {scope: tests for scope, tests in candidate.items() if tests}
 
     def __len__(self) -> int:
@@ -104,6 +117,34 @@ class Join:
             f"{counted(len(self.unsure), 'test')} could not be joined, because the join is ambiguous: "
             f"{' and '.join(ours[:3])} could be {' or '.join(theirs[:3])}"
         )
+
+    def _join_passes(self, pairs: list[_Pair], has_results: bool) -> list[_Pair]:
+        """Join the scopes that face both passes of `run_test.py` and nothing else. Returns the rest."""
+        groups: dict[_Pair, list[_Pair]] = defaultdict(list)
+        for pair in pairs:
+            if _has_pass(pair[0]) != _has_pass(pair[1]):
+                groups[_without_pass(pair[0]), _without_pass(pair[1])].append(pair)
+        if not groups:
+            return pairs
+        ours, theirs = (Counter(_without_pass(pair[side]) for pair in pairs) for side in (0, 1))
+        joined: set[_Pair] = set()
+        for (own, other), both in groups.items():
+            is_clear = len(both) == ours[own] == theirs[other] == 2 and not any(
+                x in self.table for _, x in both
+            )
+            if not is_clear or (_has_pass(both[0][0]) and not has_results):
+                continue
+            joined.update(both)
+            for scope, partner in both:
+                found = self.table.setdefault(partner, {})
+                for name in self.rest[scope].keys() & self.reference[partner].keys():
+                    record = self.rest[scope][name]
+                    if name not in found or badness(as_case(record)) > badness(as_case(found[name])):
+                        found[name], self._tests[partner, name] = record, (scope, name)
+                self.scopes.setdefault(partner, scope)
+            for scope, partner in both:
+                self.rest[scope] = {n: x for n, x in self.rest[scope].items() if n not in self.table[partner]}
+        return [pair for pair in pairs if pair not in joined]
 
     def _join_round(self, pairs: list[_Pair]) -> None:
         ours, theirs = Counter(scope for scope, _ in pairs), Counter(other for _, other in pairs)
@@ -170,6 +211,14 @@ class Join:
 def variant_keys(values: Iterable[str]) -> list[str]:
     """Those that `--ignore-variant` names, several at a time if it has commas."""
     return [key.strip() for keys in values for key in keys.split(",")]
+
+
+def _has_pass(scope: Scope) -> bool:
+    return not _PASSES.isdisjoint(scope.variant)
+
+
+def _without_pass(scope: Scope) -> Scope:
+    return scope._replace(variant=tuple(each for each in scope.variant if each not in _PASSES))
 
 
 def _looseness(ours: Variant, theirs: Variant, ignored: Collection[str]) -> int | None:

@@ -126,24 +126,26 @@ def _blocklist_of(platform: str) -> str:
 
 
 def _blocklists(script: Script, values: Mapping[str, Values], names: list[str]) -> Iterator[Entry]:
-    """An entry for each platform. A name in a blocklist covers all the files whose names start with it."""
+    """An entry for each platform."""
     for platform, own in values.items():
         listing = _blocklist_of(platform)
         statements = [each for each in script.statements if listing in changed_by(each)]
         lines = {node.value: node.lineno for each in statements for node in _texts(each)}
         tests = [
-            ListedTest(file, lines.get(start, statements[0].lineno))
+            ListedTest(_pattern(start, names), lines.get(start, statements[0].lineno))
             for start in dict.fromkeys(_list(own, listing))
-            for file in _files(_covered(start, names))
+            if start.startswith(_PREFIX)
         ]
         if tests:
             when = (parse_condition({"platform": platform}),)
             yield Entry(listing, tuple(tests), script.path, statements[0].lineno, when=when)
 
 
-def _covered(start: str, names: list[str]) -> list[str]:
-    """A name whose file is gone stays, for `unskip` to find."""
-    return [name for name in names if name.startswith(start)] or [start] * start.startswith(_PREFIX)
+def _pattern(start: str, names: list[str]) -> str:
+    """A name in a blocklist covers all the files whose names start with it."""
+    return literal(start) + (
+        "*" if any(name != start and name.startswith(start) for name in names) else ".py"
+    )
 
 
 def _texts(statement: ast.stmt) -> Iterator[Any]:

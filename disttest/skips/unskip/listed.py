@@ -9,12 +9,13 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from disttest.core.accelerators import device_type
-from disttest.core.files import shown
+from disttest.core.files import read_text, shown
 from disttest.core.ids import split_id, split_variant, with_variant
 from disttest.core.installed import is_installed
 from disttest.core.patterns import Pattern, PatternIndex, holders
 from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.proof import Execution, RunsNeeded
+from disttest.core.pytorch_checkout import is_run_test
 from disttest.core.skiplists import Skiplist, applies, holds_on
 from disttest.core.suite import Source
 from disttest.core.text import nearest
@@ -27,6 +28,7 @@ from disttest.runner.suites.discovery import find_test_files
 from disttest.runner.suites.manifest import readable_suites
 from disttest.skips.ages import line_dates
 from disttest.skips.editing import SavedText, diff
+from disttest.skips.lists import blocklists
 from disttest.skips.lists.edit import remove_tests
 from disttest.skips.source.conditions import flags_on
 from disttest.skips.source.inventory import SourceSkips, names_in_ids
@@ -329,13 +331,19 @@ def audit_skiplists(inputs: Inputs, options: Options, journal: Journal) -> Audit
     for finding in findings:
         finding.since = dates[finding.entry.path].get(finding.line)
         finding.read_only = _INSTALLED if finding.entry.path in installed else ""
+        if is_run_test(path := finding.entry.path):
+            has_line = blocklists.has_own_line(read_text(path), finding.line, finding.name)
+            finding.read_only = finding.read_only or ("" if has_line else blocklists.NOT_ON_ITS_OWN_LINE)
 
     positions = {entry: at for skiplist in inputs.skiplists for at, entry in enumerate(skiplist.entries)}
 
     def edit_list(path: Path, going: Sequence[Finding]) -> str:
-        if going[0].read_only:
+        if not (going := [each for each in going if not each.read_only]):
             return ""
-        text = remove_tests(saved[path].text, path, {(positions[each.entry], each.name) for each in going})
+        if is_run_test(path):
+            text = blocklists.remove_lines(saved[path].text, {each.line for each in going})
+        else:
+            text = remove_tests(saved[path].text, path, {(positions[x.entry], x.name) for x in going})
         saved[path].replace_in(path, text)
         return diff(shown(path), saved[path].text, text)
 

@@ -194,7 +194,8 @@ class Trend:
         # Only tests that each side has alone can be two spellings of one.
         differ = (ours & ~theirs).any() and (theirs & ~ours).any()
         tables = (table(has.tolist()) if differ else {} for has in (ours, theirs))
-        self._joined = joined = Join(next(tables), next(tables), (tests.guessed, tests.guessed), ignored)
+        guessed = tests.guessed, tests.guessed
+        self._joined = joined = Join(next(tables), next(tables), guessed, ignored, has_results=False)
         for scope, found in joined.table.items():
             pairs = np.array([[joined.reference[scope][name] for name in found], list(found.values())], int)
             partners[pairs[0]] = pairs[1]

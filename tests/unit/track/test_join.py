@@ -128,3 +128,25 @@ def test_the_differences_are_all_tests_but_the_plain_passes():
     ]
     assert (result.candidate_size, len(result)) == (4, 3)
     assert result.own_test((theirs, "absent")) == (ours, "absent")
+
+
+def test_a_test_joins_both_of_the_passes_that_pytorchs_runner_makes():
+    def tables():
+        once = {
+            locate(f"d/x.py::C::t@backend={name}")[0]: {"t": 1.0, "new": 1.0} for name in ("gloo", "nccl")
+        }
+        passes = (f"backend={name},init={init}" for name in ("gloo", "nccl") for init in ("env", "file"))
+        twice = {locate(f"test/d/x.py::C::t@{each}")[0]: {"t": 2.0} for each in passes}
+        list(twice.values())[-1]["t"] = Case("failed", 3.0)
+        return once, twice
+
+    result = Join(*tables())
+    assert len(result) == 4 and not result.ambiguities
+    assert [list(tests) for tests in result.rest.values()] == [["new"], ["new"]]
+    assert {result.origin(scope, "t")[0].id("t") for scope in result.table} == {
+        f"d/x.py::C::t@backend={name}" for name in ("gloo", "nccl")
+    }
+    result = Join(*reversed(tables()))
+    assert [tests["t"] for tests in result.table.values()] == [2.0, Case("failed", 3.0)] and not result.rest
+    assert result.origin(list(result.table)[-1], "t")[0].id("t") == "test/d/x.py::C::t@backend=nccl,init=file"
+    assert len(Join(*reversed(tables()), has_results=False).ambiguities) == 2
