@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from disttest.core.accelerators import backends
 from disttest.core.files import split_label
+from disttest.core.ids import is_session_end
 from disttest.core.project import Project
 from disttest.core.text import counted
 from disttest.hardware.machine import Machine
@@ -33,6 +34,19 @@ def read_earlier_run(project: Project, argument: str) -> EarlierRun:
     name, path = split_label(argument)
     machine = project.machine(name) if name else None
     return EarlierRun(path, read_report([Path(path)]), machine)
+
+
+def nodes_in(runs: Sequence[EarlierRun], files: Collection[str]) -> dict[str, list[str]]:
+    """The tests that the reports have of each file. Their paths may start in a folder further up."""
+    by_steps = {Scope(file, ()).steps(): file for file in files}
+    nodes: dict[str, dict[str, None]] = defaultdict(dict)
+    for scope, tests in (each for run in runs for each in run.report.table.items()):
+        steps = scope.steps()
+        spans = ((start, end) for start in range(len(steps)) for end in range(len(steps), start, -1))
+        if span := next((each for each in spans if steps[slice(*each)] in by_steps), None):
+            own = Scope(by_steps[steps[slice(*span)]], steps[span[1] :])
+            nodes[own.file] |= {own.id(name): None for name in tests if name and not is_session_end(name)}
+    return {file: list(found) for file, found in nodes.items()}
 
 
 def observed_in(runs: Sequence[EarlierRun], ids: Collection[str]) -> Observed:

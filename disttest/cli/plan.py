@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from disttest.cli.collecting import Collecting
-from disttest.cli.earlier_runs import observed_in, read_earlier_run
+from disttest.cli.earlier_runs import nodes_in, observed_in, read_earlier_run
 from disttest.cli.options import PATH, complete_names, directory_option, format_option
 from disttest.cli.spec_options import read_all_inputs, spec_options, take_spec
 from disttest.core.errors import ExitCode, InputError, NothingSelected
@@ -19,10 +19,17 @@ from disttest.report.output import warn
 from disttest.runner.inputs import project_of
 from disttest.runner.plan.fleet.output import fleet_json, fleet_lines, github_matrix, matrix_warnings
 from disttest.runner.plan.fleet.plan import plan_fleet, virtual_gains, virtual_twins
-from disttest.runner.plan.make import plan_for_machines, unused_timings
+from disttest.runner.plan.make import (
+    about_empty_files,
+    collect_for,
+    open_runner,
+    plan_for_machine,
+    unused_timings,
+)
 from disttest.runner.plan.timings import timings_for
 from disttest.runner.suites.manifest import all_suites
 from disttest.skips.source.inventory import SourceSkips
+from disttest.skips.source.needs import Needs
 
 
 @click.command("plan", cls=Collecting, checks_options=False)
@@ -42,8 +49,8 @@ from disttest.skips.source.inventory import SourceSkips
     "reports",
     multiple=True,
     metavar="[MACHINE=]REPORT",
-    help="An earlier run or JUnit, for durations and for needs that skips revealed. "
-    "Write MACHINE= if it records no hardware. May be repeated.",
+    help="An earlier run or JUnit, for durations, for needs that skips revealed, and for tests that "
+    "exist only with GPUs. Write MACHINE= if it records no hardware. May be repeated.",
 )
 @click.option("--timings", type=PATH, metavar="FILE", help="Durations, where --from has none.")
 @click.option(
@@ -55,7 +62,11 @@ from disttest.skips.source.inventory import SourceSkips
     metavar="N",
     help="Estimate for N tests at once.",
 )
-@click.option("--check", is_flag=True, help="Exit 1 if a test would run nowhere, or a file fails to import.")
+@click.option(
+    "--check",
+    is_flag=True,
+    help="Exit 1 if a test would run nowhere or has unknown needs, or a file fails to import.",
+)
 @format_option("terminal", "json", "github")
 @directory_option
 def command(
@@ -82,9 +93,15 @@ def command(
     machines = _machines(project, machine_names)
     earlier = [read_earlier_run(project, argument) for argument in reports]
 
-    each = plan_for_machines(inputs, [*machines, *virtual_twins(machines).values()])
-    skips = SourceSkips.of(project, (suite.root for suite in inputs.suites))
-    plans = {one.machine: skips.predicted(one.tests, one.files, one.machine) for one in each}
+    with open_runner(inputs, definitions=True) as runner:
+        collections = collect_for(inputs, runner, [*machines, *virtual_twins(machines).values()])
+    needs = Needs(SourceSkips.of(project, (suite.root for suite in inputs.suites)))
+    reported = nodes_in(earlier, {file.source.file for one in collections for file in one.files})
+    each = []
+    for machine, found, _ in collections:
+        files = [needs.with_unseen(file, machine, reported.get(file.source.file, ())) for file in found]
+        each.append(plan_for_machine(inputs, machine, files))
+    plans = {one.machine: needs.predicted(one.tests, one.files, one.machine) for one in each}
     warnings = list(dict.fromkeys(warning for one in each for warning in one.warnings))
     tests = [test for planned in plans.values() for test in planned]
     observed = observed_in(earlier, {test.id: None for test in tests})
@@ -95,7 +112,8 @@ def command(
         raise NothingSelected("the suites have no tests")
 
     warnings += [*observed.warnings, *(() if seconds else unused_timings(inputs, tests))]
-    warnings += [f"the tests of {file} are unknown: {why}" for file, why in plan.import_errors.items()]
+    warnings += about_empty_files(each[0].files)
+    warnings += [f"the tests of {file} are unknown: {why}" for file, why in plan.errors.items()]
     arguments: dict[Path | None, str] = {project.locate("suite", name): name for name in names}
     if output_format == "terminal":
         click.echo("\n".join(fleet_lines(plan, gains)))
@@ -107,7 +125,7 @@ def command(
         click.echo(text)
         warnings += matrix_warnings(plan, len(matrix["include"]), len(text))
     warn(warnings)
-    return ExitCode.FAILED if check and (plan.nowhere or plan.import_errors) else ExitCode.OK
+    return ExitCode.FAILED if check and (plan.nowhere or plan.unknown or plan.errors) else ExitCode.OK
 
 
 def _machines(project: Project, names: Sequence[str]) -> list[Machine]:

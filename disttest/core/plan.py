@@ -12,6 +12,9 @@ from disttest.core.suite import Settings, Source
 from disttest.hardware.machine import Machine
 
 Decision = Literal["run", "skip", "xfail", "flaky"]
+NoTest = Literal["error", "skipped", "deselected", "ignored", "empty"]
+KnownFrom = Literal["import", "report", "source"]
+"""Where a test's id comes from. Only `plan` has tests that no import on this machine gave."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +32,7 @@ class CollectedTest:
     """It belongs to a MultiProcContinuousTest class."""
     origins: tuple[str, ...] = ()
     """Where its function and its classes, bases too, are written, each as `/real/path.py::Class.name`."""
+    known_from: KnownFrom = "import"
 
 
 class Trace(NamedTuple):
@@ -55,6 +59,14 @@ class CollectedFile:
     """One for each test, also a deselected one. Empty unless skips are being traced."""
     in_pytest: InPytest | None = None
     """None where pytest did not come to the file."""
+
+    @property
+    def why_no_test(self) -> NoTest | None:
+        if self.tests:
+            return None
+        if self.problem:
+            return "skipped" if self.problem.outcome == "skipped" else "error"
+        return "ignored" if self.ignored else "deselected" if self.deselected else "empty"
 
 
 class Lifted(NamedTuple):
@@ -83,8 +95,13 @@ class PlannedTest:
     problem: Attempt | None = None
     """Set where this stands for a file that failed to import or skipped itself: there is nothing to start."""
     place: str | None = None
-    """The `file:line` of the skip in its source. Only `list` and `plan` fill it in."""
+    """The `file:line` of the skip or the doubt in its source. Only `list` and `plan` fill it in."""
     lifted: tuple[Lifted, ...] = ()
+    doubt: str = ""
+    """What in its source may skip it, where the machine's facts do not decide that."""
+    states_needs: bool = False
+    """Its source has conditions, and the machine meets them all."""
+    known_from: KnownFrom = "import"
 
     @property
     def runs_needed(self) -> RunsNeeded | None:

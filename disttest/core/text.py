@@ -131,3 +131,9 @@ def suggest(word: str, valid: Iterable[str]) -> str:
     if close := nearest(word, words):
         return f"; did you mean {close!r}?"
     return f"; choose from {', '.join(words)}" if 0 < len(words) <= 40 else ""
+
+
+def frames_in(details: str) -> list[tuple[str, str]]:
+    """The files and lines in Python's tracebacks, pytest's, and faulthandler's stacks."""
+    frames = re.findall(r'File "([^"\n]+)", line (\d+)|^([^\s:]+\.py):(\d+):', details, re.MULTILINE)
+    return [(a or b, line_a or line_b) for a, line_a, b, line_b in frames]

@@ -1,7 +1,6 @@
 """A run as GitHub Actions shows it: annotations on the failures, and a job summary."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import product
@@ -9,7 +8,15 @@ from pathlib import Path
 
 from disttest.core.ids import split_id
 from disttest.core.result import Outcome, Result, Run
-from disttest.core.text import counted, markdown_code, markdown_folded, markdown_text, one_line, printable
+from disttest.core.text import (
+    counted,
+    frames_in,
+    markdown_code,
+    markdown_folded,
+    markdown_text,
+    one_line,
+    printable,
+)
 from disttest.report.describe import commonest, is_all_skipped, tally
 from disttest.report.outline import Heading, Section, markdown
 from disttest.report.output import warn
@@ -20,9 +27,6 @@ MAX_ANNOTATIONS = 10
 MAX_SUMMARY_BYTES = 900_000
 """GitHub drops a step's whole summary above 1 MiB."""
 MAX_FAILURES, MAX_REASONS, MAX_DETAILS = 50, 20, 3000
-
-# Python's tracebacks, pytest's, and faulthandler's stacks.
-_FRAME = re.compile(r'File "([^"\n]+)", line (\d+)|^([^\s:]+\.py):(\d+):', re.MULTILINE)
 
 
 def publish(run: Run) -> None:
@@ -128,9 +132,8 @@ def _annotate(level: str, result: Result, workspace: Path, run: Run) -> str:
 def _place(result: Result, workspace: Path, directory: Path) -> dict[str, str]:
     """The test's file in the checkout, and its line in the traceback. An id starts at its suite's root."""
     file = split_id(result.id).file
-    frames = _FRAME.findall(result.failure.details if result.failure else "")
-    named = [(Path(a or b), line_a or line_b) for a, line_a, b, line_b in frames]
-    candidates = [(path, line) for path, line in named if f"/{path}".endswith(f"/{file}")]
+    named = frames_in(result.failure.details if result.failure else "")
+    candidates = [(Path(path), line) for path, line in named if f"/{path}".endswith(f"/{file}")]
     checkout = workspace.resolve()
     for (path, line), base in product([*candidates, (Path(file), "")], (directory, workspace)):
         if os.path.isfile(base / path) and (found := (base / path).resolve()).is_relative_to(checkout):

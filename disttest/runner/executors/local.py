@@ -20,7 +20,7 @@ from disttest.report.timings import timings_of
 from disttest.runner.hardware.virtual.switch import virtual_gpus
 from disttest.runner.inputs import Inputs
 from disttest.runner.observer import Observer
-from disttest.runner.plan.make import make_plan, open_runner
+from disttest.runner.plan.make import about_empty_files, make_plan, open_runner
 from disttest.runner.plan.pytest_cache import update_cache
 from disttest.runner.plan.shards import write_split
 from disttest.runner.prepare import PreparedRun, RunEnd, remove_stale_reports
@@ -130,7 +130,8 @@ class LocalRun(Observer):
         by_id = {test.id: test for test in plan.tests}
         due = [test_id for test_id in work.planned if test_id not in work.settled]
         if plan.wishes.verbosity >= 0:
-            self.say("\n".join((*plan.notes, f"{counted(len(due), 'test')} on {plan.machine.describe()}")))
+            notes = (*plan.notes, *about_empty_files(plan.files))
+            self.say("\n".join((*notes, f"{counted(len(due), 'test')} on {plan.machine.describe()}")))
         self._progress.set_total(len(due))
         self._has_several_tests = len(due) > 1
         for gone in (test_id for test_id in due if test_id not in by_id and test_id not in work.unsettled):

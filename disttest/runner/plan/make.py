@@ -45,6 +45,14 @@ class CollectedFiles(NamedTuple):
     """Those that `keep` turned down."""
 
 
+class NoTestSelected(NothingSelected):
+    """It keeps what was collected, which tells why."""
+
+    def __init__(self, message: str, machine: Machine, files: Sequence[CollectedFile]) -> None:
+        super().__init__(message)
+        self.machine, self.files = machine, files
+
+
 @contextmanager
 def open_runner(
     inputs: Inputs,
@@ -157,7 +165,8 @@ def make_plan(inputs: Inputs, runner: Runner, *, resumes: bool = False) -> Plan:
         if deselected := sum(len(file.deselected) for file in files):
             warnings.append(f"pytest deselected {deselected:,}")
         total = count + deselected
-        raise NothingSelected("; ".join((f"no test is selected, of {total:,} collected", *warnings)))
+        message = "; ".join((f"no test is selected, of {total:,} collected", *warnings))
+        raise NoTestSelected(message, machine, files)
     wishes = next((file.in_pytest.wishes for file in files if file.in_pytest), Wishes())
     failed = failed_before(tests, files) if wishes.last_failed or wishes.failed_first else set()
     notes = []
@@ -197,21 +206,22 @@ def _files_for_lf(inputs: Inputs, runner: Runner) -> CollectedFiles | None:
     return some if usual.is_pytests(files) and failed_before(tests, files) else None
 
 
-def plan_for_machines(inputs: Inputs, machines: Sequence[Machine]) -> list[Plan]:
-    """What each machine would run. A test that several suites select is in its plan once for each."""
-    with open_runner(inputs, definitions=True) as runner:
-        collections = collect_for(inputs, runner, machines)
-    plans = []
-    for machine, files, _ in collections:
-        tests, warnings = [], []
-        # Suite by suite, since two that could not share a run can each have a job.
-        for suite in inputs.suites:
-            own = [file for file in files if file.source.suite is suite]
-            decided = decide(own, machine, inputs.skiplists, suites=[suite])
-            tests += decided.tests
-            warnings += decided.warnings
-        plans.append(Plan(machine, tests, tests, None, {}, tuple(warnings), files))
-    return plans
+def plan_for_machine(inputs: Inputs, machine: Machine, files: Sequence[CollectedFile]) -> Plan:
+    """What a machine of a fleet would run. A test that several suites select is in it once for each."""
+    tests, warnings = [], []
+    # Suite by suite, since two that could not share a run can each have a job.
+    for suite in inputs.suites:
+        own = [file for file in files if file.source.suite is suite]
+        decided = decide(own, machine, inputs.skiplists, suites=[suite])
+        tests += decided.tests
+        warnings += decided.warnings
+    return Plan(machine, tests, tests, None, {}, tuple(warnings), files)
+
+
+def about_empty_files(files: Sequence[CollectedFile]) -> list[str]:
+    """A sentence on the files of which no result would tell."""
+    count = len({file.source.path for file in files if file.why_no_test == "empty"})
+    return [f"found no test in {counted(count, 'file')}; `disttest list` names them"] if count else []
 
 
 def unused_timings(inputs: Inputs, tests: Sequence[PlannedTest]) -> list[str]:

@@ -9,6 +9,7 @@ import operator
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from itertools import count
 from typing import Any
@@ -105,6 +106,7 @@ _COMPARE: dict[type, Callable[[Any, Any], Any]] = {
     **{ast.Gt: operator.gt, ast.GtE: operator.ge, ast.Is: operator.is_, ast.IsNot: operator.is_not},
     **{ast.In: lambda one, many: one in many, ast.NotIn: lambda one, many: one not in many},
 }
+_FUNCTIONS: dict[str, Callable[..., Any]] = {"min": min, "max": max, "int": int}
 _LACKING = re.compile(r"(^\?|[._])(no|not|missing|lacks)_|unavailable", re.IGNORECASE)
 _PLATFORM_WORDS = {"rocm": r"rocm|(?<![a-z])hip", "xpu": "xpu", "hpu": "hpu"}
 _MAX_NESTING, _MAX_PARTS = 40, 2000
@@ -227,6 +229,11 @@ def _value(term: ast.expr, flags: Flags) -> Any:
                 return _COMPARE[type(comparison)](_value(left, flags), _value(right, flags))
             except TypeError:
                 pass
+        case ast.IfExp(test, first, second) if (is_first := holds(test, flags)) is not None:
+            return _value(first if is_first else second, flags)
+        case ast.Call(ast.Name(name), values) if name in _FUNCTIONS:
+            with suppress(TypeError, ValueError):
+                return _FUNCTIONS[name](*(_value(value, flags) for value in values))
         case ast.Call(_, [names]) if "arch" in flags:
             arch = flags["arch"]
             return bool(arch) and any(str(name) in arch for name in _value(names, flags) or ())

@@ -1,6 +1,6 @@
 """The decorators that keep a test off, and how one use of them is read: its condition and its reason.
 
-Those that only state a need, such as `skip_if_lt_x_gpu` and `requires_nccl`, are left out on purpose.
+Those that only state a need, such as `skip_if_lt_x_gpu` and `requires_nccl`, are for `wrappers.py`.
 """
 
 import ast
@@ -240,7 +240,7 @@ class CallReader:
 
         template = ast.parse(decorator.condition, mode="eval").body
         terms = {key: self.resolver.term(module, given[key]) for key in given.keys() & decorator.parameters}
-        term = self.resolver.term(_NO_MODULE, template, terms)
+        term = self.resolver.term(NO_MODULE, template, terms)
         written = Written().visit(template)
         if isinstance(written, ast.UnaryOp) and isinstance(written.operand, ast.Constant):
             return Cause(str(always := not written.operand.value), ast.Constant(always))
@@ -262,5 +262,5 @@ def _operand(module: Module, node: ast.expr) -> str:
     return f"({text})" if isinstance(node, ast.IfExp | ast.Lambda | ast.NamedExpr) else text
 
 
-_NO_MODULE = Module(Path("/"), b"")
+NO_MODULE = Module(Path("/"), b"")
 """The decorators' own conditions mean PyTorch's flags, whatever a test file calls by those names."""

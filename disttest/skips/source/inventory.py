@@ -5,7 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -15,8 +15,6 @@ from disttest.core.ids import split_id
 from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.project import Project
 from disttest.core.suite import Suite
-from disttest.hardware.machine import Machine
-from disttest.skips.source.conditions import flags_on
 from disttest.skips.source.decorators import CallReader, Decorator, read_declared
 from disttest.skips.source.modules import Function, Module, Modules, statements_in
 from disttest.skips.source.scan import scan
@@ -203,21 +201,6 @@ class SourceSkips:
         places = ((test, (test.source.path, test.node)) for test in tests)
         with gc_paused():
             return [(test, self.covering(*place, origins.get(place, ()))) for test, place in places]
-
-    def predicted(
-        self, tests: Sequence[PlannedTest], files: Sequence[CollectedFile], machine: Machine
-    ) -> list[PlannedTest]:
-        """The plan, in which a test that is certain to skip itself is a skip. It is only for showing."""
-
-        def decided(test: PlannedTest, covering: Sequence[SourceSkip]) -> PlannedTest:
-            for skip in covering if test.decision != "skip" else ():
-                is_certain = skip.action == "skip" and skip.is_exact
-                if is_certain and skip.applies(flags_on(machine, test.settings.env)):
-                    reason = f"{skip.label}: {skip.reason}" if skip.reason else skip.label
-                    return replace(test, decision="skip", reason=reason, skip_source="test", place=skip.place)
-            return test
-
-        return [decided(test, covering) for test, covering in self.on_tests(tests, files)]
 
     def tests_under(self, files: Iterable[tuple[Path, str]]) -> dict[SourceSkip, list[str]]:
         """The tests that each skip covers in these files, each given with its name in ids."""

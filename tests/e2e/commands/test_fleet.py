@@ -82,3 +82,71 @@ def test_the_documented_workflow_step_executes_a_job(project):
 def test_a_wrong_earlier_run_is_named(project, report, message):
     project.write("suites/empty.yaml", "root: .")
     assert message in project.disttest("plan", "--machine", "t4x4", "--from", report, code=2).stderr
+
+
+def test_a_file_that_needs_gpus_is_listed_planned_and_run(project):
+    project.write(
+        "test_gpu.py",
+        """
+        import os, pytest, torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("no GPU", allow_module_level=True)
+
+        @pytest.mark.parametrize("size", [1, 2])
+        def test_sizes(size): ...
+
+        @pytest.mark.skipif(os.path.exists("/nothing"), reason="")
+        def test_perhaps(): ...
+
+        @pytest.mark.skipif(torch.cuda.device_count() < 4, reason="too few")
+        def test_four(): ...
+        """,
+    )
+
+    project.write("suites/s.yaml", "root: ..")
+    env = light_torch(project)
+    with (project.path / "site/torch.py").open("a") as file:
+        file.write(
+            "import os\ncuda = types.SimpleNamespace(is_available=lambda: os.path.exists('gpu'), "
+            "device_count=lambda: 2 * ('pytest' in sys.modules and os.path.exists('gpu')))\n"
+        )
+
+    found = project.json("plan", "--machine", "mi210x2", "--check", code=1, env=env)
+    assert (found["nowhere"], found["unknown"]) == (["test_gpu.py::test_four"], ["test_gpu.py::test_perhaps"])
+    assert found["machines"][0]["runs"]["tests"] == 1
+    (job,) = found["matrix"]["include"]
+
+    project.write("gpu", "")
+    ran = project.disttest("run", "--suite", "s", job["ids"], "--out", "out", env=env)
+    assert "3 passed, 1 skipped" in ran.stdout
+
+    (project.path / "gpu").unlink()
+    found = project.json("plan", "--machine", "mi210x2", "--from", "mi210x2=out", env=env)
+    assert [(test["id"].partition("::")[2], test["known_from"]) for test in found["tests"]] == [
+        (name, "report") for name in ("test_sizes[1]", "test_sizes[2]", "test_perhaps", "test_four")
+    ]
+    assert found["unknown"] == []
+
+
+def test_files_without_tests_are_named(project):
+    files = {
+        "deselected": "def test_a(): ...",
+        "empty": "",
+        "error": "import os\n{}['key']",
+        "ignored": "def test_a(): ...",
+        "skipped": "import pytest\npytest.skip('no GPU', allow_module_level=True)",
+    }
+    for name, text in files.items():
+        project.write(f"test_{name}.py", text)
+    project.write("conftest.py", "collect_ignore = ['test_ignored.py']")
+    env = light_torch(project)
+
+    found = project.json("list", "--deselect", "test_deselected.py", "--tb=no", env=env)
+    assert {each["id"]: (each["why"], each["place"]) for each in found["files_without_tests"]} == {
+        f"test_{name}.py": (name, "test_error.py:2" if name == "error" else None) for name in files
+    }
+    alone = project.disttest("list", "test_empty.py", code=5, env=env)
+    assert "none   test_empty.py  it defines no test on this machine" in alone.stdout
+    ran = project.disttest("run", "--ignore", "test_error.py", env=env)
+    assert "found no test in 1 file; `disttest list` names them" in ran.stderr

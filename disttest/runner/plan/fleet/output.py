@@ -1,7 +1,7 @@
 """A fleet plan as lines for the terminal, as JSON, and as a job matrix for GitHub Actions."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from disttest.core.plan import PlannedTest
 from disttest.core.suite import Suite
 from disttest.core.text import counted, one_line
 from disttest.hardware.machine import Machine
-from disttest.runner.plan.fleet.plan import Estimate, FleetPlan, Placement, VirtualGain
+from disttest.runner.plan.fleet.plan import Estimate, FleetPlan, FleetTest, Placement, VirtualGain
 
 _SHOWN = 10
 MAX_JOB_BYTES = 100_000
@@ -27,6 +27,10 @@ def fleet_lines(plan: FleetPlan, gains: Mapping[Machine, VirtualGain]) -> Iterat
 
 def _lines(plan: FleetPlan, gains: Mapping[Machine, VirtualGain]) -> Iterator[str]:
     yield f"{counted(len(plan.tests), 'test')}; the machines are assumed from their files, not detected"
+    origins = Counter(_known_from(test) for test in plan.tests)
+    for origin, words in (("report", "reports"), ("source", "the source, one for each function")):
+        if origins[origin]:
+            yield f"  {origins[origin]:,} not defined on this machine, and taken from {words}"
     for machine in plan.machines:
         yield ""
         yield from _machine_lines(plan, machine)
@@ -43,23 +47,13 @@ def _lines(plan: FleetPlan, gains: Mapping[Machine, VirtualGain]) -> Iterator[st
 
     if unknown := plan.unknown:
         yield ""
-        yield f"Needs unknown: {counted(len(unknown), 'test')}, which may skip where they are routed"
-        reasons = (test.placements[test.routed].reason for test in unknown if test.routed)
-        unstated = "no stated needs, no run on such a machine"
-        yield from _tally(Counter(reason or unstated for reason in reasons))
+        yield f"Needs unknown: {counted(len(unknown), 'test')}, in the jobs but not counted as covered"
+        yield from _by_reasons(unknown, lambda test: [test.routed] if test.routed else [])
+        yield "  Give --from a report of a run on such a machine to settle them."
 
     yield ""
     yield f"Nowhere: {counted(len(plan.nowhere), 'test')}"
-    groups: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
-    for test in plan.nowhere:
-        groups[tuple(f"  {each.name}: {test.placements[each].reason}" for each in plan.machines)].append(
-            test.id
-        )
-    for why_not, ids in sorted(groups.items(), key=lambda group: -len(group[1])):
-        yield from why_not
-        yield from (f"    {test_id}" for test_id in ids[:_SHOWN])
-        if len(ids) > _SHOWN:
-            yield f"    and {len(ids) - _SHOWN:,} more (--format json has all)"
+    yield from _by_reasons(plan.nowhere, lambda _: plan.machines)
 
     if gains:
         yield ""
@@ -71,12 +65,28 @@ def _lines(plan: FleetPlan, gains: Mapping[Machine, VirtualGain]) -> Iterator[st
         )
 
 
+def _by_reasons(
+    tests: Sequence[FleetTest], machines: Callable[[FleetTest], Sequence[Machine]]
+) -> Iterator[str]:
+    groups: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
+    for test in tests:
+        reasons = tuple(f"  {each.name}: {test.placements[each].reason}" for each in machines(test))
+        groups[reasons].append(test.id)
+    for reasons, ids in sorted(groups.items(), key=lambda group: -len(group[1])):
+        yield from reasons
+        yield from (f"    {test_id}" for test_id in ids[:_SHOWN])
+        if len(ids) > _SHOWN:
+            yield f"    and {len(ids) - _SHOWN:,} more (--format json has all)"
+
+
 def _machine_lines(plan: FleetPlan, machine: Machine) -> Iterator[str]:
     hardware = f"{machine.gpus} x {machine.gpu_name or 'GPU'}" if machine.gpus else "no GPU"
     yield f"{machine.name} ({machine.platform}, {hardware}{f', {machine.arch}' if machine.arch else ''})"
     placements = plan.on(machine)
     estimate = plan.estimate(machine, placements)
     yield f"  runs {counted(estimate.tests, 'test')}{_time_and_cost(estimate)}"
+    if unstated := sum(each.basis == "unstated" for each in placements):
+        yield f"  no need is stated for {unstated:,} of them"
     if len(plan.machines) > 1 and (alone := _only_here(plan, machine)):
         yield f"  the only machine for {counted(alone, 'test')}"
     if sizes := _world_sizes(placements):
@@ -104,7 +114,11 @@ def _time_and_cost(estimate: Estimate) -> str:
 
 
 def _skip_reasons(plan: FleetPlan, machine: Machine) -> Counter[str]:
-    return Counter(placement.reason for placement in plan.on(machine) if not placement.runs)
+    return Counter(placement.reason for placement in plan.on(machine) if not placement.may_run)
+
+
+def _known_from(test: FleetTest) -> str:
+    return next(iter(test.placements.values())).test.known_from
 
 
 def _only_here(plan: FleetPlan, machine: Machine) -> int:
@@ -136,10 +150,11 @@ def fleet_json(
         ],
         "nowhere": [test.id for test in plan.nowhere],
         "unknown": [test.id for test in plan.unknown],
-        "errors": plan.import_errors,
+        "errors": plan.errors,
         "tests": [
             {
                 "id": test.id,
+                "known_from": _known_from(test),
                 "routed": test.routed.name if test.routed else None,
                 "machines": {each.name: _placement_json(test.placements[each]) for each in plan.machines},
             }
@@ -150,9 +165,9 @@ def fleet_json(
 
 
 def _placement_json(placement: Placement) -> dict[str, Any]:
-    planned, runs, basis, reason, seconds = placement
+    planned, basis, reason, seconds = placement
     return {
-        "runs": runs,
+        "runs": placement.runs,
         "basis": basis,
         "reason": reason,
         "place": planned.place,
@@ -212,10 +227,14 @@ def jobs_of(plan: FleetPlan) -> list[MatrixJob]:
     jobs: list[MatrixJob] = []
     for machine in plan.machines:
         by_suite: defaultdict[Path | None, dict[str, list[Placement]]] = defaultdict(dict)
-        for placement in plan.routed_to(machine):
-            manifest = placement.test.source.suite.manifest
-            whole = (holder for holder in _holders(placement.test) if len(inside[manifest, holder]) == 1)
-            by_suite[manifest].setdefault(next(whole, placement.test.id), []).append(placement)
+        for test in (each for each in plan.tests if each.routed is machine):
+            planned = (placement := test.placements[machine]).test
+            manifest, holders = planned.source.suite.manifest, _holders(planned)
+            smallest = (
+                with_variant(planned.source.file, planned.source.variant) if test.by_file else planned.id
+            )
+            whole = (each for each in holders if each == smallest or len(inside[manifest, each]) == 1)
+            by_suite[manifest].setdefault(next(whole, smallest), []).append(placement)
         for groups in by_suite.values():
             for ids in _batches(list(groups)):
                 placements = [placement for text in ids for placement in groups[text]]

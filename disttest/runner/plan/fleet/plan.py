@@ -6,12 +6,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from disttest.core.ids import Variant
 from disttest.core.plan import PlannedTest
 from disttest.core.skip_reasons import read_reason
 from disttest.hardware.machine import Machine, can_have_virtual_gpus
 from disttest.runner.plan.decisions import facts_of
 
-Basis = Literal["ran", "stated", "unknown", "skiplist", "requirement", "source", "revealed", "absent"]
+Basis = Literal[
+    "ran", "stated", "unstated", "unknown", "skiplist", "requirement", "source", "revealed", "absent"
+]
 _ABSENT = "its file does not define it for this machine"
 VIRTUAL_GPUS = 4
 """How many a small NVIDIA machine is assumed to get. It is enough for nearly all of PyTorch's tests."""
@@ -31,34 +34,41 @@ class Placement(NamedTuple):
     """One test on one machine."""
 
     test: PlannedTest
-    runs: bool
     basis: Basis
-    """Why it is taken to run (ran, stated, unknown) or not to (the others)."""
     reason: str = ""
     seconds: float | None = None
+
+    @property
+    def runs(self) -> bool:
+        """Whether it counts as covered there."""
+        return self.basis in ("ran", "stated", "unstated")
+
+    @property
+    def may_run(self) -> bool:
+        return self.runs or self.basis == "unknown"
 
 
 def place(
     test: PlannedTest, machine: Machine, seen: Sequence[Observation], timing: float | None
 ) -> Placement:
     if test.skip_source in ("skiplist", "requirement"):
-        return Placement(test, False, test.skip_source, test.reason)
-    if test.place:
-        return Placement(test, False, "source", test.reason)
+        return Placement(test, test.skip_source, test.reason)
+    if test.place and not test.doubt:
+        return Placement(test, "source", test.reason)
     if test.problem:
         # That happened on the machine that is planning, which says little about the planned one.
-        return Placement(test, True, "unknown", f"its file does not load here: {test.problem.message}")
+        return Placement(test, "unknown", f"its file does not load here: {test.problem.message}")
 
     measured = _seconds_on(machine, seen)
     seconds = timing or None if measured is None else measured
     if any(each.skip_reason is None and _can_stand_in(machine, each.machine) for each in seen):
-        return Placement(test, True, "ran", seconds=seconds)
+        return Placement(test, "ran", seconds=seconds)
 
     facts = facts_of(test, machine)
     if test.settings.gpus is not None:
         facts["gpus"] = test.settings.gpus  # All that the test gets to see.
-    stated = bool(test.settings.requires) or test.settings.gpus is not None
-    doubt = ""
+    stated = test.states_needs or bool(test.settings.requires) or test.settings.gpus is not None
+    doubt = test.doubt
     for earlier, _, reason in seen:
         if reason is None:
             continue
@@ -66,12 +76,12 @@ def place(
         if need and "world_size" in need.keys() and test.world_size is None:  # noqa: SIM118
             need = None  # The test picks its own world size.
         if need and not need.holds(facts):
-            return Placement(test, False, "revealed", f"{need.unmet(facts)} (it skipped itself: {reason})")
+            return Placement(test, "revealed", f"{need.unmet(facts)} (it skipped itself: {reason})")
         if _is_alike(earlier, machine):
-            return Placement(test, False, "revealed", f"it skipped itself on such a machine: {reason}")
+            return Placement(test, "revealed", f"it skipped itself on such a machine: {reason}")
         stated = stated or need is not None
         doubt = doubt if need else f"it skipped itself in an earlier run: {reason}"
-    return Placement(test, True, "stated" if stated and not doubt else "unknown", doubt, seconds)
+    return Placement(test, "unknown" if doubt else "stated" if stated else "unstated", doubt, seconds)
 
 
 def _is_alike(one: Machine | None, other: Machine) -> bool:
@@ -109,8 +119,10 @@ class FleetTest:
     placements: dict[Machine, Placement] = field(default_factory=dict)
     suites: set[Path | None] = field(default_factory=set)
     """The manifests that select it."""
+    by_file: bool = False
+    """Some ids of its file may not exist where they would run, so jobs name only the file."""
     routed: Machine | None = None
-    """The cheapest machine that runs it."""
+    """The machine whose job has it."""
 
     @property
     def able(self) -> list[Machine]:
@@ -130,6 +142,8 @@ class FleetPlan:
     machines: tuple[Machine, ...]
     tests: tuple[FleetTest, ...]
     jobs: int = 1
+    errors: Mapping[str, str] = field(default_factory=dict)
+    """Why files failed to import, by their ids."""
 
     @property
     def nowhere(self) -> list[FleetTest]:
@@ -137,15 +151,10 @@ class FleetPlan:
 
     @property
     def unknown(self) -> list[FleetTest]:
-        """The tests that may skip where they are routed, since their needs are unknown."""
+        """The tests that no machine is known to run. They have a job, but do not count as covered."""
         return [
             test for test in self.tests if test.routed and test.placements[test.routed].basis == "unknown"
         ]
-
-    @property
-    def import_errors(self) -> dict[str, str]:
-        planned = (placement.test for test in self.tests for placement in test.placements.values())
-        return {test.id: test.import_error for test in planned if test.import_error}
 
     def on(self, machine: Machine) -> list[Placement]:
         return [test.placements[machine] for test in self.tests]
@@ -176,29 +185,57 @@ def plan_fleet(
             placement = place(test, machine, history.get(test.id, ()), timings.get(test.id))
             known = tests.setdefault((test.id, test.source.path), FleetTest(test.id))
             known.suites.add(test.source.suite.manifest)
-            if machine not in known.placements or (placement.runs and not known.placements[machine].runs):
+            other = known.placements.get(machine)
+            if other is None or (placement.runs, placement.may_run) > (other.runs, other.may_run):
                 known.placements[machine] = placement
 
-    every = (test for planned in plans.values() for test in planned)
-    imported = {(test.source.path, test.source.variant) for test in every if test.node != test.source.file}
+    every = [test for planned in plans.values() for test in planned]
+    with_tests = {_file_of(test) for test in every if test.node != test.source.file}
+    unseen: dict[tuple[Path, Variant], list[FleetTest]] = {
+        _file_of(test): [] for test in every if test.known_from != "import" or test.problem
+    }
     kept = []
     for known in tests.values():
-        known.routed = _cheapest(known)
         test = next(iter(known.placements.values())).test
+        if test.node == test.source.file and _file_of(test) in with_tests:
+            continue  # The file is represented by its tests.
+        known.routed, known.by_file = _cheapest(known), _file_of(test) in unseen
+        unseen.get(_file_of(test), []).append(known)
         for machine in plans:
             if machine not in known.placements:
                 absent = replace(test, place=None, world_size=None)
-                known.placements[machine] = Placement(absent, False, "absent", _ABSENT)
-        # A file that imports only for some machines is represented by its tests.
-        is_spare = test.node == test.source.file and (test.source.path, test.source.variant) in imported
-        if known.routed or not is_spare:
-            kept.append(known)
-    return FleetPlan(tuple(plans), tuple(kept), jobs)
+                known.placements[machine] = Placement(absent, "absent", _ABSENT)
+        kept.append(known)
+    for together in unseen.values():
+        _gather(together)
+    errors = {test.id: test.import_error for test in every if test.import_error}
+    return FleetPlan(tuple(plans), tuple(kept), jobs, errors)
+
+
+def _file_of(test: PlannedTest) -> tuple[Path, Variant]:
+    return test.source.path, test.source.variant
+
+
+def _gather(tests: Sequence[FleetTest]) -> None:
+    """Send the tests of a file to as few of their machines as will do, since each runs all of the file."""
+    left = [test for test in tests if test.routed]
+    while left:
+        machines = dict.fromkeys(test.routed for test in left if test.routed)
+        best = max(machines, key=lambda machine: sum(machine in _choices(test) for test in left))
+        for test in left:
+            test.routed = best if best in _choices(test) else test.routed
+        left = [test for test in left if test.routed is not best]
+
+
+def _choices(test: FleetTest) -> list[Machine]:
+    """Where no machine is known to run it, those with the most GPUs give it the best chance."""
+    perhaps = [machine for machine, placement in test.placements.items() if placement.may_run]
+    return test.able or [each for each in perhaps if each.gpus == max(other.gpus for other in perhaps)]
 
 
 def _cheapest(test: FleetTest) -> Machine | None:
     """By cost, or by the number of GPUs where a price is missing. Ties go to the first machine."""
-    able = test.able
+    able = _choices(test)
     prices = {
         machine: math.inf if machine.cost_per_hour is None else machine.cost_per_hour for machine in able
     }
@@ -232,11 +269,11 @@ def virtual_gains(
     history: Mapping[str, Sequence[Observation]],
 ) -> dict[Machine, VirtualGain]:
     """`plans` must hold the tests of each machine's virtual twin."""
-    covered = {test.id for test in plan.tests if test.routed}
+    covered = {test.id for test in plan.tests if test.able}
     gains = {}
     for machine, twin in virtual_twins(plan.machines).items():
         own = {test.id for test in plan.tests if machine in test.able}
         there = plan_fleet({twin: plans[twin]}, history, {}).tests
-        if more := [test.id for test in there if test.routed and test.id not in own]:
+        if more := [test.id for test in there if test.able and test.id not in own]:
             gains[machine] = VirtualGain(twin.gpus, more, len(set(more) - covered))
     return gains

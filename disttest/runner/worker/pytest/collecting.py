@@ -1,6 +1,7 @@
 """The pytest plugin that imports the files that the runner wants, and notes what goes wrong in them."""
 
 import os
+import traceback
 from collections.abc import Generator
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import pytest
 
 from disttest.core.pytest_options import InPytest, Wishes
+from disttest.core.text import frames_in
 from disttest.runner.protocol.events import Importing, ImportProblem, NotCollected, Phase, Verdict
 from disttest.runner.protocol.requests import OpenSession, Proceed
 from disttest.runner.worker.agent import agent
@@ -157,6 +159,12 @@ class CollectionPlugin:
             self._note(collector, exit_at_import(raised), captured(report.sections), exited=True)
             return
         message = headline(unwrapped(raised)) if raised else text
+        if raised and not frames_in(text):  # As under --tb=no.
+            frames = traceback.extract_tb(unwrapped(raised).__traceback__)
+            own = [
+                each for each in frames if Path(each.filename).name in (collector.path.name, "conftest.py")
+            ]
+            text += "".join(f'\n  File "{each.filename}", line {each.lineno}' for each in own[-1:])
         verdict = Verdict("failed", message.removeprefix("CollectError: "), clip(text))
         if isinstance(collector, pytest.Session):
             self.not_collected = NotCollected(verdict, conftest=failed_conftest(raised) if raised else "")
@@ -192,4 +200,5 @@ def skip_reason(report: pytest.CollectReport | pytest.TestReport) -> str:
 def exit_at_import(error: SystemExit) -> Verdict:
     if error.code in (0, None):
         return Verdict("skipped", "the file called sys.exit(0) at import")
-    return Verdict("failed", f"the file called sys.exit({error.code!r}) at import")
+    where = "".join(traceback.format_tb(error.__traceback__)[-1:])
+    return Verdict("failed", f"the file called sys.exit({error.code!r}) at import", where)

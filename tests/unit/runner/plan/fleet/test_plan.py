@@ -52,12 +52,13 @@ def test_other_messages_reveal_nothing(reason):
 @pytest.mark.parametrize(
     ("seen", "bases", "routed"),
     [
-        ([], ["unknown", "unknown", "unknown"], CPU),
+        ([], ["unstated"] * 3, CPU),
         ([Observation(CPU, 1)], ["ran", "ran", "ran"], CPU),
-        ([Observation(None, 1)], ["unknown", "unknown", "unknown"], CPU),
+        ([Observation(None, 1)], ["unstated"] * 3, CPU),
         ([Observation(None, 0, "Need at least 8 CUDA devices")], ["revealed", "revealed", "stated"], H100),
         ([Observation(None, 0, "Need at least 16 CUDA devices")], ["revealed"] * 3, None),
-        ([Observation(CPU, 0, "no peer access"), Observation(H100, 1)], ["revealed", "unknown", "ran"], T4),
+        ([Observation(CPU, 0, "no peer access"), Observation(H100, 1)], ["revealed", "unknown", "ran"], H100),
+        ([Observation(CPU, 0, "no peer access")], ["revealed", "unknown", "unknown"], H100),
         ([Observation(T4, 0, "requires 8 GPUs"), Observation(T4, 1)], ["revealed", "ran", "stated"], T4),
         (
             [Observation(CPU, 0, "needs a GPU"), Observation(T4, 60), Observation(H100, 1)],

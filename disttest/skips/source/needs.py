@@ -1,0 +1,147 @@
+"""What the source says of a test on a machine: it skips, its needs are met, or that cannot be told."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from disttest.core.gc_pause import gc_paused
+from disttest.core.ids import split_id
+from disttest.core.plan import CollectedFile, CollectedTest, PlannedTest
+from disttest.core.text import counted
+from disttest.hardware.machine import MAX_VIRTUAL_GPUS, Machine
+from disttest.skips.source.conditions import Flags, holds, unknown
+from disttest.skips.source.inventory import SourceSkips
+from disttest.skips.source.modules import Function, Module
+from disttest.skips.source.skip import SourceSkip, any_of
+from disttest.skips.source.unseen import Unseen
+from disttest.skips.source.values import Definition, Lineage, Values, flags_seen, member, members
+from disttest.skips.source.wrappers import Gate, Wrappers, is_harness, perhaps
+
+_SET_UP = ("setUpClass", "setUp", "setup_class", "setup_method")
+_LAPTOP = Machine("cpu", backends=("gloo",), name="cpu")
+_DEVICE_CLASS = re.compile(r"(CPU|CUDA|XPU|HPU)$")
+
+
+class Needs:
+    def __init__(self, skips: SourceSkips) -> None:
+        """`skips` must not have read a file yet."""
+        skips.reader.resolver = values = Values(skips.modules)
+        self._skips, self._unseen = skips, Unseen(skips, values)
+        self._wrappers = Wrappers(skips.modules, skips.reader, values)
+        self._gates_of, self._written = cache(self._wrappers.of), cache(self._read_origins)
+
+    def with_unseen(self, file: CollectedFile, machine: Machine, reported: Sequence[str]) -> CollectedFile:
+        """The file with the tests that it has on the machine, and not on this one."""
+        flags = flags_seen(machine, file.source.settings.env, machine.gpus)
+        with gc_paused():
+            return self._unseen.add(file, flags, reported)
+
+    def predicted(
+        self, tests: Sequence[PlannedTest], files: Sequence[CollectedFile], machine: Machine
+    ) -> list[PlannedTest]:
+        """The plan, in which a test that is certain to skip itself is a skip. It is only for showing."""
+        collected = {(file.source, test.node): (file, test) for file in files for test in file.tests}
+        with gc_paused():
+            return [
+                self._judged(test, machine, *collected.get((test.source, test.node), (None, None)))
+                for test in tests
+            ]
+
+    def _judged(
+        self, test: PlannedTest, machine: Machine, file: CollectedFile | None, found: CollectedTest | None
+    ) -> PlannedTest:
+        test = replace(test, known_from=found.known_from) if found else test
+        if test.decision == "skip":
+            return test
+        device = _DEVICE_CLASS.search("".join(split_id(test.node).classes))
+
+        def flags(gpus: int) -> Flags:
+            seen = flags_seen(machine, test.settings.env, gpus)
+            return {**seen, "device_type": device[1].lower()} if device else seen
+
+        gpus = machine.gpus if test.settings.gpus is None else min(test.settings.gpus, machine.gpus)
+        gates = list(self._gates(test, found.origins if found else (), file))
+        verdicts = [holds(gate.term, flags(gpus)) for gate in gates]
+        if True in verdicts:
+            term, label, place, message = gates[verdicts.index(True)]
+            reason = message or label
+            counts = range(gpus + 1, MAX_VIRTUAL_GPUS + 1) if gpus else ()
+            if enough := next((each for each in counts if holds(term, flags(each)) is False), None):
+                reason = f"needs {counted(enough, 'GPU')}; found {gpus} ({reason})"
+            return replace(test, decision="skip", reason=reason, skip_source="test", place=place)
+        if None in verdicts:
+            gate = gates[verdicts.index(None)]
+            return replace(test, doubt=gate.label, place=gate.place or None)
+        return replace(test, states_needs=bool(gates))
+
+    def _gates(self, test: PlannedTest, origins: Sequence[str], file: CollectedFile | None) -> Iterator[Gate]:
+        path, (_, classes, name, _) = test.source.path, split_id(test.node)
+        covering = self._skips.covering(path, test.node, origins)
+        is_imported = bool(file and not file.problem)
+        for skip in covering:
+            if skip.action == "skip" and (gate := _gate(skip, is_imported)):
+                yield gate
+        module = self._skips.modules.get(path)
+        absent = (
+            self._unseen.layout(module).absent.get((*classes, name.partition("[")[0])[0]) if module else None
+        )
+        yield from [absent] if absent else ()
+        yield from self._written(tuple(origins), path)
+        if test.known_from != "import" and file and (why := _unexplained(file, covering, bool(absent))):
+            yield Gate(unknown(why), why, "")
+
+    def _read_origins(self, origins: tuple[str, ...], path: Path) -> list[Gate]:
+        """The gates of a test's function, its classes, their set-up, and the fixtures that it names."""
+        found = [each for each in map(self._definition, origins) if each]
+        functions = [each for each in found if isinstance(each.node, Function)]
+        lineage: Lineage = tuple(each for each in found if each not in functions)
+        set_up = [each for name in _SET_UP if (each := member(lineage, name))]
+        fixtures = [each for function in functions for each in self._fixtures(function, path)]
+        own = (each for each in (*lineage, *set_up, *fixtures, *functions) if not is_harness(each.module))
+        gates = (gate for each in own for gate in self._gates_of(each, lineage))
+        return [gate._replace(label=gate.label or "a skip in its body or set-up") for gate in gates]
+
+    def _fixtures(self, function: Definition, path: Path) -> Iterator[Definition]:
+        names = [each.arg for each in function.node.args.args] if isinstance(function.node, Function) else []
+        for name in (each for each in names if each != "self"):
+            homes = (function.module, *self._conftests(path))
+            found = (Definition(home, home.definitions[name]) for home in homes if name in home.definitions)
+            if (fixture := next(found, None)) and getattr(fixture.node, "decorator_list", None):
+                yield fixture
+
+    def _conftests(self, path: Path) -> Iterator[Module]:
+        files = (folder / "conftest.py" for folder in path.parents)
+        return filter(None, (self._skips.modules.get(each) for each in files if each.is_file()))
+
+    def _definition(self, origin: str) -> Definition | None:
+        file, _, name = origin.rpartition("::")
+        first, *rest = name.split(".")
+        module = self._skips.modules.get(Path(file))
+        node = module.definitions.get(first) if module else None
+        for part in rest:
+            node = members(node).get(part) if node and not isinstance(node, Function) else None
+        return Definition(module, node) if module and node and hasattr(node, "decorator_list") else None
+
+
+def _gate(skip: SourceSkip, is_imported: bool) -> Gate | None:
+    term = any_of(skip.causes).term
+    label = f"{skip.label}: skips if {skip.condition}" if skip.condition else skip.label
+    gate = Gate(term, label, skip.place, skip.reason and f"{skip.label}: {skip.reason}")
+    if skip.level == "body" or (skip.level == "function" and not skip.is_exact):
+        # `Wrappers` reads these with the test's class, and knows which of its helpers a test calls.
+        return gate if skip.is_exact and not skip.condition else None
+    if skip.level == "module" and is_imported and skip.condition.startswith(("no module ", "except")):
+        return None  # The machines are taken to have the packages that this one has.
+    return gate if skip.is_exact else perhaps(gate)
+
+
+def _unexplained(file: CollectedFile, covering: Sequence[SourceSkip], is_conditional: bool) -> str:
+    """Why a test is missing here, unless the source gives a cause that can be judged for other machines."""
+    if not file.problem:
+        return "" if is_conditional else "its file does not define it here"
+    flags = flags_seen(_LAPTOP, file.source.settings.env, 0)
+    leaves = (skip for skip in covering if skip.level == "module" and skip.applies(flags) is not False)
+    is_explained = file.problem.outcome == "skipped" and any(leaves)
+    return "" if is_explained else f"its file does not load here: {file.problem.message}"
