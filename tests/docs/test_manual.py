@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support.documented import follow_page, page_text, shown_file
+from support.documented import follow_page, page_text
 from support.light_torch import light_torch
 from support.project import REPOSITORY
 from support.reference import generated, helps
@@ -52,18 +52,6 @@ def test_every_flag_that_the_guides_give_to_a_command_exists():
         if flag not in flags[command]
     ]
     assert unknown == []
-
-
-def test_the_manifest_for_pytorchs_spawn_tests_runs_them_warm(project):
-    project.write("suites/spawn.yaml", shown_file("suites.md", "suites/spawn.yaml"))
-    # PyTorch's file differs from the shipped one in that its import demands TEMP_DIR.
-    name = "distributed/test_distributed_spawn.py"
-    shipped = (REPOSITORY / "suites/pytorch" / name).read_text()
-    project.write(f"test/{name}", f"import os\nassert 'TEMP_DIR' in os.environ\n{shipped}")
-    test = f"{name}::TestDistBackendWithSpawn::test_all_reduce_min@backend=gloo"
-    printed = project.disttest("run", "--suite", "spawn", test, env={"CUDA_VISIBLE_DEVICES": "-1"}).stdout
-    assert "1 passed in" in printed
-    assert "could not start" not in printed
 
 
 def test_links_lead_somewhere():

@@ -2,7 +2,7 @@
 
 from disttest.report.journal import read_journal
 from support.light_torch import light_torch, with_light_torch
-from support.project import Project
+from support.project import REPOSITORY, Project
 from support.pytorch_tree import write_checkout
 from support.runs import Finished
 
@@ -57,6 +57,7 @@ def test_the_suite_runs_each_file_as_the_script_does(project):
             assert os.path.isfile("run_test.py") and sys.path[0] == os.path.dirname(__file__)
             assert os.environ["FROM_MAIN"] and "BACKEND" not in os.environ and STRICT
             assert "test_each" not in sys.modules
+            os.putenv("AS_NUMPY_DOES", "1")
         def test_bytes(): assert b"a" != "a"
 
         if __name__ == "__main__":
@@ -127,3 +128,13 @@ def test_check_and_shards_take_the_suite_and_name_what_it_does_not_follow(projec
     shards = [project.disttest("list", *SUITE, "--shard", f"{n}/2", "--format", "ids") for n in (1, 2)]
     ids = [each for shard in shards for each in shard.stdout.split()]
     assert len(ids) == len(set(ids)) == 7 and "run_test.py:11: what it does here" in shards[0].stderr
+
+
+def test_pytorchs_spawn_tests_run_warm(project):
+    write_checkout(project)
+    # PyTorch's file differs from the shipped one in that its import demands TEMP_DIR.
+    shipped = (REPOSITORY / "suites/pytorch/distributed/test_distributed_spawn.py").read_text()
+    project.write("test/distributed/test_spawn.py", f"import os\nassert 'TEMP_DIR' in os.environ\n{shipped}")
+    test = "distributed/test_spawn.py::TestDistBackendWithSpawn::test_all_reduce_min@backend=gloo"
+    (result,) = Finished(project, *SUITE, test, env={"CUDA_VISIBLE_DEVICES": "-1", "PYTHONPATH": ""}).values()
+    assert result.outcome == "passed" and [each.start != "cold" for each in result.attempts] == [True]

@@ -73,9 +73,10 @@ def _on_unhide(modules: Collection[str]) -> None:
 
 
 def note_who_sets() -> None:
-    def noting(original: Callable[..., None], name: bytes, *value: Any) -> None:
-        if name != b"PYTEST_CURRENT_TEST" and (place := cpython.place_of(cpython.caller(2))):
-            set_at[os.fsdecode(name)] = place
+    def noting(original: Callable[..., None], name: bytes | str, *value: Any) -> None:
+        text = os.fsdecode(name)
+        if text != "PYTEST_CURRENT_TEST" and (place := cpython.place_of(cpython.caller(2))):
+            set_at[text] = place
         original(name, *value)
 
     patches.apply(Patch.SET_VARIABLE, noting)
