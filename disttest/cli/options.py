@@ -69,3 +69,12 @@ def format_option(*choices: str) -> Callable[[_Command], _Command]:
     """`--format`, delivered as `output_format`. The first choice is the default."""
     kind = click.Choice(choices, case_sensitive=False)
     return click.option("--format", "output_format", type=kind, default=choices[0], show_default=True)
+
+
+match_option = click.option(
+    "--match",
+    "matching",
+    multiple=True,
+    metavar="PATTERN",
+    help="Only skips with this decorator, platform, place or test. May be repeated.",
+)

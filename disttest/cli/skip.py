@@ -28,13 +28,7 @@ def command() -> None:
 @command.command("list")
 @click.argument("ids", nargs=-1, metavar="[PATH]...")
 @spec_options("suites", "machine")
-@click.option(
-    "--match",
-    "matching",
-    multiple=True,
-    metavar="PATTERN",
-    help="Only skips with this decorator, platform, place or test. May be repeated.",
-)
+@options.match_option
 @click.option("--no-age", is_flag=True, help="Leave out the ages, which take `git blame` a while.")
 @options.format_option("terminal", "json", "csv")
 @options.directory_option

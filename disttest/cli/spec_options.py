@@ -66,7 +66,7 @@ def read_all_inputs(spec: RunSpec) -> Inputs:
 
         inputs = replace(inputs, timings=timings_in(inputs.timings_file, virtual=bool(spec.virtual_gpus)))
     if spec.lift:
-        from disttest.skips.source.lifting import choose_lifts
+        from disttest.skips.unskip.lifted_run import choose_lifts
 
-        inputs = replace(inputs, lifts=choose_lifts(spec.lift, inputs.project, inputs.files))
+        inputs = replace(inputs, lifts=choose_lifts(inputs))
     return inputs

@@ -17,11 +17,13 @@ from disttest.cli.spec_options import ids_argument, spec_options, take_spec
 from disttest.core.errors import ExitCode
 from disttest.core.files import shown
 from disttest.report import outline
+from disttest.report.journal import is_run_folder
 from disttest.report.output import emit, show, tell, warn
 from disttest.runner.hardware.virtual.switch import virtual_gpus
 from disttest.runner.inputs import project_of, read_inputs
 from disttest.runner.spec import RunSpec
-from disttest.runner.suites.manifest import all_suites
+from disttest.runner.suites.discovery import find_test_files
+from disttest.runner.suites.manifest import all_suites, split_path
 from disttest.skips.unskip.audit import Options, as_json, as_outline
 from disttest.skips.unskip.listed import audit_skiplists
 from disttest.skips.unskip.source import audit_source
@@ -33,6 +35,7 @@ from disttest.skips.unskip.trials import Journal
 @options.directory_option
 @spec_options("suites", "skiplists", "marks", "isolation", "preload", "virtual_gpus")
 @click.option("--source", is_flag=True, help="Judge the skips that are written in the source instead.")
+@options.match_option
 @click.option("--check", is_flag=True, help="Exit 1 if a test is fixed or stale, or an entry has expired.")
 @click.option("--write", is_flag=True, help="Remove what is fixed or stale from its file.")
 @click.option(
@@ -46,8 +49,9 @@ from disttest.skips.unskip.trials import Journal
     "reports",
     multiple=True,
     metavar="[MACHINE=]REPORT...",
-    help="Run nothing, and take the evidence from runs, JUnit or a history. Arguments are then reports too. "
-    "MACHINE is a machine file or a platform; for a history, it is the one label to take.",
+    help="Run nothing, and take the evidence from runs, JUnit or a history. Arguments are then reports too, "
+    "but for test files, their folders and ids. MACHINE is a machine file or a platform; "
+    "for a history, it is the one label to take.",
 )
 @click.option(
     "--trust-this-machine",
@@ -76,19 +80,32 @@ def command(**given: Any) -> int:
       disttest unskip --suite rpc-cuda --write --format markdown > pull-request.md
       disttest unskip --source test/distributed/test_c10d_gloo.py
       disttest unskip --from nightly/*.xml mi300x8=theirs.xml
+      disttest unskip --source --match rocm test/distributed --from nightly
     """
     if given["check"] and given["write"]:
         raise click.UsageError("--check changes nothing, so it cannot go with --write")
     if given["source"] and given["skiplists"]:
         raise click.UsageError("--source judges no skiplist, so it cannot go with --skiplist")
     resume = given.pop("resume")
-    if resume and (given["reports"] or given["source"]):
-        raise click.UsageError("--resume goes on as it began, so it cannot go with --from or --source")
+    if resume and (given["reports"] or given["source"] or given["matching"]):
+        raise click.UsageError(
+            "--resume goes on as it began, so it cannot go with --from, --source or --match"
+        )
     if given["reports"]:
-        given["reports"], given["ids"] = (*given["reports"], *given["ids"]), ()
+        tests = tuple(filter(_names_tests, given["ids"]))
+        given["reports"] += tuple(each for each in given["ids"] if each not in tests)
+        given["ids"] = tests
     spec, source_of = take_spec(given), click.get_current_context().get_parameter_source
     flags = {name: value for name, value in given.items() if source_of(name) != ParameterSource.DEFAULT}
     return _with_journal(spec, flags, resume)
+
+
+def _names_tests(argument: str) -> bool:
+    """No report is a Python file, or a folder with test files."""
+    path = Path(split_path(argument)[0])
+    return (
+        "::" in argument or path.suffix == ".py" or (not is_run_folder(path) and bool(find_test_files(path)))
+    )
 
 
 def _with_journal(spec: RunSpec, given: Mapping[str, Any], resume: Path | None) -> ExitCode:
@@ -125,6 +142,8 @@ def _unskip(spec: RunSpec, flags: Options, journal: Journal) -> ExitCode:
     with virtual_gpus(spec.virtual_gpus):
         audit = (audit_source if flags.source else audit_skiplists)(inputs, flags, journal)
 
+    if flags.matching and not audit.findings:
+        warn([f"--match: no skip of these tests fits {' or '.join(map(repr, flags.matching))}"])
     for error in audit.errors:
         tell(f"error: {error}")
     if flags.output_format == "json":

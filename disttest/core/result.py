@@ -180,6 +180,8 @@ class RunInfo:
     """About the run as a whole, such as a suite without tests."""
     serial: bool = False
     """It ran under `-j 1`, in one piece and with its suites' isolation, so its tests could affect others."""
+    surveys: tuple[str, ...] = ()
+    """What `--lift` found under its skips, packed for `unskip`. Merged runs may have several."""
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ from disttest.report.rerun import public_rerun
 FORMAT_VERSION = 1
 FORMAT_PROPERTY = "disttest.format"
 RUN_PROPERTY = "disttest.run"
+SURVEY_PROPERTY = "disttest.survey"
 """Holds the run as JSON, without its results."""
 RESULT_PROPERTY = "disttest.result:"
 """Followed by a test's id. Holds its whole result as JSON, which JUnit's elements cannot express."""
@@ -82,6 +83,7 @@ def _document(run: Run) -> Iterator[str]:
         file, _, _, variant = split_id(result.id)
         suites.setdefault((file, variant), []).append(result)
     shared = _properties(_run_properties(run))
+    once = _properties((SURVEY_PROPERTY, survey) for survey in run.info.surveys)
     limit = output_limit(results, len(suites) * len(shared))
     totals = _totals(results, run.duration)
     del totals["skipped"]  # The schema allows it only on a `testsuite`.
@@ -89,7 +91,8 @@ def _document(run: Run) -> Iterator[str]:
     yield f"<testsuites{_attributes(name='disttest', **totals)}>\n"
     # An empty shard still has to say which shard it is.
     for (file, variant), members in (suites or {("disttest", ()): []}).items():
-        yield _suite(run, file, variant, [_clipped(result, limit) for result in members], shared)
+        yield _suite(run, file, variant, [_clipped(result, limit) for result in members], shared + once)
+        once = ""
     yield "</testsuites>\n"
 
 
@@ -127,7 +130,9 @@ def _run_properties(run: Run) -> Iterator[_Property]:
     info = run.info
     yield FORMAT_PROPERTY, FORMAT_VERSION
     # The command line and the folder stay in the journal: they are long, and JUnit files get published.
-    public = replace(info, arguments=(), directory="", reruns=tuple(map(public_rerun, info.reruns)))
+    public = replace(
+        info, arguments=(), directory="", surveys=(), reruns=tuple(map(public_rerun, info.reruns))
+    )
     yield RUN_PROPERTY, {"run": asdict(public), "duration": run.duration, "finished": run.finished}
     if machine := info.machine:
         yield "machine", machine.describe()

@@ -32,6 +32,9 @@ class SkipLifter(Protocol):
     def edited_files(self) -> EditedFiles:
         """The tests' files without these skips."""
 
+    def survey(self, seed: str) -> tuple[str, ...]:
+        """Collect the tests under these skips, for `RunInfo.surveys`. No other runner may be open."""
+
     def mark(
         self, tests: Sequence[PlannedTest], files: Sequence[CollectedFile], machine: Machine
     ) -> list[PlannedTest]:

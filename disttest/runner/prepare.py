@@ -78,7 +78,7 @@ def prepare_run(inputs: Inputs, call: Invocation, earlier: JournalReader | None 
         arguments=tuple(spec.arguments()),
         directory=os.getcwd(),
         origin=find_origin(project.repository(inputs.suites), own_tests),
-        selection=_selection_digest(inputs),
+        selection=selection_digest(spec, inputs.ids),
         reruns=tuple(_rerun(inputs, suite) for suite in inputs.suites),
         serial=spec.jobs == 1 and not (spec.isolation or spec.shard or spec.executor or earlier),
     )
@@ -89,10 +89,9 @@ def prepare_run(inputs: Inputs, call: Invocation, earlier: JournalReader | None 
     return PreparedRun(inputs, call, info, folder, earlier)
 
 
-def _selection_digest(inputs: Inputs) -> str:
+def selection_digest(spec: RunSpec, ids: Sequence[str] = ()) -> str:
     """Stands for the ids and flags that narrow the suites, which may be too long to repeat in JUnit."""
-    spec = inputs.spec
-    narrowing = [sorted(inputs.ids), sorted(spec.only), spec.keyword or "", spec.only_listed]
+    narrowing = [sorted(ids), sorted(spec.only), spec.keyword or "", spec.only_listed]
     narrowing += without_incidental(spec.settings().get("pytest_args", ()))
     return hashlib.sha256(json.dumps(narrowing).encode()).hexdigest()[:16] if any(narrowing) else ""
 

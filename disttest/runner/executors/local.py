@@ -63,6 +63,8 @@ class LocalRun(Observer):
             ProgressDisplay(0, live=not self.post_mortem) as self._progress,
         ):
             self._begin(digests)
+            if inputs.lifts:
+                self._info = replace(self._info, surveys=inputs.lifts.survey(self._info.id))
             if self.post_mortem:
                 inputs = replace(inputs, spec=replace(inputs.spec, jobs=1))
             with self._open_runner(inputs) as runner:

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from disttest.core.files import shown
 from disttest.core.gc_pause import gc_paused
 from disttest.core.ids import split_id
 from disttest.core.plan import CollectedFile, PlannedTest
@@ -186,6 +187,26 @@ class SourceSkips:
                     found += (skip for skip in skips if any(skip.targets))
         return found
 
+    def matching(
+        self,
+        files: Sequence[tuple[Suite, Sequence[Path]]],
+        patterns: Sequence[str],
+        *,
+        own_only: bool = False,
+    ) -> dict[SourceSkip, tuple[Suite, list[str]]]:
+        """The skips within reach of these files that fit a pattern, or all, each with its suite and tests."""
+        suites: dict[SourceSkip, Suite] = {}
+        for suite, paths in files:
+            for skip in self.in_files(*paths) if own_only else self.within_reach(*paths):
+                suites.setdefault(skip, suite)
+        covered = self.tests_under(names_in_ids(files))
+        tests = {skip: covered.get(skip) or _as_written(skip, suite) for skip, suite in suites.items()}
+        return {
+            skip: (suite, tests[skip])
+            for skip, suite in suites.items()
+            if not patterns or any(skip.matches(each, tests[skip]) for each in patterns)
+        }
+
     def covering(self, path: Path, node: str, origins: Sequence[str] = ()) -> list[SourceSkip]:
         """The skips on a test of the file at `path`. Without `origins`, they are inferred from its name."""
         _, classes, name, _ = split_id(node)
@@ -219,6 +240,13 @@ class SourceSkips:
             self._scan_once(each.rpartition("::")[0])
             found += self._by_origin.get(each, ())
         return list(dict.fromkeys(found))
+
+
+def _as_written(skip: SourceSkip, suite: Suite) -> list[str]:
+    """The tests of a skip whose tests are made at import, or in files that were not read."""
+    root = Path(os.path.realpath(suite.root))
+    file = skip.path.relative_to(root).as_posix() if skip.path.is_relative_to(root) else shown(skip.path)
+    return [skip.pattern] if skip.pattern else skip.written_as(file) if skip.targets else []
 
 
 def _concerns(skip: SourceSkip, classes: Sequence[str], name: str) -> bool:

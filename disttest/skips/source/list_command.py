@@ -1,7 +1,6 @@
 """`disttest skip list`: show the skips that are written in the source."""
 
 import json
-import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import date
@@ -21,7 +20,7 @@ from disttest.runner.suites.discovery import python_files, suite_files
 from disttest.runner.suites.manifest import suite_from_paths
 from disttest.skips.ages import age, dates_in
 from disttest.skips.source.conditions import flags_on
-from disttest.skips.source.inventory import SourceSkips, names_in_ids
+from disttest.skips.source.inventory import SourceSkips
 from disttest.skips.source.skip import SourceSkip
 from disttest.track.owners import Owners
 
@@ -53,21 +52,13 @@ def list_skips(spec: RunSpec, *, matching: Sequence[str], no_age: bool, output_f
 
     roots = [suite.root for suite, _ in files]
     skips, owners = SourceSkips.of(project, roots), Owners(project.root, roots)
-    suites: dict[SourceSkip, Suite] = {}
-    for suite, paths in files:
-        for skip in skips.in_files(*paths) if by_paths else skips.within_reach(*paths):
-            suites.setdefault(skip, suite)
-    covered = skips.tests_under(names_in_ids(files))
-    tests = {skip: covered.get(skip) or _as_written(skip, suite) for skip, suite in suites.items()}
-    chosen = [
-        skip for skip in suites if not matching or any(skip.matches(each, tests[skip]) for each in matching)
-    ]
+    chosen = skips.matching(files, matching, own_only=by_paths)
     dates = {} if no_age else dates_in((skip.path, skip.line) for skip in chosen)
     rows = []
-    for skip in chosen:
-        applies = skip.applies(flags_on(machine, suites[skip].settings.env)) if machine else None
+    for skip, (suite, tests) in chosen.items():
+        applies = skip.applies(flags_on(machine, suite.settings.env)) if machine else None
         owner, since = str(owners.of(skip.path) or ""), dates.get((skip.path, skip.line))
-        rows.append(_ShownSkip(skip, tests[skip], owner, since, applies))
+        rows.append(_ShownSkip(skip, tests, owner, since, applies))
 
     warn([*skips.modules.warnings, *owners.warnings])
     if output_format == "json":
@@ -100,13 +91,6 @@ def _files_of_suites(project: Project, spec: RunSpec) -> list[tuple[Suite, list[
         return not places or any(path.is_relative_to(suite.root / place) for place in places)
 
     return [(suite, [path for path in suite_files(suite) if is_chosen(suite, path)]) for suite in suites]
-
-
-def _as_written(skip: SourceSkip, suite: Suite) -> list[str]:
-    """The tests of a skip whose tests are made at import, or in files that were not read."""
-    root = Path(os.path.realpath(suite.root))
-    file = skip.path.relative_to(root).as_posix() if skip.path.is_relative_to(root) else shown(skip.path)
-    return [skip.pattern] if skip.pattern else skip.written_as(file) if skip.targets else []
 
 
 def _as_csv(rows: Sequence[_ShownSkip], machine: Machine | None) -> Iterator[str]:

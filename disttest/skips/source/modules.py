@@ -17,6 +17,7 @@ from disttest.skips.editing import Edit
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Span = tuple[int, int]
+_Node = ast.expr | ast.stmt | ast.keyword | ast.alias
 _MAX_HOPS = 8
 """Through how many modules a name is followed to its definition."""
 _MAX_NESTING = 150
@@ -57,7 +58,7 @@ def check_limits(tree: ast.AST) -> None:
     raise ValueError(f"it is nested more than {_MAX_NESTING} levels deep")
 
 
-def parse(text: str) -> ast.Module:
+def parse(text: str | bytes) -> ast.Module:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Such as an invalid escape in a file that we only read.
         return ast.parse(text)
@@ -139,7 +140,7 @@ class Module:
             return outer and f"{outer}.{node.attr}"
         return self.imports.get(node.id, node.id) if isinstance(node, ast.Name) else None
 
-    def span(self, node: ast.expr | ast.stmt | ast.keyword) -> Span:
+    def span(self, node: _Node) -> Span:
         end = self._offset(node.end_lineno or node.lineno, node.end_col_offset or 0)
         return self._offset(node.lineno, node.col_offset), end
 
@@ -147,7 +148,7 @@ class Module:
         """Its text, on one line."""
         return self.text[slice(*self.span(node))] if node.lineno == node.end_lineno else ast.unparse(node)
 
-    def line_span(self, node: ast.expr | ast.stmt | ast.keyword) -> Span:
+    def line_span(self, node: _Node) -> Span:
         """Of the whole lines on which it stands. A function starts below its decorators."""
         return self._starts[node.lineno - 1], self._starts[node.end_lineno or node.lineno]
 
@@ -168,7 +169,7 @@ class Module:
             return None
         return (first, last, "pass") if len(block) == 1 else (start, end, "")
 
-    def without_item(self, node: ast.expr | ast.keyword) -> Edit:
+    def without_item(self, node: _Node) -> Edit:
         """For an item of a list or an argument of a call, with one of the commas around it."""
         start, end = self.span(node)
         if comma := _COMMA.match(self.text, end):
@@ -178,7 +179,7 @@ class Module:
         before = self.text[:start].rstrip(" \t")
         return len(before) - 1 if before.endswith(",") else start, end, ""
 
-    def _is_alone(self, node: ast.expr | ast.stmt | ast.keyword, end: int) -> bool:
+    def _is_alone(self, node: _Node, end: int) -> bool:
         """Whether its lines hold only it, what follows it up to `end`, and a comment."""
         first, last = self.line_span(node)
         before, after = self.text[first : self.span(node)[0]], self.text[end:last]
@@ -206,7 +207,7 @@ class Modules:
         self.parsed: dict[Path, Module | None] = {}
         """By their real paths, the files that have been read so far."""
         self.warnings: list[str] = []
-        self.get, self._locate = cache(self._get), cache(self._search)
+        self.get, self.locate = cache(self._get), cache(self._search)
 
     def _get(self, path: Path) -> Module | None:
         if (real := Path(os.path.realpath(path))) not in self.parsed:
@@ -222,7 +223,7 @@ class Modules:
             first, dot, rest = name.partition(".")
             if first in module.definitions:
                 return module, name
-            places = (self._locate(module.path.parent, start + name) for start in ("", *module.stars))
+            places = (self.locate(module.path.parent, start + name) for start in ("", *module.stars))
             for path, inner in filter(None, places):
                 other = self.get(path) if inner else None
                 first, dot, rest = inner.partition(".")
@@ -234,7 +235,7 @@ class Modules:
         return None
 
     def imported_by(self, module: Module) -> list[Path]:
-        found = (self._locate(module.path.parent, name) for name in (*module.imports.values(), *module.stars))
+        found = (self.locate(module.path.parent, name) for name in (*module.imports.values(), *module.stars))
         return list(dict.fromkeys(path for path, _ in filter(None, found)))
 
     def _search(self, folder: Path, name: str) -> tuple[Path, str] | None:

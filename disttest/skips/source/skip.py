@@ -2,7 +2,7 @@
 
 import ast
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -152,10 +152,15 @@ class SourceSkip:
     def matches(self, pattern: str, tests: Sequence[str]) -> bool:
         """Whether a pattern names its decorator, a platform of its condition, its place or one of `tests`."""
         names = (self.decorator, self.decorator.rpartition(".")[2], *self.platforms)
-        if any(fits(pattern.removeprefix("@").lower(), name.lower()) for name in names):
-            return True
-        places = (f"{self.path}:{self.line}", str(self.path))
-        spelled = os.path.normpath(pattern)
-        if any(fits(f"*/{spelled}", place) or fits(os.path.abspath(spelled), place) for place in places):
-            return True
-        return any(map(Pattern.parse(pattern).covers, tests))
+        return matches(pattern, names, self.path, self.line, tests)
+
+
+def matches(pattern: str, names: Iterable[str], path: Path, line: int, tests: Iterable[str]) -> bool:
+    """Whether a pattern of `--match` or `--lift` fits a skip's name, its place or one of its tests."""
+    if any(fits(pattern.removeprefix("@").lower(), name.lower()) for name in names):
+        return True
+    spelled = os.path.normpath(pattern)
+    places = (f"{path}:{line}", str(path))
+    if any(fits(f"*/{spelled}", place) or fits(os.path.abspath(spelled), place) for place in places):
+        return True
+    return any(map(Pattern.parse(pattern).covers, tests))

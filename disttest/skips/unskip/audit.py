@@ -31,6 +31,7 @@ class Options:
     trust_this_machine: bool = False
     output_format: str = "terminal"
     reports: Sequence[str] = ()
+    matching: Sequence[str] = ()
 
 
 @dataclass
@@ -44,7 +45,7 @@ class Audit:
     today: date = field(default_factory=date.today)
     diff: str = ""
     unused_imports: list[tuple[str, str]] = field(default_factory=list)
-    """The place and name of each import that only the removed skips used."""
+    """The place and name of each import that stays, although only the removed skips used it."""
     errors: list[DisttestError] = field(default_factory=list)
     """One for each file that could not be edited."""
 
@@ -156,12 +157,16 @@ def as_outline(audit: Audit, *, summary_first: bool) -> list[Block]:
     ]
     noun, home = ("skip", "the source") if audit.of_source else ("test", "the skiplists")
     done_here = "Tests were collected on" if audit.reports else "Evidence from"
+    done_here = "Judged on" if audit.reports and audit.of_source else done_here
     summary: list[Block] = [
         Heading(f"{counted(len(going), noun)} {'removed from' if is_removed else 'can leave'} {home}", 2),
         f"{done_here} this machine: {audit.machine.describe()}",
         _counts(audit, len(going), is_removed),
     ]
-    unused = [f"{place}: the import of {name} is now unused" for place, name in audit.unused_imports]
+    unused = [
+        f"{place}: the import of {name} is now unused, but may be needed"
+        for place, name in audit.unused_imports
+    ]
     if summary_first:
         return [*summary, *tables, *unused, Diff(audit.diff)]
     return [*tables, Diff(audit.diff), *unused, *summary]

@@ -33,10 +33,15 @@ from disttest.runner.suites.discovery import (
 )
 from disttest.runner.suites.manifest import find_suite
 from disttest.skips.source.inventory import SourceSkips
+from disttest.skips.source.skip import SourceSkip
+from disttest.skips.unskip.computed_imports import computed_imports
 
 # An import, from its keyword to the end of its statement. Text is searched, since a file may not parse.
 _IMPORT = re.compile(rb"(?:import(?:\b|_|orskip)|pytest_plugins)(?:\([^)]*\)|\[[^]]*\]|\\\r?\n|.)*")
-_BY_COMPUTED_NAME = re.compile(rb"(?:import_module|__import__)\(\s*[^\s'\"]|spec_from_file_location|runpy")
+_BY_COMPUTED_NAME = re.compile(
+    rb"(?:import_module|__import__)\((?!\s*['\"][\w.]+['\"]\s*[,)])|spec_from_file_location|runpy"
+)
+_HOOK_THAT_READS_MARKS = re.compile(rb"(?s)(?=.*def pytest_).*(?:_marker|\.keywords|pytestmark|__unittest_)")
 _TOP = (*CONFIGURATION_FILES, "setup.py", ".git")
 
 
@@ -63,7 +68,10 @@ class ProjectFiles:
         self._naming: dict[bytes, set[Path]] = defaultdict(set)
         """By word, the files in whose imports it stands."""
         self._below: dict[Path, set[Path]] = defaultdict(set)
-        self._computing: set[Path] = set()
+        self._computing: dict[Path, set[str]] = {}
+        """The files that import by a computed name, each with how those names start."""
+        self._hooks: set[Path] = set()
+        self._with_tests = {path.parent for path in self.test_files}
         self.importers = cache(self._importers)
         self._real_path = cache(lambda path: Path(os.path.realpath(path)))
         sources = (path for folder in folders for path in python_files(folder))
@@ -80,8 +88,10 @@ class ProjectFiles:
             statement = data[data.rfind(b"\n", 0, found.start()) + 1 : found.end()]
             for word in re.findall(rb"[\w\x80-\xff]+", statement):
                 self._naming[word].add(path)
-        if _BY_COMPUTED_NAME.search(data):
-            self._computing.add(path)
+        if path.name == "conftest.py" and _HOOK_THAT_READS_MARKS.match(data):
+            self._hooks.add(path)
+        if (path.parent in self._with_tests or path.name == "conftest.py") and _BY_COMPUTED_NAME.search(data):
+            self._computing[path] = computed_imports(data, is_helper=path not in self.test_files)
 
     def _importers(self, module: Path) -> set[Path]:
         """It, and the files that import a module of its name, directly or through others.
@@ -103,11 +113,36 @@ class ProjectFiles:
         """`module` is a real path."""
         return not self.importers(module).isdisjoint((file, self._real_path(file)))
 
-    def why_it_may_import_anything(self, file: Path) -> str:
-        """Empty where its text shows all that it imports."""
+    def why_it_may_import(self, file: Path, module: Path) -> str:
+        """Empty where its text shows whether it does."""
         if file not in self.digests:
             return "its imports cannot be read"
-        return "it imports by a computed name" if file in self._computing else ""
+        parts = module.with_suffix("").parts
+        names = (".".join(parts[at:]) for at in range(len(parts)))
+        starts = tuple(self._computing.get(file, ()))
+        return "it imports by a computed name" if starts and any(n.startswith(starts) for n in names) else ""
+
+    def reach_of(self, skips: Iterable[SourceSkip]) -> Callable[[Source], bool]:
+        """Which files may have tests under these skips, or tests that a hook treats by these skips' marks."""
+        found: set[Path] = set()
+        for module in {skip.path for skip in skips}:
+            found |= self.importers(module)
+            found.update(*(self.importers(x) for x in self._computing if self.why_it_may_import(x, module)))
+        found.update(*[self.importers(hook) for hook in self._hooks if self.importers(hook) & found])
+
+        def is_reached(source: Source) -> bool:
+            is_unknown = bool(found) and source.path not in self.digests
+            return is_unknown or not found.isdisjoint((source.path, self._real_path(source.path)))
+
+        return is_reached
+
+    def stamp(self, skip: SourceSkip) -> str:
+        """Equal in two checkouts if its file, and the project's files that import it, have the same text."""
+        reach = ((top, path) for top in self.folders for path in self.importers(skip.path))
+        texts = {(str(x.relative_to(top)), self.digests.get(x)) for top, x in reach if top in x.parents}
+        place = (str(skip.path.relative_to(top)) for top in self.folders if top in skip.path.parents)
+        about = next(place, ""), skip.span, sorted(texts)
+        return hashlib.blake2s(skip.module.data + repr(about).encode(), digest_size=8).hexdigest()
 
 
 class BlindSpot(NamedTuple):
@@ -217,9 +252,13 @@ class WholeProject:
         defining = (each for suite, path in tests for each in defining_files(suite, path))
         return ProjectFiles(project_folders(roots), {*defining, *self.skips.modules.parsed})
 
-    def take_inventory(
-        self, runner: Runner, keep: Callable[[Source], bool], plain: Sequence[CollectedFile] = ()
-    ) -> Inventory:
+    def collect_around(self, runner: Runner, files: ProjectFiles, skips: Iterable[SourceSkip]) -> Inventory:
+        """Collect the files within reach of these skips, both plainly and in their suites."""
+        keep = files.reach_of(skips)
+        plain = self.collect_plainly(runner, files, keep)
+        return replace(self.take_inventory(runner, keep), plain=plain)
+
+    def take_inventory(self, runner: Runner, keep: Callable[[Source], bool]) -> Inventory:
         """Collect the files that `keep` takes."""
         machine, files, unopened = collect(self.inputs, runner, keep)
         chosen = PatternIndex(self.selected.ids or ["*"])
@@ -235,9 +274,11 @@ class WholeProject:
                     is_selected = suite in self.selected.suites and chosen.covers(test.id)
                     (selected if is_selected else unselected).append(test)
         has_own = not all(suite.shipped for suite in self.inputs.suites) or bool(self._broken_suite)
-        return Inventory(machine, files, selected, unselected, unopened, plain, self._broken_suite, has_own)
+        return Inventory(machine, files, selected, unselected, unopened, (), self._broken_suite, has_own)
 
-    def collect_plainly(self, runner: Runner, project: ProjectFiles) -> list[CollectedFile]:
+    def collect_plainly(
+        self, runner: Runner, project: ProjectFiles, keep: Callable[[Source], bool]
+    ) -> list[CollectedFile]:
         """As `pytest` would at the top of the project. A test file that it leaves out is `ignored`."""
         files: list[CollectedFile] = []
         for folder in project.folders:
@@ -246,12 +287,12 @@ class WholeProject:
                 continue
             problem, found = None, []
             try:
-                found = collect(replace(self.inputs, suites=[suite]), runner).files
+                found = collect(replace(self.inputs, suites=[suite]), runner, keep).files
             except CannotRun as error:  # A conftest.py may call pytest.exit for want of a suite's variable.
                 problem = Attempt("failed", message=str(error))
             known = {file.source.path for file in found}
             rest = [path for path in project.test_files if folder in path.parents and path not in known]
-            sources = sources_of(replace(suite, tests=(".",)), rest, runner.detect())
+            sources = filter(keep, sources_of(replace(suite, tests=(".",)), rest, runner.detect()))
             files += found + [CollectedFile(each, problem=problem, ignored=not problem) for each in sources]
         return files
 

@@ -3,12 +3,12 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
-from disttest.core.accelerators import device_type
+from disttest.core.accelerators import device_type, platforms
 from disttest.core.files import read_text, shown
 from disttest.core.ids import split_id, split_variant, with_variant
 from disttest.core.installed import is_installed
@@ -32,6 +32,7 @@ from disttest.skips.lists import blocklists
 from disttest.skips.lists.edit import remove_tests
 from disttest.skips.source.conditions import flags_on
 from disttest.skips.source.inventory import SourceSkips, names_in_ids
+from disttest.skips.source.skip import matches
 from disttest.skips.unskip.audit import Audit, Options
 from disttest.skips.unskip.findings import Finding, Reported, judge_by_reports
 from disttest.skips.unskip.inventory import BlindSpot, Inventory, TestInFile, WholeProject, why_blind
@@ -62,7 +63,7 @@ class StaleSearch:
 
     def __init__(self, inventory: Inventory, skips: SourceSkips, roots: Collection[Path]) -> None:
         """`roots` are all the folders from which a listed test's path may start."""
-        self.inventory, self._skips = inventory, skips
+        self.inventory, self.skips = inventory, skips
         self._exists = cache(lambda reach: any(_holds(root, reach) for root in roots))
         self._uncollected = cache(self._find_uncollected)
         self._names_by_class: dict[str, set[str]] = defaultdict(set)
@@ -114,7 +115,7 @@ class StaleSearch:
 
     def _find_uncollected(self, path: Path, name: str) -> list[str]:
         """The tests that a file's text defines, and that a hook has silently kept from every suite."""
-        written = self._skips.written
+        written = self.skips.written
         files = (file for file in self.inventory.files if file.source.path == path)
         parts = (split_id(test.node) for file in files for test in file.tests)
         functions = {(part.classes, part.name.partition("[")[0]) for part in parts}
@@ -180,11 +181,16 @@ class ListedFinding(Finding):
             if counting := [each for each in machines if self._applies_on(each, planned.get(key, key[1]))]:
                 executions = [each for each in seen.get(key, ()) if each.machine in counting]
                 tried.append(Tried(*key, executions, "no report has an execution of it"))
-        # A file that does not import here hides nothing from a line that names one reported test.
+        # A file may define its tests only on other hardware.
+        empty = (file.source for file in self.files if not (file.tests or file.deselected or file.problem))
+        spots = [
+            BlindSpot(each, f"{each.file} defines no tests here") for each in filter(self.concerns, empty)
+        ]
+        whole = [key for report, key, _ in reported if report.is_whole]
         gaps = [
             why
-            for source, why in self.blind_spots
-            if not (source and (source.path, with_variant(self.pattern.node, source.variant)) in seen)
+            for source, why in (*self.blind_spots, *spots)
+            if not (source and self._is_reported(source, seen, whole))
         ]
         if tried:
             self.judge(tried, gaps)
@@ -192,6 +198,28 @@ class ListedFinding(Finding):
             self._judge_untried(f"no report is from where it applies ({self.condition or 'everywhere'})")
             if self.verdict == "stale" and seen:
                 self.doubt("not found here, but a report has it")
+
+    def _is_reported(self, source: Source, seen: Collection[TestInFile], whole: Iterable[TestInFile]) -> bool:
+        """Whether reports have all its tests of a file. `whole` are those of runs that left none out."""
+        if (source.path, with_variant(self.pattern.node, source.variant)) in seen:
+            return True
+        own = [split_id(each) for path, each in whole if path == source.path]
+        own = [part for part in own if part.variant == source.variant]
+        # The line may have covered less when that run was made.
+        written = self.search.skips.written
+        found = {written.find(source.path, part.classes, part.name) for part in own}
+        missing = (test.node(source.file) for test in written.of(source.path) if test not in found)
+        return bool(own) and not any(self.pattern.covers(with_variant(x, source.variant)) for x in missing)
+
+    def matches(self, pattern: str) -> bool:
+        """As a skip in the source does. An entry that is for every platform names none."""
+        named = [name for name in platforms() if holds_on(self.entry, {"platform": name}, ["platform"])]
+        names = named if len(named) < len(platforms()) else ()
+        tests = (self.name, *(test.id for test in self.tests))
+        return any(
+            matches(pattern, names, self.entry.path.absolute(), line, tests)
+            for line in (self.line, self.entry.line)
+        )
 
     def judge_without_reruns(self) -> None:
         tests, facts = (*self.tests, *self.unselected), self.inventory.machine.facts()
@@ -311,6 +339,9 @@ def audit_skiplists(inputs: Inputs, options: Options, journal: Journal) -> Audit
         inventory = project.take_inventory(runner, lambda source: source.path in names)
         search = StaleSearch(inventory, project.skips, roots)
         findings = survey_skiplists(inputs.skiplists, search, inputs.spec.repeat, options.trust_this_machine)
+        findings = [
+            each for each in findings if not options.matching or any(map(each.matches, options.matching))
+        ]
         if files:
             journal.recall(findings, files, inventory.machine)
             with journal.until_interrupted():

@@ -1,8 +1,8 @@
 """What the removal of skips does to the tests that are not under them.
 
 No trace shows that a hook skips one test for another's mark, that one test spoils a later one, or that a
-test calls a skipped one through a fixture, an instance or a property. So the project is collected again
-without the skips, and their neighbours are run without them, here or in the reports.
+test calls a skipped one through a fixture, an instance or a property. So their files are collected again
+without the skips, and their neighbours are run without them. Under `--from`, a report must have that run.
 """
 
 import shlex
@@ -22,7 +22,8 @@ from disttest.report.describe import error_of
 from disttest.report.output import tell
 from disttest.runner.plan.decisions import decide
 from disttest.runner.plan.make import collect, open_runner
-from disttest.skips.source.conditions import recorded_flags
+from disttest.skips.source.conditions import flags_on, recorded_flags
+from disttest.skips.source.imports import ImportRemover
 from disttest.skips.source.lifting import lifted_files
 from disttest.skips.source.skip import SourceSkip
 from disttest.skips.unskip.audit import Options
@@ -41,7 +42,7 @@ from disttest.skips.unskip.trials import run_once
 
 _Skip = TypeVar("_Skip")
 Failures = Mapping[Path, Mapping[str, str]]
-"""By file and by test, the error."""
+"""By file and by test, how it fails or skips itself."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Rehearsal:
 
     project: WholeProject
     files: ProjectFiles
+    imports: ImportRemover
     inventory: Inventory
     traced: Sequence[SourceSkip]
     seed: str
@@ -61,8 +63,10 @@ class Rehearsal:
         """
         change_in_collection = cache(self._change_in_collection)
         while going := {each.skip: each for each in findings if each.can_go}:
-            causes = causes_in_reports(findings, self.inventory) if options.reports else {}
-            causes = causes or causes_of_effects(list(going), change_in_collection)
+            if options.reports:
+                causes = causes_in_reports(findings, self.inventory)
+            else:
+                causes = causes_of_effects(list(going), change_in_collection)
             if not (causes or options.reports) and (options.write or options.check):
                 files = {skip: finding.files for skip, finding in going.items()}
                 causes = causes_of_failures(files, self._failures)
@@ -74,12 +78,17 @@ class Rehearsal:
 
     def _change_in_collection(self, removed: Collection[SourceSkip]) -> str:
         """The first change to a test that is not under these skips, or an empty string."""
-        tell(f"collecting the project without {counted(len(removed), 'skip')}")
+        tell(f"collecting again without {counted(len(removed), 'skip')}")
         inputs = self.project.inputs
-        with open_runner(inputs, None, self.seed, edited=lifted_files(removed, traces=True)) as runner:
-            after = [*self.project.collect_plainly(runner, self.files), *collect(inputs, runner).files]
-        numbers = {number for number, skip in enumerate(self.traced) if skip in removed}
         before = (*self.inventory.plain, *self.inventory.files)
+        paths, edited = (
+            {file.source.path for file in before},
+            lifted_files(removed, self.imports, traces=True),
+        )
+        with open_runner(inputs, None, self.seed, edited=edited) as runner:
+            after = self.project.collect_plainly(runner, self.files, lambda source: source.path in paths)
+            after += collect(inputs, runner, lambda source: source.path in paths).files
+        numbers = {number for number, skip in enumerate(self.traced) if skip in removed}
         earlier = {(file.source.suite.name, file.source): file for file in before}
         for file in after:
             old = earlier.get((file.source.suite.name, file.source), CollectedFile(file.source))
@@ -95,15 +104,26 @@ class Rehearsal:
         tell(f"running {counted(len(paths), 'file')} without {counted(len(removed), 'skip')}")
         failures: dict[Path, dict[str, str]] = defaultdict(dict)
 
+        def is_explained(test: PlannedTest, result: Result) -> bool:
+            """Whether a skip that stays has skipped it, so that no second run need show that."""
+            flags = flags_on(self.inventory.machine, test.settings.env)
+            staying = (
+                x for x in self.project.skips.covering(test.source.path, test.node) if x not in removed
+            )
+            return any(skip.applies(flags) or skip.reason == result.reason != "" for skip in staying)
+
         def note(test: PlannedTest, result: Result) -> None:
+            name = f"{test.id} of suite {result.suite}"
             if result.fails_run:
-                failures[test.source.path][f"{test.id} of suite {result.suite}"] = error_of(result)
+                failures[test.source.path][f"{name} fails"] = error_of(result)
+            elif result.skip_source == "test" and not is_explained(test, result):
+                failures[test.source.path][f"{name} skips itself"] = result.reason or "no reason given"
 
         inputs = replace(self.project.inputs, spec=replace(self.project.inputs.spec, jobs=1))
         sources = (source for path in paths for source in self.inventory.by_path[path].values())
         plain = {source.suite.root: source.suite for source in sources if source.suite not in inputs.suites}
         done: set[tuple[Path, str]] = set()
-        with open_runner(inputs, None, self.seed, edited=lifted_files(removed)) as runner:
+        with open_runner(inputs, None, self.seed, edited=lifted_files(removed, self.imports)) as runner:
             for suite in (*inputs.suites, *plain.values()):
                 own = replace(inputs, suites=[suite])
                 machine, files, _ = collect(own, runner, lambda source: source.path in paths)
@@ -132,12 +152,13 @@ def causes_in_reports(findings: Sequence[SourceFinding], inventory: Inventory) -
     ran = {each: {report: _ran(each, report, inventory) for report in each.lifted_in} for each in going}
     # The failure of a test under another lifted skip keeps that skip, and says nothing against this one.
     excused = {(report, test) for each in findings for report, ids in each.lifted_in.items() for test in ids}
+    keys = {each.skip.key for each in findings}
     failures = {
         finding.skip: f"without it, {result.id} fails: {error_of(result)}"
         for finding in going
         for report, results in ran[finding].items()
         for test, result in reversed(results)
-        if result.fails_run and (report, test) not in excused
+        if result.fails_run and (report, test) not in excused and keys.issuperset(result.lifted)
     }
     if failures:
         return failures
@@ -145,12 +166,21 @@ def causes_in_reports(findings: Sequence[SourceFinding], inventory: Inventory) -
     causes = {}
     for finding in going:
         near = [each for each in findings if not each.files.isdisjoint(finding.files)]
+        tests = [(path, test) for path in sorted(finding.files) for test in inventory.by_path[path]]
         ran_on: dict[object, set[TestInFile]] = {_hardware_of(report): set() for report in ran[finding]}
         for report, results in ran[finding].items():
-            if report.is_serial and _lifted_as_edited(near, report, [result for _, result in results]):
+            # A test without neighbours has none to run beside.
+            if (report.is_serial or len(tests) == 1) and _lifted_as_edited(
+                near, report, [result for _, result in results]
+            ):
                 ran_on[_hardware_of(report)].update(test for test, _ in results)
+        for hardware, done in ran_on.items():
+            # PyTorch generates other tests on other hardware.
+            own = [
+                x.ids for report in ran[finding] if _hardware_of(report) == hardware for x in report.surveys
+            ]
+            done.update(test for test in tests if own and not any(test[1] in ids for ids in own))
         everywhere = set.intersection(*ran_on.values())
-        tests = ((path, test) for path in sorted(finding.files) for test in inventory.by_path[path])
         if missing := next((test for test in tests if test not in everywhere), None):
             why = "no run with -j 1 has that test, and lifts just the skips that can go"
             causes[finding.skip] = f"{missing[1]} may need it, and {why}"
@@ -218,16 +248,16 @@ def causes_of_effects(
 def causes_of_failures(
     files: Mapping[_Skip, Collection[Path]], run: Callable[[frozenset[_Skip], frozenset[Path]], Failures]
 ) -> dict[_Skip, str]:
-    """Some skips that have to stay, if the removal of all makes a test of their `files` fail.
+    """Some skips that have to stay, if the removal of all makes a test of their `files` fail or skip.
 
-    `run` runs the given files without the given skips. Where no test fails, it is called once.
+    `run` runs the given files without the given skips. Where no test fails or skips, it is called once.
     """
     run = cache(run)
 
     def broken(removed: Collection[_Skip], paths: frozenset[Path]) -> dict[Path, str]:
-        """The first test of each file that fails only without these skips."""
+        """The first test of each file that fails, or skips itself, only without these skips."""
         return {
-            path: f"{test} fails: {error}"
+            path: f"{test}: {error}"
             for path, tests in run(frozenset(removed), paths).items()
             for test, error in reversed(list(tests.items()))
             if test not in run(frozenset(), paths).get(path, ())

@@ -15,12 +15,16 @@ from disttest.core.ids import split_id
 from disttest.core.project import Project
 from disttest.core.proof import Execution
 from disttest.core.result import Result, RunInfo
+from disttest.core.shards import check_shards
 from disttest.core.suite import Suite
 from disttest.core.text import counted
 from disttest.hardware.machine import Machine
 from disttest.report.journal import JOURNAL_NAME, is_run_folder
 from disttest.report.output import warn
 from disttest.report.runs import is_history
+from disttest.runner.prepare import selection_digest
+from disttest.runner.spec import RunSpec
+from disttest.skips.unskip.surveys import Survey, read_survey
 from disttest.skips.unskip.verdicts import executions_of
 from disttest.track.history.runs import recent, with_labels
 from disttest.track.history.store import stored_runs
@@ -28,6 +32,8 @@ from disttest.track.join import Join
 from disttest.track.read.load import read_report, used_virtual_gpus
 from disttest.track.table import table_of
 from disttest.track.trunk import Trunk
+
+_WHOLE = ("", selection_digest(RunSpec(only_listed=True)))
 
 
 class ReportSource(NamedTuple):
@@ -49,6 +55,9 @@ class Evidence:
     """Another runner wrote it."""
     guessed_files: Collection[str] = ()
     is_serial: bool = False
+    surveys: Sequence[Survey] = ()
+    is_whole: bool = False
+    """It ran all the listed tests of its suites, by itself or with the other shards that were given."""
 
     def executions_of(self, result: Result) -> list[Execution]:
         return executions_of(result, self.machine, foreign=self.is_foreign)
@@ -98,6 +107,7 @@ def read_evidence(
     sources, evidence = [], []
     seen: set[object] = set()
     origins = {run.info.origin for _, _, report in reports for run in report.runs}
+    infos = [run.info for _, _, report in reports for run in report.runs]
     trunk = Trunk(project, origins, suites=suites) if origins else None
     for path, named, report in reports:
         run = report.run()
@@ -109,7 +119,11 @@ def read_evidence(
         sources.append(source._replace(refused=next(filter(None, objections), source.refused)))
         if not sources[-1].refused:
             info = run.info
-            evidence.append(Evidence(run.results, source.machine, not info.id, report.guessed, info.serial))
+            about = (not info.id, report.guessed, info.serial, list(map(read_survey, info.surveys)))
+            shards = [x for x in infos if x.shard and info.shard and x.shard.plan == info.shard.plan]
+            holes = check_shards(shards) if info.shard else report.holes() or report.stand_ins()
+            is_whole = bool(info.id) and run.finished and info.selection in _WHOLE and not holes
+            evidence.append(Evidence(run.results, source.machine, *about, is_whole))
 
     names = {"", *map(os.path.basename, files)}
     for path, label in histories:
@@ -156,7 +170,11 @@ def _runs_in_history(
             source = source_of(path, RunInfo(about.run_id or "", "", about.machine), named)
             if about.virtual_gpus and is_foreign:
                 source = source._replace(refused="it ran on virtual GPUs, under another runner")
-            evidence = Evidence(own, source.machine, is_foreign, history.tests.guessed, about.serial)
+            surveys = list(map(read_survey, about.surveys))
+            is_whole = about.finished and about.selection in _WHOLE and not about.shard
+            evidence = Evidence(
+                own, source.machine, is_foreign, history.tests.guessed, about.serial, surveys, is_whole
+            )
             yield source._replace(path=f"{name} in {source.path}"), evidence
 
 

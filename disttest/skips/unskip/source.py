@@ -10,27 +10,31 @@ from pathlib import Path
 from disttest.core.files import shown
 from disttest.core.gc_pause import gc_paused
 from disttest.core.installed import is_installed
-from disttest.core.patterns import PatternIndex
+from disttest.core.patterns import Pattern, PatternIndex
+from disttest.core.plan import PlannedTest
 from disttest.core.result import Attempt, Result
 from disttest.core.skip_reasons import read_reason
 from disttest.core.text import counted
 from disttest.hardware.machine import Machine
 from disttest.report.output import tell, warn
 from disttest.runner.inputs import Inputs
+from disttest.runner.plan.decisions import sources_of
 from disttest.runner.plan.make import collect, open_runner
 from disttest.runner.runner import Runner
 from disttest.skips.ages import dates_in
 from disttest.skips.editing import SavedText, diff
 from disttest.skips.source.conditions import flags_on
+from disttest.skips.source.imports import ImportRemover
 from disttest.skips.source.inventory import names_in_ids
 from disttest.skips.source.lifting import lifted_files, traced_files, without_skips
 from disttest.skips.source.skip import SourceSkip
 from disttest.skips.unskip.audit import Audit, Options
 from disttest.skips.unskip.findings import Finding, hold_under_expected_failures
-from disttest.skips.unskip.inventory import Inventory, WholeProject, why_blind
+from disttest.skips.unskip.inventory import BlindSpot, Inventory, WholeProject, why_blind
 from disttest.skips.unskip.neighbours import Rehearsal
-from disttest.skips.unskip.reports import read_evidence
+from disttest.skips.unskip.reports import Evidence, read_evidence
 from disttest.skips.unskip.source_skips import SourceFinding, judge_source_by_reports, name_of, survey_source
+from disttest.skips.unskip.surveys import Replay
 from disttest.skips.unskip.trials import (
     Journal,
     TestKey,
@@ -46,43 +50,52 @@ _INSTALLED = "its file is part of an installed package; --write prints a patch f
 
 
 def audit_source(inputs: Inputs, options: Options, journal: Journal) -> Audit:
-    project, names = WholeProject(inputs), names_in_ids(inputs.files)
+    project, patterns = WholeProject(inputs), [Pattern.parse(each) for each in inputs.ids or ["*"]]
     fleet = [inputs.project.machine(path) for path in inputs.project.own_files("machine")]
-    found = [skip for skip in project.skips.within_reach(*sorted(dict(names))) if not skip.is_need]
+    names = {
+        path for path, name in names_in_ids(inputs.files) if any(x.may_cover_file(name) for x in patterns)
+    }
+    chosen = [(suite, sorted(names.intersection(paths))) for suite, paths in inputs.files]
+    found = [skip for skip in project.skips.matching(chosen, options.matching) if not skip.is_need]
     traced, files = [skip for skip in found if not skip.unliftable], project.read_files()
+    imports = ImportRemover(project.skips.modules, files.importers)
     # A history gives only the results of these files, which may hold the tests and their neighbours.
-    near = {path for skip in traced for path in files.importers(skip.path)}.union(dict(names))
+    near = {path for skip in traced for path in files.importers(skip.path)} | names
     sources, evidence = read_evidence(inputs.project, options.reports, map(str, near), inputs.suites)
 
-    edited = traced_files(traced)
-    with open_runner(project.inputs, None, journal.seed, definitions=True, edited=edited) as runner:
-        # It takes long to collect the whole project, so that is left out where no skip could go.
-        may_go = bool(traced and options.reports) or _any_may_apply(traced, inputs, runner.detect())
-        plain = project.collect_plainly(runner, files) if may_go else []
-        inventory = project.take_inventory(runner, lambda source: may_go, plain)
+    def surveyed(inventory: Inventory) -> list[SourceFinding]:
         with gc_paused():
             repeat, trust = inputs.spec.repeat, options.trust_this_machine
             findings = survey_source(found, inventory, project.skips, files, fleet, repeat, trust)
-            findings = _selected(findings, project, inventory)
-        if not options.reports:
-            with journal.until_interrupted():
-                _see_which_apply(runner, findings)
+            return _selected(findings, project, inventory)
 
     if options.reports:
-        evidence = [report.under_ids(inventory.ids) for report in evidence]
+        replay = Replay(list(map(files.stamp, traced)), files, inputs.project.root)
+        inventory = _recorded_inventory(project, replay, evidence)
+        findings = surveyed(inventory)
+        evidence = _about_this_text(evidence, findings, traced, replay)
+        # Another runner's report may have tests that no survey has.
+        written = (node for finding in findings for node in finding.written)
+        evidence = [report.under_ids({*inventory.ids, *written}) for report in evidence]
         judge_source_by_reports(findings, evidence, inventory, project.skips)
     else:
+        edited = traced_files(traced)
+        with open_runner(project.inputs, None, journal.seed, definitions=True, edited=edited) as runner:
+            may_go = [skip for skip in traced if _may_apply(skip, inputs, runner.detect())]
+            findings = surveyed(inventory := project.collect_around(runner, files, may_go))
+            with journal.until_interrupted():
+                _see_which_apply(runner, findings)
         journal.recall(findings, files, inventory.machine)
         if not journal.is_interrupted and any(next_round(findings, journal.executions)):
             with journal.until_interrupted():
-                _rerun_lifted(inputs, [each for each in findings if each.on_trial], journal)
+                _rerun_lifted(inputs, [each for each in findings if each.on_trial], imports, journal)
         for finding in findings:
             judge_by_reruns(finding, journal.executions)
     warn(project.skips.modules.warnings)
     _describe(findings, inputs)
     hold_under_expected_failures(findings)
 
-    rehearsal = Rehearsal(project, files, inventory, traced, journal.seed)
+    rehearsal = Rehearsal(project, files, imports, inventory, traced, journal.seed)
     if not journal.is_interrupted:
         with journal.until_interrupted():
             rehearsal.hold_back(findings, options)
@@ -92,15 +105,56 @@ def audit_source(inputs: Inputs, options: Options, journal: Journal) -> Audit:
 
     audit = Audit(findings, inventory.machine, sources, of_source=True, is_interrupted=journal.is_interrupted)
     if options.write and not audit.is_interrupted:
-        audit.remove(partial(_edit_module, audit))
+        audit.remove(partial(_edit_module, audit, imports))
     return audit
 
 
-def _any_may_apply(skips: Sequence[SourceSkip], inputs: Inputs, machine: Machine) -> bool:
+def _recorded_inventory(project: WholeProject, replay: Replay, evidence: Sequence[Evidence]) -> Inventory:
+    """The tests as the runs have collected them. Paths and ids select among them under any suite's names."""
+    inputs = project.selected
+    with open_runner(replace(inputs, suites=[])) as runner:
+        machine = runner.detect()
+    inventory = replay.inventory((survey for report in evidence for survey in report.surveys), machine)
+    names, chosen = dict(names_in_ids(inputs.files)), PatternIndex(inputs.ids or ["*"])
+    selected: list[PlannedTest] = []
+    others: list[PlannedTest] = []
+    for test in inventory.unselected:
+        name = names.get(test.source.path)
+        (
+            selected if name and chosen.covers(name + test.id.removeprefix(test.source.file)) else others
+        ).append(test)
+    unopened = [each for suite, paths in project.inputs.files for each in sources_of(suite, paths, machine)]
+    return replace(inventory, selected=selected, unselected=others, unopened=unopened)
+
+
+def _about_this_text(
+    evidence: Sequence[Evidence],
+    findings: Sequence[SourceFinding],
+    traced: Sequence[SourceSkip],
+    replay: Replay,
+) -> list[Evidence]:
+    """Where a skip was lifted from another text, only failures count. One without a survey has to stay."""
+    current, surveyed = [], set()
+    keys = {skip.key for skip in traced}
+    for report in evidence:
+        known = {traced[number] for survey in report.surveys for number in replay.skips_of(survey)}
+        surveyed |= known
+        outdated = keys - {skip.key for skip in known}
+        kept = [each for each in report.results if each.fails_run or outdated.isdisjoint(each.lifted)]
+        current.append(replace(report, results=kept, surveys=list(filter(replay.skips_of, report.surveys))))
+    for finding in (each for each in findings if each.skip not in surveyed):
+        why = (
+            f"no run has lifted it from this text of {shown(finding.skip.path)} and the files that import it"
+        )
+        finding.blind_spots.insert(0, BlindSpot(None, why))
+    return current
+
+
+def _may_apply(skip: SourceSkip, inputs: Inputs, machine: Machine) -> bool:
     """A suite's variables may make a skip apply, and so may those of one of its overrides."""
     envs = {suite.settings.env for suite in inputs.suites}
     envs |= {tuple(each.changes.get("env", ())) for suite in inputs.suites for each in suite.overrides}
-    return any(skip.keeps_off(flags_on(machine, env)) is not False for skip in skips for env in envs)
+    return any(skip.keeps_off(flags_on(machine, env)) is not False for env in envs)
 
 
 def _selected(
@@ -148,11 +202,13 @@ def _see_which_apply(runner: Runner, findings: Sequence[SourceFinding]) -> None:
         finding.is_seen_to_apply = is_seen
 
 
-def _rerun_lifted(inputs: Inputs, findings: Sequence[SourceFinding], journal: Journal) -> None:
+def _rerun_lifted(
+    inputs: Inputs, findings: Sequence[SourceFinding], imports: ImportRemover, journal: Journal
+) -> None:
     tell(f"lifting {counted(len(findings), 'skip')}")
     tests = [test for finding in findings for test in finding.on_trial]
     paths = {*(test.source.path for test in tests), *(finding.skip.path for finding in findings)}
-    edited = lifted_files(each.skip for each in findings)
+    edited = lifted_files((each.skip for each in findings), imports)
     with open_runner(inputs, None, journal.seed, edited=edited) as runner:
         files = collect(replace(inputs, ids=()), runner, lambda source: source.path in paths).files
         collected = {(file.source, test.node) for file in files for test in file.tests}
@@ -174,11 +230,11 @@ def _describe(findings: Sequence[SourceFinding], inputs: Inputs) -> None:
     warn(owners.warnings)
 
 
-def _edit_module(audit: Audit, path: Path, going: Sequence[Finding]) -> str:
+def _edit_module(audit: Audit, imports: ImportRemover, path: Path, going: Sequence[Finding]) -> str:
     """For an installed package nothing is saved, and the diff starts at the package's own folder."""
     skips = [finding.skip for finding in going if finding.skip]
     module = skips[0].module
-    text, unused = without_skips(module, skips)
+    text, unused = without_skips(module, skips, imports)
     if going[0].read_only:
         top = next((up for up in path.parents if up.name in ("site-packages", "dist-packages")), path.parent)
         patch = diff(path.relative_to(top).as_posix(), module.text, text, ("a/", "b/"))

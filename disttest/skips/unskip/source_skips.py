@@ -116,7 +116,9 @@ class SourceFinding(Finding):
             tried = [Tried(*test, executions, why_not) for test, executions in seen.items()]
             self.judge(tried, [spot.why for spot in self.blind_spots])
         else:
-            self._judge_untried(map(recorded_flags, machines), "no report has its tests without the skip")
+            unknown = (spot.why for spot in self.blind_spots if not spot.source)
+            why_not = next(unknown, "no report has its tests without the skip")
+            self._judge_untried(map(recorded_flags, machines), why_not)
 
     def _judge_untried(self, flags: Iterable[Flags], why_not_tried: str, *, has_tests: bool = True) -> None:
         skip = self.skip
@@ -230,7 +232,7 @@ def _add_blind_files(findings: Sequence[SourceFinding], inventory: Inventory, pr
         for source, why in blind.items():
             if project.imports(source.path, finding.skip.path):
                 finding.blind_spots.append(BlindSpot(source, why))
-            elif doubt := project.why_it_may_import_anything(source.path):
+            elif doubt := project.why_it_may_import(source.path, finding.skip.path):
                 may_import = f"{source.file} may import this skip's module, since {doubt}"
                 finding.blind_spots.append(BlindSpot(source, f"{may_import}, and {why}"))
 

@@ -206,6 +206,7 @@ def _about(label: str, moment: datetime, report: Report) -> About:
         finished=all(run.finished for run in runs),
         lifted=any(run.info.only_listed for run in runs) or any(c.result and c.result.lifted for c in cases),
         serial=info.serial,
+        surveys=info.surveys,
     )
 
 

@@ -40,7 +40,8 @@ class About:
     lifted: bool = False
     """Skips were lifted, so it is evidence for `unskip` and no part of the trend."""
     serial: bool = False
-    """As in `RunInfo`."""
+    surveys: tuple[str, ...] = ()
+    """These two as in `RunInfo`."""
     local: bool = False
     """It entered by itself, at the end of `disttest run`."""
     later_commits: tuple[str, ...] | None = None

@@ -50,7 +50,10 @@ _SCHEMA = (
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
 _RUN = "number, label, virtual_gpus, started, tests_commit, torch_commit, tests, about"
-_PLAIN = ("run_id", "suites", "selection", "finished", "lifted", "local", "later_commits", "earlier_commits")
+_PLAIN = (
+    *("run_id", "suites", "selection", "finished", "lifted", "local", "later_commits", "earlier_commits"),
+    *("serial", "surveys"),
+)
 _RERUN = [field.name for field in fields(Rerun)]
 
 Addition = Literal["added", "updated", "already there"]

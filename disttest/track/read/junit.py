@@ -3,14 +3,21 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pyexpat import ExpatError, ParserCreate, errors
 
 from disttest.core.errors import InputError
 from disttest.core.result import Attempt, Result, Run, RunInfo, stand_in
 from disttest.core.text import counted
 from disttest.report.journal import from_json
-from disttest.report.junit import FORMAT_PROPERTY, FORMAT_VERSION, RESULT_PROPERTY, RUN_PROPERTY, case_names
+from disttest.report.junit import (
+    FORMAT_PROPERTY,
+    FORMAT_VERSION,
+    RESULT_PROPERTY,
+    RUN_PROPERTY,
+    SURVEY_PROPERTY,
+    case_names,
+)
 from disttest.track.read import dialects
 from disttest.track.read.dialects import COLLECTION, OUTPUT, RERUNS, VERDICTS, Element, FolderHints
 from disttest.track.table import Case, Record, Records, Scope, Table, add, as_case, locate, record_of, retried
@@ -202,6 +209,8 @@ class JunitReader:
             header = json.loads(value)
             info = from_json(header["run"], RunInfo)
             self.document.runs.append(Run(info, (), float(header["duration"]), bool(header["finished"])))
+        elif name == SURVEY_PROPERTY and (runs := self.document.runs):
+            runs[-1] = replace(runs[-1], info=replace(runs[-1].info, surveys=(*runs[-1].info.surveys, value)))
 
     def end(self, tag: str) -> None:
         case = self.case

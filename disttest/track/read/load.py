@@ -98,6 +98,7 @@ class Report:
             suites=tuple(dict.fromkeys(suite for info in infos for suite in info.suites)),
             only_listed=all(info.only_listed for info in infos),
             lift=tuple(dict.fromkeys(pattern for info in infos for pattern in info.lift)),
+            surveys=tuple(dict.fromkeys(survey for info in infos for survey in info.surveys)),
             origin=Origin(**agreed),
             selection="+".join(sorted({info.selection for info in infos} - {""})),
             reruns=tuple(dict.fromkeys(rerun for info in infos for rerun in info.reruns)),

@@ -357,3 +357,63 @@ def test_a_test_does_not_stand_in_for_one_with_its_id_under_another_root(project
     (entry,) = project.json("unskip", "--source", "--write", "--from", "out/junit.xml", env=env)["entries"]
     assert (entry["removed"], entry["tests"][0]["verdict"]) == (False, "fixed")
     assert entry["detail"].startswith("test_x.py::test_near may need it")
+
+
+GPU_ONLY = """\
+import os, sys
+from unittest import TestCase, skip
+open("imported", "w").close()
+if not os.environ.get("HAVE_GPU"):
+    sys.exit(0)
+class Base(TestCase):
+    @skip("mended")
+    def test_x(self): ...
+"""
+
+
+def test_a_file_that_needs_a_gpu_is_judged_without_an_import(project):
+    project.write("suites/a.yaml", "root: ../tests")
+    path = project.write("tests/test_a.py", GPU_ONLY)
+    env = light_torch(project) | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+
+    def run(*words):
+        project.disttest("run", "--suite", "a", "--lift", "skip", *words, env=env | {"HAVE_GPU": "1"})
+        (project.path / "imported").unlink()
+
+    def judged(*words):
+        (entry,) = project.json("unskip", "--source", "--write", "--from", *words, env=env)["entries"]
+        assert not (project.path / "imported").exists()
+        return entry["removed"] or entry["detail"]
+
+    run("--only-listed", "--out", "alone")
+    # No syntax tree shows this test, and the first run cannot know it.
+    project.write("tests/test_b.py", "import test_a\nMade = type('Made', (test_a.Base,), {})")
+    assert judged("alone").startswith("no run has lifted it from this text of tests/test_a.py")
+    run("-j", 1, "-k", "Base", "--out", "part")
+    assert "test_b.py::Made::test_x: no report has an execution" in judged("part/junit.xml")
+
+    (project.path / "tests/test_b.py").unlink()
+    assert judged("alone/junit.xml", "tests/test_a.py::Base", "--match", "skip") is True
+    assert path.read_text() == GPU_ONLY.replace('    @skip("mended")\n', "").replace(", skip", "")
+
+
+def test_match_chooses_the_skips_and_none_goes_if_a_neighbour_then_skips_itself(project):
+    project.write(
+        "test_a.py",
+        """
+        import pytest
+        USED = []
+        @pytest.mark.skip
+        def test_first(): USED.append(1)
+        @pytest.mark.skip
+        def test_other(): ...
+        def test_later():
+            if USED: pytest.skip("the device is in use")
+        """,
+    )
+    project.write("test_far.py", "open('imported', 'w').close()")
+    env = light_torch(project) | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    words = ("--source", "--write", "--repeat", "1", "--match", "*::test_first", ".")
+    (entry,) = project.json("unskip", *words, env=env)["entries"]
+    assert entry["detail"].endswith("test_later of suite paths skips itself: the device is in use")
+    assert not (entry["removed"] or (project.path / "imported").exists())

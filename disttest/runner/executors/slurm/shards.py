@@ -159,6 +159,7 @@ class MergedJournal:
                     suites=info.suites,
                     only_listed=info.only_listed,
                     lift=info.lift,
+                    surveys=info.surveys,
                     warnings=info.warnings,
                 )
                 self._written = None

@@ -1,12 +1,13 @@
 """Taking skips out of a file's text."""
 
 import ast
+from unittest.mock import Mock
 
 import pytest
 
 from disttest.skips.source.inventory import SourceSkips
 from disttest.skips.source.lifting import lifted_files, without_skips
-from support.source_skips import DEF, HEAD, scanned
+from support.source_skips import DEF, HEAD
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
@@ -46,17 +47,11 @@ def test_what_is_tried_is_the_edit_that_is_made(tmp_path, before, after, newline
     path = tmp_path / "test_a.py"
     path.write_bytes((HEAD + before + "last = 1").replace("\n", newline).encode("utf-8-sig"))
     (skip,) = SourceSkips([]).in_file(path)
-    written = without_skips(skip.module, [skip])[0]
+    keeps_imports = Mock(tidied=lambda module, text, keep_lines: text)
+    written = without_skips(skip.module, [skip], keeps_imports)[0]
     assert written.encode(skip.module.encoding) == (HEAD + after + "last = 1").replace("\n", newline).encode(
         "utf-8-sig"
     )
-    tried = ast.parse(lifted_files([skip]).texts[str(path)])
+    tried = ast.parse(lifted_files([skip], keeps_imports).texts[str(path)])
     assert ast.dump(tried) == ast.dump(ast.parse(written))
     assert tried.body[-1].lineno == (HEAD + before).count("\n") + 1
-
-
-def test_an_import_that_becomes_unused_is_named(project):
-    head = "import unittest\nfrom x import (\n    skipIfRocm,\n    skipIfXpu,\n    never_used,\n)\n"
-    text = f"@skipIfRocm\n@unittest.skip('x')\n@skipIfXpu\n{DEF}class T(unittest.TestCase): ..."
-    _, _, found = scanned(project, text, head=head)
-    assert without_skips(found[0].module, found[:2])[1] == [(3, "skipIfRocm")]

@@ -152,6 +152,29 @@ def test_a_file_that_does_not_import_here_leaves_a_wildcard_open():
     assert by_reports(surveyed("f.py::T::*", file=file), runs).verdict == "unchecked"
 
 
+@pytest.mark.parametrize("file", [broken("skipped", "no NCCL"), {"tests": ()}])
+@pytest.mark.parametrize("pattern", ["f.py", "f.py::T", "f.py::T::*"])
+def test_a_whole_run_knows_the_tests_of_a_file_that_has_none_here(file, pattern):
+    Path("f.py").write_text(
+        "class T(unittest.TestCase):\n    def test_a(self): ...\n    def test_b(self): ..."
+    )
+
+    def verdict(*ids, is_whole):
+        runs = [replace(report(ROCM, *ids), is_whole=is_whole)]
+        return by_reports(surveyed(pattern, file=file), runs).verdict
+
+    assert verdict(A, "f.py::T::test_b", is_whole=True) == "fixed"
+    assert verdict(A, "f.py::T::test_b", is_whole=False) == "unchecked"
+    assert verdict(A, is_whole=True) == "unchecked"
+
+
+def test_match_takes_an_entrys_platform_place_or_test():
+    finding = surveyed("f.py::T", when={"platform": "rocm"})
+    fitting = ["ROCm", "l.yaml", f"l.yaml:{finding.line}", "f.py", "*::test_b"]
+    assert list(filter(finding.matches, [*fitting, "cuda", "l.yaml:99", "g.py", "*::test_c"])) == fitting
+    assert not surveyed("f.py::T").matches("rocm")
+
+
 @pytest.mark.parametrize(
     ("when", "verdict"), [({"platform": "rocm"}, "fixed"), ({"platform": "rocm", "gpus": "<4"}, "unchecked")]
 )
