@@ -220,7 +220,8 @@ def plan_for_machine(inputs: Inputs, machine: Machine, files: Sequence[Collected
 
 def about_empty_files(files: Sequence[CollectedFile]) -> list[str]:
     """A sentence on the files of which no result would tell."""
-    count = len({file.source.path for file in files if file.why_no_test == "empty"})
+    empty = {file.source.path for file in files if file.why_no_test == "empty"}
+    count = len(empty - {file.source.path for file in files if file.tests})
     return [f"found no test in {counted(count, 'file')}; `disttest list` names them"] if count else []
 
 

@@ -88,6 +88,8 @@ class Needs:
             self._unseen.layout(module).absent.get((*classes, name.partition("[")[0])[0]) if module else None
         )
         yield from [absent] if absent else ()
+        if module is None and path.suffix == ".py":
+            yield Gate(unknown("..."), "its source cannot be read", "")
         yield from self._written(tuple(origins), path)
         if test.known_from != "import" and file and (why := _unexplained(file, covering, bool(absent))):
             yield Gate(unknown(why), why, "")

@@ -17,7 +17,7 @@ from disttest.skips.source.values import Locals, Values, both, negated
 from disttest.skips.source.wrappers import Gate, place_of
 
 _DEVICES = ("cuda", "xpu", "hpu", "cpu")
-_ABOUT_HARDWARE = re.compile(r"cuda|gpu|xpu|hpu|ccl|device|rocm|hip|accelerator", re.IGNORECASE)
+_ABOUT_HARDWARE = re.compile(r"cuda|gpu|xpu|hpu|ccl|backends|device|rocm|hip|accelerator", re.IGNORECASE)
 
 
 class _Layout(NamedTuple):
@@ -66,6 +66,8 @@ class Unseen:
     def _written(self, module: Module, flags: Flags, *, is_whole: bool) -> Iterator[tuple[WrittenTest, str]]:
         """Each with its device's suffix. Unless `is_whole`, only those that depend on the hardware."""
         absent, devices = self.layout(module)
+        # What the suite's variables alone rule out exists on no machine.
+        variables = {name: value for name, value in flags.items() if name.startswith("$")}
         for test in self._skips.written.of(module.path):
             outer = (*test.classes, test.name)[0]
             if outer in devices:
@@ -73,8 +75,11 @@ class Unseen:
                 # Where the machine has none of them, the first shows what is lost.
                 for device in [each for each in taken if each in ("cpu", flags["device"])] or taken[:1]:
                     yield test._replace(classes=(outer + device.upper(),)), f"_{device}"
-            elif is_whole or (outer in absent and _ABOUT_HARDWARE.search(ast.dump(absent[outer].term))):
-                yield test, ""
+            elif outer not in absent:
+                yield from [(test, "")] if is_whole else ()
+            elif not holds(absent[outer].term, variables):
+                names = (node.id for node in ast.walk(absent[outer].term) if isinstance(node, ast.Name))
+                yield from [(test, "")] if is_whole or any(map(_ABOUT_HARDWARE.search, names)) else ()
 
     def _read_layout(self, module: Module) -> _Layout:
         layout = _Layout({}, {})

@@ -157,6 +157,11 @@ class Values(Resolver):
                 return self.attribute(own.lineage, attribute)
             case ast.Subscript(variables, ast.Constant(key)) if module.dotted(variables) == "os.environ":
                 return ast.Name(f"${key!s}")
+            case ast.Subscript(ast.Attribute(owner, table), ast.Constant() as key):
+                if entry := self._entry(module, owner, f"{table}[{key.value!r}]"):
+                    return entry
+            case ast.Call(_, [], []) if name == "set":
+                return ast.Tuple([])
             case ast.Call(_, [ast.Constant(key), *_]) if name in ("os.getenv", "os.environ.get"):
                 return ast.Name(f"${key!s}")
             case ast.Call(_, values, []) if name in ("min", "max", "int"):
@@ -207,6 +212,16 @@ class Values(Resolver):
         finally:
             self._open.pop()
         return local.get(name)
+
+    def _entry(self, module: Module, owner: ast.expr, target: str) -> ast.expr | None:
+        """An item that a class's body sets once, as in PyTorch's `DistTestCases.backend_feature["ddp"]`."""
+        home, name = self._modules.definition(module, owner) or (module, "")
+        body = cls.body if isinstance(cls := home.definitions.get(name), ast.ClassDef) else []
+        assignments = (each for each in statements_in(body) if isinstance(each, ast.Assign))
+        match [each for each in assignments if ast.unparse(each.targets[0]) == target]:
+            case [only] if only in body and isinstance(only.value, ast.Set | ast.Call):
+                return self.term(home, only.value)
+        return None
 
     def _read_attribute(self, lineage: Lineage, name: str) -> ast.expr:
         assigned = re.compile(rf"\b(self|cls)\.{name}\b(: [^=\n]+)? ?=(?!=)")

@@ -134,6 +134,8 @@ def test_files_without_tests_are_named(project):
         "deselected": "def test_a(): ...",
         "empty": "",
         "error": "import os\n{}['key']",
+        "exit": "print('no NCCL here')\nraise SystemExit(0)\n"
+        "from torch.testing._internal.common_utils import run_tests\nrun_tests()",
         "ignored": "def test_a(): ...",
         "skipped": "import pytest\npytest.skip('no GPU', allow_module_level=True)",
     }
@@ -142,11 +144,32 @@ def test_files_without_tests_are_named(project):
     project.write("conftest.py", "collect_ignore = ['test_ignored.py']")
     env = light_torch(project)
 
-    found = project.json("list", "--deselect", "test_deselected.py", "--tb=no", env=env)
-    assert {each["id"]: (each["why"], each["place"]) for each in found["files_without_tests"]} == {
-        f"test_{name}.py": (name, "test_error.py:2" if name == "error" else None) for name in files
+    found = project.json("list", "--deselect", "test_deselected.py", "--tb=no", "--capture=sys", env=env)
+    named = {each.pop("id"): each for each in found["files_without_tests"]}
+    assert named.pop("test_exit.py")["reason"].startswith("no NCCL here")
+    assert {name: (each["why"], each["place"]) for name, each in named.items()} == {
+        f"test_{name}.py": (name, "test_error.py:2" if name == "error" else None)
+        for name in files.keys() - {"exit"}
     }
     alone = project.disttest("list", "test_empty.py", code=5, env=env)
     assert "none   test_empty.py  it defines no test on this machine" in alone.stdout
-    ran = project.disttest("run", "--ignore", "test_error.py", env=env)
+    ran = project.disttest("run", "test_empty.py", "test_deselected.py", env=env)
     assert "found no test in 1 file; `disttest list` names them" in ran.stderr
+
+
+def test_scripts_of_one_name_each_keep_their_own_needs(project):
+    source = """
+        import unittest
+
+        class T(unittest.TestCase):
+            @unittest.skipIf({}, "its own")
+            def test_it(self): ...
+
+        def main():
+            from torch.testing._internal.common_utils import run_tests
+            run_tests()
+    """
+    project.write("a/test_same.py", source.format(True))
+    project.write("b/test_same.py", source.format(False))
+    found = project.json("list", "--machine", "t4x4", env=light_torch(project))
+    assert [test["decision"] for test in found["tests"]] == ["skip", "run"]

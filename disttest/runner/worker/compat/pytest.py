@@ -88,9 +88,10 @@ def capture_files(config: pytest.Config) -> list[int]:
     return [each.tmpfile.fileno() for each in captures if each and hasattr(each, "targetfd")]
 
 
-def drop_captured(config: pytest.Config) -> None:
-    if manager := config.pluginmanager.get_plugin("capturemanager"):
-        manager.read_global_capture()
+def take_captured(config: pytest.Config) -> str:
+    """What pytest has captured so far, which it then forgets."""
+    manager = config.pluginmanager.get_plugin("capturemanager")
+    return "".join(manager.read_global_capture()) if manager else ""
 
 
 def write_terminal_to(config: pytest.Config, file: Any, *, short_summary: bool) -> None:

@@ -20,10 +20,11 @@ from disttest.runner.worker.compat.pytest import (
     failed_conftest,
     file_of_failures,
     replace_findings,
+    take_captured,
     unwrapped,
     value_counts,
 )
-from disttest.runner.worker.error_text import captured, clip, headline
+from disttest.runner.worker.error_text import MAX_OUTPUT, captured, clip, headline
 from disttest.runner.worker.pytest.options import refusal
 from disttest.runner.worker.pytest.parsing import complaint
 from disttest.runner.worker.pytest.scripts import Neighbours, run_main_block
@@ -101,7 +102,7 @@ class CollectionPlugin:
             replace_findings(collector, self._folders[collector])
         outcome = yield
         if outcome.excinfo and isinstance(error := outcome.excinfo[1], SystemExit):
-            self._note(collector, exit_at_import(error), exited=True)
+            self._on_exit(collector, error)
             outcome.force_result(pytest.CollectReport(collector.nodeid, "passed", None, []))
         elif not outcome.excinfo and not (report := outcome.get_result()).passed:
             self._on_problem(collector, report)
@@ -150,13 +151,18 @@ class CollectionPlugin:
             environment.replace(self._environment)
             self._environment = None
 
+    def _on_exit(self, collector: pytest.Collector, error: SystemExit, output: str = "") -> None:
+        """What the file printed is its reason. Under --capture=sys, only this process has it."""
+        output += take_captured(collector.config)[-MAX_OUTPUT:]
+        self._note(collector, exit_at_import(error), output, exited=True)
+
     def _on_problem(self, collector: pytest.Collector, report: pytest.CollectReport) -> None:
         if report.skipped:
             self._note(collector, Verdict("skipped", skip_reason(report)))
             return
         text, raised = report.longreprtext, error_of(report)
         if raised and isinstance(raised, SystemExit):  # Only older releases of pytest catch this.
-            self._note(collector, exit_at_import(raised), captured(report.sections), exited=True)
+            self._on_exit(collector, raised, captured(report.sections))
             return
         message = headline(unwrapped(raised)) if raised else text
         if raised and not frames_in(text):  # As under --tb=no.

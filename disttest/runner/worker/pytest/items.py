@@ -57,23 +57,27 @@ def _definitions(item: pytest.Item) -> tuple[str, ...]:
     )
     # A wrapper without `wraps` hides the function, but not its place in its class.
     found = [
-        f"{_definition(owner)}.{item.originalname}" if owner else f"{_real(item.path)}::{item.originalname}"
+        f"{_definition(owner, item)}.{item.originalname}"
+        if owner
+        else f"{_real(item.path)}::{item.originalname}"
     ]
     function = item.function
     for _ in range(_MAX_WRAPPERS):
-        found.append(_definition(function))
+        found.append(_definition(function, item))
         if (function := getattr(function, "__wrapped__", None)) is None:
             break
-    found += (_definition(base) for cls in classes for base in cls.__mro__)
+    found += (_definition(base, item) for cls in classes for base in cls.__mro__)
     return tuple(dict.fromkeys(each for each in found if "::" in each))
 
 
-def _definition(thing: Any) -> str:
+def _definition(thing: Any, item: pytest.Function) -> str:
     """`file::name` of a function or class. Empty if it has no file, or is the standard library's."""
     module, name = getattr(thing, "__module__", None), getattr(thing, "__qualname__", None)
     if not (isinstance(module, str) and isinstance(name, str)):
         return ""
-    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    # A later test file of the same name may have taken the place of the test's own module.
+    home = item.module if module == getattr(item.module, "__name__", None) else sys.modules.get(module)
+    file = getattr(home, "__file__", None) or ""
     is_standard = module.partition(".")[0] in ("unittest", "abc", "typing", "functools", "contextlib")
     return f"{_real(file)}::{name}" if file.endswith(".py") and not is_standard else ""
 

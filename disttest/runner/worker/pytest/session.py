@@ -245,7 +245,7 @@ class SteeredSession:
             forking.take_on(request.fork)
             os.setpgid(0, 0)
             agent.attach(request.fork.context, task.process)
-            private.drop_captured(self._config)
+            private.take_captured(self._config)
             agent.share_captures(private.capture_files(self._config))
             cpython.disown_exit_handlers()
             testing.allow_interrupt()

@@ -46,6 +46,10 @@ HELPERS = """
     def needs_nccl():
         return unittest.skipUnless(torch.distributed.is_nccl_available(), "no nccl")
 
+    class Tables:
+        sizes = {}
+        sizes["even"] = {2, 4}
+
     def twice(test):
         return lambda self: (test(self), test(self))
 
@@ -101,6 +105,7 @@ def answers(plan):
         ("skip_if_lt_x_gpu(int(os.environ['UNSET']))", "", "", "????"),
         ("unittest.skipIf(torch.accelerator.device_count() < 2, '')", "", "", "nyyy"),
         ("unittest.skipUnless(torch.cuda.is_available() and probe(), '')", "", "", "n???"),
+        ("unittest.skipIf(torch.cuda.device_count() not in Tables.sizes['even'], '')", "", "", "nyyn"),
         ("gpus(8)", "", "", "nnny"),
         ("needs_nccl()", "", "", "nyyy"),
         ("pytest.mark.multi_gpu", "", "", "????"),
@@ -186,6 +191,11 @@ def test_tests_that_only_gpus_define_come_from_the_source(project):
         "test_many": "nnny",
     }
     assert len(fleet(project, GENERATED, ["test_plain"], names=["cpu"]).nowhere) == 3
+
+
+def test_a_class_that_the_suites_variables_rule_out_is_not_guessed(project):
+    source = "if os.environ['BACKEND'] in ('gloo', 'nccl'):\n    def test_a(): ..."
+    assert not fleet(project, source, manifest="{root: .., env: {BACKEND: mpi}}").tests
 
 
 def test_reports_give_the_real_names(project):
