@@ -12,12 +12,13 @@ import click
 from disttest.cli.options import project_of_context
 from disttest.core.errors import InputError, UnknownOption
 from disttest.core.files import read_text
+from disttest.core.ids import split_path
 from disttest.core.pytest_options import USUAL, ValueCounts, is_option, name_of, value_count
 from disttest.core.text import nearest
 from disttest.runner.spec import is_pytest_option
 from disttest.runner.suites.ask_pytest import Parsed, ask_pytest
 from disttest.runner.suites.discovery import suite_paths
-from disttest.runner.suites.manifest import readable_suites, split_path
+from disttest.runner.suites.manifest import readable_suites
 
 _LIKE_A_SLIP = 0.8
 """A name this similar to one of ours is checked before a run replaces a report or waits in a queue."""

@@ -65,6 +65,13 @@ def split_variant(test_id: str) -> tuple[str, Variant]:
     return node, tuple(sorted((key, value) for key, _, value in pairs))
 
 
+def split_path(test_id: str) -> tuple[str, str]:
+    """An id's path, and all that follows it."""
+    path, colons, _ = test_id.partition("::")
+    path = path if colons else split_variant(test_id)[0]
+    return path, test_id[len(path) :]
+
+
 def split_id(test_id: str) -> IdParts:
     node, variant = split_variant(test_id)
     file, _, rest = node.partition("::")

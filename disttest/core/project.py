@@ -1,7 +1,7 @@
 """Where suites, skiplists and machines are found: in the project, else among those that ship."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -44,15 +44,24 @@ def read_root(manifest: Path, document: Node) -> Path:
 
 
 def find_project(start: Path | None = None) -> "Project":
-    """The nearest folder upward that has a `suites/` or is a PyTorch checkout, else `start` itself."""
+    """That of the current folder, or of `start`, which is itself one if it has any of a project's folders."""
     folder = (start or Path.cwd()).resolve()
     if start and any((folder / name).is_dir() for name in FOLDERS.values()):
         return Project(folder)
-    return Project(next(filter(_is_project, (folder, *folder.parents)), folder))
+    return project_around(folder)
 
 
-def _is_project(folder: Path) -> bool:
-    return os.path.isdir(folder / "suites") or os.path.isfile(folder / RUN_TEST)
+def project_around(folder: Path) -> "Project":
+    """The nearest folder upward with `suites/`, `skiplists/` or a PyTorch checkout, else `folder` itself."""
+    with_lists = None
+    for up in (folder, *folder.parents):
+        # A folder of tests may be called `skiplists`, and must not hide the project's suites.
+        if os.path.isdir(up / "suites"):
+            return Project(up)
+        with_lists = with_lists or (up if os.path.isdir(up / "skiplists") else None)
+        if os.path.isfile(up / RUN_TEST):
+            return Project(with_lists or up)
+    return Project(with_lists or folder)
 
 
 @dataclass(frozen=True)
@@ -108,7 +117,19 @@ class Project:
             shipped = self.is_shipped("skiplist", path)
             skiplist = load_skiplist(path, keys)
             lists.append(replace(skiplist, shipped=shipped, shipped_suites_only=shipped and not names))
-        return [*lists, *(each for suite in suites for each in suite.skiplists)]
+        lists += (each for suite in suites for each in suite.skiplists)
+        roots = tuple(self.roots()) if lists else ()
+        return [replace(each, roots=roots) for each in lists]
+
+    def roots(self) -> list[Path]:
+        """The folders at which the paths in its skiplists may start."""
+        return [self.root, *self.suite_roots()]
+
+    def file_from(self, starts: Collection[str], file: str) -> Path | None:
+        """The file of a reported id, where the folders that its runs recorded leave no doubt."""
+        paths = {os.path.normpath(self.root / start / file) for start in starts}
+        found = list(filter(os.path.isfile, paths))
+        return Path(found[0]) if len(found) == 1 else None
 
     def suite_roots(self) -> list[Path]:
         """The folders at which the ids of the project's own suites start, and those of a PyTorch checkout."""

@@ -1,5 +1,6 @@
 """Attempts, results and runs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -151,6 +152,13 @@ class Rerun:
     pytest_args: tuple[str, ...] = ()
     whole: tuple[str, ...] = ()
     """The ids that select all that the run had of the suite, for a session that ended badly."""
+    start: str | None = None
+    """The folder at which its ids start, from the project's. None for a shipped suite, and in old reports."""
+
+
+def starts_of(reruns: Iterable[Rerun], suite: str | None = None) -> set[str]:
+    """The recorded folders at which the ids of that suite start, or those of all suites."""
+    return {each.start for each in reruns if each.start and suite in (None, each.suite)}
 
 
 @dataclass(frozen=True)

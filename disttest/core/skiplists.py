@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,7 +13,9 @@ from disttest.core.config.nodes import Node, read_pattern
 from disttest.core.config.yamlfile import matrix_keys_in, parse_yaml
 from disttest.core.dates import parse_date
 from disttest.core.files import read_text, shown
-from disttest.core.patterns import PatternIndex, has_wildcard
+from disttest.core.ids import split_path
+from disttest.core.patterns import Pattern, PatternIndex, has_wildcard, pieces_of
+from disttest.core.roots import Roots
 
 Action = Literal["skip", "xfail", "flaky"]
 SKIPLIST_KEYS = ("description", "when", "entries")
@@ -51,6 +54,8 @@ class Skiplist:
     shipped: bool = False
     shipped_suites_only: bool = False
     """It applies only to the shipped suites, since it was loaded with them and not by name."""
+    roots: tuple[Path, ...] = ()
+    """Those of the project for which it was loaded."""
 
 
 def load_skiplist(path: Path, extra_keys: Collection[str] = ()) -> Skiplist:
@@ -156,26 +161,67 @@ def listings_in(skiplists: Iterable[Skiplist]) -> list[SkipMatch]:
 
 
 class SkipIndex:
+    """The one rule for which entries cover a test.
+
+    A pattern's path may start at any of the project's roots. It may also start where the test's id does,
+    unless it names something from one of those roots. `path` is always the test's file, if that is known.
+    """
+
     def __init__(self, skiplists: Iterable[Skiplist]) -> None:
-        self._matches = sorted(listings_in(skiplists), key=_precedence)
+        skiplists = list(skiplists)
+        self.roots = Roots(root for each in skiplists for root in each.roots)
+        self._matches = listings_in(skiplists)
         self._index = PatternIndex(listed.pattern for _, listed in self._matches)
+        starts = {pieces_of(pattern.node)[0].partition("::")[0] for pattern in self._index.patterns}
+        self._starts, self._has_leading_star = tuple(starts - {""}), "" in starts
+        self._names = cache(self._names_to_try)
 
-    def all(self, test_id: str) -> list[SkipMatch]:
+    def all(self, test_id: str, path: Path | None = None) -> list[SkipMatch]:
         """Every pattern that covers the test, whatever its entry's `when`, the strongest first."""
-        return [self._matches[position] for position in self._index.find(test_id)]
+        file, rest = split_path(test_id)
+        left_out: dict[int, int] = {}
+        for name, length in self._names(file, path):
+            for position in self._index.find(name + rest):
+                if self._counts(self._index.patterns[position], name, path):
+                    left_out.setdefault(position, length)
+        if len(left_out) < 2:
+            return [self._matches[position] for position in left_out]
 
-    def find(self, test_id: str, facts: Mapping[str, Any]) -> SkipMatch | None:
-        return next((match for match in self.all(test_id) if applies(match[0], facts)), None)
+        def precedence(position: int) -> tuple[int, bool, int, int]:
+            """Among equal actions the narrowest pattern has the best reason. Ties keep the files' order."""
+            entry, listed = self._matches[position]
+            whole_length = left_out[position] + len(listed.pattern)
+            return ACTION_ORDER[entry.action], has_wildcard(listed.pattern), -whole_length, position
 
-    def may_list_file(self, file: str, facts: Mapping[str, Any]) -> bool:
+        return [self._matches[position] for position in sorted(left_out, key=precedence)]
+
+    def find(self, test_id: str, facts: Mapping[str, Any], path: Path | None = None) -> SkipMatch | None:
+        return next((match for match in self.all(test_id, path) if applies(match[0], facts)), None)
+
+    def name_for(self, pattern: Pattern, file: str, path: Path) -> str | None:
+        """The file's name under which a listed pattern may cover its tests. `file` is its name in ids."""
+        for name, _ in self._names(file, path):
+            if pattern.may_cover_file(name) and self._counts(pattern, name, path):
+                return name
+        return None
+
+    def may_list_file(self, file: str, facts: Mapping[str, Any], path: Path) -> bool:
         """False only where no entry can apply to a test of the file."""
         return any(
-            pattern.may_cover_file(file) and applies(entry, facts)
+            self.name_for(pattern, file, path) and applies(entry, facts)
             for pattern, (entry, _) in zip(self._index.patterns, self._matches, strict=True)
         )
 
+    def _names_to_try(self, file: str, path: Path | None) -> list[tuple[str, int]]:
+        """Those that some pattern may fit, each with the length of the folders that it leaves out."""
+        names = list(dict.fromkeys((*(self.roots.names_of(path) if path else ()), file)))
+        # Whatever a leading star fits under a shorter name, it fits under the first.
+        fitting = (
+            n for n in names if n.startswith(self._starts) or (self._has_leading_star and n == names[0])
+        )
+        return [(name, len(names[0]) - len(name)) for name in fitting]
 
-def _precedence(match: SkipMatch) -> tuple[int, bool, int]:
-    """Among equal actions the most specific pattern has the best reason. Ties keep the files' order."""
-    entry, listed = match
-    return ACTION_ORDER[entry.action], has_wildcard(listed.pattern), -len(listed.pattern)
+    def _counts(self, pattern: Pattern, name: str, path: Path | None) -> bool:
+        """Seen from `nn/`, its `test_nn.py` has the name of the project's `test_nn.py`, but is not meant."""
+        known = self.roots.names_of(path) if path else ()
+        return name in known or not (known and pattern.file and self.roots.paths_named(pattern.file))

@@ -63,13 +63,15 @@ def _timeout(text: str | None) -> float | None:
 
 
 def _skiplists(config: pytest.Config, runner: Runner) -> "Skiplists | None":
-    """Those of the nearest folder that has any, upward from the rootdir or else the current folder."""
-    starts = (config.rootpath, config.invocation_params.dir)
-    folders = (up for start in starts for up in (start, *start.parents))
-    if root := next((each for each in folders if os.path.isdir(each / "skiplists")), None):
-        from disttest.plugin.skiplists import Skiplists
+    """Those of the project that `disttest run` would find here, or else of the rootdir's."""
+    here, top = config.invocation_params.dir, config.rootpath
+    for start in (here, top) if here.is_relative_to(top) else (top, here):
+        if any(os.path.isdir(up / "skiplists") for up in (start, *start.parents)):  # Spares slow imports.
+            from disttest.core.project import project_around
+            from disttest.plugin.skiplists import Skiplists
 
-        return Skiplists(root, runner)
+            if (project := project_around(start.resolve())).own_files("skiplist"):
+                return Skiplists(project, runner)
     return None
 
 

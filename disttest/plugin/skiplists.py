@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import pytest
@@ -22,28 +21,21 @@ from disttest.runner.worker.pytest.xdist import without_group
 
 
 class Skiplists:
-    """An id may start at the project's folder, or at the root of one of its suites."""
-
-    def __init__(self, root: Path, runner: Runner) -> None:
-        project, self._runner = Project(root), runner
+    def __init__(self, project: Project, runner: Runner) -> None:
+        self._root, self._runner = project.root, runner
         try:
             self._index = SkipIndex(project.skiplists((), ()))
         except InputError as error:
             raise pytest.UsageError(str(error)) from None
-        self._roots = list(dict.fromkeys((root.resolve(), *project.suite_roots())))
-        self._files: dict[Path, list[str]] = {}
 
     def entry_for(self, node: pytest.Item | pytest.Collector) -> Entry | None:
         """The strongest entry that applies. The hardware is detected only if an entry's `when` asks."""
-        if node.path not in self._files:
-            paths = (node.path, node.path.resolve())
-            inside = (x.relative_to(root) for x in paths for root in self._roots if x.is_relative_to(root))
-            self._files[node.path] = list(dict.fromkeys(each.as_posix() for each in inside))
-        name = without_group(node, node.nodeid.partition("::")[2])
-        for file in self._files[node.path]:
-            for entry, _ in self._index.all(f"{file}::{name}" if name else file):
-                if not entry.when or applies(entry, self._facts(node)):
-                    return entry
+        # A file outside the project has no name but pytest's, as it has none but its id under `disttest run`.
+        file, colons, name = node.nodeid.partition("::")
+        file = next(iter(self._index.roots.names_of(node.path)), file or node.path.name)
+        for entry, _ in self._index.all(file + colons + without_group(node, name), node.path):
+            if not entry.when or applies(entry, self._facts(node)):
+                return entry
         return None
 
     def around_import(self, call: Callable[[], Any], arguments: Mapping[str, Any]) -> Any:
@@ -58,7 +50,7 @@ class Skiplists:
         if node.get_closest_marker(fixtures.MARK):
             with suppress(InputError):  # The test will fail with that error.
                 settings = apply_changes(settings, read_mark(fixtures.settings_of(node), "", ()))
-        return resolve(settings, (), self._machine, self._roots[0], takes_device).facts
+        return resolve(settings, (), self._machine, self._root, takes_device).facts
 
     @cached_property
     def _machine(self) -> Machine:

@@ -12,11 +12,12 @@ from typing import NamedTuple, TypeVar
 from disttest.core.config.conditions import Condition
 from disttest.core.errors import InputError
 from disttest.core.files import shown
-from disttest.core.ids import with_variant
+from disttest.core.ids import split_path, with_variant
 from disttest.core.patterns import EVERYTHING, Pattern, PatternIndex, has_wildcard
 from disttest.core.plan import CollectedFile
 from disttest.core.project import FOLDERS, name_of_file
 from disttest.core.pytorch_checkout import is_run_test
+from disttest.core.roots import Roots
 from disttest.core.skiplists import ACTION_ORDER, Entry, SkipIndex, Skiplist, SkipMatch, listings_in
 from disttest.core.suite import Suite
 from disttest.hardware.machine import Machine
@@ -24,6 +25,7 @@ from disttest.runner.inputs import Inputs, project_of, with_flags
 from disttest.runner.plan.decisions import decide, deselected_in, files_near, ids_in, no_such_test, sources_of
 from disttest.runner.spec import RunSpec
 from disttest.runner.suites.discovery import CONFIGURATION_FILES, find_test_files, suite_files
+from disttest.runner.suites.lost_paths import LostPaths
 from disttest.runner.suites.manifest import find_suite
 
 _Value = TypeVar("_Value")
@@ -36,26 +38,19 @@ class Redundancy(NamedTuple):
     by: SkipMatch
 
 
-def wrong_root(text: str, folder: Path, suites: Sequence[Suite]) -> str:
-    """A warning if the pattern starts at `folder`, as a shell completes it, and not at its suite's root."""
-    file = Pattern.parse(text).file
-    if not file or not os.path.exists(path := folder / file):
-        return ""
-    holder = next((suite for suite in suites if path.is_relative_to(suite.root)), None)
-    if holder is None or any(os.path.exists(suite.root / file) for suite in suites):
-        return ""
-    right = path.relative_to(holder.root).as_posix() + text.partition(file)[2]
-    return (
-        f"{text} applies to no suite, since ids start at a suite's root; in suite {holder.name} it is {right}"
-    )
-
-
 def find_redundant(skiplists: Sequence[Skiplist]) -> tuple[list[Redundancy], list[Redundancy]]:
     """Duplicates, and listed tests that a wider or stronger entry shadows wherever they apply."""
     index = SkipIndex(skiplists)
     listings = listings_in(skiplists)
     order = {id(listed): position for position, (_, listed) in enumerate(listings)}
-    patterns = {listed.pattern: Pattern.parse(listed.pattern) for _, listed in listings}
+    paths, patterns = {}, {}
+    for _, listed in listings:
+        pattern = Pattern.parse(listed.pattern)
+        # Where its path names one thing, it is compared under that thing's longest name.
+        if pattern.file and len(named := index.roots.paths_named(pattern.file)) == 1:
+            paths[listed.pattern], name = named[0], (*index.roots.names_of(named[0]), pattern.file)[0]
+            pattern = pattern._replace(node=name + pattern.node.removeprefix(pattern.file))
+        patterns[listed.pattern] = pattern
     spelled_alike: defaultdict[Pattern, list[SkipMatch]] = defaultdict(list)
     for listing in listings:
         spelled_alike[patterns[listing[1].pattern]].append(listing)
@@ -64,7 +59,7 @@ def find_redundant(skiplists: Sequence[Skiplist]) -> tuple[list[Redundancy], lis
     for entry, listed in listings:
         pattern = patterns[listed.pattern]
         # Read as an id, a pattern is covered by the patterns that cover all that it does.
-        wider = index.all(with_variant(pattern.node, pattern.variant))
+        wider = index.all(with_variant(pattern.node, pattern.variant), paths.get(listed.pattern))
         for other_entry, other in chain(spelled_alike[pattern], wider):
             theirs = patterns[other.pattern]
             # These would take the pattern's wildcard for a star of the name.
@@ -145,9 +140,19 @@ class ProjectCheck:
 
         self.duplicates, self.shadowed = find_redundant(self._skiplists)
         self.warnings += expiry_warnings(entry for each in self._skiplists for entry in each.entries)
+        self.warnings += self.attempt(lambda: list(self._unclear_paths())) or ()
+
+    def _unclear_paths(self) -> Iterator[str]:
+        """Warnings for the listed paths that start in no root, or lead to something else from each."""
+        roots = Roots(self.project.roots())
+        lost = LostPaths(self.project, (suite.root for suite in self._suites))
         for entry, listed in listings_in(self._skiplists):
-            if problem := wrong_root(listed.pattern, project.root, self._suites):
-                self.warnings.append(f"{shown(entry.path)}:{listed.line}: {problem}")
+            place = f"{shown(entry.path)}:{listed.line}: {listed.pattern}"
+            file = Pattern.parse(listed.pattern).file
+            if advice := lost.advice(listed.pattern):
+                yield f"{place} matches no test: {advice}"
+            elif file and len(named := roots.paths_named(file)) > 1:
+                yield f"{place} applies to each of {', '.join(map(shown, named))}"
 
     def attempt(self, step: Callable[..., _Value], *arguments: object) -> _Value | None:
         """Note the step's error and go on, so that one check reports on every file."""
@@ -194,14 +199,14 @@ class ProjectCheck:
                 self.orphans = [path for path in self.orphans if path not in ignored]
 
     def check_tests(self, collected: Sequence[CollectedFile], machine: Machine) -> None:
-        planned: set[str] = set()
+        planned: dict[tuple[Path, str], str] = {}
         accounted: set[tuple[Path, str]] = set()
         # Suite by suite, since two that could not share a run are each still sound.
         for suite in self._suites:
             files = [file for file in collected if file.source.suite.manifest == suite.manifest]
             decided = self.attempt(decide, files, machine, self._skiplists)
             for test in decided.tests if decided else ():
-                planned.add(test.id)
+                planned[test.source.path, split_path(test.id)[1]] = test.id
                 if test.import_error:
                     self._add_error(f"{shown(test.source.path)}: {test.import_error}")
             mentioned = PatternIndex((*suite.tests, *suite.exclude))
@@ -214,7 +219,7 @@ class ProjectCheck:
         everything = ((file.source.path, test.node) for file in collected for test in file.tests)
         self.unselected = list(dict.fromkeys(test[1] for test in everything if test not in accounted))
         index = SkipIndex(self._skiplists)
-        covered = Counter(listing for test_id in planned for listing in index.all(test_id))
+        covered = Counter(each for (path, _), test_id in planned.items() for each in index.all(test_id, path))
         listings = listings_in(self._skiplists)
         self.wildcards = {each: covered[each] for each in listings if has_wildcard(each[1].pattern)}
 

@@ -9,6 +9,7 @@ from typing import Protocol
 
 from disttest.core.config.conditions import Condition, parse_expression
 from disttest.core.errors import InputError
+from disttest.core.ids import split_path
 from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.project import Project, find_project
 from disttest.core.pytest_options import followed_by
@@ -20,7 +21,7 @@ from disttest.runner.protocol.edited_files import EditedFiles
 from disttest.runner.spec import RunSpec
 from disttest.runner.suites.default_paths import may_have_keyword, suite_as_in_pytest
 from disttest.runner.suites.discovery import suite_files
-from disttest.runner.suites.manifest import find_suite, split_path
+from disttest.runner.suites.manifest import find_suite
 
 
 class SkipLifter(Protocol):

@@ -111,7 +111,8 @@ def _rerun(inputs: Inputs, suite: Suite) -> Rerun:
         ids = [os.path.commonpath(suite.tests) or "."]
     whole = [*RunSpec(keyword=spec.keyword).arguments(), *(as_argument(root, each) for each in ids)]
     for_pytest = (*(() if suite.manifest else suite.settings.pytest_args), *lasting(spec.pytest_args))
-    return Rerun(suite.name, tuple(flags.arguments()), root, for_pytest, tuple(whole))
+    start = None if suite.shipped else os.path.relpath(suite.root, project.root)
+    return Rerun(suite.name, tuple(flags.arguments()), root, for_pytest, tuple(whole), start)
 
 
 def _check_outputs(spec: RunSpec, folder: Path, inputs: list[Path]) -> None:

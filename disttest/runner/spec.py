@@ -16,12 +16,12 @@ from disttest.core.config.defaults import JOBS
 from disttest.core.config.flags import Role, flag, flags_of
 from disttest.core.config.nodes import SECONDS, Kind, Node, integer
 from disttest.core.errors import ExitCode, InputError
+from disttest.core.ids import split_path
 from disttest.core.keywords import Keyword
 from disttest.core.result import Run
 from disttest.core.shards import parse_shard
 from disttest.core.suite import Jobs
 from disttest.hardware.machine import MAX_VIRTUAL_GPUS
-from disttest.runner.suites.manifest import split_path
 from disttest.runner.suites.settings import ISOLATION, MODULES, RANKS
 
 

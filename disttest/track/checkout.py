@@ -1,12 +1,13 @@
 """What a project's files say about its tests today: skiplists, owners, notes and the skips in the source."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from disttest.core.project import Project
+from disttest.core.roots import Roots
 from disttest.core.skiplists import SkipIndex
 from disttest.track.gap_notes import gap_notes_of
 from disttest.track.owners import Owners
@@ -112,3 +113,11 @@ class Checkout(SourceFiles):
         has_lists = skiplists or project.own_files("skiplist")
         self.skiplists = SkipIndex(project.skiplists(skiplists, ())) if has_lists else None
         self.has_named_lists = bool(skiplists)
+        self.roots = Roots(project.roots())
+
+    def path_of(self, file: str, starts: Collection[str]) -> Path | None:
+        """The file of a reported id, unless several could be it. `starts` are as in `Rerun`."""
+        if path := self._project.file_from(starts, file):
+            return path
+        named = self.roots.paths_named(file) if file.endswith(".py") else ()
+        return None if len(named) > 1 else named[0] if named else self.python_file(file)

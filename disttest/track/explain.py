@@ -1,12 +1,13 @@
 """Why a test does not pass on a machine, whose it is, and what the team has noted about it."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from pathlib import PurePath
 from typing import Any, Literal, NamedTuple
 
 from disttest.core.accelerators import platforms
+from disttest.core.result import Rerun, starts_of
 from disttest.core.skip_reasons import Reading, read_reason
 from disttest.core.skiplists import Entry, applies, holds_on
 from disttest.hardware.machine import Machine
@@ -120,9 +121,18 @@ class Explainer:
     """Looks up one machine's tests in a checkout. With a join, tests are in its reference's spelling."""
 
     def __init__(
-        self, checkout: Checkout, facts: Facts, guessed: Collection[str] = (), joined: Join | None = None
+        self,
+        checkout: Checkout,
+        facts: Facts,
+        guessed: Collection[str] = (),
+        joined: Join | None = None,
+        reruns: Iterable[Rerun] = (),
     ) -> None:
-        """`guessed` are the files whose paths start from an unknown folder, as in `Report.guessed`."""
+        """`guessed` are the files whose paths start from an unknown folder, as in `Report.guessed`.
+
+        `reruns` are those of the machine's runs, which tell where their ids start.
+        """
+        self._path_of = cache(partial(checkout.path_of, starts=starts_of(reruns)))
         self._checkout, self._facts, self._guessed = checkout, facts, guessed
         self._joined = Join({}, {}) if joined is None else joined
         self._spellings = cache(self._from_any_root)
@@ -165,8 +175,16 @@ class Explainer:
         lenient = lenient or self._checkout.has_named_lists
         scope, name = own
         facts = {**self._facts, **dict(scope.variant)}
-        found = (entry for each in self._spellings(scope) for entry, _ in skiplists.all(each.id(name)))
+        path = self._path_of(scope.file)
+        found = (entry for each in self._spellings(scope) for entry, _ in skiplists.all(each.id(name), path))
         return next((e for e in found if (holds_on(e, facts, facts) if lenient else applies(e, facts))), None)
+
+    def id_to_list(self, own: Test) -> str:
+        """The test's id for a new entry, which must apply from any folder."""
+        scope, name = own
+        path = self._path_of(scope.file)
+        file = self._checkout.roots.name_to_list(path, scope.file) if path else scope.file
+        return scope._replace(file=file).id(name)
 
     def _note(self, own: Test, reference_scope: Scope) -> Mapping[str, Any]:
         if not (notes := self._checkout.notes).tests:

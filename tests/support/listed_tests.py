@@ -5,14 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from disttest.core.plan import CollectedFile, CollectedTest
+from disttest.core.project import Project
 from disttest.core.proof import Execution
-from disttest.core.skiplists import format_skiplist, parse_skiplist
+from disttest.core.skiplists import SkipIndex, format_skiplist, parse_skiplist
 from disttest.core.suite import Settings, Suite
 from disttest.hardware.machine import Machine
 from disttest.runner.plan.decisions import decide, sources_of
+from disttest.runner.suites.lost_paths import LostPaths
 from disttest.skips.source.inventory import SourceSkips
 from disttest.skips.unskip.inventory import Inventory
 from disttest.skips.unskip.listed import StaleSearch, judge_listed_by_reports, survey_skiplists
+from disttest.skips.unskip.reported_files import ReportedFiles
 from disttest.skips.unskip.trials import judge_by_reruns, key_of, next_round
 
 CPU = Machine("cpu", torch="2.13.0", backends=("gloo",))
@@ -39,7 +42,12 @@ def surveyed(
     files = [CollectedFile(source, **{"tests": tests, **(file or {})}) for source in sources]
     planned = [test for test in decide(files, machine, []).tests if not test.problem]
     skiplist = parse_skiplist(format_skiplist([{"reason": "r", "tests": [pattern], **entry}]), Path("l.yaml"))
-    search = StaleSearch(Inventory(machine, files, planned), SourceSkips([]), [Path.cwd()])
+    search = StaleSearch(
+        Inventory(machine, files, planned),
+        SourceSkips([]),
+        SkipIndex([skiplist]),
+        LostPaths(Project(Path.cwd())),
+    )
     (finding,) = survey_skiplists([skiplist], search, repeat, trust)
     return finding
 
@@ -57,5 +65,7 @@ def rerun(finding, behave=lambda test_id, cold: "passed"):
 
 
 def by_reports(finding, evidence):
-    judge_listed_by_reports([finding], evidence, finding.inventory)
+    judge_listed_by_reports(
+        [finding], evidence, finding.search.index, ReportedFiles(Project(Path.cwd()), finding.inventory)
+    )
     return finding

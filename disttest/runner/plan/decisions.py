@@ -233,7 +233,7 @@ class _Planner:
             rules.has_tests = True
             if self._wanted:
                 self._wanted.excuse(source.file, source.variant)
-            if not self._only_listed or skips.may_list_file(source.file, whole.facts):
+            if not self._only_listed or skips.may_list_file(source.file, whole.facts, source.path):
                 yield self._stand_in(file, whole, skips)
         for test_id in filter(rules.selects, deselected_in([file])):
             self._deselected.selects(test_id)
@@ -251,7 +251,7 @@ class _Planner:
                     f"{test_id} has its own `pytest_args`, but pytest takes them before any import; "
                     "give them to the whole file, in the manifest"
                 )
-            listing = skips.find(test_id, resolved.facts)
+            listing = skips.find(test_id, resolved.facts, source.path)
             if listing or not self._only_listed:
                 yield self._decide(test_id, test.node, source, resolved, listing)
 
@@ -273,7 +273,8 @@ class _Planner:
         """The one test that stands for a file that failed to import or skipped itself."""
         source, problem = file.source, file.problem
         file_id = with_variant(source.file, source.variant)
-        test = self._decide(file_id, source.file, source, whole, skips.find(file_id, whole.facts))
+        listing = skips.find(file_id, whole.facts, source.path)
+        test = self._decide(file_id, source.file, source, whole, listing)
         if test.decision == "skip":
             return test
         if problem and problem.outcome == "skipped":

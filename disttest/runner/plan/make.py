@@ -27,6 +27,7 @@ from disttest.runner.hardware.detect import require
 from disttest.runner.inputs import Inputs
 from disttest.runner.observer import Observer
 from disttest.runner.plan.decisions import decide, ids_in, sources_of
+from disttest.runner.plan.path_runs import skiplist_warnings
 from disttest.runner.plan.pytest_cache import UsualCache, failed_before
 from disttest.runner.plan.shards import select_shard
 from disttest.runner.plan.timings import timings_for
@@ -149,6 +150,7 @@ def make_plan(inputs: Inputs, runner: Runner, *, resumes: bool = False) -> Plan:
     )
     tests, warnings = planned(only_listed=spec.only_listed)
     warnings = [] if some else warnings  # They would be about the files that were left out.
+    warnings += skiplist_warnings(inputs, tests, machine)
     if inputs.lifts:
         marked = {test.id: test for test in inputs.lifts.mark(tests, files, machine)}
         everything = inputs.lifts.mark(planned().tests, files, machine) if spec.only_listed else ()

@@ -10,11 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from disttest.core.errors import refusal_by_pytest
+from disttest.core.ids import split_path
 from disttest.core.pytest_options import USUAL, grouped, name_of, value_count
 from disttest.core.suite import Suite
 from disttest.runner.suites.ask_pytest import ask_pytest
 from disttest.runner.suites.discovery import PytestRules, configuration_of, configuration_of_suite
-from disttest.runner.suites.manifest import split_path, suite_from_paths
+from disttest.runner.suites.manifest import suite_from_paths
 
 _OWN_FILE = {"-c", "--config-file"}
 _MOVING = {*_OWN_FILE, "--rootdir"}

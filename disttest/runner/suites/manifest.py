@@ -11,7 +11,7 @@ from disttest.core.config.conditions import TEST_FACTS, check_backend
 from disttest.core.config.nodes import Node, read_pattern
 from disttest.core.config.yamlfile import load_yaml
 from disttest.core.errors import InputError
-from disttest.core.ids import split_variant
+from disttest.core.ids import split_path
 from disttest.core.patterns import EVERYTHING, Pattern
 from disttest.core.project import Project, read_root, shipped_files
 from disttest.core.pytorch_checkout import is_run_test
@@ -149,9 +149,3 @@ def suite_from_paths(arguments: Sequence[str]) -> tuple[Suite, list[str]]:
     ids = [paths[text].relative_to(root).as_posix() + rest for text, rest in split]
     tests = tuple(dict.fromkeys(path.relative_to(root).as_posix() for path in paths.values()))
     return Suite("paths", root, tests), ids
-
-
-def split_path(test_id: str) -> tuple[str, str]:
-    """An id's path, and all that follows it."""
-    path = split_variant(test_id)[0].partition("::")[0]
-    return path, test_id[len(path) :]

@@ -1,5 +1,6 @@
 """`disttest skip add` and `skip import`, the commands that write entries into a skiplist."""
 
+import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
@@ -17,23 +18,25 @@ from disttest.core.config.yamlfile import load_yaml, matrix_keys_in
 from disttest.core.dates import parse_date
 from disttest.core.errors import DisttestError, ExitCode, InputError, NothingSelected
 from disttest.core.files import is_stream, read_text, shown, write_atomically
-from disttest.core.ids import is_session_end, split_variant, with_variant
+from disttest.core.ids import is_session_end, split_path, split_variant, with_variant
 from disttest.core.installed import is_installed
-from disttest.core.patterns import has_wildcard, literal, starred_names
+from disttest.core.patterns import Pattern, has_wildcard, literal, starred_names
 from disttest.core.project import Project
+from disttest.core.result import starts_of
+from disttest.core.roots import Roots
 from disttest.core.skiplists import format_skiplist, holds_on, load_skiplist, parse_skiplist
 from disttest.core.text import counted, printable
 from disttest.report.output import refuse_overwriting, tell, warn
 from disttest.report.runs import latest_run
-from disttest.runner.check import wrong_root
 from disttest.runner.inputs import project_of, read_inputs
 from disttest.runner.spec import RunSpec
+from disttest.runner.suites.lost_paths import LostPaths, holds, reach_of
 from disttest.runner.suites.manifest import readable_suites
 from disttest.skips.editing import SavedText, diff, locked
 from disttest.skips.lists.edit import append_entries
 from disttest.skips.lists.importers.convert import entries_of, read_list
 from disttest.skips.lists.importers.found import ListFlags
-from disttest.skips.lists.importers.matching import resolve
+from disttest.skips.lists.importers.matching import Spellings, resolve
 from disttest.track.read.load import load_run
 
 
@@ -82,9 +85,11 @@ def add_entry(
         raise InputError("give test ids, or --last-failed")
     keys = matrix_keys_in(project.root / "suites")
     names_in = cache(lambda file: _names_in(project, file))
-    tests = [_as_pattern(read_pattern(Node.of(test_id, "ID")), names_in) for test_id in ids]
+    roots, here = Roots(project.roots()), Path.cwd()
+    given = ids if here == project.root else (_for_any_folder(test_id, here, roots) for test_id in ids)
+    tests = [_as_pattern(read_pattern(Node.of(test_id, "ID")), names_in) for test_id in given]
     if last_failed:
-        failed, platform = _last_failures(project)
+        failed, platform = _last_failures(project, roots)
         tests += map(literal, failed)
         if platform and not entry_flags.when:
             entry_flags = replace(entry_flags, when=[f"platform={platform}"])
@@ -92,10 +97,17 @@ def add_entry(
     path = _skiplist_path(project, name)
     with locked(path):
         added = _append(path, entry, list(dict.fromkeys(tests)), keys)
-    # Such an id is kept as given, since it is right for a run of paths without a suite.
-    suites = list(readable_suites(project, project.own_files("suite")))
-    if problem := next(filter(None, (wrong_root(test, Path.cwd(), suites) for test in added)), None):
-        warn([problem])
+    lost = LostPaths(project)
+    warn(f"{test} matches no test: {advice}" for test in added if (advice := lost.advice(test)))
+
+
+def _for_any_folder(text: str, folder: Path, roots: Roots) -> str:
+    """A pattern whose path starts at `folder`, as an entry must have it. Any other stays as it is."""
+    file, rest = split_path(text)
+    if not file or file.startswith("*") or not holds(folder, reach_of(Pattern.parse(text))):
+        return text
+    name = roots.name_to_list(Path(os.path.normpath(folder / file)), file.rstrip("/"))
+    return name + "/" * file.endswith("/") + rest
 
 
 def _append(path: Path, entry: Mapping[str, Any], tests: Sequence[str], keys: Collection[str]) -> list[str]:
@@ -123,15 +135,19 @@ def _append(path: Path, entry: Mapping[str, Any], tests: Sequence[str], keys: Co
     return fresh
 
 
-def _last_failures(project: Project) -> tuple[list[str], str | None]:
+def _last_failures(project: Project, roots: Roots) -> tuple[list[str], str | None]:
     folder = latest_run(project.root)
     if folder is None:
         raise InputError(f"--last-failed: there is no run in {project.root}")
     run = load_run(folder)
-    failed = [each.id for each in run.results if each.fails_run and each.outcome in ("failed", "flaky")]
-    if ends := [test_id for test_id in failed if is_session_end(test_id)]:
-        warn(f"{test_id} is no test, so no entry can cover it" for test_id in ends)
-        failed = [test_id for test_id in failed if test_id not in ends]
+    failed = []
+    for result in (each for each in run.results if each.fails_run and each.outcome in ("failed", "flaky")):
+        if is_session_end(result.id):
+            warn([f"{result.id} is no test, so no entry can cover it"])
+            continue
+        file, rest = split_path(result.id)
+        path = project.file_from(starts_of(run.info.reruns, result.suite), file)
+        failed.append((roots.name_to_list(path, file) if path else file) + rest)
     if not failed:
         raise NothingSelected(f"nothing failed in the last run ({shown(folder)})")
     return failed, run.info.machine.platform if run.info.machine else None
@@ -225,18 +241,19 @@ def _tag(text: str, keys: Collection[str]) -> tuple[str, Any]:
     return tag.strip(), parse_expression(expression, "--tag", keys).to_data()
 
 
-def _collected_ids(spec: RunSpec) -> tuple[list[str], list[str]]:
-    """The ids, with those that pytest deselects, and a sentence for each file that it could not import."""
+def _collected_ids(spec: RunSpec) -> tuple[list[Spellings], list[str]]:
+    """The tests, with those that pytest deselects, and a sentence for each file that it could not import."""
     from disttest.runner.plan.make import collect, open_runner
 
     inputs = read_inputs(spec)
     with open_runner(inputs) as session:
         files = collect(inputs, session).files
-    ids = [
-        with_variant(node, file.source.variant)
-        for file in files
-        for node in (*(test.node for test in file.tests), *file.deselected)
-    ]
+    roots, ids = Roots(inputs.project.roots()), list[Spellings]()
+    for file in files:
+        source = file.source
+        names = dict.fromkeys((source.file, *roots.names_of(source.path)))
+        for node in (*(test.node for test in file.tests), *file.deselected):
+            ids.append([with_variant(name + split_path(node)[1], source.variant) for name in names])
     broken = ((file.source.file, file.problem.message) for file in files if file.problem)
     return ids, [f"the tests of {name} are not known: {message}" for name, message in broken]
 
@@ -259,10 +276,10 @@ def _names_in(project: Project, file: str) -> list[str]:
     """The ids of a file's tests, from their first `::` on. Empty where they cannot be collected."""
     suites = readable_suites(project, project.names("suite"))
     specs = [RunSpec(ids=(file,), suites=(each.name,)) for each in suites if (each.root / file).is_file()]
-    if path := next(filter(Path.is_file, (Path(file), project.root / file)), None):
+    if path := next(filter(Path.is_file, (*(root / file for root in project.roots()), Path(file))), None):
         specs.append(RunSpec(ids=(str(path),)))
     for spec in specs:
         with suppress(DisttestError):
             if ids := _collected_ids(replace(spec, project=str(project.root)))[0]:
-                return ["".join(test_id.partition("::")[1:]) for test_id in ids]
+                return [split_path(spellings[0])[1] for spellings in ids]
     return []

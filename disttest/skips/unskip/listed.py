@@ -1,31 +1,31 @@
 """`disttest unskip` for skiplists: collect the listed tests, judge them, and edit the lists."""
 
-import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
 from disttest.core.accelerators import device_type, platforms
 from disttest.core.files import read_text, shown
-from disttest.core.ids import split_id, split_variant, with_variant
+from disttest.core.ids import split_id, split_path, split_variant, with_variant
 from disttest.core.installed import is_installed
-from disttest.core.patterns import Pattern, PatternIndex, holders
+from disttest.core.patterns import Pattern, holders
 from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.proof import Execution, RunsNeeded
 from disttest.core.pytorch_checkout import is_run_test
-from disttest.core.skiplists import Skiplist, applies, holds_on
+from disttest.core.skiplists import ListedTest, SkipIndex, Skiplist, applies, holds_on
 from disttest.core.suite import Source
 from disttest.core.text import nearest
 from disttest.hardware.machine import FACTS, Machine
+from disttest.report.output import warn
 from disttest.runner.inputs import Inputs, read_inputs
 from disttest.runner.plan.decisions import facts_of, ids_in
 from disttest.runner.plan.make import open_runner
 from disttest.runner.plan.needs import facts_for
 from disttest.runner.suites.discovery import find_test_files
-from disttest.runner.suites.manifest import readable_suites
+from disttest.runner.suites.lost_paths import LostPaths, reach_of
 from disttest.skips.ages import line_dates
 from disttest.skips.editing import SavedText, diff
 from disttest.skips.lists import blocklists
@@ -34,8 +34,9 @@ from disttest.skips.source.conditions import flags_on
 from disttest.skips.source.inventory import SourceSkips, names_in_ids
 from disttest.skips.source.skip import matches
 from disttest.skips.unskip.audit import Audit, Options
-from disttest.skips.unskip.findings import Finding, Reported, judge_by_reports
+from disttest.skips.unskip.findings import Finding, Reported
 from disttest.skips.unskip.inventory import BlindSpot, Inventory, TestInFile, WholeProject, why_blind
+from disttest.skips.unskip.reported_files import ReportedFiles
 from disttest.skips.unskip.reports import Evidence, read_evidence
 from disttest.skips.unskip.trials import Journal, judge_by_reruns, key_of, rerun
 from disttest.skips.unskip.verdicts import Tried, having, unproven
@@ -49,35 +50,34 @@ _DEVICES = "cuda|xpu|mps|hpu|npu|xla|mtia|privateuse1"
 _DEVICE_IN_NAME = re.compile(rf"(?<=[_\[*-])({_DEVICES})(?![a-z])|({_DEVICES.upper()})(?=$|::|\*)")
 
 
-def _reach_of(pattern: Pattern) -> str:
-    """The path or glob of the files that a pattern may cover."""
-    return pattern.file or pattern.node.partition("*")[0] + "*"
-
-
 def _names_one_file(pattern: Pattern) -> bool:
-    return "*" not in _reach_of(pattern) and _reach_of(pattern).endswith(".py")
+    return "*" not in reach_of(pattern) and reach_of(pattern).endswith(".py")
 
 
 class StaleSearch:
     """Its methods take a pattern that fits no test, and the collected `files` that the pattern may cover."""
 
-    def __init__(self, inventory: Inventory, skips: SourceSkips, roots: Collection[Path]) -> None:
-        """`roots` are all the folders from which a listed test's path may start."""
-        self.inventory, self.skips = inventory, skips
-        self._exists = cache(lambda reach: any(_holds(root, reach) for root in roots))
+    def __init__(self, inventory: Inventory, skips: SourceSkips, index: SkipIndex, lost: LostPaths) -> None:
+        self.inventory, self.skips, self.index, self._lost = inventory, skips, index, lost
         self._uncollected = cache(self._find_uncollected)
         self._names_by_class: dict[str, set[str]] = defaultdict(set)
         for part in (split_id(test.node) for file in inventory.files for test in file.tests):
             if part.classes:
                 self._names_by_class[part.classes[-1]].add(part.name)
 
+    def name_for(self, pattern: Pattern, source: Source) -> str | None:
+        return self.index.name_for(pattern, source.file, source.path)
+
     def why_it_may_exist(self, pattern: Pattern, files: Sequence[CollectedFile]) -> str:
         """Empty where the test is gone."""
+        if not files and self._lost.exists(reach_of(pattern)):
+            return "no selected suite runs its file"
         if not files:
-            return "no selected suite runs its file" if self._exists(_reach_of(pattern)) else ""
+            return self._lost.advice(with_variant(pattern.node, pattern.variant))
         function = pattern if pattern.pytorch_name else Pattern.parse(pattern.node.partition("[")[0])
         for source in (file.source for file in files):
-            if written := next(filter(function.covers, self._uncollected(source.path, source.file)), None):
+            nodes = self._uncollected(source.path, self.name_for(pattern, source))
+            if written := next(filter(function.covers, nodes), None):
                 return f"{written} stands in its file, but pytest does not collect it here"
         own_device = device_type(self.inventory.machine.platform) or "cpu"
         for found in _DEVICE_IN_NAME.finditer(pattern.node.removeprefix(pattern.file or "")):
@@ -97,10 +97,12 @@ class StaleSearch:
         if not files:
             path, colons, rest = pattern.node.partition("::")
             sources = (*(file.source for file in self.inventory.files), *self.inventory.unopened)
-            close = nearest(path, {source.file for source in sources}, cutoff=0.8)
+            names = {name for each in sources for name in (each.file, *self.index.roots.names_of(each.path))}
+            close = nearest(path, names, cutoff=0.8)
             return close and with_variant(close + colons + rest, pattern.variant)
         scope, last = _scope_and_last(pattern.node)
-        nodes = {holder for file in files for test in file.tests for holder in holders(test.node)}
+        named = ((self.name_for(pattern, file.source), test.node) for file in files for test in file.tests)
+        nodes = {holder for name, node in named for holder in holders(f"{name}{split_path(node)[1]}")}
         known = sorted(_scope_and_last(node) for node in nodes if "::" in node)
         if (scope, last) in known:
             return None  # Only its variant is gone.
@@ -129,12 +131,9 @@ def _scope_and_last(node: str) -> tuple[str, str]:
     return scope, last + bracket + parameters
 
 
-def _holds(root: Path, reach: str) -> bool:
-    if "*" not in reach:
-        return os.path.exists(root / reach)
-    pattern = Pattern.parse(reach)
-    folder = root / os.path.dirname(reach.partition("*")[0])
-    return any(pattern.may_cover_file(file.relative_to(root).as_posix()) for file in find_test_files(folder))
+def _place(path: Path | None, test_id: str) -> TestInFile:
+    """What identifies a test, wherever its id starts."""
+    return path, split_path(test_id)[1] if path else test_id
 
 
 @dataclass(eq=False, kw_only=True)
@@ -142,6 +141,7 @@ class ListedFinding(Finding):
     """About one line of an entry's `tests`."""
 
     skiplist: Skiplist
+    listed: ListedTest
     search: StaleSearch
     files: Sequence[CollectedFile] = ()
     """Those that its pattern may cover."""
@@ -171,16 +171,18 @@ class ListedFinding(Finding):
 
     def judge_by_reports(self, reported: Reported, machines: Collection[Machine | None]) -> None:
         seen: dict[TestInFile, list[Execution]] = {}
+        tests: dict[TestInFile, PlannedTest | str]
+        tests = {_place(test.source.path, test.id): test for test in (*self.unselected, *self.tests)}
         for report, key, result in reported:
             if executions := report.executions_of(result):
-                seen.setdefault(key, []).extend(executions)
-        planned: dict[TestInFile, PlannedTest]
-        planned = {(test.source.path, test.id): test for test in (*self.unselected, *self.tests)}
+                seen.setdefault(_place(*key), []).extend(executions)
+                tests.setdefault(_place(*key), result.id)
         tried = []
-        for key in dict.fromkeys((*planned, *seen)):
-            if counting := [each for each in machines if self._applies_on(each, planned.get(key, key[1]))]:
+        for key, test in tests.items():
+            if counting := [each for each in machines if self._applies_on(each, test)]:
                 executions = [each for each in seen.get(key, ()) if each.machine in counting]
-                tried.append(Tried(*key, executions, "no report has an execution of it"))
+                test_id = test if isinstance(test, str) else test.id
+                tried.append(Tried(key[0], test_id, executions, "no report has an execution of it"))
         # A file may define its tests only on other hardware.
         empty = (file.source for file in self.files if not (file.tests or file.deselected or file.problem))
         spots = [
@@ -201,14 +203,15 @@ class ListedFinding(Finding):
 
     def _is_reported(self, source: Source, seen: Collection[TestInFile], whole: Iterable[TestInFile]) -> bool:
         """Whether reports have all its tests of a file. `whole` are those of runs that left none out."""
-        if (source.path, with_variant(self.pattern.node, source.variant)) in seen:
+        if _place(source.path, with_variant(self.pattern.node, source.variant)) in seen:
             return True
         own = [split_id(each) for path, each in whole if path == source.path]
         own = [part for part in own if part.variant == source.variant]
         # The line may have covered less when that run was made.
         written = self.search.skips.written
         found = {written.find(source.path, part.classes, part.name) for part in own}
-        missing = (test.node(source.file) for test in written.of(source.path) if test not in found)
+        name = self.search.name_for(self.pattern, source) or source.file
+        missing = (test.node(name) for test in written.of(source.path) if test not in found)
         return bool(own) and not any(self.pattern.covers(with_variant(x, source.variant)) for x in missing)
 
     def matches(self, pattern: str) -> bool:
@@ -262,6 +265,7 @@ def survey_skiplists(
     findings = [
         ListedFinding(
             skiplist=skiplist,
+            listed=listed,
             search=search,
             entry=entry,
             line=listed.line,
@@ -275,16 +279,17 @@ def survey_skiplists(
         for entry in skiplist.entries
         for listed in entry.tests
     ]
-    _add_blind_files(findings, inventory)
-    index = PatternIndex(finding.name for finding in findings)
+    _add_blind_files(findings, search)
+    over = _findings_over(findings, search.index)
 
     def covering(test_id: str, source: Source) -> list[ListedFinding]:
-        return [findings[at] for at in index.find(test_id) if findings[at].reaches(source)]
+        return [finding for finding in over(test_id, source.path) if finding.reaches(source)]
 
     for test in inventory.selected:
         for finding in covering(test.id, test.source):
             finding.tests.append(test)
-    for test in inventory.unselected:
+    selected = {_place(test.source.path, test.id) for test in inventory.selected}
+    for test in (each for each in inventory.unselected if _place(each.source.path, each.id) not in selected):
         for finding in covering(test.id, test.source):
             finding.unselected.append(test)
     for file in inventory.files:
@@ -296,30 +301,58 @@ def survey_skiplists(
     return findings
 
 
-def _add_blind_files(findings: Sequence[ListedFinding], inventory: Inventory) -> None:
+def _findings_over(
+    findings: Sequence[ListedFinding], index: SkipIndex
+) -> Callable[[str, Path | None], list[ListedFinding]]:
+    """A function from a test's id and its file to the findings whose patterns cover it."""
+    by_line = {id(finding.listed): finding for finding in findings}
+    return lambda test_id, path: [
+        by_line[id(each)] for _, each in index.all(test_id, path) if id(each) in by_line
+    ]
+
+
+def _add_blind_files(findings: Sequence[ListedFinding], search: StaleSearch) -> None:
+    inventory = search.inventory
     blind = why_blind(inventory.files)
     blind |= {source: f"suite {source.suite.name} was not selected" for source in inventory.unopened}
     by_reach = defaultdict(list)
     for finding in findings:
-        by_reach[_reach_of(finding.pattern)].append(finding)
+        by_reach[reach_of(finding.pattern)].append(finding)
     for alike in by_reach.values():
         pattern = alike[0].pattern
-        files = [file for file in inventory.files if pattern.may_cover_file(file.source.file)]
-        near = [source for source in blind if pattern.may_cover_file(source.file)]
+        files = [file for file in inventory.files if search.name_for(pattern, file.source)]
+        near = [source for source in blind if search.name_for(pattern, source)]
+        # From another root, the same path may lead to tests that are only ever run by path.
+        named = search.index.roots.paths_named(pattern.file or "") if files else ()
+        known = [*(file.source.path for file in files), *(source.path for source in near)]
+        outside = [path for path in named if not any(each.is_relative_to(path) for each in known)]
+        outside = [path for path in outside if path.is_file() or find_test_files(path)]
         for finding in alike:
             finding.files = files
             finding.blind_spots += (
                 BlindSpot(source, blind[source]) for source in near if finding.concerns(source)
             )
+            if outside and not finding.skiplist.shipped_suites_only:
+                finding.blind_spots.append(
+                    BlindSpot(None, f"it also names {shown(outside[0])}, which no suite runs")
+                )
             if inventory.broken_suite and not (files and _names_one_file(pattern)):
                 finding.blind_spots.append(BlindSpot(None, inventory.broken_suite))
 
 
 def judge_listed_by_reports(
-    findings: Sequence[ListedFinding], evidence: Sequence[Evidence], inventory: Inventory
+    findings: Sequence[ListedFinding], evidence: Sequence[Evidence], index: SkipIndex, files: ReportedFiles
 ) -> None:
-    index = PatternIndex(finding.name for finding in findings)
-    judge_by_reports(findings, evidence, inventory, lambda test: [findings[at] for at in index.find(test[1])])
+    over, reported = _findings_over(findings, index), defaultdict(list)
+    for report in evidence:
+        for path, result in files.results_of(report):
+            for finding in over(result.id, path):
+                reported[finding].append((report, (path, result.id), result))
+    remedy = "their passes count only from a run with --suite"
+    warn(f"several files are called {name} in ids, so {remedy}" for name in sorted(files.unclear))
+    machines = {report.machine for report in evidence}
+    for finding in findings:
+        finding.judge_by_reports(reported[finding], machines)
 
 
 def audit_skiplists(inputs: Inputs, options: Options, journal: Journal) -> Audit:
@@ -327,17 +360,16 @@ def audit_skiplists(inputs: Inputs, options: Options, journal: Journal) -> Audit
     if saved:
         # The lists are loaded after their text is kept, so they either are that text or will not be written.
         inputs = read_inputs(inputs.spec)
-    project, names = WholeProject(inputs), _files_with_listed_tests(inputs)
+    index = SkipIndex(inputs.skiplists)
+    project, names = WholeProject(inputs), _files_with_listed_tests(inputs, index)
     sources, evidence = read_evidence(inputs.project, options.reports, names.values(), inputs.suites)
     files = None if options.reports else project.read_files()
-    # A project's skiplists apply to the shipped suites too.
-    suites = (*project.inputs.suites, *readable_suites(inputs.project, inputs.project.names("suite")))
-    roots = {inputs.project.root, Path.cwd(), *(suite.root for suite in suites)}
+    lost = LostPaths(inputs.project, (suite.root for suite in project.inputs.suites))
 
     needed = [suite for suite, paths in project.inputs.files if not names.keys().isdisjoint(paths)]
     with open_runner(replace(inputs, suites=needed), None, journal.seed, definitions=True) as runner:
         inventory = project.take_inventory(runner, lambda source: source.path in names)
-        search = StaleSearch(inventory, project.skips, roots)
+        search = StaleSearch(inventory, project.skips, index, lost)
         findings = survey_skiplists(inputs.skiplists, search, inputs.spec.repeat, options.trust_this_machine)
         findings = [
             each for each in findings if not options.matching or any(map(each.matches, options.matching))
@@ -348,7 +380,7 @@ def audit_skiplists(inputs: Inputs, options: Options, journal: Journal) -> Audit
                 rerun(runner, findings, journal)
 
     if options.reports:
-        judge_listed_by_reports(findings, [report.under_ids(inventory.ids) for report in evidence], inventory)
+        judge_listed_by_reports(findings, evidence, index, ReportedFiles(inputs.project, inventory))
     else:
         for finding in findings:
             judge_by_reruns(finding, journal.executions)
@@ -384,14 +416,14 @@ def audit_skiplists(inputs: Inputs, options: Options, journal: Journal) -> Audit
     return audit
 
 
-def _files_with_listed_tests(inputs: Inputs) -> dict[Path, str]:
+def _files_with_listed_tests(inputs: Inputs, index: SkipIndex) -> dict[Path, str]:
     """Those that may hold one, each with its name in ids."""
     listed = (test for skiplist in inputs.skiplists for entry in skiplist.entries for test in entry.tests)
-    patterns = {_reach_of(pattern): pattern for pattern in (Pattern.parse(test.pattern) for test in listed)}
+    patterns = {reach_of(pattern): pattern for pattern in (Pattern.parse(test.pattern) for test in listed)}
     return {
         path: name
         for path, name in names_in_ids(inputs.files)
-        if any(pattern.may_cover_file(name) for pattern in patterns.values())
+        if any(index.name_for(pattern, name, path) for pattern in patterns.values())
     }
 
 

@@ -14,7 +14,7 @@ from disttest.core.files import shown, split_label
 from disttest.core.ids import split_id
 from disttest.core.project import Project
 from disttest.core.proof import Execution
-from disttest.core.result import Result, RunInfo
+from disttest.core.result import Rerun, Result, RunInfo
 from disttest.core.shards import check_shards
 from disttest.core.suite import Suite
 from disttest.core.text import counted
@@ -58,6 +58,8 @@ class Evidence:
     surveys: Sequence[Survey] = ()
     is_whole: bool = False
     """It ran all the listed tests of its suites, by itself or with the other shards that were given."""
+    reruns: Sequence[Rerun] = ()
+    """They tell where its ids start."""
 
     def executions_of(self, result: Result) -> list[Execution]:
         return executions_of(result, self.machine, foreign=self.is_foreign)
@@ -123,7 +125,7 @@ def read_evidence(
             shards = [x for x in infos if x.shard and info.shard and x.shard.plan == info.shard.plan]
             holes = check_shards(shards) if info.shard else report.holes() or report.stand_ins()
             is_whole = bool(info.id) and run.finished and info.selection in _WHOLE and not holes
-            evidence.append(Evidence(run.results, source.machine, *about, is_whole))
+            evidence.append(Evidence(run.results, source.machine, *about, is_whole, info.reruns))
 
     names = {"", *map(os.path.basename, files)}
     for path, label in histories:
@@ -173,7 +175,14 @@ def _runs_in_history(
             surveys = list(map(read_survey, about.surveys))
             is_whole = about.finished and about.selection in _WHOLE and not about.shard
             evidence = Evidence(
-                own, source.machine, is_foreign, history.tests.guessed, about.serial, surveys, is_whole
+                own,
+                source.machine,
+                is_foreign,
+                history.tests.guessed,
+                about.serial,
+                surveys,
+                is_whole,
+                about.reruns,
             )
             yield source._replace(path=f"{name} in {source.path}"), evidence
 

@@ -18,6 +18,7 @@ from disttest.track.history.nights import Array
 from disttest.track.history.slowdowns import Slowdown
 from disttest.track.history.states import FLAKY, GONE, PASSING, States
 from disttest.track.history.timeline import Tests
+from disttest.track.join import Join
 from disttest.track.table import Scope
 
 # Whole words of a path in PyTorch's tree. The first that fits counts, since a test of FSDP may name DTensor.
@@ -64,7 +65,7 @@ class HistoryContext:
     def __init__(self, tests: Tests, checkout: Checkout, areas: Sequence[str]) -> None:
         """`areas` are the values of `--area`."""
         self.tests, self.checkout = tests, checkout
-        self.explainer = cache(lambda states: Explainer(checkout, latest_facts(states), tests.guessed))
+        self.explainer = cache(self.explainer_for)
         self.warnings = []
         self._own_areas = []
         for text in areas:
@@ -84,6 +85,10 @@ class HistoryContext:
     def file_owners(self) -> list[str]:
         """For each scope."""
         return [str(self.checkout.owners.of(scope.file) or "") for scope in self.tests.scopes]
+
+    def explainer_for(self, states: States, joined: Join | None = None) -> Explainer:
+        reruns = (each for night in states.nights for run in night.runs for each in run.about.reruns)
+        return Explainer(self.checkout, latest_facts(states), self.tests.guessed, joined, reruns)
 
     def detail(self, states: States, test: int, explained: tuple[str, Explanation] | None = None) -> Detail:
         """`explained` is the test's message and its explanation, where those are known already."""

@@ -295,7 +295,9 @@ def flaky_entries(states: States, tests: Sequence[int], context: HistoryContext)
     for (_, owner), members in groups.items():
         evidence = {
             # An address in a name was stored as `0x...`.
-            literal(states.tests.ids[test]).replace("0x...", "*"): one_line(
+            literal(context.explainer(states).id_to_list(states.tests.test(test))).replace(
+                "0x...", "*"
+            ): one_line(
                 f"failed {spells[test].flakes} of {spells[test].executions} on {label}; "
                 f"first {states.when(spells[test].first)}, last {states.when(spells[test].last)}"
             )

@@ -10,7 +10,7 @@ import numpy as np
 from disttest.core.text import counted
 from disttest.track.checkout import EarlyReturn, counting_return
 from disttest.track.compare import GAP_STATUSES, STATUSES, Share, Status, status_of
-from disttest.track.explain import Explainer, Explanation
+from disttest.track.explain import Explanation
 from disttest.track.history import encoding as stored
 from disttest.track.history.context import HistoryContext, latest_facts
 from disttest.track.history.nights import NIGHT, Array, Night
@@ -73,8 +73,7 @@ class Trend:
         """For each test of the reference the candidate's, or -1."""
         self._own = np.where(self.partners >= 0, self.partners, np.arange(len(self._tests)))
         """The same, but a test that the candidate never had keeps the reference's column."""
-        guessed, self._checkout = self._tests.guessed, context.checkout
-        self._explainer = Explainer(context.checkout, latest_facts(candidate), guessed, self._joined)
+        self._checkout, self._explainer = context.checkout, context.explainer_for(candidate, self._joined)
 
         self.points: list[TrendPoint] = []
         self.gaps: list[OpenGap] = []

@@ -164,7 +164,8 @@ def _entries(candidate: Candidate) -> Iterator[dict[str, Any]]:
         warn([f"the platform of {label} is unknown, so its entries apply everywhere; {NAME_THE_PLATFORM}"])
     for gaps in (each for alike in candidate.gaps.by_reason() for each in alike.by_owner()):
         owned = [joined.own_test(gap.test) for gap in gaps if gap.test not in joined.unsure]
-        tests = [without_addresses(literal(scope.id(name)), "*") for scope, name in owned if scope.file]
+        ids = (candidate.explainer.id_to_list(test) for test in owned if test[0].file)
+        tests = [without_addresses(literal(test_id), "*") for test_id in ids]
         left_out += len(gaps) - len(tests)
         if tests:
             yield {

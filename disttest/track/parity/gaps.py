@@ -107,7 +107,8 @@ class Candidate:
         self.file_case = cache(self._file_case)
         """The result of a scope's whole file, if that failed to import or skipped itself."""
         self.joined = Join(table, reference.report.table, guessed, ignored)
-        self._explainer = Explainer(checkout, side.facts, set().union(*guessed), self.joined)
+        reruns = side.report.info().reruns
+        self.explainer = Explainer(checkout, side.facts, set().union(*guessed), self.joined, reruns)
         self.extra: Table = {}
         """Its tests that the reference lacks, spelled as by the first candidate that has them."""
         self.counts: Counter[Status] = Counter()
@@ -126,7 +127,7 @@ class Candidate:
 
         matches, own, theirs = self.counts["match"], self.joined.table, self.joined.reference
         self.share = Share(matches, matches + len(self.gaps))
-        marked = self._explainer.never_applying(own)
+        marked = self.explainer.never_applying(own)
         matches -= sum(passes(own[scope][name]) and passes(theirs[scope][name]) for scope, name in marked)
         self.applicable = Share(matches, matches + sum(not gap.why.never_applies for gap in self.gaps))
         """The share without the tests that are marked as never applying."""
@@ -163,7 +164,7 @@ class Candidate:
             self.counts[status := status_of(outcome_of(record), outcome_of(expected))] += 1
             if status in GAP_STATUSES:
                 case = self.file_case(test[0]) if record is None else as_case(record)
-                self.gaps.append(ParityGap(*test, status, self._explainer.explain(test, case)))
+                self.gaps.append(ParityGap(*test, status, self.explainer.explain(test, case)))
             elif record is not None and status != "neither":
                 outcome, seconds, *_ = as_case(record)
                 if outcome == "flaky":
@@ -198,7 +199,7 @@ class Candidate:
         label = self.label
         if checkout.skiplists and not (self.side.machine or checkout.has_named_lists):
             tests = (self.joined.own_test(gap.test) for gap in self.gaps if gap.why.cause != "explained")
-            if entries := [*filter(None, (self._explainer.entry(test, lenient=True) for test in tests))]:
+            if entries := [*filter(None, (self.explainer.entry(test, lenient=True) for test in tests))]:
                 yield (
                     f"{label}: skiplist entries such as {entries[0].path.name}:{entries[0].line} might "
                     f"explain {counted(len(entries), 'gap')}, but too little is known of its machine; "

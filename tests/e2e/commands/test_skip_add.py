@@ -43,18 +43,6 @@ def test_nothing_is_added(project, arguments, code, message):
     assert path.read_bytes() == OLD.encode()
 
 
-def test_an_id_from_above_the_suites_root_is_pointed_out(project):
-    project.write("tests/test_a.py", "def test_x(): ...")
-    project.write("suites/all.yaml", "root: ../tests")
-    assert "warning" not in project.disttest("skip", "add", "test_a.py::test_x", "--reason", "r").stderr
-    assert project.json("check", "--no-collect")["warnings"] == []
-
-    added = project.disttest("skip", "add", "tests/test_a.py::test_x", "--reason", "r")
-    assert "in suite all it is test_a.py::test_x" in added.stderr
-    (warning,) = project.json("check", "--no-collect")["warnings"]
-    assert warning.startswith("skiplists/known-failures.yaml:7: tests/test_a.py::test_x applies to no suite")
-
-
 def listed(project):
     entries = load_skiplist(project.path / "skiplists/known-failures.yaml").entries
     return [test.pattern for entry in entries for test in entry.tests]

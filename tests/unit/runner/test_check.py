@@ -10,7 +10,6 @@ from disttest.runner.check import (
     find_orphans,
     find_redundant,
     may_be_ignored,
-    wrong_root,
 )
 from disttest.runner.spec import RunSpec
 from disttest.runner.suites.manifest import load_suite
@@ -140,13 +139,3 @@ def test_only_a_past_date_has_expired(project):
     entries = ("tests: [a.py], expires: 2001-01-01", "tests: [b.py], expires: 2999-01-01", "tests: [c.py]")
     (warning,) = expiry_warnings(skiplist(project, *entries).entries)
     assert warning.endswith("l.yaml:2: expired on 2001-01-01, and still applies")
-
-
-@pytest.mark.parametrize(
-    ("pattern", "meant"),
-    [("tests/test_a.py::t", "test_a.py::t"), ("test_a.py::t", ""), ("tests/test_gone.py", ""), ("*::t", "")],
-)
-def test_a_pattern_from_the_projects_folder_is_told_its_id(project, pattern, meant):
-    project.write("tests/test_a.py", "")
-    suite = load_suite(project.write("suites/s.yaml", "root: ../tests"))
-    assert wrong_root(pattern, project.path, [suite]).rpartition("it is ")[2] == meant

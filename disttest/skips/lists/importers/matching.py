@@ -20,10 +20,13 @@ from disttest.skips.lists.importers.found import BareName, FoundList, FoundTest,
 # What `pytest -k` takes as one word, less the colon, which no name has outside its parameters.
 _KEYWORD = re.compile(r"[\w+./-]+(?:\[[\w+.:/\]-]*)?|[\w+.:/-]*\]")
 
+Spellings = Sequence[str]
+"""A test's id, and then the same from each other root."""
 
-def resolve(found: FoundList, flags: ListFlags, ids: Sequence[str] | None = None) -> None:
+
+def resolve(found: FoundList, flags: ListFlags, ids: Sequence[Spellings] | None = None) -> None:
     """Give each test of `found` its final pattern. `ids` are a suite's real tests, if one was given."""
-    starred = starred_names(ids or ())
+    starred = starred_names(test_id for spellings in ids or () for test_id in spellings)
     tests = []
     for test in filter(None, (_as_matched(test, flags, found) for test in found.tests)):
         pattern = _with_literal_stars(_rooted(test.pattern, flags), starred, test.line, found)
@@ -110,12 +113,13 @@ def _with_wildcards(test: FoundTest) -> list[FoundTest]:
     return [replace(test, pattern=shape.format(test.pattern, piece), regex=None) for piece in pieces]
 
 
-def _covered(patterns: Sequence[str], ids: Sequence[str]) -> list[list[str]]:
-    """For each pattern, the ids that it covers."""
+def _covered(patterns: Sequence[str], ids: Sequence[Spellings]) -> list[list[str]]:
+    """For each pattern, the tests that it covers, each in the first spelling that fits."""
     covered: list[list[str]] = [[] for _ in patterns]
     index = PatternIndex(patterns)
-    for test_id in ids:
-        for position in index.find(test_id):
+    for spellings in ids:
+        fitting = {position: test_id for test_id in reversed(spellings) for position in index.find(test_id)}
+        for position, test_id in fitting.items():
             covered[position].append(test_id)
     return covered
 
@@ -140,7 +144,7 @@ def _regex_matches(test: FoundTest, regex: Regex, ids: Sequence[str] | None, fou
     return matched
 
 
-def _ask_how_names_match(found: FoundList, flags: ListFlags, ids: Sequence[str] | None) -> None:
+def _ask_how_names_match(found: FoundList, flags: ListFlags, ids: Sequence[Spellings] | None) -> None:
     named = [(test, test.name) for test in found.tests if test.name]
     if ids is not None:
         # Where the loosest reading covers no more of the real tests, there is nothing to ask.

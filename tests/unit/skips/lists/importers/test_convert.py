@@ -19,7 +19,7 @@ ID = "distributed/test_x.py::TestX::test_a"
 def read(text, name="list.txt", ids=None, **options):
     flags = ListFlags(**options)
     found = read_list(text, Path(name), flags)
-    resolve(found, flags, ids)
+    resolve(found, flags, ids and [[each] for each in ids])
     return found
 
 

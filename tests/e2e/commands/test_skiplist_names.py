@@ -1,0 +1,141 @@
+"""An entry covers a test however that is named, and every reader of skiplists agrees."""
+
+import re
+
+import pytest
+
+from disttest.core.skiplists import listings_in, load_skiplist
+from support.light_torch import with_light_torch
+from support.project import Project
+
+pytestmark = with_light_torch
+TESTS = "def test_a(): ...\ndef test_b(): assert 0\n"
+
+
+def skiplist(project, *patterns):
+    entries = "".join(f"  - {{reason: r{at}, tests: ['{each}']}}\n" for at, each in enumerate(patterns))
+    return project.write("skiplists/known-failures.yaml", f"entries:\n{entries}")
+
+
+def listed(project):
+    return [
+        each.pattern
+        for _, each in listings_in([load_skiplist(project.path / "skiplists/known-failures.yaml")])
+    ]
+
+
+def inside(project, folder):
+    return Project(project.path / folder)
+
+
+def skipped(project, *arguments):
+    return [test["id"] for test in project.json("list", *arguments)["tests"] if test["decision"] == "skip"]
+
+
+def verdicts(project, *arguments):
+    return {each["test"]: each["verdict"] for each in project.json("unskip", *arguments)["entries"]}
+
+
+@pytest.fixture
+def checkout(project):
+    """It has no suites, and two files of one name."""
+    project.write("test/run_test.py", "")
+    project.write("test/test_nn.py", TESTS)
+    project.write("test/distributed/nn/test_nn.py", TESTS)
+    project.write("pytest.ini", "[pytest]\naddopts = --import-mode=importlib")
+    return project
+
+
+def test_a_path_from_a_checkouts_test_folder_applies_from_anywhere(checkout):
+    skiplist(checkout, "distributed/nn/test_nn.py::test_b", "test_nn.py::test_a")
+    assert skipped(checkout, "test") == ["test/distributed/nn/test_nn.py::test_b", "test/test_nn.py::test_a"]
+    assert skipped(inside(checkout, "test/distributed/nn"), "test_nn.py") == ["test_nn.py::test_b"]
+
+
+def test_a_project_of_only_skiplists_is_found_from_below_and_doubts_are_told(project):
+    project.write("tests/test_x.py", TESTS + "def test_c(): ...")
+    skiplist(project, "tests/test_x.py::test_b", "test_x.py::test_a", "tests/test_x.py::test_c@backend=nccl")
+    output = inside(project, "tests").disttest("run", "test_x.py")
+    text = " ".join((output.stdout + output.stderr).split())
+    assert "1 passed, 2 skipped" in text
+    assert "yaml:3: test_x.py::test_a applies only from this folder; call its file tests/test_x.py" in text
+    assert "yaml:4: tests/test_x.py::test_c@backend=nccl does not apply" in text
+
+    (warning,) = project.json("check", "--no-collect")["warnings"]
+    assert "yaml:3: test_x.py::test_a matches no test: its path starts in tests" in warning
+    assert "write tests/test_x.py::test_a" in warning
+
+
+def test_the_skiplists_of_another_project_are_pointed_out(project):
+    skiplist(inside(project, "part"), "test_x.py")
+    project.write("part/test_x.py", TESTS)
+    assert "whose skiplists apply only with -C part" in project.disttest("list", "part").stderr
+
+
+def test_unskip_judges_an_entry_under_any_name(project):
+    project.write("suites/s.yaml", "root: ../tests")
+    project.write("tests/deep/test_x.py", TESTS)
+    expected = {
+        "tests/deep/test_x.py::test_a": "fixed",
+        "deep/test_x.py::test_b": "failing",
+        "tests/deep/test_x.py::test_bb": "stale",
+        "test_x.py::test_b": "unchecked",
+        "tests/test_gone.py": "stale",
+    }
+    skiplist(project, *expected)
+    assert verdicts(project) == expected
+    inside(project, "tests/deep").disttest("run", "test_x.py", "--only-listed", "--out", "out", code=1)
+    expected["test_x.py::test_b"] = "failing"  # It applied to that run.
+    assert verdicts(project, "--from", "tests/deep/out/junit.xml", "--write") == expected
+    assert listed(project) == ["deep/test_x.py::test_b", "test_x.py::test_b"]
+
+
+def test_a_namesakes_passes_do_not_remove_an_entry(checkout):
+    checkout.write("suites/s.yaml", "root: ../test")
+    skiplist(checkout, "test_nn.py::test_a", "distributed/nn/test_nn.py::test_a")
+    inside(checkout, "test/distributed/nn").disttest("run", "test_nn.py", "--only-listed", "--out", "out")
+    found = verdicts(checkout, "--from", "test/distributed/nn/out")
+    assert found == {"test_nn.py::test_a": "unchecked", "distributed/nn/test_nn.py::test_a": "fixed"}
+
+
+def test_entries_are_written_to_apply_from_anywhere_and_explain_gaps(checkout):
+    below = inside(checkout, "test/distributed/nn")
+    below.disttest("run", "test_nn.py", "--out", "ours", code=1)
+    case = '<testcase classname="test_nn" name="test_b" file="test_nn.py"/>'
+    below.write("theirs.xml", f"<testsuite>{case}</testsuite>")
+    reports, whole = ("ours/junit.xml", "theirs.xml"), "test/distributed/nn/test_nn.py"
+    assert f"- {whole}::test_b" in below.disttest("parity", *reports, "--format", "skiplist").stdout
+
+    skiplist(checkout, "test_nn.py::test_b")
+    below.disttest("skip", "add", "--last-failed", "--reason", "ours")
+    below.disttest("skip", "add", "test_nn.py::test_a", "../nn/", "test_n*.py::t", "*::u", "--reason", "r")
+    starred = "test/distributed/nn/test_n*.py::t"
+    assert listed(checkout)[1:] == [
+        f"{whole}::test_b",
+        f"{whole}::test_a",
+        "test/distributed/nn/",
+        starred,
+        "*::u",
+    ]
+    gaps = below.disttest("parity", *reports, "--format", "csv").stdout
+    assert re.search(r"test_b,.*,explained,.*known-failures.yaml:3", gaps)
+
+
+def test_an_imported_name_may_start_at_any_root(project):
+    project.write("suites/s.yaml", "root: ../tests")
+    project.write("tests/test_x.py", TESTS)
+    project.write("old.txt", "tests/test_x.py::test_a\ntest_x.py::test_b\ntests/test_x.py::test_c\n")
+    warnings = project.disttest("skip", "import", "old.txt", "--suite", "s").stderr
+    assert re.findall(r"(\S+) matches no test", warnings) == ["tests/test_x.py::test_c"]
+
+
+def test_init_keeps_the_root_that_entries_start_at(project):
+    manifest = project.write("suites/s.yaml", "root: ../tests")
+    project.write("tests/deep/test_x.py", TESTS)
+    skiplist(project, "deep/test_x.py")
+    arguments = ("init", "tests/deep", "--name", "s", "--force")
+    assert "deep/test_x.py would stop applying" in project.disttest(*arguments, code=2).stderr
+    assert manifest.read_text() == "root: ../tests"
+    skiplist(project, "tests/deep/test_x.py::test_b")
+    project.disttest(*arguments)
+    assert skipped(project, "--suite", "s") == ["test_x.py::test_b"]
