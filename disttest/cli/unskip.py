@@ -16,6 +16,7 @@ from disttest.cli.collecting import Collecting
 from disttest.cli.spec_options import ids_argument, spec_options, take_spec
 from disttest.core.errors import ExitCode
 from disttest.core.files import shown
+from disttest.core.ids import split_path
 from disttest.report import outline
 from disttest.report.journal import is_run_folder
 from disttest.report.output import emit, show, tell, warn
@@ -23,7 +24,7 @@ from disttest.runner.hardware.virtual.switch import virtual_gpus
 from disttest.runner.inputs import project_of, read_inputs
 from disttest.runner.spec import RunSpec
 from disttest.runner.suites.discovery import find_test_files
-from disttest.runner.suites.manifest import all_suites, split_path
+from disttest.runner.suites.manifest import all_suites
 from disttest.skips.unskip.audit import Options, as_json, as_outline
 from disttest.skips.unskip.listed import audit_skiplists
 from disttest.skips.unskip.source import audit_source
