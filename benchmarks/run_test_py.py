@@ -9,7 +9,6 @@ Use the Python that has the checkout's torch. run_test.py gets a small plugin th
 import argparse
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -81,8 +80,8 @@ def verdicts(folder: Path) -> dict[str, str]:
     found = {}
     for report in sorted(folder.rglob("*.xml"), key=os.path.getmtime):
         for case in (case for suite in JUnitXml.fromfile(str(report)) for case in suite if case.name):
-            file = re.sub(r"^(test\.)?", "", case.classname or "").rpartition(".")[0] or report.parent.name
-            name = f"{file}::{(case.classname or '').rpartition('.')[2]}::{case.name.partition('@')[0]}"
+            module, _, cls = (case.classname or "").rpartition(".")
+            name = f"{module or report.parent.name}::{cls}::{case.name.partition('@')[0]}"
             skipped = all(isinstance(each, Skipped) for each in case.result)
             found[name] = "passed" if not case.result else "skipped" if skipped else "failed"
     return found

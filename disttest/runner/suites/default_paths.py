@@ -11,7 +11,7 @@ from pathlib import Path
 
 from disttest.core.errors import refusal_by_pytest
 from disttest.core.ids import split_path
-from disttest.core.pytest_options import USUAL, grouped, name_of, value_count
+from disttest.core.pytest_options import USUAL, grouped, name_of, report_path, value_count, value_of
 from disttest.core.suite import Suite
 from disttest.runner.suites.ask_pytest import ask_pytest
 from disttest.runner.suites.discovery import PytestRules, configuration_of, configuration_of_suite
@@ -49,6 +49,13 @@ def may_have_keyword(suite: Suite, arguments: Sequence[str]) -> bool:
     """Whether `addopts` has a `-k`, or is in a file that only pytest reads."""
     names = set(map(name_of, _addopts(configuration_of_suite(suite)[1])))
     return "-k" in names or not _OWN_FILE.isdisjoint(map(name_of, (*suite.settings.pytest_args, *arguments)))
+
+
+def pytests_junit(suite: Suite, arguments: Sequence[str]) -> Path | None:
+    """The file into which pytest writes its own report, if it is asked for one."""
+    words = (*_addopts(configuration_of_suite(suite)[1]), *suite.settings.pytest_args, *arguments)
+    named = value_of(words, "--junitxml", "--junit-xml")
+    return report_path(named) if named else None
 
 
 def _addopts(rules: PytestRules) -> tuple[str, ...]:

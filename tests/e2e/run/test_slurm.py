@@ -110,6 +110,7 @@ def test_shards_become_one_report_and_text_stays_text(tmp_path, cluster):
     )
     ids = [f"test_x.py::{test}" for test in (f"test_name[{name}]", "test_listed", "test_fails")]
     flags = ("--suite", "s", "--out", "out", "--junit", "all.xml", "--partition", "main", "--no-confirm")
+    project.write("pytest.ini", "[pytest]\naddopts = --junitxml=pytests.xml")
     # A user's own filter for squeue must not hide our jobs from us.
     project.disttest("run", *flags, *ids, env={**cluster.env, "SQUEUE_PARTITION": "closed"}, code=1)
 
@@ -117,6 +118,7 @@ def test_shards_become_one_report_and_text_stays_text(tmp_path, cluster):
     assert {
         test["id"]: test["outcome"] for test in project.json("report", "all.xml", code=1)["tests"]
     } == expected
+    assert (project.path / "pytests.xml").read_text() == (project.path / "all.xml").read_text()
     assert not list(tmp_path.rglob("oops"))
     assert read_journal(project.path / "out").info.machine.torch
     assert (

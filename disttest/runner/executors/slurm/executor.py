@@ -13,6 +13,7 @@ from disttest.core.errors import CannotRun, ExitCode, InputError, NothingSelecte
 from disttest.core.pytest_options import Wishes
 from disttest.hardware.machine import told_apart
 from disttest.report.journal import JournalWriter, is_run_folder, read_journal
+from disttest.report.junit import write_junit
 from disttest.report.progress import ProgressDisplay
 from disttest.report.runs import JUNIT_NAME
 from disttest.runner.executors.slurm import commands as slurm
@@ -22,6 +23,7 @@ from disttest.runner.executors.slurm.shards import MergedJournal, ShardJob
 from disttest.runner.prepare import PreparedRun, RunEnd, remove_stale_reports
 from disttest.runner.resume import digests_of, refuse_changed_shard
 from disttest.runner.spec import Invocation, RunSpec
+from disttest.runner.suites.default_paths import pytests_junit
 
 MAX_FRUITLESS = 3
 """Jobs in a row that may end without a new result before their shard is given up."""
@@ -85,6 +87,9 @@ class SlurmExecutor:
                 )
         run = read_journal(prepared.folder).run()
         prepared.write_reports(run)
+        # Each shard's pytest has written such a file, and left only its own tests there.
+        named = {pytests_junit(suite, spec.pytest_args) for suite in prepared.inputs.suites}
+        write_junit(run, *filter(None, named))
         return RunEnd(run)
 
 
