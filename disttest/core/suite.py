@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from disttest.core.config.conditions import Condition
 from disttest.core.ids import Variant
+from disttest.core.pytorch_checkout import is_run_test
 from disttest.core.skiplists import Skiplist
 from disttest.hardware.machine import Machine
 
@@ -102,6 +103,11 @@ class Suite:
     """The tests' current folder. None for that of the command."""
     skiplists: tuple[Skiplist, ...] = ()
     warnings: tuple[str, ...] = ()
+
+    @property
+    def is_pytorchs(self) -> bool:
+        """Its files are chosen by PyTorch's discovery, so it can have no typo and no orphan."""
+        return bool(self.manifest and is_run_test(self.manifest))
 
     def place(self, key: str, text: str = "") -> str:
         """The start of a message about that part of the manifest. It is empty without a manifest."""

@@ -16,7 +16,6 @@ from disttest.core.ids import split_path, with_variant
 from disttest.core.patterns import EVERYTHING, Pattern, PatternIndex, has_wildcard
 from disttest.core.plan import CollectedFile
 from disttest.core.project import FOLDERS, name_of_file
-from disttest.core.pytorch_checkout import is_run_test
 from disttest.core.roots import Roots
 from disttest.core.skiplists import ACTION_ORDER, Entry, SkipIndex, Skiplist, SkipMatch, listings_in
 from disttest.core.suite import Suite
@@ -132,8 +131,7 @@ class ProjectCheck:
             self.checked.append(project.defaults_file)
             self.attempt(self._check_default_suites, project.defaults_file)
         if len(self._suites) == len(manifests):
-            # PyTorch's own discovery has chosen which of its files to leave out.
-            written = [x for x in self._suites if not (x.shipped or (x.manifest and is_run_test(x.manifest)))]
+            written = [each for each in self._suites if not (each.shipped or each.is_pytorchs)]
             self.orphans = self.attempt(find_orphans, written) or []
         else:
             self.warnings.append("orphans were not looked for, since a manifest has an error")

@@ -320,7 +320,7 @@ class _Planner:
             rules = self._rules.get(_suite_key(suite))
             if rules is None or not rules.has_tests:
                 yield f"found no test in the suite {suite.name}, whose root is {shown(suite.root)}"
-            elif suite.tests != (EVERYTHING,) and (unused := rules.tests.unused()):
+            elif suite.tests != (EVERYTHING,) and not suite.is_pytorchs and (unused := rules.tests.unused()):
                 yield f"{suite.place('tests', unused[0])}found no test in {some_of(unused, 10)}"
 
 
