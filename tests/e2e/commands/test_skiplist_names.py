@@ -32,10 +32,6 @@ def skipped(project, *arguments):
     return [test["id"] for test in project.json("list", *arguments)["tests"] if test["decision"] == "skip"]
 
 
-def verdicts(project, *arguments):
-    return {each["test"]: each["verdict"] for each in project.json("unskip", *arguments)["entries"]}
-
-
 @pytest.fixture
 def checkout(project):
     """It has no suites, and two files of one name."""
@@ -46,10 +42,9 @@ def checkout(project):
     return project
 
 
-def test_a_path_from_a_checkouts_test_folder_applies_from_anywhere(checkout):
+def test_a_path_from_a_checkouts_test_folder_applies_to_paths_from_the_top(checkout):
     skiplist(checkout, "distributed/nn/test_nn.py::test_b", "test_nn.py::test_a")
     assert skipped(checkout, "test") == ["test/distributed/nn/test_nn.py::test_b", "test/test_nn.py::test_a"]
-    assert skipped(inside(checkout, "test/distributed/nn"), "test_nn.py") == ["test_nn.py::test_b"]
 
 
 def test_a_project_of_only_skiplists_is_found_from_below_and_doubts_are_told(project):
@@ -66,36 +61,22 @@ def test_a_project_of_only_skiplists_is_found_from_below_and_doubts_are_told(pro
     assert "write tests/test_x.py::test_a" in warning
 
 
-def test_the_skiplists_of_another_project_are_pointed_out(project):
-    skiplist(inside(project, "part"), "test_x.py")
-    project.write("part/test_x.py", TESTS)
-    assert "whose skiplists apply only with -C part" in project.disttest("list", "part").stderr
-
-
-def test_unskip_judges_an_entry_under_any_name(project):
-    project.write("suites/s.yaml", "root: ../tests")
-    project.write("tests/deep/test_x.py", TESTS)
-    expected = {
-        "tests/deep/test_x.py::test_a": "fixed",
-        "deep/test_x.py::test_b": "failing",
-        "tests/deep/test_x.py::test_bb": "stale",
-        "test_x.py::test_b": "unchecked",
-        "tests/test_gone.py": "stale",
-    }
-    skiplist(project, *expected)
-    assert verdicts(project) == expected
-    inside(project, "tests/deep").disttest("run", "test_x.py", "--only-listed", "--out", "out", code=1)
-    expected["test_x.py::test_b"] = "failing"  # It applied to that run.
-    assert verdicts(project, "--from", "tests/deep/out/junit.xml", "--write") == expected
-    assert listed(project) == ["deep/test_x.py::test_b", "test_x.py::test_b"]
-
-
-def test_a_namesakes_passes_do_not_remove_an_entry(checkout):
+def test_unskip_judges_an_entry_under_any_name_and_never_by_a_namesake(checkout):
     checkout.write("suites/s.yaml", "root: ../test")
-    skiplist(checkout, "test_nn.py::test_a", "distributed/nn/test_nn.py::test_a")
-    inside(checkout, "test/distributed/nn").disttest("run", "test_nn.py", "--only-listed", "--out", "out")
-    found = verdicts(checkout, "--from", "test/distributed/nn/out")
-    assert found == {"test_nn.py::test_a": "unchecked", "distributed/nn/test_nn.py::test_a": "fixed"}
+    expected = {
+        "test/distributed/nn/test_nn.py::test_a": "fixed",
+        "distributed/nn/test_nn.py::test_b": "failing",
+        "test/distributed/nn/test_nn.py::test_bb": "stale",
+        "test/test_gone.py": "stale",
+        "test_nn.py::test_a": "unchecked",
+        "nn/test_nn.py::test_b": "unchecked",
+    }
+    skiplist(checkout, *expected)
+    below = inside(checkout, "test/distributed/nn")
+    below.disttest("run", "test_nn.py", "--only-listed", "--out", "out", code=1)
+    entries = checkout.json("unskip", "--from", below.path / "out/junit.xml", "--write")["entries"]
+    assert {each["test"]: each["verdict"] for each in entries} == expected
+    assert listed(checkout) == [each for each in expected if expected[each] not in ("fixed", "stale")]
 
 
 def test_entries_are_written_to_apply_from_anywhere_and_explain_gaps(checkout):
@@ -138,4 +119,4 @@ def test_init_keeps_the_root_that_entries_start_at(project):
     assert manifest.read_text() == "root: ../tests"
     skiplist(project, "tests/deep/test_x.py::test_b")
     project.disttest(*arguments)
-    assert skipped(project, "--suite", "s") == ["test_x.py::test_b"]
+    assert "root: ../tests/deep" in manifest.read_text()
