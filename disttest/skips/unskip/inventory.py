@@ -17,7 +17,7 @@ from disttest.core.ids import split_id, with_variant
 from disttest.core.patterns import PatternIndex
 from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.result import Attempt, Result
-from disttest.core.suite import Source, Suite
+from disttest.core.suite import Settings, Source, Suite
 from disttest.hardware.machine import Machine
 from disttest.runner.inputs import Inputs, with_flags
 from disttest.runner.plan.decisions import decide, ids_in, sources_of
@@ -285,14 +285,24 @@ class WholeProject:
             suite = Suite("(project)", folder, _testpaths(folder) or (".",))
             if any(replace(each, name=suite.name) == suite for each in self.inputs.suites):
                 continue
+            own = [path for path in project.test_files if folder in path.parents]
+            if not (
+                wanted := list(filter(keep, sources_of(replace(suite, tests=(".",)), own, runner.detect())))
+            ):
+                continue
+            # A conftest.py acts on the whole session, so those of other folders stay out.
+            others = {path.parent for path in project.digests if path.name == "conftest.py"}
+            others = others.difference(*(source.path.parents for source in wanted))
+            suite = replace(
+                suite, settings=Settings(pytest_args=tuple(f"--ignore={x}" for x in sorted(others)))
+            )
             problem, found = None, []
             try:
                 found = collect(replace(self.inputs, suites=[suite]), runner, keep).files
             except CannotRun as error:  # A conftest.py may call pytest.exit for want of a suite's variable.
                 problem = Attempt("failed", message=str(error))
             known = {file.source.path for file in found}
-            rest = [path for path in project.test_files if folder in path.parents and path not in known]
-            sources = filter(keep, sources_of(replace(suite, tests=(".",)), rest, runner.detect()))
+            sources = (source for source in wanted if source.path not in known)
             files += found + [CollectedFile(each, problem=problem, ignored=not problem) for each in sources]
         return files
 

@@ -40,7 +40,19 @@ class ChosenSkips(NamedTuple):
         except DisttestError as error:
             warn([f"--lift: the tests under its skips are not known, so this run can remove none: {error}"])
             return ()
-        stamps = list(map(self.files.stamp, self.chosen))
+        modules = {skip.path for skip in self.chosen}
+
+        def trimmed(file: CollectedFile) -> CollectedFile:
+            """A file that was collected only to be sure may have thousands of tests."""
+            is_near = any(self.files.imports(file.source.path, module) for module in modules)
+            is_under = any(trace.skips for trace in file.traces)
+            return file if is_near or is_under else replace(file, tests=(), deselected=())
+
+        files, plain = (list(map(trimmed, each)) for each in (inventory.files, inventory.plain))
+        inventory, stamps = (
+            replace(inventory, files=files, plain=plain),
+            list(map(self.files.stamp, self.chosen)),
+        )
         return (recorded(inventory, stamps, self.files, inputs.project.root),)
 
     def mark(

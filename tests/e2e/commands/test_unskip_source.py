@@ -412,8 +412,9 @@ def test_match_chooses_the_skips_and_none_goes_if_a_neighbour_then_skips_itself(
         """,
     )
     project.write("test_far.py", "open('imported', 'w').close()")
+    project.write("far/conftest.py", "open('imported', 'w').close()")
     env = light_torch(project) | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    words = ("--source", "--write", "--repeat", "1", "--match", "*::test_first", ".")
+    words = ("--source", "--write", "--repeat", "1", "--match", "*::test_first", "test_a.py")
     (entry,) = project.json("unskip", *words, env=env)["entries"]
     assert entry["detail"].endswith("test_later of suite paths skips itself: the device is in use")
     assert not (entry["removed"] or (project.path / "imported").exists())

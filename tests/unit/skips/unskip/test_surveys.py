@@ -1,0 +1,50 @@
+"""What runs have recorded of the tests under their skips, read on another machine."""
+
+from dataclasses import replace
+
+from disttest.core.plan import CollectedFile
+from disttest.core.result import Attempt
+from disttest.skips.unskip.inventory import ProjectFiles
+from disttest.skips.unskip.surveys import Replay, read_survey, recorded
+from support.source_skips import MACHINES, surveyed
+
+TEXT = "@unittest.skip('x')\ndef test_x(n): ..."
+ONE, TWO = "test_a.py::test_x[1]", "test_a.py::test_x[2]"
+
+
+def survey(project, nodes, stamps=("s",), problem=None):
+    (finding,), _ = surveyed(project, TEXT, dict.fromkeys(nodes, (0,)))
+    inventory = finding.inventory
+    if problem:
+        inventory = replace(inventory, files=[CollectedFile(inventory.files[0].source, problem=problem)])
+    return read_survey(recorded(inventory, stamps, ProjectFiles([project.path], ()), project.path))
+
+
+def replayed(project, *surveys, stamps=("s",)):
+    return Replay(stamps, ProjectFiles([project.path], ()), project.path).inventory(surveys, MACHINES["cpu"])
+
+
+def test_the_tests_of_several_machines_add_up(project):
+    (file,) = replayed(project, survey(project, [ONE]), survey(project, [TWO]), stamps=("t", "s")).files
+    assert [(trace.node, trace.skips) for trace in file.traces] == [(ONE, (1,)), (TWO, (1,))]
+
+
+def test_a_file_that_did_not_import_is_known_only_from_a_run_with_the_same_skips(project):
+    exited, stamps = Attempt("skipped", message="no GPU"), ("s", "t")
+    whole = survey(project, [ONE])
+    assert replayed(project, whole, survey(project, [], ("s",), exited)).files[0].problem is None
+    assert (
+        replayed(project, whole, survey(project, [], stamps, exited), stamps=stamps).files[0].problem
+        == exited
+    )
+
+
+def test_a_survey_says_nothing_once_a_file_under_the_skip_has_changed(project):
+    made = survey(project, [ONE])
+    project.write("test_a.py", "# edited")
+    assert not Replay(["s"], ProjectFiles([project.path], ()), project.path).skips_of(made)
+
+
+def test_a_damaged_survey_knows_no_skip(capsys):
+    assert not read_survey("eJwDAAAAAAE=").stamps
+    assert "damaged" in capsys.readouterr().err
