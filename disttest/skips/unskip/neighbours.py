@@ -110,7 +110,8 @@ class Rehearsal:
             staying = (
                 x for x in self.project.skips.covering(test.source.path, test.node) if x not in removed
             )
-            return any(skip.applies(flags) or skip.reason == result.reason != "" for skip in staying)
+            # The condition of a skip in a body may depend on what other tests have done.
+            return any(x.applies(flags) or (x.level != "body" and x.reason == result.reason) for x in staying)
 
         def note(test: PlannedTest, result: Result) -> None:
             name = f"{test.id} of suite {result.suite}"

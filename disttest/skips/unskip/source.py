@@ -143,9 +143,8 @@ def _about_this_text(
         kept = [each for each in report.results if each.fails_run or outdated.isdisjoint(each.lifted)]
         current.append(replace(report, results=kept, surveys=list(filter(replay.skips_of, report.surveys))))
     for finding in (each for each in findings if each.skip not in surveyed):
-        why = (
-            f"no run has lifted it from this text of {shown(finding.skip.path)} and the files that import it"
-        )
+        file = shown(finding.skip.path)
+        why = f"no run with --lift has recorded its tests for this text of {file} and what imports it"
         finding.blind_spots.insert(0, BlindSpot(None, why))
     return current
 

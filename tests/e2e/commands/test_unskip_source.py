@@ -388,7 +388,7 @@ def test_a_file_that_needs_a_gpu_is_judged_without_an_import(project):
     run("--only-listed", "--out", "alone")
     # No syntax tree shows this test, and the first run cannot know it.
     project.write("tests/test_b.py", "import test_a\nMade = type('Made', (test_a.Base,), {})")
-    assert judged("alone").startswith("no run has lifted it from this text of tests/test_a.py")
+    assert "recorded its tests for this text of tests/test_a.py" in judged("alone")
     run("-j", 1, "-k", "Base", "--out", "part")
     assert "test_b.py::Made::test_x: no report has an execution" in judged("part/junit.xml")
 

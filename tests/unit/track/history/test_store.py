@@ -2,11 +2,15 @@
 
 import sqlite3
 from contextlib import closing
+from datetime import datetime, timezone
 
 import pytest
 
 from disttest.core.errors import CannotRun
-from disttest.track.history.store import open_store
+from disttest.core.result import Result
+from disttest.track.history.runs import About
+from disttest.track.history.store import open_store, stored_runs
+from disttest.track.table import table_of
 from support.planted_year import day
 from support.released import HISTORY
 from support.reports import case
@@ -18,6 +22,13 @@ def test_durations_keep_three_digits(history):
     times = {"test_a": 0.001, "test_b": 0.123, "test_c": 12.3, "test_d": 1800, "test_e": 1e8}
     history.add(0, [case(name, time=seconds) for name, seconds in times.items()])
     assert {name: test["seconds"] for name, test in history.tests().items()} == {**times, "test_e": 65504}
+
+
+def test_a_run_keeps_what_unskip_needs(tmp_path):
+    about = About("cpu", datetime.now(timezone.utc).replace(microsecond=0), serial=True, surveys=("packed",))
+    with open_store(tmp_path / "h.db", "create") as store:
+        store.add(about, table_of([Result(A, "passed")]), (), {})
+    assert [run.about for run in stored_runs(tmp_path / "h.db")] == [about]
 
 
 def execute(path, statement):
