@@ -53,6 +53,10 @@ class NoTestSelected(NothingSelected):
         super().__init__(message)
         self.machine, self.files = machine, files
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The API sends errors to its caller, who needs only the message."""
+        return NothingSelected, self.args
+
 
 @contextmanager
 def open_runner(
