@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from disttest.core.errors import CannotRun, InputError
 from disttest.core.ids import split_id, with_variant
-from disttest.core.patterns import PatternIndex
+from disttest.core.patterns import Pattern, PatternIndex
 from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.result import Attempt, Result
 from disttest.core.suite import Settings, Source, Suite
@@ -32,7 +32,7 @@ from disttest.runner.suites.discovery import (
     suite_files,
 )
 from disttest.runner.suites.manifest import find_suite
-from disttest.skips.source.inventory import SourceSkips
+from disttest.skips.source.inventory import SourceSkips, names_in_ids
 from disttest.skips.source.skip import SourceSkip
 from disttest.skips.unskip.computed_imports import computed_imports
 
@@ -243,6 +243,17 @@ class WholeProject:
                     self._broken_suite = f"suite {manifest.stem} was not selected, and may have it ({error})"
         self.inputs = replace(selected, suites=suites, ids=())
         self.skips = SourceSkips.of(project, (suite.root for suite in suites))
+
+    @cached_property
+    def named(self) -> list[tuple[Suite, list[Path]]]:
+        """The files of the selected suites in which the given ids may cover a test."""
+        patterns, named = [Pattern.parse(each) for each in self.selected.ids or ["*"]], []
+        for suite, paths in self.selected.files:
+            own = names_in_ids([(suite, paths)])
+            named.append(
+                (suite, [path for path, name in own if any(x.may_cover_file(name) for x in patterns)])
+            )
+        return named
 
     def read_files(self) -> ProjectFiles:
         project = self.inputs.project

@@ -33,14 +33,16 @@ class ChosenSkips(NamedTuple):
         return lifted_files(self.chosen, ImportRemover(self.project.skips.modules, self.files.importers))
 
     def survey(self, seed: str) -> tuple[str, ...]:
-        inputs, edited = self.project.inputs, traced_files(self.chosen)
+        reached = set(self.project.skips.within_reach(*(x for _, paths in self.project.named for x in paths)))
+        skips = [skip for skip in self.chosen if skip in reached]
+        inputs, edited = self.project.inputs, traced_files(skips)
         try:
             with open_runner(inputs, None, seed, edited=edited) as runner:
-                inventory = self.project.collect_around(runner, self.files, self.chosen)
+                inventory = self.project.collect_around(runner, self.files, skips)
         except DisttestError as error:
             warn([f"--lift: the tests under its skips are not known, so this run can remove none: {error}"])
             return ()
-        modules = {skip.path for skip in self.chosen}
+        modules = {skip.path for skip in skips}
 
         def trimmed(file: CollectedFile) -> CollectedFile:
             """A file that was collected only to be sure may have thousands of tests."""
@@ -51,7 +53,7 @@ class ChosenSkips(NamedTuple):
         files, plain = (list(map(trimmed, each)) for each in (inventory.files, inventory.plain))
         inventory, stamps = (
             replace(inventory, files=files, plain=plain),
-            list(map(self.files.stamp, self.chosen)),
+            list(map(self.files.stamp, skips)),
         )
         return (recorded(inventory, stamps, self.files, inputs.project.root),)
 

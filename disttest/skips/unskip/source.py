@@ -10,7 +10,7 @@ from pathlib import Path
 from disttest.core.files import shown
 from disttest.core.gc_pause import gc_paused
 from disttest.core.installed import is_installed
-from disttest.core.patterns import Pattern, PatternIndex
+from disttest.core.patterns import PatternIndex
 from disttest.core.plan import PlannedTest
 from disttest.core.result import Attempt, Result
 from disttest.core.skip_reasons import read_reason
@@ -50,17 +50,14 @@ _INSTALLED = "its file is part of an installed package; --write prints a patch f
 
 
 def audit_source(inputs: Inputs, options: Options, journal: Journal) -> Audit:
-    project, patterns = WholeProject(inputs), [Pattern.parse(each) for each in inputs.ids or ["*"]]
+    project = WholeProject(inputs)
     fleet = [inputs.project.machine(path) for path in inputs.project.own_files("machine")]
-    names = {
-        path for path, name in names_in_ids(inputs.files) if any(x.may_cover_file(name) for x in patterns)
-    }
-    chosen = [(suite, sorted(names.intersection(paths))) for suite, paths in inputs.files]
-    found = [skip for skip in project.skips.matching(chosen, options.matching) if not skip.is_need]
+    found = [skip for skip in project.skips.matching(project.named, options.matching) if not skip.is_need]
     traced, files = [skip for skip in found if not skip.unliftable], project.read_files()
     imports = ImportRemover(project.skips.modules, files.importers)
     # A history gives only the results of these files, which may hold the tests and their neighbours.
-    near = {path for skip in traced for path in files.importers(skip.path)} | names
+    near = {path for skip in traced for path in files.importers(skip.path)}
+    near.update(*(paths for _, paths in project.named))
     sources, evidence = read_evidence(inputs.project, options.reports, map(str, near), inputs.suites)
 
     def surveyed(inventory: Inventory) -> list[SourceFinding]:
