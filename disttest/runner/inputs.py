@@ -139,12 +139,18 @@ def _from_root(path: str, suites: Sequence[Suite]) -> str:
     """A path as ids have it. It may be given from a suite's root, or from the current folder."""
     if "*" in path:
         return path
-    for base in (None, Path.cwd()):
+    is_local = path.partition("/")[0] in (".", "..")  # No id starts so.
+    found = []
+    for base in (Path.cwd(), None) if is_local else (None, Path.cwd()):
         for suite in suites:
             full = Path(os.path.normpath((base or suite.root) / path))
             if os.path.exists(full) and full.is_relative_to(suite.root):
-                return full.relative_to(suite.root).as_posix()
-    files = (file.relative_to(suite.root).as_posix() for suite in suites for file in suite_files(suite))
+                found.append(full.relative_to(suite.root).as_posix())
+    if len(set(found)) == 1:
+        return found[0]
+    files = [file.relative_to(suite.root).as_posix() for suite in suites for file in suite_files(suite)]
+    if found:  # The root may have a namesake that is not in the suite.
+        return next((each for each in found if any(Path(x).is_relative_to(each) for x in files)), found[0])
     close = nearest(path, files)
     raise InputError(
         f"{path}: no such file or folder in {' or '.join(suite.name for suite in suites)}"

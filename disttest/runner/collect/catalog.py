@@ -1,6 +1,6 @@
 """Collecting as `pytest PATHS` would: one session for all the files that are imported alike.
 
-Only a file that crashes, hangs or clashes with another's name is taken out of that session.
+Only a file that crashes, hangs or clashes with another is taken out of that session.
 """
 
 import asyncio
@@ -14,6 +14,7 @@ from disttest.core.errors import CannotRun, refusal_by_pytest
 from disttest.core.ids import split_variant
 from disttest.core.plan import CollectedFile, CollectedTest, PlannedTest, Trace
 from disttest.core.pytest_options import InPytest
+from disttest.core.pytorch_checkout import is_among_pytorchs_tests
 from disttest.core.result import Attempt
 from disttest.core.suite import Jobs, Settings, Source, Suite
 from disttest.runner.attempt.state import MAX_LOST_TEMPLATES, Limits, TemplateLost
@@ -60,6 +61,8 @@ class _Search:
     """Whether it also takes the files that pytest finds, and that we had not expected."""
     problems: dict[Path, Attempt] = field(default_factory=dict)
     in_pytest: dict[Path, InPytest] = field(default_factory=dict)
+    alone: list[Path] = field(default_factory=list)
+    """PyTorch's files that failed after another's import, which their own runner would have spared them."""
 
     @property
     def like(self) -> Source:
@@ -138,6 +141,8 @@ class Catalog:
                 self._found[source] = replace(found, problem=problem, in_pytest=search.known_as(path))
         if clashes:
             await self._search(_Search(clashes, search.paths, is_open=False))
+        for path in search.alone:
+            await self._search(_Search({path: search.sources[path]}, search.paths, is_open=False))
 
     async def _list(self, search: _Search) -> list[Path]:
         """Open sessions until one gets through. Returns the files that clash."""
@@ -165,7 +170,11 @@ class Catalog:
                 if imports.clashes.keys() == search.sources.keys():
                     imports.problems.update(imports.clashes)
                     imports.clashes.clear()
-                self._listings += bool(imports.clashes)
+                later = (path for path in [*imports.files][1:] if is_among_pytorchs_tests(path.parent))
+                search.alone = [
+                    x for x in later if (found := imports.problems.get(x)) and found.outcome == "failed"
+                ]
+                self._listings += bool(imports.clashes) + len(search.alone)
                 await self._record(search, slot, imports)
                 return [path for path in imports.files if path in imports.clashes]
             failure, told = failure_of(slot.session)
@@ -288,8 +297,8 @@ def _leave_out(files: FileSet, folder: Path, left: list[Path]) -> tuple[FileSet,
 
 
 def _scripts(paths: Collection[Path]) -> tuple[Script, ...]:
-    hinted = ((str(path), of_file(path)) for path in paths)
-    return tuple(Script(path, x.runs_itself, len(paths) == 1) for path, x in hinted if x.is_script)
+    scripts = (path for path in paths if of_file(path).is_script)
+    return tuple(Script(str(each), is_among_pytorchs_tests(each.parent), len(paths) == 1) for each in scripts)
 
 
 def collected_test(file: str, item: Item, each: int = 0) -> CollectedTest:

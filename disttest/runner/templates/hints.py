@@ -5,10 +5,11 @@ import re
 import sys
 from collections.abc import Iterable
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from disttest.core.pytorch_checkout import is_whole_checkout
+from disttest.core.pytorch_checkout import is_among_pytorchs_tests
 
 _MAIN = re.compile(r"""^if __name__ == ["']__main__["']""", re.MULTILINE)
 _IMPORT = re.compile(r"^\s*(?:from\s+([\w.]+)\s+import|import\s+([\w., ]+))", re.MULTILINE)
@@ -24,7 +25,7 @@ class Hints(NamedTuple):
     harness: tuple[str, ...] = ()
     starts_ranks: bool = False
     runs_itself: bool = False
-    """It is written for PyTorch's `run_test.py`, which gives each file its own interpreter."""
+    """It is written for PyTorch's harness, whose runner gives each file its own interpreter."""
     needs_folder: bool = False
     """It has a main block, and imports a neighbour in its package as only `python FILE` can."""
 
@@ -43,18 +44,22 @@ def of_file(path: Path) -> Hints:
     names = {name.split()[0].partition(".")[0] for name in imported if name.strip()}
     harness = tuple(name for name in HARNESS if f"from {name} import" in text)
     heavy = bool(names - _LIGHT or _TORCHRUN.search(text))
-    runs_itself = (bool(harness) and "run_tests()" in text) or _is_pytorchs(path.parent)
-    neighbours = (path.parent / f"{name}{end}" for name in names - _LIGHT - {""} for end in (".py", ""))
+    runs_itself = (bool(harness) and "run_tests()" in text) or is_among_pytorchs_tests(path.parent)
     is_in_package = bool(_MAIN.search(text)) and os.path.exists(path.parent / "__init__.py")
-    needs_folder = is_in_package and any(map(os.path.exists, neighbours))
+    needs_folder = is_in_package and any(_is_only_in(path.parent, name) for name in names - _LIGHT - {""})
     return Hints(heavy, harness, bool(_RANKS.search(text)), runs_itself, needs_folder)
 
 
-@cache
-def _is_pytorchs(folder: Path) -> bool:
-    """Whether it is, or lies in, the `test` folder of a PyTorch checkout."""
-    is_test = folder.name == "test" and is_whole_checkout(folder.parent)
-    return is_test or (folder != folder.parent and _is_pytorchs(folder.parent))
+def _is_only_in(package: Path, name: str) -> bool:
+    """Tests often mirror the code, so a neighbour may have the name of a module that pytest finds."""
+
+    def has(folder: Path) -> bool:
+        return any(os.path.exists(folder / f"{name}{end}") for end in (".py", ""))
+
+    if not has(package):
+        return False
+    top = next((up for up in package.parents if not os.path.exists(up / "__init__.py")), package)
+    return not (has(top) or has(top / "src") or name in sys.modules or find_spec(name))
 
 
 def of_files(paths: Iterable[Path]) -> Hints:

@@ -104,6 +104,7 @@ def hand_over(plugin: Any, task: OpenSession, order: Leave, meeting: str, ranks:
 
 def give_to_plugin(plugin: Any, folder: str) -> None:
     """Move the data of other processes to where pytest-cov looks."""
-    data_file = plugin.cov_controller.cov.config.data_file
+    controller = plugin.cov_controller
+    data_file = os.path.join(controller.topdir, controller.cov.config.data_file)  # The tests may have moved.
     for name in os.listdir(folder):
         shutil.move(f"{folder}/{name}", data_file + name.removeprefix(".coverage"))

@@ -204,6 +204,16 @@ class Resolver:
 
 def holds(term: ast.expr, flags: Flags) -> bool | None:
     """None where that cannot be told."""
+    match term:
+        case ast.BoolOp(kind, values):
+            decisive, outcomes = isinstance(kind, ast.Or), [holds(value, flags) for value in values]
+            return decisive if decisive in outcomes else None if None in outcomes else not decisive
+        case ast.IfExp(test, first, second):
+            return (
+                None
+                if (is_first := holds(test, flags)) is None
+                else holds(first if is_first else second, flags)
+            )
     try:
         return bool(_value(term, flags))
     except Undecided:
@@ -218,13 +228,12 @@ def _value(term: ast.expr, flags: Flags) -> Any:
             return flags[name]
         case ast.Tuple(items):
             return tuple(_value(item, flags) for item in items)
-        case ast.UnaryOp(_, operand):
-            return not _value(operand, flags)
-        case ast.BoolOp(kind, values):
-            decisive, outcomes = isinstance(kind, ast.Or), [holds(value, flags) for value in values]
-            if decisive in outcomes or None not in outcomes:
-                return decisive if decisive in outcomes else not decisive
-        case ast.Compare(left, [comparison], [right]) if not isinstance(left, ast.BoolOp):
+        case ast.UnaryOp(_, operand) if (is_true := holds(operand, flags)) is not None:
+            return not is_true
+        case ast.BoolOp(kind, [*others, last]):
+            decisive = (each for each in others if bool(_value(each, flags)) == isinstance(kind, ast.Or))
+            return _value(next(decisive, last), flags)
+        case ast.Compare(left, [comparison], [right]):
             try:
                 return _COMPARE[type(comparison)](_value(left, flags), _value(right, flags))
             except TypeError:

@@ -1,10 +1,12 @@
 """What the source says of a test on a machine: it skips, its needs are met, or that cannot be told."""
 
+import ast
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from disttest.core.gc_pause import gc_paused
 from disttest.core.ids import split_id
@@ -19,7 +21,8 @@ from disttest.skips.source.unseen import Unseen
 from disttest.skips.source.values import Definition, Lineage, Values, flags_seen, member, members
 from disttest.skips.source.wrappers import Gate, Wrappers, is_harness, perhaps
 
-_SET_UP = ("setUpClass", "setUp", "setup_class", "setup_method")
+_SET_UP = ("setUpClass", "setUp", "setup_class", "setup_method", "asyncSetUp")
+_SET_UP_OF_FILE = ("setUpModule", "setup_module")
 _LAPTOP = Machine("cpu", backends=("gloo",), name="cpu")
 _DEVICE_CLASS = re.compile(r"(CPU|CUDA|XPU|HPU)$")
 
@@ -84,34 +87,45 @@ class Needs:
             if skip.action == "skip" and (gate := _gate(skip, is_imported)):
                 yield gate
         module = self._skips.modules.get(path)
-        absent = (
-            self._unseen.layout(module).absent.get((*classes, name.partition("[")[0])[0]) if module else None
-        )
-        yield from [absent] if absent else ()
+        outer = (*classes, name.partition("[")[0])[0]
+        absent = self._unseen.absences(module, outer, origins) if module else []
+        in_main = self._unseen.main_gates(module) if module else []
+        yield from (*absent, *in_main)
         if module is None and path.suffix == ".py":
             yield Gate(unknown("..."), "its source cannot be read", "")
         yield from self._written(tuple(origins), path)
-        if test.known_from != "import" and file and (why := _unexplained(file, covering, bool(absent))):
+        if test.known_from != "import" and file and (why := _unexplained(file, covering, absent, in_main)):
             yield Gate(unknown(why), why, "")
 
     def _read_origins(self, origins: tuple[str, ...], path: Path) -> list[Gate]:
-        """The gates of a test's function, its classes, their set-up, and the fixtures that it names."""
+        """The gates of a test's function, its classes, their set-up, and its fixtures."""
         found = [each for each in map(self._definition, origins) if each]
         functions = [each for each in found if isinstance(each.node, Function)]
         lineage: Lineage = tuple(each for each in found if each not in functions)
         set_up = [each for name in _SET_UP if (each := member(lineage, name))]
-        fixtures = [each for function in functions for each in self._fixtures(function, path)]
+        if module := self._skips.modules.get(path):
+            names = (*_SET_UP_OF_FILE, *(() if lineage else ("setup_function",)))
+            set_up += (Definition(module, module.definitions[x]) for x in names if x in module.definitions)
+        fixtures = self._fixtures(found, lineage, path)
         own = (each for each in (*lineage, *set_up, *fixtures, *functions) if not is_harness(each.module))
         gates = (gate for each in own for gate in self._gates_of(each, lineage))
         return [gate._replace(label=gate.label or "a skip in its body or set-up") for gate in gates]
 
-    def _fixtures(self, function: Definition, path: Path) -> Iterator[Definition]:
-        names = [each.arg for each in function.node.args.args] if isinstance(function.node, Function) else []
-        for name in (each for each in names if each != "self"):
-            homes = (function.module, *self._conftests(path))
-            found = (Definition(home, home.definitions[name]) for home in homes if name in home.definitions)
-            if (fixture := next(found, None)) and getattr(fixture.node, "decorator_list", None):
-                yield fixture
+    def _fixtures(self, users: Sequence[Definition], lineage: Lineage, path: Path) -> list[Definition]:
+        """Those that the users ask for, those that apply by themselves, and those that they ask for."""
+        own = self._skips.modules.get(path)
+        files = filter(None, (own, *(each.module for each in users), *self._conftests(path)))
+        known: dict[str, Definition] = {}
+        for module, scope in (*lineage, *((each, each.tree) for each in files)):
+            known = _fixtures_in(module, scope) | known
+        marks = own.definitions.get("pytestmark") if own else None
+        names = [name for name, each in known.items() if _argument(each.node, "autouse")]
+        names += (name for node in (marks, *(each.node for each in users)) for name in _asked_by(node))
+        for name in names:
+            names += (
+                [each for each in _asked_by(known[name].node) if each not in names] if name in known else []
+            )
+        return [known[name] for name in dict.fromkeys(names) if name in known]
 
     def _conftests(self, path: Path) -> Iterator[Module]:
         files = (folder / "conftest.py" for folder in path.parents)
@@ -127,6 +141,37 @@ class Needs:
         return Definition(module, node) if module and node and hasattr(node, "decorator_list") else None
 
 
+@cache
+def _fixtures_in(module: Module, scope: ast.AST) -> dict[str, Definition]:
+    """By the names under which tests ask for them."""
+    return {
+        _argument(node, "name") or name: Definition(module, node)
+        for name, node in members(scope).items()
+        if any(_is_fixture(each) for each in getattr(node, "decorator_list", ()))
+    }
+
+
+def _is_fixture(decorator: ast.expr) -> bool:
+    function = getattr(decorator, "func", decorator)
+    return getattr(function, "attr", getattr(function, "id", "")) == "fixture"
+
+
+def _argument(fixture: ast.stmt, name: str) -> Any:
+    calls = filter(_is_fixture, getattr(fixture, "decorator_list", ()))
+    values = (each.value for call in calls for each in getattr(call, "keywords", ()) if each.arg == name)
+    return next((each.value for each in values if isinstance(each, ast.Constant)), None)
+
+
+def _asked_by(node: ast.stmt | None) -> Iterator[str]:
+    """The fixtures that a function, a class or `pytestmark` names."""
+    if isinstance(node, Function):
+        yield from (each.arg for each in (*node.args.args, *node.args.kwonlyargs))
+    for mark in getattr(node, "decorator_list", [node] if node else []):
+        for call in ast.walk(mark):
+            if isinstance(call, ast.Call) and getattr(call.func, "attr", "") == "usefixtures":
+                yield from (str(each.value) for each in call.args if isinstance(each, ast.Constant))
+
+
 def _gate(skip: SourceSkip, is_imported: bool) -> Gate | None:
     term = any_of(skip.causes).term
     label = f"{skip.label}: skips if {skip.condition}" if skip.condition else skip.label
@@ -139,11 +184,15 @@ def _gate(skip: SourceSkip, is_imported: bool) -> Gate | None:
     return gate if skip.is_exact else perhaps(gate)
 
 
-def _unexplained(file: CollectedFile, covering: Sequence[SourceSkip], is_conditional: bool) -> str:
+def _unexplained(
+    file: CollectedFile, covering: Sequence[SourceSkip], absent: Sequence[Gate], in_main: Sequence[Gate]
+) -> str:
     """Why a test is missing here, unless the source gives a cause that can be judged for other machines."""
     if not file.problem:
-        return "" if is_conditional else "its file does not define it here"
+        return "" if absent else "its file does not define it here"
     flags = flags_seen(_LAPTOP, file.source.settings.env, 0)
     leaves = (skip for skip in covering if skip.level == "module" and skip.applies(flags) is not False)
-    is_explained = file.problem.outcome == "skipped" and any(leaves)
+    is_explained = file.problem.outcome == "skipped" and (
+        any(leaves) or any(holds(x.term, flags) for x in in_main)
+    )
     return "" if is_explained else f"its file does not load here: {file.problem.message}"

@@ -6,10 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from disttest.core.ids import split_id
 from disttest.core.plan import CollectedFile, CollectedTest
+from disttest.core.pytorch_checkout import calls_run_tests, is_among_pytorchs_tests, main_block
 from disttest.skips.source.conditions import Flags, holds
 from disttest.skips.source.inventory import SourceSkips, WrittenTest
 from disttest.skips.source.modules import Function, Module
@@ -17,6 +19,7 @@ from disttest.skips.source.values import Locals, Values, both, negated
 from disttest.skips.source.wrappers import Gate, place_of
 
 _DEVICES = ("cuda", "xpu", "hpu", "cpu")
+_EXITS = re.compile(r"(sys\.)?exit\(")
 _ABOUT_HARDWARE = re.compile(r"cuda|gpu|xpu|hpu|ccl|backends|device|rocm|hip|accelerator", re.IGNORECASE)
 
 
@@ -24,7 +27,7 @@ class _Layout(NamedTuple):
     """What decides whether a file's import defines a class or function."""
 
     absent: dict[str, Gate]
-    """By name, for those under an `if` and those that PyTorch generates for a device."""
+    """By qualified name, for those under an `if` and those that PyTorch generates for a device."""
     devices: dict[str, dict[str, ast.expr]]
     """For each class that PyTorch copies for devices, the term under which it takes each."""
 
@@ -32,7 +35,15 @@ class _Layout(NamedTuple):
 class Unseen:
     def __init__(self, skips: SourceSkips, values: Values) -> None:
         self._skips, self._values = skips, values
-        self.layout = cache(self._read_layout)
+        self._layout = cache(self._read_layout)
+        self.main_gates = cache(self._read_main_block)
+
+    def absences(self, module: Module, outer: str, origins: Sequence[str]) -> list[Gate]:
+        """When a test is not defined. `outer` is its outermost class, or else its function."""
+        file, _, method = origins[0].rpartition("::") if origins else ("", "", "")
+        home = self._skips.modules.get(Path(file)) if "." in method else None
+        found = (self._layout(module).absent.get(outer), home and self._layout(home).absent.get(method))
+        return [each for each in found if each]
 
     def add(self, file: CollectedFile, flags: Flags, reported: Sequence[str]) -> CollectedFile:
         """`reported` are the file's nodes in reports, whose names are better than those in the source."""
@@ -65,7 +76,7 @@ class Unseen:
 
     def _written(self, module: Module, flags: Flags, *, is_whole: bool) -> Iterator[tuple[WrittenTest, str]]:
         """Each with its device's suffix. Unless `is_whole`, only those that depend on the hardware."""
-        absent, devices = self.layout(module)
+        devices = self._layout(module).devices
         # What the suite's variables alone rule out exists on no machine.
         variables = {name: value for name, value in flags.items() if name.startswith("$")}
         for test in self._skips.written.of(module.path):
@@ -75,11 +86,29 @@ class Unseen:
                 # Where the machine has none of them, the first shows what is lost.
                 for device in [each for each in taken if each in ("cpu", flags["device"])] or taken[:1]:
                     yield test._replace(classes=(outer + device.upper(),)), f"_{device}"
-            elif outer not in absent:
-                yield from [(test, "")] if is_whole else ()
-            elif not holds(absent[outer].term, variables):
-                names = (node.id for node in ast.walk(absent[outer].term) if isinstance(node, ast.Name))
-                yield from [(test, "")] if is_whole or any(map(_ABOUT_HARDWARE.search, names)) else ()
+                continue
+            terms = [gate.term for gate in self.absences(module, outer, test.origins)]
+            names = (node.id for term in terms for node in ast.walk(term) if isinstance(node, ast.Name))
+            is_wanted = is_whole or any(map(_ABOUT_HARDWARE.search, names))
+            if is_wanted and not any(holds(term, variables) for term in terms):
+                yield test, ""
+
+    def _read_main_block(self, module: Module) -> list[Gate]:
+        """A file of PyTorch is skipped if that block does not come to `run_tests()`."""
+        block = main_block(module.tree.body) if is_among_pytorchs_tests(module.path.parent) else None
+        if block is None:
+            return []
+        goes_on: list[ast.expr] = []
+        misses = []
+        for statement, guards, _ in self._values.steps(module, [block], Locals()):
+            if calls_run_tests(statement):
+                misses.append(negated(both(*goes_on, *guards)))
+            elif isinstance(statement, ast.Raise) or _EXITS.match(ast.unparse(statement)):
+                goes_on.append(negated(both(*guards)))
+        gate = Gate(
+            both(*misses), "its main block calls run_tests() only on a condition", place_of(module, block)
+        )
+        return [] if holds(gate.term, {}) is False else [gate]
 
     def _read_layout(self, module: Module) -> _Layout:
         layout = _Layout({}, {})
@@ -90,7 +119,12 @@ class Unseen:
             layout.absent[name] = Gate(term, label, place_of(module, node))
 
         local = Locals()
-        for statement, guards, nearest in self._values.steps(module, module.tree.body, local):
+        scopes = [("", self._values.steps(module, module.tree.body, local))]
+        for prefix, (statement, guards, nearest) in ((x, step) for x, steps in scopes for step in steps):
+            if isinstance(statement, ast.ClassDef):
+                scopes.append(
+                    (f"{prefix}{statement.name}.", self._values.steps(module, statement.body, Locals()))
+                )
             match statement:
                 case ast.Expr(ast.Call(function, [ast.Name(name), *_]) as call) if (
                     module.dotted(function) or ""
@@ -105,9 +139,9 @@ class Unseen:
                 case _ if isinstance(statement, Function | ast.ClassDef):
                     if nearest:
                         label = f"whether it is defined depends on `if {ast.unparse(nearest.test)}`"
-                        define(statement.name, guards, label, nearest)
+                        define(prefix + statement.name, guards, label, nearest)
                     else:
-                        layout.absent.pop(statement.name, None)
+                        layout.absent.pop(prefix + statement.name, None)
         return layout
 
     def _devices(self, module: Module, call: ast.Call, local: Locals) -> dict[str, ast.expr]:

@@ -65,14 +65,12 @@ def member(lineage: Lineage, name: str) -> Definition | None:
 
 
 @cache
-def members(cls: ast.stmt) -> dict[str, ast.stmt]:
-    found: dict[str, ast.stmt] = {}
-    for statement in statements_in(getattr(cls, "body", ())):
-        if isinstance(statement, Function | ast.ClassDef):
-            found[statement.name] = statement
-        else:
-            found |= dict.fromkeys(_stored(statement), statement)
-    return found
+def members(cls: ast.AST) -> dict[str, ast.stmt]:
+    return {name: each for each in statements_in(getattr(cls, "body", ())) for name in bound_by(each)}
+
+
+def bound_by(statement: ast.stmt) -> list[str]:
+    return [statement.name] if isinstance(statement, Function | ast.ClassDef) else _stored(statement)
 
 
 def _stored(statement: ast.stmt) -> list[str]:

@@ -12,9 +12,19 @@ from typing import NamedTuple
 from disttest.core.files import shown
 from disttest.skips.source.conditions import unknown
 from disttest.skips.source.decorators import NO_MODULE, CallReader, Decorator, Use
-from disttest.skips.source.modules import Function, Module, Modules
+from disttest.skips.source.modules import Function, Module, Modules, statements_in
 from disttest.skips.source.skip import ALWAYS, any_of
-from disttest.skips.source.values import Definition, Lineage, Locals, Values, body_of, both, member, negated
+from disttest.skips.source.values import (
+    Definition,
+    Lineage,
+    Locals,
+    Values,
+    body_of,
+    both,
+    bound_by,
+    member,
+    negated,
+)
 
 _NEEDS = {
     each.name: each
@@ -25,7 +35,7 @@ _NEEDS = {
     )
 }
 """PyTorch's decorators whose own source says it in a roundabout way. All others are read."""
-_SKIPS = re.compile(r"(.*\.)?(skipTest|SkipTest)|pytest\.(skip|importorskip)")
+_SKIPS = re.compile(r"(.*\.)?(skipTest|SkipTest)|pytest\.(skip(\.Exception)?|importorskip)")
 _MAY_SKIP = re.compile(r"[sS]kip|SKIP|\brequires?_(?!grad)")
 _SOUNDS_LIKE_A_NEED = re.compile(r"skip|require|needs?_|^only|gpu", re.IGNORECASE)
 """For a decorator whose source cannot be read, such as a mark that a hook acts on."""
@@ -91,9 +101,10 @@ class Wrappers:
         text = module.written(node)
         if (key := (module, text, lineage, len(self._open) > 1)) not in self._decorators:
             name = f"@{text}" if len(text) < 60 else f"@{text.partition('(')[0]}(...)"
+            read = self._expression if isinstance(node, ast.IfExp) else self._use
             self._decorators[key] = [
                 gate._replace(label=f"{name}: {gate.label}" if gate.label else name)
-                for gate in self._use(module, node, Locals(lineage), wraps=True)
+                for gate in read(module, node, Locals(lineage), wraps=True)
             ]
         return [gate._replace(place=place_of(module, node)) for gate in self._decorators[key]]
 
@@ -107,8 +118,9 @@ class Wrappers:
                 for dot, name in dict.fromkeys(_MENTIONED.findall(text)):
                     homes = [member(lineage[at:], name) for at in range(len(lineage) if dot == ")." else 1)]
                     own = module.definitions.get(name)
-                    for each in homes if dot else [Definition(module, own) if own else None]:
-                        is_new = each and isinstance(each.node, Function) and each not in queue
+                    named = Definition(module, own) if own else _base_called(name, lineage)
+                    for each in homes if dot else [named]:
+                        is_new = each and isinstance(each.node, Function | ast.ClassDef) and each not in queue
                         if each and is_new and not (dot and is_harness(each.module)):
                             queue.append(each)
             else:
@@ -180,7 +192,7 @@ class Wrappers:
             yield Gate(unknown(name), ast.unparse(node), "")
         elif _SKIPS.fullmatch(name) or (name == "sys.exit" and "skip" in ast.unparse(node).lower()):
             yield Gate(ast.Constant(True), "", "")
-        elif callee := self._method(function, local.lineage):
+        elif callee := self._method(module, function, local.lineage):
             yield from self._function(callee, call, module, local, wraps=False)
         elif name.partition(".")[0] in local or (is_named and not self._is_worth_reading(module, name)):
             return
@@ -192,7 +204,10 @@ class Wrappers:
             yield Gate(self._filled_in(_NEEDS[last], call, module, local), "", "")
         else:
             home, inner = self._modules.definition(module, function) or (module, "")
-            if isinstance(found := home.definitions.get(inner), Function):
+            found = home.definitions.get(inner)
+            if wraps and found and not is_harness(home) and _may_skip_unread(home, inner):
+                yield Gate(unknown(name), "", "")
+            elif isinstance(found, Function):
                 # A decorator without brackets is called with the test alone.
                 call = call or (None if is_named else ast.Call(function, [unknown("test")], []))
                 yield from self._function(Definition(home, found), call, module, local, wraps=wraps)
@@ -218,13 +233,21 @@ class Wrappers:
         is_own = isinstance(module.definitions.get(name), Function)
         return is_own or bool(re.match(r"_?(skip|requires?_(?!grad))", name.rpartition(".")[2]))
 
-    def _method(self, function: ast.expr, lineage: Lineage) -> Definition | None:
+    def _method(self, module: Module, function: ast.expr, lineage: Lineage) -> Definition | None:
         match function:
             case ast.Attribute(ast.Name("self" | "cls"), name):
                 found = member(lineage, name)
             case ast.Attribute(ast.Call(ast.Name("super")), name):
                 homes = (member(lineage[at:], name) for at in range(len(lineage)))
                 found = next((each for each in homes if each and each not in self._open), None)
+            case ast.Attribute(ast.Name(owner), name):
+                own = module.definitions.get(owner)
+                cls = _base_called(owner, lineage) or (
+                    isinstance(own, ast.ClassDef) and Definition(module, own)
+                )
+                found = (
+                    member(lineage[lineage.index(cls) :] if cls in lineage else (cls,), name) if cls else None
+                )
             case _:
                 return None
         return found if found and not is_harness(found.module) else None
@@ -238,6 +261,19 @@ class Wrappers:
         terms["allow_cpu"] = ast.Constant(False)
         terms |= {key: self._values.term(module, value, local) for key, value in given.items()}
         return self._values.term(NO_MODULE, ast.parse(decorator.condition, mode="eval").body, terms)
+
+
+def _base_called(name: str, lineage: Lineage) -> Definition | None:
+    bases = (each for each in lineage if not is_harness(each.module))
+    return next((each for each in bases if getattr(each.node, "name", "") == name), None)
+
+
+@cache
+def _may_skip_unread(module: Module, name: str) -> bool:
+    """For a decorator that is a class, or has several definitions, of which we cannot follow one."""
+    found = [each for each in statements_in(module.tree.body) if name in bound_by(each)]
+    is_followed = len(found) == 1 and (isinstance(found[0], Function) or module.value_of(name))
+    return not is_followed and any(_MAY_SKIP.search(module.lines_of(each)) for each in found)
 
 
 def _is_block(node: ast.AST) -> bool:

@@ -1,5 +1,7 @@
 """`--suite pytorch-distributed` in an imitation of a checkout, and files that are written as scripts."""
 
+import json
+
 from disttest.report.journal import read_journal
 from support.light_torch import light_torch, with_light_torch
 from support.project import REPOSITORY, Project
@@ -60,11 +62,13 @@ def test_the_suite_runs_each_file_as_the_script_does(project):
             os.putenv("AS_NUMPY_DOES", "1")
         def test_bytes(): assert b"a" != "a"
 
-        if __name__ == "__main__":
+        if "__main__" == __name__ and sys.argv:
             assert "test_each" not in sys.modules
-            STRICT = True
-            run_tests()
-            STRICT = False
+            try:
+                STRICT = True
+                run_tests()
+            finally:
+                STRICT = False
         """,
     )
     guarded = "def test_it(): pass\nif __name__ == '__main__':\n    if False:\n        run_tests()\n"
@@ -72,7 +76,12 @@ def test_the_suite_runs_each_file_as_the_script_does(project):
     env = light_torch(project)
     with open(f"{env['PYTHONPATH']}/torch.py", "a") as file:
         file.write("distributed.is_gloo_available = lambda: True")
-    run = Finished(Project(project.path / "test/distributed/sharded"), *SUITE, code=1, env=env)
+    inside = Project(project.path / "test/distributed/sharded")
+    run = Finished(inside, *SUITE, "--cov=.", "--cov-report=json", code=1, env=env)
+    assert (
+        json.loads((inside.path / "coverage.json").read_text())["files"]["test_a.py"]["missing_lines"] == []
+    )
+    assert not list(project.path.glob("test/.coverage*"))
     assert outcomes(run) == {
         "sharded/test_a.py::test_it": "passed",
         "sharded/test_a_more.py": "skipped",
@@ -95,12 +104,36 @@ def test_scripts_that_are_given_by_path_import_their_own_neighbours(project):
     assert Finished(project, "a", "b").outcomes() == {"test_a": "passed", "test_b": "passed"}
 
 
-def test_a_scripts_neighbour_hides_no_module_that_pytest_would_import(project):
+def test_outside_a_checkout_files_import_as_under_pytest(project):
     project.write("registry.py", "NAME = 'top'\n")
     project.write("tests/__init__.py", "")
     project.write("tests/registry.py", "NAME = 'beside'\n")
     project.write("tests/test_it.py", WITH_NEIGHBOUR.format(name="top"))
-    assert Finished(project, "tests").outcomes() == {"test_top": "passed"}
+    project.write("tests/test_other.py", "import sys\ndef test_same(): assert 'tests.test_it' in sys.modules")
+    project.write(
+        "tests/test_harness.py",
+        """
+        import registry
+        def test_guarded(): assert registry.NAME == "top"
+        if __name__ == "__main__" and False:
+            from torch.testing._internal.common_utils import run_tests
+            run_tests()
+        """,
+    )
+    assert Finished(project, "tests").outcomes() == dict.fromkeys(
+        ("test_top", "test_same", "test_guarded"), "passed"
+    )
+
+
+def test_files_that_cannot_be_imported_together_are_listed_and_paths_start_here(project):
+    write_checkout(project)
+    once = "import sys\nassert not hasattr(sys, 'defined')\nsys.defined = True\ndef test_it(): pass\n"
+    for name in ("sharded/test_a", "sharded/test_other"):
+        project.write(f"test/distributed/{name}.py", once)
+    inside = Project(project.path / "test/distributed/sharded")
+    for path, files in ((".", ("a", "a_more", "other")), ("test_other.py", ("other",))):
+        ids = inside.disttest("list", *SUITE, path, "--format", "ids").stdout.split()
+        assert ids == [f"distributed/sharded/test_{each}.py::test_it" for each in files]
 
 
 def test_unskip_takes_a_fixed_name_out_of_the_scripts_blocklist(project):

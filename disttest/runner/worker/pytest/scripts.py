@@ -4,10 +4,14 @@ import ast
 import linecache
 import os
 import sys
-from types import ModuleType
+from collections.abc import Generator
+from contextlib import suppress
+from types import ModuleType, coroutine
+from typing import Any
 
 import pytest
 
+from disttest.core.pytorch_checkout import calls_run_tests, main_block
 from disttest.runner.protocol.requests import Script
 
 
@@ -30,8 +34,14 @@ class Neighbours:
             sys.path.insert(0 if script.is_pytorchs else len(sys.path), folder)
 
 
-class _Reached(BaseException):
-    """The main block has come to `run_tests()`."""
+_PAUSE = "__disttest_pause__"
+_paused: list[Any] = []
+"""Main blocks that wait at `run_tests()`, so that a `with` or `try` around the call lasts for the tests."""
+
+
+@coroutine
+def _pause() -> Generator[None, None, None]:
+    yield
 
 
 class _UpToRunTests(ast.NodeTransformer):
@@ -39,14 +49,16 @@ class _UpToRunTests(ast.NodeTransformer):
         self.has_call, self._asserts = False, asserts
 
     def visit_Expr(self, node: ast.Expr) -> ast.AST:
-        called = getattr(node.value, "func", None)
-        if "run_tests" not in (getattr(called, "id", ""), getattr(called, "attr", "")):
+        if not calls_run_tests(node):
             return node
         self.has_call = True
-        return ast.copy_location(ast.Raise(ast.Name(_Reached.__name__, ast.Load())), node)
+        return ast.copy_location(ast.Expr(ast.Await(ast.Name(_PAUSE, ast.Load()))), node)
 
     def visit_Assert(self, node: ast.Assert) -> ast.AST:
         return node if self._asserts else ast.copy_location(ast.Pass(), node)
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        return node
 
 
 def run_main_block(script: Script, module: ModuleType) -> None:
@@ -55,17 +67,18 @@ def run_main_block(script: Script, module: ModuleType) -> None:
     Its asserts are about a process that has imported no other test file, so they hold only there.
     """
     __tracebackhide__ = True
-    path = script.path
-    for statement in ast.parse("".join(linecache.getlines(path))).body:
-        if isinstance(statement, ast.If) and ast.unparse(statement.test) == "__name__ == '__main__'":
-            block = (cut := _UpToRunTests(asserts=script.is_alone)).visit(ast.Module(statement.body, []))
-            if not cut.has_call:
-                continue
-            vars(module)[_Reached.__name__] = _Reached
-            try:
-                exec(compile(ast.fix_missing_locations(block), path, "exec"), vars(module))
-            except _Reached:
-                return
-            finally:
-                del vars(module)[_Reached.__name__]
-            pytest.skip("its main block does not call run_tests() here", allow_module_level=True)
+    found = main_block(ast.parse("".join(linecache.getlines(script.path))).body)
+    block = (cut := _UpToRunTests(asserts=script.is_alone)).visit(ast.Module([found] if found else [], []))
+    if not cut.has_call:
+        return
+    code = compile(ast.fix_missing_locations(block), script.path, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    vars(module)[_PAUSE] = _pause()
+    running = eval(code, vars(module))
+    with suppress(StopIteration):
+        running.send(None)
+        if script.is_alone:
+            _paused.append(running)
+        else:
+            running.close()
+        return
+    pytest.skip("its main block does not call run_tests() here", allow_module_level=True)

@@ -1,7 +1,7 @@
 """What the source says of a test's needs, and of the tests that an import on this machine does not give."""
 
 from dataclasses import replace
-from textwrap import dedent
+from textwrap import dedent, indent
 
 import pytest
 
@@ -12,6 +12,8 @@ from disttest.runner.plan.fleet.plan import plan_fleet
 from disttest.skips.source.inventory import SourceSkips
 from disttest.skips.source.needs import Needs
 from support.planning_cases import collect, machine
+from support.project import Project
+from support.pytorch_tree import write_checkout
 
 NAMES = ("cpu", "mi210x2", "t4x4", "h100x8")
 HEAD = """
@@ -106,6 +108,9 @@ def answers(plan):
         ("unittest.skipIf(torch.accelerator.device_count() < 2, '')", "", "", "nyyy"),
         ("unittest.skipUnless(torch.cuda.is_available() and probe(), '')", "", "", "n???"),
         ("unittest.skipIf(torch.cuda.device_count() not in Tables.sizes['even'], '')", "", "", "nyyn"),
+        ("skip_if_lt_x_gpu(FOUR or 2)", "", "", "nnyy"),
+        ("(twice if torch.cuda.device_count() > 2 else unittest.skip(''))", "", "", "nnyy"),
+        ("twice", "def setUp(self): Base.join(self)", "", "nyyy"),
         ("gpus(8)", "", "", "nnny"),
         ("needs_nccl()", "", "", "nyyy"),
         ("pytest.mark.multi_gpu", "", "", "????"),
@@ -127,6 +132,47 @@ def test_needs_are_read_from_the_source(project, decorator, in_class, body, expe
     )
     plan = fleet(project, source, ["T::test_a"], manifest="{root: .., env: {SIZE: '6'}}")
     assert answers(plan) == {"T::test_a": expected}
+
+
+CHECK = "pytest.skip() if torch.cuda.device_count() < 4 else None"
+FIXTURE = f"def four(): {CHECK}\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "test", "expected"),
+    [
+        (f"def setUpModule(): {CHECK}", "def test_a(self): ...", "nnyy"),
+        (f"@pytest.fixture\n{FIXTURE}", "def test_a(self): ...", "yyyy"),
+        (f"@pytest.fixture(autouse=True)\n{FIXTURE}", "def test_a(self): ...", "nnyy"),
+        (f"@pytest.fixture(name='x')\n{FIXTURE}", "def test_a(self, x): ...", "nnyy"),
+        (f"@pytest.fixture\n{FIXTURE}", "@pytest.mark.usefixtures('four')\ndef test_a(self): ...", "nnyy"),
+        (
+            f"@pytest.fixture\n{FIXTURE}",
+            "@pytest.fixture\ndef x(self, four): ...\ndef test_a(self, x): ...",
+            "nnyy",
+        ),
+        (f"class big:\n  def __call__(self, test): {CHECK}", "@big()\ndef test_a(self): ...", "????"),
+        ("if probe(): big = unittest.skip('')\nelse: big = twice", "@big\ndef test_a(self): ...", "????"),
+        ("", "if torch.version.hip is None:\n  def test_a(self): ...", "ynyy"),
+    ],
+)
+def test_needs_are_found_around_a_test(project, before, test, expected):
+    source = f"{before}\nclass TestA:\n{indent(test, '    ')}\n"
+    assert answers(fleet(project, source, ["TestA::test_a"])) == {"TestA::test_a": expected}
+
+
+@pytest.mark.parametrize(
+    ("block", "problem", "expected"),
+    [
+        ("if torch.version.hip is None: run_tests()", None, "ynyy"),
+        ("if torch.cuda.device_count() < 4: sys.exit(0)\n    run_tests()", LEFT, "nnyy"),
+    ],
+)
+def test_the_main_block_of_pytorchs_files_states_needs(project, block, problem, expected):
+    write_checkout(project)
+    source = f"def test_a(): ...\nif __name__ == '__main__':\n    {block}\n"
+    plan = fleet(Project(project.path / "test"), source, [] if problem else ["test_a"], problem)
+    assert answers(plan) == {"test_a": expected}
 
 
 def test_needs_are_inherited_and_come_with_their_place(project):
