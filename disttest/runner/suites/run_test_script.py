@@ -35,6 +35,14 @@ _CHANGING = ("append", "extend", "insert", "remove", "pop", "clear", "add", "upd
 _BEFORE_EACH_FILE = ("main", "run_test_module", "run_test")
 
 
+class NotImported(BaseException):
+    """No `except ImportError` may take it for a missing module, and go on with less."""
+
+
+def _refuse_import(name: str, *_: Any) -> None:
+    raise NotImported(name)
+
+
 class Script:
     """The text of `run_test.py`, and the names of all tests that the checkout's own discovery finds."""
 
@@ -49,6 +57,18 @@ class Script:
         for function in self.functions.values():
             function.decorator_list.clear()  # They come from imports, and no function that we call has any.
         self.tests = _discover(path.parent.parent)
+
+    def reach(self, statement: ast.stmt) -> set[str]:
+        """The names that it may change: by itself, in the functions that it calls, or by handing them on."""
+        if isinstance(statement, ast.FunctionDef):
+            return set()
+        calls = [
+            x.value for x in ast.walk(statement) if isinstance(x, ast.Expr) and isinstance(x.value, ast.Call)
+        ]
+        called = filter(None, (self.functions.get(getattr(each.func, "id", "")) for each in calls))
+        handing = (each for each in calls if getattr(each.func, "attr", "") not in _CHANGING)
+        handed = {getattr(argument, "id", "") for each in handing for argument in each.args}
+        return handed.union(changed_by(statement), *map(changed_by, called))
 
     def place(self, node: ast.AST) -> str:
         return f"{shown(self.path)}:{getattr(node, 'lineno', 1)}"
@@ -80,20 +100,30 @@ class Values:
         self.failures: dict[ast.stmt, str] = {}
         """The statements that could not be carried out, and why."""
         for statement in script.statements:
-            if not isinstance(statement, ast.Import | ast.ImportFrom | ast.ClassDef):
+            if isinstance(statement, ast.ImportFrom):
+                replaced = (name for name in changed_by(statement) - {"TESTS"} if self._is_collection(name))
+                self.failures.update((statement, f"{name} is imported") for name in replaced)
+            elif not isinstance(statement, ast.Import | ast.ClassDef):
                 self._carry_out(statement)
+
+    def _is_collection(self, name: str) -> bool:
+        return isinstance(self.names.get(name), list | tuple | set | dict)
 
     def _carry_out(self, statement: ast.stmt) -> None:
         try:
             module = ast.Module([statement], [])
             exec(compile(module, "", "exec", __future__.annotations.compiler_flag), self.names)
-        except Exception as error:
+        except (Exception, NotImported) as error:
             self.failures[statement] = f"{type(error).__name__}: {error}"
 
     def needed(self, name: str, kind: type) -> Any:
         """A value without which tests could be left out."""
+        parts = {name}
+        for statement in reversed(self._script.statements):
+            if parts & self._script.reach(statement):
+                parts |= set(filter(self._is_collection, _names_in(statement)))
         for statement, why in self.failures.items():
-            if name in changed_by(statement):
+            if parts & self._script.reach(statement):
                 raise InputError(f"{self._script.place(statement)}: cannot work out {name}: {why}")
         if not isinstance(value := self.names.get(name), kind):
             raise self.error(f"found no {kind.__name__} called {name}")
@@ -154,7 +184,8 @@ def _stand_ins(machine: Machine, environment: dict[str, str]) -> dict[str, Any]:
         version=SimpleNamespace(cuda=machine.cuda, hip=machine.rocm),
     )
     return {
-        "__builtins__": {name: getattr(builtins, name) for name in _PURE.split()},
+        "__builtins__": {name: getattr(builtins, name) for name in _PURE.split()}
+        | {"__import__": _refuse_import, "print": lambda *_, **__: None},
         "__name__": "run_test",
         "argparse": argparse,
         "os": SimpleNamespace(environ=environment, getenv=environment.get),
@@ -180,9 +211,13 @@ def _changes(statement: ast.AST) -> Iterator[ast.expr]:
             yield node
 
 
+def _names_in(statement: ast.stmt) -> set[str]:
+    return {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
+
+
 def changed_by(statement: ast.stmt) -> set[str]:
     """The names whose values the statement may change."""
-    roots = set()
+    roots = {each.asname or each.name for each in ast.walk(statement) if isinstance(each, ast.alias)}
     for node in _changes(statement):
         while isinstance(node, ast.Subscript | ast.Attribute):
             node = node.value

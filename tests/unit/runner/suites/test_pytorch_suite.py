@@ -120,6 +120,20 @@ def test_a_part_that_is_not_understood_is_named_and_costs_no_test(project, old, 
             "startswith(prefix())",
             "run_test.py:21: cannot work out DISTRIBUTED_TESTS: Name",
         ),
+        *(
+            (
+                "DISTRIBUTED_TESTS_CONFIG = {}",
+                f"{added}\nDISTRIBUTED_TESTS_CONFIG = {{}}",
+                "work out DISTRIBUTED_TESTS: ",
+            )
+            for added in (
+                "MORE = []\nMORE += of_fork()\nDISTRIBUTED_TESTS += MORE",
+                "try:\n from fork import MORE\nexcept Exception:\n MORE = []\nDISTRIBUTED_TESTS += MORE",
+                "from fork import DISTRIBUTED_TESTS",
+                "fork.add_to(DISTRIBUTED_TESTS)",
+                "def add(): DISTRIBUTED_TESTS.extend(of_fork())\nadd()",
+            )
+        ),
         ('PREFIX = "distributed"', 'PREFIX = "nothing"', "DISTRIBUTED_TESTS is empty"),
         ("dist.is_nccl_available()", "dist.backends()", ":23: cannot work out DISTRIBUTED_TESTS_CONFIG"),
         ('{"WORLD_SIZE": f"{count}"}', "[count]", "is not a dict of backends with their variables"),
