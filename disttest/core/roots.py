@@ -1,11 +1,13 @@
 """The folders at which the paths in skiplists may start, and the names that a file has from them."""
 
+import glob
 import os
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
 from disttest.core.installed import is_installed
+from disttest.core.patterns import Pattern, pieces_of
 
 
 class Roots:
@@ -14,6 +16,7 @@ class Roots:
     def __init__(self, folders: Iterable[Path] = ()) -> None:
         self.folders = sorted(set(folders))
         self.names_of, self.paths_named = cache(self._names_of), cache(self._paths_named)
+        self.lead_somewhere = cache(self._lead_somewhere)
 
     def _names_of(self, path: Path) -> tuple[str, ...]:
         """Its path from each root that holds it, the longest first."""
@@ -31,6 +34,11 @@ class Roots:
     def _paths_named(self, name: str) -> tuple[Path, ...]:
         """The files and folders that have this name from some root."""
         return tuple(root / name for root in self.folders if name and os.path.exists(root / name))
+
+    def _lead_somewhere(self, pattern: Pattern) -> bool:
+        """Whether its path, with any wildcards, fits a file or folder from some root."""
+        path = "*".join(map(glob.escape, pieces_of(pattern.node.partition("::")[0])))
+        return any(any(glob.iglob(path, root_dir=root)) for root in self.folders)
 
     def name_to_list(self, path: Path, given: str) -> str:
         """What to call it in a new entry: `given` if that names it and nothing else from any folder."""

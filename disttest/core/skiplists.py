@@ -224,4 +224,4 @@ class SkipIndex:
     def _counts(self, pattern: Pattern, name: str, path: Path | None) -> bool:
         """Seen from `nn/`, its `test_nn.py` has the name of the project's `test_nn.py`, but is not meant."""
         known = self.roots.names_of(path) if path else ()
-        return name in known or not (known and pattern.file and self.roots.paths_named(pattern.file))
+        return name in known or not (known and self.roots.lead_somewhere(pattern))

@@ -157,8 +157,12 @@ class Explainer:
             why = from_report(case, self._facts)
         else:
             why = self._from_message(case.outcome, case.message)
-        path = self._checkout.python_file(own[0].file) if case and case.outcome == "skipped" else None
-        if path and (line := self._checkout.source.skip_line(path, own, why.reason, self._facts)):
+        path = self._path_of(own[0].file) if case and case.outcome == "skipped" else None
+        if (
+            path
+            and path.suffix == ".py"
+            and (line := self._checkout.source.skip_line(path, own, why.reason, self._facts))
+        ):
             in_source = why.in_source or (why.cause == "unexplained" and not line.is_need)
             why = why._replace(place=line.place, issue=why.issue or line.issue, in_source=in_source)
         if (entry := self.entry(own)) and why.cause != "explained":
@@ -192,13 +196,16 @@ class Explainer:
         scope, name = own
         facts = {**self._facts, **dict(scope.variant)}
         scopes = dict.fromkeys((*self._spellings(scope), *self._spellings(reference_scope)))
-        return next(filter(None, (notes.find(each.id(name), facts) for each in scopes)), {})
+        path = self._path_of(scope.file)
+        return next(filter(None, (notes.find(each.id(name), facts, path) for each in scopes)), {})
 
     def never_applying(self, tests: Mapping[Scope, Collection[str]]) -> Iterator[Test]:
         """Those that are marked as never applying."""
         for scope, names in tests.items() if self._checkout.notes.tests else ():
-            scopes = (*self._spellings(scope), *self._spellings(self._joined.scopes.get(scope, scope)))
-            if any(self._checkout.notes.may_mark(each.file) for each in scopes):
+            own = self._joined.scopes.get(scope, scope)
+            files = [each.file for each in (*self._spellings(scope), *self._spellings(own))]
+            files += self._checkout.roots.names_of(path) if (path := self._path_of(own.file)) else ()
+            if any(map(self._checkout.notes.may_mark, files)):
                 for test in ((scope, name) for name in names):
                     if self._note(self._joined.own_test(test), scope).get("never_applies"):
                         yield test

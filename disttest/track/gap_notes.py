@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from disttest.core.config.conditions import Condition
 from disttest.core.config.nodes import Node, read_pattern
 from disttest.core.config.yamlfile import load_yaml, matrix_keys_in, yaml_files
-from disttest.core.patterns import Pattern, PatternIndex, has_wildcard
+from disttest.core.patterns import Pattern
 from disttest.core.project import Project
-from disttest.core.skiplists import read_when
+from disttest.core.skiplists import Entry, ListedTest, SkipIndex, Skiplist, read_when
 
 GAPS_KEYS = ("description", "when", "gaps")
 GAP_KEYS = ("tests", "when", "note", "category", "assignee", "issue", "never_applies")
@@ -28,10 +28,11 @@ class NotedTest(NamedTuple):
 class GapNotes:
     """The notes of one file, indexed by their patterns."""
 
-    def __init__(self, tests: Sequence[NotedTest] = ()) -> None:
-        # From the widest pattern to the narrowest, so that each overrides those before it.
-        self.tests = sorted(tests, key=lambda test: (not has_wildcard(test.pattern), len(test.pattern)))
-        self._index = PatternIndex(test.pattern for test in self.tests)
+    def __init__(self, tests: Sequence[NotedTest] = (), roots: Sequence[Path] = ()) -> None:
+        self.tests = tests
+        # Patterns cover tests by the rule of skiplists. Of two that are as narrow, the later one wins here.
+        listed = tuple(ListedTest(test.pattern, at) for at, test in enumerate(tests))[::-1]
+        self._index = SkipIndex([Skiplist(Path(), (Entry("", listed, Path(), 0),), roots=tuple(roots))])
         marks = [Pattern.parse(test.pattern) for test in tests if test.fields.get("never_applies")]
         self._marked_files = {pattern.file for pattern in marks}
         self._wide_marks = [pattern for pattern in marks if "::" not in pattern.node or pattern.is_wildcard]
@@ -42,12 +43,12 @@ class GapNotes:
             return True
         return any(pattern.may_cover_file(file) for pattern in self._wide_marks)
 
-    def find(self, test_id: str, facts: Mapping[str, Any]) -> dict[str, Any]:
+    def find(self, test_id: str, facts: Mapping[str, Any], path: Path | None = None) -> dict[str, Any]:
         """`facts` are the machine's and the test's variant. Each field comes from the narrowest pattern."""
         fields: dict[str, Any] = {}
-        for position in self._index.find(test_id):
-            if all(condition.holds(facts) for condition in self.tests[position].when):
-                fields.update(self.tests[position].fields)
+        for test in (self.tests[listed.line] for _, listed in reversed(self._index.all(test_id, path))):
+            if all(condition.holds(facts) for condition in test.when):
+                fields.update(test.fields)
         return fields
 
 
@@ -80,4 +81,4 @@ def gap_notes_of(project: Project, file: Path | None = None) -> GapNotes:
     given = document.document(GAPS_KEYS)
     when = read_when(document, keys)
     items = given["gaps"].items() if "gaps" in given else []
-    return GapNotes([test for item in items for test in _item(item, when, keys)])
+    return GapNotes([test for item in items for test in _item(item, when, keys)], project.roots())

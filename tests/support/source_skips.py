@@ -3,12 +3,14 @@
 import textwrap
 
 from disttest.core.plan import CollectedFile, CollectedTest, Trace
+from disttest.core.project import Project
 from disttest.core.suite import Suite
 from disttest.hardware.machine import Machine
 from disttest.runner.plan.decisions import decide, sources_of
 from disttest.skips.source.conditions import flags_of
 from disttest.skips.source.inventory import SourceSkips
 from disttest.skips.unskip.inventory import Inventory, ProjectFiles
+from disttest.skips.unskip.reported_files import ReportedFiles
 from disttest.skips.unskip.source_skips import survey_source
 
 HEAD = """\
@@ -55,3 +57,7 @@ def surveyed(project, text, under, deselected=(), **options):
     files = [CollectedFile(source, tests, deselected=deselected, traces=traces)]
     inventory = Inventory(cpu, files, decide(files, cpu, []).tests)
     return survey_source(found, inventory, skips, ProjectFiles([project.path], ()), **options), skips
+
+
+def reported(inventory):
+    return ReportedFiles(Project(inventory.files[0].source.suite.root), inventory)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
+from textwrap import dedent
 
 from disttest.core.installed import is_installed
 from disttest.skips.editing import Edit, applied
@@ -26,17 +27,19 @@ def _name_of(alias: ast.alias) -> str:
 
 
 def _names_in(tree: ast.AST) -> set[str]:
-    """A string uses a name as in `__all__`, an annotation or a condition, and an argument as a fixture."""
+    """A string uses a name as code or as a target of `mock.patch`, and an argument as a fixture."""
     names = set()
     for node in ast.walk(tree):
         match node:
             case ast.Name(name) | ast.arg(name):
                 names.add(name)
-            case ast.Constant(str(text)) if ">>>" in text:
+            case ast.Constant(str(text)) if ">>>" in text or re.fullmatch(r"[\w.]+", text):
                 names.update(re.findall(r"\w+", text))
             case ast.Constant(str(text)):
                 with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-                    names.update(each.id for each in ast.walk(parse(text)) if isinstance(each, ast.Name))
+                    names.update(
+                        each.id for each in ast.walk(parse(dedent(text))) if isinstance(each, ast.Name)
+                    )
     return names
 
 
@@ -65,7 +68,7 @@ class ImportRemover:
                 statement not in tree.body or alias.asname == alias.name or name.startswith(("Test", "test"))
             )
             is_odd = re.search(
-                r"(?i)#.*\b(noqa|unused-import)|\\\r?$", module.lines_of(statement), re.MULTILINE
+                r"(?i)#.*\b(noqa|unused-import)|\\\r?$|^\s*,", module.lines_of(statement), re.MULTILINE
             )
             if (
                 is_meant

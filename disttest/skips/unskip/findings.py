@@ -8,7 +8,6 @@ from datetime import date
 from functools import cached_property
 
 from disttest.core.files import shown
-from disttest.core.ids import split_id
 from disttest.core.plan import PlannedTest
 from disttest.core.proof import RunsNeeded
 from disttest.core.result import Result
@@ -17,6 +16,7 @@ from disttest.hardware.machine import Machine
 from disttest.report.output import warn
 from disttest.skips.source.skip import SourceSkip
 from disttest.skips.unskip.inventory import BlindSpot, Inventory, TestInFile
+from disttest.skips.unskip.reported_files import ReportedFiles
 from disttest.skips.unskip.reports import Evidence
 from disttest.skips.unskip.verdicts import Tried, Verdict, judge_all, machines_of_all, on_real_hardware
 
@@ -126,21 +126,17 @@ class Finding(ABC):
 def judge_by_reports(
     findings: Sequence[Finding],
     evidence: Sequence[Evidence],
-    inventory: Inventory,
+    files: ReportedFiles,
     covering: Callable[[TestInFile], Sequence[Finding]],
 ) -> None:
     """`covering` gives the findings that a test is under."""
-    reported, unclear = defaultdict(list), set()
+    reported = defaultdict(list)
     for report in evidence:
-        # A result for a whole file says that it did not import, and nothing about its tests.
-        for result in (each for each in report.results if "::" in each.id):
-            if not (paths := inventory.files_of(result)):
-                unclear.add(split_id(result.id).file)
-            for test in ((path, result.id) for path in paths):
-                for finding in covering(test):
-                    reported[finding].append((report, test, result))
+        for test, result in files.results_of(report):
+            for finding in covering(test):
+                reported[finding].append((report, test, result))
     remedy = "their passes count only from a run with --suite"
-    warn(f"several files are called {name} in ids, so {remedy}" for name in sorted(unclear))
+    warn(f"several files are called {name} in ids, so {remedy}" for name in sorted(files.unclear))
     machines = {report.machine for report in evidence}
     for finding in findings:
         finding.judge_by_reports(reported[finding], machines)

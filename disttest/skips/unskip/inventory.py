@@ -13,15 +13,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from disttest.core.errors import CannotRun, InputError
-from disttest.core.ids import split_id, with_variant
+from disttest.core.ids import split_path, with_variant
 from disttest.core.patterns import Pattern, PatternIndex
 from disttest.core.plan import CollectedFile, PlannedTest
-from disttest.core.result import Attempt, Result
+from disttest.core.result import Attempt
 from disttest.core.suite import Settings, Source, Suite
 from disttest.hardware.machine import Machine
 from disttest.runner.inputs import Inputs, with_flags
 from disttest.runner.plan.decisions import decide, ids_in, sources_of
-from disttest.runner.plan.make import collect
+from disttest.runner.plan.make import CollectedFiles, collect
 from disttest.runner.resume import defining_files
 from disttest.runner.runner import Runner
 from disttest.runner.suites.discovery import (
@@ -205,10 +205,6 @@ class Inventory:
         return tests
 
     @cached_property
-    def ids(self) -> set[str]:
-        return set().union(*self.by_path.values())
-
-    @cached_property
     def by_name(self) -> dict[str, set[tuple[str, Path]]]:
         """For each name that a file has in ids, the suites that use it, each with the file that it means."""
         files = defaultdict(set)
@@ -216,21 +212,14 @@ class Inventory:
             files[source.file].add((source.suite.name, source.path))
         return files
 
-    def files_of(self, result: Result) -> Collection[Path | None]:
-        """The files for which a reported result counts. None stands for one that is not known here.
-
-        Where several have its file's name, its suite tells. Else only a failure counts, for each.
-        """
-        named = self.by_name.get(split_id(result.id).file, ())
-        paths = {path for suite, path in named if suite == result.suite} or {path for _, path in named}
-        return (paths or [None]) if len(paths) < 2 or result.outcome in ("failed", "flaky") else ()
-
 
 class WholeProject:
     """The selected suites together with the project's others, and the skips in their source."""
 
-    def __init__(self, selected: Inputs) -> None:
+    def __init__(self, selected: Inputs, *, in_suites: bool = True) -> None:
+        """With `in_suites`, a path stands for its tests as the suites run them, where any does."""
         self.selected = selected
+        self._paths = [suite for suite in selected.suites if in_suites and not suite.manifest]
         self._broken_suite = ""
         project, suites = selected.project, list(selected.suites)
         for manifest in project.own_files("suite"):
@@ -255,6 +244,30 @@ class WholeProject:
             )
         return named
 
+    def is_named(self, test: PlannedTest) -> bool:
+        """Whether the given paths and ids select it, under whichever name its suite has for its file."""
+        names, chosen = self._chosen
+        return (name := names.get(test.source.path)) is not None and chosen.covers(
+            name + split_path(test.id)[1]
+        )
+
+    @cached_property
+    def _chosen(self) -> tuple[dict[Path, str], PatternIndex]:
+        return dict(names_in_ids(self.selected.files)), PatternIndex(self.selected.ids or ["*"])
+
+    def files_without_a_suite(self, machine: Machine) -> list[Source]:
+        """Where no manifest says which tests the project has, all the test files that were not selected."""
+        project, suites = self.inputs.project, self.inputs.suites
+        if project.own_files("suite") or any(suite.manifest and not suite.shipped for suite in suites):
+            return []
+        known = {path for _, paths in self.inputs.files for path in paths}
+        roots = {project.root, *(suite.root for suite in self._paths)}
+        sources = []
+        for root in sorted(each for each in roots if roots.isdisjoint(each.parents)):
+            others = [path for path in find_test_files(root) if path not in known]
+            sources += sources_of(Suite("(project)", root, (".",)), others, machine)
+        return sources
+
     def read_files(self) -> ProjectFiles:
         project = self.inputs.project
         roots = [suite.root for suite in self.inputs.suites if not suite.shipped]
@@ -269,21 +282,36 @@ class WholeProject:
         plain = self.collect_plainly(runner, files, keep)
         return replace(self.take_inventory(runner, keep), plain=plain)
 
-    def take_inventory(self, runner: Runner, keep: Callable[[Source], bool]) -> Inventory:
-        """Collect the files that `keep` takes."""
+    def collect(self, runner: Runner, keep: Callable[[Source], bool]) -> CollectedFiles:
+        """The files that `keep` takes. One that has tests only in a suite does not count by its path."""
         machine, files, unopened = collect(self.inputs, runner, keep)
-        chosen = PatternIndex(self.selected.ids or ["*"])
+        in_suites = {each.source.path for each in files if each.tests and each.source.suite.manifest}
+        needless = {
+            x.source
+            for x in files
+            if x.source.suite in self._paths and not x.tests and x.source.path in in_suites
+        }
+        return CollectedFiles(machine, [each for each in files if each.source not in needless], unopened)
+
+    def take_inventory(self, runner: Runner, keep: Callable[[Source], bool]) -> Inventory:
+        machine, files, unopened = self.collect(runner, keep)
         selected: list[PlannedTest] = []
         unselected: list[PlannedTest] = []
-        seen = set()
+        seen, places = set(), set()
         # Each suite is planned by itself, since suites that never run together may disagree about an id.
-        for suite in self.inputs.suites:
+        for suite in sorted(self.inputs.suites, key=self._paths.__contains__):
             own = [file for file in files if file.source.suite is suite]
+            is_given, is_path = suite in self.selected.suites, suite in self._paths
             for test in decide(own, machine, []).tests:
-                if test.node != test.source.file and (test.id, test.source.path) not in seen:
-                    seen.add((test.id, test.source.path))
-                    is_selected = suite in self.selected.suites and chosen.covers(test.id)
-                    (selected if is_selected else unselected).append(test)
+                key, place = (test.id, test.source.path), place_of(test.source, test.node)
+                if test.node == test.source.file or key in seen or (is_path and place in places):
+                    continue
+                seen.add(key)
+                places.add(place)
+                is_selected = (
+                    self.is_named(test) if self._paths else is_given and self._chosen[1].covers(test.id)
+                )
+                (selected if is_selected else unselected).append(test)
         has_own = not all(suite.shipped for suite in self.inputs.suites) or bool(self._broken_suite)
         return Inventory(machine, files, selected, unselected, unopened, (), self._broken_suite, has_own)
 

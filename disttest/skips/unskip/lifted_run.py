@@ -73,7 +73,7 @@ class ChosenSkips(NamedTuple):
 
 
 def choose_lifts(inputs: Inputs) -> ChosenSkips:
-    project, names = WholeProject(inputs), names_in_ids(inputs.files)
+    project, names = WholeProject(inputs, in_suites=False), names_in_ids(inputs.files)
     found, tests = project.skips.within_reach(*dict(names)), project.skips.tests_under(names)
     chosen: list[SourceSkip] = []
     warnings = list(project.skips.modules.warnings)

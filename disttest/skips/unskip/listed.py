@@ -19,7 +19,6 @@ from disttest.core.skiplists import ListedTest, SkipIndex, Skiplist, applies, ho
 from disttest.core.suite import Source
 from disttest.core.text import nearest
 from disttest.hardware.machine import FACTS, Machine
-from disttest.report.output import warn
 from disttest.runner.inputs import Inputs, read_inputs
 from disttest.runner.plan.decisions import facts_of, ids_in
 from disttest.runner.plan.make import open_runner
@@ -34,7 +33,7 @@ from disttest.skips.source.conditions import flags_on
 from disttest.skips.source.inventory import SourceSkips, names_in_ids
 from disttest.skips.source.skip import matches
 from disttest.skips.unskip.audit import Audit, Options
-from disttest.skips.unskip.findings import Finding, Reported
+from disttest.skips.unskip.findings import Finding, Reported, judge_by_reports
 from disttest.skips.unskip.inventory import BlindSpot, Inventory, TestInFile, WholeProject, why_blind
 from disttest.skips.unskip.reported_files import ReportedFiles
 from disttest.skips.unskip.reports import Evidence, read_evidence
@@ -314,7 +313,9 @@ def _findings_over(
 def _add_blind_files(findings: Sequence[ListedFinding], search: StaleSearch) -> None:
     inventory = search.inventory
     blind = why_blind(inventory.files)
-    blind |= {source: f"suite {source.suite.name} was not selected" for source in inventory.unopened}
+    for source in inventory.unopened:
+        what = f"suite {source.suite.name}" if source.suite.manifest else shown(source.path)
+        blind[source] = f"{what} was not selected"
     by_reach = defaultdict(list)
     for finding in findings:
         by_reach[reach_of(finding.pattern)].append(finding)
@@ -343,16 +344,8 @@ def _add_blind_files(findings: Sequence[ListedFinding], search: StaleSearch) -> 
 def judge_listed_by_reports(
     findings: Sequence[ListedFinding], evidence: Sequence[Evidence], index: SkipIndex, files: ReportedFiles
 ) -> None:
-    over, reported = _findings_over(findings, index), defaultdict(list)
-    for report in evidence:
-        for path, result in files.results_of(report):
-            for finding in over(result.id, path):
-                reported[finding].append((report, (path, result.id), result))
-    remedy = "their passes count only from a run with --suite"
-    warn(f"several files are called {name} in ids, so {remedy}" for name in sorted(files.unclear))
-    machines = {report.machine for report in evidence}
-    for finding in findings:
-        finding.judge_by_reports(reported[finding], machines)
+    over = _findings_over(findings, index)
+    judge_by_reports(findings, evidence, files, lambda test: over(test[1], test[0]))
 
 
 def audit_skiplists(inputs: Inputs, options: Options, journal: Journal) -> Audit:
@@ -369,6 +362,8 @@ def audit_skiplists(inputs: Inputs, options: Options, journal: Journal) -> Audit
     needed = [suite for suite, paths in project.inputs.files if not names.keys().isdisjoint(paths)]
     with open_runner(replace(inputs, suites=needed), None, journal.seed, definitions=True) as runner:
         inventory = project.take_inventory(runner, lambda source: source.path in names)
+        others = project.files_without_a_suite(inventory.machine)
+        inventory = replace(inventory, unopened=[*inventory.unopened, *others])
         search = StaleSearch(inventory, project.skips, index, lost)
         findings = survey_skiplists(inputs.skiplists, search, inputs.spec.repeat, options.trust_this_machine)
         findings = [

@@ -7,7 +7,7 @@ without the skips, and their neighbours are run without them. Under `--from`, a 
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -22,8 +22,9 @@ from disttest.report.describe import error_of
 from disttest.report.output import tell
 from disttest.runner.plan.decisions import decide
 from disttest.runner.plan.make import collect, open_runner
-from disttest.skips.source.conditions import flags_on, recorded_flags
+from disttest.skips.source.conditions import Flags, flags_on, recorded_flags
 from disttest.skips.source.imports import ImportRemover
+from disttest.skips.source.inventory import SourceSkips
 from disttest.skips.source.lifting import lifted_files
 from disttest.skips.source.skip import SourceSkip
 from disttest.skips.unskip.audit import Options
@@ -36,6 +37,7 @@ from disttest.skips.unskip.inventory import (
     place_of,
     why_blind,
 )
+from disttest.skips.unskip.reported_files import ReportedFiles
 from disttest.skips.unskip.reports import Evidence
 from disttest.skips.unskip.source_skips import SourceFinding
 from disttest.skips.unskip.trials import run_once
@@ -56,18 +58,24 @@ class Rehearsal:
     traced: Sequence[SourceSkip]
     seed: str
 
-    def hold_back(self, findings: Sequence[SourceFinding], options: Options) -> None:
+    def hold_back(
+        self,
+        findings: Sequence[SourceFinding],
+        options: Options,
+        in_reports: Callable[[Sequence[SourceFinding]], dict[SourceSkip, str]] | None,
+    ) -> None:
         """Keep skips until the removal of the rest harms no other test.
 
-        Each skip that stays changes the edit, so what is left is checked again.
+        Each skip that stays changes the edit, so what is left is checked again. `in_reports` takes the
+        place of runs under `--from`.
         """
         change_in_collection = cache(self._change_in_collection)
         while going := {each.skip: each for each in findings if each.can_go}:
-            if options.reports:
-                causes = causes_in_reports(findings, self.inventory)
+            if in_reports:
+                causes = in_reports(findings)
             else:
                 causes = causes_of_effects(list(going), change_in_collection)
-            if not (causes or options.reports) and (options.write or options.check):
+            if not (causes or in_reports) and (options.write or options.check):
                 files = {skip: finding.files for skip, finding in going.items()}
                 causes = causes_of_failures(files, self._failures)
             if not causes:
@@ -87,7 +95,7 @@ class Rehearsal:
         )
         with open_runner(inputs, None, self.seed, edited=edited) as runner:
             after = self.project.collect_plainly(runner, self.files, lambda source: source.path in paths)
-            after += collect(inputs, runner, lambda source: source.path in paths).files
+            after += self.project.collect(runner, lambda source: source.path in paths).files
         numbers = {number for number, skip in enumerate(self.traced) if skip in removed}
         earlier = {(file.source.suite.name, file.source): file for file in before}
         for file in after:
@@ -104,20 +112,16 @@ class Rehearsal:
         tell(f"running {counted(len(paths), 'file')} without {counted(len(removed), 'skip')}")
         failures: dict[Path, dict[str, str]] = defaultdict(dict)
 
-        def is_explained(test: PlannedTest, result: Result) -> bool:
-            """Whether a skip that stays has skipped it, so that no second run need show that."""
-            flags = flags_on(self.inventory.machine, test.settings.env)
-            staying = (
-                x for x in self.project.skips.covering(test.source.path, test.node) if x not in removed
-            )
-            # The condition of a skip in a body may depend on what other tests have done.
-            return any(x.applies(flags) or (x.level != "body" and x.reason == result.reason) for x in staying)
-
         def note(test: PlannedTest, result: Result) -> None:
             name = f"{test.id} of suite {result.suite}"
             if result.fails_run:
                 failures[test.source.path][f"{name} fails"] = error_of(result)
-            elif result.skip_source == "test" and not is_explained(test, result):
+            elif _skips_unexplained(
+                result,
+                self.project.skips.covering(test.source.path, test.node),
+                removed,
+                flags_on(self.inventory.machine, test.settings.env),
+            ):
                 failures[test.source.path][f"{name} skips itself"] = result.reason or "no reason given"
 
         inputs = replace(self.project.inputs, spec=replace(self.project.inputs.spec, jobs=1))
@@ -125,16 +129,28 @@ class Rehearsal:
         plain = {source.suite.root: source.suite for source in sources if source.suite not in inputs.suites}
         done: set[tuple[Path, str]] = set()
         with open_runner(inputs, None, self.seed, edited=lifted_files(removed, self.imports)) as runner:
-            for suite in (*inputs.suites, *plain.values()):
+            for suite in (*sorted(inputs.suites, key=lambda each: not each.manifest), *plain.values()):
                 own = replace(inputs, suites=[suite])
                 machine, files, _ = collect(own, runner, lambda source: source.path in paths)
                 # The manifest may name tests of other files, so its selection is not checked.
                 tests = decide(files, machine, inputs.skiplists, check=False).tests
-                if suite not in inputs.suites:
+                if not suite.manifest:
                     tests = [test for test in tests if place_of(test.source, test.node) not in done]
                 run_once(runner, tests, note)
-                done.update(place_of(test.source, test.node) for test in tests)
+                # A file that has run in its suite need not import without it.
+                done.update(place_of(test.source, node) for test in tests for node in (test.node, ""))
         return failures
+
+
+def _skips_unexplained(
+    result: Result, covering: Iterable[SourceSkip], removed: Collection[SourceSkip], flags: Flags
+) -> bool:
+    """Whether it skipped itself, and no skip that stays shows that it would anyway."""
+    staying = (each for each in covering if each not in removed)
+    # The condition of a skip in a body may depend on what other tests have done.
+    return result.skip_source == "test" and not any(
+        each.applies(flags) or (each.level != "body" and each.reason == result.reason) for each in staying
+    )
 
 
 def _states(file: CollectedFile, but: Collection[str]) -> Counter[tuple[str, str]]:
@@ -142,15 +158,28 @@ def _states(file: CollectedFile, but: Collection[str]) -> Counter[tuple[str, str
     return Counter((node.partition("[")[0], state) for node, _, state in file.traces if node not in but)
 
 
-def causes_in_reports(findings: Sequence[SourceFinding], inventory: Inventory) -> dict[SourceSkip, str]:
+def causes_in_reports(
+    findings: Sequence[SourceFinding], evidence: Sequence[Evidence], files: ReportedFiles, skips: SourceSkips
+) -> dict[SourceSkip, str]:
     """The skips that have to stay, each with the reason. One that lacks evidence gets a command to run.
 
     No neighbour may have failed without the skip. And on each kind of hardware that the skip's reports
     are from, all its neighbours must have run as the edit would leave them: serially, without the skips
-    of their files that go, and with those that stay.
+    of their files that go, and with those that stay. One that skipped itself there must do so anyway.
     """
-    going = [each for each in findings if each.can_go]
-    ran = {each: {report: _ran(each, report, inventory) for report in each.lifted_in} for each in going}
+
+    @cache
+    def by_file(report: Evidence) -> dict[Path | None, list[tuple[TestInFile, Result]]]:
+        results = defaultdict(list)
+        for test, result in (each for each in files.results_of(report) if each[1].outcome != "not_run"):
+            results[test[0]].append((test, result))
+        return results
+
+    def ran_in(report: Evidence, finding: SourceFinding) -> list[tuple[TestInFile, Result]]:
+        return [each for path in sorted(finding.files) for each in by_file(report)[path]]
+
+    inventory, going = files.inventory, [each for each in findings if each.can_go]
+    ran = {each: {report: ran_in(report, each) for report in each.lifted_in} for each in going}
     # The failure of a test under another lifted skip keeps that skip, and says nothing against this one.
     excused = {(report, test) for each in findings for report, ids in each.lifted_in.items() for test in ids}
     keys = {each.skip.key for each in findings}
@@ -169,12 +198,21 @@ def causes_in_reports(findings: Sequence[SourceFinding], inventory: Inventory) -
         near = [each for each in findings if not each.files.isdisjoint(finding.files)]
         tests = [(path, test) for path in sorted(finding.files) for test in inventory.by_path[path]]
         ran_on: dict[object, set[TestInFile]] = {_hardware_of(report): set() for report in ran[finding]}
+        removed, skipping = {each.skip for each in near if each.can_go}, {}
         for report, results in ran[finding].items():
             # A test without neighbours has none to run beside.
             if (report.is_serial or len(tests) == 1) and _lifted_as_edited(
                 near, report, [result for _, result in results]
             ):
                 ran_on[_hardware_of(report)].update(test for test, _ in results)
+                flags = recorded_flags(report.machine)
+                for (path, test_id), result in results:
+                    if path and _skips_unexplained(result, skips.covering(path, test_id), removed, flags):
+                        skipping[_hardware_of(report), path, test_id] = result.reason or "no reason given"
+        for report in (x for x in evidence if skipping and not any(x in each.lifted_in for each in near)):
+            for (path, test_id), result in ran_in(report, finding):
+                if path and result.skip_source == "test":
+                    skipping.pop((_hardware_of(report), path, test_id), None)
         for hardware, done in ran_on.items():
             # PyTorch generates other tests on other hardware.
             own = [
@@ -186,19 +224,13 @@ def causes_in_reports(findings: Sequence[SourceFinding], inventory: Inventory) -
             why = "no run with -j 1 has that test, and lifts just the skips that can go"
             causes[finding.skip] = f"{missing[1]} may need it, and {why}"
             finding.to_run = _command([each for each in near if each.can_go], missing, inventory)
+        elif skipping:
+            (_, path, test_id), reason = next(iter(skipping.items()))
+            why = "no run without --lift shows that it does so anyway"
+            causes[finding.skip] = f"without it, {test_id} skips itself ({reason}), and {why}"
+            if test_id in inventory.by_path[path]:
+                finding.to_run = _command([finding], (path, test_id), inventory, lift=False)
     return causes
-
-
-def _ran(finding: SourceFinding, report: Evidence, inventory: Inventory) -> list[tuple[TestInFile, Result]]:
-    """The report's results in the skip's files."""
-    sources = (source for path in sorted(finding.files) for source in inventory.by_path[path].values())
-    return [
-        ((path, result.id), result)
-        for name in dict.fromkeys(source.file for source in sources)
-        for result in report.by_file[name]
-        if result.outcome != "not_run"
-        for path in finding.files.intersection(inventory.files_of(result))
-    ]
 
 
 def _hardware_of(report: Evidence) -> object:
@@ -214,14 +246,16 @@ def _lifted_as_edited(near: Sequence[SourceFinding], report: Evidence, results: 
     return lifted <= {skip.key for skip in going} and not any(in_force)
 
 
-def _command(going: Sequence[SourceFinding], missing: tuple[Path, str], inventory: Inventory) -> str:
+def _command(
+    going: Sequence[SourceFinding], missing: tuple[Path, str], inventory: Inventory, *, lift: bool = True
+) -> str:
     """All the skips' files have to run, since only a skip's own tests show that it was lifted."""
     paths = {path for each in going for path in each.files if inventory.by_path[path]}
     selection = set(map(shown, paths))
     if inventory.by_path[missing[0]][missing[1]].suite.manifest:
         suites = (source.suite for path in paths for source in inventory.by_path[path].values())
         selection = {f"--suite={suite.name}" for suite in suites if suite.manifest}
-    lifts = (word for each in going for word in ("--lift", each.place))
+    lifts = (word for each in going for word in ("--lift", each.place) if lift)
     return shlex.join(["disttest", "run", "-j", "1", *lifts, *sorted(selection)])
 
 

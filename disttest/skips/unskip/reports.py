@@ -1,17 +1,15 @@
 """The reports of `unskip --from`: which of them count, and for which machine."""
 
 import os
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from disttest.core.accelerators import platforms
 from disttest.core.errors import InputError
 from disttest.core.files import shown, split_label
-from disttest.core.ids import split_id
 from disttest.core.project import Project
 from disttest.core.proof import Execution
 from disttest.core.result import Rerun, Result, RunInfo
@@ -63,13 +61,6 @@ class Evidence:
 
     def executions_of(self, result: Result) -> list[Execution]:
         return executions_of(result, self.machine, foreign=self.is_foreign)
-
-    @cached_property
-    def by_file(self) -> dict[str, list[Result]]:
-        results = defaultdict(list)
-        for result in self.results:
-            results[split_id(result.id).file].append(result)
-        return results
 
     def under_ids(self, ids: Iterable[str]) -> "Evidence":
         """Other runners start ids at another folder, or name a module where we name a file."""

@@ -31,7 +31,8 @@ from disttest.skips.source.skip import SourceSkip
 from disttest.skips.unskip.audit import Audit, Options
 from disttest.skips.unskip.findings import Finding, hold_under_expected_failures
 from disttest.skips.unskip.inventory import BlindSpot, Inventory, WholeProject, why_blind
-from disttest.skips.unskip.neighbours import Rehearsal
+from disttest.skips.unskip.neighbours import Rehearsal, causes_in_reports
+from disttest.skips.unskip.reported_files import ReportedFiles
 from disttest.skips.unskip.reports import Evidence, read_evidence
 from disttest.skips.unskip.source_skips import SourceFinding, judge_source_by_reports, name_of, survey_source
 from disttest.skips.unskip.surveys import Replay
@@ -71,21 +72,21 @@ def audit_source(inputs: Inputs, options: Options, journal: Journal) -> Audit:
         inventory = _recorded_inventory(project, replay, evidence)
         findings = surveyed(inventory)
         evidence = _about_this_text(evidence, findings, traced, replay)
-        # Another runner's report may have tests that no survey has.
-        written = (node for finding in findings for node in finding.written)
-        evidence = [report.under_ids({*inventory.ids, *written}) for report in evidence]
-        judge_source_by_reports(findings, evidence, inventory, project.skips)
+        reported = ReportedFiles(inputs.project, inventory, (x for each in findings for x in each.absent))
+        judge_source_by_reports(findings, evidence, reported, project.skips)
+        causes_in = partial(causes_in_reports, evidence=evidence, files=reported, skips=project.skips)
     else:
+        causes_in = None
         edited = traced_files(traced)
         with open_runner(project.inputs, None, journal.seed, definitions=True, edited=edited) as runner:
-            may_go = [skip for skip in traced if _may_apply(skip, inputs, runner.detect())]
+            may_go = [skip for skip in traced if _may_apply(skip, project.inputs, runner.detect())]
             findings = surveyed(inventory := project.collect_around(runner, files, may_go))
             with journal.until_interrupted():
                 _see_which_apply(runner, findings)
         journal.recall(findings, files, inventory.machine)
         if not journal.is_interrupted and any(next_round(findings, journal.executions)):
             with journal.until_interrupted():
-                _rerun_lifted(inputs, [each for each in findings if each.on_trial], imports, journal)
+                _rerun_lifted(project.inputs, [each for each in findings if each.on_trial], imports, journal)
         for finding in findings:
             judge_by_reruns(finding, journal.executions)
     warn(project.skips.modules.warnings)
@@ -95,7 +96,7 @@ def audit_source(inputs: Inputs, options: Options, journal: Journal) -> Audit:
     rehearsal = Rehearsal(project, files, imports, inventory, traced, journal.seed)
     if not journal.is_interrupted:
         with journal.until_interrupted():
-            rehearsal.hold_back(findings, options)
+            rehearsal.hold_back(findings, options, causes_in)
     if journal.is_interrupted:
         for finding in (each for each in findings if each.can_go):
             finding.held = "interrupted before the other tests were checked without it"
@@ -112,14 +113,10 @@ def _recorded_inventory(project: WholeProject, replay: Replay, evidence: Sequenc
     with open_runner(replace(inputs, suites=[])) as runner:
         machine = runner.detect()
     inventory = replay.inventory((survey for report in evidence for survey in report.surveys), machine)
-    names, chosen = dict(names_in_ids(inputs.files)), PatternIndex(inputs.ids or ["*"])
     selected: list[PlannedTest] = []
     others: list[PlannedTest] = []
     for test in inventory.unselected:
-        name = names.get(test.source.path)
-        (
-            selected if name and chosen.covers(name + test.id.removeprefix(test.source.file)) else others
-        ).append(test)
+        (selected if project.is_named(test) else others).append(test)
     unopened = [each for suite, paths in project.inputs.files for each in sources_of(suite, paths, machine)]
     return replace(inventory, selected=selected, unselected=others, unopened=unopened)
 
@@ -131,19 +128,21 @@ def _about_this_text(
     replay: Replay,
 ) -> list[Evidence]:
     """Where a skip was lifted from another text, only failures count. One without a survey has to stay."""
-    current, surveyed = [], set()
+    current: dict[Evidence, set[SourceSkip]] = {}
     keys = {skip.key for skip in traced}
     for report in evidence:
         known = {traced[number] for survey in report.surveys for number in replay.skips_of(survey)}
-        surveyed |= known
         outdated = keys - {skip.key for skip in known}
         kept = [each for each in report.results if each.fails_run or outdated.isdisjoint(each.lifted)]
-        current.append(replace(report, results=kept, surveys=list(filter(replay.skips_of, report.surveys))))
-    for finding in (each for each in findings if each.skip not in surveyed):
-        file = shown(finding.skip.path)
-        why = f"no run with --lift has recorded its tests for this text of {file} and what imports it"
-        finding.blind_spots.insert(0, BlindSpot(None, why))
-    return current
+        current[replace(report, results=kept, surveys=list(filter(replay.skips_of, report.surveys)))] = known
+    for finding in findings:
+        lacking = [report for report, known in current.items() if finding.skip not in known]
+        finding.unsurveyed_in = {report for report in lacking if not report.is_foreign}
+        if len(lacking) == len(current):
+            file = shown(finding.skip.path)
+            why = f"no run with --lift has recorded its tests for this text of {file} and what imports it"
+            finding.blind_spots.insert(0, BlindSpot(None, why))
+    return list(current)
 
 
 def _may_apply(skip: SourceSkip, inputs: Inputs, machine: Machine) -> bool:
@@ -204,9 +203,11 @@ def _rerun_lifted(
     tell(f"lifting {counted(len(findings), 'skip')}")
     tests = [test for finding in findings for test in finding.on_trial]
     paths = {*(test.source.path for test in tests), *(finding.skip.path for finding in findings)}
+    suites = [suite for suite in inputs.suites if any(test.source.suite is suite for test in tests)]
+    inputs = replace(inputs, suites=suites)
     edited = lifted_files((each.skip for each in findings), imports)
     with open_runner(inputs, None, journal.seed, edited=edited) as runner:
-        files = collect(replace(inputs, ids=()), runner, lambda source: source.path in paths).files
+        files = collect(inputs, runner, lambda source: source.path in paths).files
         collected = {(file.source, test.node) for file in files for test in file.tests}
         problems = why_blind(files)
         for test in (each for each in tests if (each.source, each.node) not in collected):

@@ -15,6 +15,7 @@ from disttest.core.ids import split_id, with_variant
 from disttest.core.plan import PlannedTest
 from disttest.core.proof import Execution, RunsNeeded
 from disttest.core.skiplists import Action, Entry
+from disttest.core.suite import Suite
 from disttest.hardware.machine import Machine
 from disttest.runner.protocol.names import SHARING_MARKS
 from disttest.skips.source.conditions import Flags, flags_on, recorded_flags
@@ -29,6 +30,7 @@ from disttest.skips.unskip.inventory import (
     place_of,
     why_blind,
 )
+from disttest.skips.unskip.reported_files import ReportedFiles
 from disttest.skips.unskip.reports import Evidence
 from disttest.skips.unskip.trials import key_of
 from disttest.skips.unskip.verdicts import Tried, having, machines_of_all, narrower_skip, why_skip_is_unproven
@@ -45,7 +47,7 @@ class SourceFinding(Finding):
     """The test files that hold its tests or import its module. Their other tests are its neighbours."""
     written: list[str] = field(default_factory=list)
     """Its tests as the syntax trees show them."""
-    absent: list[TestInFile] = field(default_factory=list)
+    absent: list[tuple[Path, str]] = field(default_factory=list)
     """Those of `written` of which this machine collects nothing."""
     is_traced: bool = False
     """Some test that is collected here carries it, though perhaps one for another device."""
@@ -53,6 +55,8 @@ class SourceFinding(Finding):
     """PyTorch generates its tests for each device that a machine has."""
     is_seen_to_apply: bool = False
     """Its condition cannot be worked out, but it has skipped a test here."""
+    unsurveyed_in: Collection[Evidence] = ()
+    """Our own runs that did not lift it from this text. A pass there may be from before it was written."""
     lifted_in: dict[Evidence, set[TestInFile]] = field(default_factory=lambda: defaultdict(set))
     """The reports that were made without it, each with those of its tests that failed there."""
 
@@ -108,12 +112,17 @@ class SourceFinding(Finding):
                     continue
                 # Where it applies, a test that did not skip has run without it.
                 executions = [each for each in executions if each.outcome != "skipped"]
+            if report in self.unsurveyed_in:
+                executions = having("failed", executions)
             seen.setdefault(test, []).extend(executions)
             if executions:
                 self.lifted_in[report] |= {test} if having("failed", executions) else set()
         if self.lifted_in and not self.skip.unliftable:
             why_not = "no report has an execution of it without the skip"
-            tried = [Tried(*test, executions, why_not) for test, executions in seen.items()]
+            suites: dict[TestInFile, Suite]
+            suites = {(x.source.path, x.id): x.source.suite for x in (*self.tests, *self.unselected)}
+            hints = {test: f"; run it with --suite {x.name}" for test, x in suites.items() if x.manifest}
+            tried = [Tried(*test, own, why_not + hints.get(test, "")) for test, own in seen.items()]
             self.judge(tried, [spot.why for spot in self.blind_spots])
         else:
             unknown = (spot.why for spot in self.blind_spots if not spot.source)
@@ -123,7 +132,9 @@ class SourceFinding(Finding):
     def _judge_untried(self, flags: Iterable[Flags], why_not_tried: str, *, has_tests: bool = True) -> None:
         skip = self.skip
         outcomes = {skip.keeps_off(each) for each in flags}
-        if outcomes <= {False}:
+        if not outcomes:
+            self.detail = "none of the reports counts"
+        elif outcomes == {False}:
             self.detail, self.applies = f"the skip is for {skip.condition or 'another device'}", False
         elif skip.unliftable:
             self.detail = f"cannot be lifted: {skip.unliftable}"
@@ -250,7 +261,7 @@ def _add_written_tests(finding: SourceFinding, nodes: Sequence[str], path: Path)
 
 
 def judge_source_by_reports(
-    findings: Sequence[SourceFinding], evidence: Sequence[Evidence], inventory: Inventory, skips: SourceSkips
+    findings: Sequence[SourceFinding], evidence: Sequence[Evidence], files: ReportedFiles, skips: SourceSkips
 ) -> None:
     by_skip = {finding.skip: finding for finding in findings}
     traced_to: dict[TestInFile, list[SourceFinding]] = defaultdict(list)
@@ -262,9 +273,9 @@ def judge_source_by_reports(
     def covering(test: TestInFile) -> list[SourceFinding]:
         """A report may have tests that this machine does not generate. For those, only the text tells."""
         path, test_id = test
-        is_collected = path and test_id in inventory.by_path[path]
+        is_collected = path and test_id in files.inventory.by_path[path]
         written = [by_skip[skip] for skip in skips.covering(path, test_id) if skip in by_skip] if path else []
         unseen = (finding for finding in written if not (is_collected and finding.is_traced))
         return list(dict.fromkeys((*traced_to[test], *unseen)))
 
-    judge_by_reports(findings, evidence, inventory, covering)
+    judge_by_reports(findings, evidence, files, covering)

@@ -1,10 +1,13 @@
 """An entry covers a test however that is named, and every reader of skiplists agrees."""
 
+import json
 import re
 
 import pytest
 
-from disttest.core.skiplists import listings_in, load_skiplist
+from disttest.cli.main import cli
+from disttest.core.project import find_project
+from disttest.core.skiplists import SkipIndex, listings_in, load_skiplist
 from support.light_torch import with_light_torch
 from support.project import Project
 
@@ -28,8 +31,17 @@ def inside(project, folder):
     return Project(project.path / folder)
 
 
-def skipped(project, *arguments):
-    return [test["id"] for test in project.json("list", *arguments)["tests"] if test["decision"] == "skip"]
+@pytest.fixture
+def in_process(monkeypatch, capsys):
+    """Runs a command that starts no worker, and returns what it printed."""
+
+    def run(project, *arguments):
+        monkeypatch.chdir(project.path)
+        capsys.readouterr()
+        assert not cli.main(list(arguments), standalone_mode=False)
+        return capsys.readouterr()
+
+    return run
 
 
 @pytest.fixture
@@ -44,10 +56,25 @@ def checkout(project):
 
 def test_a_path_from_a_checkouts_test_folder_applies_to_paths_from_the_top(checkout):
     skiplist(checkout, "distributed/nn/test_nn.py::test_b", "test_nn.py::test_a")
-    assert skipped(checkout, "test") == ["test/distributed/nn/test_nn.py::test_b", "test/test_nn.py::test_a"]
+    index = SkipIndex(find_project(checkout.path).skiplists((), ()))
+    files = ("test/distributed/nn/test_nn.py", "test/test_nn.py")
+    ids = {f"{file}::test_{name}": checkout.path / file for file in files for name in "ab"}
+    covered = [each for each in ids if index.all(each, ids[each])]
+    assert covered == ["test/distributed/nn/test_nn.py::test_b", "test/test_nn.py::test_a"]
 
 
-def test_a_project_of_only_skiplists_is_found_from_below_and_doubts_are_told(project):
+def test_unskip_of_a_part_keeps_the_entries_that_the_rest_may_need(project):
+    project.write("tests/a/test_x.py", "def test_a(): ...")
+    project.write("tests/b/test_y.py", "def test_a(): assert 0\ndef test_b(): assert 0")
+    skiplist(project, "tests/a", "tests", "*::test_a", "*::test_b")
+    entries = project.json("unskip", "tests/a", "--repeat", "1", "--write")["entries"]
+    assert listed(project) == ["tests", "*::test_a", "*::test_b"]
+    assert {each["detail"] for each in entries if not each["removed"]} == {
+        "tests/b/test_y.py was not selected"
+    }
+
+
+def test_a_project_of_only_skiplists_is_found_from_below_and_doubts_are_told(project, in_process):
     project.write("tests/test_x.py", TESTS + "def test_c(): ...")
     skiplist(project, "tests/test_x.py::test_b", "test_x.py::test_a", "tests/test_x.py::test_c@backend=nccl")
     output = inside(project, "tests").disttest("run", "test_x.py")
@@ -56,7 +83,7 @@ def test_a_project_of_only_skiplists_is_found_from_below_and_doubts_are_told(pro
     assert "yaml:3: test_x.py::test_a applies only from this folder; call its file tests/test_x.py" in text
     assert "yaml:4: tests/test_x.py::test_c@backend=nccl does not apply" in text
 
-    (warning,) = project.json("check", "--no-collect")["warnings"]
+    (warning,) = json.loads(in_process(project, "check", "--no-collect", "--format", "json").out)["warnings"]
     assert "yaml:3: test_x.py::test_a matches no test: its path starts in tests" in warning
     assert "write tests/test_x.py::test_a" in warning
 
@@ -79,17 +106,17 @@ def test_unskip_judges_an_entry_under_any_name_and_never_by_a_namesake(checkout)
     assert listed(checkout) == [each for each in expected if expected[each] not in ("fixed", "stale")]
 
 
-def test_entries_are_written_to_apply_from_anywhere_and_explain_gaps(checkout):
+def test_entries_are_written_to_apply_from_anywhere_and_explain_gaps(checkout, in_process):
     below = inside(checkout, "test/distributed/nn")
     below.disttest("run", "test_nn.py", "--out", "ours", code=1)
     case = '<testcase classname="test_nn" name="test_b" file="test_nn.py"/>'
     below.write("theirs.xml", f"<testsuite>{case}</testsuite>")
     reports, whole = ("ours/junit.xml", "theirs.xml"), "test/distributed/nn/test_nn.py"
-    assert f"- {whole}::test_b" in below.disttest("parity", *reports, "--format", "skiplist").stdout
+    assert f"- {whole}::test_b" in in_process(below, "parity", *reports, "--format", "skiplist").out
 
     skiplist(checkout, "test_nn.py::test_b")
-    below.disttest("skip", "add", "--last-failed", "--reason", "ours")
-    below.disttest("skip", "add", "test_nn.py::test_a", "../nn/", "test_n*.py::t", "*::u", "--reason", "r")
+    in_process(below, "skip", "add", "--last-failed", "--reason", "ours")
+    in_process(below, "skip", "add", "test_nn.py::test_a", "../nn/", "test_n*.py::t", "*::u", "--reason", "r")
     starred = "test/distributed/nn/test_n*.py::t"
     assert listed(checkout)[1:] == [
         f"{whole}::test_b",
@@ -98,8 +125,11 @@ def test_entries_are_written_to_apply_from_anywhere_and_explain_gaps(checkout):
         starred,
         "*::u",
     ]
-    gaps = below.disttest("parity", *reports, "--format", "csv").stdout
+    notes = "{tests: [distributed/nn], note: its own}, {tests: [test_nn.py::test_b], note: a namesake's}"
+    checkout.write("configs/gaps.yaml", f"gaps: [{notes}]")
+    gaps = in_process(below, "parity", *reports, "--format", "csv").out
     assert re.search(r"test_b,.*,explained,.*known-failures.yaml:3", gaps)
+    assert ",its own," in gaps
 
 
 def test_an_imported_name_may_start_at_any_root(project):

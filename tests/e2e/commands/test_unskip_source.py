@@ -81,7 +81,8 @@ def by_test(report):
 
 @pytest.fixture(scope="module")
 def written(module_project):
-    return module_project.json("unskip", "--source", "--write", env=make(module_project))
+    env = make(module_project) | light_torch(module_project)
+    return module_project.json("unskip", "--source", "--write", env=env)
 
 
 def test_every_skip_has_its_verdict(written):
@@ -373,36 +374,35 @@ class Base(TestCase):
 
 def test_a_file_that_needs_a_gpu_is_judged_without_an_import(project):
     project.write("suites/a.yaml", "root: ../tests")
-    path = project.write("tests/test_a.py", GPU_ONLY)
+    path, *_ = [project.write(f"tests/test_{name}.py", GPU_ONLY) for name in "abcd"]
+    # No syntax tree shows such a test.
+    derived = "import test_{0}\nMade = type('Made', (test_{0}.Base,), {{}})".format
+    project.write("tests/test_of_b.py", derived("b"))
     env = light_torch(project) | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    words = ("--suite", "a", "--lift", "skip", "-k", "Base", "--out", "out")
+    project.disttest("run", *words, env=env | {"HAVE_GPU": "1"})
+    (project.path / "imported").unlink()
+    project.write("tests/test_of_c.py", derived("c"))
 
-    def run(*words):
-        project.disttest("run", "--suite", "a", "--lift", "skip", *words, env=env | {"HAVE_GPU": "1"})
-        (project.path / "imported").unlink()
-
-    def judged(*words):
-        (entry,) = project.json("unskip", "--source", "--write", "--from", *words, env=env)["entries"]
-        assert not (project.path / "imported").exists()
-        return entry["removed"] or entry["detail"]
-
-    run("--only-listed", "--out", "alone")
-    # No syntax tree shows this test, and the first run cannot know it.
-    project.write("tests/test_b.py", "import test_a\nMade = type('Made', (test_a.Base,), {})")
-    assert "recorded its tests for this text of tests/test_a.py" in judged("alone")
-    run("-j", 1, "-k", "Base", "--out", "part")
-    assert "test_b.py::Made::test_x: no report has an execution" in judged("part/junit.xml")
-
-    (project.path / "tests/test_b.py").unlink()
-    assert judged("alone/junit.xml", "tests/test_a.py::Base", "--match", "skip") is True
+    tests = ("tests/test_a.py::Base", "tests/test_b.py", "tests/test_c.py")
+    words = ("--source", "--write", "--match", "skip", "--from", "out/junit.xml", *tests)
+    a, b, c = sorted(project.json("unskip", *words, env=env)["entries"], key=lambda entry: entry["file"])
+    assert not (project.path / "imported").exists()
+    assert [each["removed"] for each in (a, b, c)] == [True, False, False]
     assert path.read_text() == GPU_ONLY.replace('    @skip("mended")\n', "").replace(", skip", "")
+    assert "test_of_b.py::Made::test_x: no report has an execution" in b["detail"]
+    assert b["detail"].endswith("run it with --suite a")
+    assert "recorded its tests for this text of tests/test_c.py" in c["detail"]
 
 
 def test_match_chooses_the_skips_and_none_goes_if_a_neighbour_then_skips_itself(project):
+    """The file is given by its path, and imports only in its suite."""
+    project.write("suites/a.yaml", "root: ../tests\nenv: {IN_SUITE: '1'}")
     project.write(
-        "test_a.py",
+        "tests/test_a.py",
         """
-        import pytest
-        USED = []
+        import os, pytest
+        USED = os.environ["IN_SUITE"] and []
         @pytest.mark.skip
         def test_first(): USED.append(1)
         @pytest.mark.skip
@@ -414,7 +414,7 @@ def test_match_chooses_the_skips_and_none_goes_if_a_neighbour_then_skips_itself(
     project.write("test_far.py", "open('imported', 'w').close()")
     project.write("far/conftest.py", "open('imported', 'w').close()")
     env = light_torch(project) | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    words = ("--source", "--write", "--repeat", "1", "--match", "*::test_first", "test_a.py")
+    words = ("--source", "--write", "--repeat", "1", "--match", "*::test_first", "tests/test_a.py")
     (entry,) = project.json("unskip", *words, env=env)["entries"]
-    assert entry["detail"].endswith("test_later of suite paths skips itself: the device is in use")
+    assert entry["detail"].endswith("test_later of suite a skips itself: the device is in use")
     assert not (entry["removed"] or (project.path / "imported").exists())

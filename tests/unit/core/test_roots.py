@@ -28,12 +28,12 @@ def covering(project, file, *patterns):
 def test_the_same_patterns_win_wherever_the_id_starts(project, file):
     project.write("tests/test_x.py", "")
     narrowest_first = ["nn/test_x.py::T::t", f"{FILE}::T", "nn/", "tests", "nn/*::t@backend=nccl", "*/nn/*"]
-    others = ["test_x.py", "nn/test_x.py@backend=gloo", "ests/nn", "other/*"]
+    others = ["test_x.py", "test_x*", "test_*.py::T", "nn/test_x.py@backend=gloo", "ests/nn", "other/*"]
     assert covering(project, file, *others, *reversed(narrowest_first)) == narrowest_first
 
 
 def test_a_path_from_no_root_covers_only_ids_that_start_there(project):
-    assert covering(project, "test_x.py", "test_x.py") == ["test_x.py"]
+    assert covering(project, "test_x.py", "test_x.py", "test_x*") == ["test_x.py", "test_x*"]
     assert covering(project, "nn/test_x.py", "test_x.py") == []
 
 

@@ -65,7 +65,9 @@ def shown(port, capsys, output_format, code=0, check=False):
 @pytest.mark.parametrize("root", ["", "ci.checks."])
 def test_each_gap_has_its_owner_and_the_narrowest_notes(port, project, capsys, root):
     write_sides(project, root)
-    project.write("ci/checks/test_a.py", '# Owner(s): ["module: a"]')
+    if root:
+        project.write("ci/checks/test_a.py", '# Owner(s): ["module: a"]')
+        (project.path / "test_a.py").unlink()
     (rocm,) = json.loads(shown(port, capsys, "json"))["candidates"]
     keys = ("owner", "owner_source", "assignee", "category", "issue", "never_applies", "cause")
     assert {gap["id"].rpartition("::")[2]: tuple(map(gap.get, keys)) for gap in rocm["gaps"]} == {

@@ -65,6 +65,8 @@ def test_a_shortened_condition_keeps_what_it_still_needs(project):
         "__all__ = ['skipIfRocm', 'skipIfXpu']\n",
         "def f(a: 'list[skipIfRocm]', skipIfXpu): ...\n",
         "def f(): return skipIfRocm, skipIfXpu\n",
+        "patch('test_a.skipIfRocm'), patch(f'{__name__}.skipIfXpu')\n",
+        "CODE = '''\n    skipIfRocm(skipIfXpu)\n'''\n",
     ],
 )
 def test_a_name_that_is_still_used_stays(project, rest):
@@ -78,6 +80,7 @@ def test_a_name_that_is_still_used_stays(project, rest):
         f"try:\n    {BOTH}except ImportError:\n    pass\n",
         "from helpers import skipIfRocm as skipIfRocm, skipIfXpu as skipIfXpu\n",
         "from helpers import skipIfRocm, \\\n    skipIfXpu\n",
+        "from helpers import (skipIfRocm\n    , skipIfXpu)\n",
         "from their_backend import skipIfRocm\nfrom another import skipIfXpu\n",
     ],
 )

@@ -12,7 +12,7 @@ from disttest.skips.unskip.neighbours import (
 )
 from disttest.skips.unskip.reports import Evidence
 from disttest.skips.unskip.source_skips import judge_source_by_reports
-from support.source_skips import MACHINES, surveyed
+from support.source_skips import MACHINES, reported, surveyed
 
 TEXT = """
     @unittest.skip("one")
@@ -23,6 +23,7 @@ TEXT = """
 """
 OWN, OTHER, NEAR = (f"test_a.py::test_{name}" for name in ("own", "other", "near"))
 WHOLE = {OWN: "passed", OTHER: "skipped", NEAR: "passed"}
+SKIPPING = WHOLE | {NEAR: "skipped"}
 
 
 def judged(project, reports, serial=True):
@@ -32,14 +33,15 @@ def judged(project, reports, serial=True):
 
     def result(test, outcome):
         lifted = () if outcome == "skipped" else keys.get(test, ())
-        return Result(test, outcome, attempts=(Attempt(outcome, start="cold"),) * 3, lifted=lifted)
+        attempts, source = (Attempt(outcome, start="cold"),) * 3, "test" if outcome == "skipped" else None
+        return Result(test, outcome, attempts=attempts, lifted=lifted, skip_source=source)
 
     evidence = [
         Evidence([result(*each) for each in tests.items()], MACHINES[name], is_serial=serial)
         for name, tests in reports
     ]
-    judge_source_by_reports(findings, evidence, inventory, skips)
-    while causes := causes_in_reports(findings, inventory):
+    judge_source_by_reports(findings, evidence, files := reported(inventory), skips)
+    while causes := causes_in_reports(findings, evidence, files, skips):
         for finding in (each for each in findings if each.skip in causes):
             finding.doubt(causes[finding.skip])
     return findings[0]
@@ -62,13 +64,21 @@ def judged(project, reports, serial=True):
         ([("cpu", {OWN: "passed"}), ("cpu", WHOLE | {OWN: "skipped"})], f"{OTHER} may need it"),
         ([("mi300", {OWN: "passed"}), ("h100", WHOLE)], f"{OTHER} may need it"),
         ([("cpu", WHOLE | {NEAR: "failed"}), ("cpu", WHOLE)], f"without it, {NEAR} fails"),
+        ([("cpu", SKIPPING)], f"without it, {NEAR} skips itself"),
+        ([("cpu", SKIPPING), ("cpu", WHOLE | {OWN: "skipped"})], f"without it, {NEAR} skips itself"),
+        ([("cpu", SKIPPING), ("h100", SKIPPING | {OWN: "skipped"})], f"without it, {NEAR} skips itself"),
+        ([("cpu", SKIPPING), ("cpu", SKIPPING | {OWN: "skipped"})], "passed"),
         ([("cpu", WHOLE | {NEAR: "xpassed"})], f"without it, {NEAR} fails"),
     ],
 )
 def test_a_skip_goes_only_where_its_neighbours_have_run_without_it(project, reports, detail):
     finding = judged(project, reports)
     assert finding.detail.startswith(detail)
-    assert (finding.removable, bool(finding.to_run)) == (detail == "passed", "may need" in detail)
+    assert finding.removable == (detail == "passed")
+    assert (bool(finding.to_run), "--lift" in finding.to_run) == (
+        detail.endswith(("need it", "itself")),
+        "need it" in detail,
+    )
 
 
 def test_a_run_that_was_not_serial_shows_nothing_of_the_neighbours(project):

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from disttest.core.result import Attempt, Result
+from disttest.core.result import Attempt, Rerun, Result
 from disttest.skips.unskip.reports import Evidence
 from disttest.skips.unskip.source_skips import judge_source_by_reports
-from support.source_skips import MACHINES, surveyed
+from support.source_skips import MACHINES, reported, surveyed
 
 ID = "test_a.py::T::test_x"
 
@@ -23,7 +23,7 @@ def judge(project, decorator, reports, *, more="", nodes=(ID,), deselected=(), i
         attempts = (Attempt(outcome or "passed", start="cold"),) * 3
         result = Result(nodes[0], outcome or "passed", attempts=attempts, lifted=() if how else (skip.key,))
         evidence.append(Evidence([result], MACHINES[name]))
-    judge_source_by_reports([finding], evidence, inventory, skips)
+    judge_source_by_reports([finding], evidence, reported(inventory), skips)
     return finding
 
 
@@ -102,3 +102,24 @@ def test_virtual_gpus_do_not_complete_the_hardware_that_a_skip_names(project, mo
     decorator = "unittest.skipIf(TEST_WITH_ROCM or torch.version.cuda, 'x')"
     assert judge(project, decorator, "mi300 h100").removable
     assert not judge(project, decorator, "mi300 virtual").removable
+
+
+@pytest.mark.parametrize(
+    ("start", "file", "verdict"),
+    [("other", "test_a.py", "unchecked"), (".", "test_a.py", "fixed"), ("..", "{}/test_a.py", "fixed")],
+)
+def test_a_run_by_path_counts_for_its_own_file_wherever_it_started(project, start, file, verdict):
+    project.write("other/test_a.py", "")
+    (finding,), skips = surveyed(
+        project, "@unittest.skip('x')\ndef test_x(): ...", {"test_a.py::test_x": (0,)}
+    )
+    test_id, attempts = f"{file.format(project.path.name)}::test_x", (Attempt("passed", start="cold"),) * 3
+    result = Result(test_id, "passed", attempts=attempts, suite="paths")
+    report = Evidence([result], MACHINES["cpu"], reruns=[Rerun("paths", (), start=start)])
+    judge_source_by_reports([finding], [report], reported(finding.inventory), skips)
+    assert finding.verdict == verdict
+
+
+def test_without_a_report_that_counts_no_skip_is_said_to_be_for_other_machines(project):
+    finding = judge(project, "unittest.skip('x')", "")
+    assert (finding.applies, finding.detail) == (True, "none of the reports counts")
