@@ -333,6 +333,8 @@ class WorkerDown:
 class Leave:
     last: bool = False
     """No test of these files is left, so the session's summary and exit code count."""
+    last_of_root: bool = False
+    """It has seen the results of all earlier sessions, and so lists them where `-r` asks for that."""
     last_of_run: bool = False
 
 

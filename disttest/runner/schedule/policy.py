@@ -12,6 +12,7 @@ from disttest.core.plan import PlannedTest
 from disttest.core.proof import Execution
 from disttest.core.result import Attempt, Outcome, Purpose, Result
 from disttest.core.suite import DefaultTimeout
+from disttest.runner.attempt.observations import is_echo
 from disttest.runner.attempt.state import MAX_LOST_TEMPLATES, Limits
 from disttest.runner.protocol.events import Item
 from disttest.runner.protocol.requests import CaseId
@@ -195,6 +196,8 @@ class ScheduledTest:
         """The final outcome and a remark, given what any cold attempt has shown."""
         if outcome == "not_run":
             return outcome, f"the run ended before it had passed {self.item.min_passes} times (`min_passes`)"
+        if outcome == "failed" and _lost_only_peers_that_skipped(self.attempts):
+            return "skipped", "a rank lost its connection to one that had skipped; on cold ranks, it skips"
         if outcome != "flaky" or not any(attempt.purpose for attempt in self.attempts):
             return outcome, ""
         failures = [attempt for attempt in self.attempts if attempt.outcome == "failed"]
@@ -211,6 +214,14 @@ class ScheduledTest:
         if any(attempt.crowded for attempt in failures):
             remedies.append("if other tests are, give it a `lock`")
         return outcome, "; ".join(["failed, then passed cold and alone", *remedies])
+
+
+def _lost_only_peers_that_skipped(attempts: Sequence[Attempt]) -> bool:
+    """A warm rank that skips is gone so soon that another may still be connecting to it."""
+    *failures, last = attempts
+    return (last.purpose, last.outcome) == ("confirmation", "skipped") and all(
+        is_echo(each.message) and any(rank.status == "skipped" for rank in each.ranks) for each in failures
+    )
 
 
 def collided(attempt: Attempt) -> bool:

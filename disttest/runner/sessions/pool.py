@@ -308,7 +308,7 @@ class Pool:
         for root in roots:
             try:
                 if slot := await self._controller(root):
-                    await self.close(slot, Leave(last=True, last_of_run=root == roots[-1]))
+                    await self.close(slot, Leave(last=True, last_of_root=True, last_of_run=root == roots[-1]))
             except TemplateLost:
                 lost = Verdict("failed", "a template died before pytest's session could end")
                 self.ends.note(self._first_keys[root].files, lost)

@@ -73,6 +73,7 @@ def test_the_suite_runs_each_file_as_the_script_does(project):
     )
     guarded = "def test_it(): pass\nif __name__ == '__main__':\n    if False:\n        run_tests()\n"
     project.write("test/distributed/sharded/test_a_more.py", guarded)
+    project.write("pytest.ini", "[pytest]\naddopts = -rfX")
     env = light_torch(project)
     with open(f"{env['PYTHONPATH']}/torch.py", "a") as file:
         file.write("distributed.is_gloo_available = lambda: True")
@@ -93,6 +94,7 @@ def test_the_suite_runs_each_file_as_the_script_does(project):
         "test_spawn.py::test_it@backend=gloo": "passed",
         "test_spawn.py::test_it@backend=nccl": "skipped",
     }
+    assert (run.stdout + run.stderr).count("short test summary info") == 1
     assert "BytesWarning" in run.stdout and "main block does not call run_tests() here" in run.stdout
 
 

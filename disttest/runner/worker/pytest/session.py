@@ -188,6 +188,8 @@ class SteeredSession:
         self._leave = self._leave or self._follow_orders(tester)
         if self._leave.last and self._task.role != "worker":
             self._reports.show_final(self._task.reports)
+        if not self._leave.last_of_root:
+            private.write_terminal_to(self._config, self._screen, short_summary=False)
         self._has_failures = bool(session.testsfailed)
         ranks = int(os.environ.get("WORLD_SIZE", 1)) if agent.process.is_rank else 1
         plugin = session.config.pluginmanager.get_plugin(coverage.PLUGIN)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from disttest.core.result import Attempt
+from disttest.core.result import Attempt, RankReport
 from disttest.runner.protocol.events import Item
 from disttest.runner.protocol.requests import CaseId
 from disttest.runner.schedule.policy import Policy
@@ -15,6 +15,8 @@ STEPS = {
     "p": Attempt("passed"),
     "f": Attempt("failed", message="ValueError: no"),
     "s": Attempt("skipped"),
+    "e": Attempt("failed", message="Connection closed by peer", ranks=(RankReport("rank 0", "skipped"),)),
+    "l": Attempt("failed", message="Connection closed by peer", ranks=(RankReport("rank 0", "passed"),)),
     "c": Attempt("failed", message="OSError: Address already in use", crowded=True),
     "a": Attempt("failed", message="OSError: Address already in use"),
 }
@@ -48,6 +50,9 @@ def flaky(max_runs, min_passes):
         ("ff", {}, "failed", True),
         ("fp", {}, "flaky", True),
         ("fs", {}, "failed", True),
+        ("es", {}, "skipped", False),
+        ("ls", {}, "failed", True),
+        ("ee", {}, "failed", True),
         ("cp", {}, "passed", False),
         ("ap", {}, "flaky", True),
         ("f", {"policy": Policy(confirm=False)}, "failed", True),
