@@ -102,7 +102,7 @@ def test_a_return_on_the_candidate_is_a_gap(port, candidate):
     [
         ("csv", "test_at_once,,skipped,unexplained,yes"),
         ("audit", "test_a | test_at_once | (__main__.TestA)"),
-        ("skiplist", "- test_a.py::TestA::test_at_once"),
+        ("skiplist", "- test/test_a.py::TestA::test_at_once"),
         ("html", "returns at once"),
     ],
 )
