@@ -189,11 +189,13 @@ def test_a_disk_that_fills_in_mid_run_ends_it_plainly(project):
     project.write(
         "test_a.py",
         """
-        import psutil, resource
+        import pathlib, psutil, resource, time
 
         def test_first(): pass
 
         def test_fills():
+            # A session goes on to the next test while the runner is still recording the last.
+            while '"outcome":"passed"' not in pathlib.Path("out/journal.jsonl").read_text(): time.sleep(0.01)
             runner = [each for each in psutil.Process().parents() if "--out" in each.cmdline()][0]
             runner.rlimit(resource.RLIMIT_FSIZE, (1, 1))
         """,
