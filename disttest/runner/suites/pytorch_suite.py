@@ -18,7 +18,7 @@ from disttest.core.suite import Override, Settings, Suite
 from disttest.core.text import some_of
 from disttest.hardware.machine import Machine
 from disttest.runner.protocol.names import OPTIONS_VARIABLE
-from disttest.runner.suites.run_test_script import Script, Values, changed_by, variables_set_by
+from disttest.runner.suites.run_test_script import Script, Values, changed_by, names_in, variables_set_by
 
 _PREFIX = "distributed"
 _FILES, _BACKENDS, _HANDLERS = "DISTRIBUTED_TESTS", "DISTRIBUTED_TESTS_CONFIG", "CUSTOM_HANDLERS"
@@ -159,11 +159,10 @@ def _unknown_parts(
     failures = {statement: why for each in all_values for statement, why in each.failures.items()}
     followed = {_FILES, _HANDLERS, *_NOT_AT_ONCE, *map(_blocklist_of, platforms())}
     known = followed.union(_OTHER_SYSTEMS)
-    for statement in reversed(
-        script.statements
-    ):  # A list such as FSDP_TEST counts through those that use it.
+    # A list such as FSDP_TEST counts through those that use it.
+    for statement in reversed(script.statements):
         if not isinstance(statement, ast.FunctionDef) and known & changed_by(statement):
-            known |= {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
+            known |= names_in(statement)
     for statement, why in failures.items():
         if variables_set_by(statement):
             yield f"{script.place(statement)}: a variable that it may set here is left as it is ({why})"

@@ -15,6 +15,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -57,8 +58,9 @@ class Script:
         for function in self.functions.values():
             function.decorator_list.clear()  # They come from imports, and no function that we call has any.
         self.tests = _discover(path.parent.parent)
+        self.reach = cache(self._reach)
 
-    def reach(self, statement: ast.stmt) -> set[str]:
+    def _reach(self, statement: ast.stmt) -> set[str]:
         """The names that it may change: by itself, in the functions that it calls, or by handing them on."""
         if isinstance(statement, ast.FunctionDef):
             return set()
@@ -121,7 +123,7 @@ class Values:
         parts = {name}
         for statement in reversed(self._script.statements):
             if parts & self._script.reach(statement):
-                parts |= set(filter(self._is_collection, _names_in(statement)))
+                parts |= set(filter(self._is_collection, names_in(statement)))
         for statement, why in self.failures.items():
             if parts & self._script.reach(statement):
                 raise InputError(f"{self._script.place(statement)}: cannot work out {name}: {why}")
@@ -211,7 +213,7 @@ def _changes(statement: ast.AST) -> Iterator[ast.expr]:
             yield node
 
 
-def _names_in(statement: ast.stmt) -> set[str]:
+def names_in(statement: ast.stmt) -> set[str]:
     return {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
 
 
