@@ -14,8 +14,9 @@ from disttest.runner.plan.decisions import decide, sources_of
 from disttest.runner.suites.lost_paths import LostPaths
 from disttest.skips.source.inventory import SourceSkips
 from disttest.skips.unskip.inventory import Inventory
-from disttest.skips.unskip.listed import StaleSearch, judge_listed_by_reports, survey_skiplists
+from disttest.skips.unskip.listed import judge_listed_by_reports, survey_skiplists
 from disttest.skips.unskip.reported_files import ReportedFiles
+from disttest.skips.unskip.stale import StaleSearch
 from disttest.skips.unskip.trials import judge_by_reruns, key_of, next_round
 
 CPU = Machine("cpu", torch="2.13.0", backends=("gloo",))
