@@ -146,7 +146,7 @@ class Values:
         """Those with which it starts Python. None where it does not tell, or starts something else."""
         try:
             python, *options = self.names["get_executable_command"](self._options())
-        except Exception:
+        except (Exception, NotImported):
             return None
         return list(map(str, options)) if python == sys.executable else None
 
@@ -156,7 +156,7 @@ class Values:
         function = self._script.functions.get("parse_args")
         for call in ast.walk(function) if function else ():
             if isinstance(call, ast.Call) and getattr(call.func, "attr", "") == "add_argument":
-                with suppress(Exception):
+                with suppress(Exception, NotImported):
                     kept = (each for each in call.keywords if each.arg in ("action", "default", "dest"))
                     keywords = {str(each.arg): self._value(each.value) for each in kept}
                     parser.add_argument(*map(self._value, call.args), **keywords)

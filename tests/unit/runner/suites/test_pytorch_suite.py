@@ -101,6 +101,11 @@ def test_backends_and_blocklists_follow_the_machine(project, machine, sizes, blo
             "options.include",
             "a variable that it may set here is left as it is (Attr",
         ),
+        (
+            '    return ["coverage"]',
+            '    import shutil\n    return ["coverage"]',
+            "cannot tell how `get_exec",
+        ),
         ("def get_executable_command", "def other", "cannot tell how `get_executable_command` starts"),
     ],
 )
