@@ -9,7 +9,6 @@ from dataclasses import fields, replace
 from disttest.core.errors import CannotRun, DisttestError, InputError, RunStopped
 from disttest.core.ids import split_id
 from disttest.core.plan import Plan
-from disttest.core.pytest_options import report_path, value_of
 from disttest.core.result import Result
 from disttest.core.text import counted, one_line
 from disttest.report.journal import Digests, JournalWriter, read_journal
@@ -28,6 +27,7 @@ from disttest.runner.resume import Work, continued_info, digests_of, refuse_chan
 from disttest.runner.runner import Runner
 from disttest.runner.schedule.policy import Policy
 from disttest.runner.spec import Invocation, RunSpec
+from disttest.runner.suites.default_paths import pytests_junit
 
 
 class LocalExecutor:
@@ -50,8 +50,8 @@ class LocalRun(Observer):
         self._has_plan = False
         self._made_plan: Plan | None = None
         self._has_several_tests = False
-        named = value_of(prepared.inputs.spec.pytest_args, "--junitxml", "--junit-xml")
-        self._pytests_junit = report_path(named) if named else None
+        named = {pytests_junit(suite, prepared.inputs.spec.pytest_args) for suite in prepared.inputs.suites}
+        self._pytests_junits = list(filter(None, named))
 
     def execute(self) -> RunEnd:
         inputs = self._prepared.inputs
@@ -124,7 +124,8 @@ class LocalRun(Observer):
         for warning in warnings:
             self.warn(one_line(warning))
         remove_stale_reports(inputs.spec.junit, inputs.spec.html)
-        remove_stale_reports(self._pytests_junit)
+        for path in self._pytests_junits:
+            remove_stale_reports(path)
         return work
 
     def _run(self, runner: Runner, work: Work, last_times: dict[str, float]) -> None:
@@ -163,8 +164,8 @@ class LocalRun(Observer):
             )
             run = replace(run, results=tuple(files))
         self._prepared.write_reports(run)
-        if self._pytests_junit and not self._pytests_junit.exists():  # No session has lived to write it.
-            write_junit(run, self._pytests_junit)
+        if unwritten := [path for path in self._pytests_junits if not path.exists()]:
+            write_junit(run, *unwritten)  # No session has lived to write them.
         if not (plan := self._made_plan):
             return RunEnd(run, stopped)
         # Under --lf, the other shards must find the cache as this one did, or they would not add up.

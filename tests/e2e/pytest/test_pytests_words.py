@@ -100,6 +100,14 @@ def test_junitxml_has_the_failure_of_a_file_that_ends_its_import(project, env, e
     assert len(cases) == len(run) and ["test_0" in case.get("name") for case in failed] == [True]
 
 
+def test_a_junitxml_in_addopts_is_replaced_when_the_session_dies(project, env):
+    project.write("pytest.ini", "[pytest]\naddopts = --junitxml=theirs.xml")
+    project.write("tests/test_0.py", "import os\nos.abort()")
+    report = project.write("theirs.xml", '<testsuites><testcase name="of_yesterday"/></testsuites>')
+    Finished(project, "tests/test_0.py", code=1, env=env)
+    assert ["test_0" in case.get("name") for case in ElementTree.parse(report).iter("testcase")] == [True]
+
+
 def test_a_path_after_pytests_options_is_refused_also_where_testpaths_has_it(project, env):
     project.write("tests/test_a.py", "def test_a(): pass")
     refused = project.disttest("run", "--", "-v", "tests", code=2, env=env)
