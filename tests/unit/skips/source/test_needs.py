@@ -161,6 +161,97 @@ def test_needs_are_found_around_a_test(project, before, test, expected):
     assert answers(fleet(project, source, ["TestA::test_a"])) == {"TestA::test_a": expected}
 
 
+FEW = "torch.cuda.device_count() < 4"
+OTHERS = f"""
+    import pytest, torch
+
+    def prepare(count=4):
+        if torch.cuda.device_count() < count:
+            pytest.skip()
+
+    def work():
+        if {FEW}:
+            return
+        assert probe()
+
+    def quietly(test):
+        def wrapper(*args):
+            if {FEW}:
+                return None
+            test(*args)
+        return wrapper
+
+    class Cluster:
+        def start(self): {CHECK}
+
+    @pytest.fixture
+    def four(): {CHECK}
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        (f"if {FEW}: return\nassert probe()", "nnyy"),
+        ("n = torch.cuda.device_count()\nif n < 8:\n  print('few')\n  return\nassert probe()", "nnny"),
+        (f"if not {FEW}: assert probe()", "nnyy"),
+        (f"if {FEW}: sys.exit(0)\nassert probe()", "nnyy"),
+        (f"assert probe()\nif {FEW}: return\nassert probe()", "??yy"),
+        (f"made = probe()\nif {FEW}: return\nassert made", "??yy"),
+        ("if not probe(): return\nassert probe()", "????"),
+        ("if dist.get_rank() >= torch.cuda.device_count(): return\nassert probe()", "yyyy"),
+        (f"if {FEW}: return probe()\nassert probe()", "yyyy"),
+        ("others.prepare(8)", "???y"),
+        ("count = probe()\nothers.prepare(count)", "????"),
+        ("from others import work as job\njob()", "??yy"),
+        ("spawn(others.work)", "??yy"),
+        ("others.Cluster().start()", "??yy"),
+        ("twice(probe)", "yyyy"),
+    ],
+)
+def test_a_body_that_can_leave_is_not_covered(project, body, expected):
+    project.write("others.py", OTHERS)
+    source = f"import others\ndef test_a():\n{indent(body, '    ')}\n"
+    assert answers(fleet(project, source, ["test_a"])) == {"test_a": expected}
+
+
+HOOK = f"import pytest, torch\ndef pytest_runtest_setup(item):\n  if item.get_closest_marker('big'): {CHECK}"
+
+
+@pytest.mark.parametrize(
+    ("conftest", "source", "expected"),
+    [
+        ("", "from others import four\ndef test_a(four): ...", "nnyy"),
+        ("from others import four as x", "def test_a(x): ...", "nnyy"),
+        ("from others import *", "def test_a(request): request.getfixturevalue('four')", "nnyy"),
+        ("from others import *", "@pytest.fixture\ndef four(four): ...\ndef test_a(four): ...", "nnyy"),
+        ("from others import *", "@pytest.fixture\ndef four(): ...\ndef test_a(four): ...", "yyyy"),
+        ("pytest_plugins = ['others']", "def test_a(four): ...", "nnyy"),
+        (HOOK, "large = pytest.mark.big\n@large\ndef test_a(): ...", "??yy"),
+        (HOOK, "def test_a(): ...", "yyyy"),
+        ("", "def test_a(): ...\ntest_a = twice(gpus(8)(test_a))", "nnny"),
+        ("", "@skip_if_lt_x_gpu(4)\ndef test_a(): ...\ntest_a = twice(test_a)", "nnyy"),
+        ("", f"def test_a(): ...\nif {FEW}: test_a = unittest.skip('')(test_a)", "nnyy"),
+        ("", "from others import quietly\n@quietly\ndef test_a(): ...", "??yy"),
+        ("", "import others\nothers.prepare()\ndef test_a(): ...", "??yy"),
+        ("", "import others\ndef setup_function(): others.prepare()\ndef test_a(): ...", "??yy"),
+        ("", "import others\ndef setup_function(): others.work()\ndef test_a(): ...", "yyyy"),
+    ],
+)
+def test_needs_are_followed_through_imports_hooks_and_assignments(project, conftest, source, expected):
+    project.write("others.py", OTHERS)
+    project.write("conftest.py", conftest)
+    assert answers(fleet(project, source, ["test_a"])) == {"test_a": expected}
+
+
+@pytest.mark.parametrize(
+    "line", ["    test_a = gpus(4)(test_a)", "T.test_a = gpus(4)(T.test_a)", "T = gpus(4)(T)"]
+)
+def test_a_method_or_class_may_be_decorated_by_assignment(project, line):
+    source = f"class T(Base):\n    def test_a(self): ...\n{line}\n"
+    assert answers(fleet(project, source, ["T::test_a"])) == {"T::test_a": "nnyy"}
+
+
 @pytest.mark.parametrize(
     ("block", "problem", "expected"),
     [
