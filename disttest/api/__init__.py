@@ -91,6 +91,8 @@ def run(
     timeout: float | None = None,
     retries: int | None = None,
     repeat: int | None = None,
+    until_fail: bool = False,
+    delay: str | Iterable[str] = (),
     isolation: str | None = None,
     preload: str | Iterable[str] = (),
     cold: bool = False,

@@ -13,6 +13,7 @@ from disttest.report.streams import guard_streams
 # name: (module with a `command`, summary)
 COMMANDS = {
     "run": ("run", "Run tests."),
+    "hunt": ("hunt", "Make races happen, and name their rank and line."),
     "list": ("listing", "Show what would run, what not, and why."),
     "detect": ("detect", "Show this machine's facts."),
     "plan": ("plan", "Show coverage and cost across a fleet."),

@@ -174,11 +174,13 @@ class _Terminal:
         return inputs
 
     def record(self, prepared: PreparedRun, run: Run) -> None:
-        record_run(prepared.inputs.project, open_source, run, prepared.inputs.suites)
+        if not prepared.inputs.spec.delay:  # A failure on demand is no breakage.
+            record_run(prepared.inputs.project, open_source, run, prepared.inputs.suites)
 
     def conclude(self, prepared: PreparedRun, end: RunEnd) -> ExitCode:
         run, wishes = end.run, end.wishes or Wishes.on_terminal(prepared.inputs.spec.pytest_args)
-        folder, repeated, baseline = prepared.folder, bool(prepared.inputs.spec.repeat), self._baseline
+        spec = prepared.inputs.spec
+        folder, repeated, baseline = prepared.folder, bool(spec.repeat or spec.until_fail), self._baseline
         report = f"Report: {shown(folder / JUNIT_NAME)}"
         if not run.finished:
             with suppress(OSError):  # It may be the terminal's closing that interrupted it.

@@ -66,7 +66,7 @@ def _trouble(result: Result, command: str, *, in_full: bool, with_output: bool) 
     else:
         yield f"  {one_line(failure.message)}"
         if in_full:
-            yield from _details(failure)
+            yield from detail_lines(failure)
             yield from _last_words(failure) if with_output else ()
         if _NO_RANK.search(failure.message) and [rank.name for rank in failure.ranks] in ([], ["main"]):
             yield "  If it is written for torchrun, add --world-size N, or `launch: ranks` to its manifest."
@@ -91,7 +91,7 @@ def _attempt(attempt: Attempt) -> str:
     return attempt.outcome + (f" ({notes})" if notes else "")
 
 
-def _details(failure: Attempt) -> Iterator[str]:
+def detail_lines(failure: Attempt) -> Iterator[str]:
     lines = printable(failure.details.removeprefix(failure.message)).strip("\n").splitlines()
     if len(lines) > _DETAIL_LINES:
         lines = [*lines[: _DETAIL_LINES - 40], _CUT, *lines[-40:]]

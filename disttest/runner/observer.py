@@ -25,6 +25,9 @@ class Observer:
     def warn(self, text: str) -> None:
         print(f"warning: {printable(text)}", file=sys.stderr)
 
+    def warn_slow(self, text: str) -> None:
+        self.warn(text)
+
     def warn_once(self, text: str) -> None:
         if self._is_new(text):
             self.warn(text)

@@ -79,7 +79,7 @@ def prepare_run(inputs: Inputs, call: Invocation, earlier: JournalReader | None 
         directory=os.getcwd(),
         origin=find_origin(project.repository(inputs.suites), own_tests),
         selection=selection_digest(spec, inputs.ids),
-        reruns=tuple(_rerun(inputs, suite) for suite in inputs.suites),
+        reruns=tuple(rerun_of(inputs, suite) for suite in inputs.suites),
         serial=spec.jobs == 1 and not (spec.isolation or spec.shard or spec.executor or earlier),
     )
     folder = call.out or run_folder(project.root, info.id)
@@ -96,7 +96,7 @@ def selection_digest(spec: RunSpec, ids: Sequence[str] = ()) -> str:
     return hashlib.sha256(json.dumps(narrowing).encode()).hexdigest()[:16] if any(narrowing) else ""
 
 
-def _rerun(inputs: Inputs, suite: Suite) -> Rerun:
+def rerun_of(inputs: Inputs, suite: Suite) -> Rerun:
     spec, project = inputs.spec, inputs.project
     flags = replace(spec.part(Role.REPRODUCES), pytest_args=())
     if suite.manifest:

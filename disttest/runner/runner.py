@@ -95,6 +95,10 @@ class Runner:
         scheduler = Scheduler(self._pool, self._catalog, self._jobs, machine, policy, on_result)
         self._stopped = self._workers.complete(scheduler.run(tests, earlier or {}, timings or {}, first))
 
+    def tests_at_once(self, tests: Sequence[PlannedTest]) -> int:
+        scheduler = Scheduler(self._pool, self._catalog, self._jobs, self.detect(), Policy(), lambda _: None)
+        return scheduler.tests_at_once(tests)
+
     def finish(self, on_result: Callable[[Result], None]) -> None:
         """End pytest's sessions. One that ends badly gives a result. Raises if a test stopped the run."""
         self._workers.complete(self._pool.finish())

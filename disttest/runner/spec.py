@@ -32,6 +32,20 @@ def _percentage(node: Node) -> float:
     return node.number()
 
 
+def _check_delays(texts: Sequence[str]) -> None:
+    from disttest.runner.protocol.delays import Delay
+
+    places = set()
+    for text in texts:
+        try:
+            place = Delay.parse(text).place
+        except ValueError as error:
+            raise InputError(f"--delay {text!r}: {error}") from None
+        if place in places:
+            raise InputError(f"--delay {text!r}: another delay has the same place")
+        places.add(place)
+
+
 @dataclass(frozen=True)
 class RunSpec:
     """Journals store the names of these fields.
@@ -87,6 +101,15 @@ class RunSpec:
     timeout: float | None = flag(Role.REPRODUCES, "The limit for each test.", "SECONDS", SECONDS)
     retries: int | None = flag(Role.NEITHER, "Retry a failed test up to N times.", "N", integer(0))
     repeat: int | None = flag(Role.NEITHER, "Run each test N times, and show failure rates.", "N", integer(1))
+    until_fail: bool = flag(
+        Role.NEITHER, "Run the tests again and again until one fails, at most --repeat times.", default=False
+    )
+    delay: tuple[str, ...] = flag(
+        Role.REPRODUCES,
+        "Hold a rank back, as in 'rank 0: 0.2 s after barrier at ckpt.py:8'. See `hunt`.",
+        "SPEC",
+        default=(),
+    )
     isolation: str | None = flag(Role.REPRODUCES, "How long processes and fixtures are kept.", kind=ISOLATION)
     preload: tuple[str, ...] = flag(
         Role.REPRODUCES, "Import this once, for all files.", "MODULE", MODULES, default=()
@@ -127,6 +150,8 @@ class RunSpec:
         if self.shard:
             parse_shard(self.shard)
         Keyword(self.keyword or "")
+        if self.delay:
+            _check_delays(self.delay)
 
     def given(self) -> dict[str, Any]:
         """The fields that are set."""

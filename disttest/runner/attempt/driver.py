@@ -214,7 +214,7 @@ class Driver:
             connection.send(order, fds)
 
     def warn_slow(self, seconds: float, limit: float) -> None:
-        self._observer.warn(f"slow: {self.label} has run for {seconds:.0f} s of its {limit:g}")
+        self._observer.warn_slow(f"slow: {self.label} has run for {seconds:.0f} s of its {limit:g}")
 
     def lend_terminal(self, pid: int) -> bool:
         self._server.drain(self.inbox)  # What the process has printed must be shown before its prompt.

@@ -1,5 +1,6 @@
 """What is known of the processes of a test. Pure. What follows from it is decided in `state.py`."""
 
+import math
 import re
 import signal
 from collections.abc import Iterable
@@ -183,6 +184,12 @@ class Observations:
     def processes(self) -> list[Process]:
         children = sorted(self.children.values(), key=lambda each: (each.id.role != "rank", each.id.rank))
         return [*self.launched.values(), *children]
+
+    @property
+    def failed_at(self) -> float:
+        """When a process first raised an error, on the monotonic clock."""
+        verdicts = (*self.tries, *(each.verdict for each in self.processes if each.outcome == "failed"))
+        return min((each.time for each in verdicts if each and each.time), default=math.inf)
 
     def collected(self, kind: type[_Told]) -> list[_Told]:
         """The events of that kind with which launched processes have ended their collection."""

@@ -52,6 +52,7 @@ class LocalRun(Observer):
         self._has_several_tests = False
         named = {pytests_junit(suite, prepared.inputs.spec.pytest_args) for suite in prepared.inputs.suites}
         self._pytests_junits = list(filter(None, named))
+        self._unwritten: dict[str, Result] = {}
 
     def execute(self) -> RunEnd:
         inputs = self._prepared.inputs
@@ -141,18 +142,28 @@ class LocalRun(Observer):
             reason = "it was not collected on resuming"
             self.finished(Result(gone, "not_run", work.planned[gone], reason=reason))
         runner.recall((by_id[each], work.settled[each]) for each in work.settled if each in by_id)
+        policy, replay = _policy(spec, debugging=self.post_mortem), None
+        if spec.delay:
+            from disttest.runner.hunt.replay import Replay
+
+            replay = Replay(spec.delay)
+            policy = replace(policy, delayer=lambda _: replay)
         runner.run(
             [by_id[test_id] for test_id in due if test_id in by_id],
             plan.machine,
-            _policy(spec, debugging=self.post_mortem),
+            policy,
             self.finished,
             earlier=work.unsettled,
             timings=plan.timings or last_times,
             first=self._first_tests(plan),
         )
+        for result in replay.unproven() if replay else ():
+            self.finished(result)
         runner.finish(self.finished)
 
     def _end(self, interrupted: bool, stopped: RunStopped | None) -> RunEnd:
+        for result in self._unwritten.values():
+            self._journal.result(result, final=False)
         self._journal.end(time.monotonic() - self._began, interrupted=interrupted)
         run = read_journal(self._prepared.folder).run()
         if not self._has_plan:
@@ -187,10 +198,16 @@ class LocalRun(Observer):
                 self._prepared.folder.rmdir()
 
     def finished(self, result: Result) -> None:
+        self._unwritten.pop(result.id, None)
         self._journal.result(result)
         self._progress.finished(result)
 
     def attempted(self, result: Result) -> None:
+        # A line has all attempts so far. Of many passes, only every so often is one worth its space.
+        if (count := len(result.attempts)) % (count // 16 + 1) and result.attempts[-1].outcome == "passed":
+            self._unwritten[result.id] = result
+            return
+        self._unwritten.pop(result.id, None)
         self._journal.result(result, final=False)
         if (last := result.attempts[-1]).outcome == "failed":
             self.say(f"failed, and will run again: {one_line(result.id)}: {one_line(last.message, 200)}")
@@ -214,11 +231,11 @@ class LocalRun(Observer):
 
 def _policy(spec: RunSpec, *, debugging: bool) -> Policy:
     """A field of the policy that is named like a flag takes that flag's value."""
-    given = spec.given()
+    given, counts_failures = spec.given(), spec.repeat or spec.until_fail or spec.delay
     return Policy(
         **{each.name: given[each.name] for each in fields(Policy) if each.name in given},
-        confirm=not (spec.no_confirm or spec.repeat or debugging),
-        prove=(spec.only_listed or bool(spec.lift)) and not spec.repeat,
+        confirm=not (spec.no_confirm or counts_failures or debugging),
+        prove=(spec.only_listed or bool(spec.lift)) and not counts_failures,
     )
 
 

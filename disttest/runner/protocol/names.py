@@ -94,6 +94,11 @@ def stack_file(folder: str, pid: int) -> str:
     return f"{folder}/stack-{pid}"
 
 
+def trial_file(folder: str) -> str:
+    """It exists while an attempt has delays, or learns where they can go."""
+    return f"{folder}/trial"
+
+
 def server_socket(scratch: str) -> str:
     return f"{scratch}/socket"
 

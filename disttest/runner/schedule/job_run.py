@@ -27,7 +27,9 @@ from disttest.runner.templates.libraries import Env
 _MOST_TESTS_AN_ORDER = 100
 
 
-Ended = Callable[[Turn, Sequence[Attempt], Extras], None]
+Review = Callable[[Sequence[Attempt]], Sequence[str]]
+"""It shows the test's `Delayer` the attempts, and returns its warnings."""
+Ended = Callable[[Turn, Sequence[Attempt], Extras, Review | None], None]
 """It takes the first test off the job, unless that runs again at once. A void try has no attempts."""
 
 
@@ -134,6 +136,8 @@ class JobRun:
         self._began(scheduled)
         driver.label, driver.leaks, slot.has_tested = test.id, "", True
         started, began = datetime.now(timezone.utc).isoformat(timespec="milliseconds"), time.monotonic()
+        if delayer := scheduled.delayer:
+            delayer.prepare(driver.inbox.address.folder)
         if was_run := driver.waiting:
             order = None if driver.state.goes_on else await self._order(driver, scheduled)
             driver.begin_next(scheduled.limits, test.settings.check_rank_exits)
@@ -144,14 +148,14 @@ class JobRun:
         if self._key.isolates and (is_last or driver.state.failed):
             await driver.release(Leave())
         if (state := driver.state).stopped:
-            return self._ended(self._turn, (), Extras(stops_run=state.stopped))
+            return self._ended(self._turn, (), Extras(stops_run=state.stopped), None)
         self._pool.ends.note(self._key.files, state.session_failure)
         logs, number = self._pool.templates.keeper.logs, len(scheduled.attempts) + len(state.tries) + 1
         attempt = driver.attempt(test.settings, partial(logs.keep, test.id, number))
         extras = self._extras(driver, scheduled, attempt)
         if was_run and (state.stale_session or state.stale_child):
             slot.note_stale_imports(state, scheduled.item.case)
-            return self._ended(self._turn, (), extras)
+            return self._ended(self._turn, (), extras, None)
         if not was_run and attempt.outcome == "passed":
             message = "its processes ended before it ran"
             attempt = Attempt("failed", 0.0, "error", message, ranks=attempt.ranks)
@@ -166,7 +170,9 @@ class JobRun:
         failures = [each for each in verdicts if each and each.outcome == "failed"]
         scheduled.reruns = min((each.reruns for each in failures), default=scheduled.reruns)
         scheduled.tries += len(tries)
-        self._ended(self._turn, [*tries, attempt], extras)
+        folder = driver.inbox.address.folder
+        review = partial(delayer.review, folder, failed_at=state.failed_at) if delayer else None
+        self._ended(self._turn, [*tries, attempt], extras, review)
         if failures and self._tests and self._tests[0] is scheduled:
             await asyncio.sleep(failures[0].rerun_delay)
 

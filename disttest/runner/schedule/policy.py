@@ -1,7 +1,7 @@
 """Retries, repeats and confirmation: when a test runs again, and what its attempts add up to. Pure."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -16,6 +16,7 @@ from disttest.runner.attempt.observations import is_echo
 from disttest.runner.attempt.state import MAX_LOST_TEMPLATES, Limits
 from disttest.runner.protocol.events import Item
 from disttest.runner.protocol.requests import CaseId
+from disttest.runner.schedule.delayer import Delayer
 from disttest.runner.sessions.final_reports import Reported, Seen
 from disttest.runner.sessions.keys import SessionKey
 
@@ -37,6 +38,9 @@ class Policy:
     """Gather the evidence that `unskip` needs: several attempts at each listed test, the last one cold."""
     verify_cold: float = 0.0
     """The percentage of warm passes to run again cold."""
+    until_fail: bool = False
+    """Run all tests in rounds until one fails, for at most `repeat` rounds if that is above 1."""
+    delayer: Callable[[PlannedTest], Delayer] | None = None
 
 
 @dataclass(eq=False)
@@ -70,6 +74,20 @@ class ScheduledTest:
     properties: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @property
+    def delayer(self) -> Delayer | None:
+        return self.policy.delayer(self.test) if self.policy.delayer else None
+
+    @property
+    def is_wanted(self) -> bool:
+        """False once a hunt needs no more of it."""
+        return not self.delayer or self.delayer.wants_attempt() is not False
+
+    @property
+    def _seeks_failure(self) -> bool:
+        """The user wants to see it fail, so nothing forgives that."""
+        return bool(self.policy.until_fail or self.policy.delayer)
+
+    @property
     def retries(self) -> int:
         """How many retries are allowed in all."""
         asked = self.test.settings.retries if self.policy.retries is None else self.policy.retries
@@ -88,7 +106,8 @@ class ScheduledTest:
         settings, given = self.test.settings, self.key.files.options.timeout
         if given is not None and isinstance(settings.timeout, DefaultTimeout):
             settings = replace(settings, timeout=SECONDS.read(Node.of(given, "--disttest-timeout")))
-        return Limits.of(settings)
+        limits = Limits.of(settings)
+        return replace(limits, test=self.delayer.time_limit(limits.test)) if self.delayer else limits
 
     @property
     def has_cold_ranks(self) -> bool:
@@ -98,7 +117,7 @@ class ScheduledTest:
     def holds_reports(self) -> bool:
         """Whether plugins must wait for its reports, because the runner may change its result."""
         may_run_again = self.retries or self.policy.repeat > 1 or self._proves or self.attempts or self.seen
-        return bool(may_run_again or self.test.decision != "run" or self.key.ranks)
+        return bool(may_run_again or self._seeks_failure or self.test.decision != "run" or self.key.ranks)
 
     def goes_with(self, other: "ScheduledTest") -> bool:
         """Whether both tests can be in one order to a session."""
@@ -130,8 +149,16 @@ class ScheduledTest:
     def next_step(self) -> Literal["again"] | Purpose | None:
         last, count = self.attempts[-1], len(self.attempts)
         failed = last.outcome == "failed"
+        if self.delayer and (is_wanted := self.delayer.wants_attempt()) is not None:
+            return "again" if is_wanted else None
         if last.outcome == "skipped" or self.test.problem:
             return None
+        if self.policy.until_fail:
+            has_failed = self.test.decision != "xfail" and any(
+                each.outcome == "failed" for each in self.attempts[-1 - self.tries :]
+            )
+            is_over = has_failed or last.outcome == "xpassed" or 1 < self.policy.repeat <= count
+            return None if is_over else "again"
         if last.outcome == "passed" and last.purpose is None and self._lacks_passes:
             return "again"
         if self._proves:
@@ -173,7 +200,7 @@ class ScheduledTest:
             lifted=tuple(each.key for each in test.lifted),
             issue=applied.issue if applied else None,
             owner=applied.owner if applied else None,
-            tolerated=outcome in ("failed", "flaky") and forgiving,
+            tolerated=outcome in ("failed", "flaky") and forgiving and not self._seeks_failure,
             warnings=tuple(dict.fromkeys(filter(None, (*self.warnings, remark)))),
         )
 

@@ -135,7 +135,8 @@ class Queue:
     def goes_on(self, turn: Turn) -> bool:
         """Whether the job's next test is to run now, in the same session."""
         job, lane = turn.job, turn.lane
-        return bool(job.tests) and not self.stopped and self._needs(job) == (lane.key, lane.needs)
+        is_due = bool(job.tests) and not self.stopped and job.tests[0].is_wanted
+        return is_due and self._needs(job) == (lane.key, lane.needs)
 
     def _needs(self, job: Job) -> tuple[SessionKey, Needs]:
         """The session and the devices that the job's next test needs."""

@@ -18,7 +18,7 @@ from disttest.runner.collect.catalog import Catalog
 from disttest.runner.hardware.masks import inherited_devices, mask_env
 from disttest.runner.protocol.events import Extras
 from disttest.runner.schedule.concurrency import Concurrency
-from disttest.runner.schedule.job_run import JobRun
+from disttest.runner.schedule.job_run import JobRun, Review
 from disttest.runner.schedule.jobs import Job, jobs_of, refuse_split_chains, scope
 from disttest.runner.schedule.policy import CONFIRMED_FAILURES_A_FILE, Policy, ScheduledTest, collided
 from disttest.runner.schedule.queue import Allocator, Lane, Queue, Turn
@@ -62,7 +62,7 @@ class Scheduler:
             self._observer.say_once("a GPU is in exclusive-process mode, so tests run one at a time")
         self._concurrency = Concurrency(self._jobs, pool.machine)
         maxfail = min((each.maxfail for each in options if each.maxfail), default=math.inf)
-        self._failures_left = 1 if policy.fail_fast else policy.maxfail or maxfail
+        self._failures_left = 1 if policy.fail_fast or policy.until_fail else policy.maxfail or maxfail
         self._queue = Queue(Allocator(inherited_devices(machine, os.environ)), bool(machine.gpus))
         self._running: dict[asyncio.Task[None], Turn] = {}
         self._confirmed: Counter[str] = Counter()
@@ -72,6 +72,11 @@ class Scheduler:
         """For each running test that began alone, the number of jobs started by then; for others None."""
         self._starts = 0
         self._exit: CannotRun | None = None
+
+    def tests_at_once(self, tests: Sequence[PlannedTest]) -> int:
+        """How many of these tests will at least run side by side."""
+        keys = (self._scheduled(test).key for test in tests if not test.settings.alone)
+        return self._concurrency.floor if any(key.at_once for key in keys) else 1
 
     async def run(
         self,
@@ -185,6 +190,9 @@ class Scheduler:
         devices, tests = turn.grant.devices, turn.job.tests
         mask = () if devices is None else tuple(mask_env(self._machine.platform, devices, os.environ).items())
         try:
+            if not tests[0].is_wanted:
+                self._pool.note_result(tests.popleft().key.files)
+                return
             if tests[0].purpose == "confirmation" and self._has_confirmed_enough(tests[0]):
                 self._settle(tests.popleft())
                 return
@@ -219,7 +227,7 @@ class Scheduler:
         self._in_attempt[scheduled] = self._starts if len(self._running) == 1 else None
         self._observer.started(scheduled.test.id)
 
-    def _ended(self, turn: Turn, attempts: Sequence[Attempt], extras: Extras) -> None:
+    def _ended(self, turn: Turn, attempts: Sequence[Attempt], extras: Extras, review: Review | None) -> None:
         scheduled, files = turn.job.tests[0], turn.lane.key.files
         crowded = self._in_attempt.pop(scheduled) != self._starts
         if extras.stops_run and not self._exit:
@@ -235,6 +243,8 @@ class Scheduler:
                 attempt = replace(attempt, warnings=warnings, crowded=is_crowded)
             scheduled.attempts.append(attempt)
         scheduled.warnings += extras.notices
+        if review:
+            scheduled.warnings += review(scheduled.attempts[-len(attempts) :])
         scheduled.properties = extras.properties
         if scheduled.purpose == "confirmation" and attempts[-1].outcome == "failed":
             self._confirmed[scheduled.test.source.file] += 1
@@ -256,12 +266,13 @@ class Scheduler:
         key = scheduled.key
         must_be_alone = step == "confirmation" and key.at_once and not key.files.depends
         needs_cold_session = step != "confirmation" and key.cold and scheduled.attempts[-1].start != "cold"
+        waits = must_be_alone or needs_cold_session or self._policy.until_fail
         # Its failure may stop the run, so the other tests wait for it.
         if must_be_alone and self._failures_left < math.inf:
             self._queue.add(Job.of([scheduled]), first=True)
-        elif must_be_alone or needs_cold_session:
+        elif waits:
             self._queue.later.append(scheduled)
-        return not (must_be_alone or needs_cold_session)
+        return not waits
 
     def _settle(self, scheduled: ScheduledTest) -> None:
         test, result = scheduled.test, scheduled.result()
@@ -278,7 +289,8 @@ class Scheduler:
         scheduled.attempts, scheduled.reported = [], {}
         self._failures_left -= result.fails_run
         if self._failures_left <= 0 and not self._queue.stopped:
-            self._stop(f"{'--fail-fast' if self._policy.fail_fast else '-x or --maxfail'} stopped the run")
+            option = "--fail-fast" if self._policy.fail_fast else "-x or --maxfail"
+            self._stop(f"{'--until-fail' if self._policy.until_fail else option} stopped the run")
 
     def _stop(self, reason: str) -> None:
         self._queue.stopped = reason

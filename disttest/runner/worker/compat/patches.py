@@ -17,6 +17,12 @@ Around = Callable[..., Any]
 _PROCESS = "multiprocessing.process:BaseProcess"
 _POOL = "multiprocessing.pool:Pool"
 _HARNESS = "torch.testing._internal.common_distributed:"
+_C10D = "torch.distributed.distributed_c10d:"
+_RPC = "torch.distributed.rpc.api:"
+
+
+def _each(owners: str, attributes: str) -> str:
+    return " ".join(owner + attribute for owner in owners.split() for attribute in attributes.split()) + " "
 
 
 class Patch(Enum):
@@ -70,6 +76,43 @@ class Patch(Enum):
     # To spare each rank a question to the driver, whose answer is known.
     DEVICE_COUNT = "torch._C:_cuda_getDeviceCount"
     NUMBA_CUDA = "numba.cuda:is_available"
+    # Under `hunt` and `--delay`, to see where ranks meet.
+    COLLECTIVES = _each(
+        f"{_C10D}ProcessGroup. torch._C._distributed_c10d:Backend.",
+        """allreduce allreduce_coalesced broadcast reduce gather scatter barrier monitored_barrier
+        allgather _allgather_base all_gather_single allgather_coalesced all_gather_single_coalesced
+        allgather_into_tensor_coalesced reduce_scatter _reduce_scatter_base reduce_scatter_single
+        reduce_scatter_single_coalesced reduce_scatter_tensor_coalesced alltoall alltoall_base
+        all_to_all_single send recv recv_anysource""",
+    )
+    MEETINGS = (
+        _each(_C10D, "Work.wait Work.is_completed ProcessGroup.shutdown _unregister_process_group")
+        + _each(_C10D, "ProcessGroupGloo.__init__ ProcessGroupNCCL.__init__ _update_default_pg")
+        # Not the base class, where a store that is written in Python would take the wrapper for its own.
+        + _each(
+            _each("torch.distributed:", "TCPStore. FileStore. HashStore. PrefixStore."),
+            "set get add wait check compare_set delete_key append multi_get multi_set queue_push queue_pop",
+        )
+        + _each(
+            "torch.distributed:", "TCPStore.__init__ _broadcast_coalesced _verify_params_across_processes"
+        )
+        + _each("torch.distributed._functional_collectives:", "_maybe_wrap_tensor")
+        + _each("torch.distributed._functional_collectives:AsyncCollectiveTensor.", "wait trigger_wait")
+        + _each(f"{_RPC}_invoke_rpc_ {_RPC}_invoke_remote_", "builtin python_udf torchscript")
+        + _each(_RPC, "_set_and_start_rpc_agent PyRRef.to_here")
+        + _each("torch._C._distributed_rpc:TensorPipeAgent.", "__init__ join shutdown")
+        + "torch._C:Future.wait torch.distributed.autograd:backward"
+    )
+    BACKWARD = "torch.autograd:_engine_run_backward"
+    RPC_FUNCTION = "torch.distributed.rpc.internal:_run_function"
+    STREAMS = _each("torch._C:", "_cuda_setStream _accelerator_setStream _cuda_synchronize") + _each(
+        "torch.cuda:", "_lazy_init Stream.__new__ Stream.__enter__ Stream.__exit__ Stream.wait_event"
+    )
+    # There too, to tell a race from a test that measures time.
+    CLOCKS = _each("time:time time:monotonic time:perf_counter", "_ns") + _each(
+        "time:", "time monotonic perf_counter"
+    )
+    TIMED_WAITS = "threading:Condition.wait threading:Thread.join multiprocessing.synchronize:Condition.wait"
 
 
 _applied: set[tuple[Patch, str]] = set()

@@ -19,7 +19,7 @@ from typing import Any, Literal
 
 from disttest.runner.protocol import events
 from disttest.runner.protocol.events import Child, Snapshot, Verdict
-from disttest.runner.protocol.names import MAIN, WORKER, ProcessId
+from disttest.runner.protocol.names import MAIN, WORKER, ProcessId, trial_file
 from disttest.runner.protocol.requests import Context
 from disttest.runner.system import processes
 from disttest.runner.system.clock import monotonic
@@ -36,6 +36,7 @@ from disttest.runner.worker.templates import environment
 # Pools, managers and data loaders watch their own processes, which are not ranks.
 _HELPERS = ("multiprocessing.", "concurrent.futures.", "torch.utils.data.")
 _ENDING = {signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT}
+_access = os.access  # Bound now, since tests mock it.
 
 
 @dataclass
@@ -112,6 +113,24 @@ def begin_test() -> None:
         if each.launch.poll() is not None if each.launch else not processes.is_alive(each.pid):
             del _started[each.pid]
     _taken.intersection_update(each.process for each in _started.values())
+
+
+def follow_delays() -> bool:
+    """Under `hunt` and `--delay`, watch where this process meets the others. False in all other runs."""
+    folder, process = agent.context.address.folder, agent.process
+    if has_trial := _access(trial_file(folder), os.F_OK):
+        from disttest.runner.protocol.delays import MAIN_RANK
+        from disttest.runner.worker.delays import meetings
+
+        meetings.begin(folder, process.rank if process.is_rank else MAIN_RANK if process == MAIN else None)
+    return has_trial
+
+
+def start_late() -> None:
+    """After `follow_delays`: the first place at which a rank can be held back."""
+    from disttest.runner.worker.delays import meetings
+
+    meetings.start()
 
 
 def starting() -> tuple[ProcessId, str, int]:
@@ -217,6 +236,8 @@ def join_as_program() -> None:
     _starting.is_program = True
     patches.apply(Patch.EXCEPT_HOOK, _on_uncaught)
     atexit.register(report, None)
+    if follow_delays():
+        start_late()
 
 
 def _on_uncaught(
@@ -241,6 +262,8 @@ def _bootstrap(bootstrap: Callable[..., int], process: Any, *args: Any, **kwargs
     run = process.run
 
     def run_and_report() -> None:
+        if follow_delays():
+            start_late()
         try:
             run()
         except BaseException as error:

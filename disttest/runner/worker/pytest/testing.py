@@ -68,6 +68,7 @@ class _Current:
     last_report: pytest.TestReport | None = None
     notices: list[str] = field(default_factory=list)
     stops_run: str = ""
+    has_delays: bool = False
 
 
 class Tester:
@@ -113,6 +114,7 @@ class Tester:
         current = self._current = _Current(self._cases.find(case))
         children.begin_test()
         harness.begin_test()
+        current.has_delays = children.follow_delays()
         self._reports.begin(self)
         began, programs = monotonic(), _seconds_of_programs()
         if current.item:
@@ -224,6 +226,8 @@ class Tester:
     def _around_call(self, call: Any, arguments: Any) -> Any:
         __tracebackhide__ = True
         agent.tell(_BODY)
+        if self._current.has_delays and agent.process.is_rank:
+            children.start_late()
         coverage.begin_phase(arguments["item"], "run")
         try:
             with coverage.unless_excluded(arguments["item"]):

@@ -1,8 +1,8 @@
 """Lets a Python program that a test starts give its stack, and lifts skips in it as in every worker.
 
 This folder is on such a program's PYTHONPATH. It may be any Python 3, so this imports nothing of disttest,
-except in a torchrun or a worker of one that has the test's own Python. It then steps aside for the user's
-own module.
+except with the test's own Python: in a torchrun or its worker, and under `hunt` and `--delay`. It then steps
+aside for the user's own module.
 """
 
 import faulthandler
@@ -19,16 +19,22 @@ def join_the_test(folder: str) -> None:
     notes = ("launcher-" + str(os.getppid()), "parent-" + str(os.getpid()))
     is_worker = "LOCAL_RANK" in os.environ and any(os.path.lexists(folder + "/" + each) for each in notes)
     target = next((word for word in getattr(sys, "orig_argv", [])[1:] if word not in ("-u", "-m")), "")
-    if (is_worker or os.path.basename(target) in LAUNCHERS) and os.path.exists(folder + "/launching"):
+    joins = is_worker or os.path.basename(target) in LAUNCHERS
+    if (joins or os.path.exists(folder + "/trial")) and os.path.exists(folder + "/launching"):
         with open(folder + "/launching", "rb") as file:
             prefix, home, launching = os.fsdecode(file.read()).split("\0")
         if prefix == sys.prefix:
             sys.path.insert(0, home)
             __import__("disttest")
             del sys.path[0]
-            from disttest.runner.worker.launchers import torchrun
+            if joins:
+                from disttest.runner.worker.launchers import torchrun
 
-            torchrun.join_from_new_interpreter(launching, is_worker)
+                torchrun.join_from_new_interpreter(launching, is_worker)
+            else:
+                from disttest.runner.worker.delays import meetings
+
+                meetings.begin(folder, None)
 
 
 sys.path[:] = [each for each in sys.path if each != os.path.dirname(__file__)]

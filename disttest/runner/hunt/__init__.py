@@ -1,0 +1,1 @@
+"""Making races happen: `hunt` searches for the delays, and `run --delay` repeats them."""

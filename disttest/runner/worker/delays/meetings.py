@@ -1,0 +1,139 @@
+"""Seeing where this process meets the others, and holding it back there.
+
+torch's Python functions all end in a few native ones, the *steps*, which are wrapped. So it does not matter
+under which name a test has imported a function, or in which thread it calls it. The stack then tells which
+call of the test's own code a step belongs to.
+"""
+
+import os
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any
+
+from disttest.runner.protocol.delays import Call, Kind, Meeting, Place
+from disttest.runner.system.clock import monotonic
+from disttest.runner.worker.compat import calls, cpython, steps
+from disttest.runner.worker.delays import attempt, clocks
+
+_sleep = time.sleep  # Bound now, since tests mock it.
+_rank: int | None = None
+"""This process's rank. A process without one is never held back."""
+_thread = threading.local()
+"""It has a `rank` once it has joined a group, since the ranks of some tests are threads."""
+
+
+def begin(folder: str, rank: int | None) -> None:
+    """In each process of a test. `rank` holds until the process tells torch another."""
+    global _rank
+    _rank = rank
+    vars(_thread).clear()
+    attempt.follow(folder)
+    steps.watch(_take_step, start)
+    if (current := attempt.current()) and current.trial.delays:
+        steps.load_kernels_ahead()
+        if current.trial.hides_time:
+            clocks.install()
+
+
+os.register_at_fork(after_in_child=lambda: begin("", None))
+
+
+def start(function: CodeType | None = None) -> None:
+    """A rank starts, or starts to run this function for an RPC."""
+    if (rank := getattr(_thread, "rank", _rank)) is None or (current := attempt.current()) is None:
+        return
+    name = function.co_name if function else "start"
+    line = calls.line_of(function.co_filename, function.co_firstlineno) if function else ""
+    call, now = Call(rank, name, line, current.count((rank, name, line))), monotonic()
+    current.log(Meeting(call, "start", name, 1, now, now, _is_main_thread()))
+    _hold(current, Place(call, "before"))
+
+
+def _is_main_thread() -> bool:
+    return hasattr(_thread, "rank") or threading.get_native_id() == os.getpid()
+
+
+def _hold(current: attempt.Attempt, place: Place) -> None:
+    if seconds := current.begin_hold(place):
+        _sleep(seconds)
+
+
+class _OpenCall:
+    """It is kept in the frame of the call, and so learns when that returns."""
+
+    def __init__(self, current: attempt.Attempt, call: Call, site: calls.Site) -> None:
+        self.current, self.call, self.callers, self.limit = current, call, site.callers, site.limit
+        self.steps: Counter[str] = Counter()
+        self.has_met = self.has_failed = False
+
+    def __del__(self) -> None:
+        after = Place(self.call, "after")
+        # A traceback can keep the frame for longer, until the test is at another line.
+        is_due = self.has_met and not self.has_failed and self.current.delays(after)
+        if is_due and calls.own_line(cpython.caller()) == self.call.line:
+            _hold(self.current, after)
+
+
+def _open_call(current: attempt.Attempt, frame: FrameType, step: steps.Step) -> _OpenCall | None:
+    global _rank
+    own, entry = calls.find(frame)
+    if own is None:
+        return None
+    if (known := entry and calls.kept_in(entry)) is not None:
+        return known  # type: ignore[no-any-return]
+    site = calls.site_of(frame, own, step.name)
+    if site.rank is not None:
+        _thread.rank = site.rank
+        _rank = site.rank if threading.get_native_id() == os.getpid() else _rank
+    if (rank := getattr(_thread, "rank", _rank)) is None:
+        return None
+    call = Call(rank, site.name, site.line, current.count((rank, site.name, site.line)))
+    opened = _OpenCall(current, call, site)
+    if entry:
+        calls.keep_in(entry, opened)
+    return opened
+
+
+def _take_step(step: steps.Step, frame: FrameType, run: Callable[[], Any]) -> Any:
+    __tracebackhide__ = True
+    if (current := attempt.current()) is None or (opened := _open_call(current, frame, step)) is None:
+        return run()
+    call, kind = opened.call, step.kind
+    opened.steps[step.name] += 1
+    number = opened.steps[step.name]
+    # A stream's delay needs to name its step only where the call has had another for streams.
+    opened.steps[""] += kind != "meeting"
+    inner = ("", 1) if opened.steps[""] == 1 else (step.name, number)
+    if kind != "stream":
+        if not opened.has_met:
+            opened.has_met = True
+            _hold(current, Place(call, "before"))
+        _hold(current, Place(call, "before", step.name, number))
+    began = monotonic()
+    try:
+        seconds = current.begin_hold(Place(call, "before", *inner, stream=True)) if kind == "async" else 0
+        result = steps.run_on_late_stream(run, step, seconds) if seconds else run()
+    except BaseException:
+        opened.has_failed = True
+        opened = None  # The traceback keeps this frame.
+        raise
+    stream = _after_step(current, Place(call, "after", *inner, stream=True), kind)
+    if stream is not None:
+        limit = min(filter(None, (opened.limit, step.limit)), default=0.0)
+        where = _is_main_thread(), stream, opened.callers
+        current.log(Meeting(call, kind, step.name, number, began, monotonic(), *where, limit))
+    if kind != "stream":
+        _hold(current, Place(call, "after", step.name, number))
+    return result
+
+
+def _after_step(current: attempt.Attempt, place: Place, kind: Kind) -> int | None:
+    """Hold the current stream back if that is due. Returns its id, or None where it cannot be held."""
+    if kind != "stream":
+        return 0
+    if (stream := steps.stream_to_hold()) is not None and (seconds := current.begin_hold(place)):
+        steps.hold_stream(seconds)
+    return stream
