@@ -226,11 +226,11 @@ def unset_global(rank):
 
 def lost_wake_up(rank):
     if rank == 0:
-        rpc.rpc_sync("w1", torch.ones, (1,))
+        rpc.rpc_sync("w1", int)
         time.sleep(0.1)
         rpc.rpc_sync("w1", wake)
     else:
-        rpc.rpc_sync("w0", torch.ones, (1,))  # lost_wake_up: rank 1
+        rpc.rpc_sync("w0", int)  # lost_wake_up: rank 1
         with WAKE:
             WAKE.wait()
 

@@ -47,3 +47,14 @@ def test_result_before_wait(device, process_group):
     doubled = total * 2
     pending.wait()
     assert doubled.sum().item() == 4096
+
+
+def test_product_on_a_side_stream():
+    torch.cuda.set_device(0)
+    x, y = torch.ones(64, 64, device="cuda"), torch.zeros(64, 64, device="cuda")
+    side = torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):  # product_on_a_side_stream: main
+        torch.mm(x, x, out=y)
+    time.sleep(0.02)
+    assert y.min().item() == 64

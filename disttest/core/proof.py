@@ -39,12 +39,13 @@ class RunsNeeded:
     """This many without a failure make it `fixed`, if one of them started cold."""
     failures: int
     """This many without a pass make it `failing`, and further runs are not worth their time."""
+    is_for_flakiness: bool = False
 
     @classmethod
     def of(cls, *, flaky: bool, repeat: int | None = None) -> "RunsNeeded":
         """`flaky` is for a test that is said to fail only now and then, where three passes prove little."""
         passes, failures = (20, 5) if flaky else (3, 2)
-        return cls(repeat or passes, min(repeat or passes, failures))
+        return cls(repeat or passes, min(repeat or passes, failures), flaky)
 
     def is_fixed_by(self, executions: Sequence[Execution]) -> bool:
         enough = len(executions) >= self.passes and any(each.cold for each in executions)

@@ -33,6 +33,14 @@ def rerun_command(info: RunInfo, result: Result, *, on_terminal: bool = False) -
     return shlex.join(["disttest", "run", *cold, *rerun.arguments, *tests, *for_pytest])
 
 
+def hunt_command(info: RunInfo, result: Result) -> str:
+    """For the terminal. Empty unless the test is flaky, has ranks, and was not delayed on purpose."""
+    has_ranks = any(len(attempt.ranks) > 1 for attempt in result.attempts)
+    if result.outcome != "flaky" or not has_ranks or "--delay" in info.arguments:
+        return ""
+    return rerun_command(info, result, on_terminal=True).replace("disttest run", "disttest hunt", 1)
+
+
 def as_argument(root: str, test_id: str) -> str:
     """An id as `disttest run` takes it, which must not look like a flag."""
     path = os.path.join(root, test_id)

@@ -12,7 +12,7 @@ from disttest.core.text import counted, one_line, printable
 from disttest.hardware.machine import MAX_VIRTUAL_GPUS, can_have_virtual_gpus
 from disttest.report.describe import commonest, is_all_skipped, tally
 from disttest.report.outline import bold
-from disttest.report.rerun import rerun_command
+from disttest.report.rerun import hunt_command, rerun_command
 
 # These limits keep a run in which everything broke from flooding the terminal. The report has the rest.
 _FULL_FAILURES = 20
@@ -32,7 +32,9 @@ def summary_lines(run: Run, repeated: bool = False, wishes: Wishes | None = None
     for number, result in enumerate(troubled):
         command = rerun_command(run.info, result, on_terminal=True)
         in_full = wishes.shows_tracebacks and number < _FULL_FAILURES and result.fails_run
-        yield from _trouble(result, command, in_full=in_full, with_output=wishes.shows_output)
+        yield from _trouble(
+            result, command, hunt_command(run.info, result), in_full=in_full, with_output=wishes.shows_output
+        )
     yield from _section("Failure rates", _failure_rates(results) if repeated else ())
     of_tests = (f"{each.id}: {text}" for each in results for text in each.warnings)
     yield from _section("Warnings", map(one_line, (*run.info.warnings, *of_tests)))
@@ -52,7 +54,7 @@ def summary_lines(run: Run, repeated: bool = False, wishes: Wishes | None = None
     yield from _verdict(run)
 
 
-def _trouble(result: Result, command: str, *, in_full: bool, with_output: bool) -> Iterator[str]:
+def _trouble(result: Result, command: str, hunt: str, *, in_full: bool, with_output: bool) -> Iterator[str]:
     failure = result.failure
     label = result.outcome.upper() + (f" ({failure.kind})" if failure and failure.kind else "")
     if result.tolerated:
@@ -74,6 +76,8 @@ def _trouble(result: Result, command: str, *, in_full: bool, with_output: bool) 
         yield "  attempts: " + _attempts(result.attempts)
     if command:
         yield f"  rerun: {printable(command)}"
+    if hunt:
+        yield f"  look for a race: {printable(hunt)}"
 
 
 def _attempts(attempts: Sequence[Attempt]) -> str:

@@ -25,7 +25,7 @@ def _late(delay: Delay) -> str:
     who = "the test's process" if place.call.rank == MAIN_RANK else f"rank {place.call.rank}"
     if place.stream:
         who = f"the {'backend' if place.side == 'before' else 'current'} stream of {who}"
-    where = "to start" if not place.call.line else place.where("`")
+    where = place.where("`") if place.call.line else "to start"
     return f"{who} is {delay.seconds:g} s late {where}"
 
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from disttest.core.ids import split_id
 from disttest.core.plan import PlannedTest
 from disttest.core.result import Attempt
 from disttest.core.text import counted, one_line
@@ -44,7 +45,7 @@ class _Attempts:
 
     def time_limit(self, usual: float) -> float:
         trial, limit = self._ask or Ask()
-        return min(usual, limit) + sum(each.seconds for each in (trial.delays if trial else ()))
+        return min(usual, limit) + (trial.added_seconds if trial else 0)
 
     def prepare(self, folder: str) -> None:
         write_trial(folder, self._ask and self._ask.trial)
@@ -76,7 +77,9 @@ class Hunt:
 
     @staticmethod
     def _hunted(test: PlannedTest, tell: Callable[[str], None]) -> Hunted:
-        search = Search(lambda text: tell(f"{one_line(test.id)}: {one_line(text, 200)}"))
+        search = Search(
+            lambda text: tell(f"{one_line(split_id(test.id).name or test.id)}: {one_line(text, 200)}")
+        )
         if test.import_error:
             search.plain_failure = test.problem
         elif test.problem or test.decision in ("skip", "xfail"):
@@ -133,7 +136,7 @@ class Hunt:
 
     def _show_progress(self, hunted: Hunted) -> None:
         search = hunted.search
-        if search.places and search.is_open and monotonic() - self._told_at > _BETWEEN_NOTES:
+        if search.places and search.is_searching and monotonic() - self._told_at > _BETWEEN_NOTES:
             self._told_at = monotonic()
             tried = f"{len(search.places.tried):,} of {counted(len(search.places.seen), 'place')}"
             search.tell(f"tried {tried} in {counted(search.attempts, 'attempt')}")

@@ -24,6 +24,8 @@ class Order(IntEnum):
     AFTER = auto()
     """After a call, inside the setting up of a group, at a start, or on a stream."""
     BEFORE = auto()
+    OTHER_THREADS = auto()
+    """Each needs an attempt of its own, since two threads of a rank may race with each other."""
     LONG = auto()
     """Long enough to outlast what another rank is busy with."""
     INSIDE = auto()
@@ -58,7 +60,7 @@ class Places:
         lines: defaultdict[tuple[Order, Hashable], deque[Delay]] = defaultdict(deque)
         for each in seen:
             lines[each.order, each.actor].append(Delay(each.place, usual))
-            if each.order <= Order.BEFORE and (long := self._to_outlast(each, pauses)) > usual:
+            if each.order < Order.LONG and (long := self._to_outlast(each, pauses)) > usual:
                 lines[Order.LONG, each.actor].append(Delay(each.place, long))
         for (order, _), line in sorted(lines.items(), key=lambda item: item[1][0].place.call.rank):
             self._queues[order].append(line)
@@ -121,12 +123,14 @@ def _places_of(meetings: Sequence[Meeting]) -> Iterator[Seen]:
         is_likely = (way, callers) not in known or call.number == 2 or is_last
         known.add((way, callers))
         for place, time, order, actor in _places_in(call, steps):
+            order = order if steps[0].in_main_thread else max(order, Order.OTHER_THREADS)
             yield Seen(place, time, order if is_likely else Order.LATER_TIMES, actor, callers)
 
 
 def _places_in(call: Call, steps: Sequence[Meeting]) -> Iterator[tuple[Place, float, Order, Hashable]]:
     actor = call.rank if steps[0].in_main_thread else call
     met = [each for each in steps if each.kind != "stream"]
+    is_awaited = bool(met) and met[-1].name == "wait"
     if met:
         yield (
             Place(call, "before"),
@@ -135,12 +139,11 @@ def _places_in(call: Call, steps: Sequence[Meeting]) -> Iterator[tuple[Place, fl
             actor,
         )
     if met and met[0].kind != "start":
-        # Most calls only start an operation and wait for it.
-        for step in met[:-1] if len(met) > 2 else ():
+        # Most calls only start an operation and wait for it, and nothing happens between the two.
+        for step in () if is_awaited and len(met) == 2 else met[:-1]:
             order = Order.AFTER if step.name[0].isupper() else Order.INSIDE
             yield Place(call, "after", step.name, step.number), step.ended, order, actor
         yield Place(call, "after"), met[-1].ended, Order.AFTER, actor
-    is_awaited = bool(met) and met[-1].name == "wait"
     for position, step in enumerate(each for each in steps if each.kind in ("async", "stream")):
         inner = (step.name, step.number) if position else ("", 1)
         if step.kind == "stream":

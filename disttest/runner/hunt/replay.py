@@ -21,7 +21,7 @@ class Replay:
         return None
 
     def time_limit(self, usual: float) -> float:
-        return usual + sum(delay.seconds for delay in self._delays)
+        return usual + Trial(self._delays).added_seconds
 
     def prepare(self, folder: str) -> None:
         write_trial(folder, Trial(self._delays, learns=True))

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from statistics import median_low
 from typing import Literal, NamedTuple, TypeVar
 
 from disttest.core.result import Attempt
@@ -18,6 +19,7 @@ _BY_CHANCE = 0.005
 """A race is reported only if luck would give its two failure rates less often than this."""
 _LEAST_ROUNDS, _MOST_ROUNDS = 4, 12
 _MOST_STEPS_ON = 4
+_LEAST_PATIENCE = 10.0
 _TIMED_OUT = re.compile(r"time[ds]? ?out|queue\.Empty|deadline", re.IGNORECASE)
 
 Delays = tuple[Delay, ...]
@@ -43,6 +45,10 @@ class Answer(NamedTuple):
     def failed(self) -> bool:
         return self.attempt.outcome == "failed"
 
+    @property
+    def hung(self) -> bool:
+        return self.attempt.kind == "timeout"
+
 
 _T = TypeVar("_T")
 Steps = Generator[Ask, Answer, _T]
@@ -53,8 +59,8 @@ class Rate:
     failed: int = 0
     runs: int = 0
 
-    def add(self, answer: Answer) -> None:
-        self.failed += answer.failed
+    def add(self, has_failed: bool) -> None:
+        self.failed += has_failed
         self.runs += 1
 
 
@@ -91,7 +97,11 @@ class Search:
     """Failures that no delay accounts for."""
     timed: Attempt | None = None
     """A failure that came from the time that had passed."""
-    _quickest: float = math.inf
+    _durations: list[float] = field(default_factory=list)
+    """Of its passes, without the delays."""
+    _slowest: float = 0.0
+    """Of a pass that a delay has made slow, as when the test waits before it tries again."""
+    _is_explaining: bool = False
     _hides_time: bool = False
     """The test measures time, so all further delays are hidden from its clocks."""
     _alone: object = None
@@ -114,17 +124,21 @@ class Search:
     def is_open(self) -> bool:
         return bool(self.places and self.places.are_left() and not self.race)
 
+    @property
+    def is_searching(self) -> bool:
+        return self.is_open and not self._is_explaining
+
     def learn(self) -> Steps[None]:
         for _ in range(3):
             answer = yield from self._run(Ask(Trial(learns=True)))
             if (outcome := answer.attempt.outcome) == "passed":
-                self.plain.add(answer)
+                self.plain.add(answer.failed)
                 return self._plan(answer)
             if outcome != "failed":
                 self.skipped = f"it is {outcome}: {answer.attempt.message or 'no reason given'}"
                 return
             if (yield from self._run_plain(math.inf)).failed:
-                self.plain.add(answer)
+                self.plain.add(answer.failed)
                 return
         self.skipped = f"it fails whenever its meetings are watched: {answer.attempt.message}"
 
@@ -137,27 +151,30 @@ class Search:
 
     def search(self, has_time: Callable[[], bool]) -> Steps[None]:
         """A failure is looked into to the end, even if that takes longer than there is time."""
-        me, places = object(), self.places
-        assert places
+        assert self.places
+        me = object()
         while self.is_open and self._alone in (None, me) and has_time():
             # Delays that take about twice as long as the test itself cost little, and are quick to shrink.
-            delays = places.take(max(1.0, 2 * self._quickest))
-            answer = yield from self._run_delayed(delays, self._hides_time)
-            places.tried.update(each.place for each in answer.happened)
+            delays = self.places.take(max(1.0, 2 * median_low(self._durations)))
+            answer = yield from self._run_delayed(delays, self._hides_time, self._limit())
             if answer.failed and self._alone in (None, me):
-                self._alone = me
+                self._alone, self._is_explaining = me, True
                 yield from self._explain(answer.happened or delays, answer)
+                self._is_explaining = False
             elif answer.failed:
-                places.put_back(delays)
-        if self._alone is me and not self.race:
+                self.places.put_back(delays)
+        if self._alone is me:
             self._alone = None
 
     def _explain(self, delays: Delays, first: Answer) -> Steps[None]:
-        if self._is_own_timeout(first):
+        if _is_own_timeout(first):
             self.timed = self.timed or first.attempt
             return
-        self.tell(f"failed under delays; looking for the fewest that do it: {first.attempt.message}")
-        if not (yield from self._fails(delays, 2)):
+        self.tell(f"failed under delays, and will run again: {first.attempt.message}")
+        limit = self._limit() * (2 if first.hung else 1)
+        if not (
+            (yield from self._fails(delays, limit=limit)) or (yield from self._fails(delays, limit=limit))
+        ):
             if not self._hides_time and (yield from self._needs_real_time(delays)):
                 self._hides_time, self.timed = True, first.attempt
             else:
@@ -176,10 +193,6 @@ class Search:
             if (yield from self._fails(delays, hides_time=hides_time)) == hides_time:
                 return False
         return True
-
-    def _is_own_timeout(self, answer: Answer) -> bool:
-        """A deadlock outlasts the delay. A limit that expires during one was only too short for it."""
-        return answer.failed_in_delay and bool(_TIMED_OUT.search(answer.attempt.message))
 
     def _shrink(self, delays: Delays) -> Steps[Delays]:
         """Delta debugging. Later delays go first, since they are closer to the fault."""
@@ -220,49 +233,59 @@ class Search:
 
     def _check(self, delays: Delays) -> Steps[Race | None]:
         """Take turns with and without the delays. Only these runs count, since luck has chosen the others."""
-        delayed, plain = Rate(), Rate()
-        failures: list[Attempt] = []
+        delayed, plain, failure, hangs = Rate(), Rate(), None, False
+        patience = math.ceil(max(_LEAST_PATIENCE, 3 * self._limit()))
         for number in range(1, _MOST_ROUNDS + 1):
-            # One run waits much longer, so that a slow test is not taken for one that hangs.
-            answer = yield from self._run_delayed(delays, self._hides_time, is_patient=not failures)
-            answer = (
-                answer if answer.failed and not self._is_own_timeout(answer) else Answer(Attempt("passed"))
+            # Until one has hung, runs wait much longer, so that a slow test is not taken for one that hangs.
+            answer = yield from self._run_delayed(
+                delays, self._hides_time, self._limit() if hangs else patience
             )
-            delayed.add(answer)
-            failures += [answer.attempt] if answer.failed else []
+            delayed.add(has_failed := answer.failed and not _is_own_timeout(answer))
+            failure, hangs = failure or (answer.attempt if has_failed else None), hangs or answer.hung
             for _ in range(2):
-                plain.add((yield from self._run_plain(self._limit(is_patient=True))))
-            if number >= _LEAST_ROUNDS and chance_of(delayed, plain) < _BY_CHANCE:
-                hangs = failures[0].kind == "timeout"
-                return Race(delays, failures[0], delayed, self._limit(is_patient=True) if hangs else None)
-            if number >= _LEAST_ROUNDS and 2 * delayed.failed <= plain.failed + number // 2:
+                plain.add((yield from self._run_plain(patience)).failed)
+            if failure and number >= _LEAST_ROUNDS and chance_of(delayed, plain) < _BY_CHANCE:
+                return Race(delays, failure, delayed, patience if hangs else None)
+            # Give up once the delays do not seem to add a quarter to the failure rate.
+            if number > 1 and delayed.failed / delayed.runs - plain.failed / plain.runs < 0.25:
                 break
         return None
 
-    def _fails(self, delays: Delays, tries: int = 1, *, hides_time: bool = True) -> Steps[bool]:
-        for _ in range(tries):
-            answer = yield from self._run_delayed(delays, hides_time)
-            if answer.failed and not self._is_own_timeout(answer):
-                return True
-        return False
+    def _fails(self, delays: Delays, *, hides_time: bool = True, limit: float = 0.0) -> Steps[bool]:
+        answer = yield from self._run_delayed(delays, hides_time, limit or self._limit())
+        return answer.failed and not _is_own_timeout(answer)
 
-    def _limit(self, *, is_patient: bool) -> float:
-        return math.ceil((10 if is_patient else 3) * (self._quickest + 1))
+    def _limit(self) -> float:
+        """The seconds after which an attempt is suspected of hanging."""
+        return 2 * max(median_low(self._durations), self._slowest) + 1
 
-    def _run_delayed(self, delays: Delays, hides_time: bool, *, is_patient: bool = False) -> Steps[Answer]:
-        return self._run(Ask(Trial(delays, hides_time=hides_time), self._limit(is_patient=is_patient)))
+    def _run_delayed(self, delays: Delays, hides_time: bool, limit: float) -> Steps[Answer]:
+        assert self.places
+        answer = yield from self._run(Ask(trial := Trial(delays, hides_time=hides_time), limit))
+        self.places.tried.update(each.place for each in answer.happened)
+        if (
+            not answer.failed
+            and (seconds := answer.attempt.duration - trial.added_seconds) > self._limit() - 1
+        ):
+            self._slowest = seconds
+        return answer
 
     def _run_plain(self, limit: float) -> Steps[Answer]:
         answer = yield from self._run(Ask(None, limit))
-        self.plain.add(answer)
+        self.plain.add(answer.failed)
         self.plain_failure = self.plain_failure or (answer.attempt if answer.failed else None)
         return answer
 
     def _run(self, ask: Ask) -> Steps[Answer]:
         answer = yield ask
         self.attempts += 1
-        if answer.attempt.outcome == "passed":
+        if answer.attempt.outcome == "passed" and not (ask.trial and ask.trial.holds_streams):
             ranks = {each.place.call.rank for each in answer.happened}
             added = sum(each.seconds for each in answer.happened) / max(1, len(ranks))
-            self._quickest = min(self._quickest, max(0.0, answer.attempt.duration - added))
+            self._durations.append(max(0.0, answer.attempt.duration - added))
         return answer
+
+
+def _is_own_timeout(answer: Answer) -> bool:
+    """A deadlock outlasts the delay. A limit that expires during one was only too short for it."""
+    return answer.failed_in_delay and bool(_TIMED_OUT.search(answer.attempt.message))

@@ -15,6 +15,8 @@ HOLDS_NAME = "holds"
 LONGEST_DELAY = 3600.0
 EXAMPLE = "rank 0: 0.2 s after barrier at ckpt.py:8"
 
+_TO_LOAD_KERNELS = 30.0
+"""A stream's delay has all of CUDA's kernels loaded ahead. That takes seconds, and processes take turns."""
 _DELAY = re.compile(
     r"(?P<stream>stream of )?(?:rank (?P<rank>\d{1,9})|main): (?P<seconds>\d+\.?\d*|\.\d+) ?s "
     r"(?P<side>before|after) (?:(?P<inner>[^ #]+)(?: #(?P<inner_number>[1-9]\d{0,8}))? in )?(?P<call>[^ #]+)"
@@ -89,6 +91,15 @@ class Trial(NamedTuple):
     """Its processes log their meetings."""
     hides_time: bool = False
     """Python's clocks and time limits do not count the delays."""
+
+    @property
+    def holds_streams(self) -> bool:
+        return any(delay.place.stream for delay in self.delays)
+
+    @property
+    def added_seconds(self) -> float:
+        """By how much the test's time limit grows."""
+        return sum(delay.seconds for delay in self.delays) + _TO_LOAD_KERNELS * self.holds_streams
 
     def pack(self, token: str) -> bytes:
         """By `token`, a process that lives on tells this attempt from the last."""

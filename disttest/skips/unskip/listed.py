@@ -298,7 +298,7 @@ def audit_skiplists(inputs: Inputs, options: Options, journal: Journal) -> Audit
         judge_listed_by_reports(findings, evidence, index, ReportedFiles(inputs.project, inventory))
     else:
         for finding in findings:
-            judge_by_reruns(finding, journal.executions)
+            judge_by_reruns(finding, journal)
         _point_at_source_skips(findings, journal, inventory, project.skips)
     for finding in [each for each in findings if each.verdict == "stale"][:_MAX_SUGGESTIONS]:
         finding.suggestion = search.likely_name(finding.pattern, finding.files)

@@ -88,7 +88,7 @@ def audit_source(inputs: Inputs, options: Options, journal: Journal) -> Audit:
             with journal.until_interrupted():
                 _rerun_lifted(project.inputs, [each for each in findings if each.on_trial], imports, journal)
         for finding in findings:
-            judge_by_reruns(finding, journal.executions)
+            judge_by_reruns(finding, journal)
     warn(project.skips.modules.warnings)
     _describe(findings, inputs)
     hold_under_expected_failures(findings)

@@ -37,6 +37,7 @@ from disttest.skips.unskip.verdicts import Tried, executions_of, having
 
 _NAME = "unskip.jsonl"
 _FORMAT_VERSION = 1
+_HUNT_SECONDS = 20.0
 _MAY_CHANGE = ("jobs", "timeout")
 _OF_THE_LOGIN = re.compile(
     r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|STY|WINDOW(ID)?|(TERM|TMUX|SSH_|XDG_SESSION_|SLURM_).*"
@@ -58,6 +59,8 @@ class Journal:
         self.folder, self.seed = folder, seed or new_run_id()
         self.is_interrupted, self.is_empty = False, True
         self.executions: dict[TestKey, list[Execution]] = defaultdict(list)
+        self.hunted: set[TestKey] = set()
+        """It is not stored, so `--resume` hunts again."""
         self._earlier: list[tuple[TestKey, str, Execution]] = []
         self._stamps: dict[TestKey, str] = {}
 
@@ -223,10 +226,42 @@ def rerun(runner: Runner, findings: Sequence[Finding], journal: Journal) -> None
         tell(f"round {(number := number + 1)}: {counted(len(warm) + len(cold), 'test')}, {len(cold)} cold")
         run_once(runner, warm, note)
         run_once(runner, cold, note, cold=True)
+    if passed := _fixed_but_for_a_hunt(findings, journal):
+        _hunt(runner, passed, journal)
 
 
-def judge_by_reruns(finding: Finding, executions: Executions) -> None:
+def _fixed_but_for_a_hunt(findings: Iterable[Finding], journal: Journal) -> list[PlannedTest]:
+    """The tests of those skips for flakiness that their passes would let go."""
+    flaky = (each for each in findings if each.needed.is_for_flakiness and not each.gaps)
+    fixed = (
+        finding
+        for finding in flaky
+        if all(finding.needed.is_fixed_by(journal.executions[key_of(test)]) for test in finding.on_trial)
+    )
+    tests = {key_of(test): test for finding in fixed for test in finding.on_trial}
+    return [test for key, test in tests.items() if key not in journal.hunted]
+
+
+def _hunt(runner: Runner, tests: Sequence[PlannedTest], journal: Journal) -> None:
+    """A race that shows once in a hundred runs survives twenty passes. What is found counts as a failure."""
+    from disttest.runner.hunt.findings import reason
+    from disttest.runner.hunt.hunt import Hunt, isolated
+
+    tell(f"hunting for races in {counted(len(tests), 'test')}")
+    hunt = Hunt(list(map(isolated, tests)), tell)
+    try:
+        hunt.run(runner, each=_HUNT_SECONDS)
+        journal.hunted.update(map(key_of, tests))
+    finally:
+        for hunted in hunt.found:
+            if failure := hunted.search.failure:
+                message = f"it {reason(hunted)} (see `disttest hunt`): {failure.message}"
+                journal.add(hunted.test, [Execution("failed", message=message, machine=runner.detect())])
+
+
+def judge_by_reruns(finding: Finding, journal: Journal) -> None:
     """A failure counts also where the rounds were interrupted."""
+    executions = journal.executions
     if not finding.on_trial:
         finding.judge_without_reruns()
         return
@@ -239,3 +274,5 @@ def judge_by_reruns(finding: Finding, executions: Executions) -> None:
         each_needs = finding.needed.passes
         done = sum(min(len(having("passed", test.executions)), each_needs) for test in tried)
         finding.detail = f"interrupted after {done} of the {each_needs * len(tried)} passes that it needs"
+    elif finding.verdict == "fixed" and _fixed_but_for_a_hunt([finding], journal):
+        finding.doubt("interrupted before the hunt for races had ended")

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 _OTHERS = frozenset({*sys.stdlib_module_names, "torch", "disttest"})
 _PYTEST = ("_pytest.", "pluggy.")
-_WRAPPERS = frozenset(
-    {"wrapper", "inner", "wrapped", "method", "decorate_context", "_wrapped_call_impl", "_call_impl"}
-)
+_WRAPPERS = ("wrapper", "inner", "wrapped", "method", "decorate_context")
+_NAMES = {"_wrapped_call_impl": "forward", "StreamContext": "cuda.stream"}
 _JOINING = ("init_process_group", "init_rpc")
 _MOST_CALLERS = 4
 _KEY = "disttest's call"
@@ -78,7 +77,7 @@ def site_of(frame: FrameType, own: FrameType, step: str) -> Site:
     """`step` is the name for a call that goes straight to native code."""
     between = takewhile(lambda each: each is not own, _outwards(frame))
     called = [each for each in between if str(each.f_globals.get("__name__")).startswith("torch")]
-    called = [each for each in reversed(called) if each.f_code.co_name not in _WRAPPERS]
+    called = [each for each in reversed(called) if not each.f_code.co_name.endswith(_WRAPPERS)]
     callers = map(own_line, islice(_callers(own), _MOST_CALLERS))
     limit = seconds_of(called[0].f_locals.get("timeout")) if called else 0.0
     joins = next((each for each in called if each.f_code.co_name in _JOINING), None)
@@ -97,8 +96,8 @@ def _callers(frame: FrameType) -> Iterator[FrameType]:
 def _name_of(frame: FrameType) -> str:
     name = frame.f_code.co_name
     if not name.startswith("__") or "self" not in frame.f_locals:
-        return name
-    cls = type(frame.f_locals["self"]).__name__
+        return _NAMES.get(name, name)
+    cls = _NAMES.get(cls := type(frame.f_locals["self"]).__name__, cls)
     return f"{cls}.{name}" if name == "__exit__" else cls
 
 

@@ -105,9 +105,9 @@ class Patch(Enum):
     )
     BACKWARD = "torch.autograd:_engine_run_backward"
     RPC_FUNCTION = "torch.distributed.rpc.internal:_run_function"
-    STREAMS = _each("torch._C:", "_cuda_setStream _accelerator_setStream _cuda_synchronize") + _each(
-        "torch.cuda:", "_lazy_init Stream.__new__ Stream.__enter__ Stream.__exit__ Stream.wait_event"
-    )
+    STREAMS = _each(
+        "torch._C:", "_cuda_setDevice _cuda_setStream _accelerator_setStream _cuda_synchronize"
+    ) + _each("torch.cuda:", "_lazy_init Stream.__new__ Stream.__enter__ Stream.__exit__ Stream.wait_event")
     # There too, to tell a race from a test that measures time.
     CLOCKS = _each("time:time time:monotonic time:perf_counter", "_ns") + _each(
         "time:", "time monotonic perf_counter"

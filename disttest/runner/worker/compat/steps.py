@@ -1,8 +1,7 @@
-"""The steps of torch in which ranks meet or work goes to a GPU's stream, and holding such a stream back."""
+"""The steps of torch in which ranks meet, or after which work goes to some stream of a GPU."""
 
 import contextlib
 import functools
-import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -11,14 +10,13 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from disttest.runner.protocol.delays import Kind
-from disttest.runner.worker.compat import calls, cpython, patches
+from disttest.runner.worker.compat import calls, cpython, patches, streams
 from disttest.runner.worker.compat.patches import Patch
 
-_CYCLES_A_SECOND = 2e9
-"""About the clock rate of current GPUs, so a stream's delay is about as long as asked."""
 _NAMES = {
     "_cuda_setStream": "set_stream",
     "_accelerator_setStream": "set_stream",
+    "_cuda_setDevice": "set_device",
     "_cuda_synchronize": "synchronize",
     "_lazy_init": "cuda.init",
     "__new__": "Stream",
@@ -99,7 +97,7 @@ def _collective(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Ste
         tensor = tensor[0]
     # Since torch 2.8, a collective that is not asynchronous runs on the caller's stream.
     is_async = all(getattr(each, "asyncOp", True) for each in (*args, *kwargs.values()))
-    if is_async and getattr(tensor, "is_cuda", False) and not _is_capturing():
+    if is_async and getattr(tensor, "is_cuda", False) and not streams.is_capturing():
         return step._replace(kind="async", device=tensor.device)  # type: ignore[attr-defined]
     return step
 
@@ -113,51 +111,10 @@ def _backward(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step 
 
 
 def _stream(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step | None:
-    is_old = "stream_id" in kwargs if name == "__new__" else name == "_lazy_init" and _has_gpu()
+    is_old = "stream_id" in kwargs if name == "__new__" else name == "_lazy_init" and streams.has_gpu()
     return None if is_old else Step("stream", _NAMES.get(name, name))
 
 
-def _has_gpu() -> bool:
-    return bool(sys.modules["torch"].cuda.is_initialized())
-
-
-def _is_capturing() -> bool:
-    return bool(sys.modules["torch"].cuda.is_current_stream_capturing())
-
-
-def stream_to_hold() -> int | None:
-    """The current stream's id. None where work on it would join a CUDA graph, or open a stray context."""
-    if not _has_gpu():
-        return None
-    torch = sys.modules["torch"]
-    with _flag("is_ours"):
-        is_open = torch.cuda.device_count() == 1 or torch._C._cuda_hasPrimaryContext(
-            torch.cuda.current_device()
-        )
-        return torch.cuda.current_stream().stream_id if is_open and not _is_capturing() else None
-
-
-def hold_stream(seconds: float) -> None:
-    sys.modules["torch"].cuda._sleep(int(seconds * _CYCLES_A_SECOND))
-
-
-def run_on_late_stream(run: Callable[[], Any], step: Step, seconds: float) -> Any:
-    """Hold back the backend's own stream, and not the caller's.
-
-    torch does not give that stream out, but it waits for whichever is current as the collective starts.
-    """
-    cuda = sys.modules["torch"].cuda
-    with _flag("is_ours"):
-        own, late = cuda.current_stream(step.device), cuda.Stream(step.device)
-        late.wait_stream(own)
-        with cuda.stream(late):
-            hold_stream(seconds)
-            work = run()
-        if work is None:  # It has run on `late` itself.
-            own.wait_stream(late)
-    return work
-
-
-def load_kernels_ahead() -> None:
-    """CUDA loads a kernel at its first use, and then waits for all streams, which would undo a delay."""
-    os.putenv("CUDA_MODULE_LOADING", "EAGER")
+def unwatched() -> contextlib.AbstractContextManager[None]:
+    """The steps that we take ourselves are not the test's."""
+    return _flag("is_ours")

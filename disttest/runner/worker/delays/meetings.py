@@ -11,11 +11,11 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, Literal
 
-from disttest.runner.protocol.delays import Call, Kind, Meeting, Place
+from disttest.runner.protocol.delays import Call, Meeting, Place
 from disttest.runner.system.clock import monotonic
-from disttest.runner.worker.compat import calls, cpython, steps
+from disttest.runner.worker.compat import calls, cpython, steps, streams
 from disttest.runner.worker.delays import attempt, clocks
 
 _sleep = time.sleep  # Bound now, since tests mock it.
@@ -32,10 +32,10 @@ def begin(folder: str, rank: int | None) -> None:
     vars(_thread).clear()
     attempt.follow(folder)
     steps.watch(_take_step, start)
-    if (current := attempt.current()) and current.trial.delays:
-        steps.load_kernels_ahead()
-        if current.trial.hides_time:
-            clocks.install()
+    if (current := attempt.current()) and current.trial.holds_streams:
+        streams.load_kernels_ahead()
+    if current and current.trial.hides_time:
+        clocks.install()
 
 
 os.register_at_fork(after_in_child=lambda: begin("", None))
@@ -67,7 +67,49 @@ class _OpenCall:
     def __init__(self, current: attempt.Attempt, call: Call, site: calls.Site) -> None:
         self.current, self.call, self.callers, self.limit = current, call, site.callers, site.limit
         self.steps: Counter[str] = Counter()
+        self.stream_steps = 0
         self.has_met = self.has_failed = False
+
+    def meet(self, step: steps.Step, run: Callable[[], Any]) -> Any:
+        __tracebackhide__ = True
+        current, call, number = self.current, self.call, self._count(step)
+        if not self.has_met:
+            self.has_met = True
+            _hold(current, Place(call, "before"))
+        _hold(current, Place(call, "before", step.name, number))
+        began = monotonic()
+        if step.kind == "async" and (seconds := self._begin_stream_hold("before", step, number)):
+            with steps.unwatched():
+                result = streams.run_late(run, step.device, seconds)
+        else:
+            result = run()
+        self._log(step, number, began)
+        _hold(current, Place(call, "after", step.name, number))
+        return result
+
+    def switch_stream(self, step: steps.Step, run: Callable[[], Any]) -> Any:
+        __tracebackhide__ = True
+        began, result = monotonic(), run()
+        if (stream := _current_stream(self.current)) is not None:
+            self._log(step, number := self._count(step), began, stream)
+            if seconds := self._begin_stream_hold("after", step, number):
+                streams.hold(seconds)
+        return result
+
+    def _count(self, step: steps.Step) -> int:
+        self.steps[step.name] += 1
+        return self.steps[step.name]
+
+    def _begin_stream_hold(self, side: Literal["before", "after"], step: steps.Step, number: int) -> float:
+        """A stream's delay names its step only if that is not the first such step of the call."""
+        self.stream_steps += 1
+        inner = (step.name, number) if self.stream_steps > 1 else ("", 1)
+        return self.current.begin_hold(Place(self.call, side, *inner, stream=True))
+
+    def _log(self, step: steps.Step, number: int, began: float, stream: int = 0) -> None:
+        limit = min(filter(None, (self.limit, step.limit)), default=0.0)
+        where = _is_main_thread(), stream, self.callers
+        self.current.log(Meeting(self.call, step.kind, step.name, number, began, monotonic(), *where, limit))
 
     def __del__(self) -> None:
         after = Place(self.call, "after")
@@ -99,41 +141,23 @@ def _open_call(current: attempt.Attempt, frame: FrameType, step: steps.Step) -> 
 
 def _take_step(step: steps.Step, frame: FrameType, run: Callable[[], Any]) -> Any:
     __tracebackhide__ = True
-    if (current := attempt.current()) is None or (opened := _open_call(current, frame, step)) is None:
+    if (current := attempt.current()) is None:
         return run()
-    call, kind = opened.call, step.kind
-    opened.steps[step.name] += 1
-    number = opened.steps[step.name]
-    # A stream's delay needs to name its step only where the call has had another for streams.
-    opened.steps[""] += kind != "meeting"
-    inner = ("", 1) if opened.steps[""] == 1 else (step.name, number)
-    if kind != "stream":
-        if not opened.has_met:
-            opened.has_met = True
-            _hold(current, Place(call, "before"))
-        _hold(current, Place(call, "before", step.name, number))
-    began = monotonic()
+    if (opened := _open_call(current, frame, step)) is None:
+        result = run()
+        if step.kind == "stream":
+            _current_stream(current)
+        return result
     try:
-        seconds = current.begin_hold(Place(call, "before", *inner, stream=True)) if kind == "async" else 0
-        result = steps.run_on_late_stream(run, step, seconds) if seconds else run()
+        return (opened.switch_stream if step.kind == "stream" else opened.meet)(step, run)
     except BaseException:
         opened.has_failed = True
-        opened = None  # The traceback keeps this frame.
         raise
-    stream = _after_step(current, Place(call, "after", *inner, stream=True), kind)
-    if stream is not None:
-        limit = min(filter(None, (opened.limit, step.limit)), default=0.0)
-        where = _is_main_thread(), stream, opened.callers
-        current.log(Meeting(call, kind, step.name, number, began, monotonic(), *where, limit))
-    if kind != "stream":
-        _hold(current, Place(call, "after", step.name, number))
-    return result
 
 
-def _after_step(current: attempt.Attempt, place: Place, kind: Kind) -> int | None:
-    """Hold the current stream back if that is due. Returns its id, or None where it cannot be held."""
-    if kind != "stream":
-        return 0
-    if (stream := steps.stream_to_hold()) is not None and (seconds := current.begin_hold(place)):
-        steps.hold_stream(seconds)
+def _current_stream(current: attempt.Attempt) -> int | None:
+    """Its device is prepared for a delay as soon as it is open."""
+    with steps.unwatched():
+        if (stream := streams.current()) is not None and current.trial.holds_streams:
+            streams.prepare_device()
     return stream
