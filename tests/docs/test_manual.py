@@ -30,9 +30,9 @@ def test_completion_knows_suite_names(project):
     assert project.disttest(env=env).stdout.split() == ["plain,rpc", "plain,rpc-cuda"]
 
 
-@pytest.mark.parametrize("page", ["running.md", "suites.md", "skips.md", "parity.md", "ci.md"])
+@pytest.mark.parametrize("page", ["running.md", "races.md", "suites.md", "skips.md", "parity.md", "ci.md"])
 def test_the_examples_run(project, page):
-    needs_torch = page in ("running.md", "suites.md")
+    needs_torch = page in ("running.md", "races.md", "suites.md")
     # Without GPUs, `detect` prints the same on every machine.
     env = {"CUDA_VISIBLE_DEVICES": "-1"} if needs_torch else light_torch(project)
     assert follow_page(project, page, env) == page_text(page).count("\n$ ") > 0

@@ -1,6 +1,5 @@
 """One line of a skiplist, surveyed and judged over a made-up collection of the file `f.py`."""
 
-from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from disttest.skips.unskip.inventory import Inventory
 from disttest.skips.unskip.listed import judge_listed_by_reports, survey_skiplists
 from disttest.skips.unskip.reported_files import ReportedFiles
 from disttest.skips.unskip.stale import StaleSearch
-from disttest.skips.unskip.trials import judge_by_reruns, key_of, next_round
+from disttest.skips.unskip.trials import Journal, judge_by_reruns, key_of, next_round
 
 CPU = Machine("cpu", torch="2.13.0", backends=("gloo",))
 CUDA = Machine("cuda", gpus=2, torch="2.13.0", backends=("gloo", "nccl"))
@@ -55,13 +54,14 @@ def surveyed(
 
 def rerun(finding, behave=lambda test_id, cold: "passed"):
     """The finding once it is judged, and the executions by id."""
-    executions = defaultdict(list)
+    executions = (journal := Journal()).executions
     while any(due := next_round([finding], executions)):
         for tests, cold in zip(due, (False, True), strict=True):
             for test in tests:
                 execution = Execution(behave(test.id, cold), cold, "why", finding.inventory.machine)
                 executions[key_of(test)].append(execution)
-    judge_by_reruns(finding, executions)
+    journal.hunted.update(executions)
+    judge_by_reruns(finding, journal)
     return finding, {test_id: seen for (_, test_id), seen in executions.items()}
 
 

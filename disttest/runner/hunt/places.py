@@ -10,6 +10,7 @@ from disttest.runner.protocol.delays import Call, Delay, Meeting, Place
 
 USUAL = 0.2
 """Seconds. Long against the scheduler's noise on a busy machine, and short enough for hundreds of tries."""
+_AGAIN = 0.6
 LONGEST = 5.0
 _SHORT = (0.02, 0.06)
 """The range of the delays in a random mix."""
@@ -30,6 +31,8 @@ class Order(IntEnum):
     """Long enough to outlast what another rank is busy with."""
     INSIDE = auto()
     SEVERAL_RANKS = auto()
+    AGAIN = auto()
+    """The likely places once more and for longer, since a delay need not show a race each time."""
     LATER_TIMES = auto()
 
 
@@ -62,6 +65,8 @@ class Places:
             lines[each.order, each.actor].append(Delay(each.place, usual))
             if each.order < Order.LONG and (long := self._to_outlast(each, pauses)) > usual:
                 lines[Order.LONG, each.actor].append(Delay(each.place, long))
+            elif each.order <= Order.BEFORE:
+                lines[Order.AGAIN, each.actor].append(Delay(each.place, min(_AGAIN, self.most_seconds)))
         for (order, _), line in sorted(lines.items(), key=lambda item: item[1][0].place.call.rank):
             self._queues[order].append(line)
         first = [each.place for each in seen if each.order <= Order.BEFORE and not each.place.stream]

@@ -172,9 +172,12 @@ class Search:
             return
         self.tell(f"failed under delays, and will run again: {first.attempt.message}")
         limit = self._limit() * (2 if first.hung else 1)
-        if not (
-            (yield from self._fails(delays, limit=limit)) or (yield from self._fails(delays, limit=limit))
-        ):
+        # The delays may have been only just long enough.
+        for again in (delays, self._longer(delays) or delays):
+            if (yield from self._fails(again, limit=limit)):
+                delays = again
+                break
+        else:
             if not self._hides_time and (yield from self._needs_real_time(delays)):
                 self._hides_time, self.timed = True, first.attempt
             else:
@@ -184,7 +187,7 @@ class Search:
         self.tell("checking " + ", ".join(f"'{each}'" for each in fewest))
         race = yield from self._check(fewest)
         if (not race or race.rate.failed < race.rate.runs) and (longer := self._longer(fewest)):
-            race = (yield from self._check(longer)) or race
+            race = (yield from self._check((yield from self._shrink(longer)))) or race
         self.race = race
         self.strays += [] if race else [first.attempt]
 
@@ -244,7 +247,9 @@ class Search:
             failure, hangs = failure or (answer.attempt if has_failed else None), hangs or answer.hung
             for _ in range(2):
                 plain.add((yield from self._run_plain(patience)).failed)
-            if failure and number >= _LEAST_ROUNDS and chance_of(delayed, plain) < _BY_CHANCE:
+            # A test that fails by itself comes here often, and so gets more chances to be lucky.
+            most = _BY_CHANCE / (20 if self.plain.failed or self.strays else 1)
+            if failure and number >= _LEAST_ROUNDS and chance_of(delayed, plain) < most:
                 return Race(delays, failure, delayed, patience if hangs else None)
             # Give up once the delays do not seem to add a quarter to the failure rate.
             if number > 1 and delayed.failed / delayed.runs - plain.failed / plain.runs < 0.25:
