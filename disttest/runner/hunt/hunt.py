@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from disttest.core.ids import split_id
+from disttest.core.ids import split_id, with_variant
 from disttest.core.plan import PlannedTest
 from disttest.core.result import Attempt
 from disttest.core.text import counted, one_line
@@ -77,9 +77,8 @@ class Hunt:
 
     @staticmethod
     def _hunted(test: PlannedTest, tell: Callable[[str], None]) -> Hunted:
-        search = Search(
-            lambda text: tell(f"{one_line(split_id(test.id).name or test.id)}: {one_line(text, 200)}")
-        )
+        name = with_variant(split_id(test.id).name, test.source.variant)
+        search = Search(lambda text: tell(f"{name}: {one_line(text, 200)}"))
         if test.import_error:
             search.plain_failure = test.problem
         elif test.problem or test.decision in ("skip", "xfail"):

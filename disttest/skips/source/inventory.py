@@ -177,7 +177,7 @@ class SourceSkips:
         queue, seen = [first] if first else [], {first}
         for module in queue:
             for imported in self.modules.imported_by(module):
-                if not _may_hold_tests(imported, module.path):
+                if not may_hold_tests(imported, module.path):
                     continue
                 other = self.modules.get(imported)
                 if other and other not in seen and not _is_pytorchs_harness(other):
@@ -255,7 +255,7 @@ def _concerns(skip: SourceSkip, classes: Sequence[str], name: str) -> bool:
     return skip.parameter is None or f"-{skip.parameter}-" in f"-{name.partition('[')[2][:-1]}-"
 
 
-def _may_hold_tests(imported: Path, importer: Path) -> bool:
+def may_hold_tests(imported: Path, importer: Path) -> bool:
     """Tests are inherited from helpers, so the library that is being tested need not be read."""
     folder = importer.parent
     return imported.is_relative_to(folder) or "test" in os.path.relpath(imported, folder).lower()

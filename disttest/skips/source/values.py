@@ -128,7 +128,9 @@ class Values(Resolver):
         assert isinstance(callee.node, Function)
         spec, local = callee.node.args, Locals(outer.lineage)
         local.update((each.arg, unknown(each.arg)) for each in ast.walk(spec) if isinstance(each, ast.arg))
-        if call and not any(isinstance(each, ast.Starred) for each in call.args):
+        # In `test = decorator(test)`, the argument's value is the call itself, which must not be read again.
+        if call and call not in self._open and not any(isinstance(each, ast.Starred) for each in call.args):
+            self._open.append(call)
             names = [each.arg for each in (*spec.posonlyargs, *spec.args) if each.arg not in ("self", "cls")]
             defaults = [
                 *zip(reversed(names), reversed(spec.defaults), strict=False),
@@ -138,6 +140,7 @@ class Values(Resolver):
                 local.update((name, self.term(callee.module, value)) for name, value in defaults if value)
             given = [*zip(names, call.args, strict=False), *((x.arg, x.value) for x in call.keywords)]
             local.update((name, self.term(caller, value, outer)) for name, value in given if name)
+            self._open.pop()
         return local
 
     def _term(
