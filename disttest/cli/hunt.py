@@ -36,8 +36,10 @@ class _Quiet(Observer):
 @click.option(
     "--budget",
     metavar="SECONDS",
-    callback=lambda context, option, value: value and SECONDS.read(Node.of(value, "--budget")),
-    help="How long to search, in all tests together. A failure is then still looked into.  "
+    callback=lambda context, option, value: (
+        None if value is None else SECONDS.read(Node.of(value, "--budget"))
+    ),
+    help="How long to search, in all tests together. Looking into each test's first failure comes on top.  "
     f"[default: {SECONDS_A_TEST:g} for each test]",
 )
 @spec_options("suites", "skiplists", "machine", "virtual_gpus", "keyword", "marks", "world_size", "nodes")
@@ -61,11 +63,13 @@ def command(budget: float | None, output_format: str, **given: Any) -> int:
         plan = make_plan(inputs, runner)
         warn(plan.warnings)
         tell(f"{counted(len(plan.tests), 'test')} on {plan.machine.describe()}")
-        hunt = Hunt([test if inputs.spec.isolation else isolated(test) for test in plan.tests], tell)
+        hunt = Hunt(runner, [test if inputs.spec.isolation else isolated(test) for test in plan.tests], tell)
         try:
-            hunt.run(runner, budget)
+            hunt.run(budget)
         except KeyboardInterrupt:
             is_interrupted = True
+    if waiting := sum(each.search.is_open and not each.search.attempts for each in hunt.found):
+        warn([f"{counted(waiting, 'test')} got no turn" + " within the budget" * (not is_interrupted)])
     if output_format == "json":
         tests = [findings.as_json(each, inputs) for each in hunt.found]
         emit(json_document(machine=plan.machine.to_json(), finished=not is_interrupted, tests=tests))

@@ -14,6 +14,8 @@ class Observer:
     """The folder in which to keep each process's output."""
     streams_output = False
     post_mortem = False
+    has_reports = False
+    """Whether pytest's plugins write their report files. Only a run may replace those of the last one."""
     _said: frozenset[str] = frozenset()
 
     def started(self, test_id: str) -> None:

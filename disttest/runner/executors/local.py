@@ -42,6 +42,8 @@ class LocalExecutor:
 class LocalRun(Observer):
     """Owns the folder's journal, with its lock, and the progress display, for the length of `execute`."""
 
+    has_reports = True
+
     def __init__(self, prepared: PreparedRun) -> None:
         self.logs = prepared.folder / LOGS_NAME
         self.streams_output = prepared.call.stream or prepared.call.pdb
@@ -232,6 +234,7 @@ class LocalRun(Observer):
 def _policy(spec: RunSpec, *, debugging: bool) -> Policy:
     """A field of the policy that is named like a flag takes that flag's value."""
     given, counts_failures = spec.given(), spec.repeat or spec.until_fail or spec.delay
+    given = {"repeat": sys.maxsize, **given} if spec.until_fail else given
     return Policy(
         **{each.name: given[each.name] for each in fields(Policy) if each.name in given},
         confirm=not (spec.no_confirm or counts_failures or debugging),

@@ -21,6 +21,8 @@ from disttest.runner.workers import Workers
 class _BesidePytest(Observer):
     """The terminal is pytest's, so this writes only what a user has asked for, or must not miss."""
 
+    has_reports = True
+
     def __init__(self, options: Options) -> None:
         self.post_mortem, self.streams_output = options.pdb, options.streams or options.pdb
 

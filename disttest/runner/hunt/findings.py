@@ -11,8 +11,10 @@ from disttest.core.text import counted, one_line
 from disttest.report.outline import bold
 from disttest.report.rerun import rerun_command
 from disttest.report.summary import detail_lines
+from disttest.runner.hunt.attempts import Delays
 from disttest.runner.hunt.hunt import Hunted
-from disttest.runner.hunt.search import Delays, State
+from disttest.runner.hunt.places import LONGEST
+from disttest.runner.hunt.search import State
 from disttest.runner.inputs import Inputs
 from disttest.runner.prepare import rerun_of
 from disttest.runner.protocol.delays import MAIN_RANK, Delay
@@ -41,12 +43,17 @@ def reason(hunted: Hunted) -> str:
     plain = search.plain
     if hunted.test.import_error:
         return "its file cannot be imported"
+    if search.spoiled:
+        left = "and has failed without a delay ever since, so it may have left files behind"
+        return f"it failed under {counted(len(search.spoiled.delays), 'delay')}, {left}"
     if plain.failed:
         flaky = ", so it is flaky from another cause" if plain.failed < plain.runs else ""
-        return f"failed {plain.failed} of {counted(plain.runs, 'run')} without a delay{flaky}"
+        return f"failed {plain.failed} of {counted(plain.runs, 'run')} by itself and without a delay{flaky}"
     if search.failure:
         failed = f"{len(search.strays)} of {counted(search.attempts, 'attempt')}"
         return f"failed {failed}, but no delay repeats that, so it is flaky from another cause"
+    if search.suspect:
+        return f"the hunt ended while it looked into a failure: {search.suspect.answer.attempt.message}"
     if search.places and search.places.tried:
         tried = f"{len(search.places.tried):,} of {counted(len(search.places.seen), 'place')}"
         more = "; a larger --budget tries more" if search.is_open else ""
@@ -61,17 +68,23 @@ def _notes(hunted: Hunted) -> Iterator[str]:
     if search.timed:
         message = search.timed.message
         yield f"it measures time, or waits with a short limit, so a delay alone fails it: {message}"
-    if search.state == "steady" and search.strays:
-        failed = f"{counted(len(search.strays), 'attempt')} failed"
-        yield f"{failed} beside other tests or by taking long, and not again: {search.strays[0].message}"
+    if search.state != "steady" or not search.places:
+        return
+    if search.crowded:
+        yield f"it failed beside other attempts, and not alone: {search.crowded.message}"
+    if search.strays:
+        yield f"an attempt took long and was ended, but no delay repeats that: {search.strays[0].message}"
+    if (most := search.places.most_seconds) < LONGEST:
+        yield f"no delay was longer than {most:g} s, which is half of its shortest timeout"
 
 
 def replay(hunted: Hunted, inputs: Inputs, *, on_terminal: bool = False) -> str | None:
-    """The `disttest run` that makes its race happen."""
-    if not (race := hunted.search.race):
+    """The `disttest run` that makes its race happen, or the failure that has spoiled it."""
+    race = hunted.search.race
+    if not (found := race or hunted.search.spoiled):
         return None
-    timeout = race.hang_limit and min(race.hang_limit, hunted.test.settings.timeout)
-    spec = replace(inputs.spec, delay=tuple(map(str, race.delays)), timeout=timeout or inputs.spec.timeout)
+    timeout = race and race.hang_limit and min(race.hang_limit, hunted.test.settings.timeout)
+    spec = replace(inputs.spec, delay=tuple(map(str, found.delays)), timeout=timeout or inputs.spec.timeout)
     suite = hunted.test.source.suite
     info = RunInfo("", "", reruns=(rerun_of(replace(inputs, spec=spec), suite),))
     return rerun_command(info, Result(hunted.test.id, "failed", suite.name), on_terminal=on_terminal)

@@ -9,8 +9,9 @@ from disttest.core.ids import split_id, with_variant
 from disttest.core.plan import PlannedTest
 from disttest.core.result import Attempt
 from disttest.core.text import counted, one_line
+from disttest.runner.hunt.attempts import Answer, Ask, Steps
 from disttest.runner.hunt.files import read_holds, read_meetings, write_trial
-from disttest.runner.hunt.search import Answer, Ask, Search, Steps
+from disttest.runner.hunt.search import Search
 from disttest.runner.runner import Runner
 from disttest.runner.schedule.policy import Policy
 from disttest.runner.system.clock import monotonic
@@ -22,25 +23,28 @@ _NOTICED_IN = 0.1
 """Seconds after a delay's end in which an error still counts as raised during it."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Hunted:
     test: PlannedTest
     search: Search
     seconds: float = 0.0
     """How long its attempts have taken in all."""
+    searched: float = 0.0
+    """The seconds of its budget that it has used."""
 
 
 class _Attempts:
     """The `Delayer` that carries out some steps of a search."""
 
-    def __init__(self, hunted: Hunted, steps: Steps[None], on_attempt: Callable[[Hunted], None]) -> None:
-        self._hunted, self._steps, self._on_attempt = hunted, steps, on_attempt
+    def __init__(self, search: Search, steps: Steps[None], on_attempt: Callable[[float, bool], None]) -> None:
+        """`on_attempt` gets its seconds, and whether it has looked into the test's first failure."""
+        self._search, self._steps, self._on_attempt = search, steps, on_attempt
         self._ask: Ask | None = None
-        self._has_begun = False
+        self._asked_at: float | None = None
 
     def wants_attempt(self) -> bool:
-        if not self._has_begun:
-            self._has_begun, self._ask = True, next(self._steps, None)
+        if self._asked_at is None:
+            self._asked_at, self._ask = monotonic(), next(self._steps, None)
         return self._ask is not None
 
     def time_limit(self, usual: float) -> float:
@@ -51,94 +55,96 @@ class _Attempts:
         write_trial(folder, self._ask and self._ask.trial)
 
     def review(self, folder: str, attempts: Sequence[Attempt], failed_at: float) -> Sequence[str]:
-        assert self._ask
+        assert self._ask and self._asked_at is not None
         attempt = next((each for each in attempts if each.outcome == "failed"), attempts[-1])
         delays, holds = self._ask.trial.delays if self._ask.trial else (), read_holds(folder)
         happened = tuple(delays[position] for position in sorted({each.position for each in holds}))
         in_delay = any(each.began <= failed_at <= each.ends + _NOTICED_IN for each in holds)
-        self._hunted.seconds += attempts[-1].duration
+        began, self._asked_at = self._asked_at, monotonic()
+        self._on_attempt(self._asked_at - began, self._search.owes_answer and not self._search.has_explained)
+        answer = Answer(attempt, read_meetings(folder), self._asked_at, happened, in_delay)
         try:
-            self._ask = self._steps.send(
-                Answer(attempt, read_meetings(folder), monotonic(), happened, in_delay)
-            )
+            self._ask = self._steps.send(answer)
         except StopIteration:
             self._ask = None
-        self._on_attempt(self._hunted)
         return ()
 
 
 class Hunt:
     """`found` is up to date at any time, so it can be shown after an interruption too."""
 
-    def __init__(self, tests: Sequence[PlannedTest], tell: Callable[[str], None]) -> None:
-        self.found = [self._hunted(test, tell) for test in tests]
-        self._tell = tell
-        self._told_at = monotonic()
-
-    @staticmethod
-    def _hunted(test: PlannedTest, tell: Callable[[str], None]) -> Hunted:
-        name = with_variant(split_id(test.id).name, test.source.variant)
-        search = Search(lambda text: tell(f"{name}: {one_line(text, 200)}"))
-        if test.import_error:
-            search.plain_failure = test.problem
-        elif test.problem or test.decision in ("skip", "xfail"):
-            search.skipped = (test.problem.message if test.problem else test.reason) or "no reason given"
-        return Hunted(test, search)
-
-    def run(self, runner: Runner, budget: float | None = None, each: float = SECONDS_A_TEST) -> None:
-        """`budget` is for all tests together. Without it, `each` has that many seconds."""
+    def __init__(self, runner: Runner, tests: Sequence[PlannedTest], tell: Callable[[str], None]) -> None:
+        self.found = [_hunted(test, tell) for test in tests]
         self._runner = runner
-        self._deadline = monotonic() + (math.inf if budget is None else budget)
-        due = [each for each in self.found if not (each.search.skipped or each.search.failure)]
-        self._carry_out([(hunted, self._learn(hunted)) for hunted in due])
-        if budget is None:
-            return self._search([hunted for hunted in due if hunted.search.is_open], lambda _: each)
-        # Tests that finish early leave their time to the others.
-        while (due := [hunted for hunted in due if hunted.search.is_open]) and self._has_time():
-            before = sum(hunted.search.attempts for hunted in due)
-            self._search(due, lambda left: (self._deadline - monotonic()) / left)
-            if before == sum(hunted.search.attempts for hunted in due):
-                break
+        self._deadline = self._each = math.inf
+        self._told_at = -math.inf
 
-    def _has_time(self) -> bool:
-        return monotonic() < self._deadline
+    def run(self, budget: float | None = None, each: float = SECONDS_A_TEST) -> None:
+        """`budget` is for all tests together. Without it, `each` has that many seconds."""
+        self._deadline, self._each = (math.inf, each) if budget is None else (monotonic() + budget, math.inf)
+        attempts = -1
+        # Tests that finish early leave their time to the others, in a further round.
+        while attempts < (attempts := sum(hunted.search.attempts for hunted in self.found)):
+            self._round(is_alone=False)
+            self._round(is_alone=True)
 
-    def _learn(self, hunted: Hunted) -> Steps[None]:
-        if self._has_time():
-            yield from hunted.search.learn()
-        if places := hunted.search.places:
-            hunted.search.tell(f"{counted(len(places.seen), 'place')} to try")
+    def _is_due(self, hunted: Hunted) -> bool:
+        has_time = hunted.searched < self._each and monotonic() < self._deadline
+        return hunted.search.owes_answer or (hunted.search.is_open and (has_time or hunted.search.is_untried))
 
-    def _search(self, due: Sequence[Hunted], share: Callable[[int], float]) -> None:
-        """`share` gives a test's seconds, from the number of tests that must still run one after another."""
-        deadlines: dict[str, float] = {}
-        at_once = self._runner.tests_at_once([hunted.test for hunted in due])
+    def _round(self, *, is_alone: bool) -> None:
+        due = [x for x in self.found if self._is_due(x) and bool(x.search.crowded) == is_alone]
+        at_once = 1 if is_alone or not due else self._runner.tests_at_once([each.test for each in due])
+        copies, shares = max(1, at_once // max(1, len(due))), dict[Hunted, float]()
 
-        def steps(hunted: Hunted) -> Steps[None]:
-            seconds = share(math.ceil((len(due) - len(deadlines)) / at_once) or 1)
-            deadline = deadlines.setdefault(hunted.test.id, monotonic() + seconds)
-            yield from hunted.search.search(lambda: monotonic() < deadline)
+        def work(hunted: Hunted) -> Steps[None]:
+            if copies > 1 and not hunted.search.places:
+                yield from hunted.search.learn(is_alone=False)
+                return
+            turns = math.ceil((len(due) - len(shares)) / at_once) or 1
+            share = shares.setdefault(hunted, hunted.searched + (self._deadline - monotonic()) / turns)
+            yield from hunted.search.work(
+                lambda: hunted.searched < share and self._is_due(hunted), is_alone=at_once == 1
+            )
 
-        copies = max(1, at_once // max(1, len(due)))
-        self._carry_out([(hunted, steps(hunted)) for _ in range(copies) for hunted in due])
+        def attempts_of(hunted: Hunted) -> _Attempts:
+            def note(seconds: float, is_for_a_failure: bool) -> None:
+                hunted.seconds += seconds
+                if is_for_a_failure:
+                    self._deadline += seconds
+                else:
+                    hunted.searched += seconds / copies
+                    self._show_progress(hunted.search)
 
-    def _carry_out(self, work: Sequence[tuple[Hunted, Steps[None]]]) -> None:
+            return _Attempts(hunted.search, work(hunted), note)
+
         delayers, tests = {}, []
-        for hunted, steps in work:
-            test_id = hunted.test.id
-            while test_id in delayers:  # The scheduler would keep two tests of one id in one process.
-                test_id += " "
-            delayers[test_id] = _Attempts(hunted, steps, self._show_progress)
-            tests.append(replace(hunted.test, id=test_id))
-        policy = Policy(maxfail=sys.maxsize, delayer=lambda test: delayers[test.id])
-        self._runner.run(tests, self._runner.detect(), policy, lambda _: None)
+        for hunted in (x for copy in range(copies) for x in due if not copy or x.search.places):
+            test = hunted.test
+            while test.id in delayers:  # The scheduler would keep two tests of one id in one process.
+                test = replace(test, id=f"{test.id} ")
+            delayers[test.id] = attempts_of(hunted)
+            tests.append(replace(test, settings=replace(test.settings, alone=True)) if is_alone else test)
+        if tests:
+            policy = Policy(maxfail=sys.maxsize, splits_chains=True, delayer=lambda test: delayers[test.id])
+            self._runner.run(tests, self._runner.detect(), policy, lambda _: None)
 
-    def _show_progress(self, hunted: Hunted) -> None:
-        search = hunted.search
-        if search.places and search.is_searching and monotonic() - self._told_at > _BETWEEN_NOTES:
+    def _show_progress(self, search: Search) -> None:
+        if monotonic() - self._told_at > _BETWEEN_NOTES and (places := search.places):
             self._told_at = monotonic()
-            tried = f"{len(search.places.tried):,} of {counted(len(search.places.seen), 'place')}"
+            tried = f"{len(places.tried):,} of {counted(len(places.seen), 'place')}"
             search.tell(f"tried {tried} in {counted(search.attempts, 'attempt')}")
+
+
+def _hunted(test: PlannedTest, tell: Callable[[str], None]) -> Hunted:
+    name = with_variant(split_id(test.id).name, test.source.variant)
+    search = Search(lambda text: tell(f"{name}: {one_line(text, 200)}"))
+    if test.import_error:
+        search.plain_failure = test.problem
+    elif test.problem or test.decision in ("skip", "xfail"):
+        why = (test.problem.message if test.problem else test.reason) or "no reason given"
+        search.skipped = f"{'expected to fail' if test.decision == 'xfail' else 'skipped'}: {why}"
+    return Hunted(test, search)
 
 
 def isolated(test: PlannedTest) -> PlannedTest:

@@ -15,8 +15,8 @@ LONGEST = 5.0
 _SHORT = (0.02, 0.06)
 """The range of the delays in a random mix."""
 _MIXES = 6
-_SHORTEST_LIMIT = 0.1
-"""A shorter timeout is taken for one that is meant to expire."""
+_SHORTEST_LIMIT = 0.02
+"""A shorter timeout would leave no room for a delay, and is most likely meant to expire."""
 
 
 class Order(IntEnum):
@@ -52,11 +52,12 @@ class Places:
 
     def __init__(self, meetings: Sequence[Meeting], ended: float) -> None:
         limits = [each.limit for each in meetings if each.limit >= _SHORTEST_LIMIT]
-        self.most_seconds = min([2 * LONGEST, *(limit / 2 for limit in limits)])
+        self.most_seconds = min([2 * LONGEST, *(round(limit / 2, 3) for limit in limits)])
         """What the delays of one attempt may add up to."""
         seen = sorted(_places_of(meetings), key=lambda each: each.time)
         self.seen = {each.place: each for each in seen}
         self.tried: set[Place] = set()
+        self.is_untouched = True
         self._again: list[tuple[Delay, ...]] = []
         self._queues: dict[Order, deque[deque[Delay]]] = {order: deque() for order in Order}
         usual, pauses = min(USUAL, self.most_seconds), list(_pauses(meetings, ended))
@@ -74,6 +75,7 @@ class Places:
 
     def take(self, seconds: float) -> tuple[Delay, ...]:
         """The delays for the next attempt, which add up to about that long. None are left if it is empty."""
+        self.is_untouched = False
         if self._again:
             return self._again.pop()
         for order, queue in self._queues.items():

@@ -12,7 +12,7 @@ MAIN_RANK = -1
 """Stands for the test's own process."""
 LOG_NAME = "meetings"
 HOLDS_NAME = "holds"
-LONGEST_DELAY = 3600.0
+SHORTEST_DELAY, LONGEST_DELAY = 0.001, 3600.0
 EXAMPLE = "rank 0: 0.2 s after barrier at ckpt.py:8"
 
 _TO_LOAD_KERNELS = 30.0
@@ -70,17 +70,21 @@ class Delay(NamedTuple):
         """Raises ValueError, with the cause."""
         if not (found := _DELAY.fullmatch(text.strip())):
             raise ValueError(f"expected a delay as `hunt` prints it, such as {EXAMPLE!r}")
-        if not 0 < (seconds := float(found["seconds"])) <= LONGEST_DELAY:
-            raise ValueError(f"a delay must be above 0 and at most {LONGEST_DELAY:g} s")
+        if not SHORTEST_DELAY <= (seconds := float(found["seconds"])) <= LONGEST_DELAY:
+            raise ValueError(f"a delay must be from {SHORTEST_DELAY:g} to {LONGEST_DELAY:g} s")
         rank = int(found["rank"] or MAIN_RANK)
         call = Call(rank, found["call"], found["line"] or "", int(found["number"] or 1))
         side: Literal["before", "after"] = "before" if found["side"] == "before" else "after"
         inner = found["inner"] or "", int(found["inner_number"] or 1)
-        return cls(Place(call, side, *inner, bool(found["stream"])), seconds)
+        return cls(Place(call, side, *inner, bool(found["stream"])), round(seconds, 6))
 
 
 def _numbered(number: int) -> str:
     return f" #{number}" if number > 1 else ""
+
+
+Clock = Literal["real", "hidden", "fast"]
+"""What Python's clocks show. `hidden` keeps the delays from them and from time limits; `fast` runs ahead."""
 
 
 class Trial(NamedTuple):
@@ -89,8 +93,7 @@ class Trial(NamedTuple):
     delays: tuple[Delay, ...] = ()
     learns: bool = False
     """Its processes log their meetings."""
-    hides_time: bool = False
-    """Python's clocks and time limits do not count the delays."""
+    clock: Clock = "real"
 
     @property
     def holds_streams(self) -> bool:
@@ -103,12 +106,12 @@ class Trial(NamedTuple):
 
     def pack(self, token: str) -> bytes:
         """By `token`, a process that lives on tells this attempt from the last."""
-        return _encode([list(map(str, self.delays)), self.learns, self.hides_time, token]).encode()
+        return _encode([list(map(str, self.delays)), self.learns, self.clock, token]).encode()
 
     @classmethod
     def unpack(cls, data: bytes) -> "Trial":
-        delays, learns, hides_time, _ = _decode(data.decode())
-        return cls(tuple(map(Delay.parse, delays)), learns, hides_time)
+        delays, learns, clock, _ = _decode(data.decode())
+        return cls(tuple(map(Delay.parse, delays)), learns, clock)
 
 
 Kind = Literal["start", "meeting", "async", "stream"]

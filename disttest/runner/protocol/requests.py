@@ -165,6 +165,7 @@ class OpenSession:
     """That of the user's own pytest, where the session runs tests for one."""
     folder: str = ""
     """The current folder from the first import on, if not that of the command."""
+    has_reports: bool = True
 
 
 @dataclass(frozen=True)

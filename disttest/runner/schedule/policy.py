@@ -39,7 +39,9 @@ class Policy:
     verify_cold: float = 0.0
     """The percentage of warm passes to run again cold."""
     until_fail: bool = False
-    """Run all tests in rounds until one fails, for at most `repeat` rounds if that is above 1."""
+    """Run all tests in rounds until one fails, for at most `repeat` rounds."""
+    splits_chains: bool = False
+    """Tests that depend on each other may be parted, since the caller takes a skip for no pass."""
     delayer: Callable[[PlannedTest], Delayer] | None = None
 
 
@@ -157,7 +159,7 @@ class ScheduledTest:
             has_failed = self.test.decision != "xfail" and any(
                 each.outcome == "failed" for each in self.attempts[-1 - self.tries :]
             )
-            is_over = has_failed or last.outcome == "xpassed" or 1 < self.policy.repeat <= count
+            is_over = has_failed or last.outcome == "xpassed" or count - self.tries >= self.policy.repeat
             return None if is_over else "again"
         if last.outcome == "passed" and last.purpose is None and self._lacks_passes:
             return "again"

@@ -162,7 +162,8 @@ class Scheduler:
                 self._observer.warn_once(
                     f"{files.depends}, so a test may skip or fail for want of one that does not run now"
                 )
-        refuse_split_chains(tests)
+        if not self._policy.splits_chains:
+            refuse_split_chains(tests)
         for job in sorted(jobs_of(tests, first), key=duration, reverse=True):
             self._queue.add(job)
 

@@ -176,6 +176,7 @@ class Pool:
                 key.files.order,
                 self._definitions,
                 folder=str(key.files.folder or ""),
+                has_reports=self.observer.has_reports,
             )
             await slot.open(await self._as_worker(slot, task) if is_worker else task, limits)
         except TemplateLost:

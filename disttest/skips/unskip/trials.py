@@ -205,7 +205,7 @@ def run_once(
     batch: dict[str, PlannedTest] = {}
     rest = [test for test in tests if key_of(batch.setdefault(test.id, test)) != key_of(test)]
     if batch:
-        policy = Policy(retries=0, cold=cold, confirm=False)
+        policy = Policy(retries=0, cold=cold, confirm=False, splits_chains=True)
         runner.run([*batch.values()], runner.detect(), policy, lambda each: note(batch[each.id], each))
         run_once(runner, rest, note, cold=cold)
 
@@ -248,9 +248,9 @@ def _hunt(runner: Runner, tests: Sequence[PlannedTest], journal: Journal) -> Non
     from disttest.runner.hunt.hunt import Hunt, isolated
 
     tell(f"hunting for races in {counted(len(tests), 'test')}")
-    hunt = Hunt(list(map(isolated, tests)), tell)
+    hunt = Hunt(runner, list(map(isolated, tests)), tell)
     try:
-        hunt.run(runner, each=_HUNT_SECONDS)
+        hunt.run(each=_HUNT_SECONDS)
         journal.hunted.update(map(key_of, tests))
     finally:
         for hunted in hunt.found:

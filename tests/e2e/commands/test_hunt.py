@@ -25,7 +25,9 @@ COUNTS = """
 
 def test_each_test_gets_its_state(project):
     file = add_sample(project, "hunted")
-    found = project.json("hunt", file, "-k", "not racy", "-x", "-j", 2, "--budget", 600, code=1)
+    report = project.write("last.xml", "the last run's")
+    flags = ("-k", "not racy", "-x", "-j", 2, "--budget", 600, "--junitxml", report)
+    found = project.json("hunt", file, *flags, code=1)
     tests = {each["id"].partition("::")[2]: each for each in found["tests"]}
     assert {name: each["state"] for name, each in tests.items()} == {
         "test_steady": "steady",
@@ -37,7 +39,7 @@ def test_each_test_gets_its_state(project):
     assert (steady["places_tried"], steady["places"], steady["delays"], steady["replay"]) == (6, 6, [], None)
     assert tests["test_broken"]["message"] == "ValueError: by itself"
     assert "not today" in tests["test_skipped"]["reason"]
-    assert not (project.path / ".disttest").exists()
+    assert not (project.path / ".disttest").exists() and report.read_text() == "the last run's"
 
 
 def test_delays_can_be_hidden_from_clocks_and_limits(project):
@@ -52,7 +54,7 @@ def test_delays_can_be_hidden_from_clocks_and_limits(project):
         from disttest.runner.worker.delays import meetings
 
         def test_hidden(tmp_path):
-            write_trial(tmp_path, Trial((Delay.parse("rank 0: 0.5 s before start"),), hides_time=True))
+            write_trial(tmp_path, Trial((Delay.parse("rank 0: 0.5 s before start"),), clock="hidden"))
             meetings.begin(str(tmp_path), 0)
             real = lambda: time.clock_gettime(time.CLOCK_MONOTONIC)
             began, really = perf_counter(), real()
@@ -92,7 +94,7 @@ def test_other_runs_load_nothing_of_it(project):
 
 
 @with_light_torch
-@pytest.mark.parametrize(("flags", "code", "counts"), [([], 1, [3, 3]), (["--repeat", 2], 0, [2, 2])])
+@pytest.mark.parametrize(("flags", "code", "counts"), [([], 1, [3, 3]), (["--repeat", 1], 0, [1, 1])])
 def test_until_fail_runs_all_tests_in_rounds(project, flags, code, counts):
     project.write("test_a.py", COUNTS)
     project.write(

@@ -112,6 +112,8 @@ class Patch(Enum):
     CLOCKS = _each("time:time time:monotonic time:perf_counter", "_ns") + _each(
         "time:", "time monotonic perf_counter"
     )
+    TIMER = "signal:setitimer"
+    ALARM = "signal:alarm"
     TIMED_WAITS = "threading:Condition.wait threading:Thread.join multiprocessing.synchronize:Condition.wait"
 
 

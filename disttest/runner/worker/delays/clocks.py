@@ -1,13 +1,15 @@
-"""Hiding the delays from Python's clocks and time limits.
+"""Making Python's clocks and time limits show another time than the real one.
 
 A failure that goes away under this comes from the time that has passed, and not from a changed order.
 """
 
+import math
 import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
+from disttest.runner.protocol.delays import Clock
 from disttest.runner.system.clock import monotonic
 from disttest.runner.worker.compat import patches
 from disttest.runner.worker.compat.patches import Patch
@@ -15,28 +17,46 @@ from disttest.runner.worker.delays import attempt
 
 _HIDDEN = 0.999
 """The share of a delay that is hidden. A clock that stood still would make a test divide by zero."""
+_AHEAD = 9
+"""A fast clock gains this many seconds in each."""
+_INSTALLED_AT = monotonic()
 
 
 def install() -> None:
     clocks = {id(getattr(time, name)): name for _, _, name in patches.targets(Patch.CLOCKS)}
     patches.apply(Patch.CLOCKS, _read_clock)
     patches.apply(Patch.TIMED_WAITS, _wait_longer)
+    patches.apply(Patch.TIMER, lambda start, which, seconds, *rest: start(which, _longer(seconds), *rest))
+    patches.apply(Patch.ALARM, lambda start, seconds: start(math.ceil(_longer(seconds))))
     for module in list(sys.modules.values()):  # They may have said `from time import monotonic`.
         names = vars(module) if type(module) is type(sys) else {}
         names.update({key: getattr(time, clocks[id(x)]) for key, x in list(names.items()) if id(x) in clocks})
 
 
-def _read_clock(clock: Callable[[], float]) -> float:
-    reading, now, hidden, counted_to = clock(), monotonic(), 0.0, 0.0
-    if (current := attempt.current()) is None or not current.trial.hides_time:
-        return reading
-    for _, began, ends in sorted(current.holds(), key=lambda hold: hold.began):
-        hidden += max(0.0, min(ends, now) - max(began, counted_to)) * _HIDDEN
+def _clock() -> Clock:
+    return current.trial.clock if (current := attempt.current()) else "real"
+
+
+def _read_clock(read: Callable[[], float]) -> float:
+    reading, now, clock = read(), monotonic(), _clock()
+    shift = (now - _INSTALLED_AT) * _AHEAD if clock == "fast" else -_hidden(now) if clock == "hidden" else 0
+    return reading + (round(shift * 1e9) if isinstance(reading, int) else shift)
+
+
+def _hidden(now: float) -> float:
+    """For how long any process of the test has been held back so far."""
+    hidden, counted_to, current = 0.0, 0.0, attempt.current()
+    for _, began, ends in sorted(current.holds() if current else (), key=lambda hold: hold.began):
+        hidden += max(0.0, min(ends, now) - max(began, counted_to))
         counted_to = max(counted_to, ends)
-    return reading - (round(hidden * 1e9) if isinstance(reading, int) else hidden)
+    return hidden * _HIDDEN
+
+
+def _longer(limit: float | None) -> Any:
+    if limit and limit > 0 and (current := attempt.current()) and current.trial.clock == "hidden":
+        return limit + current.trial.added_seconds
+    return limit
 
 
 def _wait_longer(wait: Callable[..., Any], self: object, timeout: float | None = None) -> Any:
-    if timeout and timeout > 0 and (current := attempt.current()) and current.trial.hides_time:
-        timeout += sum(delay.seconds for delay in current.trial.delays)
-    return wait(self, timeout)
+    return wait(self, _longer(timeout))

@@ -34,7 +34,7 @@ def begin(folder: str, rank: int | None) -> None:
     steps.watch(_take_step, start)
     if (current := attempt.current()) and current.trial.holds_streams:
         streams.load_kernels_ahead()
-    if current and current.trial.hides_time:
+    if current and current.trial.clock != "real":
         clocks.install()
 
 
@@ -78,12 +78,14 @@ class _OpenCall:
             _hold(current, Place(call, "before"))
         _hold(current, Place(call, "before", step.name, number))
         began = monotonic()
-        if step.kind == "async" and (seconds := self._begin_stream_hold("before", step, number)):
-            with steps.unwatched():
-                result = streams.run_late(run, step.device, seconds)
-        else:
-            result = run()
-        self._log(step, number, began)
+        try:
+            if step.kind == "async" and (seconds := self._begin_stream_hold("before", step, number)):
+                with steps.unwatched():
+                    result = streams.run_late(run, step.device, seconds)
+            else:
+                result = run()
+        finally:  # A test may expect the step's timeout, and a longer delay could keep that from it.
+            self._log(step, number, began)
         _hold(current, Place(call, "after", step.name, number))
         return result
 

@@ -21,6 +21,8 @@ from disttest.runner.worker.agent import agent
 from disttest.runner.worker.pytest import reruns, xdist
 
 # The runner starts the sessions, and counts and selects the failures of all of them.
+_REPORT_FILES = {"xmlpath", "htmlpath", "report_log"}
+"""The options of `--junitxml`, pytest-html and pytest-reportlog."""
 _OVERRULED: dict[str, Any] = {
     **{"numprocesses": 0, "dist": "no", "distload": False, "tx": [], "looponfail": False},
     **{"maxfail": 0, "usepdb": False, "trace": False, "lf": False, "failedfirst": False},
@@ -120,6 +122,8 @@ class OptionsPlugin:
         if getattr(option, "usepdb", False) and task.paths:
             agent.tell(events.Printed("pytest's --pdb has no effect here; use disttest's --pdb", True))
         _overrule(option)
+        if not task.has_reports:
+            vars(option).update(dict.fromkeys(_REPORT_FILES & vars(option).keys()))
         if not task.paths:
             config.args = list(map(_as_argument, task.files or ()))
         if task.worker_input:

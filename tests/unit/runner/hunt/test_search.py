@@ -5,8 +5,9 @@ import random
 import pytest
 
 from disttest.core.result import Attempt
+from disttest.runner.hunt.attempts import Answer, Rate, chance_of
 from disttest.runner.hunt.places import Places
-from disttest.runner.hunt.search import Answer, Rate, Search, chance_of
+from disttest.runner.hunt.search import Search
 from disttest.runner.protocol.delays import Call, Delay, Meeting, Place
 
 
@@ -30,14 +31,15 @@ def place(rank, line, side="after"):
     return Place(Call(rank, "barrier", f"t.py:{line}"), side)
 
 
-def hunt(behave, meetings=None, most=2000):
+def hunt(behave, meetings=None, most=2000, is_crowded=False):
     """`behave` gets the seconds by place and the `Ask`. It gives an error, an `Answer` or nothing."""
     search, asks = Search(lambda text: None), []
 
     def steps():
-        yield from search.learn()
-        if search.places:
-            yield from search.search(lambda: len(asks) < most)
+        yield from search.work(lambda: len(asks) < most, is_alone=not is_crowded)
+        if is_crowded:
+            asks.append("alone")
+            yield from search.work(lambda: len(asks) < most, is_alone=True)
 
     running, answer = steps(), None
     while True:
@@ -112,7 +114,7 @@ def test_a_test_that_only_our_watching_breaks_is_not_blamed():
 
 def test_a_test_that_measures_time_has_no_race_but_may_have_one_besides():
     def measures(late, ask):
-        return place(0, 1) in late and not ask.trial.hides_time and "too slow"
+        return place(0, 1) in late and ask.trial.clock != "hidden" and "too slow"
 
     search, _ = hunt(measures)
     assert (search.state, search.timed.message) == ("steady", "too slow")
@@ -120,9 +122,48 @@ def test_a_test_that_measures_time_has_no_race_but_may_have_one_besides():
     assert search.race.delays == (Delay(place(1, 5), 0.2),)
 
 
-@pytest.mark.parametrize(("in_delay", "state"), [(True, "steady"), (False, "race")])
-def test_a_timeout_is_a_race_only_if_it_outlasts_the_delay(in_delay, state):
-    answer = Answer(Attempt("failed", message="Timed out waiting 50ms"), failed_in_delay=in_delay)
+def test_a_test_that_wants_some_time_to_have_passed_has_no_race():
+    search, _ = hunt(lambda late, ask: place(0, 1) in late and ask.trial.clock != "fast" and "too quick")
+    assert (search.state, search.timed.message) == ("steady", "too quick")
+
+
+def test_a_failure_of_the_first_run_is_not_forgotten():
+    outcomes = iter(["first"])
+    search, _ = hunt(lambda late, _: next(outcomes, None))
+    assert (search.state, search.failure.message) == ("broken", "first")
+
+
+@pytest.mark.parametrize("passes", [0, 3])
+def test_a_failure_beside_other_attempts_counts_only_if_it_comes_alone_too(passes):
+    collision = Answer(Attempt("failed", message="EADDRINUSE", crowded=True))
+    outcomes = iter([*[None] * passes, collision])
+    search, asks = hunt(lambda late, _: next(outcomes, None), is_crowded=True)
+    assert (search.state, search.crowded.message, asks.index("alone")) == ("steady", "EADDRINUSE", passes + 1)
+
+
+def test_a_failure_that_spoils_all_later_runs_is_the_one_that_is_shown():
+    left = []
+
+    def behave(late, _):
+        if left:
+            return "FileExistsError"
+        return place(0, 2) in late and (left.append("folder") or "the race")
+
+    search, _ = hunt(behave)
+    assert (search.state, search.failure.message) == ("broken", "the race")
+    assert place(0, 2) in dict(search.spoiled.delays)
+
+
+@pytest.mark.parametrize(
+    ("message", "in_delay", "state"),
+    [
+        ("Timed out waiting 50ms", True, "steady"),
+        ("Timed out waiting 50ms", False, "race"),
+        ("FileNotFoundError: '/tmp/timeout.cfg'", True, "race"),
+    ],
+)
+def test_a_timeout_is_a_race_only_if_it_outlasts_the_delay(message, in_delay, state):
+    answer = Answer(Attempt("failed", kind="error", message=message), failed_in_delay=in_delay)
     assert hunt(lambda late, _: place(0, 2) in late and answer)[0].state == state
 
 
@@ -138,7 +179,7 @@ def test_a_test_that_a_delay_makes_slow_does_not_hang(seconds, state):
     assert state == "steady" or search.race.hang_limit >= 10
 
 
-@pytest.mark.parametrize("limit", [0.1, 0.3, 1.0])
+@pytest.mark.parametrize("limit", [0.03, 0.1, 0.3, 1.0])
 def test_the_delays_of_a_rank_stay_short_of_any_timeout(limit):
     _, asks = hunt(lambda late, _: place(2, 6) in late and "x", meetings_of(3, limit=limit))
     for ask in (each for each in asks if each.trial):

@@ -25,8 +25,8 @@ def test_every_delay_is_read_as_it_was_written():
     ("delays", "cause"),
     [
         (["0:barrier"], "such as 'rank 0: 0.2 s after barrier at ckpt.py:8'"),
-        (["rank 0: 0 s before start"], "above 0"),
-        (["rank 0: 9999 s before start"], "at most 3600"),
+        (["rank 0: 0.0000001 s before start"], "from 0.001"),
+        (["rank 0: 9999 s before start"], "to 3600"),
         (["rank 0: 1 s before start", "rank 0: 2s before start"], "the same place"),
     ],
 )
