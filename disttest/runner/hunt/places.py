@@ -15,6 +15,7 @@ LONGEST = 5.0
 _SHORT = (0.02, 0.06)
 """The range of the delays in a random mix."""
 _MIXES = 6
+_BACKEND = "backend"
 _SHORTEST_LIMIT = 0.02
 """A shorter timeout would leave no room for a delay, and is most likely meant to expire."""
 
@@ -97,10 +98,13 @@ class Places:
         return bool(self._again or self._several or any(self._queues.values()))
 
     def after(self, place: Place) -> Iterator[Place]:
-        """The places to which the same actor comes next, outside of calls."""
-        own = self.seen[place]
+        """The places to which the same actor comes next, outside of calls.
+
+        A late stream makes the backend's late too, which waits for it.
+        """
+        actors = {self.seen[place].actor, *([(place.call.rank, _BACKEND)] if place.stream else [])}
         later = list(self.seen.values())[list(self.seen).index(place) + 1 :]
-        return (each.place for each in later if each.actor == own.actor and not each.place.inner)
+        return (each.place for each in later if each.actor in actors and not each.place.inner)
 
     def _to_outlast(self, seen: Seen, pauses: Iterable[tuple[int, float, float]]) -> float:
         """Twice the time until the others meet again, where they are busy while the usual delay lasts."""
@@ -156,7 +160,7 @@ def _places_in(call: Call, steps: Sequence[Meeting]) -> Iterator[tuple[Place, fl
         if step.kind == "stream":
             yield Place(call, "after", *inner, True), step.ended, Order.AFTER, (call.rank, step.stream)
         elif not is_awaited:
-            yield Place(call, "before", *inner, True), step.began, Order.AFTER, (call.rank, "backend")
+            yield Place(call, "before", *inner, True), step.began, Order.AFTER, (call.rank, _BACKEND)
 
 
 def _pauses(meetings: Sequence[Meeting], ended: float) -> Iterator[tuple[int, float, float]]:

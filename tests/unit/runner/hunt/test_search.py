@@ -72,6 +72,16 @@ def test_of_several_places_that_do_it_the_last_is_named():
     assert search.race.delays == (Delay(place(1, 4, "before"), 0.2),)
 
 
+def test_a_late_stream_leads_on_to_the_collective_that_waits_for_it():
+    waits, reduces = Call(0, "synchronize", "t.py:1"), Call(0, "all_reduce", "t.py:2")
+    meetings = [
+        Meeting(waits, "stream", "synchronize", 1, 0, 0),
+        Meeting(reduces, "async", "allreduce", 1, 1, 1),
+    ]
+    search, _ = hunt(lambda late, _: any(each.stream for each in late) and "x", meetings)
+    assert search.race.delays == (Delay(Place(reduces, "before", stream=True), 0.2),)
+
+
 def test_delays_that_only_add_up_become_one():
     window = [place(0, 2), place(0, 3)]
     search, _ = hunt(lambda late, _: sum(late.get(each, 0) for each in window) > 0.3 and "x")
