@@ -34,9 +34,8 @@ def rerun_command(info: RunInfo, result: Result, *, on_terminal: bool = False) -
 
 
 def hunt_command(info: RunInfo, result: Result) -> str:
-    """For the terminal. Empty unless the test is flaky, has ranks, and was not delayed on purpose."""
-    has_ranks = any(len(attempt.ranks) > 1 for attempt in result.attempts)
-    if result.outcome != "flaky" or not has_ranks or "--delay" in info.arguments:
+    """For the terminal. Empty unless the test is flaky, and was not delayed on purpose."""
+    if "flaky" not in (result.outcome, result.action) or "--delay" in info.arguments:
         return ""
     return rerun_command(info, result, on_terminal=True).replace("disttest run", "disttest hunt", 1)
 

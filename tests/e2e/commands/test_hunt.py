@@ -102,6 +102,7 @@ def test_until_fail_runs_all_tests_in_rounds(project, flags, code, counts):
     )
     results = Finished(project, "test_a.py", "--until-fail", "--retries", 2, *flags, code=code)
     assert [len(each.attempts) for each in results.values()] == counts
+    assert ("look for a race: disttest hunt test_a.py::test_second\n" in results.stdout) == bool(code)
 
 
 @with_light_torch
