@@ -12,6 +12,8 @@ import torch.distributed as dist
 from torch.distributed import all_reduce
 from torch.testing._internal.common_distributed import MultiProcessTestCase
 
+from disttest.runner.worker.compat.torch import end_gloo_without_the_gil
+
 
 def meet(rank):
     began = time.monotonic()
@@ -21,6 +23,7 @@ def meet(rank):
 
 def join_and_meet(rank, file):
     dist.init_process_group("gloo", init_method=f"file://{file}", rank=rank, world_size=2)
+    end_gloo_without_the_gil(dist.group.WORLD)
     meet(rank)
     dist.barrier()
     dist.destroy_process_group()
