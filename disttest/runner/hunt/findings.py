@@ -1,6 +1,5 @@
 """What a hunt has found in a test, in words and as JSON."""
 
-import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -104,7 +103,7 @@ def terminal_lines(found: Sequence[Hunted], inputs: Inputs, seconds: float) -> I
         if failure := search.failure:
             yield f"  {one_line(failure.message)}"
             yield from detail_lines(failure)
-        yield from (textwrap.indent(one_line(note, 300), "  ") for note in _notes(hunted))
+        yield from (f"  {one_line(note, 300)}" for note in _notes(hunted))
         if command := replay(hunted, inputs, on_terminal=True):
             yield f"  replay: {one_line(command)}"
     counts = Counter(each.search.state for each in found)

@@ -73,8 +73,10 @@ class Search:
     @property
     def failure(self) -> Attempt | None:
         """A stray hang does not count, since our limit for it is short."""
-        if self.race or self.spoiled:
-            return self.race.failure if self.race else self.spoiled and self.spoiled.answer.attempt
+        if self.race:
+            return self.race.failure
+        if self.spoiled:
+            return self.spoiled.answer.attempt
         return self.plain_failure or next((each for each in self.strays if each.kind != "timeout"), None)
 
     @property

@@ -8,6 +8,8 @@ from itertools import islice, pairwise, takewhile
 from types import FrameType
 from typing import Any, NamedTuple
 
+from disttest.runner.worker.compat.cpython import line_of
+
 _OTHERS = frozenset({*sys.stdlib_module_names, "torch", "disttest"})
 _PYTEST = ("_pytest.", "pluggy.")
 _WRAPPERS = ("wrapper", "inner", "wrapped", "method", "decorate_context")
@@ -52,11 +54,6 @@ def find(frame: FrameType) -> tuple[FrameType | None, FrameType | None]:
             return each, entry
         entry = each
     return None, None
-
-
-def line_of(file: str, number: int) -> str:
-    folder, name = os.path.split(file)
-    return f"{os.path.basename(folder)}/{name}:{number}" if name == "__init__.py" else f"{name}:{number}"
 
 
 def own_line(frame: FrameType) -> str:

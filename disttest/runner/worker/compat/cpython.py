@@ -62,9 +62,12 @@ def place_of(frame: FrameType | None) -> str:
         frame = frame.f_back
     if frame is None or _package(frame) == "disttest":
         return ""
-    folder, name = os.path.split(frame.f_code.co_filename)
-    name = f"{os.path.basename(folder)}/{name}" if name == "__init__.py" else name
-    return f"{name}:{frame.f_lineno}"
+    return line_of(frame.f_code.co_filename, frame.f_lineno)
+
+
+def line_of(file: str, number: int) -> str:
+    folder, name = os.path.split(file)
+    return f"{os.path.basename(folder)}/{name}:{number}" if name == "__init__.py" else f"{name}:{number}"
 
 
 def start_uncounted_thread(work: Callable[[], None]) -> None:

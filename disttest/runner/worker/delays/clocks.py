@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from disttest.runner.protocol.delays import Clock
 from disttest.runner.system.clock import monotonic
 from disttest.runner.worker.compat import patches
 from disttest.runner.worker.compat.patches import Patch
@@ -33,20 +32,23 @@ def install() -> None:
         names.update({key: getattr(time, clocks[id(x)]) for key, x in list(names.items()) if id(x) in clocks})
 
 
-def _clock() -> Clock:
-    return current.trial.clock if (current := attempt.current()) else "real"
-
-
 def _read_clock(read: Callable[[], float]) -> float:
-    reading, now, clock = read(), monotonic(), _clock()
-    shift = (now - _INSTALLED_AT) * _AHEAD if clock == "fast" else -_hidden(now) if clock == "hidden" else 0
+    reading, shift = read(), _shift()
     return reading + (round(shift * 1e9) if isinstance(reading, int) else shift)
 
 
-def _hidden(now: float) -> float:
+def _shift() -> float:
+    """The seconds by which the clocks are ahead of the real time."""
+    now, current = monotonic(), attempt.current()
+    if current is None or current.trial.clock == "real":
+        return 0.0
+    return (now - _INSTALLED_AT) * _AHEAD if current.trial.clock == "fast" else -_hidden(current, now)
+
+
+def _hidden(current: attempt.Attempt, now: float) -> float:
     """For how long any process of the test has been held back so far."""
-    hidden, counted_to, current = 0.0, 0.0, attempt.current()
-    for _, began, ends in sorted(current.holds() if current else (), key=lambda hold: hold.began):
+    hidden, counted_to = 0.0, 0.0
+    for _, began, ends in sorted(current.holds(), key=lambda hold: hold.began):
         hidden += max(0.0, min(ends, now) - max(began, counted_to))
         counted_to = max(counted_to, ends)
     return hidden * _HIDDEN

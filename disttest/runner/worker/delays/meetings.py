@@ -27,10 +27,7 @@ _thread = threading.local()
 
 def begin(folder: str, rank: int | None) -> None:
     """In each process of a test. `rank` holds until the process tells torch another."""
-    global _rank
-    _rank = rank
-    vars(_thread).clear()
-    attempt.follow(folder)
+    _follow(folder, rank)
     steps.watch(_take_step, start)
     if (current := attempt.current()) and current.trial.holds_streams:
         streams.load_kernels_ahead()
@@ -38,7 +35,14 @@ def begin(folder: str, rank: int | None) -> None:
         clocks.install()
 
 
-os.register_at_fork(after_in_child=lambda: begin("", None))
+def _follow(folder: str, rank: int | None) -> None:
+    global _rank
+    _rank = rank
+    vars(_thread).clear()
+    attempt.follow(folder)
+
+
+os.register_at_fork(after_in_child=lambda: _follow("", None))
 
 
 def start(function: CodeType | None = None) -> None:
@@ -46,7 +50,7 @@ def start(function: CodeType | None = None) -> None:
     if (rank := getattr(_thread, "rank", _rank)) is None or (current := attempt.current()) is None:
         return
     name = function.co_name if function else "start"
-    line = calls.line_of(function.co_filename, function.co_firstlineno) if function else ""
+    line = cpython.line_of(function.co_filename, function.co_firstlineno) if function else ""
     call, now = Call(rank, name, line, current.count((rank, name, line))), monotonic()
     current.log(Meeting(call, "start", name, 1, now, now, _is_main_thread()))
     _hold(current, Place(call, "before"))
