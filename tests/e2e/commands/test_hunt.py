@@ -47,19 +47,28 @@ def test_delays_can_be_hidden_from_clocks_and_limits(project):
     project.write(
         "test_a.py",
         """
-        import threading, time
+        import datetime as dates, threading, time
+        from datetime import datetime
         from time import perf_counter
         from disttest.runner.hunt.files import write_trial
         from disttest.runner.protocol.delays import Delay, Trial
+        from disttest.runner.system.clock import monotonic as real
         from disttest.runner.worker.delays import meetings
 
         def test_hidden(tmp_path):
             write_trial(tmp_path, Trial((Delay.parse("rank 0: 0.5 s before start"),), clock="hidden"))
             meetings.begin(str(tmp_path), 0)
-            real = lambda: time.clock_gettime(time.CLOCK_MONOTONIC)
+            others = (
+                lambda: time.clock_gettime(time.CLOCK_MONOTONIC),
+                lambda: datetime.now().timestamp(),
+                lambda: dates.datetime.now(dates.timezone.utc).timestamp(),
+            )
+            before = [read() for read in others]
             began, really = perf_counter(), real()
             meetings.start()
             assert (real() - really) - (perf_counter() - began) > 0.25
+            assert all((real() - really) - (read() - x) > 0.25 for read, x in zip(others, before))
+            assert isinstance(datetime.now(), datetime)
             really = real()
             threading.Event().wait(0.01)
             assert real() - really > 0.5

@@ -109,8 +109,8 @@ class Patch(Enum):
         "torch._C:", "_cuda_setDevice _cuda_setStream _accelerator_setStream _cuda_synchronize"
     ) + _each("torch.cuda:", "_lazy_init Stream.__new__ Stream.__enter__ Stream.__exit__ Stream.wait_event")
     # There too, to tell a race from a test that measures time.
-    CLOCKS = _each("time:time time:monotonic time:perf_counter", "_ns") + _each(
-        "time:", "time monotonic perf_counter"
+    CLOCKS = _each("time:time time:monotonic time:perf_counter time:clock_gettime", "_ns") + _each(
+        "time:", "time monotonic perf_counter clock_gettime"
     )
     TIMER = "signal:setitimer"
     ALARM = "signal:alarm"

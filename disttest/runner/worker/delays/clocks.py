@@ -3,12 +3,15 @@
 A failure that goes away under this comes from the time that has passed, and not from a changed order.
 """
 
+import datetime
 import math
 import sys
 import time
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
+from disttest.core.installed import is_installed
 from disttest.runner.system.clock import monotonic
 from disttest.runner.worker.compat import patches
 from disttest.runner.worker.compat.patches import Patch
@@ -30,10 +33,36 @@ def install() -> None:
     for module in list(sys.modules.values()):  # They may have said `from time import monotonic`.
         names = vars(module) if type(module) is type(sys) else {}
         names.update({key: getattr(time, clocks[id(x)]) for key, x in list(names.items()) if id(x) in clocks})
+        # `datetime` cannot be patched, and a replacement in its own module would break pickling.
+        if not is_installed(str(names.get("__file__") or "<built in>")) and not str(
+            names["__name__"]
+        ).startswith("disttest."):
+            names.update({key: _DATES[id(x)] for key, x in list(names.items()) if id(x) in _DATES})
 
 
-def _read_clock(read: Callable[[], float]) -> float:
-    reading, shift = read(), _shift()
+class _StandsForDatetime(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, datetime.datetime)
+
+
+class _Datetime(datetime.datetime, metaclass=_StandsForDatetime):
+    @classmethod
+    def now(cls, tz: datetime.tzinfo | None = None) -> Any:
+        return datetime.datetime.now(tz) + datetime.timedelta(seconds=_shift())
+
+    @classmethod
+    def utcnow(cls) -> Any:
+        return cls.now(datetime.timezone.utc).replace(tzinfo=None)
+
+
+_DATES = {
+    id(datetime.datetime): _Datetime,
+    id(datetime): SimpleNamespace(**{**vars(datetime), "datetime": _Datetime}),
+}
+
+
+def _read_clock(read: Callable[..., float], *which: int) -> float:
+    reading, shift = read(*which), _shift()
     return reading + (round(shift * 1e9) if isinstance(reading, int) else shift)
 
 
