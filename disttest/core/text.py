@@ -137,3 +137,7 @@ def frames_in(details: str) -> list[tuple[str, str]]:
     """The files and lines in Python's tracebacks, pytest's, and faulthandler's stacks."""
     frames = re.findall(r'File "([^"\n]+)", line (\d+)|^([^\s:]+\.py):(\d+):', details, re.MULTILINE)
     return [(a or b, line_a or line_b) for a, line_a, b, line_b in frames]
+
+
+def first_line(text: str) -> str:
+    return next((line.strip() for line in text.splitlines() if line.strip()), "")[:1000]

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from disttest.core.result import Attempt, FailureKind, Outcome
 from disttest.core.suite import Settings
+from disttest.core.text import first_line
 from disttest.runner.attempt import stacks
+from disttest.runner.attempt.hangs import ABOVE_RANKS, describe_hang
 from disttest.runner.attempt.observations import Process, ending, is_echo
 from disttest.runner.attempt.stacks import fold, name_group
 from disttest.runner.protocol.names import MAIN
@@ -15,7 +17,6 @@ OUTPUT_IN_REPORT = 16_000
 """How many of the last characters that a process has printed go into a result."""
 # One rank that fails as expected makes the whole test do so.
 _PRECEDENCE: tuple[Outcome, ...] = ("xfailed", "skipped", "xpassed", "passed")
-_ABOVE_RANKS = ("main", "launcher")
 
 # What the C++ runtime, glog, `assert` and CPython print before they abort.
 _ABORT = re.compile(
@@ -32,10 +33,6 @@ class _Fault(NamedTuple):
     kind: FailureKind
     message: str
     details: str
-
-
-def first_line(text: str) -> str:
-    return next((line.strip() for line in text.splitlines() if line.strip()), "")[:1000]
 
 
 def _headline(message: str) -> str:
@@ -129,7 +126,7 @@ def _disagreement(ranks: Sequence[Process]) -> str:
 
 
 def _failure(faults: Sequence[_Fault], processes: Sequence[Process], timeout: str) -> Attempt:
-    ranks = [process for process in processes if process.id.role not in _ABOVE_RANKS]
+    ranks = [process for process in processes if process.id.role not in ABOVE_RANKS]
     by_harness = any(fault.process.strict for fault in faults)
     shown = [f for f in faults if not (by_harness and f.process.id == MAIN and f.kind != "crash")]
     # Ranks that failed alike are shown once.
@@ -141,23 +138,10 @@ def _failure(faults: Sequence[_Fault], processes: Sequence[Process], timeout: st
         sections.append(first.details.rstrip() + also)
     if len({rank.status for rank in ranks}) > 1:
         sections.append(f"Ranks: {_disagreement(ranks)}.")
-    stuck = {process.id: process.stack for process in processes if process.stack is not None}
-    # Where its own ranks are stuck, the process above them only waits for them.
-    own = (each for each in ranks if each.stack and (each.serves_class or not each.is_earlier))
-    has_own = any(each.id.role != "other" or any(stuck[each.id].threads) for each in own)
-    stuck_ranks = {name: each for name, each in stuck.items() if not has_own or name.role not in _ABOVE_RANKS}
-    mismatch, collectives = stacks.describe_collectives(
-        {rank.id: rank.collectives or () for rank in processes}
-    )
-    frozen = [f"{process.id.name} had been stopped by a signal" for process in processes if process.frozen]
-    skips = {rank.id: rank.verdict.message for rank in ranks if rank.verdict and rank.outcome == "skipped"}
-    skipped = [
-        f"{name_group(names)} had skipped: {first_line(skips[names[0]])}" for names in fold(skips.items())
-    ]
-    where = "; ".join(filter(None, [stacks.describe_places(stuck_ranks), *frozen, *skipped, mismatch]))
+    where, evidence = describe_hang(processes)
     hang = f"{timeout}: {where}" if timeout and where else timeout
-    if stuck or timeout:
-        sections += [hang or f"When the test was ended, {where}.", stacks.describe_stacks(stuck), collectives]
+    if timeout or any(process.stack is not None for process in processes):
+        sections += [hang or f"When the test was ended, {where}.", evidence]
     details = "\n\n".join(filter(None, sections))
     if faults:
         return Attempt("failed", kind=faults[0].kind, message=faults[0].message, details=details)

@@ -9,10 +9,10 @@ from typing import TypeVar
 from disttest.core.pytest_options import InPytest
 from disttest.core.result import Attempt, RankReport
 from disttest.core.suite import Settings
-from disttest.core.text import counted
+from disttest.core.text import counted, first_line
 from disttest.runner.attempt.driver import Driver
 from disttest.runner.attempt.state import Limits
-from disttest.runner.attempt.verdict import OUTPUT_IN_REPORT, first_line
+from disttest.runner.attempt.verdict import OUTPUT_IN_REPORT
 from disttest.runner.observer import Observer
 from disttest.runner.processes.server import Received
 from disttest.runner.protocol.events import Collected, Importing, ImportProblem, Item, NotCollected

@@ -10,9 +10,9 @@ from itertools import chain, islice, takewhile
 from typing import Any
 
 from disttest.core.result import Attempt
+from disttest.core.text import first_line
 from disttest.runner.attempt.driver import Driver
 from disttest.runner.attempt.state import TemplateLost
-from disttest.runner.attempt.verdict import first_line
 from disttest.runner.protocol.events import Extras, NotCollected
 from disttest.runner.protocol.names import BACKEND_VARIABLE
 from disttest.runner.protocol.requests import CaseId, Leave, RunTests

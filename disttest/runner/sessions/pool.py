@@ -16,10 +16,10 @@ from disttest.core.accelerators import CPU
 from disttest.core.ids import session_end_id
 from disttest.core.result import Attempt, Result
 from disttest.core.suite import Jobs, Settings
+from disttest.core.text import first_line
 from disttest.hardware.machine import Machine
 from disttest.runner.attempt.driver import Listener
 from disttest.runner.attempt.state import Limits, TemplateLost
-from disttest.runner.attempt.verdict import first_line
 from disttest.runner.hardware.masks import node_envs, visible_device_type
 from disttest.runner.protocol.events import Verdict, WorkerData
 from disttest.runner.protocol.names import MAIN, RUN_VARIABLE
