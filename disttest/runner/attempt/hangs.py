@@ -19,7 +19,7 @@ def describe_hang(processes: Sequence[Process]) -> tuple[str, str]:
     own = (each for each in ranks if each.stack and (each.serves_class or not each.is_earlier))
     has_own = any(each.id.role != "other" or any(stuck[each.id].threads) for each in own)
     stuck_ranks = {name: each for name, each in stuck.items() if not has_own or name.role not in ABOVE_RANKS}
-    mismatch, collectives = describe_collectives({rank.id: rank.collectives or () for rank in processes})
+    mismatch, collectives = describe_collectives(processes)
     frozen = [f"{process.id.name} had been stopped by a signal" for process in processes if process.frozen]
     skips = {rank.id: rank.verdict.message for rank in ranks if rank.verdict and rank.outcome == "skipped"}
     skipped = [

@@ -13,8 +13,8 @@ from disttest.runner.protocol import events
 from disttest.runner.protocol.events import (
     Child,
     Collected,
-    Collective,
     Finished,
+    Group,
     NotCollected,
     PhaseName,
     Verdict,
@@ -70,8 +70,8 @@ class Process:
     outlived: float | None = None
     """The time at which the test ended, if this process was still running then."""
     devices: tuple[int, ...] = ()
-    collectives: tuple[Collective, ...] | None = None
-    """Its last collective in each process group. None until it has sent a snapshot."""
+    collectives: tuple[Group, ...] | None = None
+    """What it waits for in each process group. None until it has sent a snapshot."""
     frozen: bool = False
     """It was found stopped by a signal."""
     stack: Stack | None = None

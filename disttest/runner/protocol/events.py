@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Any, Literal
 
 from disttest.core.pytest_options import InPytest
@@ -284,19 +285,66 @@ class SessionFailed:
     verdict: Verdict
 
 
+COLLECTIVES = "collectives"
+
+
+class Recorded(IntEnum):
+    """How much the flight recorder has of a group's calls. It may be off, and it drops its oldest entries."""
+
+    NOTHING = 0
+    LATEST = 1
+    ALL = 2
+
+
 @dataclass(frozen=True)
-class Collective:
-    group: str
-    number: int
+class Call:
+    """A collective, or a transfer: a `send` or a `recv`."""
+
     operation: str
-    sizes: str
-    finished: bool
+    sizes: str = ""
+    number: int = 0
+    """Its place in its series, from 1. 0 where that is unknown."""
+    peer: int | None = None
+    """A global rank. None for a collective, and for a receive from any rank."""
+    tag: int = 0
+    in_batch: bool = False
+    blocks: bool = False
+    """It holds up the main thread or a GPU's stream."""
+
+    @property
+    def is_transfer(self) -> bool:
+        return self.operation in ("send", "recv")
+
+    @property
+    def series(self) -> str:
+        """The calls among which it is counted."""
+        return f"{self.operation} {self.peer}" if self.is_transfer else COLLECTIVES
+
+
+@dataclass(frozen=True)
+class Group:
+    """A process group, as one of its members sees it. All ranks are torch's global ones."""
+
+    name: str
+    description: str
+    members: tuple[int, ...]
+    rank: int
+    is_default: bool = False
+    started: int | None = None
+    """The backend's own count of calls, in which gloo includes transfers. None where it keeps none."""
+    recorded: Recorded = Recorded.NOTHING
+    counts: Mapping[str, int] = field(default_factory=dict)
+    """The number of recorded calls in each series."""
+    last: Call | None = None
+    """The newest recorded collective."""
+    waits: tuple[Call, ...] = ()
 
 
 @dataclass(frozen=True)
 class Snapshot:
     children: tuple[Child, ...] = ()
-    collectives: tuple[Collective, ...] = ()
+    collectives: tuple[Group, ...] | None = ()
+    """None where its process groups could not be read."""
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ PLANTED = {
     "test_planted_rank_for_local_rank": "invalid device ordinal",
     "test_planted_mixed_devices": "cuda:1 and cuda:2",
     "test_planted_missing_wait": "read before it was written",
-    "test_planted_skipped_collective": "rank 1 did not call #2 nccl:all_reduce",
+    "test_planted_skipped_collective": "rank 1 is missing from all_reduce #2 in the default group",
     "test_planted_stray_context": "rank 1 opened a context on device 0",
     "test_planted_context_before_set_device": "rank 1 opened a context on device 0",
 }

@@ -126,6 +126,15 @@ def test_the_flight_recorder_names_a_mismatch(warm):
     assert expected in warm["test_mismatch"].failure.message
 
 
+def test_a_hang_names_members_and_peers_by_their_global_ranks(warm):
+    assert set(warm["test_peers"].failure.message.split("; ")[3:]) == {
+        "rank 2 is missing from all_reduce in group tp (ranks 1, 2)",
+        "rank 2 waits to send to rank 1 with tag 7 in group 1 (ranks 1, 2)",
+        "rank 0 waits to receive from any rank",
+        "the waits form a cycle: 1 -> 2 -> 1",
+    }
+
+
 def test_exit_has_a_deadline(warm):
     failure = warm["test_hangs_at_exit"].failure
     assert failure.kind == "timeout"

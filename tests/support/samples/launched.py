@@ -122,6 +122,18 @@ def test_mismatch(rank, process_group):
         dist.broadcast(torch.ones(4), 0)
 
 
+@pytest.mark.disttest(world_size=3, timeout=999)
+def test_peers(rank, process_group):
+    pair, value = dist.new_group([1, 2]), torch.ones(1)
+    if rank == 0:
+        dist.recv(value)
+    elif rank == 1:
+        dist.all_reduce(value, group=dist.new_group([1, 2], use_local_synchronization=True, group_desc="tp"))
+    else:
+        dist.new_group([1, 2], use_local_synchronization=True, group_desc="tp")
+        dist.send(value, 1, group=pair, tag=7)
+
+
 @pytest.mark.disttest(timeout=999)
 def test_hangs_at_exit(rank):
     if rank == 1:

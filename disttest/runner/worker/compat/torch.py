@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import importlib
-import json
 import os
 import re
 import sys
@@ -13,7 +12,6 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from disttest.runner.protocol.events import Collective
 from disttest.runner.worker.compat import hidden, patches
 from disttest.runner.worker.compat.patches import Patch
 
@@ -257,24 +255,6 @@ def class_without_ranks(cls: Any) -> bool:
 def has_process_group() -> bool:
     distributed = sys.modules.get("torch.distributed")
     return bool(distributed and distributed.is_available() and distributed.is_initialized())
-
-
-def last_collectives() -> tuple[Collective, ...]:
-    """The newest entry of each process group in the flight recorder. Gloo and NCCL have one each."""
-    bindings = sys.modules.get("torch._C._distributed_c10d")
-    newest: dict[str, Collective] = {}
-    for dump in ("_dump_fr_trace_json", "_dump_nccl_trace_json"):
-        with contextlib.suppress(Exception):
-            for entry in json.loads(getattr(bindings, dump)(True, False)).get("entries", ()):
-                group, sizes = str(entry["process_group"][0]), str(entry.get("input_sizes", []))
-                newest[group] = Collective(
-                    group,
-                    entry["collective_seq_id"],
-                    entry["profiling_name"],
-                    sizes,
-                    bool(entry.get("retired")),
-                )
-    return tuple(newest.values())
 
 
 def devices_with_context() -> tuple[int, ...]:

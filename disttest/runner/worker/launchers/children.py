@@ -28,6 +28,7 @@ from disttest.runner.worker.agent import agent
 from disttest.runner.worker.compat import multiprocessing as private
 from disttest.runner.worker.compat import patches
 from disttest.runner.worker.compat import torch as harness
+from disttest.runner.worker.compat.groups import process_groups
 from disttest.runner.worker.compat.patches import Patch
 from disttest.runner.worker.error_text import clip
 from disttest.runner.worker.exiting import save_coverage
@@ -86,7 +87,7 @@ _has_started = False
 def snapshot() -> Snapshot:
     return Snapshot(
         tuple(child for child in children() if child.code is not None or child.signalled),
-        harness.last_collectives(),
+        process_groups(),
     )
 
 
