@@ -14,6 +14,7 @@ from disttest.report.streams import guard_streams
 COMMANDS = {
     "run": ("run", "Run tests."),
     "hunt": ("hunt", "Make races happen, and name their rank and line."),
+    "bisect": ("bisect", "Find the commit or the build that broke tests."),
     "list": ("listing", "Show what would run, what not, and why."),
     "detect": ("detect", "Show this machine's facts."),
     "plan": ("plan", "Show coverage and cost across a fleet."),

@@ -60,7 +60,7 @@ class Repository:
 
     def checkout(self, test_files: Collection[Path]) -> Origin:
         """The commit, branch and parents of what is checked out, and whether it is dirty."""
-        lines = self._git("status", *_STATUS).split("\0")[:-1]
+        lines = self.git("status", *_STATUS).split("\0")[:-1]
         headers = dict(line[2:].partition(" ")[::2] for line in lines if line.startswith("# "))
         untracked = [self.top / line[2:] for line in lines if line.startswith("? ")]
         commit, branch = headers.get("branch.oid"), headers.get("branch.head")
@@ -91,10 +91,10 @@ class Repository:
         # With --missing, a partial clone does not go to its remote for a commit that it lacks.
         command = ("rev-list", "--ignore-missing", "--missing=allow-any", "--stdin")
         try:
-            known = self._git(*command, "--no-walk", lines=filter(is_hash, commits)).split()
+            known = self.git(*command, "--no-walk", lines=filter(is_hash, commits)).split()
             # Nothing before their common ancestor bears on their order.
             base = self._ask("merge-base", "--octopus", *known).split()
-            listed = self._git(*command, "--parents", lines=[*known, *(f"^{each}" for each in base)])
+            listed = self.git(*command, "--parents", lines=[*known, *(f"^{each}" for each in base)])
         except GitFailed:
             return {}
         return {commit: parents for commit, *parents in map(str.split, (*known, *listed.splitlines()))}
@@ -107,11 +107,11 @@ class Repository:
     def _ask(self, *arguments: str, seconds: float = _SECONDS) -> str:
         """git's answer, or nothing where it fails."""
         try:
-            return self._git(*arguments, seconds=seconds).removesuffix("\n")
+            return self.git(*arguments, seconds=seconds).removesuffix("\n")
         except GitFailed:
             return ""
 
-    def _git(self, *arguments: str, lines: Iterable[str] = (), seconds: float = _SECONDS) -> str:
+    def git(self, *arguments: str, lines: Iterable[str] = (), seconds: float | None = _SECONDS) -> str:
         try:
             done = subprocess.run(
                 ["git", "--no-optional-locks", *arguments],

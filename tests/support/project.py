@@ -27,11 +27,11 @@ class Project:
         file.write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
         return file
 
-    def start(self, *args, env=None, hurried=False, **popen):
+    def start(self, *args, env=None, hurried=False, python=sys.executable, **popen):
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(FOREIGN)}
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(
-            [sys.executable, *([HURRIED] if hurried else ["-m", "disttest"]), *map(str, args)],
+            [python, *([HURRIED] if hurried else ["-m", "disttest"]), *map(str, args)],
             cwd=self.path,
             env={**inherited, "COLUMNS": "200", "PYTEST_ADDOPTS": WITHOUT_PLUGINS, **(env or {})},
             encoding="utf-8",

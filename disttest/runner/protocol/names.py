@@ -16,6 +16,8 @@ MOST_INTERRUPTS = 3
 """How often a hung test of that pytest is interrupted. At the last time, pytest gives it up."""
 STACKS_VARIABLE = "DISTTEST_STACKS"
 """Names the folder for the stacks of the Python programs that a test runs."""
+MOVED_VARIABLE = "DISTTEST_MOVED"
+"""Under `bisect`, tells every Python from where to import the project."""
 WORKER_VARIABLE = "PYTEST_XDIST_WORKER"
 OPTIONS_VARIABLE = "DISTTEST_PYTHON_OPTIONS"
 """Options for the interpreters that run a suite's tests, such as `-bb`."""

@@ -61,7 +61,7 @@ class Question:
 
     def tests(self, ids: Sequence[str], wanted: Sequence[str]) -> ExitCode:
         history, context = self._history, self._context
-        named, chosen = _named(history, ids), []
+        named, chosen = named_tests(history, ids), []
         for states in history.judge(history.labels, timed=True):
             fits = np.isin(states.state, [at for at, name in enumerate(STATES) if name in (wanted or STATES)])
             if "slower" in wanted:
@@ -194,7 +194,7 @@ class Question:
                 raise NothingSelected(f"{candidate.label} has no run {which}")
 
 
-def _named(history: History, patterns: Sequence[str]) -> Array:
+def named_tests(history: History, patterns: Sequence[str]) -> Array:
     """For each test, whether a pattern covers it. Without patterns, all are named."""
     tests, index, used = history.tests, PatternIndex(patterns), set()
     named = np.full(len(tests), not patterns)

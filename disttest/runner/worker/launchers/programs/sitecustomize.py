@@ -37,6 +37,10 @@ def join_the_test(folder: str) -> None:
                 meetings.begin(folder, None)
 
 
+if os.environ.get("DISTTEST_MOVED"):
+    import json
+
+    __import__("disttest_redirect").install(*json.loads(os.environ["DISTTEST_MOVED"]))
 sys.path[:] = [each for each in sys.path if each != os.path.dirname(__file__)]
 if os.path.isdir(os.environ.get("DISTTEST_STACKS", "")):
     stacks = os.path.join(os.environ["DISTTEST_STACKS"], "stack-" + str(os.getpid()))

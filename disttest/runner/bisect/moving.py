@@ -1,0 +1,107 @@
+"""What a step needs so that its tests, imports and delays are those of the worktree, and not the user's."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import replace
+from difflib import SequenceMatcher
+from importlib import metadata
+from pathlib import Path
+from urllib.parse import unquote, urlparse
+
+from disttest.core.git import Repository
+from disttest.core.ids import split_path
+from disttest.runner.bisect.attempts import Place
+from disttest.runner.inputs import Inputs
+from disttest.runner.protocol.delays import Delay
+from disttest.runner.protocol.names import MOVED_VARIABLE, SITECUSTOMIZE_FOLDER
+
+
+def installed_from(top: Path) -> Iterator[tuple[metadata.Distribution, Path, bool]]:
+    """The packages that pip has installed from below that folder: from where, and whether as editable."""
+    for each in metadata.distributions():
+        record = json.loads(each.read_text("direct_url.json") or "{}")
+        url = urlparse(record.get("url", ""))
+        if url.scheme == "file" and (source := Path(unquote(url.path)).resolve()).is_relative_to(top):
+            yield each, source, record.get("dir_info", {}).get("editable", False)
+
+
+class Move:
+    """With `builds`, an installed copy of the project is what `--setup` has installed, and stays in use."""
+
+    def __init__(self, checkout: Path, worktree: Path, inputs: Inputs, *, builds: bool) -> None:
+        self.worktree, self._checkout, self._inputs = worktree, checkout, inputs
+        self._tracked = {checkout / name for name in Repository(checkout).git("ls-files", "-z").split("\0")}
+        self._copies = {
+            file.parts[0].partition(".")[0]: [str(self._moved(source / "src")), str(self._moved(source))]
+            for each, source, is_editable in (() if builds else installed_from(checkout))
+            for file in (() if is_editable else each.files or ())
+            if file.suffix in (".py", ".so")
+        }
+
+    def _moved(self, path: Path) -> Path:
+        real = path.resolve()
+        return (
+            self.worktree / real.relative_to(self._checkout) if real.is_relative_to(self._checkout) else real
+        )
+
+    def variables(self) -> dict[str, str]:
+        """For `launchers/programs/disttest_redirect.py`, in every Python that the step starts."""
+        path = os.pathsep.join(filter(None, (SITECUSTOMIZE_FOLDER, os.environ.get("PYTHONPATH"))))
+        moved = json.dumps([str(self._checkout), str(self.worktree), self._copies])
+        return {"PYTHONPATH": path, MOVED_VARIABLE: moved}
+
+    def copy_untracked_tests(self) -> None:
+        """A test that was written to show the failure is in no commit."""
+        for path in (path.resolve() for _, files in self._inputs.files for path in files):
+            if path not in self._tracked and not (copy := self._moved(path)).exists():
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, copy)
+
+    def place(self) -> Place:
+        spec, project = self._inputs.spec, self._inputs.project
+
+        def moved(text: str) -> str:
+            path, rest = split_path(text)
+            return f"{self._moved(Path(path))}{rest}" if os.path.exists(path) else text
+
+        spec = replace(
+            spec,
+            ids=tuple(self._inputs.ids if self._inputs.suites[0].manifest else map(moved, spec.ids)),
+            project=spec.project and moved(spec.project),
+            suites=tuple(
+                str(suite.manifest if suite.shipped else self._moved(suite.manifest))
+                for suite in self._inputs.suites
+                if suite.manifest
+            ),
+            # These two describe the machine of today, whatever the commit.
+            machine=spec.machine and str(project.locate("machine", spec.machine)),
+            skiplists=tuple(str(project.locate("skiplist", name)) for name in spec.skiplists),
+            delay=tuple(str(self._followed(Delay.parse(text))) for text in spec.delay),
+        )
+        return Place(spec, self._moved(Path.cwd()), variables=self.variables(), checkout=str(self._checkout))
+
+    def _followed(self, delay: Delay) -> Delay:
+        """The delay at the line to which its own has moved in this commit."""
+        call = delay.place.call
+        name, _, number = call.line.rpartition(":")
+        for path in sorted(each for each in self._tracked if name and str(each).endswith(f"/{name}")):
+            if not (path.is_file() and self._moved(path).is_file()):
+                continue
+            ours, theirs = (
+                [x.strip() for x in each.read_bytes().splitlines()] for each in (path, self._moved(path))
+            )
+            at = int(number) - 1
+            for kind, start, end, new_start, new_end in SequenceMatcher(
+                None, ours, theirs, False
+            ).get_opcodes():
+                is_line_for_line = kind == "equal" or end - start == new_end - new_start
+                if (
+                    start <= at < end
+                    and is_line_for_line
+                    and call.name.rpartition(".")[2].encode() in ours[at]
+                ):
+                    line = f"{name}:{new_start + at - start + 1}"
+                    return delay._replace(place=delay.place._replace(call=call._replace(line=line)))
+        return delay

@@ -1,0 +1,61 @@
+"""What one attempt at the tests says of each, and when two failures are the same error."""
+
+import linecache
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from disttest.core.ids import is_session_end, split_id
+from disttest.core.result import Attempt
+from disttest.core.text import frames_in
+
+HANG = "hang"
+"""All hangs are one error."""
+_VARYING = re.compile(r"(?<=\bassert) .*|\S*/\S*|0x[0-9a-fA-F]+|-?\d[\d.]*(?:e[+-]?\d+)?")
+"""The values of an assertion, paths, addresses and numbers."""
+_NEXT_PROCESS = re.compile(r"\n\n(?=\S.* failed:\n|When the test was ended)")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Without a message it is a pass. With a message and no error, the test did not run."""
+
+    message: str = ""
+    error: str = ""
+    """Equal for all occurrences of one error, at any commit."""
+    statement: str = ""
+    """The source of the line in the test's file at which it failed."""
+    details: str = ""
+
+    @classmethod
+    def of_failure(cls, failure: Attempt, file: Path | None) -> "Outcome":
+        message = failure.message or "it failed"
+        if failure.kind == "timeout":
+            return cls(message, HANG, details=failure.details)
+        frames = frames_in(_NEXT_PROCESS.split(failure.details)[0])
+        lines = [line for name, line in frames if file and os.path.basename(name) == file.name]
+        statement = linecache.getline(str(file), int(lines[-1])).strip() if lines else ""
+        error = f"{_VARYING.sub('#', message)}\n{''.join(statement.split())}"
+        return cls(message, error, statement, failure.details)
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Those of one attempt, by the tests' ids."""
+
+    tests: dict[str, Outcome] = field(default_factory=dict)
+    problem: str = ""
+    """Why there are none."""
+    seconds: float = 0.0
+
+    def of(self, test_id: str) -> Outcome:
+        if test_id in self.tests:
+            return self.tests[test_id]
+        parts = split_id(test_id)
+        in_file = {each: split_id(each).name for each in self.tests if split_id(each).file == parts.file}
+        # A file's import and a session's end have a result only where they go wrong.
+        if self.tests if is_session_end(test_id) else in_file and not parts.name:
+            return Outcome()
+        whole = next((self.tests[each].message for each, name in in_file.items() if not name), "")
+        return Outcome(whole or self.problem or f"there is no {test_id}")
