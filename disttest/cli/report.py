@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from disttest.cli.options import FILE, PATH, current_project, directory_option, format_option, retries_option
+from disttest.core.environment import ROOM_ON_A_PAGE
 from disttest.core.errors import CannotRun, ExitCode, InputError
 from disttest.core.git import is_hash
 from disttest.core.pytest_options import Wishes
@@ -91,7 +92,8 @@ def command(
         from disttest.track.checkout import SourceFiles
 
         locate = SourceFiles(project, open_source).from_project
-        write_run_html(run, html, triage.marks() if triage else None, warnings, locate)
+        note = triage.what_changed(ROOM_ON_A_PAGE) if triage else ""
+        write_run_html(run, html, triage.marks() if triage else None, warnings, locate, note)
     if timings:
         renew_timings(timings, run)
 

@@ -1,9 +1,10 @@
 """Attempts, results and runs."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
+from disttest.core.environment import Environment, known_environment
 from disttest.hardware.machine import Machine
 
 Outcome = Literal["passed", "flaky", "failed", "skipped", "xfailed", "xpassed", "not_run"]
@@ -87,6 +88,8 @@ class Result:
     """The skips in its source without which it ran."""
     properties: tuple[tuple[str, str], ...] = ()
     """The names and values that the test gave to pytest's `record_property`."""
+    variables: tuple[tuple[str, str], ...] | None = None
+    """Those with which it failed, in a report that merges runs with different ones."""
 
     @property
     def duration(self) -> float:
@@ -190,6 +193,12 @@ class RunInfo:
     """It ran under `-j 1`, in one piece and with its suites' isolation, so its tests could affect others."""
     surveys: tuple[str, ...] = ()
     """What `--lift` found under its skips, packed for `unskip`. Merged runs may have several."""
+    environment: Environment = field(default_factory=dict, hash=False)
+    """Its versions and variables. Empty before its plan, and in old reports."""
+
+    @property
+    def known_environment(self) -> Environment:
+        return known_environment(self.environment, self.machine, self.origin.torch_commit)
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,10 @@ class Accelerator:
         values = {name: getattr(found, name, None) for name in dir(found) if not name.startswith("_")}
         return {name: value for name, value in values.items() if isinstance(value, str | int | float)}
 
+    def versions(self, torch: Any, root: Path) -> dict[str, str]:
+        """Those of its `driver` and of its libraries, with "" for an unknown one. It runs after `count`."""
+        return {}
+
     def device_facts(self, device: Mapping[str, Any], software: Machine) -> dict[str, Any]:
         """Any of `arch`, `bf16` and `fp8`. Name and memory are taken from `name` and `total_memory`."""
         return {}

@@ -59,3 +59,10 @@ def read_value(path: Path) -> str:
         return path.read_text(errors="replace").strip()
     except OSError:
         return ""
+
+
+def module_version(root: Path, name: str) -> str:
+    """A module that came with the kernel has no version but the kernel's."""
+    return read_value(root / "sys/module" / name / "version") or read_value(
+        root / "proc/sys/kernel/osrelease"
+    )

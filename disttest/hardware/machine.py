@@ -34,6 +34,8 @@ class Machine:
     cost_per_hour: float | None = None
     exclusive_gpus: bool = field(default=False, compare=False)
     """A GPU takes one process at a time. That decides only how a run is scheduled, so it is no fact."""
+    versions: tuple[tuple[str, str], ...] = field(default=(), compare=False)
+    """Those of the driver and of the backend's library, which detection finds for a run's environment."""
 
     @property
     def assumed(self) -> bool:
@@ -73,7 +75,7 @@ class Machine:
         return f"{text} (assumed from {self.name}, not detected)" if self.assumed else text
 
 
-_NOT_FACTS = ("name", "cost_per_hour", "exclusive_gpus")
+_NOT_FACTS = ("name", "cost_per_hour", "exclusive_gpus", "versions")
 FACTS = tuple(each.name for each in fields(Machine) if each.name not in _NOT_FACTS)
 
 

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from itertools import chain
 from typing import Any
 
+from disttest.core.environment import readable
 from disttest.core.result import Run
 from disttest.report.describe import outcome_counts
 from disttest.report.rerun import rerun_command
@@ -52,6 +53,7 @@ def run_json(run: Run, baseline: Mapping[str, Any] | None, warnings: Sequence[st
         machine=run.info.machine and run.info.machine.to_json(),
         started=run.info.started or None,
         origin=asdict(run.info.origin),
+        environment=readable(run.info.known_environment),
         finished=run.finished,
         duration=run.duration,
         counts=outcome_counts(run),

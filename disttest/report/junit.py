@@ -28,8 +28,10 @@ from disttest.report.rerun import public_rerun
 FORMAT_VERSION = 1
 FORMAT_PROPERTY = "disttest.format"
 RUN_PROPERTY = "disttest.run"
-SURVEY_PROPERTY = "disttest.survey"
 """Holds the run as JSON, without its results."""
+SURVEY_PROPERTY = "disttest.survey"
+ENVIRONMENT_PROPERTY = "disttest.environment"
+"""These two are long, so only the first suite has them."""
 RESULT_PROPERTY = "disttest.result:"
 """Followed by a test's id. Holds its whole result as JSON, which JUnit's elements cannot express."""
 
@@ -84,6 +86,7 @@ def _document(run: Run) -> Iterator[str]:
         suites.setdefault((file, variant), []).append(result)
     shared = _properties(_run_properties(run))
     once = _properties((SURVEY_PROPERTY, survey) for survey in run.info.surveys)
+    once += _properties([(ENVIRONMENT_PROPERTY, run.info.environment or None)])
     limit = output_limit(results, len(suites) * len(shared))
     totals = _totals(results, run.duration)
     del totals["skipped"]  # The schema allows it only on a `testsuite`.
@@ -130,9 +133,8 @@ def _run_properties(run: Run) -> Iterator[_Property]:
     info = run.info
     yield FORMAT_PROPERTY, FORMAT_VERSION
     # The command line and the folder stay in the journal: they are long, and JUnit files get published.
-    public = replace(
-        info, arguments=(), directory="", surveys=(), reruns=tuple(map(public_rerun, info.reruns))
-    )
+    reruns = tuple(map(public_rerun, info.reruns))
+    public = replace(info, arguments=(), directory="", surveys=(), environment={}, reruns=reruns)
     yield RUN_PROPERTY, {"run": asdict(public), "duration": run.duration, "finished": run.finished}
     if machine := info.machine:
         yield "machine", machine.describe()

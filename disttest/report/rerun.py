@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
+from disttest.core.environment import UNKNOWN, Environment, is_variable
 from disttest.core.ids import session_end_id
 from disttest.core.result import Rerun, Result, RunInfo
 
@@ -15,9 +16,11 @@ _KEPT = (
 )
 """The options of pytest and xdist whose values say what ran, and are no secret."""
 _NAME = re.compile(r"--[\w-]+(?==|$)|-[lqsvx]+$|-[A-Za-z]")
+_DESCRIBES_AN_IMAGE = re.compile(r"[A-Z]+(_BUILD|_DRIVER)?_VERSION")
+"""Containers set these, such as CUDA_VERSION, and no test needs them."""
 
 
-def rerun_command(info: RunInfo, result: Result, *, on_terminal: bool = False) -> str:
+def rerun_command(info: RunInfo, result: Result, *, on_terminal: bool = False, verb: str = "run") -> str:
     """Empty for a test that another runner ran."""
     if not result.suite:
         return ""
@@ -30,14 +33,26 @@ def rerun_command(info: RunInfo, result: Result, *, on_terminal: bool = False) -
         tests = (as_argument(rerun.root, result.id.removesuffix(session_end_id(""))),)
     cold = ["--cold"] if result.fails_only_cold else []
     for_pytest = ["--", *rerun.pytest_args] if rerun.pytest_args else []
-    return shlex.join(["disttest", "run", *cold, *rerun.arguments, *tests, *for_pytest])
+    variables = variables_of(info.environment if result.variables is None else dict(result.variables))
+    settings = "".join(f"{name}={shlex.quote(value)} " for name, value in variables)
+    return settings + shlex.join(["disttest", verb, *cold, *rerun.arguments, *tests, *for_pytest])
+
+
+def variables_of(environment: Environment) -> tuple[tuple[str, str], ...]:
+    """Those for a rerun, without any on which the parts of the run disagree."""
+    return tuple(
+        (name, value)
+        for name, value in environment.items()
+        if is_variable(name) and "\n" not in value and value != UNKNOWN
+        if not _DESCRIBES_AN_IMAGE.fullmatch(name)
+    )
 
 
 def hunt_command(info: RunInfo, result: Result) -> str:
     """For the terminal. Empty unless the test is flaky, and was not delayed on purpose."""
     if "flaky" not in (result.outcome, result.action) or "--delay" in info.arguments:
         return ""
-    return rerun_command(info, result, on_terminal=True).replace("disttest run", "disttest hunt", 1)
+    return rerun_command(info, result, on_terminal=True, verb="hunt")
 
 
 def as_argument(root: str, test_id: str) -> str:

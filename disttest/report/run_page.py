@@ -23,8 +23,9 @@ def write_run_html(
     baseline: Mapping[str, Sequence[str]] | None = None,
     warnings: Sequence[str] = (),
     locate: Locate = str,
+    note: str = "",
 ) -> None:
-    """`baseline` has the ids that a comparison with an earlier run gives each mark."""
+    """`baseline` has the ids that a comparison with an earlier run gives each mark; `note` is about it."""
     results, info = reported_results(run), run.info
     marks = {test: mark for mark, tests in (baseline or {}).items() for test in tests}
     table = PageTable("failures", ["owner", "file"], ["new"], ["tolerated", "already broken", "known flaky"])
@@ -43,7 +44,8 @@ def write_run_html(
     suites = ", ".join(name for name in info.suites if name != "paths")
     title = f"Test report: {suites}".removesuffix(": ")
     title += f", shard {info.shard.index}/{info.shard.count}" if info.shard else ""
-    write_atomically(path, Page(title, facts, notices, [_panel(results, baseline or {})], table).html())
+    panel = _panel(results, baseline or {})._replace(notes=[note])
+    write_atomically(path, Page(title, facts, notices, [panel], table).html())
 
 
 def _by_file(ids: Iterable[str]) -> Iterator[RowGroup]:

@@ -14,12 +14,14 @@ from typing import NamedTuple
 
 from disttest.core.accelerators import installed_build
 from disttest.core.config.flags import Role
+from disttest.core.environment import Environment
 from disttest.core.errors import CannotRun, InputError, RunStopped
 from disttest.core.files import is_stream
 from disttest.core.git import GitFailed, Repository, plain_branch
 from disttest.core.pytest_options import Wishes, lasting, without_incidental
 from disttest.core.result import Origin, Rerun, Run, RunInfo
 from disttest.core.suite import Suite
+from disttest.hardware.machine import Machine
 from disttest.report.journal import JOURNAL_NAME, JournalReader
 from disttest.report.junit import write_junit
 from disttest.report.output import check_output_files, may_replace, refuse_overwriting, warn
@@ -32,6 +34,7 @@ from disttest.report.runs import (
     remember_run,
     run_folder,
 )
+from disttest.runner.environment import installed_versions, steering_variables
 from disttest.runner.inputs import Inputs
 from disttest.runner.spec import Invocation, RunSpec
 
@@ -47,6 +50,12 @@ class PreparedRun:
     folder: Path
     earlier: JournalReader | None
     """The journal that `--resume` goes on with."""
+    variables: Mapping[str, str]
+    """As the user gave them, before disttest adds its own."""
+
+    def environment_on(self, machine: Machine) -> Environment:
+        versions = installed_versions(machine, self.info.origin.torch_commit, self.inputs.project.root)
+        return {**versions, **self.variables}
 
     def write_reports(self, run: Run) -> None:
         spec = self.inputs.spec
@@ -86,7 +95,7 @@ def prepare_run(inputs: Inputs, call: Invocation, earlier: JournalReader | None 
     _check_outputs(spec, folder, [*inputs.paths(), *filter(None, [call.ids_from])])
     if call.out and not call.split_file:
         remember_run(project.root, earlier.run().info.id if earlier else info.id, folder)
-    return PreparedRun(inputs, call, info, folder, earlier)
+    return PreparedRun(inputs, call, info, folder, earlier, steering_variables())
 
 
 def selection_digest(spec: RunSpec, ids: Sequence[str] = ()) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from disttest.core.config.flags import Role
+from disttest.core.environment import MACHINE_NAMES, differences, in_brief, merged
 from disttest.core.errors import InputError, NothingSelected
 from disttest.core.files import shown
 from disttest.core.ids import is_session_end, session_end_id, split_id
@@ -155,6 +156,19 @@ def continued_info(now: RunInfo, earlier: JournalReader) -> RunInfo:
             warning = f"the run began at {what} {old[:10]} and went on at {new[:10]}; it has results of both"
             info = replace(info, warnings=(*info.warnings, warning))
     return replace(info, origin=origin)
+
+
+def with_earlier_environment(now: RunInfo, earlier: JournalReader) -> RunInfo:
+    """A run with results from before it was resumed has had both environments."""
+    if not any(map(earlier.is_settled, earlier.planned)):
+        return now
+    first = earlier.run().info.known_environment
+    both = merged([first, now.environment])
+    # Another machine and another commit of torch have their own warnings.
+    news = {each.name for each in differences(first, both)} - {*MACHINE_NAMES, "torch_commit"}
+    changed = [each for each in differences(first, now.environment) if each.name in news]
+    warnings = [f"the run has results from before and after a change: {in_brief(changed)}"] if changed else []
+    return replace(now, environment=both, warnings=(*now.warnings, *warnings))
 
 
 def refuse_changed_shard(inputs: Inputs, journal: JournalReader, digests: Digests) -> None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from disttest.core.environment import Difference, changed_json, differences, in_brief, merged
 from disttest.core.errors import DisttestError, InputError
 from disttest.core.files import split_label
 from disttest.core.ids import SESSION_END
@@ -24,7 +25,7 @@ from disttest.track.compare import change_of
 from disttest.track.history.runs import with_labels
 from disttest.track.history.store import stored_runs
 from disttest.track.join import Join
-from disttest.track.read.load import Report, read_report
+from disttest.track.read.load import Report, forgiving_nothing, read_report
 from disttest.track.table import Case, Test, as_case, grouped, is_executed, locate, table_of
 from disttest.track.trunk import Trunk, is_same_code
 
@@ -64,19 +65,19 @@ class Baseline:
 
     def for_run(self, judged: RunInfo) -> Report:
         """The results that may forgive the run's failures. Where there are none, a warning says why."""
-        found = self._from_history(judged) if self._report is None else self._checked(self._report, judged)
-        return (
-            found if isinstance(found, Report) else Report(warnings=[f"every failure is new, since {found}"])
-        )
+        if self._report is None:
+            return self._from_history(judged)
+        objection = self._objection(self._report, judged)
+        return forgiving_nothing(objection, self._report.environment) if objection else self._report
 
-    def _checked(self, report: Report, judged: RunInfo) -> Report | str:
+    def _objection(self, report: Report, judged: RunInfo) -> str:
         origins = [run.info.origin for run in report.runs]
         if any(is_same_code(origin, judged.origin) for origin in origins):
             return "it is a run of the same code"
         trunk = Trunk(self._project, origins, judged.origin, self._suites)
-        return next(filter(None, map(trunk.objection, origins)), report)
+        return next(filter(None, map(trunk.objection, origins)), "")
 
-    def _from_history(self, judged: RunInfo) -> Report | str:
+    def _from_history(self, judged: RunInfo) -> Report:
         from disttest.track.history.feeds import history_baseline
 
         try:
@@ -103,7 +104,8 @@ def timings_in(path: Path, *, virtual: bool = False) -> dict[str, float]:
 class Triage:
     def __init__(self, run: Run, baseline: Report, guessed: Collection[str] = ()) -> None:
         """`guessed` is the `Report.guessed` of the run, where that was read from JUnit."""
-        self._run = run
+        self._run, self._baseline = run, baseline
+        self._names_there: dict[Test, Test] = {}
         self.failures: dict[str, list[Result]] = {kind: [] for kind in _KINDS}
         self.fixed: list[str] = []
         self.lost: list[str] = []
@@ -115,6 +117,7 @@ class Triage:
         for (scope, name), now, old in joined.differences():
             if now is not None and old is not None:
                 before[joined.origin(scope, name)] = as_case(old)
+                self._names_there[joined.origin(scope, name)] = scope, name
             # A file that failed to import, like a session that ended badly, has no result once it is mended.
             is_test = name not in ("", SESSION_END) and (scope, name) not in joined.unsure
             if is_test and is_executed(old) and not is_executed(now):
@@ -139,6 +142,17 @@ class Triage:
         elif change_of(was, result.outcome) == "fixed":
             self.fixed.append(result.id)
 
+    def _changed(self, results: Sequence[Result]) -> tuple[Difference, ...]:
+        """The versions and variables that differ from those with which the baseline ran these tests."""
+        own, theirs = self._baseline.environment_of, (self._names_there.get(locate(r.id)) for r in results)
+        before = merged(own(test) for test in theirs if own and test) or self._baseline.environment
+        return differences(before, self._run.info.known_environment)
+
+    def what_changed(self, room: int = 300) -> str:
+        """A line about the new failures, or an empty string."""
+        changed = self._changed(self.failures["new"]) if self.failures["new"] else ()
+        return f"Changed since the baseline: {in_brief(changed, room)}" if changed else ""
+
     def forgiven_run(self) -> Run:
         """The run as its exit code sees it."""
         old = {result.id for kind, results in self.failures.items() if kind != "new" for result in results}
@@ -149,6 +163,7 @@ class Triage:
         new, broken, flaky = map(len, self.failures.values())
         others = f"{broken:,} already broken, {flaky:,} known flaky, {len(self.fixed):,} fixed"
         yield Heading(f"Against the baseline: {counted(new, 'new failure')}, {others}")
+        yield from filter(None, [self.what_changed()])
         for kind, results in self.failures.items():
             yield _errors(_KINDS[kind], results, "red" if kind == "new" else "yellow")
         title = f"Ran on the baseline but not here: {counted(len(self.lost), 'test')}"
@@ -165,8 +180,14 @@ class Triage:
             **{name: [result.id for result in results] for name, results in kinds.items()},
             "fixed": self.fixed,
             "not_run_here": self.lost,
+            "changed": changed_json(self._changed(self.failures["new"])),
             "errors": [
-                {"sort": name, "error": error_of(group[0]), "tests": [result.id for result in group]}
+                {
+                    "sort": name,
+                    "error": error_of(group[0]),
+                    "tests": [result.id for result in group],
+                    "changed": changed_json(self._changed(group)),
+                }
                 for name, results in kinds.items()
                 for group in _by_error(results)
             ],

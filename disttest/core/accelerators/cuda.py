@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from disttest.hardware.accelerators import Accelerator, Build
-from disttest.hardware.cards import Card, access, cards_without_driver, pci_gpus
+from disttest.hardware.cards import Card, access, cards_without_driver, pci_gpus, read_value
 from disttest.hardware.machine import Machine
 
 CUDA = "CUDA_VISIBLE_DEVICES"
@@ -37,6 +38,19 @@ def is_exclusive(index: int) -> bool:
     return mode.value == _EXCLUSIVE_PROCESS
 
 
+def nccl_version(torch: Any) -> str:
+    """That of the NCCL or RCCL which this process has loaded. torch only knows what it was built with."""
+    import ctypes
+
+    with suppress(OSError, AttributeError):
+        for library in re.findall(r"/.*/lib[nr]ccl\.so[.\d]*$", read_value(Path("/proc/self/maps")), re.M):
+            if not ctypes.CDLL(library).ncclGetVersion(ctypes.byref(code := ctypes.c_int())):
+                return f"{code.value // 10_000}.{code.value // 100 % 100}.{code.value % 100}"
+    with suppress(Exception):  # A build without NCCL fails in several ways.
+        return ".".join(map(str, torch.cuda.nccl.version()))
+    return ""
+
+
 class Cuda(Accelerator):
     platform = "cuda"
     started_at_import = "PyTorch's test harness starts the driver at import under a mask of MIG devices"
@@ -64,6 +78,10 @@ class Cuda(Accelerator):
 
     def properties(self, torch: Any, index: int) -> dict[str, Any]:
         return {**super().properties(torch, index), "exclusive": is_exclusive(index)}
+
+    def versions(self, torch: Any, root: Path) -> dict[str, str]:
+        driver = re.search(r"\s(\d+\.[\d.]+)\s", read_value(root / "proc/driver/nvidia/version"))
+        return {"nccl": nccl_version(torch), "driver": driver[1] if driver else ""}
 
     def device_facts(self, device: Mapping[str, Any], software: Machine) -> dict[str, Any]:
         return _facts_of(device["major"] * 10 + device["minor"])

@@ -5,15 +5,16 @@ from 0, and for which CUDA_VISIBLE_DEVICES stands in when it is unset. Devices a
 second filter names them.
 """
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from disttest.core.accelerators.cuda import CUDA, NCCL_ON_LOOPBACK, Cuda
+from disttest.core.accelerators.cuda import CUDA, NCCL_ON_LOOPBACK, Cuda, nccl_version
 from disttest.hardware.accelerators import Accelerator, Build, Environ, entries, listed_devices, names_no_card
-from disttest.hardware.cards import Card, access, cards_without_driver, pci_gpus, read_value
+from disttest.hardware.cards import Card, access, cards_without_driver, module_version, pci_gpus, read_value
 from disttest.hardware.machine import Machine
 
 HIP, ROCR = "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
@@ -48,6 +49,14 @@ class Rocm(Accelerator):
         # Until `init`, torch counts by amdsmi, and reports a broken driver as no devices.
         torch.cuda.init()
         return super().count(torch)
+
+    def versions(self, torch: Any, root: Path) -> dict[str, str]:
+        home = root / os.environ.get("ROCM_PATH", "/opt/rocm").lstrip("/")
+        return {
+            "system_rocm": read_value(home / ".info/version"),
+            "rccl": nccl_version(torch),
+            "driver": module_version(root, "amdgpu"),
+        }
 
     def device_facts(self, device: Mapping[str, Any], software: Machine) -> dict[str, Any]:
         # Its major and minor look like an SM level (gfx90a gives 9.0), but are none.

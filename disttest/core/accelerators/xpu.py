@@ -41,6 +41,9 @@ class Xpu(Accelerator):
         torch.xpu.init()
         return super().count(torch)
 
+    def versions(self, torch: Any, root: Path) -> dict[str, str]:
+        return {"driver": str(self.properties(torch, 0).get("driver_version", ""))}
+
     def device_facts(self, device: Mapping[str, Any], software: Machine) -> dict[str, Any]:
         return {"bf16": bool(device.get("has_bfloat16_conversions"))}
 

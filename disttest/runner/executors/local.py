@@ -23,7 +23,14 @@ from disttest.runner.plan.make import about_empty_files, make_plan, open_runner
 from disttest.runner.plan.pytest_cache import update_cache
 from disttest.runner.plan.shards import write_split
 from disttest.runner.prepare import PreparedRun, RunEnd, remove_stale_reports
-from disttest.runner.resume import Work, continued_info, digests_of, refuse_changed_shard, work_left
+from disttest.runner.resume import (
+    Work,
+    continued_info,
+    digests_of,
+    refuse_changed_shard,
+    with_earlier_environment,
+    work_left,
+)
 from disttest.runner.runner import Runner
 from disttest.runner.schedule.policy import Policy
 from disttest.runner.spec import Invocation, RunSpec
@@ -122,9 +129,11 @@ class LocalRun(Observer):
             self._journal.result(Result(test_id, "not_run", suite, reason=reason))
         warnings = tuple(dict.fromkeys((*self._info.warnings, *work.plan.warnings)))
         info = replace(self._info, machine=plan.machine, shard=work.plan.shard, warnings=warnings)
+        info = replace(info, environment=self._prepared.environment_on(plan.machine))
+        info = with_earlier_environment(info, earlier) if earlier else info
         self._journal.plan(info, work.planned.items(), digests)
         self._has_plan = True
-        for warning in warnings:
+        for warning in info.warnings:
             self.warn(one_line(warning))
         remove_stale_reports(inputs.spec.junit, inputs.spec.html)
         for path in self._pytests_junits:

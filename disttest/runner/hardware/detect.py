@@ -70,6 +70,7 @@ def machine_from_probe(raw: Mapping[str, Any]) -> Machine:
     return replace(
         weakest,
         gpus=len(gpus),
+        versions=tuple(raw.get("versions", {}).items()),
         virtual_gpus=bool(raw.get("virtual")),
         exclusive_gpus=any(device.get("exclusive") for device in raw["devices"]),
         gpu_memory_gb=min(gpu.gpu_memory_gb or 0.0 for gpu in gpus),

@@ -10,6 +10,7 @@ from disttest.core.text import counted, one_line
 from disttest.report.outline import bold
 from disttest.report.rerun import rerun_command
 from disttest.report.summary import detail_lines
+from disttest.runner.environment import steering_variables
 from disttest.runner.hunt.attempts import Delays
 from disttest.runner.hunt.hunt import Hunted
 from disttest.runner.hunt.places import LONGEST
@@ -85,7 +86,9 @@ def replay(hunted: Hunted, inputs: Inputs, *, on_terminal: bool = False) -> str 
     timeout = race and race.hang_limit and min(race.hang_limit, hunted.test.settings.timeout)
     spec = replace(inputs.spec, delay=tuple(map(str, found.delays)), timeout=timeout or inputs.spec.timeout)
     suite = hunted.test.source.suite
-    info = RunInfo("", "", reruns=(rerun_of(replace(inputs, spec=spec), suite),))
+    info = RunInfo(
+        "", "", reruns=(rerun_of(replace(inputs, spec=spec), suite),), environment=steering_variables()
+    )
     return rerun_command(info, Result(hunted.test.id, "failed", suite.name), on_terminal=on_terminal)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from disttest.core.accelerators import accelerator_of, accelerators, backends, mask_variables, torch_libraries
 from disttest.core.accelerators.cuda import VIRTUAL_GPUS
+from disttest.core.environment import UNKNOWN
 from disttest.hardware.cards import Card
 
 
@@ -37,6 +38,9 @@ def probe() -> dict[str, Any]:
             raw["devices"] = [accelerator.properties(torch, index) for index in range(raw["count"])]
     except Exception as error:
         raw["error"] = str(error).strip() or type(error).__name__
+    if raw["devices"] and accelerator:
+        versions = accelerator.versions(torch, Path("/"))
+        raw["versions"] = {name: version or UNKNOWN for name, version in versions.items()}
     raw["cards"] = [] if raw["devices"] else find_cards()
     # Last, since a plugin's `count` may import the package that registers its backend.
     raw["backends"] = [name for name in backends() if _has_backend(torch.distributed, name)]

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -19,6 +20,7 @@ from disttest.core.text import one_line, some_of
 from disttest.report.journal import JOURNAL_NAME
 from disttest.report.output import warn
 from disttest.report.runs import JUNIT_NAME, LOGS_NAME, is_foreign_junit, remove_run, run_folder
+from disttest.runner.environment import steering_variables
 from disttest.runner.executors import with_defaults
 from disttest.runner.hardware.virtual.switch import virtual_gpus
 from disttest.runner.inputs import Inputs, project_of
@@ -69,8 +71,9 @@ def watch_tests(spec: RunSpec, call: Invocation, frontend: Frontend) -> ExitCode
         if is_given:
             raise InputError(f"--watch does not go with {flag}: {why}")
     spec, call, _ = continued(spec, call._replace(out=call.out and call.out.absolute()))
+    watch = Watch(spec, call, frontend)
     with virtual_gpus(spec.virtual_gpus):
-        return Watch(spec, call, frontend).until_stopped()
+        return watch.until_stopped()
 
 
 class Watch:
@@ -79,6 +82,8 @@ class Watch:
     def __init__(self, spec: RunSpec, call: Invocation, frontend: Frontend) -> None:
         self._spec, self._call, self._frontend = spec, call, frontend
         self._root = project_of(spec).root
+        self._variables = steering_variables()
+        """The user's, without those that virtual GPUs will add."""
         self._sources = Sources()
         self._failed: set[str] = set()
         self._latest: tuple[PreparedRun, Run] | None = None
@@ -144,7 +149,7 @@ class Watch:
         remove_stale_reports(*self._reports)
         if call.out and self._latest and not is_foreign_junit(call.out / JUNIT_NAME):
             (call.out / JUNIT_NAME).unlink(missing_ok=True)
-        prepared = prepare_run(self._read_inputs(), call)
+        prepared = replace(prepare_run(self._read_inputs(), call), variables=self._variables)
         self._reports = prepared.inputs.spec.junit, prepared.inputs.spec.html
         in_folder = [call.out / name for name in (JOURNAL_NAME, JUNIT_NAME, LOGS_NAME)] if call.out else []
         self._sources.outputs = {os.path.abspath(path) for path in (*self._reports, *in_folder) if path}

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from disttest.core.environment import Difference
 from disttest.core.errors import InputError
 from disttest.core.patterns import Pattern
 from disttest.track.checkout import Checkout, Facts
@@ -59,6 +60,8 @@ class Detail(NamedTuple):
     renamed_from: str = ""
     renamed_to: str = ""
     renamed: int = -1
+    changed: tuple[Difference, ...] = ()
+    """Between its last good and its first bad run."""
 
 
 class HistoryContext:
@@ -109,6 +112,7 @@ class HistoryContext:
             self.tests.ids[old.old] if old else "",
             self.tests.ids[new.new] if new else "",
             new.row if new else old.row if old else -1,
+            states.timeline.changed(test, states.last_good.item(test), states.first_bad.item(test)),
         )
 
     def unlisted_flaky(self, states: States) -> list[int]:

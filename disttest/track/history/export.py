@@ -3,7 +3,7 @@
 import csv
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import chain, islice
 from json.encoder import encode_basestring_ascii
 from types import SimpleNamespace
@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from disttest.core.environment import changed_json
 from disttest.core.patterns import literal
 from disttest.core.text import csv_cell, csv_line, one_line
 from disttest.report.json_output import EncodedItems, json_document
@@ -159,6 +160,7 @@ def _breakages(chosen: Chosen) -> Iterator[_Fields]:
                 "error": states.error(each),
                 "last_good": _moment_at(states, each.last_good),
                 "first_bad": _moment_at(states, each.first_bad),
+                "changed": changed_json(states.changed(each)),
                 "job_url": states.timeline.source(each.first_bad, each.tests[0])[0].about.origin.job_url,
                 "tests": list(pick(states.tests.ids, each.members())),
             }
@@ -193,12 +195,14 @@ def _kind(states: States, test: int, detail: Detail) -> _Fields:
         "after": rounded(step.after),
         "last_good": _moment_at(states, step.last_good),
         "first_bad": _moment_at(states, step.first_bad),
+        "changed": changed_json(states.timeline.changed(test, step.last_good, step.first_bad)),
     }
     return {
         # Only a change names a whole file that has been mended.
         "state": "passing" if state == UNKNOWN else STATES[state],
         "outcome": OUTCOMES[states.outcome.item(test)],
         **{name: _moment_at(states, getattr(states, name).item(test)) for name in ("since", *_ENDS)},
+        "changed": changed_json(detail.changed),
         "last_run": states.nights[states.last.item(test)].date.isoformat(),
         "owner": detail.owner or None,
         "message": detail.message or None,
@@ -269,7 +273,7 @@ def _point(trend: Trend, point: TrendPoint) -> _Fields:
 def _run(run: StoredRun) -> _Fields:
     about = run.about
     fields = {
-        **asdict(about),
+        **asdict(replace(about, environment={})),
         **asdict(about.origin),
         "number": run.number,
         "tests": run.tests,

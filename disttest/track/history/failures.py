@@ -5,7 +5,7 @@ in the test's passes. A streak is a breakage unless `_proofs` finds evidence tha
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -73,6 +73,9 @@ class Flakiness(NamedTuple):
         return self.flakes / self.executions
 
 
+_Verdict = tuple[list[Streak], Flakiness | None]
+
+
 class FailureHistory(NamedTuple):
     breakages: Array
     """The streaks that are not chance, as an array with the fields of `Streak`."""
@@ -92,7 +95,7 @@ def find_failures(timeline: Timeline) -> FailureHistory:
     real: list[Streak] = []
     flaky = {}
     for series in _series(list(map(Streak._make, streaks[doubtful].tolist()))):
-        breakages, spell = _judge(series, passes.item(series[0].test), timeline)
+        breakages, spell = _verdict(series, passes.item(series[0].test), timeline)
         real += breakages
         if spell:
             flaky[series[0].test] = spell
@@ -150,13 +153,44 @@ def _series(streaks: Sequence[Streak]) -> Iterator[Sequence[Streak]]:
             start = end
 
 
-def _proofs(series: Sequence[Streak], timeline: Timeline) -> list[Streak]:
-    """The streaks that show the test to be flaky, if any do."""
+def _verdict(series: Sequence[Streak], passes: int, timeline: Timeline) -> _Verdict:
+    """A change of environment may clear a test, but never makes it flaky, which a baseline would forgive."""
+    by_code = _proofs(series, timeline, lambda *_: False)
+    unexplained = [each for each in series if not _was_rolled_back(each, timeline)] if by_code else []
+    proofs = _proofs(unexplained, timeline, timeline.changed)
+    verdict = _judge(series, proofs, passes, timeline)
+    if verdict[1] and proofs != by_code and not (plain := _judge(series, by_code, passes, timeline))[1]:
+        return plain
+    return verdict
+
+
+def _was_rolled_back(streak: Streak, timeline: Timeline) -> bool:
+    """Whether it came with a version or a variable with which the test never passed, and went with it."""
+    test = streak.test
+    if streak.retried or not (came := timeline.changed(test, streak.last_good, streak.first_bad)):
+        return False
+    went = set(timeline.changed(test, streak.last_bad, streak.mended))
+    if not (undone := [name for name, old, new in came if (name, new, old) in went]):
+        return False
+    codes, bad = timeline.codes[:, test].copy(), timeline.environment(streak.first_bad, test)
+    rows = np.flatnonzero(passes_in(codes) | (codes & OUTCOME_BITS == FLAKY)).tolist()
+    return any(
+        all(timeline.environment(row, test).get(name) != bad.get(name) for row in rows) for name in undone
+    )
+
+
+def _proofs(
+    series: Sequence[Streak], timeline: Timeline, changed: Callable[[int, int, int], object]
+) -> list[Streak]:
+    """The streaks that show the test to be flaky, if any do. `changed` is like that of the timeline."""
     nights = timeline.nights
 
     def came_or_went_by_itself(each: Streak) -> bool:
         ends = (each.last_good, each.first_bad), (each.last_bad, each.mended)
-        return any(one >= 0 and nights[one].revision == nights[other].revision for one, other in ends)
+        return any(
+            one >= 0 and nights[one].revision == nights[other].revision and not changed(each.test, one, other)
+            for one, other in ends
+        )
 
     # What fails between two edits of a working tree says nothing about luck.
     short = [
@@ -177,11 +211,9 @@ def _proofs(series: Sequence[Streak], timeline: Timeline) -> list[Streak]:
     return short if any(last.passes - first.passes <= OUTAGES_WITHIN for first, last in spans) else []
 
 
-def _judge(
-    series: Sequence[Streak], passes: int, timeline: Timeline
-) -> tuple[list[Streak], Flakiness | None]:
+def _judge(series: Sequence[Streak], proofs: Sequence[Streak], passes: int, timeline: Timeline) -> _Verdict:
     """The breakages among a test's streaks, and its flakiness if that lasts to the last of its `passes`."""
-    usual = {each.error for each in _proofs(series, timeline)}
+    usual = {each.error for each in proofs}
     flakes: list[Streak] = []
     breakages: list[Streak] = []
     for each in series:

@@ -9,6 +9,7 @@ import numpy as np
 
 from disttest.core.accelerators import platforms
 from disttest.core.dates import parse_time
+from disttest.core.environment import Environment, merged
 from disttest.core.project import Project
 from disttest.core.result import Result, RunInfo
 from disttest.core.suite import Suite
@@ -20,8 +21,8 @@ from disttest.track.history.reading import History
 from disttest.track.history.runs import RECENT, VIRTUAL, StoredRun, label_of, recent, with_labels
 from disttest.track.history.store import stored_runs
 from disttest.track.history.timeline import Tests, Timeline
-from disttest.track.read.load import Report
-from disttest.track.table import Case, Record, Scope, Table
+from disttest.track.read.load import Report, forgiving_nothing
+from disttest.track.table import Case, Record, Scope, Table, Test
 from disttest.track.trunk import HOW_TO_SHOW_THE_PAST, Trunk, is_same_code
 
 TIMED_PASSES = 5
@@ -33,22 +34,28 @@ BROKEN_AFTER = 2
 
 def history_baseline(
     path: Path, named: str, judged: RunInfo, project: Project, suites: Sequence[Suite]
-) -> Report | str:
-    """A report in which each test has the outcome that its state amounts to, or else why there is none."""
+) -> Report:
+    """A report in which each test has the outcome that its state amounts to, or else an empty one."""
     runs = stored_runs(path)
     labels = sorted({run.about.full_label for run in runs})
     if (label := _own_label(labels, named, judged)) is None:
         known = ", ".join(labels) or "none"
-        return f"no label of the history is this run's; give LABEL=FILE with one of: {known}"
+        why = f"no label of the history is this run's; give LABEL=FILE with one of: {known}"
+        return forgiving_nothing(why, {})
     if not judged.origin.commit:
-        return "this run names no commit; run in a git checkout, or give `report` a --commit"
+        return forgiving_nothing(
+            "this run names no commit; run in a git checkout, or give `report` a --commit", {}
+        )
     trunk = Trunk(project, {run.about.origin for run in runs}, judged.origin, suites)
     own = [run for run in with_labels(runs, label) if not run.about.lifted]
     if isinstance(earlier := _runs_before(judged, own, trunk), str):
-        return earlier
+        # Where nothing but the software has changed, the first run of this code tells what.
+        others = (run.about for run in own if run.about.run_id != judged.id)
+        same = (about.known_environment for about in others if is_same_code(about.origin, judged.origin))
+        return forgiving_nothing(earlier, next(same, {}))
     history = History(path, earlier, older_commits=True)
     if not len(history.tests):
-        return "the trunk's runs from before this code hold no tests"
+        return forgiving_nothing("the trunk's runs from before this code hold no tests", {})
 
     (states,) = history.judge([label])
     outcomes, names = states.outcomes(), history.tests.names
@@ -57,7 +64,13 @@ def history_baseline(
     for scope, tests in history.tests:
         if found := {names[test]: records[outcome] for test in tests if (outcome := outcomes[test])}:
             table[scope] = found
-    report = Report(table, history.tests.guessed)
+
+    def environment_of(test: Test) -> Environment:
+        column = history.tests.column(test)
+        return states.timeline.environment(states.last.item(column), column)
+
+    latest = merged(run.environment for run in states.nights[-1].runs)
+    report = Report(table, history.tests.guessed, environment=latest, environment_of=environment_of)
     started, newest = parse_time(judged.started), history.runs[-1].about.started
     if started and started - newest > RECENT:
         report.warnings.append(f"the history's newest run is {counted((started - newest).days, 'day')} older")

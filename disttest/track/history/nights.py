@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from disttest.core.environment import differences
 from disttest.track.checkout import EarlyReturn
 from disttest.track.history.encoding import FAILED, FLAKY, OUTCOME_BITS, REMARKED, Blobs, Remark
 from disttest.track.history.runs import StoredRun
@@ -39,6 +40,7 @@ class UnpackedRun:
     def __init__(self, run: StoredRun, blobs: Blobs, source: str) -> None:
         self.number, self.about, self.size = run.number, run.about, run.tests
         self.asked = Asked(frozenset(self.about.suites), self.about.selection, self.about.local)
+        self.environment = self.about.known_environment
         self._blobs, self._source = blobs, source
         self._remark_at = cache(lambda place: Remark.from_json(self._notes[1][place]))
         with decoding(source):
@@ -110,6 +112,8 @@ class UnpackedRun:
             return False
         if not self.has_same_tests(other):
             return True
+        if not (self.about.shard or other.about.shard) and differences(self.environment, other.environment):
+            return False
         first, second = (run.durations()[np.searchsorted(run.numbers(), numbers)] for run in (self, other))
         return bool(np.array_equal(first, second))
 
@@ -148,6 +152,11 @@ class Night:
     def selections(self) -> frozenset[tuple[frozenset[str], str]]:
         """Equal for nights that were asked to run the same tests."""
         return frozenset((run.asked.suites, run.asked.selection or "") for run in self.runs)
+
+    @cached_property
+    def is_uniform(self) -> bool:
+        """Whether all its runs had the same environment."""
+        return all(run.environment == self.runs[0].environment for run in self.runs[1:])
 
     @cached_property
     def revision(self) -> object:

@@ -6,6 +6,7 @@ from itertools import islice
 
 import numpy as np
 
+from disttest.core.environment import in_brief
 from disttest.core.text import counted, percentage
 from disttest.report.describe import NO_MESSAGE
 from disttest.report.outline import Block, Cell, Heading, Link, Name, Section
@@ -54,6 +55,10 @@ class _Tables:
     ) -> Section:
         return Section.of(f"{title}: {counted(len(tests), 'test')}", columns, tests, row, self._top, colour)
 
+    def _between(self, test: int, good: int, bad: int) -> Sequence[Cell]:
+        changed = in_brief(self._states.timeline.changed(test, good, bad))
+        return self._when(good), self._when(bad), self._id(test), changed
+
     def recent(self, title: str, tests: list[int]) -> Section:
         def row(test: int) -> Sequence[Cell]:
             detail, state = self._detail(test), STATES[states.state[test]]
@@ -78,8 +83,12 @@ class _Tables:
             good, bad, error = each.last_good, each.first_bad, states.error(each) or NO_MESSAGE
             rows.append((each.broken, self._when(good) or "never", self._when(bad), "", error))
             before, after = (states.nights[row].origin.torch_commit for row in (good, bad))
+            ends = ("", "")
             if good >= 0 and before and after and before != after:
-                rows.append(("", f"torch {short(before)}", f"torch {short(after)}", "", ""))
+                ends = f"torch {short(before)}", f"torch {short(after)}"
+            changed = in_brief([one for one in states.changed(each) if one.name != "torch_commit"])
+            if changed or any(ends):
+                rows.append(("", *ends, "", changed and f"changed: {changed}"))
             for test in each.members()[:NAME_LIMIT]:
                 rows.append(("", "", "", self._detail(test).owner, Name(f"  {self._id(test)}")))
             if each.broken > NAME_LIMIT:
@@ -101,11 +110,11 @@ class _Tables:
     def slower(self, title: str, tests: list[int]) -> Section:
         def row(test: int) -> Sequence[Cell]:
             takes = f"{rounded(steps[test].before):g} s to {rounded(steps[test].after):g} s"
-            return takes, self._when(steps[test].last_good), self._when(steps[test].first_bad), self._id(test)
+            return takes, *self._between(test, steps[test].last_good, steps[test].first_bad)
 
         steps = self._states.slowdowns
         worst = sorted(tests, key=lambda test: steps[test].before - steps[test].after)
-        return self._section(title, ("takes", "last quick", "first slow", "test"), worst, row)
+        return self._section(title, ("takes", "last quick", "first slow", "test", "changed"), worst, row)
 
     def skipped(self, title: str, tests: list[int]) -> Section:
         def reason(test: int) -> tuple[str, Link]:
@@ -124,6 +133,15 @@ class _Tables:
         gone = self._states.gone
         return self._section(title, ("since", "test", "is now"), sorted(tests, key=lambda t: -gone[t]), row)
 
+    def mended(self, title: str, tests: list[int]) -> Section:
+        def row(test: int) -> Sequence[Cell]:
+            last = breakages[(breakages["test"] == test) & (breakages["mended"] >= 0)][-1]
+            return self._when(last["mended"]), *self._between(test, last["last_good"], last["first_bad"])
+
+        breakages = self._states.failures.breakages
+        columns = ("passes since", "last good", "first bad", "test", "changed")
+        return self._section(title, columns, tests, row, "green")
+
     def passing(self, title: str, tests: list[int]) -> Section:
         def row(test: int) -> Sequence[Cell]:
             return self._when(self._states.since[test]), self._id(test)
@@ -135,6 +153,7 @@ _TABLE_OF_CHANGE = {
     **dict.fromkeys(("regressed", "skip_now_fails", "new_failing"), _Tables.broken),
     **dict.fromkeys(("skipped", "new_skipped"), _Tables.skipped),
     **dict.fromkeys(("gone", "renamed"), _Tables.gone),
+    "broke_and_fixed": _Tables.mended,
     "flaky": _Tables.flaky,
     "slower": _Tables.slower,
 }

@@ -207,6 +207,7 @@ def _about(label: str, moment: datetime, report: Report) -> About:
         lifted=any(run.info.only_listed for run in runs) or any(c.result and c.result.lifted for c in cases),
         serial=info.serial,
         surveys=info.surveys,
+        environment=info.environment,
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta, timezone
 
 from disttest.core.dates import parse_date
+from disttest.core.environment import Environment, known_environment
 from disttest.core.errors import InputError
 from disttest.core.result import Origin, Rerun, Shard
 from disttest.core.text import suggest
@@ -48,6 +49,12 @@ class About:
     """The history's commits that had overtaken its own when it was added. None where git could not tell."""
     earlier_commits: tuple[str, ...] = ()
     """The commits that its own has overtaken, of runs that were added sooner but did not start sooner."""
+    environment: Environment = field(default_factory=dict, hash=False)
+    """As in `RunInfo`. The file has each distinct one once."""
+
+    @property
+    def known_environment(self) -> Environment:
+        return known_environment(self.environment, self.machine, self.origin.torch_commit)
 
     @property
     def full_label(self) -> str:
@@ -59,6 +66,7 @@ class About:
             self,
             origin=overruled(earlier.origin, self.origin),
             selection=earlier.selection if self.selection is None else self.selection,
+            environment=self.environment or earlier.environment,
             local=self.local or earlier.local,
             later_commits=earlier.later_commits,
             earlier_commits=earlier.earlier_commits,

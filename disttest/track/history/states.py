@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from disttest.core.environment import Difference
 from disttest.core.result import Outcome
 from disttest.track.history import encoding as stored
 from disttest.track.history.failures import find_failures
 from disttest.track.history.nights import Array, Night
 from disttest.track.history.removals import Rename, gone_since, renames
 from disttest.track.history.slowdowns import Slowdown, all_durations, find_slowdowns
-from disttest.track.history.timeline import Timeline, last_rows
+from disttest.track.history.timeline import Timeline, last_rows, passes_in
 
 STATES = ("broken", "flaky", "skipped", "passing", "gone")
 BROKEN, FLAKY, SKIPPED, PASSING, GONE = range(5)
@@ -155,6 +156,12 @@ class States:
 
     def error(self, breakage: Breakage) -> str:
         return self.timeline.remark(self.latest_row(breakage), breakage.tests[0]).message
+
+    def changed(self, breakage: Breakage) -> tuple[Difference, ...]:
+        """What differs between its two ends, for a test that passed on its last good night."""
+        good, codes = breakage.last_good, self.timeline.codes
+        witness = breakage.tests[int(passes_in(codes[good, breakage.tests]).argmax())]
+        return self.timeline.changed(witness, good, breakage.first_bad)
 
     def breakages(self, among: Sequence[int] | None = None) -> Iterator[Breakage]:
         """Those that keep one of these tests broken, the newest first. Without tests, the others follow."""

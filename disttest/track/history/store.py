@@ -2,17 +2,20 @@
 
 import errno
 import fcntl
+import hashlib
 import json
 import struct
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict, astuple, fields
+from dataclasses import asdict, astuple, fields, replace
 from datetime import datetime
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from disttest.core.environment import Environment
 from disttest.core.errors import CannotRun, InputError
 from disttest.core.files import shown
 from disttest.core.result import Rerun
@@ -49,6 +52,8 @@ _SCHEMA = (
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
+_ENVIRONMENTS = "CREATE TABLE IF NOT EXISTS environments (digest TEXT PRIMARY KEY, packed BLOB NOT NULL)"
+"""A run's `about` names its digest. Version 0.1.0 lacks this table and ignores it, so the format stays."""
 _RUN = "number, label, virtual_gpus, started, tests_commit, torch_commit, tests, about"
 _PLAIN = (
     *("run_id", "suites", "selection", "finished", "lifted", "local", "later_commits", "earlier_commits"),
@@ -145,6 +150,7 @@ class Store:
 
     def __init__(self, connection: "sqlite3.Connection", name: str, *, writes: bool) -> None:
         self._sql, self.name = connection.execute, name
+        self._environment = cache(self._read_environment)
         self._sql("BEGIN IMMEDIATE" if writes else "BEGIN")
         if self._is_blank():
             if not writes:
@@ -153,6 +159,8 @@ class Store:
                 self._sql(statement)
         elif writes and (verdict := self._one("PRAGMA quick_check(1)")) != "ok":
             raise damaged(name, verdict.splitlines()[-1])
+        if writes:
+            self._sql(_ENVIRONMENTS)
 
     def _one(self, statement: str) -> Any:
         return self._sql(statement).fetchone()[0]
@@ -210,6 +218,7 @@ class Store:
             "machine": about.machine and about.machine.to_json(),
             "shard": about.shard and asdict(about.shard),
             "reruns": [astuple(rerun) for rerun in about.reruns],
+            "environment": self._put_environment(about.environment) if about.environment else None,
         }
         head = (number, about.label, about.virtual_gpus, _moment(about.started), identity, *commits)
         row = (*head, encoded.tests, json.dumps(rest))
@@ -217,6 +226,16 @@ class Store:
         assert number is not None
         self._sql("REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?)", (number, *encoded.blobs))
         return StoredRun(number, about, encoded.tests)
+
+    def _put_environment(self, environment: Environment) -> str:
+        text = json.dumps(environment, separators=(",", ":"), sort_keys=True).encode()
+        digest = hashlib.sha256(text).hexdigest()[:16]
+        self._sql("INSERT OR IGNORE INTO environments VALUES (?, ?)", (digest, zlib.compress(text)))
+        return digest
+
+    def _read_environment(self, digest: str) -> Environment:
+        (packed,) = self._sql("SELECT packed FROM environments WHERE digest = ?", (digest,)).fetchone()
+        return from_json(json.loads(zlib.decompress(packed)), dict[str, str])
 
     def _limit(self) -> int:
         last = self._sql("SELECT first + count FROM tests ORDER BY first DESC LIMIT 1").fetchone()
@@ -258,10 +277,13 @@ class Store:
         number, label, virtual, started, commit, torch_commit, tests, text = row
         with decoding(self.name):
             rest = json.loads(text)
+            digest = rest.pop("environment", None)
             origin = {**rest, "commit": commit, "torch_commit": torch_commit}
             reruns = [dict(zip(_RERUN, rerun, strict=False)) for rerun in rest["reruns"]]
             rest |= {"label": label, "virtual_gpus": virtual, "started": started}
-            return StoredRun(number, from_json({**rest, "origin": origin, "reruns": reruns}, About), tests)
+            about = from_json({**rest, "origin": origin, "reruns": reruns}, About)
+            about = replace(about, environment=self._environment(digest)) if digest else about
+            return StoredRun(number, about, tests)
 
     def names(self) -> list[Names]:
         found = []
@@ -287,7 +309,7 @@ class Store:
             return {int(number): text for number, text in texts.items()}
 
     def remove(self, runs: Collection[int]) -> None:
-        """Also forgets the names that no run has any more, and ends the transaction."""
+        """Also forgets the names and environments that no run has any more, and ends the transaction."""
         for run in runs:
             self._sql("DELETE FROM runs WHERE number = ?", (run,))
             self._sql("DELETE FROM results WHERE run = ?", (run,))
@@ -299,6 +321,7 @@ class Store:
         for first, count in self._sql("SELECT first, count FROM tests").fetchall():
             if not any(used[first : first + count]):
                 self._sql("DELETE FROM tests WHERE first = ?", (first,))
+        self._sql("DELETE FROM environments WHERE NOT EXISTS (SELECT 1 FROM runs WHERE instr(about, digest))")
         self._sql("COMMIT")
 
     def shrink(self) -> None:

@@ -9,6 +9,7 @@ from itertools import chain
 
 import numpy as np
 
+from disttest.core.environment import Difference, Environment, differences
 from disttest.core.ids import SESSION_END, with_variant
 from disttest.track.checkout import EarlyReturn
 from disttest.track.history.encoding import FAILED, OUTCOME_BITS, OUTCOMES, SKIPPED, Remark, decode
@@ -115,6 +116,7 @@ class Timeline:
         """A checksum of each failure's error."""
         self.stands_for: dict[int, list[int]] = {}
         """The other columns that may hold a test's remark: its file's, and its earlier names'."""
+        self._differences: dict[tuple[int, int], tuple[Difference, ...]] = {}
         for row, night in enumerate(self.nights):
             by_number = np.zeros(len(tests.column_of), np.uint8)
             for run in night.runs:
@@ -164,6 +166,20 @@ class Timeline:
                 if run.has(number := self.tests.numbers[each]):
                     return run, number
         return runs[0], -1
+
+    def environment(self, row: int, column: int) -> Environment:
+        """That in which a test ran."""
+        night = self.nights[row]
+        return (night.runs[0] if night.is_uniform else self.source(row, column)[0]).environment
+
+    def changed(self, column: int, row: int, later: int) -> tuple[Difference, ...]:
+        """What differs between a test's runs of two nights. Nothing if a row is -1."""
+        if row < 0 or later < 0:
+            return ()
+        old, new = self.environment(row, column), self.environment(later, column)
+        if (key := (id(old), id(new))) not in self._differences:
+            self._differences[key] = differences(old, new)
+        return self._differences[key]
 
     def remark(self, row: int, column: int) -> Remark:
         run, number = self.source(row, column)

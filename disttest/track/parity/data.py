@@ -6,6 +6,7 @@ from functools import lru_cache
 from itertools import product
 from typing import Any
 
+from disttest.core.environment import changed_json
 from disttest.core.ids import format_variant, without_addresses
 from disttest.core.patterns import literal
 from disttest.core.skip_reasons import read_reason
@@ -73,6 +74,7 @@ def _candidate(candidate: Candidate) -> dict[str, Any]:
         "joined": len(joined),
         "counts": {status: candidate.counts[status] for status in STATUSES},
         "causes": candidate.causes,
+        "changed": changed_json(candidate.changed),
         "changes": candidate.changes and _changes(candidate.changes, gaps),
         "by_reason": (
             {"count": len(g), "status": g[0].status, **{key: getattr(g[0].why, key) for key in _REASON_KEYS}}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple, get_args
 
+from disttest.core.environment import differences
 from disttest.core.text import counted
 from disttest.report.describe import signature
 from disttest.track.checkout import Checkout, EarlyReturn, Returns, counting_return
@@ -107,6 +108,8 @@ class Candidate:
         self.file_case = cache(self._file_case)
         """The result of a scope's whole file, if that failed to import or skipped itself."""
         self.joined = Join(table, reference.report.table, guessed, ignored)
+        self.changed = differences(reference.report.environment, side.report.environment)
+        """The versions and variables in which it differs from the reference."""
         reruns = side.report.info().reruns
         self.explainer = Explainer(checkout, side.facts, set().union(*guessed), self.joined, reruns)
         self.extra: Table = {}

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from disttest.core.environment import in_brief
 from disttest.core.text import counted, percentage
 from disttest.report.describe import origin_facts
 from disttest.report.outline import Block, Cell, Heading, Link, Name, Section
@@ -96,6 +97,8 @@ def _summary(candidate: Candidate, reference: Side) -> Iterator[Block]:
         if facts := origin_facts(side.report.info()):
             origin = ", ".join(f"{label} {text}".removeprefix("date ") for label, text, _ in facts)
             yield f"Run of {side.label}: {origin}"
+    if candidate.changed:
+        yield f"From {reference.label} to {candidate.label}: {in_brief(candidate.changed, 300)}"
 
 
 def _changes(changes: GapChanges, gaps: Gaps, top: int) -> Iterator[Block]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from disttest.core.environment import ROOM_ON_A_PAGE, in_brief
 from disttest.core.ids import with_variant
 from disttest.core.text import percentage
 from disttest.report.describe import Fact
@@ -88,6 +89,7 @@ class _CandidateView:
         candidate, words = self.candidate, Counter(self._words.values())
         uncounted = {"ahead": candidate.counts["ahead"], "neither": candidate.counts["neither"]}
         tagged = {tag: len(tests) for tag, tests in self._tagged.items()}
+        changed = in_brief(candidate.changed, ROOM_ON_A_PAGE)
         return Panel(
             label=candidate.label,
             figure=percentage(candidate.share.parity),
@@ -99,7 +101,11 @@ class _CandidateView:
                 "Changes": {word: words[word] for word in CHANGES},
                 "Also": {**uncounted, **tagged, "slower": len(self._slower)},
             },
-            notes=[_since_previous(candidate.share.parity, candidate.changes), applicable_line(candidate)],
+            notes=[
+                _since_previous(candidate.share.parity, candidate.changes),
+                applicable_line(candidate),
+                changed and f"From {reference} to {candidate.label}: {changed}",
+            ],
             facts=run_facts(self._info, candidate.side.machine),
         )
 

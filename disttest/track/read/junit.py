@@ -11,6 +11,7 @@ from disttest.core.result import Attempt, Result, Run, RunInfo, stand_in
 from disttest.core.text import counted
 from disttest.report.journal import from_json
 from disttest.report.junit import (
+    ENVIRONMENT_PROPERTY,
     FORMAT_PROPERTY,
     FORMAT_VERSION,
     RESULT_PROPERTY,
@@ -211,6 +212,9 @@ class JunitReader:
             self.document.runs.append(Run(info, (), float(header["duration"]), bool(header["finished"])))
         elif name == SURVEY_PROPERTY and (runs := self.document.runs):
             runs[-1] = replace(runs[-1], info=replace(runs[-1].info, surveys=(*runs[-1].info.surveys, value)))
+        elif name == ENVIRONMENT_PROPERTY and (runs := self.document.runs):
+            environment = from_json(json.loads(value), dict[str, str])
+            runs[-1] = replace(runs[-1], info=replace(runs[-1].info, environment=environment))
 
     def end(self, tag: str) -> None:
         case = self.case

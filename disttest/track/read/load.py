@@ -1,18 +1,31 @@
 """Read the runs and JUnit files under some paths as one report."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from disttest.core.dates import parse_time
+from disttest.core.environment import Environment, merged
 from disttest.core.result import Origin, Run, RunInfo, stand_in
 from disttest.core.shards import check_shards
 from disttest.hardware.machine import Machine, told_apart
 from disttest.report.journal import is_run_folder
+from disttest.report.rerun import variables_of
 from disttest.track.read.files import FileReader, read_run
 from disttest.track.read.junit import Document
 from disttest.track.read.merge import merge
-from disttest.track.table import STAND_INS, Case, Table, as_case, count_tests, id_of, records_in, result_of
+from disttest.track.table import (
+    STAND_INS,
+    Case,
+    Table,
+    Test,
+    as_case,
+    count_tests,
+    id_of,
+    records_in,
+    result_of,
+)
 
 _SOME_VIRTUAL = "some of the merged runs had virtual GPUs"
 
@@ -32,6 +45,10 @@ class Report:
     warnings: list[str] = field(default_factory=list)
     timestamp: str = ""
     """Of the first report that has one, as it was written."""
+    environment: Environment = field(default_factory=dict)
+    """That of all its runs together."""
+    environment_of: Callable[[Test], Environment] | None = None
+    """For a report made from a history, in which each test has its own last run."""
 
     def __len__(self) -> int:
         return count_tests(self.table)
@@ -103,7 +120,13 @@ class Report:
             selection="+".join(sorted({info.selection for info in infos} - {""})),
             reruns=tuple(dict.fromkeys(rerun for info in infos for rerun in info.reruns)),
             warnings=tuple(dict.fromkeys(warnings)),
+            environment=self.environment,
         )
+
+
+def forgiving_nothing(why: str, environment: Environment) -> Report:
+    """A baseline that does not count. It can still tell what has changed."""
+    return Report(warnings=[f"every failure is new, since {why}"], environment=environment)
 
 
 def used_virtual_gpus(info: RunInfo) -> bool:
@@ -142,9 +165,12 @@ def report_of(documents: Sequence[Document], *, as_retries: bool) -> Report:
             document.tables.get("", {}).get(STAND_INS, {}).pop("shards[1]", None)
         if document.incomplete:
             report.incomplete.append(f"{document.name} {document.incomplete}")
+    report.environment = merged(run.info.known_environment for run in report.runs)
+    # The merged run has no one job, or no one set of variables, so each failure keeps its own.
     if len({run.info.origin.job_url for run in report.runs}) > 1:
-        for document in documents:
-            _note_job(document)
+        _note_on_failures(documents, "job_url", lambda info: info.origin.job_url)
+    if len({variables_of(run.info.environment) for run in report.runs}) > 1:
+        _note_on_failures(documents, "variables", lambda info: variables_of(info.environment))
     if len(report.machines) > 1:
         machines = "; ".join(told_apart(report.machines))
         report.warnings.append(f"runs from different machines were merged: {machines}")
@@ -153,10 +179,13 @@ def report_of(documents: Sequence[Document], *, as_retries: bool) -> Report:
     return report
 
 
-def _note_job(document: Document) -> None:
-    """The merged run has no one job, so each failure keeps its own."""
-    job = document.runs[0].info.origin.job_url if len(document.runs) == 1 else None
-    for tests in document.tables.get("", {}).values() if job else ():
-        for name, record in tests.items():
-            if isinstance(record, Case) and record.result and record.outcome not in ("passed", "skipped"):
-                tests[name] = record._replace(result=replace(record.result, job_url=job))
+def _note_on_failures(documents: Sequence[Document], key: str, value_in: Callable[[RunInfo], Any]) -> None:
+    """Fills in that field of each result, unless an earlier merge has."""
+    for document in (each for each in documents if len(each.runs) == 1):
+        noted = {key: value_in(document.runs[0].info)}
+        for tests in document.tables.get("", {}).values():
+            for name, record in tests.items():
+                if not isinstance(record, Case) or record.outcome in ("passed", "skipped"):
+                    continue
+                if record.result and getattr(record.result, key) is None:
+                    tests[name] = record._replace(result=replace(record.result, **noted))

@@ -83,7 +83,7 @@ def test_every_report_says_that_the_gpus_were_virtual(run, module_project):
         (run.folder / "junit.xml").read_text(),
     ):
         assert "4 virtual GPUs on Stand-in" in text
-    assert "rerun: disttest run --virtual-gpus 4 " in run.stdout
+    assert "rerun: LD_PRELOAD=libm.so.6 NCCL_SOCKET_IFNAME=eth0 disttest run --virtual-gpus 4 " in run.stdout
     for source in (run.folder, run.folder / "junit.xml"):
         assert module_project.json("report", source, code=1)["machine"]["virtual_gpus"] is True
 

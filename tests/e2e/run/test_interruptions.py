@@ -79,7 +79,8 @@ def test_a_killed_run_is_reported_from_its_journal_and_resumed(project, stuck, f
 
     (project.path / "go-on").touch()
     (project.path / "ran").unlink()
-    project.disttest("run", "--resume", "out", env=light_torch(project))
+    resumed = project.disttest("run", "--resume", "out", env={**light_torch(project), "NCCL_PROTO": "LL"})
+    assert "from before and after a change: NCCL_PROTO unset -> LL\n" in resumed.stdout
     assert set((project.path / "ran").read_text().split()) == {"stuck", "last"}
     assert list(cases(project.path / "report.xml").values()) == [[], [], []]
 

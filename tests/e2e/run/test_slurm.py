@@ -305,10 +305,11 @@ def test_jobs_get_pytests_options_and_a_bad_end_of_one_session_outlasts_later_pl
         """,
     )
     flags = ("--shards", 2, "--partition", "one", "--verify-cold", 1)
+    env["NCCL_PROTO"] = "LL"
 
     said = project.disttest(*RUN, *flags, "test_gated.py", "--", "--leaky-shard", 1, code=1, env=env)
 
     assert "8 passed, 1 failed" in said.stdout
-    assert "rerun: disttest run test_gated.py -- --leaky-shard 1\n" in said.stdout
+    assert "rerun: NCCL_PROTO=LL disttest run test_gated.py -- --leaky-shard 1\n" in said.stdout
     assert "Verified cold: 2 of 8" in said.stdout
     assert "[8/8]" in said.stderr

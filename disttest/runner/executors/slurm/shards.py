@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from disttest.core.environment import merged
 from disttest.core.ids import is_session_end
 from disttest.core.result import Result, RunInfo
 from disttest.core.shards import check_shards
@@ -108,6 +109,7 @@ class MergedJournal:
         """Each id with its suite and its shard."""
         self._seen: set[int] = set()
         """The shards whose own plans have been read."""
+        self._shard_infos: list[RunInfo] = []
         self._has_split = False
         self._written: list[tuple[str, str]] | None = None
         self.failed = False
@@ -147,6 +149,7 @@ class MergedJournal:
             self._writer.result(Result("shards", "not_run", reason=check_shards(infos)[0]))
 
     def _update_plan(self, newly_planned: Sequence[ShardJob]) -> None:
+        self._update_environment()
         if self._written is not None and not newly_planned:
             return
         if not self._has_split and (split := read_split(self._folder.split)) is not None:
@@ -172,6 +175,13 @@ class MergedJournal:
             if self._shard_of:
                 due = self._shard_of.keys() - self._earlier
                 self._progress.set_total(sum(not is_session_end(test_id) for test_id in due))
+
+    def _update_environment(self) -> None:
+        """It is that of the compute nodes. A shard that resumes may bring another."""
+        infos = [job.journal.info for job in self._jobs if job.planned and job.journal.info]
+        if infos != self._shard_infos:
+            self._info = replace(self._info, environment=merged(each.known_environment for each in infos))
+            self._shard_infos, self._written = infos, None
 
     def _plan(self) -> list[tuple[str, str]]:
         """The ids with their suites. A shard stands for its unknown tests, so no cut-off run looks whole."""

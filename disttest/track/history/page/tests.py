@@ -8,6 +8,7 @@ from itertools import compress, islice
 
 import numpy as np
 
+from disttest.core.environment import ROOM_ON_A_PAGE, Difference, in_brief
 from disttest.core.ids import with_variant
 from disttest.core.result import Result, RunInfo
 from disttest.core.text import counted, one_line
@@ -95,7 +96,7 @@ class Platform:
 
     def details_of(self, breakage: Breakage) -> tuple[DetailBlock, ...]:
         failure = self._failures[self.states.latest_row(breakage), breakage.tests[0]]
-        return *self._between(breakage.last_good, breakage.first_bad), *failure
+        return *self._between(breakage.last_good, breakage.first_bad, self.states.changed(breakage)), *failure
 
     def tests_by_row(self) -> Array:
         """For each test of the history, this label's in its row, or -1. A row has the reference's name."""
@@ -142,9 +143,12 @@ class Platform:
         )
         details: list[DetailBlock] = [facts]
         if (first_bad := states.first_bad.item(test)) >= 0:
-            details += self._between(states.last_good.item(test), first_bad)
+            details += self._between(states.last_good.item(test), first_bad, detail.changed)
         if slower:
-            details += self._between(slower.last_good, slower.first_bad, ("last quick", "first slow"))
+            ends = slower.last_good, slower.first_bad
+            details += self._between(
+                *ends, states.timeline.changed(test, *ends), ("last quick", "first slow")
+            )
         names = FactList.of(("was", detail.renamed_from), ("is now", detail.renamed_to))
         why = gap.why if gap else detail.why
         gap_tags = ("missing",) * (gap.status == "missing") + tags_of(gap.why) if gap else ()
@@ -177,13 +181,19 @@ class Platform:
 
 
 def _between(
-    nights: Sequence[Night], good: int, bad: int, names: tuple[str, str] = ("last good", "first bad")
+    nights: Sequence[Night],
+    good: int,
+    bad: int,
+    changed: Sequence[Difference],
+    names: tuple[str, str] = ("last good", "first bad"),
 ) -> Iterator[DetailBlock]:
     """The two nights between which something changed, and how to list the commits between them."""
     for name, row in zip(names, (good, bad), strict=True):
         if row >= 0:
             night, origin = str(nights[row]), nights[row].origin
             yield FactList.of((name, night), ("torch", short(origin.torch_commit)), ("job", origin.job_url))
+    if changed:
+        yield FactList.of(("changed", in_brief(changed, ROOM_ON_A_PAGE)))
     for where, key in (("in the tests", "commit"), ("in torch", "torch_commit")) if good >= 0 else ():
         old, new = (short(getattr(nights[row].origin, key)) for row in (good, bad))
         if old != new and _PLAIN_REVISION.fullmatch(old) and _PLAIN_REVISION.fullmatch(new):
@@ -243,7 +253,10 @@ def _failures(
         title = f"{'The failure' if is_own else 'Another test with this error'}, on {states.nights[row]}"
         return Fold(title, "failed", True, (FactList.of(("job", job_url)), Printout(text)))
 
-    infos = {run: RunInfo("", "", run.about.machine, reruns=run.about.reruns) for run in dict(sources)}
+    infos = {
+        run: RunInfo("", "", run.about.machine, reruns=run.about.reruns, environment=run.environment)
+        for run in dict(sources)
+    }
     for (row, test), (run, number) in zip(wanted, sources, strict=True):
         note = run.remark(number)
         own = kept.get(run.number, {}).get(number)

@@ -1,0 +1,123 @@
+"""Find out the environment of a run: its variables, and the versions of all that is installed."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from disttest.core.environment import (
+    DETECTED_NAMES,
+    OWN_NAMES,
+    UNKNOWN,
+    Environment,
+    is_variable,
+    machine_versions,
+)
+from disttest.hardware.machine import Machine
+
+_PREFIXES = (
+    *("TORCH_", "PYTORCH_", "TORCHDYNAMO_", "TORCHINDUCTOR_", "TRITON_", "ATEN_", "C10_", "FSDP_"),
+    *("NCCL_", "RCCL_", "GLOO_", "TP_", "CCL_", "UCX_", "UCC_", "FI_", "OFI_", "NVSHMEM_", "OMPI_MCA_"),
+    *("CUDA_", "CUBLAS_", "CUBLASLT_", "CUDNN_", "NVIDIA_TF32_"),
+    *("HSA_", "HIP_", "ROCM_", "ROCR_", "ROCBLAS_", "HIPBLASLT_", "MIOPEN_", "AMD_", "GPU_MAX_"),
+    *("ZE_", "SYCL_", "ONEDNN_", "OMP_", "MKL_", "OPENBLAS_"),
+)
+_NAMES = (
+    *("BACKEND", "WORLD_SIZE", "USE_LIBUV", "ENABLE_INTRA_NODE_COMM", "LD_PRELOAD"),
+    *("PYTHONHASHSEED", "PYTHONOPTIMIZE", "PYTHONWARNINGS"),
+)
+
+_NAMES_A_PLACE = re.compile(
+    r"_((UU|HOST|JOB|RUN)?ID|NUMBER|PORT|ADDR(ESS)?|HOST(NAME)?|RANK|DIR|FOLDER|FILE|PATH|HOME"
+    r"|VISIBLE_DEVICES|AFFINITY_MASK)$"
+)
+"""Such a variable, like any other with a path, says where a job ran and not how. Each job has its own."""
+_NAMES_AN_INPUT = re.compile(r"LD_PRELOAD|_(CONF|TOPO|GRAPH)_FILE$|_PLUGIN$")
+
+_SECRET_WORD = re.compile(
+    r"token|key|secret|(?<!by)pass(?!es)|[\w-]pwd|pwd=|auth|cred|cookie|session|cert|sign|private|bearer|licen"
+    r"|(?<![a-z])(pat|pw|pin|psk|jwt|dsn|url|uri|user(name)?|login)(?![a-z])",
+    re.IGNORECASE,
+)
+_PLAIN_VALUE = re.compile(r"[\w ,.:;=+^*%/|<>()\[\]'-]{0,500}", re.ASCII)
+_LIKE_A_SECRET = re.compile(
+    r"://|[A-Za-z0-9]{16}|[0-9a-fA-F]{4}-[0-9a-fA-F]{12}|\b(hf|gh[a-z]|glpat|sk|xox[a-z])[_-]"
+    r"|(?=[A-Za-z0-9]*[a-z])(?=[A-Za-z0-9]*[A-Z])(?=[A-Za-z0-9]*[0-9])[A-Za-z0-9]{8}"
+)
+"""An address, a long word, a UUID, the start of a known token, or a word that looks random."""
+_SHORTEST_SECRET = 6
+"""Shorter values, such as the `false` of TOKENIZERS_PARALLELISM, occur in others by chance."""
+
+_DISTRIBUTION = re.compile(r"([^-]+)-(\d[^-]*).*\.(?:dist|egg)-info")
+_CONDA_PACKAGE = re.compile(r"(.+)-([^-]+)-([^-]+)\.json")
+_PROJECT_NAME = re.compile(r"^\[(?:project|tool\.poetry)\]\n(?:(?!\[).*\n)*?name *= *[\"'](.+?)[\"']", re.M)
+
+
+def steering_variables(environ: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """The variables that steer torch and its libraries, without any that may hold a secret."""
+    secrets = [
+        value
+        for name, value in environ.items()
+        if _SECRET_WORD.search(name) and len(value) >= _SHORTEST_SECRET and name != "OLDPWD"
+    ]
+
+    def steers(name: str, value: str) -> bool:
+        is_place = (_NAMES_A_PLACE.search(name) or "/" in value) and not _NAMES_AN_INPUT.search(name)
+        return bool((name.startswith(_PREFIXES) or name in _NAMES) and is_variable(name) and not is_place)
+
+    def is_public(name: str, value: str) -> bool:
+        if _SECRET_WORD.search(f"{name} {value}") or any(secret in value for secret in secrets):
+            return False
+        return bool(_PLAIN_VALUE.fullmatch(value) and not _LIKE_A_SECRET.search(value))
+
+    return dict(sorted(each for each in environ.items() if steers(*each) and is_public(*each)))
+
+
+def installed_versions(machine: Machine, torch_commit: str | None, project: Path) -> Environment:
+    """The project's own package is left out, since its commit says more than its version."""
+    own, conda = _own_name(project), list(_names_in(Path(sys.prefix, "conda-meta"), _CONDA_PACKAGE))
+    packages = {_normal(found[1]): found[2] for _, found in conda}
+    for folder in reversed(sys.path):  # The first on the path is the one that is imported.
+        for path, found in _names_in(Path(folder), _DISTRIBUTION):
+            if not _is_installed_from(path, project):
+                packages[_normal(found[1])] = found[2]
+    versions = {
+        f"{name} (package)" if name in OWN_NAMES else name: version
+        for name, version in sorted(packages.items())
+        if name not in (own, "torch", "pytorch", "python")
+    }
+    if builds := [found[3] for _, found in conda if found[1] == "pytorch"]:
+        versions["torch_build"] = builds[0]  # conda's torch names no commit.
+    detected = dict.fromkeys(DETECTED_NAMES, UNKNOWN) if machine.assumed else dict(machine.versions)
+    return {**machine_versions(machine, torch_commit), **detected, **versions}
+
+
+def _names_in(folder: Path, pattern: re.Pattern[str]) -> Iterator[tuple[Path, re.Match[str]]]:
+    """Names are enough, and much quicker to read than each package's metadata."""
+    with suppress(OSError):
+        for found in filter(None, map(pattern.fullmatch, sorted(os.listdir(folder)))):
+            yield folder / found[0], found
+
+
+def _normal(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower().lstrip("-")
+
+
+def _own_name(project: Path) -> str | None:
+    with suppress(OSError):
+        if found := _PROJECT_NAME.search((project / "pyproject.toml").read_text("utf-8", "replace")):
+            return _normal(found[1])
+    return None
+
+
+def _is_installed_from(distribution: Path, project: Path) -> bool:
+    try:
+        source = json.loads((distribution / "direct_url.json").read_bytes())
+        folder = Path(unquote(urlsplit(source["url"]).path))
+        return "dir_info" in source and folder.resolve().is_relative_to(project.resolve())
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return False
