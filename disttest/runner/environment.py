@@ -21,7 +21,7 @@ from disttest.hardware.machine import Machine
 
 _PREFIXES = (
     *("TORCH_", "PYTORCH_", "TORCHDYNAMO_", "TORCHINDUCTOR_", "TRITON_", "ATEN_", "C10_", "FSDP_"),
-    *("NCCL_", "RCCL_", "GLOO_", "TP_", "CCL_", "UCX_", "UCC_", "FI_", "OFI_", "NVSHMEM_", "OMPI_MCA_"),
+    *("NCCL_", "RCCL_", "GLOO_", "TP_", "CCL_", "UCX_", "UCC_", "FI_", "OFI_", "NVSHMEM_"),
     *("CUDA_", "CUBLAS_", "CUBLASLT_", "CUDNN_", "NVIDIA_TF32_"),
     *("HSA_", "HIP_", "ROCM_", "ROCR_", "ROCBLAS_", "HIPBLASLT_", "MIOPEN_", "AMD_", "GPU_MAX_"),
     *("ZE_", "SYCL_", "ONEDNN_", "OMP_", "MKL_", "OPENBLAS_"),
@@ -62,7 +62,7 @@ def steering_variables(environ: Mapping[str, str] = os.environ) -> dict[str, str
     secrets = [
         value
         for name, value in environ.items()
-        if _SECRET_WORD.search(name) and len(value) >= _SHORTEST_SECRET and name != "OLDPWD"
+        if _SECRET_WORD.search(name) and len(value) >= _SHORTEST_SECRET and name not in ("OLDPWD", "USER")
     ]
 
     def steers(name: str, value: str) -> bool:

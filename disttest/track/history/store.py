@@ -53,7 +53,7 @@ _SCHEMA = (
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
 _ENVIRONMENTS = "CREATE TABLE IF NOT EXISTS environments (digest TEXT PRIMARY KEY, packed BLOB NOT NULL)"
-"""A run's `about` names its digest. Version 0.1.0 lacks this table and ignores it, so the format stays."""
+"""A run's `about` names its digest. A file of version 0.1.0 gets this table when it is first written to."""
 _RUN = "number, label, virtual_gpus, started, tests_commit, torch_commit, tests, about"
 _PLAIN = (
     *("run_id", "suites", "selection", "finished", "lifted", "local", "later_commits", "earlier_commits"),

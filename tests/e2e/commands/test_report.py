@@ -203,6 +203,7 @@ def test_baseline(project):
     found = project.json("report", "worse", "--baseline", "main.xml", code=1)["baseline"]
     assert found.pop("errors")[0]["tests"] == [A + "new", A + "new_too"]
     assert {sort: [test.removeprefix(A) for test in tests] for sort, tests in found.items()} == {
+        "changed": [],
         "new": ["new", "new_too", "added"],
         "already_broken": ["old"],
         "known_flaky": ["shaky"],
