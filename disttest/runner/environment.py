@@ -4,11 +4,12 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from disttest.core.accelerators import installed_build
 from disttest.core.environment import (
     DETECTED_NAMES,
     OWN_NAMES,
@@ -77,14 +78,13 @@ def steering_variables(environ: Mapping[str, str] = os.environ) -> dict[str, str
     return dict(sorted(each for each in environ.items() if steers(*each) and is_public(*each)))
 
 
-def installed_versions(machine: Machine, torch_commit: str | None, project: Path) -> Environment:
+def installed_versions(machine: Machine, project: Path, folders: Sequence[str] = sys.path) -> Environment:
     """The project's own package is left out, since its commit says more than its version."""
     own, conda = _own_name(project), list(_names_in(Path(sys.prefix, "conda-meta"), _CONDA_PACKAGE))
     packages = {_normal(found[1]): found[2] for _, found in conda}
-    for folder in reversed(sys.path):  # The first on the path is the one that is imported.
-        for path, found in _names_in(Path(folder), _DISTRIBUTION):
-            if not _is_installed_from(path, project):
-                packages[_normal(found[1])] = found[2]
+    packages |= {
+        name: version for path, name, version in distributions(folders) if not source_below(path, project)
+    }
     versions = {
         f"{name} (package)" if name in OWN_NAMES else name: version
         for name, version in sorted(packages.items())
@@ -93,7 +93,7 @@ def installed_versions(machine: Machine, torch_commit: str | None, project: Path
     if builds := [found[3] for _, found in conda if found[1] == "pytorch"]:
         versions["torch_build"] = builds[0]  # conda's torch names no commit.
     detected = dict.fromkeys(DETECTED_NAMES, UNKNOWN) if machine.assumed else dict(machine.versions)
-    return {**machine_versions(machine, torch_commit), **detected, **versions}
+    return {**machine_versions(machine, torch_commit()), **detected, **versions}
 
 
 def _names_in(folder: Path, pattern: re.Pattern[str]) -> Iterator[tuple[Path, re.Match[str]]]:
@@ -114,10 +114,23 @@ def _own_name(project: Path) -> str | None:
     return None
 
 
-def _is_installed_from(distribution: Path, project: Path) -> bool:
-    try:
-        source = json.loads((distribution / "direct_url.json").read_bytes())
-        folder = Path(unquote(urlsplit(source["url"]).path))
-        return "dir_info" in source and folder.resolve().is_relative_to(project.resolve())
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
-        return False
+def distributions(folders: Sequence[str] = sys.path) -> Iterator[tuple[Path, str, str]]:
+    """The folder, name and version of each. Of two with one name, the later is the one that is imported."""
+    for folder in reversed(folders):
+        for path, found in _names_in(Path(folder), _DISTRIBUTION):
+            yield path, _normal(found[1]), found[2]
+
+
+def source_below(distribution: Path, top: Path) -> tuple[Path, bool] | None:
+    """If pip has installed it from below `top`: from where, and whether as editable."""
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        record = json.loads((distribution / "direct_url.json").read_bytes())
+        source = Path(unquote(urlsplit(record["url"]).path)).resolve()
+        if "dir_info" in record and source.is_relative_to(top.resolve()):
+            return source, bool(record["dir_info"].get("editable"))
+    return None
+
+
+def torch_commit() -> str | None:
+    commit = installed_build().get("git_version")
+    return None if commit == "Unknown" else commit

@@ -12,7 +12,6 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import NamedTuple
 
-from disttest.core.accelerators import installed_build
 from disttest.core.config.flags import Role
 from disttest.core.environment import Environment
 from disttest.core.errors import CannotRun, InputError, RunStopped
@@ -34,7 +33,7 @@ from disttest.report.runs import (
     remember_run,
     run_folder,
 )
-from disttest.runner.environment import installed_versions, steering_variables
+from disttest.runner.environment import installed_versions, steering_variables, torch_commit
 from disttest.runner.inputs import Inputs
 from disttest.runner.spec import Invocation, RunSpec
 
@@ -54,8 +53,7 @@ class PreparedRun:
     """As the user gave them, before disttest adds its own."""
 
     def environment_on(self, machine: Machine) -> Environment:
-        versions = installed_versions(machine, self.info.origin.torch_commit, self.inputs.project.root)
-        return {**versions, **self.variables}
+        return {**installed_versions(machine, self.inputs.project.root), **self.variables}
 
     def write_reports(self, run: Run) -> None:
         spec = self.inputs.spec
@@ -192,9 +190,8 @@ def find_origin(repository: Repository | None, test_files: Sequence[Path]) -> Or
     except GitFailed as error:
         warn([f"git cannot say what code this run has, so it has no baseline and will be none: {error}"])
         checkout = Origin(dirty=True)
-    torch = installed_build().get("git_version")
     origin = origin_of(checkout, os.environ)
-    return replace(origin, torch_commit=None if torch == "Unknown" else torch, host=socket.gethostname())
+    return replace(origin, torch_commit=torch_commit(), host=socket.gethostname())
 
 
 def origin_of(checkout: Origin | None, env: Mapping[str, str]) -> Origin:

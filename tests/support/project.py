@@ -7,6 +7,8 @@ import sys
 import textwrap
 from pathlib import Path
 
+from disttest.runner.environment import steering_variables
+
 REPOSITORY = Path(__file__).resolve().parents[2]
 HURRIED = Path(__file__).with_name("hurried.py")
 # What a surrounding CI job or pytest sets, and would change what disttest does.
@@ -29,6 +31,8 @@ class Project:
 
     def start(self, *args, env=None, hurried=False, python=sys.executable, **popen):
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(FOREIGN)}
+        for name in steering_variables(inherited):  # Each would be in every `rerun` line.
+            del inherited[name]
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(
             [python, *([HURRIED] if hurried else ["-m", "disttest"]), *map(str, args)],

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from disttest.core.environment import Difference, changed_json, differences, in_brief
 from disttest.core.result import Attempt
 from disttest.core.text import counted, one_line, some_of
 from disttest.report.outline import bold
@@ -40,6 +41,12 @@ class Answer:
         return self.progress.step(self._left[0]) if self.finished and len(self._left) == 1 else None
 
     @property
+    def _changed(self) -> tuple[Difference, ...]:
+        """Since the last good step, which is the nearest."""
+        good, bad = [step for step in self.progress.steps if step.verdict == "good"], self.first_bad
+        return differences(good[-1].environment, bad.environment) if good and bad else ()
+
+    @property
     def _problem(self) -> str:
         if self.progress.problem or self.first_bad:
             return self.progress.problem
@@ -64,6 +71,8 @@ class Answer:
             )
             return
         yield bold(one_line(f"First bad: {label(found.name)} {found.subject}".rstrip()), "red")
+        if self._changed:
+            yield f"  changed: {in_brief(self._changed)}"
         yield one_line(f"  {some_of(found.tests, 3)}")
         yield f"  {one_line(found.message)}"
         yield from _details(found)
@@ -85,6 +94,7 @@ class Answer:
             "tests": found.tests if found else [],
             "message": found and found.message,
             "details": found and found.details,
+            "changed": changed_json(self._changed),
             "problem": self._problem or None,
             "candidates": self._left,
             "good": self.candidates.good,

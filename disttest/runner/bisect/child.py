@@ -31,14 +31,16 @@ def main() -> None:
     with suppress(KeyboardInterrupt, ConnectionError), channel.makefile("rw") as lines:
         request = json.loads(lines.readline())
         # Another environment may lack the libraries that disttest needs. The tests do not see these.
+        own = list(sys.path)
         sys.path += request["libraries"]
-        for outcomes in _attempts(request["spec"], request["checkout"]):
+        for outcomes in _attempts(request["spec"], request["checkout"], own):
             print(json.dumps(asdict(outcomes)), file=lines, flush=True)
             if not lines.readline():
                 break
 
 
-def _attempts(given: dict[str, object], checkout: str | None) -> Iterator[Outcomes]:
+def _attempts(given: dict[str, object], checkout: str | None, packages: list[str]) -> Iterator[Outcomes]:
+    from disttest.runner.environment import installed_versions, steering_variables
     from disttest.runner.hardware.virtual.switch import virtual_gpus
     from disttest.runner.inputs import read_inputs
     from disttest.runner.runner import Runner
@@ -56,11 +58,13 @@ def _attempts(given: dict[str, object], checkout: str | None) -> Iterator[Outcom
             if checkout and suite.manifest and not suite.shipped and suite.root.is_relative_to(checkout):
                 raise CannotRun(f"the root of {suite.name} is in your own checkout; make it a relative path")
         files = [path for _, paths in inputs.files for path in paths]
+        variables = steering_variables()
         with virtual_gpus(spec.virtual_gpus), Workers() as workers:
             while True:
                 with Runner(workers, inputs.suites, spec.jobs, to_run=files) as runner:
                     outcomes = _attempt(inputs, runner)
-                yield outcomes
+                    versions = installed_versions(runner.detect(), inputs.project.root, packages)
+                yield replace(outcomes, environment={**versions, **variables})
     except DisttestError as error:
         yield Outcomes(problem=str(error))
 

@@ -8,11 +8,11 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 from importlib import metadata
 from pathlib import Path
-from urllib.parse import unquote, urlparse
 
 from disttest.core.git import Repository
 from disttest.core.ids import split_path
 from disttest.runner.bisect.attempts import Place
+from disttest.runner.environment import distributions, source_below
 from disttest.runner.inputs import Inputs
 from disttest.runner.protocol.delays import Delay
 from disttest.runner.protocol.names import MOVED_VARIABLE, SITECUSTOMIZE_FOLDER
@@ -20,11 +20,9 @@ from disttest.runner.protocol.names import MOVED_VARIABLE, SITECUSTOMIZE_FOLDER
 
 def installed_from(top: Path) -> Iterator[tuple[metadata.Distribution, Path, bool]]:
     """The packages that pip has installed from below that folder: from where, and whether as editable."""
-    for each in metadata.distributions():
-        record = json.loads(each.read_text("direct_url.json") or "{}")
-        url = urlparse(record.get("url", ""))
-        if url.scheme == "file" and (source := Path(unquote(url.path)).resolve()).is_relative_to(top):
-            yield each, source, record.get("dir_info", {}).get("editable", False)
+    for path, *_ in distributions():
+        if found := source_below(path, top):
+            yield metadata.PathDistribution(path), *found
 
 
 class Move:

@@ -48,6 +48,7 @@ class Outcomes:
     problem: str = ""
     """Why there are none."""
     seconds: float = 0.0
+    environment: dict[str, str] = field(default_factory=dict)
 
     def of(self, test_id: str) -> Outcome:
         if test_id in self.tests:

@@ -51,6 +51,7 @@ class Step:
     details: str = ""
     risk: float = 0.0
     """For a good step: the chance that a bad one would pass as often."""
+    environment: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -173,7 +174,7 @@ class Search:
                     if not failed and all(each.message for each in outcomes.tests.values()):
                         raise Untestable(outcomes.problem or next(iter(outcomes.tests.values())).message, "")
                     step.attempts, passes = step.attempts + 1, 0 if failed else passes + 1
-                    step.failures += bool(failed)
+                    step.failures, step.environment = step.failures + bool(failed), outcomes.environment
                     self._note(f"failed {step.failures} of {counted(step.attempts, 'attempt')}")
                     for test, outcome in failed.items():
                         seen.setdefault(test, []).append(outcome)
@@ -212,7 +213,7 @@ class Search:
         while passing := undecided():
             with closing(runs()) as attempts:
                 for outcomes in islice(attempts, self._failure.attempts_a_run):
-                    step.attempts += 1
+                    step.attempts, step.environment = step.attempts + 1, outcomes.environment
                     for test, outcome in [(test, outcomes.of(test)) for test in passing]:
                         others[test] = others[test] + 1 if outcome.message else 0
                         if outcome.error in errors[test]:
@@ -223,8 +224,9 @@ class Search:
                         passing := [test for test in undecided() if test in passing and not others[test]]
                     ):
                         break
-                    self._note(f"passed {passes[passing[0]]} of the {counted(needed, 'run')} needed")
             passes.update(passing)
+            if passing:
+                self._note(f"passed {passes[passing[0]]} of the {counted(needed, 'run')} needed")
         if is_end and len(bad) < len(errors):
             self._leave_out(list(bad), "fails at the good end too")
             bad = {}

@@ -185,12 +185,15 @@ def test_it_searches_environments_and_an_import_error_can_be_the_failure(project
     project.write("test_name.py", "from library import name\n\ndef test_name():\n    pass\n")
     texts = ["name = 1", "name = 2", "", "def broken(:", ""]
     for number, text in enumerate(texts):
-        Project(environment(tmp_path / f"night-{number}", "")).write("library.py", text)
+        site = Project(environment(tmp_path / f"night-{number}", ""))
+        site.write("library.py", text)
+        site.write(f"library-1.{number}.dist-info/RECORD", "")
     nights = [str(tmp_path / f"night-{number}") for number in range(len(texts))]
 
     found = project.json("bisect", "test_name.py", "--python", *nights, "--repeat", 1, env=env)
 
     assert found["first_bad"] == nights[2] and "cannot import name 'name'" in found["message"]
+    assert found["changed"] == [{"name": "library", "from": "1.1", "to": "1.2"}]
     assert not (project.path / ".pytest_cache").exists()
 
 

@@ -60,14 +60,14 @@ def test_packages_of_pip_and_conda_count_and_the_projects_own_do_not(project, mo
     monkeypatch.setattr(sys, "prefix", str(project.path))
     machine = Machine("cuda", 1, arch="sm_90", torch="2.8.0", versions=(("nccl", "2.27.3"),))
 
-    found = installed_versions(machine, None, project.path / "app")
+    found = installed_versions(machine, project.path / "app")
 
     assert readable(found) == {
         **{"torch": "2.8.0", "torch_build": "cuda126_h1_300", "nccl": "2.27.3", "arch": "sm_90", "gpus": "1"},
         **{"numpy": "2.1", "old": "3", "vision": "0.2", "cuda-cudart": "12.6.77", "arch (package)": "7.0"},
     }
     assumed = Machine("cuda", 1, arch="sm_90", torch="2.8.0", name="box")
-    assert differences(found, installed_versions(assumed, "abc", project.path / "app")) == ()
+    assert differences(found, installed_versions(assumed, project.path / "app")) == ()
 
 
 def test_the_versions_of_drivers(project, monkeypatch):
