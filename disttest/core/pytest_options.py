@@ -46,6 +46,7 @@ class Wishes:
     failed_first: bool = False
     last_failed: bool = False
     all_if_none_failed: bool = True
+    shows_all_frames: bool = False
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Wishes":
@@ -58,6 +59,7 @@ class Wishes:
             bool(options.get("failedfirst")),
             bool(options.get("lf")),
             options.get("last_failed_no_failures") != "none",
+            options.get("tbstyle") == "long" or bool(options.get("fulltrace")),
         )
 
     @classmethod
@@ -69,6 +71,7 @@ class Wishes:
             {
                 "verbose": flags.count("v") - flags.count("q"),
                 "tbstyle": value_of(words, "--tb"),
+                "fulltrace": "--full-trace" in words,
                 "showcapture": value_of(words, "--show-capture"),
                 "disable_warnings": {"--disable-warnings", "--disable-pytest-warnings"} & {*words},
             }

@@ -24,12 +24,12 @@ _LOST = "disttest's runner has ended, so the ranks cannot be judged"
 class Connection:
     """With `watches`, pytest's child processes report to the runner. They are warm but for `why_cold`."""
 
-    def __init__(self, scratch: str, pid: int, watches: bool, pdb: bool, why_cold: str) -> None:
+    def __init__(self, scratch: str, pid: int, watches: bool, option: Any, why_cold: str) -> None:
         self._why_cold, self._is_warm, self._pid = why_cold, not why_cold, pid
         self._folder = folder_of(scratch, pid)
-        agent.context = Context(
-            Address(server_socket(scratch), -pid, self._folder), watches, not why_cold, pdb
-        )
+        address = Address(server_socket(scratch), -pid, self._folder)
+        pdb, plain = getattr(option, "usepdb", False), getattr(option, "assertmode", None) == "plain"
+        agent.context = Context(address, watches, not why_cold, pdb, plain_asserts=plain)
         # A program that is no launcher has nothing to report, so it need not wake the runner.
         agent.attach_later = lambda: agent.attach(agent.context, MAIN, streams=(), own_pytest=pid)
         if watches:

@@ -134,8 +134,7 @@ class Runner:
         try:
             from disttest.plugin.connection import Connection
 
-            pdb = getattr(self._config.option, "usepdb", False)
-            connection = Connection(self.scratch, self._pid, self._watches, pdb, _why_cold())
+            connection = Connection(self.scratch, self._pid, self._watches, self._config.option, _why_cold())
             connection.begin_test(is_cold=self._is_cold)
             return connection
         finally:

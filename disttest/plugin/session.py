@@ -3,7 +3,7 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -139,6 +139,18 @@ class Plugin:
             found = hints.of_file(collector.path)
             if found.heavy and found.starts_ranks:
                 self._runner.expect_ranks(collector.path)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None]:
+        stats = terminalreporter.stats
+        if failures := [*stats.get("failed", ()), *stats.get("error", ())]:
+            from disttest.plugin.terminal import fold_failures
+
+            with pytest.MonkeyPatch.context() as patch:
+                fold_failures(failures, self._session.config, patch)
+                yield
+        else:
+            yield
 
     def pytest_enter_pdb(self) -> None:
         if self._testing:

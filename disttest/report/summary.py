@@ -3,7 +3,7 @@
 import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 
 from disttest.core.pytest_options import Wishes
 from disttest.core.result import Attempt, Result, Run
@@ -11,6 +11,7 @@ from disttest.core.skip_reasons import read_reason
 from disttest.core.text import counted, one_line, printable
 from disttest.hardware.machine import MAX_VIRTUAL_GPUS, can_have_virtual_gpus
 from disttest.report.describe import commonest, is_all_skipped, tally
+from disttest.report.folding import folded, without_echoes
 from disttest.report.outline import bold
 from disttest.report.rerun import hunt_command, rerun_command
 
@@ -32,9 +33,7 @@ def summary_lines(run: Run, repeated: bool = False, wishes: Wishes | None = None
     for number, result in enumerate(troubled):
         command = rerun_command(run.info, result, on_terminal=True)
         in_full = wishes.shows_tracebacks and number < _FULL_FAILURES and result.fails_run
-        yield from _trouble(
-            result, command, hunt_command(run.info, result), in_full=in_full, with_output=wishes.shows_output
-        )
+        yield from _trouble(result, command, hunt_command(run.info, result), wishes, in_full=in_full)
     yield from _section("Failure rates", _failure_rates(results) if repeated else ())
     of_tests = (f"{each.id}: {text}" for each in results for text in each.warnings)
     yield from _section("Warnings", map(one_line, (*run.info.warnings, *of_tests)))
@@ -54,7 +53,7 @@ def summary_lines(run: Run, repeated: bool = False, wishes: Wishes | None = None
     yield from _verdict(run)
 
 
-def _trouble(result: Result, command: str, hunt: str, *, in_full: bool, with_output: bool) -> Iterator[str]:
+def _trouble(result: Result, command: str, hunt: str, wishes: Wishes, *, in_full: bool) -> Iterator[str]:
     failure = result.failure
     label = result.outcome.upper() + (f" ({failure.kind})" if failure and failure.kind else "")
     if result.tolerated:
@@ -68,8 +67,8 @@ def _trouble(result: Result, command: str, hunt: str, *, in_full: bool, with_out
     else:
         yield f"  {one_line(failure.message)}"
         if in_full:
-            yield from detail_lines(failure)
-            yield from _last_words(failure) if with_output else ()
+            yield from detail_lines(failure, whole=wishes.shows_all_frames)
+            yield from _last_words(failure, whole=wishes.shows_all_frames) if wishes.shows_output else ()
         if _NO_RANK.search(failure.message) and [rank.name for rank in failure.ranks] in ([], ["main"]):
             yield "  If it is written for torchrun, add --world-size N, or `launch: ranks` to its manifest."
     if len(result.attempts) > 1:
@@ -95,9 +94,10 @@ def _attempt(attempt: Attempt) -> str:
     return attempt.outcome + (f" ({notes})" if notes else "")
 
 
-def detail_lines(failure: Attempt) -> Iterator[str]:
-    lines = printable(failure.details.removeprefix(failure.message)).strip("\n").splitlines()
-    if len(lines) > _DETAIL_LINES:
+def detail_lines(failure: Attempt, *, whole: bool = False) -> Iterator[str]:
+    details = failure.details if whole else folded(failure.details)
+    lines = printable(details.removeprefix(failure.message)).strip("\n").splitlines()
+    if len(lines) > _DETAIL_LINES and not whole:
         lines = [*lines[: _DETAIL_LINES - 40], _CUT, *lines[-40:]]
     if failure.details.startswith(failure.message + " ("):
         lines[0] = lines[0].strip()
@@ -107,10 +107,12 @@ def detail_lines(failure: Attempt) -> Iterator[str]:
         yield ""
 
 
-def _last_words(failure: Attempt) -> Iterator[str]:
+def _last_words(failure: Attempt, *, whole: bool) -> Iterator[str]:
     """Where the details are silent, as after a crash, the last words of the ranks are what there is."""
-    for rank in [rank for rank in failure.ranks if rank.output.strip() and rank.status != "passed"][:4]:
-        end = printable(rank.output).strip("\n").splitlines()[-_OUTPUT_LINES:]
+    ranks = (rank for rank in failure.ranks if rank.status != "passed")
+    outputs = ((x, x.output if whole else without_echoes(x.output, failure.details)) for x in ranks)
+    for rank, output in islice(((rank, output) for rank, output in outputs if output.strip()), 4):
+        end = printable(output).strip("\n").splitlines()[-_OUTPUT_LINES:]
         yield f"  end of the output of {rank.name}" + (f" ({rank.log}):" if rank.log else ":")
         yield from (f"    {line[:300]}" for line in end)
 

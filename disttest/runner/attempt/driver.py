@@ -11,7 +11,7 @@ from disttest.core.result import Attempt, RankReport
 from disttest.core.suite import Settings
 from disttest.runner.attempt import diagnosis
 from disttest.runner.attempt.state import Limits, Stage, State, TemplateLost
-from disttest.runner.attempt.verdict import OUTPUT_IN_REPORT, judge
+from disttest.runner.attempt.verdict import OUTPUT_IN_REPORT, judge, lasting_failure
 from disttest.runner.observer import Observer
 from disttest.runner.processes import signals
 from disttest.runner.processes.server import Connection, Message, Received, Server, StartRequested
@@ -166,6 +166,13 @@ class Driver:
     def _tick(self) -> None:
         self._check_templates()
         self.state.advance(time.monotonic())
+        self._warn_of_failed_rank()
+
+    def _warn_of_failed_rank(self) -> None:
+        state, now = self.state, time.monotonic()
+        is_due = state.stage is Stage.TESTING and state.check_rank_exits and not state.may_fail
+        if is_due and state.terminal is None and (failure := lasting_failure(state.processes, now)):
+            self._observer.warn_once(f"{self.label} still runs, although {failure}")
 
     def _feed(self, message: Message) -> None:
         if isinstance(message, StartRequested):

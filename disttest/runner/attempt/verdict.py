@@ -15,6 +15,8 @@ from disttest.runner.protocol.names import MAIN
 
 OUTPUT_IN_REPORT = 16_000
 """How many of the last characters that a process has printed go into a result."""
+_TO_NOTICE = 1.0
+"""The seconds in which a test that watches its ranks ends after the failure of one."""
 # One rank that fails as expected makes the whole test do so.
 _PRECEDENCE: tuple[Outcome, ...] = ("xfailed", "skipped", "xpassed", "passed")
 
@@ -22,6 +24,9 @@ _PRECEDENCE: tuple[Outcome, ...] = ("xfailed", "skipped", "xpassed", "passed")
 _ABORT = re.compile(
     r"^\s*(what\(\):\s+\S.*|terminate called .*|.*(?:Check failed: |Assertion .* failed).*)$", re.MULTILINE
 )
+_VALUES = re.compile(r"^(?:AssertionError: )?(assert .*)\n\Z", re.MULTILINE)
+_ABOVE = 3
+"""The place among the faults of an error in the test's own process."""
 
 _TRACEBACK = "Traceback (most recent call last):"
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
@@ -78,6 +83,16 @@ def judge(processes: Sequence[Process], settings: Settings, timeout: str | None 
     return Attempt(outcome, message=message)
 
 
+def lasting_failure(processes: Sequence[Process], now: float) -> str:
+    """The first failure of a rank that the test has started, if the test has not ended soon after it."""
+    own = (each for each in processes if each.id.role == "rank" and not (each.launched or each.strict))
+    faults = [fault for each in own if not (each.replaced or each.seen) for fault in _faults(each)]
+    first = min(faults, key=lambda fault: fault.order, default=None)
+    if first is None or now < first.order[1] + _TO_NOTICE:
+        return ""
+    return first.message if first.kind == "crash" else first.message.replace(":", " has failed:", 1)
+
+
 def _faults(process: Process, unnoticed: bool = False) -> list[_Fault]:
     subject = name_group([process.id])
     note = "; the test did not notice (`check_rank_exits: false` allows that)" if unnoticed else ""
@@ -85,7 +100,7 @@ def _faults(process: Process, unnoticed: bool = False) -> list[_Fault]:
     if process.verdict and process.outcome == "failed":
         message, details = process.verdict.message, process.verdict.details
         # The process above the ranks mostly repeats what they said.
-        order = 3 if process.id == MAIN else 2 if is_echo(message) else 1, process.verdict.time
+        order = _ABOVE if process.id == MAIN else 2 if is_echo(message) else 1, process.verdict.time
         headline = _headline(message) if process.id == MAIN else f"{subject}: {_headline(message)}"
         text = f"{subject} failed:\n{details or message}" if process.id != MAIN else details
         faults.append(_Fault(order, process, process.verdict.kind, headline + note, text))
@@ -129,13 +144,19 @@ def _failure(faults: Sequence[_Fault], processes: Sequence[Process], timeout: st
     ranks = [process for process in processes if process.id.role not in ABOVE_RANKS]
     by_harness = any(fault.process.strict for fault in faults)
     shown = [f for f in faults if not (by_harness and f.process.id == MAIN and f.kind != "crash")]
-    # Ranks that failed alike are shown once.
-    alike = fold((index, fault.details.partition("\n")[2] or index) for index, fault in enumerate(shown))
-    sections = []
+    # Ranks that failed alike are shown once, but each with the values of its `assert`.
+    bodies = (_VALUES.sub("", fault.details.partition("\n")[2]) for fault in shown)
+    alike = fold((index, body or index) for index, body in enumerate(bodies))
+    sections: list[str] = []
     for indices in sorted(alike, key=min):
         first, *rest = (shown[index] for index in indices)
-        also = f"\nSo did {name_group([fault.process.id for fault in rest])}." if rest else ""
-        sections.append(first.details.rstrip() + also)
+        heading = f"{name_group([MAIN])} failed:\n" if sections and first.order[0] == _ABOVE else ""
+        lines = [heading + first.details.rstrip()]
+        values = {fault.process.id: "".join(_VALUES.findall(fault.details)) for fault in rest}
+        for names in sorted(fold(values.items()), key=lambda names: names[0].rank):
+            is_same = values[names[0]] == "".join(_VALUES.findall(first.details))
+            lines.append(f"So did {name_group(names)}" + ("." if is_same else f": {values[names[0]]}"))
+        sections.append("\n".join(lines))
     if len({rank.status for rank in ranks}) > 1:
         sections.append(f"Ranks: {_disagreement(ranks)}.")
     where, evidence = describe_hang(processes)

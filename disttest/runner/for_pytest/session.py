@@ -144,6 +144,7 @@ class PytestSession(Driver):
             # While a debugger has pytest stopped, the ranks get no deadline either.
             self._main.phase = _PHASES[test.phase] if test.limit < math.inf else "collection"
             state.advance(now)
+            self._warn_of_failed_rank()
             state.limit = math.inf
         if message:
             self._feed(message)

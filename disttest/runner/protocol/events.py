@@ -349,6 +349,8 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class HelperEnded:
+    """Also for a rank that has failed while the test waits."""
+
     child: Child
 
 

@@ -32,6 +32,8 @@ class Context:
     """Those processes may come from templates."""
     pdb: bool = False
     ignore_env: tuple[str, ...] = ()
+    plain_asserts: bool = False
+    """pytest has `--assert=plain`, so a failed `assert` shows no values."""
 
 
 @dataclass(frozen=True)

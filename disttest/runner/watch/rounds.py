@@ -13,6 +13,7 @@ from disttest.core.ids import with_variant
 from disttest.core.plan import Plan, PlannedTest
 from disttest.core.result import Attempt, Result
 from disttest.core.suite import Jobs, Suite
+from disttest.report.folding import folded
 from disttest.runner.executors.local import LocalRun
 from disttest.runner.inputs import Inputs
 from disttest.runner.observer import Observer
@@ -139,7 +140,7 @@ class WatchedRun(LocalRun):
             self._made_plan is None or self._made_plan.wishes.shows_tracebacks
         ):
             self._has_shown_failure = True
-            lines = failure.details.strip("\n").splitlines()[-_LINES_OF_A_FAILURE:]
+            lines = folded(failure.details).strip("\n").splitlines()[-_LINES_OF_A_FAILURE:]
             self.say("\n".join(["", *(f"    {line[:1000]}" for line in lines), ""]))
 
 

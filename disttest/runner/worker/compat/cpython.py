@@ -56,9 +56,9 @@ def is_for_project(frame: FrameType | None) -> bool:
     return False
 
 
-def place_of(frame: FrameType | None) -> str:
-    """The `file:line` from which a call came, past the standard library, pytest and us."""
-    while frame and (_package(frame) in sys.stdlib_module_names or _package(frame) == "_pytest"):
+def place_of(frame: FrameType | None, past: tuple[str, ...] = ("_pytest",)) -> str:
+    """The `file:line` from which a call came, past the standard library and those packages. Not ours."""
+    while frame and (_package(frame) in sys.stdlib_module_names or _package(frame) in past):
         frame = frame.f_back
     if frame is None or _package(frame) == "disttest":
         return ""

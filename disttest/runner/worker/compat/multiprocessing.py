@@ -6,6 +6,7 @@ import multiprocessing.process
 import os
 import pickle
 import sys
+import threading
 import types
 from collections.abc import Callable, Mapping, Sequence
 from multiprocessing import popen_fork, reduction, resource_tracker, spawn, util
@@ -65,6 +66,17 @@ def forkserver_preload(process: BaseProcess) -> list[str] | None:
         return None
     server = getattr(sys.modules.get("multiprocessing.forkserver"), "_forkserver", None)
     return [name for name in getattr(server, "_preload_modules", ()) if name != "__main__"]
+
+
+def is_idle_feeder(thread: threading.Thread) -> bool:
+    """Whether it is a queue's own thread, and has nothing to send or waits for a reader."""
+    frame = sys._current_frames().get(thread.ident or 0)
+    return thread.name == "QueueFeederThread" and bool(frame and frame.f_code.co_name in ("wait", "_send"))
+
+
+def fork_server_pid() -> int | None:
+    server = getattr(sys.modules.get("multiprocessing.forkserver"), "_forkserver", None)
+    return getattr(server, "_forkserver_pid", None)
 
 
 def abandon_children() -> None:

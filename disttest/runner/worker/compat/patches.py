@@ -41,6 +41,11 @@ class Patch(Enum):
     EXCEPT_HOOK = "sys:excepthook"
     BREAKPOINT = "sys:breakpointhook"
     FORK = "os:fork os:forkpty"
+    # To end a wait that nobody is left to end.
+    WAIT_FOR_PIPES = "multiprocessing.connection:wait"
+    RECEIVE = "multiprocessing.connection:Connection._recv_bytes"
+    LOCK_METHODS = "multiprocessing.synchronize:SemLock.__getattribute__"
+    WAIT_FOR_CONDITION = "multiprocessing.synchronize:Condition.wait_for"
     # To have PyTorch's harness tell of every rank.
     HARNESS_JOIN = f"{_HARNESS}MultiProcessTestCase._join_processes"
     HARNESS_TIME_OUT = f"{_HARNESS}MultiProcessTestCase._get_timedout_process_traceback"

@@ -25,6 +25,7 @@ from disttest.runner.system import processes
 from disttest.runner.system.clock import monotonic
 from disttest.runner.worker import coverage, debugger
 from disttest.runner.worker.agent import agent
+from disttest.runner.worker.assert_values import failed_assert
 from disttest.runner.worker.compat import multiprocessing as private
 from disttest.runner.worker.compat import patches
 from disttest.runner.worker.compat import torch as harness
@@ -32,6 +33,7 @@ from disttest.runner.worker.compat.groups import process_groups
 from disttest.runner.worker.compat.patches import Patch
 from disttest.runner.worker.error_text import clip
 from disttest.runner.worker.exiting import save_coverage
+from disttest.runner.worker.launchers import vain_waits
 from disttest.runner.worker.templates import environment
 
 # Pools, managers and data loaders watch their own processes, which are not ranks.
@@ -213,6 +215,8 @@ def _start(start: Callable[[Any], None], process: Any) -> None:
     _started[process.pid] = _KnownChild(identity, process.pid, launch, strict)
     if strict:
         agent.answer_with(snapshot)
+    elif launch and agent.process == MAIN:
+        vain_waits.install(_started, children)
 
 
 def _preparation_data(original: Callable[[str], dict[str, Any]], name: str) -> dict[str, Any]:
@@ -298,12 +302,13 @@ def report(error: BaseException | None, when: str = "") -> None:
         frames = cause.__traceback__
         while frames and frames.tb_frame.f_code.co_filename.startswith(WORKER):
             frames = frames.tb_next
-        verdict = Verdict(
-            "failed",
-            clip(when + "".join(traceback.format_exception_only(type(cause), cause))),
-            clip("".join(traceback.format_exception(type(cause), cause, frames))),
-            "assertion" if isinstance(cause, AssertionError) else "error",
-            monotonic(),
-        )
+        time, message = monotonic(), "".join(traceback.format_exception_only(type(cause), cause))
+        details = "".join(traceback.format_exception(type(cause), cause, frames))
+        if not agent.context.plain_asserts and (values := failed_assert(cause)):
+            details = details.removesuffix(message)
+            message = message + values + "\n" if cause.args else message.replace("\n", f": {values}\n", 1)
+            details += message
+        kind: Any = "assertion" if isinstance(cause, AssertionError) else "error"
+        verdict = Verdict("failed", clip(when + message), clip(details), kind, time)
         debugger.after_failure(cause, frames)
     agent.tell(events.Finished(verdict, devices=harness.devices_with_context()))

@@ -104,6 +104,8 @@ class Tester:
         if why := self._why_stopped():
             return agent.tell(events.Stopped(why))
         environment.change(order.env)
+        if self._session.config.getoption("assertmode", None) == "plain":
+            agent.context = replace(agent.context, plain_asserts=True)
         self._may_change_result, self._reruns = order.holds_reports, order.reruns
         for case, following in zip(order.cases, (*order.cases[1:], order.following), strict=True):
             if not self._run_case(case, following, is_last=case is order.cases[-1]):

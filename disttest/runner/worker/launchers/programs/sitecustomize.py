@@ -42,7 +42,9 @@ if os.environ.get("DISTTEST_MOVED"):
 
     __import__("disttest_redirect").install(*json.loads(os.environ["DISTTEST_MOVED"]))
 sys.path[:] = [each for each in sys.path if each != os.path.dirname(__file__)]
-if os.path.isdir(os.environ.get("DISTTEST_STACKS", "")):
+# A worker has its own file. With this one, a template would pass for a process of the test.
+is_ours = "from disttest.runner.worker.main import" in " ".join(getattr(sys, "orig_argv", [])[:-1])
+if os.path.isdir(os.environ.get("DISTTEST_STACKS", "")) and not is_ours:
     stacks = os.path.join(os.environ["DISTTEST_STACKS"], "stack-" + str(os.getpid()))
     faulthandler.register(signal.SIGRTMIN + 9, os.open(stacks, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600))
 if os.path.isfile(os.environ.get("DISTTEST_LIFTED", "")):
