@@ -25,7 +25,7 @@ _STANDARD = re.compile(r"<frozen |.*/lib(64)?/python3\.\d+t?/")
 
 # The errors by which a launcher says that a rank has failed. The first kind holds the rank's traceback.
 _REPEATS = re.compile(
-    r"E +[\w.]*(ProcessRaisedException|ChildFailedError)\b|E +RuntimeError: Process \d+ exited"
+    r"E +[\w.]*(ProcessRaisedException|ChildFailedError|RuntimeError: Process \d+ exited with error code)\b"
 )
 _EXITED = re.compile(
     r"E +[\w.]*(ProcessExitedException\b|CalledProcessError: .*(torchrun|torch\.distributed\.(run|launch))\b)"
@@ -110,7 +110,7 @@ def _length_of_echo(parts: list[str | _Frame], ranks: str) -> int:
 
 def _fold(parts: list[str | _Frame]) -> str:
     """The frame that raised always stays, since its line may be all that there is to know."""
-    # A test may itself be installed, as PyTorch's for RPC are. Then its whole file is the test's own.
+    # A test may itself be installed, as PyTorch's for RPC are. Its whole file is then the test's own.
     frames = (part for part in parts if isinstance(part, _Frame))
     tests = {each.file for each in frames if re.match(r"_?test_(?!wrapper)", each.function)}
 
@@ -135,7 +135,9 @@ def _fold(parts: list[str | _Frame]) -> str:
 
 @functools.cache
 def _library(file: str) -> str:
-    """What the file is part of. Empty for the project's own code, and for the tests that disttest ships."""
+    """What the file is part of. Empty for the project's own code, and for a file of tests."""
+    if re.fullmatch(r"test_.*\.py|.*_test\.py", os.path.basename(file)):
+        return ""
     if found := _PACKAGE.match(f"/{file}"):
         return found[1] or found[2]
     if _STANDARD.match(file):

@@ -3,6 +3,7 @@
 import click
 import pytest
 
+from disttest.core.pytest_options import Wishes
 from disttest.core.result import Attempt, Result, Run, RunInfo
 from disttest.hardware.machine import Machine
 from disttest.report.summary import summary_lines
@@ -64,3 +65,13 @@ def test_a_slow_start_is_shown_with_its_reason():
     attempts = (Attempt("passed", start="libraries", start_reason="its import started a thread"),) * 2
     lines = summary_lines(Run(RunInfo("", ""), (Result("a.py::t", "passed", attempts=attempts),)))
     assert "fastest way:\n     2  libraries: its import started a thread\n" in click.unstyle("\n".join(lines))
+
+
+@pytest.mark.parametrize(
+    ("words", "shown"), [([], 1), (["--tb=short"], 1), (["--tb", "long"], 300), (["--full-trace"], 300)]
+)
+def test_pytests_options_unfold_a_ranks_frames(words, shown):
+    frames = '  File "/env/site-packages/torch/nn.py", line 1, in call\n' * 300
+    failure = Attempt("failed", message="rank 0: E", details=f"rank 0 failed:\n{frames}E")
+    run = Run(RunInfo("", ""), (Result("a.py::t", "failed", attempts=(failure,)),))
+    assert "\n".join(summary_lines(run, wishes=Wishes.on_terminal(words))).count("nn.py") == shown

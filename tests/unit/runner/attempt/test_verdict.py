@@ -6,7 +6,7 @@ import pytest
 
 from disttest.core.suite import Settings
 from disttest.runner.attempt.observations import Process
-from disttest.runner.attempt.verdict import judge
+from disttest.runner.attempt.verdict import judge, lasting_failure
 from disttest.runner.protocol.events import Verdict
 from disttest.runner.protocol.names import MAIN, ProcessId
 
@@ -101,3 +101,25 @@ def test_the_worst_rank_decides_in_any_order(seed):
         assert attempt.outcome == max((meaning for _, meaning in ranks), key=RANKING.index)
         assert (attempt.kind is None) == (attempt.outcome != "failed")
         assert judge([process for process, _ in ranks], Settings(), "timed out").outcome == "failed"
+
+
+def asserting(number, values):
+    error = f"AssertionError: assert {values}"
+    return Process(
+        ProcessId("rank", number), verdict=Verdict("failed", error, traceback_of(error), time=number)
+    )
+
+
+def test_ranks_that_fail_one_assert_are_shown_once_with_their_own_values():
+    main = Process(MAIN, launched=True, verdict=Verdict("failed", "Empty", "Empty"))
+    ranks = [asserting(number, f"{number // 2} == 5") for number in range(4)]
+    ending = (
+        "assert 0 == 5\nSo did rank 1.\nSo did ranks 2, 3: assert 1 == 5\n\nthe test's process failed:\nEmpty"
+    )
+    assert judge([main, *ranks], Settings()).details.endswith(ending)
+
+
+def test_a_failure_that_the_test_outlasts_is_worth_a_warning():
+    ranks = [asserting(7, "3 == 4"), Process(ProcessId("rank", 1))]
+    assert lasting_failure(ranks, now=7.1) == ""
+    assert lasting_failure(ranks, now=9) == "rank 7 has failed: AssertionError: assert 3 == 4"
