@@ -186,7 +186,7 @@ def test_pytorchs_harnesses_and_torchrun(project):
         "test_c_skip_hides_failure": "rank 1: AssertionError: hidden by the skip",
         "test_e_dies": "rank 0 was killed by SIGKILL",
         "test_harness_timeout": run.messages["test_harness_timeout"][:45],
-        "test_torchrun": "rank 1: AssertionError",
+        "test_torchrun": "rank 1: AssertionError: assert os.environ['RA",
     }
     assert "rank 1 is at test_harness.py" in run.messages["test_harness_timeout"]
     assert "disttest:" not in run.output  # Every process has started warm.
