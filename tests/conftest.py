@@ -45,6 +45,7 @@ def corpus():
 
 def pytest_configure():
     """`nohup` and a shell's `&` leave these ignored, and every process of every test would inherit that."""
+    os.environ["DISTTEST_PYSTACK"] = "0"  # It would add a second to each timeout.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)

@@ -13,6 +13,7 @@ from disttest.report.streams import guard_streams
 # name: (module with a `command`, summary)
 COMMANDS = {
     "run": ("run", "Run tests."),
+    "stacks": ("stacks", "Show where the ranks of a live run are."),
     "hunt": ("hunt", "Make races happen, and name their rank and line."),
     "bisect": ("bisect", "Find the commit or the build that broke tests."),
     "list": ("listing", "Show what would run, what not, and why."),

@@ -60,6 +60,11 @@ _OWN = ("project", "executor")
 @click.option("-s", "--stream", is_flag=True, help="Show output as it comes, each line with its rank.")
 @click.option("--pdb", is_flag=True, help="Debug a rank where it fails; one test at a time.")
 @click.option(
+    "--hold",
+    is_flag=True,
+    help="Keep the ranks of a test that times out, for a debugger; one test at a time.",
+)
+@click.option(
     "--watch",
     is_flag=True,
     help="Run again at each save, keeping the libraries. Not with --resume, --shard, --lift or Slurm.",

@@ -60,6 +60,11 @@ class Connection:
     def note_interrupt(self) -> None:
         agent.tell(events.Phase("exit"))
 
+    def show_interrupted(self, item: pytest.Item) -> None:
+        """After Ctrl-C: have the runner show where the test's processes were."""
+        if self.needs_verdict(item):
+            self.ask(events.TestInterrupted(item.nodeid))
+
     def ask(self, question: events.Question | events.Finished, item: pytest.Item | None = None) -> Answer:
         """Any warnings of the answer go into pytest's summary, under that test."""
         agent.tell(question)

@@ -105,6 +105,11 @@ class Testing:
                 test.reports.run_again()
                 tear_down_fixtures(self._session, None)  # They may hold warm processes.
                 prepare_to_run_again(item)
+        except KeyboardInterrupt:
+            if self._runner.connection and not test.is_judged:
+                self.suspend_limit()
+                self._runner.connection.show_interrupted(item)
+            raise
         finally:
             self._test = None
             if not test.is_judged:

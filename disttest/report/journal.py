@@ -23,6 +23,7 @@ from disttest.core.result import Result, Run, RunInfo
 
 JOURNAL_NAME = "journal.jsonl"
 FORMAT_VERSION = 1
+INTERRUPTED = "the run was interrupted"
 
 _Stored = TypeVar("_Stored")
 
@@ -161,9 +162,7 @@ class JournalReader:
         """The run so far: a planned test without a result is `not_run`."""
         if self.info is None:
             raise InputError(f"{self.path} is not a disttest journal: it has no opening line")
-        why = (
-            "the run was interrupted" if self.ended == "interrupted" else "the run ended before this test did"
-        )
+        why = INTERRUPTED if self.ended == "interrupted" else "the run ended before this test did"
         results = tuple(
             self.results.get(test_id) or Result(test_id, "not_run", suite, reason=why)
             for test_id, suite in self.planned.items()

@@ -1,8 +1,9 @@
 """Where a project keeps its runs and its history, and which files there are ours."""
 
 import os
-from collections.abc import Collection
-from contextlib import suppress
+import socket
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -15,6 +16,8 @@ LOGS_NAME = "output"
 _RUNS = ".disttest/runs"
 _ORDER = ".disttest/order"
 """The runs' ids, a line each, in the order in which they were made. A clock can go back."""
+_LIVE = ".disttest-live"
+"""In a run's folder while it runs: its host and its socket, a line each."""
 _OPENING = b'{"journal"'
 
 
@@ -58,19 +61,45 @@ def latest_run(project_root: Path) -> Path | None:
     with suppress(OSError):
         ids = (project_root / _ORDER).read_text("utf-8", "replace").split()
         made = {run_id: place for place, run_id in enumerate(ids)}
-    try:
-        folders = list((project_root / _RUNS).iterdir())
-    except OSError:
-        return None
+    folders = _folders(project_root)
     folders.sort(key=lambda folder: (made.get(folder.name, -1), folder.name), reverse=True)
     return next((folder for folder in folders if is_run_folder(folder)), None)
 
 
 def runs_named(project_root: Path, run_ids: Collection[str | None]) -> list[Path]:
     """The folders of these runs. For a run that had an `--out`, that is a link."""
+    return [folder for folder in _folders(project_root) if folder.name in run_ids]
+
+
+def _folders(project_root: Path) -> list[Path]:
     with suppress(OSError):
-        return sorted(folder for folder in (project_root / _RUNS).iterdir() if folder.name in run_ids)
+        return sorted((project_root / _RUNS).iterdir())
     return []
+
+
+@contextmanager
+def announced(folder: Path, socket_path: str) -> Iterator[None]:
+    """Let `disttest stacks` find the run for the length of the `with`."""
+    with suppress(OSError):
+        (folder / _LIVE).write_bytes(os.fsencode(f"{socket.gethostname()}\n{socket_path}"))
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            (folder / _LIVE).unlink()
+
+
+def address_of(folder: Path) -> tuple[str, str] | None:
+    """The host and the socket of a run that is live, or was killed."""
+    with suppress(OSError):
+        host, _, path = os.fsdecode((folder / _LIVE).read_bytes()).partition("\n")
+        return (host, path) if path else None
+    return None
+
+
+def announced_runs(project_root: Path) -> list[Path]:
+    found = (file.parent for run in _folders(project_root) if os.path.isfile(file := run / _LIVE))
+    return list(dict.fromkeys(folder.resolve() for folder in found))  # Runs may have had the same `--out`.
 
 
 def is_foreign_journal(path: Path) -> bool:
@@ -103,6 +132,7 @@ def remove_run(folder: Path) -> None:
     if not is_foreign_junit(junit):
         junit.unlink(missing_ok=True)
     journal.unlink(missing_ok=True)
+    (folder / _LIVE).unlink(missing_ok=True)
     with suppress(OSError):
         folder.rmdir()
 

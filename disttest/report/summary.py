@@ -34,6 +34,12 @@ def summary_lines(run: Run, repeated: bool = False, wishes: Wishes | None = None
         command = rerun_command(run.info, result, on_terminal=True)
         in_full = wishes.shows_tracebacks and number < _FULL_FAILURES and result.fails_run
         yield from _trouble(result, command, hunt_command(run.info, result), wishes, in_full=in_full)
+    cut_short = [each for each in results if each.attempts and each.attempts[-1].outcome == "not_run"]
+    for number, result in enumerate(cut_short):
+        yield from ("", f"{bold('NOT RUN', 'red')} {one_line(result.id)}")
+        yield f"  {one_line(result.attempts[-1].message)}"
+        if wishes.shows_tracebacks and number < _FULL_FAILURES:
+            yield from detail_lines(result.attempts[-1], whole=wishes.shows_all_frames)
     yield from _section("Failure rates", _failure_rates(results) if repeated else ())
     of_tests = (f"{each.id}: {text}" for each in results for text in each.warnings)
     yield from _section("Warnings", map(one_line, (*run.info.warnings, *of_tests)))

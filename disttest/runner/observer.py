@@ -5,6 +5,7 @@ from pathlib import Path
 
 from disttest.core.result import Result
 from disttest.core.text import printable
+from disttest.runner.system.hold import Hold
 
 
 class Observer:
@@ -14,6 +15,8 @@ class Observer:
     """The folder in which to keep each process's output."""
     streams_output = False
     post_mortem = False
+    hold: Hold | None = None
+    """Set where the processes of a test that times out are kept for a debugger."""
     has_reports = False
     """Whether pytest's plugins write their report files. Only a run may replace those of the last one."""
     _said: frozenset[str] = frozenset()

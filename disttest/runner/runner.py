@@ -1,5 +1,6 @@
 """What the commands use to detect the machine, collect tests and run them."""
 
+import asyncio
 import contextlib
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -11,8 +12,10 @@ from disttest.core.plan import CollectedFile, PlannedTest
 from disttest.core.result import Result
 from disttest.core.suite import Jobs, Source, Suite
 from disttest.hardware.machine import Machine
+from disttest.runner.attempt.hangs import Sighting
 from disttest.runner.collect.catalog import Catalog, FindSources
 from disttest.runner.observer import Observer
+from disttest.runner.protocol.names import server_socket
 from disttest.runner.schedule.policy import Policy
 from disttest.runner.schedule.scheduler import Scheduler
 from disttest.runner.sessions.final_reports import Reported, Seen
@@ -20,6 +23,8 @@ from disttest.runner.sessions.pool import Pool
 from disttest.runner.templates import hints
 from disttest.runner.templates.libraries import Layer, early_env
 from disttest.runner.workers import Workers
+
+_NATIVE_HINT = "--native adds the frames of C and C++, for which it pauses each process."
 
 
 class Runner:
@@ -44,6 +49,10 @@ class Runner:
         self._pool = Pool(workers.templates, workers.machine, definitions, runs=to_run is not None)
         self._catalog = Catalog(self._pool, jobs)
         self._stopped: CannotRun | None = None
+        self._is_hurried = False
+        self.socket = server_socket(workers.keeper.scratch)
+        """Where it answers `disttest stacks`."""
+        workers.keeper.server.show_stacks = self._show_stacks
 
     def __enter__(self) -> "Runner":
         return self
@@ -54,13 +63,39 @@ class Runner:
                 self._workers.complete(self._pool.close_all())
                 return
             self._workers.resume(after_signal=True)
-            if not self._workers.abort:
+            if not (self._workers.abort or self._is_hurried):
                 self.interrupt()
 
     def interrupt(self) -> None:
         """Stop all tests as Ctrl-C does under pytest, so that their fixtures are torn down."""
         self._workers.cancel_tasks()
         self._workers.complete(self._pool.interrupt())
+
+    def last_look(self) -> list[Sighting]:
+        """After Ctrl-C: where the tests were. A second Ctrl-C cuts this short, and the teardown too."""
+        if not isinstance(abort := self._workers.abort, KeyboardInterrupt):
+            return []  # An edit has ended a round of `--watch`.
+        self._workers.resume(after_signal=True)
+        try:
+            return self._workers.complete(self._look(native=True, is_last=True))
+        except KeyboardInterrupt:
+            self._is_hurried = True
+            return []
+        finally:
+            self._workers.abort = self._workers.abort or abort
+
+    async def _look(self, *, native: bool, is_last: bool) -> list[Sighting]:
+        if drivers := self._pool.at_work():
+            looks = [each.last_look() if is_last else each.glance(native=native) for each in drivers]
+        else:
+            looks = [each.look(native=native, is_last=is_last) for each in self._workers.keeper.all]
+        return list(dict.fromkeys(filter(None, await asyncio.gather(*looks))))
+
+    async def _show_stacks(self, native: bool) -> str:
+        if not (found := await self._look(native=native, is_last=False)):
+            return "The run was between tests, or its test ended while we looked. Ask again."
+        hint = [] if native or self._pool.observer.hold else [_NATIVE_HINT]
+        return "\n\n".join([*(each.text() for each in found), *hint])
 
     def detect(self) -> Machine:
         if self._pool.machine is None:

@@ -235,6 +235,7 @@ class Invocation(NamedTuple):
     """Its ids are in the spec already."""
     stream: bool = False
     pdb: bool = False
+    hold: bool = False
     slurm: Mapping[str, Any] = {}
     """The fields of SlurmOptions that flags have set."""
     split_file: Path | None = None

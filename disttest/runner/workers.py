@@ -8,6 +8,7 @@ import resource
 import signal
 import socket
 from collections.abc import Coroutine
+from functools import partial
 from typing import Any, TypeVar
 
 from disttest.core.errors import CannotRun
@@ -67,7 +68,7 @@ class Workers:
         self.loop.set_exception_handler(self._on_error)
         for number in _INTERRUPTS:
             if number != signal.SIGHUP or number not in inherited.ignored_signals:  # nohup ignores SIGHUP.
-                self.loop.add_signal_handler(number, self._abort_with, KeyboardInterrupt())
+                self.loop.add_signal_handler(number, self._on_signal)
         self.keeper = Keeper(self.loop, inherited, self._listener)
         if self._edited:
             self.keeper.add_edited_files(self._edited)
@@ -141,6 +142,11 @@ class Workers:
         if self._probe and self._probe.connection and not self._probe.connection.closed:
             kept.add(self._probe)
         self.complete(self.keeper.keep_only(kept))
+
+    def _on_signal(self) -> None:
+        interrupt, hold = partial(self._abort_with, KeyboardInterrupt()), self.keeper.observer.hold
+        if not (hold and hold.puts_off(interrupt)):
+            interrupt()
 
     def _abort_with(self, error: BaseException) -> None:
         self.abort = self.abort or error

@@ -5,27 +5,40 @@ import signal
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Protocol, TypeVar
 
 from disttest.core.result import Attempt, RankReport
 from disttest.core.suite import Settings
-from disttest.runner.attempt import diagnosis
+from disttest.runner.attempt import diagnosis, pystack
+from disttest.runner.attempt.hangs import Sighting, describe_hang
+from disttest.runner.attempt.observations import Observations
 from disttest.runner.attempt.state import Limits, Stage, State, TemplateLost
 from disttest.runner.attempt.verdict import OUTPUT_IN_REPORT, judge, lasting_failure
 from disttest.runner.observer import Observer
 from disttest.runner.processes import signals
-from disttest.runner.processes.server import Connection, Message, Received, Server, StartRequested
+from disttest.runner.processes.server import (
+    Connection,
+    Disconnected,
+    Message,
+    Received,
+    Server,
+    StartRequested,
+)
 from disttest.runner.protocol.events import Phase, Printed
 from disttest.runner.protocol.names import INTERRUPT_SIGNAL, ProcessId, stack_file
 from disttest.runner.protocol.requests import Fork, Leave, Order, RunTests, Terminal
 from disttest.runner.system import processes
 from disttest.runner.system.folders import remove_folder
+from disttest.runner.system.hold import Hold
 
 ANSWER_TIMEOUT = 120.0
 """Seconds for a step that runs none of the project's code. It is long, since a machine may be overloaded."""
 _TO_NOTICE = 1.0
 _TO_TEAR_DOWN = 10.0
 """The seconds that an interrupted session has to notice the signal, and then to tear down its fixtures."""
+NATIVE_ON_INTERRUPT = 4.0
+"""The seconds for native frames after Ctrl-C. A CI system kills its job some 10 seconds after the signal."""
 _Event = TypeVar("_Event")
 Listener = Callable[["Driver", Received], None]
 """It hears each event before the state machine does, and may answer the process."""
@@ -64,6 +77,8 @@ class Driver:
         self.inbox = server.open(self._echo if observer.streams_output else None, key)
         self.label = label
         self.leaks = ""
+        self.held_for = 0.0
+        """The seconds of `--hold`, which are no part of the test's duration."""
         self.outputs: list[tuple[str, str]] = []
         """The name and output of each process of the last attempt that printed past pytest's capture."""
         self.state = State({}, effects=self, limits=Limits(0, 0, 0), stage=Stage.IMPORTING)
@@ -71,6 +86,9 @@ class Driver:
         self._slot = slot
         self._observer = observer
         self._listener = listener
+        self._file: Path | None = None
+        self._looking = asyncio.Lock()
+        """A process can have only one tracer."""
 
     @property
     def waiting(self) -> bool:
@@ -92,9 +110,9 @@ class Driver:
         """Start with a fresh state for the next test."""
         self.state = self.state.for_next_test(limits, check_rank_exits)
 
-    def begin_file(self, name: str, limit: float) -> None:
+    def begin_file(self, file: Path, limit: float) -> None:
         """The session has said that it begins to import a file, for which it has that many seconds."""
-        self.label, self.state.limit = f"the import of {name}", limit
+        self.label, self._file, self.state.limit = f"the import of {file.name}", file, limit
 
     async def run(self, order: RunTests | None) -> None:
         self.state.begin_test(order, time.monotonic())
@@ -122,6 +140,49 @@ class Driver:
         if self.waiting:
             self.state.release(order, time.monotonic())
             await self.drive()
+
+    @property
+    def is_at_work(self) -> bool:
+        return bool(self.state.launched) and self.state.stage not in (Stage.WAITING, Stage.OVER)
+
+    async def glance(self, *, native: bool) -> Sighting | None:
+        """Where the processes are, for `disttest stacks`. It changes nothing of the state."""
+        async with self._looking:
+            state, label = self.state, self.label
+            if self._is_examined:
+                return self._sighting(state)
+            if self.is_at_work:
+                await diagnosis.glance(
+                    seen := state.copied(), self.inbox, self._slot.leftovers(), with_native=native
+                )
+                if self.state is state and self.label == label:  # Or these are the stacks of another test.
+                    return self._sighting(seen)
+        return None
+
+    async def last_look(self) -> Sighting | None:
+        """Where the processes are, once Ctrl-C has cancelled `drive`."""
+        if not self._is_examined:
+            await self._examine_without_verdict()
+        return self._sighting(self.state)
+
+    async def _examine_without_verdict(self) -> None:
+        def catch_up() -> None:
+            self._server.drain(self.inbox)
+            for message in self.inbox.messages:  # They stay, since `interrupt` looks at them.
+                if isinstance(message, Received | Disconnected):
+                    self.state.note(message, time.monotonic())
+
+        alive = self._slot.leftovers()
+        await diagnosis.examine(self.state, self.inbox, alive, catch_up, native_for=NATIVE_ON_INTERRUPT)
+
+    @property
+    def _is_examined(self) -> bool:
+        return self.state.stage is Stage.ENDING and any(each.stack for each in self.state.processes)
+
+    def _sighting(self, known: Observations) -> Sighting | None:
+        where, evidence = describe_hang(known.processes)
+        file = self._file if self.state.stage is Stage.IMPORTING else None
+        return Sighting(self.label, where, evidence, file) if where else None
 
     async def interrupt(self) -> None:
         """Interrupt the processes as Ctrl-C does, so that they tear down fixtures. Verdicts stay."""
@@ -201,7 +262,10 @@ class Driver:
         self._catch_up()
         self._check_templates()
         if is_stuck := any(each.exit_code is None for each in state.launched.values()):
-            await diagnosis.examine(state, self.inbox, leftovers(), self._catch_up)
+            if self._observer.hold and state.timeout:
+                await self._hold(self._observer.hold)
+            else:
+                await self._examine(leftovers())
             self._keep_captured()
             await self.interrupt()
         self._keep_captured()
@@ -210,6 +274,29 @@ class Driver:
         await signals.end_processes(leftovers)
         self._server.drain(self.inbox)
         state.stage = Stage.OVER
+        if self._observer.hold:
+            self._observer.hold.conclude()
+
+    async def _examine(self, alive: list[int], unstopped: int = 0) -> None:
+        """After a rank's failure the others only wait for it, and native frames are not worth the time."""
+        seconds = pystack.PATIENCE if self.state.timeout else 0.0
+        async with self._looking:
+            await diagnosis.examine(
+                self.state, self.inbox, alive, self._catch_up, unstopped=unstopped, native_for=seconds
+            )
+
+    async def _hold(self, hold: Hold) -> None:
+        """The state hears nothing more, so what the user does to the processes leaves the verdict alone."""
+        began = time.monotonic()
+        try:
+            async with self._looking:
+                pids = await diagnosis.freeze(self.state, self.inbox, self._slot.leftovers())
+            sighting = self._sighting(self.state) or Sighting(self.label, "", "")
+            self._observer.say(f"\n{sighting.text(f' {self.state.timeout}')}\n")
+            await hold.wait(pids, self._observer.say)
+        finally:
+            processes.send_signal(self._slot.leftovers(), signal.SIGCONT)
+            self.held_for = time.monotonic() - began
 
     def _keep_captured(self) -> None:
         for process in self.state.launched.values():

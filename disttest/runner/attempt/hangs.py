@@ -1,6 +1,9 @@
 """What a report says of the processes that were stuck. Pure."""
 
 from collections.abc import Sequence
+from pathlib import Path
+from textwrap import indent
+from typing import NamedTuple
 
 from disttest.core.text import first_line
 from disttest.runner.attempt import stacks
@@ -9,6 +12,20 @@ from disttest.runner.attempt.observations import Process
 from disttest.runner.attempt.stacks import fold, name_group
 
 ABOVE_RANKS = ("main", "launcher")
+
+
+class Sighting(NamedTuple):
+    """Where the processes of a test or an import were, though no deadline had passed."""
+
+    label: str
+    """The test's id, or words such as `the import of test_x.py`."""
+    where: str
+    evidence: str
+    file: Path | None = None
+    """The file whose tests were being collected."""
+
+    def text(self, when: str = "") -> str:
+        return f"{self.label}{when}\n  {self.where}\n\n{indent(self.evidence, '    ')}".rstrip()
 
 
 def describe_hang(processes: Sequence[Process]) -> tuple[str, str]:

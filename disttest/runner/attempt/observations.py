@@ -4,10 +4,11 @@ import math
 import re
 import signal
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from disttest.runner.attempt.stacks import Stack
+from disttest.runner.attempt.stacks import Stack, stack_of
 from disttest.runner.processes.server import Disconnected, Received
 from disttest.runner.protocol import events
 from disttest.runner.protocol.events import (
@@ -76,6 +77,8 @@ class Process:
     """It was found stopped by a signal."""
     stack: Stack | None = None
     """Where it was when the test was ended."""
+    interrupted_at: Stack | None = None
+    """Where Ctrl-C has ended it, under the user's own pytest."""
     captured: str = ""
     """What its pytest had captured, if it was ended before it could report that."""
     output: str = ""
@@ -204,6 +207,21 @@ class Observations:
             self.children[pid] = Process(identity, pid)
         return self.children[pid]
 
+    def note_stuck(self, identity: ProcessId, pid: int, stack: Stack, frozen: bool) -> None:
+        """This process was still there when the test was ended."""
+        process = self.by_pid(pid) or self.child(identity, pid)
+        process.stopped, process.frozen = True, frozen
+        ending = all(each.phase in ("teardown", "exit") for each in self.launched.values())
+        # A process that only waits for its next order has no part in a hang.
+        waits = process.phase != "exit" if process.launched else process.serves_class and not ending
+        if not (process.done and waits):
+            process.stack = stack
+
+    def copied(self) -> "Observations":
+        """The processes, in records on which notes can be made that no verdict sees."""
+        launched = {name: copy(each) for name, each in self.launched.items()}
+        return Observations(launched, {pid: copy(each) for pid, each in self.children.items()})
+
     def start_up(self, now: float) -> float:
         """How long the test has waited for the imports of its children."""
         return self._start_up + (now - self._starting_since if self.starting else 0.0)
@@ -282,6 +300,9 @@ class Observations:
                     self.child(rank.process, rank.pid).strict = True
             case events.Starting(token) | events.Running(token):
                 self.note_start(token, now, done=isinstance(event, events.Running))
+            case events.Interrupted(frames, handled, raised_in):
+                # A rank in native code notices Ctrl-C only once the end of a peer has broken its wait.
+                process.interrupted_at = stack_of([raised_in if is_echo(handled) else frames])
             case events.Leaving():
                 process.leaving = True
             case events.FellBack(reason):
@@ -290,12 +311,20 @@ class Observations:
                 self.want_terminal.append(process.pid)
             case events.ReturnsTerminal():
                 self.want_terminal = [pid for pid in self.want_terminal if pid != process.pid]
-            case events.Ready() | events.Captures() | events.Printed() | events.ImportProblem():
+            case (
+                events.Ready()
+                | events.Captures()
+                | events.Glimpse()
+                | events.Printed()
+                | events.ImportProblem()
+            ):
                 pass  # The server, the driver and its listener note these.
             case events.Hello() | events.Probed() | events.CanaryResult() | events.StorePort():
                 pass  # `note` has taken the hello, and an answer is read by whoever asked.
             case events.ExpectRanks() | events.AskMachine() | events.RunElsewhere() | events.PytestEnding():
                 pass  # They say nothing of a test's processes.
+            case events.TestInterrupted():
+                pass
 
     def _note_children(self, children: Iterable[Child], time: float) -> None:
         for each in children:

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from disttest.core.installed import is_installed
+from disttest.runner.attempt.native import NativeThread
 from disttest.runner.protocol.names import MAIN, PACKAGE, WORKER, ProcessId
 
 _Key = TypeVar("_Key")
 _THREAD = re.compile(r"^(Current thread|Thread|Stack) .*most recent call first\):$", re.MULTILINE)
 _FRAME = re.compile(r'^  File "(.*)", line (\d+|\?\?\?) in (.*)$', re.MULTILINE)
+_FATAL = "Fatal Python error"
 _OURS = PACKAGE + os.sep
 _PLUMBING = (
     f"{PACKAGE}/plugin/",
@@ -38,6 +40,9 @@ class Frame(NamedTuple):
 class Stack(NamedTuple):
     threads: tuple[tuple[Frame, ...], ...]
     """The frames of each thread, innermost first. The main or the crashed thread comes first."""
+    native: tuple[NativeThread, ...] = ()
+    lacking: str = ""
+    """A sentence on what is missing and why, with `{}` for the name of the process."""
 
     def place(self) -> tuple[str, str]:
         """The innermost line of the test's own code, and the function that it is calling there."""
@@ -65,11 +70,17 @@ class Stack(NamedTuple):
 
 def parse_stack(dump: str, *, crashed: bool = False) -> Stack:
     """Read a dump, in which the main thread comes last and a thread that crashed is marked."""
-    _, *parts = _THREAD.split(dump)
+    # The file may begin with the stacks that we asked for while the process lived.
+    _, *parts = _THREAD.split(dump.partition(_FATAL)[2] if crashed else dump)
     blocks = list(zip(parts[::2], parts[1::2], strict=True))[::-1]
     if crashed:
         blocks.sort(key=lambda block: block[0] != "Current thread")
-    whole = [tuple(map(Frame._make, _FRAME.findall(text))) for _, text in blocks]
+    return stack_of([_FRAME.findall(text) for _, text in blocks], crashed=crashed)
+
+
+def stack_of(found: Iterable[Iterable[Sequence[str]]], *, crashed: bool = False) -> Stack:
+    """`found` has the file, line and function of each frame, in the order of `Stack.threads`."""
+    whole = [tuple(map(Frame._make, frames)) for frames in found]
     threads = [tuple(frame for frame in frames if not frame.is_plumbing) for frames in whole]
     # All frames are pytest's own, as when it sets off a destructor. Show the innermost.
     if threads and not threads[0] and not crashed:
@@ -117,7 +128,12 @@ def describe_places(stacks: Mapping[ProcessId, Stack]) -> str:
 
 def describe_stacks(stacks: Mapping[ProcessId, Stack]) -> str:
     groups = fold((name, stack.threads[0]) for name, stack in stacks.items() if any(stack.threads))
-    return "\n\n".join(
-        f"Stack of {name_group(names)} (most recent call last):\n{stacks[names[0]].format()}"
-        for names in groups
-    )
+    blocks = [f"Stack of {name_group(x)} (most recent call last):\n{stacks[x[0]].format()}" for x in groups]
+    for names in fold((name, frozenset(stack.native)) for name, stack in stacks.items() if stack.native):
+        lines = [f"Native frames of {name_group(names)} (most recent call last):"]
+        for thread in stacks[names[0]].native:
+            lines += [f"  {thread.name}:", *(f"    {frame}" for frame in thread.frames)]
+        blocks.append("\n".join(lines))
+    for names in fold((name, stack.lacking) for name, stack in stacks.items() if stack.lacking):
+        blocks.append(stacks[names[0]].lacking.replace("{}", name_group(names), 1))
+    return "\n\n".join(blocks)

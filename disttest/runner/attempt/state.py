@@ -14,7 +14,6 @@ from typing import Protocol
 
 from disttest.core.suite import Settings
 from disttest.runner.attempt.observations import Observations, Process
-from disttest.runner.attempt.stacks import Stack
 from disttest.runner.processes.server import Disconnected, Received, Replied
 from disttest.runner.protocol.events import Collected, Importing, Rerunning, Verdict
 from disttest.runner.protocol.names import ProcessId
@@ -158,16 +157,6 @@ class State(Observations):
             self._wind_up(now)
         else:
             self.stage = Stage.WAITING
-
-    def note_stuck(self, identity: ProcessId, pid: int, stack: Stack, frozen: bool) -> None:
-        """This process was still there when the test was ended."""
-        process = self.by_pid(pid) or self.child(identity, pid)
-        process.stopped, process.frozen = True, frozen
-        ending = all(each.phase in ("teardown", "exit") for each in self.launched.values())
-        # A process that only waits for its next order has no part in a hang.
-        waits = process.phase != "exit" if process.launched else process.serves_class and not ending
-        if not (process.done and waits):
-            process.stack = stack
 
     def wake_at(self, now: float) -> float:
         """When `advance` is due, if nothing else happens."""

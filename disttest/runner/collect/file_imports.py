@@ -55,7 +55,7 @@ class FileImports:
             self.current[pid] = path if settings else None
             if path and settings:
                 self.files[path] = None
-                driver.begin_file(path.name, Limits.of(settings).importing)
+                driver.begin_file(path, Limits.of(settings).importing)
                 driver.output_of(pid)  # Drop what earlier files have printed.
                 if time.monotonic() - self._said_at > _PROGRESS_EVERY:
                     self._said_at = time.monotonic()

@@ -2,20 +2,21 @@
 
 import sys
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import fields, replace
 
 from disttest.core.errors import CannotRun, DisttestError, InputError, RunStopped
 from disttest.core.ids import split_id
 from disttest.core.plan import Plan
-from disttest.core.result import Result
+from disttest.core.result import Attempt, Result
 from disttest.core.text import counted, one_line
-from disttest.report.journal import Digests, JournalWriter, read_journal
+from disttest.report.journal import INTERRUPTED, Digests, JournalWriter, read_journal
 from disttest.report.junit import write_junit
 from disttest.report.progress import ProgressDisplay
-from disttest.report.runs import JUNIT_NAME, LOGS_NAME, is_foreign_junit, latest_run, remove_logs
+from disttest.report.runs import JUNIT_NAME, LOGS_NAME, announced, is_foreign_junit, latest_run, remove_logs
 from disttest.report.timings import timings_of
+from disttest.runner.attempt.hangs import Sighting
 from disttest.runner.hardware.virtual.switch import virtual_gpus
 from disttest.runner.inputs import Inputs
 from disttest.runner.observer import Observer
@@ -35,6 +36,7 @@ from disttest.runner.runner import Runner
 from disttest.runner.schedule.policy import Policy
 from disttest.runner.spec import Invocation, RunSpec
 from disttest.runner.suites.default_paths import pytests_junit
+from disttest.runner.system.hold import Hold
 
 
 class LocalExecutor:
@@ -55,6 +57,8 @@ class LocalRun(Observer):
         self.logs = prepared.folder / LOGS_NAME
         self.streams_output = prepared.call.stream or prepared.call.pdb
         self.post_mortem = prepared.call.pdb
+        self.hold = Hold() if prepared.call.hold else None
+        self._is_debugged = prepared.call.pdb or prepared.call.hold
         self._prepared, self._info = prepared, prepared.info
         self._has_plan = False
         self._made_plan: Plan | None = None
@@ -70,27 +74,27 @@ class LocalRun(Observer):
         self._began = time.monotonic()
         with (
             closing(JournalWriter(self._prepared.folder)) as self._journal,
-            ProgressDisplay(0, live=not self.post_mortem) as self._progress,
+            ProgressDisplay(0, live=not self._is_debugged) as self._progress,
         ):
             self._begin(digests)
             if inputs.lifts:
                 self._info = replace(self._info, surveys=inputs.lifts.survey(self._info.id))
-            if self.post_mortem:
+            if self._is_debugged:
                 inputs = replace(inputs, spec=replace(inputs.spec, jobs=1))
-            with self._open_runner(inputs) as runner:
-                interrupted, stopped = False, None
+            with self._open_runner(inputs) as runner, announced(self._prepared.folder, runner.socket):
+                interrupted, stopped, sightings = False, None, []
                 try:
                     work = self._plan(runner, digests)
                     self._run(runner, work, last_times)
                 except KeyboardInterrupt:
-                    interrupted = True
+                    interrupted, sightings = True, runner.last_look()
                 except RunStopped as error:
                     stopped = error
                 except Exception:
                     self._abandon()
                     raise
                 # Still inside the runner, where a second Ctrl-C cannot tear the report.
-                return self._end(interrupted, stopped)
+                return self._end(interrupted, stopped, sightings)
 
     def _open_runner(self, inputs: Inputs) -> AbstractContextManager[Runner]:
         return open_runner(inputs, self, self._info.id)
@@ -153,7 +157,7 @@ class LocalRun(Observer):
             reason = "it was not collected on resuming"
             self.finished(Result(gone, "not_run", work.planned[gone], reason=reason))
         runner.recall((by_id[each], work.settled[each]) for each in work.settled if each in by_id)
-        policy, replay = _policy(spec, debugging=self.post_mortem), None
+        policy, replay = _policy(spec, debugging=self._is_debugged), None
         if spec.delay:
             from disttest.runner.hunt.replay import Replay
 
@@ -172,19 +176,28 @@ class LocalRun(Observer):
             self.finished(result)
         runner.finish(self.finished)
 
-    def _end(self, interrupted: bool, stopped: RunStopped | None) -> RunEnd:
+    def _end(self, interrupted: bool, stopped: RunStopped | None, sightings: Sequence[Sighting]) -> RunEnd:
         for result in self._unwritten.values():
             self._journal.result(result, final=False)
+        imports = {each.file: (_cut_short(each),) for each in sightings if each.file and not self._has_plan}
+        self._record([each for each in sightings if each.file not in imports])
         self._journal.end(time.monotonic() - self._began, interrupted=interrupted)
         run = read_journal(self._prepared.folder).run()
         if not self._has_plan:
             reason = "the run was interrupted before its tests were collected"
             files = (
-                Result(path.relative_to(suite.root).as_posix(), "not_run", suite.name, reason=reason)
+                Result(
+                    path.relative_to(suite.root).as_posix(),
+                    "not_run",
+                    suite.name,
+                    imports.pop(path, ()),
+                    reason,
+                )
                 for suite, paths in self._prepared.inputs.files
                 for path in paths
             )
             run = replace(run, results=tuple(files))
+            self._record([each for each in sightings if each.file in imports])
         self._prepared.write_reports(run)
         if unwritten := [path for path in self._pytests_junits if not path.exists()]:
             write_junit(run, *unwritten)  # No session has lived to write them.
@@ -197,6 +210,22 @@ class LocalRun(Observer):
             except (OSError, CannotRun) as error:
                 self.warn(f"pytest's cache is out of date: {error}")
         return RunEnd(run, stopped, plan.wishes)
+
+    def _record(self, sightings: Sequence[Sighting]) -> None:
+        """Keep the stacks with the tests that have no result. All others are shown now."""
+        if not sightings:
+            return
+        journal = read_journal(self._prepared.folder)
+        for each in sightings:
+            earlier = journal.results.get(each.label)
+            if each.label in journal.planned and (earlier is None or earlier.outcome == "not_run"):
+                suite = journal.planned[each.label]
+                self._journal.result(Result(each.label, "not_run", suite, (_cut_short(each),), INTERRUPTED))
+                continue
+            self.say(f"\n{each.text(' was interrupted')}\n")
+            if earlier and each.label in journal.provisional:
+                warning = f"a further attempt was {_cut_short(each).message}"
+                self._journal.result(replace(earlier, warnings=(*earlier.warnings, warning)), final=False)
 
     def _abandon(self) -> None:
         """After an error, report what there is. A run without a plan leaves no folder of our making."""
@@ -238,6 +267,11 @@ class LocalRun(Observer):
             return False
         self._progress.go_plain()
         return True
+
+
+def _cut_short(sighting: Sighting) -> Attempt:
+    message = f"interrupted: {sighting.where}"
+    return Attempt("not_run", message=message, details=f"{message}\n\n{sighting.evidence}")
 
 
 def _policy(spec: RunSpec, *, debugging: bool) -> Policy:

@@ -16,6 +16,7 @@ from disttest.core.suite import Settings
 from disttest.hardware.machine import Machine
 from disttest.runner.attempt import diagnosis
 from disttest.runner.attempt.driver import Driver
+from disttest.runner.attempt.hangs import Sighting
 from disttest.runner.attempt.observations import Process
 from disttest.runner.attempt.state import Limits, Stage, State
 from disttest.runner.attempt.verdict import judge
@@ -96,6 +97,10 @@ class PytestSession(Driver):
         """End all that pytest has left, once it has ended or has no more use for us."""
         for task in self._tasks:
             task.cancel()
+        if not processes.is_alive(self._pid):  # As by SIGTERM, which pytest does not handle.
+            if read_current_test(self._folder).phase and self.state.children and not self._hang:
+                await self._show_interrupted("pytest's last test")
+            await self._show_others()
         await signals.end_processes(self.leftovers)
         self._starts.close()
         await self._others.kill()
@@ -181,11 +186,30 @@ class PytestSession(Driver):
                     answer = Answer(machine=(await self._machine()).facts())
                 case events.RunElsewhere():
                     answer = await self._others.run(question, await self._machine())
+                case events.TestInterrupted(nodeid):
+                    await self._show_interrupted(nodeid)
+                    answer = Answer()
                 case events.PytestEnding():
                     answer = await self._end_ranks()
         except DisttestError as error:
             answer = Answer(stops_run=str(error))
         self.send(self._pid, answer)
+
+    async def _show_interrupted(self, label: str) -> None:
+        """The ranks have had the signal too, and those that it has ended have said where."""
+        self.label = label
+        await self._examine_without_verdict()
+        for each in self.state.children.values():
+            each.stack = each.interrupted_at or each.stack
+        self._show(self._sighting(self.state))
+
+    async def _show_others(self) -> None:
+        for sighting in await asyncio.gather(*(each.last_look() for each in self._others.at_work())):
+            self._show(sighting)
+
+    def _show(self, sighting: Sighting | None) -> None:
+        if sighting:
+            self._observer.warn(sighting.text(" was interrupted"))
 
     async def _end_ranks(self) -> Answer:
         """pytest would wait for them at its exit. Pools and programs may still be ended by exit handlers."""
@@ -193,6 +217,7 @@ class PytestSession(Driver):
             task.cancel()
             await asyncio.wait([task])
             self._tasks.discard(task)
+        await self._show_others()
         warnings = await self._others.close_sessions()
 
         def ranks() -> list[int]:
@@ -209,7 +234,7 @@ class PytestSession(Driver):
     async def _end_test(self) -> None:
         """Note where all processes are, end those of the test, and have pytest go on to the next test."""
         everyone = [self._pid, *self.leftovers()]
-        await diagnosis.examine(self.state, self.inbox, everyone, self._catch_up, unstopped=self._pid)
+        await self._examine(everyone, unstopped=self._pid)
         self._hang = self.attempt(self._settings)
         began = self.state.since
         for number in range(MOST_INTERRUPTS + 1):

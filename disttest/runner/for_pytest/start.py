@@ -38,6 +38,7 @@ def main() -> None:
         os._exit(0)
     os.setpgid(0, 0)
     listener = socket.socket(fileno=options.listener)
+    listener.listen(1024)  # So that those who connect find our pid, and not pytest's.
     scratch = os.path.dirname(listener.getsockname())
     while True:
         ready = select.select([options.listener, options.lifeline], [], [], POLL_SECONDS)[0]

@@ -7,13 +7,13 @@ import os
 import socket
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from disttest.runner.processes.output import KEPT_BYTES, Output
-from disttest.runner.protocol.events import Captures, Event, Hello, Ready
-from disttest.runner.protocol.names import ProcessId
+from disttest.runner.protocol.events import Captures, Event, Glimpse, Hello, Ready
+from disttest.runner.protocol.names import FOR_SNAPSHOT, ProcessId
 from disttest.runner.protocol.requests import (
     Address,
     Fork,
@@ -21,6 +21,7 @@ from disttest.runner.protocol.requests import (
     Order,
     Refused,
     Reply,
+    ShowStacks,
     StartFrom,
     StartRequest,
 )
@@ -78,6 +79,7 @@ class Connection:
         """Set while it serves as a template."""
         self.captures: list[int] = []
         """The files in which its pytest captures output."""
+        self.glimpse: Glimpse | None = None
         os.set_blocking(output_fd, False)
         os.set_blocking(question_fd, False)
 
@@ -94,10 +96,10 @@ class Connection:
         ends = (os.pread(fd, KEPT_BYTES, max(0, os.fstat(fd).st_size - KEPT_BYTES)) for fd in self.captures)
         return b"".join(ends).decode(errors="replace")
 
-    def ask_for_snapshot(self) -> None:
+    def ask(self, question: bytes = FOR_SNAPSHOT) -> None:
         if self.question_fd >= 0:
             with contextlib.suppress(OSError):
-                os.write(self.question_fd, b"?")
+                os.write(self.question_fd, question)
 
     def stop_asking(self) -> None:
         if self.question_fd >= 0:
@@ -147,6 +149,9 @@ class Server:
     def __init__(self, loop: asyncio.AbstractEventLoop, listener: socket.socket) -> None:
         self.on_unknown_inbox: Callable[[], None] = lambda: None
         """Called before a worker is hung up on for want of its inbox. It may still open that."""
+        self.show_stacks: Callable[[bool], Awaitable[str]] | None = None
+        """Answers `disttest stacks`. It is told whether to add native frames."""
+        self._answering: set[asyncio.Task[None]] = set()
         self._path: str = listener.getsockname()
         self._loop = loop
         self._listener = listener
@@ -242,6 +247,12 @@ class Server:
         if hello is None and not channel.ended:
             return
         self._unidentified.discard(channel)
+        if isinstance(hello, ShowStacks) and self.show_stacks and channel.peer()[1] == os.geteuid():
+            self._loop.remove_reader(channel)
+            task = self._loop.create_task(self._answer(channel, self.show_stacks, hello))
+            self._answering.add(task)
+            task.add_done_callback(self._answering.discard)
+            return
         if isinstance(hello, Hello) and hello.inbox not in self._inboxes:
             self.on_unknown_inbox()
         if not isinstance(hello, Hello | StartRequest) or (inbox := self._inboxes.get(hello.inbox)) is None:
@@ -261,10 +272,21 @@ class Server:
         self._loop.add_reader(channel, self._read_events, connection, inbox)
         self._loop.add_reader(connection.output_fd, self._read_output, connection)
 
+    async def _answer(
+        self, channel: AnyChannel, show: Callable[[bool], Awaitable[str]], asked: ShowStacks
+    ) -> None:
+        with contextlib.closing(channel), contextlib.suppress(OSError):
+            text = await show(asked.native)
+            channel.socket.setblocking(False)
+            await self._loop.sock_sendall(channel.socket, text.encode(errors="replace"))  # type: ignore[arg-type]
+
     def _read_events(self, connection: Connection, inbox: Inbox) -> None:
         if connection.closed:
             return
         while event := connection.channel.receive(wait=False):
+            if isinstance(event, Glimpse):
+                connection.glimpse = event
+                continue
             if isinstance(event, Ready):
                 connection.ready = event
             elif isinstance(event, Captures):

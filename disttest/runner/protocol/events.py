@@ -1,6 +1,6 @@
 """What workers tell the runner."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, Literal
@@ -348,6 +348,25 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
+class Glimpse:
+    """The answer to `disttest stacks`. It has no part in any verdict."""
+
+    threads: tuple[Sequence[Sequence[str]], ...]
+    """The file, line and function of each thread's frames, innermost first. The main thread comes first."""
+    snapshot: Snapshot
+
+
+@dataclass(frozen=True)
+class Interrupted:
+    """Ctrl-C has ended this child of the user's own pytest, in these frames."""
+
+    frames: tuple[Sequence[str], ...]
+    handled: str = ""
+    """The error that it was handling then."""
+    raised_in: tuple[Sequence[str], ...] = ()
+
+
+@dataclass(frozen=True)
 class HelperEnded:
     """Also for a rank that has failed while the test waits."""
 
@@ -435,18 +454,25 @@ class RunElsewhere:
 
 
 @dataclass(frozen=True)
+class TestInterrupted:
+    """Ctrl-C has ended this test, whose fixtures are not yet torn down."""
+
+    nodeid: str
+
+
+@dataclass(frozen=True)
 class PytestEnding:
     pass
 
 
-Question = AskMachine | RunElsewhere | PytestEnding
+Question = AskMachine | RunElsewhere | TestInterrupted | PytestEnding
 TemplateEvent = Ready | Probed | CanaryResult | StorePort
 ImportEvent = Importing | ImportProblem | Collected | NotCollected | StaleImport
-SessionEvent = Captures | Printed | WorkerData | WantsTerminal | ReturnsTerminal
+SessionEvent = Captures | Glimpse | Printed | WorkerData | WantsTerminal | ReturnsTerminal
 VerdictEvent = Phase | MayFail | Failing | Rerunning | Finished | HarnessTimedOut
 EndEvent = Stopped | TeardownFailed | SessionFailed
 ChildEvent = Snapshot | HelperEnded | Supervised | Joining | Starting | Running | Leaving | FellBack
-PluginEvent = ExpectRanks | Question
+PluginEvent = ExpectRanks | Interrupted | Question
 Event = (
     Hello | TemplateEvent | ImportEvent | SessionEvent | VerdictEvent | EndEvent | ChildEvent | PluginEvent
 )

@@ -12,6 +12,10 @@ INTERRUPT_SIGNAL = signal.SIGRTMIN + 10
 """Interrupts a session as Ctrl-C does pytest, even where SIGINT is ignored."""
 STUCK_SIGNAL = signal.SIGRTMIN + 11
 """For the user's own pytest, where native code keeps it from noticing the interrupt."""
+ANSWERING_THREAD = "disttest"
+"""The kernel's name for the thread that answers the runner while a worker's main thread is blocked."""
+FOR_SNAPSHOT, FOR_GLIMPSE = b"?", b"!"
+"""What the runner asks that thread."""
 MOST_INTERRUPTS = 3
 """How often a hung test of that pytest is interrupted. At the last time, pytest gives it up."""
 STACKS_VARIABLE = "DISTTEST_STACKS"

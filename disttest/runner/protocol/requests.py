@@ -46,6 +46,13 @@ class Step:
 
 
 @dataclass(frozen=True)
+class ShowStacks:
+    """`disttest stacks` asks this on a connection of its own. The answer is plain text."""
+
+    native: bool
+
+
+@dataclass(frozen=True)
 class StartRequest:
     """A test asks, on a connection of its own, where to start a process. It gets `StartFrom` or `Refused`."""
 

@@ -83,6 +83,11 @@ class Channel(Generic[_Sent, _Received]):
     def fileno(self) -> int:
         return self.socket.fileno()
 
+    def peer(self) -> tuple[int, int]:
+        """The pid and the user of the process that has connected, or that listens."""
+        pid, user, _ = struct.unpack("iII", self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        return pid, user
+
     def send(self, message: _Sent, fds: Sequence[int] = ()) -> None:
         body = encode(message).encode()
         data = _HEADER.pack(len(body), len(fds)) + body

@@ -165,7 +165,8 @@ class JobRun:
         how |= {"warm": slot.starts.started.warm or bool(slot.fork), "purpose": scheduled.purpose}
         how["devices"] = self._turn.grant.devices or ()
         tries = [Attempt("failed", 0.0, x.kind, first_line(x.message), x.details, **how) for x in state.tries]
-        attempt = replace(attempt, duration=max(own, default=time.monotonic() - began), **how)
+        took = time.monotonic() - began - (driver.held_for if was_run else 0.0)
+        attempt = replace(attempt, duration=max(own, default=took), **how)
         verdicts = (each.verdict for each in state.launched.values())
         failures = [each for each in verdicts if each and each.outcome == "failed"]
         scheduled.reruns = min((each.reruns for each in failures), default=scheduled.reruns)

@@ -18,7 +18,7 @@ from disttest.core.result import Attempt, Result
 from disttest.core.suite import Jobs, Settings
 from disttest.core.text import first_line
 from disttest.hardware.machine import Machine
-from disttest.runner.attempt.driver import Listener
+from disttest.runner.attempt.driver import Driver, Listener
 from disttest.runner.attempt.state import Limits, TemplateLost
 from disttest.runner.hardware.masks import node_envs, visible_device_type
 from disttest.runner.protocol.events import Verdict, WorkerData
@@ -314,6 +314,11 @@ class Pool:
                 lost = Verdict("failed", "a template died before pytest's session could end")
                 self.ends.note(self._first_keys[root].files, lost)
         await self.close_all()
+
+    def at_work(self) -> list[Driver]:
+        """What runs a test, imports or exits now."""
+        drivers = (slot.fork or slot.session for slot in self._busy)
+        return sorted((each for each in drivers if each.is_at_work), key=lambda each: each.label)
 
     async def interrupt(self) -> None:
         """After Ctrl-C: let every session tear down its fixtures."""

@@ -18,18 +18,30 @@ from io import FileIO  # These two are bound now, since tests mock `open` and `o
 from os import kill
 
 _PR_SET_PDEATHSIG = 1
+_PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PTRACER = 0x59616D61
 _PATIENCE = 60.0
+_prctl = ctypes.CDLL(None).prctl
 _KERNEL_LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 
 
 def adopt_orphans(adopt: bool = True) -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, int(adopt), 0, 0, 0)
+    _prctl(_PR_SET_CHILD_SUBREAPER, int(adopt), 0, 0, 0)
 
 
 def wake_when_orphaned() -> None:
     """Have the kernel continue this process when its parent dies, in case a signal has stopped it."""
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGCONT), 0, 0, 0)
+    _prctl(_PR_SET_PDEATHSIG, int(signal.SIGCONT), 0, 0, 0)
+
+
+def allow_tracing_by(pid: int) -> None:
+    """Under Yama, let that process and those that it starts read this one. A fork must say so again."""
+    _prctl(_PR_SET_PTRACER, ctypes.c_ulong(pid), 0, 0, 0)
+
+
+def name_this_thread(name: str) -> None:
+    _prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
 
 
 def _read(path: str) -> bytes:
@@ -137,9 +149,22 @@ def send_signal(pids: Iterable[int], number: int) -> None:
 
 def signal_main_thread(pid: int, number: int) -> None:
     """Signal the main thread, which handles that before it runs on. Another thread might be too late."""
-    tgkill = getattr(ctypes.CDLL(None), "tgkill", None)
-    if tgkill is None or tgkill(pid, pid, int(number)):
+    if not signal_thread(pid, pid, number):
         send_signal([pid], number)
+
+
+def thread_named(pid: int, name: str) -> int | None:
+    with contextlib.suppress(OSError):
+        for thread in map(int, os.listdir(f"/proc/{pid}/task")):
+            if thread != pid and _read(f"/proc/{pid}/task/{thread}/comm") == f"{name}\n".encode():
+                return thread
+    return None
+
+
+def signal_thread(pid: int, thread: int, number: int) -> bool:
+    """Signal that thread and no other. False where that cannot be done."""
+    tgkill = getattr(ctypes.CDLL(None), "tgkill", None)
+    return tgkill is not None and not tgkill(pid, thread, int(number))
 
 
 def is_asleep(pid: int) -> bool:

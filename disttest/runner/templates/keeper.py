@@ -18,7 +18,9 @@ from disttest.core.errors import CannotRun
 from disttest.core.result import Attempt
 from disttest.core.suite import Settings
 from disttest.runner.attempt import diagnosis
-from disttest.runner.attempt.observations import Process, ending
+from disttest.runner.attempt.driver import NATIVE_ON_INTERRUPT
+from disttest.runner.attempt.hangs import Sighting, describe_hang
+from disttest.runner.attempt.observations import Observations, Process, ending
 from disttest.runner.attempt.verdict import judge
 from disttest.runner.observer import Observer
 from disttest.runner.processes import signals
@@ -32,6 +34,7 @@ from disttest.runner.protocol.names import (
     SITECUSTOMIZE_FOLDER,
     STACKS_VARIABLE,
     WORKER,
+    ProcessId,
     interpreter_command,
     server_socket,
     stack_file,
@@ -44,6 +47,7 @@ from disttest.runner.system.folders import make_scratch, remove_folder
 from disttest.runner.system.inheritance import Inherited
 
 _Event = TypeVar("_Event", bound=Event)
+_LIBRARIES = ProcessId.other("the importing process")
 
 
 class Template:
@@ -57,6 +61,8 @@ class Template:
         self.ended = False
         self.exit_code: int | None = None
         """None while it runs, and where it ended because its parent did."""
+        self.is_awaited = False
+        """The run cannot go on until it has imported, or answered."""
         self._server = server
         self._parent = 0
         self._earlier_children: set[int] = set()
@@ -94,10 +100,11 @@ class Template:
 
     async def wait_for(self, kind: type[_Event], timeout: float) -> _Event | None:
         """The next event of that kind, or None if the process ends or the time passes first."""
-        deadline = time.monotonic() + timeout
+        deadline, self.is_awaited = time.monotonic() + timeout, True
         while (self.inbox.messages or not self.ended) and (message := await self.inbox.next(deadline)):
             self._note(message)
             if isinstance(message, Received) and isinstance(message.event, kind):
+                self.is_awaited = False
                 return message.event
         return None
 
@@ -120,6 +127,19 @@ class Template:
             return judge([process], Settings())
         process.stack = (await diagnosis.take_stacks({self.pid: dump})).get(self.pid) if self.pid else None
         return judge([process], Settings(), f"timed out after {timeout:g} s in import")
+
+    async def look(self, *, native: bool, is_last: bool) -> Sighting | None:
+        """Where it is, if the run waits for it. Only the last look may disturb it."""
+        if not (self.is_awaited and self.connection and not self.connection.closed):
+            return None
+        pid = self.connection.pid
+        known = Observations({_LIBRARIES: Process(_LIBRARIES, pid, launched=True)})
+        if is_last:
+            await diagnosis.examine(known, self.inbox, [pid], lambda: None, native_for=NATIVE_ON_INTERRUPT)
+        else:
+            await diagnosis.glance(known, self.inbox, [pid], with_native=native)
+        where, evidence = describe_hang(known.processes)
+        return Sighting("the imports ahead of the tests", where, evidence) if where else None
 
     def output(self) -> str:
         self._server.drain(self.inbox)

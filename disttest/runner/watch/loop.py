@@ -153,7 +153,7 @@ class Watch:
         self._reports = prepared.inputs.spec.junit, prepared.inputs.spec.html
         in_folder = [call.out / name for name in (JOURNAL_NAME, JUNIT_NAME, LOGS_NAME)] if call.out else []
         self._sources.outputs = {os.path.abspath(path) for path in (*self._reports, *in_folder) if path}
-        if not call.pdb:  # People edit while they debug.
+        if not (call.pdb or call.hold):  # People edit while they debug.
             rounds.supersede_when(lambda: self._has_edit(rounds), lambda: self._pause)
         try:
             run, stopped, _ = end = WatchedRun(prepared, rounds, self._failed).execute()

@@ -7,10 +7,18 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 
-from disttest.runner.protocol.events import Captures, Event, Hello, Snapshot
-from disttest.runner.protocol.names import MAIN, STACK_SIGNAL, ProcessId, stack_file
+from disttest.runner.protocol.events import Captures, Event, Glimpse, Hello, Snapshot
+from disttest.runner.protocol.names import (
+    ANSWERING_THREAD,
+    FOR_GLIMPSE,
+    MAIN,
+    STACK_SIGNAL,
+    ProcessId,
+    stack_file,
+)
 from disttest.runner.protocol.requests import Address, Context, Order
 from disttest.runner.protocol.wire import Channel
+from disttest.runner.system import processes
 from disttest.runner.worker.compat import cpython
 
 
@@ -25,6 +33,7 @@ class Agent:
         """The inodes of our pipe, and of the files in which pytest captures."""
         self.attach_later: Callable[[], None] | None = None
         """Called before the first event, by a process that may never have one."""
+        self._runner = 0
         self._stacks = -1
         self._questions = -1
         self._answering = False
@@ -47,6 +56,8 @@ class Agent:
         """
         self.context, self.process = context, process
         self.channel = Channel.connect(context.address.server)
+        self._runner = self.channel.peer()[0]
+        processes.allow_tracing_by(self._runner)
         output, into_output = os.pipe()
         self._questions, ask = os.pipe()
         self.outputs = {os.fstat(into_output).st_ino}
@@ -100,16 +111,20 @@ class Agent:
     def take_fds(self) -> list[int]:
         return self.channel.take_fds() if self.channel else []
 
-    def answer_with(self, snapshot: Callable[[], Snapshot]) -> None:
-        """Let the runner ask for a snapshot while the main thread is blocked."""
+    def answer_with(self, snapshot: Callable[[bool], Snapshot]) -> None:
+        """Let the runner ask while the main thread is blocked. `snapshot` hears if the test is over."""
         if self.channel is None or self._answering:
             return
         self._answering = True
 
         def answer() -> None:
+            processes.name_this_thread(ANSWERING_THREAD)
             with contextlib.suppress(OSError):
-                while os.read(self._questions, 1):
-                    self.tell(snapshot())
+                while question := os.read(self._questions, 1):
+                    if question == FOR_GLIMPSE:
+                        self.tell(Glimpse(cpython.frames_of_threads(), snapshot(False)))
+                    else:
+                        self.tell(snapshot(True))
 
         cpython.start_uncounted_thread(answer)
 
@@ -128,6 +143,7 @@ class Agent:
         self.attach_later = None
         # A template's forks attach by themselves; a test's own forks still get their stacks shown.
         if self.context.in_test:
+            processes.allow_tracing_by(self._runner)
             with contextlib.suppress(OSError):
                 self.watch_stacks()
 

@@ -41,6 +41,8 @@ class SlurmExecutor:
             raise InputError(
                 "--shard, -s and --pdb are for local runs; with Slurm, --shards N splits the run"
             )
+        if call.hold:
+            raise InputError("--hold is for local runs; use it with --executor local, in `srun --pty bash`")
 
     def execute(self, prepared: PreparedRun) -> RunEnd:
         spec, folder = prepared.inputs.spec, RunFolder(prepared.folder)

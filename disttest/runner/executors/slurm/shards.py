@@ -139,7 +139,7 @@ class MergedJournal:
                 self._add(job, result, final=test_id not in job.journal.provisional)
             else:
                 why = job.stopped or f"{job.name} made a different plan, without this test"
-                self._add(job, Result(test_id, "not_run", suite, reason=why))
+                self._add(job, Result(test_id, "not_run", suite, result.attempts if result else (), why))
         for job in self._unknown():
             self._add(job, Result(job.name, "not_run", reason=job.stopped))
 

@@ -9,9 +9,10 @@ import os
 import re
 import sys
 import threading
+import traceback
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any
 
@@ -83,6 +84,17 @@ def start_uncounted_thread(work: Callable[[], None]) -> None:
     _thread.start_new_thread(run, ())
     # Python 3.14's faulthandler stops at a thread that has not yet begun, and so would give no stack.
     started.acquire()
+
+
+def frames_of_threads() -> tuple[list[tuple[str, str, str]], ...]:
+    """The frames of all other threads, innermost first. The main thread comes first."""
+    tops, main = sys._current_frames(), threading.main_thread().ident
+    del tops[_thread.get_ident()]
+    return tuple(named_frames(traceback.walk_stack(tops[x])) for x in sorted(tops, key=lambda x: x != main))
+
+
+def named_frames(frames: Iterable[tuple[FrameType, int]]) -> list[tuple[str, str, str]]:
+    return [(frame.f_code.co_filename, str(line), frame.f_code.co_name) for frame, line in frames]
 
 
 class _QuietFork:

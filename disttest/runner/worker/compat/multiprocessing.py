@@ -22,6 +22,18 @@ def start_resource_tracker() -> int:
     return resource_tracker.getfd() or -1
 
 
+def let_interrupt_through(process: BaseProcess) -> bool:
+    """torch's `spawn` swallows Ctrl-C, and with it the place. True where that is now left to the caller."""
+    target = getattr(sys.modules.get("torch.multiprocessing.spawn"), "_wrap", None)
+    if target is not vars(process).get("_target") or not isinstance(target, types.FunctionType):
+        return False
+    names = {**target.__globals__, "KeyboardInterrupt": ()}
+    vars(process)["_target"] = types.FunctionType(
+        target.__code__, names, None, target.__defaults__, target.__closure__
+    )
+    return True
+
+
 class _Pickler(reduction.ForkingPickler):
     """Notes the modules that unpickling will import."""
 

@@ -26,8 +26,8 @@ from disttest.runner.system.clock import monotonic
 from disttest.runner.worker import coverage, debugger
 from disttest.runner.worker.agent import agent
 from disttest.runner.worker.assert_values import failed_assert
+from disttest.runner.worker.compat import cpython, patches
 from disttest.runner.worker.compat import multiprocessing as private
-from disttest.runner.worker.compat import patches
 from disttest.runner.worker.compat import torch as harness
 from disttest.runner.worker.compat.groups import process_groups
 from disttest.runner.worker.compat.patches import Patch
@@ -86,10 +86,11 @@ _has_started = False
 """This test has started a process of any kind."""
 
 
-def snapshot() -> Snapshot:
+def snapshot(is_over: bool) -> Snapshot:
+    """While the test goes on, its children are left alone: a poll could take an exit code from under it."""
+    polled = children() if is_over else ()
     return Snapshot(
-        tuple(child for child in children() if child.code is not None or child.signalled),
-        process_groups(),
+        tuple(each for each in polled if each.code is not None or each.signalled), process_groups()
     )
 
 
@@ -269,9 +270,14 @@ def _bootstrap(bootstrap: Callable[..., int], process: Any, *args: Any, **kwargs
     def run_and_report() -> None:
         if follow_delays():
             start_late()
+        is_swallowed = agent.context.address.inbox < 0 and private.let_interrupt_through(process)
         try:
             run()
         except BaseException as error:
+            if isinstance(error, KeyboardInterrupt) and agent.context.address.inbox < 0:
+                _tell_of_interrupt(error)
+                if is_swallowed:
+                    return report(None)
             report(error)
             raise
         report(None)
@@ -285,6 +291,14 @@ def _bootstrap(bootstrap: Callable[..., int], process: Any, *args: Any, **kwargs
         agent.tell(events.Leaving())
         if forked:
             save_coverage()
+
+
+def _tell_of_interrupt(error: KeyboardInterrupt) -> None:
+    own, handled = list(traceback.walk_tb(error.__traceback__)), error.__context__
+    inner = list(traceback.walk_tb(handled.__traceback__)) if handled else []
+    outer = itertools.takewhile(lambda each: inner and each[0] is not inner[0][0], own)
+    frames, raised_in = (tuple(cpython.named_frames(each)[::-1]) for each in (own, [*outer, *inner]))
+    agent.tell(events.Interrupted(frames, clip(str(handled or "")), raised_in))
 
 
 def report(error: BaseException | None, when: str = "") -> None:
