@@ -13,12 +13,12 @@ _SYSTEM = re.compile(r"lib(c|pthread|rt|stdc\+\+|gcc_s)[.-]|ld-|linux-vdso|\[vds
 _GLUE = ("pybind11::", "std::", "c10::impl::", "c10::Dispatcher::", "c10::BoxedKernel::")
 _BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^\[\]]*\]|\{[^{}]*\}")
 _WAITS_FOR_WORK = re.compile(
-    r"::runLoop$|tcp::Loop::run$|ThreadPool::main_loop|ReadyQueue::pop|uv_+io_poll|uv_run|EpollLoop::"
+    r"::runLoop |tcp::Loop::run |ThreadPool::main_loop|ReadyQueue::pop|uv_+io_poll|uv_run|EpollLoop::"
     r"|Watchdog|watchdogHandler|[hH]eartbeatMonitor|DaemonThread::|TCPStoreMasterDaemon::run"
-    r"|ncclProxyService|ncclProxyGetPostedOps|rasThreadMain|ncclIbAsyncThreadMain"
-    r"|^gomp_|^_*kmp_|blas_thread_server|background_thread|AsyncEventsLoop"
+    r"|ncclProxyService|ncclProxyGetPostedOps|ncclProxyProgress \w*cond_wait|rasThreadMain"
+    r"|^gomp_|^_*kmp_|blas_thread_server|background_thread|AsyncEventsLoop|ncclIbAsyncThreadMain"
 )
-"""The functions in which the threads of torch's libraries sleep while they have nothing to do."""
+"""The functions in which the threads of torch's libraries sleep while idle, and where it matters the call."""
 _OUTERMOST, _INNERMOST = 2, 6
 """How many frames are kept at each end of a long stack."""
 _LONGEST_NAME = 100
@@ -91,4 +91,6 @@ def _calls(innermost_first: list[str]) -> list[_Call]:
 
 def _is_idle(calls: list[_Call]) -> bool:
     own = [call for call in calls if not call.is_system]
-    return not own or (calls[-1].is_system and bool(_WAITS_FOR_WORK.search(own[-1].function)))
+    if not own:
+        return True
+    return calls[-1].is_system and bool(_WAITS_FOR_WORK.search(f"{own[-1].function} {calls[-1].function}"))

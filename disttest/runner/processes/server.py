@@ -276,7 +276,10 @@ class Server:
         self, channel: AnyChannel, show: Callable[[bool], Awaitable[str]], asked: ShowStacks
     ) -> None:
         with contextlib.closing(channel), contextlib.suppress(OSError):
-            text = await show(asked.native)
+            try:
+                text = await show(asked.native)
+            except Exception as error:  # A look that fails must not end the run.
+                text = f"The stacks could not be taken: {error!r}"
             channel.socket.setblocking(False)
             await self._loop.sock_sendall(channel.socket, text.encode(errors="replace"))  # type: ignore[arg-type]
 

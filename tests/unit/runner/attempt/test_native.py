@@ -46,6 +46,16 @@ def test_only_the_frames_below_python_of_threads_at_work_are_kept():
     )
 
 
+@pytest.mark.parametrize(("call", "is_shown"), [("pthread_cond_wait", False), ("sched_yield", True)])
+def test_nccls_proxy_is_shown_only_while_it_works(call, is_shown):
+    printed = (
+        "Traceback for thread 11 (python) [] (most recent call last):\n"
+        '    (C) File "???", line 0, in ncclProxyProgress(void*) (/e/libnccl.so.2)\n'
+        f'    (C) File "???", line 0, in {call} (/lib/libc.so.6)\n'
+    )
+    assert bool(native_threads(printed, 10)) == is_shown
+
+
 @pytest.mark.parametrize(
     ("symbol", "name"),
     [
