@@ -76,13 +76,20 @@ class _Values(ast.NodeTransformer):
             try:
                 shown = _show(self._read(node))
             except _Unknown:
-                return self._list_within(node)
+                return node if self._is_item_of_dict(node) else self._list_within(node)
             shown = shown if len(shown) <= _LONGEST else shown[: _LONGEST - 3] + "..."
             if not self._depth:
                 return ast.Name(shown)
             self.where[f"{ast.unparse(node)} = {shown}"] = None
             return node
         return self._list_within(node) if isinstance(node, ast.Call) else self.generic_visit(node)
+
+    def _is_item_of_dict(self, node: ast.AST) -> bool:
+        """The other items may be secrets, and the `assert` does not name them."""
+        try:
+            return isinstance(node, ast.Subscript) and type(self._read(node.value)) is dict
+        except _Unknown:
+            return False
 
     def _list_within(self, node: ast.AST) -> ast.AST:
         self._depth += 1

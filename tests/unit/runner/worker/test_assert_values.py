@@ -39,6 +39,7 @@ class Peer:
         ("assert (\n    got + 1\n    > LIMIT\n), 'why'", "assert 3 + 1 > 4"),
         ("assert self.rank == self.shard.size", "assert 1 == 7"),
         ("assert config['steps'] == sizes[-1]", "assert 5 == 2"),
+        ("assert config[min(config)] == got", "assert config[min(config)] == 3"),
         ("assert self.total == got", "assert self.total == 3"),
         ("pair = (self, Mode.FAST)\nassert not pair", "assert not (<Peer>, Mode.FAST)"),
         ("assert len(sizes) == got", "assert len(sizes) == 3, where sizes = [1, 2]"),
