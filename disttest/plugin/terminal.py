@@ -15,7 +15,7 @@ def fold_failures(
     """Shorten the reports until `patch` is undone, so that those which go to files stay whole."""
     for report in () if Wishes.of(vars(config.option)).shows_all_frames else reports:
         if message := getattr(getattr(report.longrepr, "reprcrash", None), "message", ""):
-            details = report.longreprtext.removeprefix(f"{message}\n\n")
+            details = str(report.longrepr).removeprefix(f"{message}\n\n")
             if message.startswith(("rank ", "helper ")):
                 sections = ((title, without_echoes(text, details)) for title, text in report.sections)
                 patch.setattr(report, "sections", [(title, text) for title, text in sections if text.strip()])
