@@ -78,7 +78,7 @@ def steering_variables(environ: Mapping[str, str] = os.environ) -> dict[str, str
     return dict(sorted(each for each in environ.items() if steers(*each) and is_public(*each)))
 
 
-def installed_versions(machine: Machine, project: Path, folders: Sequence[str] = sys.path) -> Environment:
+def installed_versions(machine: Machine, project: Path, folders: Sequence[str] = ()) -> Environment:
     """The project's own package is left out, since its commit says more than its version."""
     own, conda = _own_name(project), list(_names_in(Path(sys.prefix, "conda-meta"), _CONDA_PACKAGE))
     packages = {_normal(found[1]): found[2] for _, found in conda}
@@ -114,9 +114,9 @@ def _own_name(project: Path) -> str | None:
     return None
 
 
-def distributions(folders: Sequence[str] = sys.path) -> Iterator[tuple[Path, str, str]]:
+def distributions(folders: Sequence[str] = ()) -> Iterator[tuple[Path, str, str]]:
     """The folder, name and version of each. Of two with one name, the later is the one that is imported."""
-    for folder in reversed(folders):
+    for folder in reversed(folders or sys.path):
         for path, found in _names_in(Path(folder), _DISTRIBUTION):
             yield path, _normal(found[1]), found[2]
 
