@@ -18,6 +18,7 @@ from support.light_torch import with_light_torch
 from support.runs import TAG, results_in, survivors, wait_until
 
 pytestmark = with_light_torch
+NO_PLUGINS = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
 NATIVE = {"DISTTEST_PYSTACK": "1"}
 
 # A signal or a stop would end the first two waits, and the test would pass.
@@ -44,7 +45,7 @@ def live(project, *args, env=None, ranks=3):
     """A run whose ranks all wait. It must leave no process."""
     tag = uuid.uuid4().hex
     with project.start(
-        "run", "--out", "out", *args, env={TAG: tag, **(env or {})}, start_new_session=True
+        "run", "--out", "out", *args, env={TAG: tag, **NO_PLUGINS, **(env or {})}, start_new_session=True
     ) as run:
         try:
             wait_until(lambda: len(pids(project)) == ranks or run.poll() is not None)
@@ -108,7 +109,7 @@ def test_ctrl_c_under_pytest_shows_where_it_ended_the_ranks(project):
         """,
     )
     command = [sys.executable, "-m", "pytest", "-p", "disttest.plugin", "--disttest"]
-    env = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    env = {**os.environ, **NO_PLUGINS}
     pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=project.path, env=env, start_new_session=True, **pipes) as run:
         wait_until(lambda: pids(project) and processes.is_asleep(pids(project)[0]))
