@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING
 from disttest.core.errors import CannotRun, DisttestError
 from disttest.core.ids import split_path
 from disttest.core.result import Result
+from disttest.report.describe import headline
 from disttest.runner.bisect.outcomes import Outcome, Outcomes
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ def _attempts(given: dict[str, object], checkout: str | None, packages: list[str
                     versions = installed_versions(runner.detect(), inputs.project.root, packages)
                 yield replace(outcomes, environment={**versions, **variables})
     except DisttestError as error:
-        yield Outcomes(problem=str(error))
+        yield Outcomes(problem=headline(str(error)))
 
 
 def _attempt(inputs: "Inputs", runner: "Runner") -> Outcomes:
