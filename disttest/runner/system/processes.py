@@ -54,12 +54,8 @@ def _read(path: str) -> bytes:
 
 def children(pid: int) -> list[int]:
     if not _KERNEL_LISTS_CHILDREN:
-        import psutil
-
-        try:
-            return [child.pid for child in psutil.Process(pid).children()]
-        except psutil.Error:
-            return []
+        everyone = map(int, filter(str.isdigit, os.listdir("/proc")))
+        return [each for each in everyone if _stat(each)[1:2] == [b"%d" % pid]]
     try:
         threads = os.listdir(f"/proc/{pid}/task")
     except OSError:
