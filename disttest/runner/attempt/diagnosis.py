@@ -51,8 +51,8 @@ async def examine(
             connection.ask()
             if process.id.role != "launcher" and (process.id != MAIN or known.children):
                 asked.append(process)
-    for _ in range(20):
-        await asyncio.sleep(0.025)
+    for _ in range(40):
+        await asyncio.sleep(_TO_ANSWER / 40)
         catch_up()
         if all(process.collectives is not None for process in asked):
             break

@@ -90,7 +90,8 @@ def _calls(innermost_first: list[str]) -> list[_Call]:
 
 
 def _is_idle(calls: list[_Call]) -> bool:
-    own = [call for call in calls if not call.is_system]
+    # The driver's own threads have no names for their functions, and poll all the time.
+    own = [call for call in calls if not call.is_system and call.function != "???"]
     if not own:
         return True
     return calls[-1].is_system and bool(_WAITS_FOR_WORK.search(f"{own[-1].function} {calls[-1].function}"))

@@ -47,3 +47,30 @@ def test_the_harness_starts_warm_with_the_gpu_in_sight_or_hidden(project, mask):
     test = f"distributed/rpc/test_tensorpipe_agent.py::{name}"
     run = Finished(project, "--suite", "rpc", test, env={"CUDA_VISIBLE_DEVICES": mask})
     assert [(each.outcome, each.warm) for each in run[name].attempts] == [("passed", True)]
+
+
+CAPTURES = """
+    import time, torch, torch.distributed as dist
+
+    def test_graph(rank, process_group):
+        total = torch.ones(1, device=f"cuda:{rank}")
+        for _ in range(3):
+            dist.all_reduce(total)
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                total.mul_(0.5)
+                time.sleep(2)
+            graph.replay()
+        assert total.item() == 1
+"""
+
+
+def test_looking_into_a_live_run_leaves_a_graphs_capture_alone(project):
+    project.write("test_graph.py", CAPTURES)
+    project.write(
+        "suites/own.yaml", "{root: .., tests: [test_graph.py], launch: ranks, world_size: 2, backend: nccl}"
+    )
+    run, seen = project.start("run", "--suite", "own", "--virtual-gpus", 2, "--no-confirm"), ""
+    while run.poll() is None:
+        seen += project.start("stacks").communicate()[0]
+    assert run.returncode == 0, run.communicate()
+    assert "ranks 0, 1 are at test_graph.py:9" in seen

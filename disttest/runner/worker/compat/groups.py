@@ -4,7 +4,10 @@ The facts come from torch's table of groups, from its flight recorders, and from
 functions in which other threads wait. Nothing is imported or changed, so a healthy test can be asked too.
 """
 
+import contextlib
+import ctypes
 import json
+import os
 import re
 import sys
 import threading
@@ -20,6 +23,8 @@ from disttest.runner.protocol.events import Call, Group, Recorded
 _C10D = "torch.distributed.distributed_c10d"
 _COLLECTIVE = re.compile(r"_?(all_|monitored_)?(reduce|gather|scatter|broadcast|to_all|barrier)")
 _TRANSFER = re.compile(r"\w+:(send|recv) \d+(?:->|<-)(\d+)")  # These are ranks within the group.
+_RELAXED = 2
+"""The capture mode in which a thread's calls leave other threads' captures alone."""
 _loads = json.loads  # Bound now, since tests mock it.
 Entry = dict[str, Any]
 
@@ -30,6 +35,7 @@ def process_groups() -> tuple[Group, ...] | None:
     try:
         if c10d is None or (default := c10d._world.default_pg) is None:
             return ()
+        _spare_captures()
         dumps = {True: _dump("_dump_fr_trace_json"), False: _dump("_dump_nccl_trace_json")}
         threads = list(_threads_in_calls(default))
         found = []
@@ -48,6 +54,15 @@ def process_groups() -> tuple[Group, ...] | None:
         return tuple(found)
     except Exception:
         return None
+
+
+def _spare_captures() -> None:
+    """NCCL's recorder asks the GPU about its events, which would fail another thread's graph capture."""
+    # CUDA's own runtime would open a context on the first device, so this goes to its driver.
+    for library, prefix in (("libcuda.so.1", "cu"), (sys.modules["torch._C"].__file__, "hip")):
+        with contextlib.suppress(OSError, AttributeError):
+            exchange = ctypes.CDLL(library, os.RTLD_NOLOAD)[f"{prefix}ThreadExchangeStreamCaptureMode"]
+            exchange(ctypes.byref(ctypes.c_int(_RELAXED)))
 
 
 def _description(group: Any) -> str:

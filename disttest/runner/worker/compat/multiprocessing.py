@@ -1,5 +1,6 @@
 """The private parts of `multiprocessing`, and psutil's view of parents."""
 
+import contextlib
 import io
 import multiprocessing.context
 import multiprocessing.process
@@ -163,5 +164,6 @@ def show_parents_to_psutil(parents: Callable[[], Mapping[int, int]]) -> None:
         real = original(process)
         return parents().get(process.pid, real)
 
-    patches.apply(Patch.PARENTS, parent_map)
-    patches.apply(Patch.PARENT, parent)
+    with contextlib.suppress(ModuleNotFoundError):  # An environment of `bisect --python` may lack psutil.
+        patches.apply(Patch.PARENTS, parent_map)
+        patches.apply(Patch.PARENT, parent)

@@ -27,6 +27,10 @@ Traceback for thread 10 (python) [Has the GIL] (most recent call last):
     (C) File "wait.c", line 458, in pthread_cond_wait@@GLIBC_2.3.2 (/lib/libc.so.6)
     (C) File "futex.c", line 57, in __futex_abstimed_wait_common64 (inlined) (/lib/libc.so.6)
 
+Traceback for thread 14 (cuda-EvtHandlr) [] (most recent call last):
+    (C) File "???", line 0, in ??? (/lib/libcuda.so.580)
+    (C) File "poll.c", line 29, in __poll (/lib/libc.so.6)
+
 Traceback for thread 13 (worker) [] (most recent call last):
     (C) File "???", line 0, in c10d::ProcessGroupGloo::runLoop(int) (/e/libtorch_cpu.so)
     (C) File "???", line 0, in gloo::spin() (/e/libtorch_cpu.so)
