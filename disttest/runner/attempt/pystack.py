@@ -15,7 +15,7 @@ from typing import NamedTuple
 from disttest.runner.system import processes
 
 SWITCH = "DISTTEST_PYSTACK"
-ABSENT = "PyStack is not installed: pip install 'disttest[native]'"
+ABSENT = "PyStack is not installed: pip install pystack"
 PATIENCE = 20.0
 """The seconds that PyStack gets for all the processes of a test."""
 _REFUSED = (

@@ -14,7 +14,15 @@ from disttest.core.text import counted, one_line
 from disttest.report.journal import INTERRUPTED, Digests, JournalWriter, read_journal
 from disttest.report.junit import write_junit
 from disttest.report.progress import ProgressDisplay
-from disttest.report.runs import JUNIT_NAME, LOGS_NAME, announced, is_foreign_junit, latest_run, remove_logs
+from disttest.report.runs import (
+    JUNIT_NAME,
+    LOGS_NAME,
+    announced,
+    is_foreign_junit,
+    latest_run,
+    remove_logs,
+    remove_run,
+)
 from disttest.report.timings import timings_of
 from disttest.runner.attempt.hangs import Sighting
 from disttest.runner.hardware.virtual.switch import virtual_gpus
@@ -234,8 +242,7 @@ class LocalRun(Observer):
                 self._prepared.write_reports(read_journal(self._prepared.folder).run())
         elif not self._prepared.call.out:
             with suppress(OSError):
-                self._journal.path.unlink()
-                self._prepared.folder.rmdir()
+                remove_run(self._prepared.folder)
 
     def finished(self, result: Result) -> None:
         self._unwritten.pop(result.id, None)

@@ -86,7 +86,7 @@ def test_ranks_that_are_alike_are_shown_once():
 @pytest.mark.parametrize(
     ("script", "said"),
     [
-        (None, "pip install 'disttest[native]'"),
+        (None, "pip install pystack"),
         ("echo 'Operation not permitted'; exit 1", "--cap-add SYS_PTRACE"),
         ("echo first; echo 'no interpreter'; exit 1", "PyStack failed: no interpreter"),
         ("exec /bin/sleep 600", "PyStack took more than 0.2 s"),
