@@ -12,6 +12,7 @@ import click
 from disttest.cli.collecting import Collecting
 from disttest.cli.options import FILE, directory_option, format_option
 from disttest.cli.spec_options import ids_argument, spec_options, take_spec
+from disttest.core.environment import in_brief
 from disttest.core.errors import CannotRun, ExitCode, InputError
 from disttest.core.files import shown
 from disttest.core.git import GitFailed, Repository
@@ -19,6 +20,7 @@ from disttest.core.pytest_options import is_option
 from disttest.core.text import counted
 from disttest.report.json_output import json_document
 from disttest.report.output import emit, show, tell, warn
+from disttest.report.rerun import variables_of
 from disttest.report.runs import history_file
 from disttest.runner.bisect.answer import Answer, step_line
 from disttest.runner.bisect.commits import Commits, commit_of
@@ -110,7 +112,7 @@ def command(
                     "these tests are in no git repository; to search environments, give --python"
                 )
             ends = _ends(inputs, repository, good, bad, labels, db)
-            record = Record(inputs, [*ends, setup, passes])
+            record = Record(inputs, [*ends, setup, passes], installs=bool(setup))
             candidates = Commits(repository, *ends, setup, inputs, record.folder)
         answer = _search(candidates, record, passes)
     except GitFailed as error:
@@ -138,10 +140,14 @@ def _ends(
 
         patterns = inputs.ids if inputs.spec.ids else ()
         names = [suite.name for suite in inputs.suites if suite.manifest]
-        good, first_bad = failing_range(
+        good, first_bad, changed, environment = failing_range(
             db or history_file(inputs.project.root), patterns, names, labels, repository
         )
         tell(f"The history has the last pass at {good[:10]}, and the first failure at {first_bad[:10]}")
+        if changed:
+            warn([f"more than the code changed between those runs: {in_brief(changed)}"])
+        if lacking := [f"{x}={y}" for x, y in variables_of(environment) if os.environ.get(x) != y]:
+            warn([f"the run that failed had {' '.join(lacking)}, which you have not set"])
         bad = bad or first_bad
     return commit_of(repository, "--good", good), commit_of(repository, "--bad", bad or "HEAD")
 

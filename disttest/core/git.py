@@ -12,11 +12,17 @@ from disttest.core.result import Origin
 
 _SECONDS, _BLAME_SECONDS = 20, 30
 _STATUS = ("--porcelain=v2", "-z", "--branch", "--untracked-files=normal", "--ignore-submodules=untracked")
+_NAME_A_REPOSITORY = ("GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
 _HASH = re.compile(r"[0-9a-f]{4,64}")
 
 
 class GitFailed(Exception):
     pass
+
+
+def without_repository() -> dict[str, str]:
+    """Our environment, in which git goes by its folder. Hooks and aliases get variables against that."""
+    return {name: value for name, value in os.environ.items() if name not in _NAME_A_REPOSITORY}
 
 
 def is_hash(text: str) -> bool:
@@ -116,6 +122,7 @@ class Repository:
             done = subprocess.run(
                 ["git", "--no-optional-locks", *arguments],
                 cwd=self.top,
+                env=without_repository(),
                 input=os.fsencode("".join(f"{line}\n" for line in lines)),
                 capture_output=True,
                 timeout=seconds,

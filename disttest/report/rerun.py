@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
-from disttest.core.environment import UNKNOWN, Environment, is_variable
+from disttest.core.environment import HIDDEN, UNKNOWN, Environment, is_variable
 from disttest.core.ids import session_end_id
 from disttest.core.result import Rerun, Result, RunInfo
 
@@ -43,7 +43,7 @@ def variables_of(environment: Environment) -> tuple[tuple[str, str], ...]:
     return tuple(
         (name, value)
         for name, value in environment.items()
-        if is_variable(name) and "\n" not in value and value != UNKNOWN
+        if is_variable(name) and "\n" not in value and value not in (UNKNOWN, HIDDEN)
         if not _DESCRIBES_AN_IMAGE.fullmatch(name)
     )
 

@@ -12,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 from disttest.core.accelerators import installed_build
 from disttest.core.environment import (
     DETECTED_NAMES,
+    HIDDEN,
     OWN_NAMES,
     UNKNOWN,
     Environment,
@@ -39,14 +40,16 @@ _NAMES_A_PLACE = re.compile(
 """Such a variable, like any other with a path, says where a job ran and not how. Each job has its own."""
 _NAMES_AN_INPUT = re.compile(r"LD_PRELOAD|_(CONF|TOPO|GRAPH)_FILE$|_PLUGIN$")
 
-_SECRET_WORD = re.compile(
-    r"token|key|secret|(?<!by)pass(?!es)|[\w-]pwd|pwd=|auth|cred|cookie|session|cert|sign|private|bearer|licen"
-    r"|(?<![a-z])(pat|pw|pin|psk|jwt|dsn|url|uri|user(name)?|login)(?![a-z])",
+_SECRET_WORD = re.compile(r"token|secret|passw|passphrase|bearer|(key|pass|pwd|auth)[=:]", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    r"TOKEN|(?<!_P)KEY|SECRET|(?<!BY)PASS(?!ES)|.PWD|AUTH|CRED|COOKIE|SESSION|CERT|SIGN(?!AL)|PRIVATE|BEARER|LICEN"
+    r"|_PAT$|(?<![A-Z])(PW|PIN|PSK|JWT|DSN|URL|URI|USER(NAME)?|LOGIN)(?![A-Z])",
     re.IGNORECASE,
 )
-_PLAIN_VALUE = re.compile(r"[\w ,.:;=+^*%/|<>()\[\]'-]{0,500}", re.ASCII)
+_PLAIN_VALUE = re.compile(r"[\w ,.:;=+^*%/|<>(){}\[\]'-]{0,500}", re.ASCII)
 _LIKE_A_SECRET = re.compile(
-    r"://|[A-Za-z0-9]{16}|[0-9a-fA-F]{4}-[0-9a-fA-F]{12}|\b(hf|gh[a-z]|glpat|sk|xox[a-z])[_-]"
+    r"://|[A-Za-z]{24}|(?=[A-Za-z]*[0-9])[A-Za-z0-9]{16}|[a-z]{16}|[A-Z]{16}|[0-9a-fA-F]{4}-[0-9a-fA-F]{12}"
+    r"|\b(hf|gh[a-z]|glpat|sk|xox[a-z])[_-]"
     r"|(?=[A-Za-z0-9]*[a-z])(?=[A-Za-z0-9]*[A-Z])(?=[A-Za-z0-9]*[0-9])[A-Za-z0-9]{8}"
 )
 """An address, a long word, a UUID, the start of a known token, or a word that looks random."""
@@ -63,19 +66,23 @@ def steering_variables(environ: Mapping[str, str] = os.environ) -> dict[str, str
     secrets = [
         value
         for name, value in environ.items()
-        if _SECRET_WORD.search(name) and len(value) >= _SHORTEST_SECRET and name not in ("OLDPWD", "USER")
+        if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET and name not in ("OLDPWD", "USER")
     ]
 
     def steers(name: str, value: str) -> bool:
         is_place = (_NAMES_A_PLACE.search(name) or "/" in value) and not _NAMES_AN_INPUT.search(name)
         return bool((name.startswith(_PREFIXES) or name in _NAMES) and is_variable(name) and not is_place)
 
-    def is_public(name: str, value: str) -> bool:
-        if _SECRET_WORD.search(f"{name} {value}") or any(secret in value for secret in secrets):
+    def is_public(value: str) -> bool:
+        if _SECRET_WORD.search(value) or any(secret in value for secret in secrets):
             return False
         return bool(_PLAIN_VALUE.fullmatch(value) and not _LIKE_A_SECRET.search(value))
 
-    return dict(sorted(each for each in environ.items() if steers(*each) and is_public(*each)))
+    return {
+        name: value if is_public(value) else HIDDEN
+        for name, value in sorted(environ.items())
+        if steers(name, value) and not _SECRET_NAME.search(name)
+    }
 
 
 def installed_versions(machine: Machine, project: Path, folders: Sequence[str] = ()) -> Environment:

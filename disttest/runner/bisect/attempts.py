@@ -1,7 +1,6 @@
 """Starting the process of `child.py`, and asking it for attempts."""
 
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -10,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from disttest.core.git import without_repository
 from disttest.core.installed import is_installed
 from disttest.report.journal import from_json
 from disttest.runner.bisect.outcomes import Outcomes
@@ -46,7 +46,7 @@ class Place:
                             str(theirs.fileno()),
                         ],
                         cwd=self.folder,
-                        env={**os.environ, **self.variables, "PWD": str(self.folder)},
+                        env={**without_repository(), **self.variables, "PWD": str(self.folder)},
                         stdin=subprocess.DEVNULL,
                         stdout=output,
                         stderr=output,

@@ -6,6 +6,7 @@ The first line says what to run. It writes no journal and no history.
 
 import json
 import os
+import signal
 import socket
 import sys
 import time
@@ -20,6 +21,7 @@ from disttest.core.ids import split_path
 from disttest.core.result import Result
 from disttest.report.describe import headline
 from disttest.runner.bisect.outcomes import Outcome, Outcomes
+from disttest.runner.system import processes
 
 if TYPE_CHECKING:
     from disttest.runner.inputs import Inputs
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 
 
 def main() -> None:
+    processes.signal_when_orphaned(signal.SIGTERM)
     channel = socket.socket(fileno=int(sys.argv[1]))
     channel.set_inheritable(False)
     with suppress(KeyboardInterrupt, ConnectionError), channel.makefile("rw") as lines:

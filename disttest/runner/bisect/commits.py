@@ -1,8 +1,6 @@
 """`bisect --good --bad`: git's bisection, in a worktree of our own."""
 
-import os
 import shutil
-import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -11,7 +9,8 @@ from functools import partial
 from pathlib import Path
 
 from disttest.core.errors import CannotRun, InputError
-from disttest.core.git import GitFailed, Repository, is_shallow
+from disttest.core.git import GitFailed, Repository, is_shallow, without_repository
+from disttest.core.text import some_of
 from disttest.runner.bisect.attempts import last_lines
 from disttest.runner.bisect.moving import Move, installed_from
 from disttest.runner.bisect.search import Progress, Runs, Untestable
@@ -19,6 +18,8 @@ from disttest.runner.inputs import Inputs
 
 _PREFIX = "disttest-bisect-"
 _LINES_OF_A_BUILD = 20
+_ENDS_WITH_ITS_INPUT = 'exec 3<&0; (read _ <&3; kill 0) & exec sh -c "$1" </dev/null 3<&-'
+"""Runs a command, and ends its process group once our pipe closes, as it does however we end."""
 
 
 def _git(top: Path, *arguments: str) -> list[str]:
@@ -63,9 +64,13 @@ class Commits:
                 raise CannotRun("TMPDIR is inside the checkout; set it to a folder outside")
             if not self._top.exists():
                 _git(self._checkout, "worktree", "add", "--no-checkout", "--detach", str(self._top), self.bad)
+            # An interruption may have killed git in mid-checkout.
+            (self._top / _git(self._top, "rev-parse", "--git-path", "index.lock")[0]).unlink(missing_ok=True)
             progress.worktree = str(self._top)
             self._move = Move(self._checkout, self._top, self._inputs, builds=bool(self._setup))
             yield
+            if edited := self._move.edited_tests():
+                progress.notes.append(f"no step had your uncommitted edits of {some_of(edited, 3)}")
             for package, _, is_editable in installed_from(self._top):
                 how = f"pip install {'--editable ' * is_editable}{self._checkout}"
                 progress.notes.append(
@@ -90,33 +95,32 @@ class Commits:
         return "".join(_git(self._checkout, "rev-list", "--max-count=1", "--format=%s", name)[1:])
 
     def prepare(self, name: str) -> Runs:
+        # What follows deletes files, and git would go upward from a worktree that a build has broken.
+        if _git(self._top, "rev-parse", "--show-toplevel") != [str(self._top)]:
+            raise CannotRun(f"{self._top} is no longer a worktree")
         # Ignored files stay, so builds can be incremental. Bytecode knows its source only to the second.
-        _git(self._top, "checkout", "--force", "--detach", name)
+        _git(self._top, "checkout", "--force", "--no-recurse-submodules", "--detach", name)
         _git(self._top, "clean", "-ffd")
         _git(self._top, "clean", "-fx", "--", "*.pyc")
-        self._move.copy_untracked_tests()
+        self._move.copy_new_tests()
         if self._setup:
             self._build(self._setup)
         return partial(self._move.place().attempts, self._scratch)
 
     def _build(self, command: str) -> None:
-        with (log := self._scratch / "setup.log").open("wb") as output:
-            build = subprocess.Popen(
-                command,
-                shell=True,
+        with (
+            (log := self._scratch / "setup.log").open("wb") as output,
+            subprocess.Popen(
+                ["sh", "-c", _ENDS_WITH_ITS_INPUT, "sh", command],
                 cwd=self._top,
-                env={**os.environ, **self._move.variables()},
-                stdin=subprocess.DEVNULL,
+                env={**without_repository(), **self._move.variables()},
+                stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
-            )
-        try:
+            ) as build,
+        ):
             code = build.wait()
-        except KeyboardInterrupt:
-            os.killpg(build.pid, signal.SIGTERM)
-            build.wait()
-            raise
         if code:
             message = f"--setup exited with {code}: {last_lines(log, 1)}".removesuffix(": ")
             raise Untestable(message, last_lines(log, _LINES_OF_A_BUILD))

@@ -9,6 +9,7 @@ from difflib import SequenceMatcher
 from importlib import metadata
 from pathlib import Path
 
+from disttest.core.files import shown
 from disttest.core.git import Repository
 from disttest.core.ids import split_path
 from disttest.runner.bisect.attempts import Place
@@ -16,6 +17,7 @@ from disttest.runner.environment import distributions, source_below
 from disttest.runner.inputs import Inputs
 from disttest.runner.protocol.delays import Delay
 from disttest.runner.protocol.names import MOVED_VARIABLE, SITECUSTOMIZE_FOLDER
+from disttest.runner.resume import defining_files
 
 
 def installed_from(top: Path) -> Iterator[tuple[metadata.Distribution, Path, bool]]:
@@ -30,13 +32,23 @@ class Move:
 
     def __init__(self, checkout: Path, worktree: Path, inputs: Inputs, *, builds: bool) -> None:
         self.worktree, self._checkout, self._inputs = worktree, checkout, inputs
-        self._tracked = {checkout / name for name in Repository(checkout).git("ls-files", "-z").split("\0")}
+        self._tracked = self._listed("ls-tree", "-r", "-t", "--name-only")
+        files = (defining_files(suite, file.resolve()) for suite, paths in inputs.files for file in paths)
+        self._tests = {path for each in files for path in each if path.is_file()}
         self._copies = {
             file.parts[0].partition(".")[0]: [str(self._moved(source / "src")), str(self._moved(source))]
             for each, source, is_editable in (() if builds else installed_from(checkout))
             for file in (() if is_editable else each.files or ())
             if file.suffix in (".py", ".so")
         }
+
+    def _listed(self, *command: str) -> set[Path]:
+        listed = Repository(self._checkout).git(*command, "-z", "HEAD", seconds=None)
+        return {self._checkout / name for name in listed.split("\0")[:-1]}
+
+    def edited_tests(self) -> list[str]:
+        edited = self._listed("diff", "--name-only") if self._tests & self._tracked else set()
+        return sorted(map(shown, edited & self._tests & self._tracked))
 
     def _moved(self, path: Path) -> Path:
         real = path.resolve()
@@ -48,12 +60,14 @@ class Move:
         """For `launchers/programs/disttest_redirect.py`, in every Python that the step starts."""
         path = os.pathsep.join(filter(None, (SITECUSTOMIZE_FOLDER, os.environ.get("PYTHONPATH"))))
         moved = json.dumps([str(self._checkout), str(self.worktree), self._copies])
-        return {"PYTHONPATH": path, MOVED_VARIABLE: moved}
+        folders = map(Path, os.get_exec_path())
+        programs = (self._moved(each) if each.resolve() in self._tracked else each for each in folders)
+        return {"PATH": os.pathsep.join(map(str, programs)), "PYTHONPATH": path, MOVED_VARIABLE: moved}
 
-    def copy_untracked_tests(self) -> None:
-        """A test that was written to show the failure is in no commit."""
-        for path in (path.resolve() for _, files in self._inputs.files for path in files):
-            if path not in self._tracked and not (copy := self._moved(path)).exists():
+    def copy_new_tests(self) -> None:
+        """A test that was written to show the failure is in no commit, and nor may its `conftest.py` be."""
+        for path in self._tests - self._tracked:
+            if not (copy := self._moved(path)).exists():
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(path, copy)
 
@@ -78,7 +92,10 @@ class Move:
             skiplists=tuple(str(project.locate("skiplist", name)) for name in spec.skiplists),
             delay=tuple(str(self._followed(Delay.parse(text))) for text in spec.delay),
         )
-        return Place(spec, self._moved(Path.cwd()), variables=self.variables(), checkout=str(self._checkout))
+        # Ids start at the current folder, so they are the same in any worktree only if that is inside.
+        folder = self._moved(Path.cwd() if Path.cwd().is_relative_to(self._checkout) else self._checkout)
+        folder.mkdir(parents=True, exist_ok=True)
+        return Place(spec, folder, variables=self.variables(), checkout=str(self._checkout))
 
     def _followed(self, delay: Delay) -> Delay:
         """The delay at the line to which its own has moved in this commit."""

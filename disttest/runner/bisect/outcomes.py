@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from disttest.core.ids import is_session_end, split_id
+from disttest.core.installed import is_installed
 from disttest.core.result import Attempt
 from disttest.core.text import frames_in
 
@@ -25,7 +26,7 @@ class Outcome:
     error: str = ""
     """Equal for all occurrences of one error, at any commit."""
     statement: str = ""
-    """The source of the line in the test's file at which it failed."""
+    """The source of the line at which it failed."""
     details: str = ""
 
     @classmethod
@@ -34,10 +35,14 @@ class Outcome:
         if failure.kind == "timeout":
             return cls(message, HANG, details=failure.details)
         frames = frames_in(_NEXT_PROCESS.split(failure.details)[0])
-        lines = [line for name, line in frames if file and os.path.basename(name) == file.name]
-        statement = linecache.getline(str(file), int(lines[-1])).strip() if lines else ""
-        error = f"{_VARYING.sub('#', message)}\n{''.join(statement.split())}"
-        return cls(message, error, statement, failure.details)
+        places = [(str(file), line) for name, line in frames if file and os.path.basename(name) == file.name][
+            -1:
+        ]
+        if failure.kind == "assertion":  # Without its values, only the source tells one from another.
+            places += [(name, line) for name, line in frames if not is_installed(name)][-1:]
+        statements = [linecache.getline(name, int(line)).strip() for name, line in places] or [""]
+        error = "\n".join([_VARYING.sub("#", message), *("".join(each.split()) for each in statements)])
+        return cls(message, error, statements[-1], failure.details)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from disttest.core.files import read_text, shown, write_atomically
 from disttest.report.journal import from_json
 from disttest.report.runs import make_folders, own_folder
 from disttest.runner.bisect.search import Progress
+from disttest.runner.environment import distributions, steering_variables
 from disttest.runner.inputs import Inputs
 from disttest.runner.resume import digests_of
 
@@ -22,9 +23,11 @@ from disttest.runner.resume import digests_of
 class Record:
     """`folder` also holds the logs of the present step. It is gone once the search has ended."""
 
-    def __init__(self, inputs: Inputs, question: object) -> None:
-        """Other flags, other ends or an edited test make another search."""
-        key = json.dumps([__version__, os.getcwd(), inputs.spec.to_json(), digests_of(inputs), question])
+    def __init__(self, inputs: Inputs, question: object, *, installs: bool = False) -> None:
+        """Other flags, ends, tests, variables or packages make another search, unless it `installs` these."""
+        environment = steering_variables(), installs or [named for _, *named in distributions()]
+        tests = inputs.spec.to_json(), digests_of(inputs)
+        key = json.dumps([__version__, os.getcwd(), tests, environment, question])
         self._root = inputs.project.root
         self.folder = own_folder(self._root) / "bisect" / hashlib.sha256(key.encode()).hexdigest()[:12]
         self._file = self.folder / "progress.json"

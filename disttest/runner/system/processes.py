@@ -30,9 +30,9 @@ def adopt_orphans(adopt: bool = True) -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, int(adopt), 0, 0, 0)
 
 
-def wake_when_orphaned() -> None:
-    """Have the kernel continue this process when its parent dies, in case a signal has stopped it."""
-    _prctl(_PR_SET_PDEATHSIG, int(signal.SIGCONT), 0, 0, 0)
+def signal_when_orphaned(number: int = signal.SIGCONT) -> None:
+    """Have the kernel send that when this process's parent dies. SIGCONT wakes one that is stopped."""
+    _prctl(_PR_SET_PDEATHSIG, int(number), 0, 0, 0)
 
 
 def allow_tracing_by(pid: int) -> None:

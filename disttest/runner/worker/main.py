@@ -121,7 +121,7 @@ def _work(request: Boot) -> Boot | None:
 def _keep(context: Context, task: requests.BeKeeper, listener: int) -> Boot:
     """Be the keeper, which outlives the runner in order to leave no process and no file of ours behind."""
     processes.adopt_orphans()
-    processes.wake_when_orphaned()
+    processes.signal_when_orphaned()
     # A batch system signals the whole job. We catch these, since our forks would inherit an ignored signal.
     handled = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
     previous = [signal.signal(number, lambda *_: None) for number in handled]

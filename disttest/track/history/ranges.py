@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from disttest.core.environment import Difference, Environment, differences, in_brief, merged
 from disttest.core.errors import InputError
 from disttest.core.files import shown
 from disttest.core.git import Repository
@@ -15,9 +17,17 @@ from disttest.track.history.states import FLAKY
 from disttest.track.history.store import stored_runs
 
 
+class Range(NamedTuple):
+    good: str
+    bad: str
+    changed: Sequence[Difference]
+    environment: Environment
+    """That of the bad end."""
+
+
 def failing_range(
     path: Path, patterns: Sequence[str], suites: Sequence[str], labels: Sequence[str], repository: Repository
-) -> tuple[str, str]:
+) -> Range:
     """The last good and the first bad commit, wide enough for all of these tests that fail now."""
     if not path.exists():
         raise InputError(f"give --good, since there is no history in {shown(path)}")
@@ -41,9 +51,11 @@ def failing_range(
     good, bad = next(iter(ranges.values()))
     if not (good.origin.commit and bad.origin.commit):
         raise InputError("give --good, since the history does not know the commits of these runs")
+    before, after = (merged(run.environment for run in night.runs) for night in (good, bad))
+    changed = differences(before, after)
     if good.origin.commit == bad.origin.commit:
+        cause = f"what changed is {in_brief(changed)}" if changed else "give an earlier one as --good"
         raise InputError(
-            f"these tests passed and then failed at one commit, {good.origin.commit[:10]}; "
-            "`disttest history tests` shows what else changed, and --python searches environments"
+            f"these tests passed and then failed at one commit, {good.origin.commit[:10]}; {cause}"
         )
-    return good.origin.commit, bad.origin.commit
+    return Range(good.origin.commit, bad.origin.commit, changed, after)

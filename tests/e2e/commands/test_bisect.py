@@ -28,6 +28,7 @@ UNTESTABLE = [
     {"build": "raise SystemExit('no compiler')"},
     {"lib": "def add(a, b:\n"},
     {"lib": "def add(a, b):\n    raise KeyError('something else')\n"},
+    {"lib": "def add(a, b):\n    assert a != b\n"},
     {"test_sum": "def test_other():\n    pass\n"},
 ]
 SEEDS = range(int(os.environ.get("DISTTEST_SEEDS", 1)))
@@ -76,6 +77,8 @@ def test_it_names_the_planted_commit(project, git, env, kind, seed):
     before = state_of(git)
 
     ends = ("--good", commits[0], "--bad", "HEAD~", "--setup", f"{sys.executable} build.py")
+    # A git hook or alias has these, which must not lead our commands to the user's files.
+    env |= {"GIT_DIR": str(git.path / ".git"), "GIT_WORK_TREE": str(git.path)}
     short = ("--timeout", 1, "--repeat", 1) if kind == "hanging" else ()
     found = project.json("bisect", "test_sum.py::test_sum", *ends, *short, env=env)
 
@@ -108,12 +111,12 @@ IN_A_RANK_AND_A_PROGRAM = """
         import pkg.new
         answers.put(pkg.VALUE)
 
-    def test_value():
+    def test_value(wanted):
         import pkg.new
         answers = multiprocessing.get_context("spawn").Queue()
         (process := multiprocessing.get_context("spawn").Process(target=rank, args=(answers,))).start()
         printed = subprocess.check_output([sys.executable, "-c", "import pkg; print(pkg.VALUE)"])
-        assert {pkg.VALUE, answers.get(), int(printed)} == {1}
+        assert {pkg.VALUE, answers.get(), int(printed)} == {wanted}
         process.join()
 """
 
@@ -137,6 +140,8 @@ def test_the_worktrees_code_is_imported_however_the_project_is_installed(project
     git.commit(**{"src/pkg/new": ""})
     planted = git.commit(**{"src/pkg/__init__": "VALUE = 2"})
     project.write("tests/test_untracked.py", IN_A_RANK_AND_A_PROGRAM)
+    project.write("tests/conftest.py", "import pytest\n\n@pytest.fixture\ndef wanted():\n    return 1\n")
+    git("add", "tests/test_untracked.py")
     source = str(git.path / "src")
     site = Project(
         environment(git.path / "venv", {"path": source, "finder": "import finder"}.get(install, ""))

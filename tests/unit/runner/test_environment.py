@@ -20,6 +20,7 @@ RECORDED = """
     PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True,garbage_collection_threshold:0.6 UCX_TLS=rc,cuda_copy
     CUBLAS_WORKSPACE_CONFIG=:4096:8 LD_PRELOAD=/opt/rccl/librccl.so.1 TORCH_BYPASS_CACHE=false
     NCCL_ALGO=allreduce:ring;broadcast:tree NCCL_DEBUG_SUBSYS=INIT,GRAPH TORCH_DISTRIBUTED_DEBUG=DETAIL
+    NCCL_ALGO=PAT NCCL_PAT_ENABLE=0 NCCL_IB_PKEY=1 PYTHONWARNINGS=error::DeprecationWarning OMP_PLACES={0:4}
 """
 SECRET = """
     TORCH_HUB_TOKEN=a NCCL_APIKEY=a PYTORCH_DB_PASSWD=a TORCH_PW=a HSA_AUTH=a TORCH_CREDS=a TORCH_DB_PWD=a
@@ -37,12 +38,13 @@ OF_A_JOB = """
 def recorded(settings):
     others = {"DB_PASSWORD": "opensesame", "TOKENIZERS_PARALLELISM": "false", "PWD": "/opt/rccl"}
     pairs = (setting.split("=", 1) for setting in settings.split())
-    return [f"{name}={value}" for name, value in pairs if steering_variables({**others, name: value})]
+    return [f"{x}={y}" for x, y in pairs if steering_variables({**others, x: y}) == {x: y}]
 
 
 def test_only_variables_that_steer_and_hold_no_secret_are_recorded():
     assert recorded(RECORDED) == RECORDED.split()
     assert recorded(SECRET) == recorded(OF_A_JOB) == []
+    assert steering_variables({"TORCH_A": "hf_abc", "TORCH_TOKEN": "a"}) == {"TORCH_A": "(hidden)"}
 
 
 def test_packages_of_pip_and_conda_count_and_the_projects_own_do_not(project, monkeypatch):

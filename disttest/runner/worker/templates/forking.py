@@ -30,7 +30,7 @@ def serve(
     """Fork for each request, and return it in the fork. The template returns None when it is to stop."""
     assert agent.channel is not None
     # Otherwise a template that a signal has stopped would never see that the runner has gone.
-    processes.wake_when_orphaned()
+    processes.signal_when_orphaned()
     listener = socket.socket(fileno=listener_fd)
     listener.settimeout(None)
     wake, into_wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)

@@ -151,3 +151,11 @@ def failure(tmp_path, message, line, kind="assertion"):
 )
 def test_an_error_is_its_words_and_its_statement(tmp_path, one, other, is_same):
     assert (failure(tmp_path, *one) == failure(tmp_path, *other)) == is_same
+
+
+def test_two_assertions_below_one_line_of_the_test_are_two_errors(tmp_path):
+    (test := tmp_path / "test_a.py").write_text("check()\n")
+    (library := tmp_path / "lib.py").write_text("assert shape == 1\nassert total == 4\n")
+    failures = (f'File "{test}", line 1\nFile "{library}", line {line}' for line in (1, 2))
+    attempts = (Attempt("failed", kind="assertion", message="assert 2 == 1", details=x) for x in failures)
+    assert len({Outcome.of_failure(each, test).error for each in attempts}) == 2

@@ -31,6 +31,8 @@ class Redirect:
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         finds = (each.find_spec(name, path, target) for each in later if hasattr(each, "find_spec"))
         spec = next(filter(None, finds), None)
+        if spec and isinstance(folders := spec.submodule_search_locations, list) and not spec.has_location:
+            folders[:] = map(self.moved, folders)  # A namespace package.
         if not (spec and spec.has_location and spec.origin) or name.partition(".")[0] == "disttest":
             return spec
         origin, is_package = self.moved(spec.origin), spec.submodule_search_locations is not None
