@@ -107,6 +107,7 @@ def generated(path, chance):
         script += f"committer t <t@example.org> {number} +0000\ndata 0\n"
         script += "".join(f"{'merge' if at else 'from'} :{each + 1}\n" for at, each in enumerate(parents))
     subprocess.run(["git", "fast-import", "--quiet"], cwd=path, input=script.encode(), check=True)
+    git("checkout", "-q", "c00")
     return git("for-each-ref", "--format=%(objectname)").split(), ancestors
 
 
