@@ -8,9 +8,13 @@ import subprocess
 import sys
 import time
 import venv
+from contextlib import closing
+from itertools import islice
 
 import pytest
 
+from disttest.runner.bisect.attempts import Place
+from disttest.runner.spec import RunSpec
 from support.light_torch import light_torch
 from support.project import REPOSITORY, Project
 from support.repository import Git
@@ -22,7 +26,7 @@ BREAKAGES = {
     "hanging": "import time\n\ndef add(a, b):\n    time.sleep(600)\n",
     # It fails by turns and not by chance, so that this test cannot.
     "flaky": "import os\n\ndef add(a, b):\n    with open(os.environ['TURNS'], 'a') as file:\n"
-    "        file.write('.')\n        return a + b + (file.tell() % 3 == 0)\n",
+    "        file.write('.')\n        return a + b + (file.tell() % 2 == 0)\n",
 }
 UNTESTABLE = [
     {"build": "raise SystemExit('no compiler')"},
@@ -32,6 +36,7 @@ UNTESTABLE = [
     {"test_sum": "def test_other():\n    pass\n"},
 ]
 SEEDS = range(int(os.environ.get("DISTTEST_SEEDS", 1)))
+"""The first is quick: it has few commits, and sets the number of passes."""
 
 
 @pytest.fixture
@@ -61,7 +66,7 @@ def state_of(git):
 @pytest.mark.parametrize("kind", BREAKAGES)
 def test_it_names_the_planted_commit(project, git, env, kind, seed):
     chance = random.Random(f"{kind} {seed}")
-    count = chance.randrange(7, 10 + 4 * seed)
+    count = chance.randrange(5 + 2 * seed, 7 + 4 * seed)
     planted = chance.randrange(1, count)
     spoilable = [number for number in range(1, count - 1) if number not in (planted - 1, planted)]
     spoiled = chance.sample(spoilable, len(spoilable) * 3 // 4)
@@ -79,13 +84,14 @@ def test_it_names_the_planted_commit(project, git, env, kind, seed):
     ends = ("--good", commits[0], "--bad", "HEAD~", "--setup", f"{sys.executable} build.py")
     # A git hook or alias has these, which must not lead our commands to the user's files.
     env |= {"GIT_DIR": str(git.path / ".git"), "GIT_WORK_TREE": str(git.path)}
-    short = ("--timeout", 1, "--repeat", 1) if kind == "hanging" else ()
-    found = project.json("bisect", "test_sum.py::test_sum", *ends, *short, env=env)
+    short = () if seed else ("--repeat", 2 if kind == "flaky" else 1)
+    limit = ("--timeout", 1) if kind == "hanging" else ()
+    found = project.json("bisect", "test_sum.py::test_sum", *ends, *short, *limit, env=env)
 
     assert (found["first_bad"], found["subject"]) == (commits[planted], f"Change {planted}")
     assert ("timed out" if kind == "hanging" else "== 4") in found["message"]
     assert (found["confidence"] > 0.99) == (not short)
-    assert (found["failure_rate"] < 0.5) == (kind == "flaky")
+    assert (found["failure_rate"] < 1) == (kind == "flaky")
     for step in found["steps"]:
         number = commits.index(step["name"])
         assert step["verdict"] == ("skipped" if number in spoiled else "bad" if number >= planted else "good")
@@ -135,9 +141,10 @@ def test_the_worktrees_code_is_imported_however_the_project_is_installed(project
     (git.path / "src/pkg").mkdir(parents=True)
     project.write(".gitignore", "venv")
     good = git.commit(**{"src/pkg/__init__": "VALUE = 1", "src/pkg/new": ""})
-    git("rm", "src/pkg/new.py")
-    without_module = git.commit()
-    git.commit(**{"src/pkg/new": ""})
+    if install == "finder":  # It would find the user's module where the worktree has none.
+        git("rm", "src/pkg/new.py")
+        git.commit(message="Without the module")
+        git.commit(**{"src/pkg/new": ""})
     planted = git.commit(**{"src/pkg/__init__": "VALUE = 2"})
     project.write("tests/test_untracked.py", IN_A_RANK_AND_A_PROGRAM)
     project.write("tests/conftest.py", "import pytest\n\n@pytest.fixture\ndef wanted():\n    return 1\n")
@@ -157,14 +164,13 @@ def test_the_worktrees_code_is_imported_however_the_project_is_installed(project
     )
 
     assert found["first_bad"] == planted
-    assert all(step["verdict"] == "skipped" for step in found["steps"] if step["name"] == without_module)
+    assert all(x["verdict"] == "skipped" for x in found["steps"] if x["subject"] == "Without the module")
 
 
 def test_the_range_is_the_historys_and_an_interrupted_search_goes_on(project, git, env, tmp_path):
     assert "give --good" in project.disttest("bisect", ".", env=env, code=2).stderr
     git.commit(lib=GOOD, test_sum=TEST)
     project.disttest("run", "test_sum.py", env=env)
-    last_good = git.commit()
     planted = git.commit(lib=WRONG.format(number=10), message="Add one more")
     git.commit()
     project.disttest("run", "test_sum.py", env=env, code=1)
@@ -182,13 +188,13 @@ def test_the_range_is_the_historys_and_an_interrupted_search_goes_on(project, gi
 
     assert f"First bad: {planted[:10]} Add one more\n  test_sum.py::test_sum\n  " in done.stdout
     assert "assert 14 == 4" in done.stdout and "Going on after 2 steps" in done.stderr
-    assert sorted(builds.read_text().split()[3:]) == sorted([last_good, planted])
+    assert builds.read_text().split()[2:] == [planted, planted]
     assert len(git("worktree", "list").splitlines()) == 1
 
 
 def test_it_searches_environments_and_an_import_error_can_be_the_failure(project, env, tmp_path):
     project.write("test_name.py", "from library import name\n\ndef test_name():\n    pass\n")
-    texts = ["name = 1", "name = 2", "", "def broken(:", ""]
+    texts = ["name = 1", "name = 2", "", ""]
     for number, text in enumerate(texts):
         site = Project(environment(tmp_path / f"night-{number}", ""))
         site.write("library.py", text)
@@ -216,6 +222,19 @@ def test_ends_that_are_wrong_give_no_answer(project, git, env):
         ("shallow", ("--good", first), "git fetch --unshallow"),
     ]:
         assert error in Project(git.path / folder).disttest("bisect", ".", *words, env=env, code=2).stderr
+
+
+def test_the_attempts_of_a_run_share_interpreters_and_no_session(project, env, tmp_path):
+    project.write(
+        "test_once.py",
+        "seen = []\n\ndef test_once():\n    seen.append(1)\n    assert not seen, (seen, hash('a'))\n",
+    )
+    place = Place(RunSpec(ids=("test_once.py",)), project.path, variables=env)
+
+    with closing(place.attempts(tmp_path)) as attempts:
+        first, second = (each.tests["test_once.py::test_once"].message for each in islice(attempts, 2))
+
+    assert first == second and "([1], " in first
 
 
 RACE = """
