@@ -2,13 +2,19 @@
 
 They are read from its frame, and no code of the project or a library runs for that: a call or a property
 may be a collective, and so may a `repr`. The error itself stays as it is, since the test may look at it.
+By now other code may have run, so a value that it could have changed is not shown.
 """
 
 import ast
+import contextlib
 import enum
+import functools
 import inspect
 import linecache
 import opcode
+import operator
+import os
+import struct
 import sys
 from itertools import islice
 from types import FrameType, MemberDescriptorType, TracebackType
@@ -16,9 +22,16 @@ from typing import Any
 
 _MOST_ITEMS = 8
 _LONGEST = 120
+_MOST_SEARCHED = 10_000
+"""In how many items we look for the difference between two values that begin alike."""
 _SCALARS = (type(None), bool, int, float, complex, range)
 _OF_TENSORS = ("shape", "ndim", "dtype", "device")
 _BRACKETS: dict[type, str] = {list: "[{}]", tuple: "({})", set: "{{{}}}", dict: "{{{}}}"}
+_LAUNCHERS = ("torch", "multiprocessing", "runpy", "disttest")
+"""Their clean-up leaves a test's values alone."""
+_COMPARISONS: dict[type, Any] = {ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt}
+_COMPARISONS |= {ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
+_COMPARISONS |= {ast.In: lambda a, b: a in b, ast.NotIn: lambda a, b: a not in b}
 
 
 class _Unknown(Exception):
@@ -27,18 +40,18 @@ class _Unknown(Exception):
 
 def failed_assert(error: BaseException) -> str:
     """Such as `assert 3 == 4`. Empty unless an `assert` statement has raised the error."""
-    trace = error.__traceback__
-    while trace and trace.tb_next:
-        trace = trace.tb_next
-    if type(error) is not AssertionError or trace is None or "@pytest_ar" in trace.tb_frame.f_globals:
+    traces, trace = list[TracebackType](), error.__traceback__
+    while trace:
+        traces, trace = [*traces, trace], trace.tb_next
+    if type(error) is not AssertionError or not traces or "@pytest_ar" in traces[-1].tb_frame.f_globals:
         return ""
     try:
-        return _explain(trace)
+        return _explain(traces[-1], traces[:-1])
     except Exception:  # The source may be gone or edited, or the test may have mocked what reads it.
         return ""
 
 
-def _explain(trace: TracebackType) -> str:
+def _explain(trace: TracebackType, callers: list[TracebackType]) -> str:
     frame, code = trace.tb_frame, trace.tb_frame.f_code
     if opcode.opname[code.co_code[trace.tb_lasti]] != "RAISE_VARARGS":
         return ""
@@ -50,46 +63,91 @@ def _explain(trace: TracebackType) -> str:
             lines, line = ["if 1:\n", *lines], line + 1
     tree = ast.parse("".join(lines))
     around = [x for x in ast.walk(tree) if isinstance(x, ast.stmt) and x.lineno <= line <= x.end_lineno]  # type: ignore[operator]
-    (test,) = (each.test for each in around if isinstance(each, ast.Assert))
+    (statement,) = (each for each in around if isinstance(each, ast.Assert))
+    test, guards = statement.test, [x for x in around if hasattr(x, "items") or hasattr(x, "handlers")]
+    later = [x for each in guards for name in ("handlers", "finalbody") for x in getattr(each, name, ())]
+    # Any other line has run only if the error was caught, and raised again after the function went on.
+    on_way_out = {n for x in (statement, *later) for n in range(x.lineno, (x.end_lineno or 0) + 1)}
+    on_way_out |= {n for x in guards for n in range(x.lineno, x.body[0].lineno)}  # type: ignore[attr-defined]
+    reached = frame.f_lineno, *(each.tb_lineno for each in callers if each.tb_frame is frame)
+    if not on_way_out.issuperset(each + line - trace.tb_lineno for each in reached):
+        return ""
     # What a `finally` or an `except` names may have changed since. A comprehension's variables are gone.
-    later = [x for each in around if isinstance(each, ast.Try) for x in (*each.handlers, *each.finalbody)]
     unknown = {node.id for each in later for node in ast.walk(each) if isinstance(node, ast.Name)}
     for node in ast.walk(test):
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             unknown.add(node.id)
         elif isinstance(node, ast.arg):
             unknown.add(node.arg)
-    values = _Values(frame, unknown)
-    text = f"assert {ast.unparse(values.visit(test))}"
-    return f"{text}, where {', '.join(values.where)}" if values.where else text
+    values = _Values(frame, test, unknown, cleaned_up=bool(guards) or any(map(_cleans_up, callers)))
+    text = ast.unparse(values.visit(test))
+    if _is_evidently_true(text):
+        return ""
+    return f"assert {text}, where {', '.join(values.where)}" if values.where else f"assert {text}"
+
+
+def _cleans_up(caller: TracebackType) -> bool:
+    """Whether the error may have passed a `with`, `except` or `finally` of that caller."""
+    frame = caller.tb_frame
+    if frame.f_globals.get("__name__", "").partition(".")[0] in _LAUNCHERS:
+        return False
+    return frame.f_lasti != caller.tb_lasti or opcode.opmap["WITH_EXCEPT_START"] in frame.f_code.co_code[::2]
+
+
+def _is_evidently_true(text: str) -> bool:
+    """Then a value has changed after all, as by another thread."""
+    with contextlib.suppress(SyntaxError, ValueError, TypeError, KeyError):
+        match ast.parse(text, mode="eval").body:
+            case ast.Compare(left, [kind], [right]):
+                return bool(_COMPARISONS[type(kind)](ast.literal_eval(left), ast.literal_eval(right)))
+    return False
 
 
 class _Values(ast.NodeTransformer):
     """Puts values in the place of names. Those within a call, which may have changed them, are listed."""
 
-    def __init__(self, frame: FrameType, unknown: set[str]) -> None:
+    def __init__(self, frame: FrameType, test: ast.expr, unknown: set[str], *, cleaned_up: bool) -> None:
         self.where: dict[str, None] = {}
-        self._frame, self._unknown, self._depth = frame, unknown, 0
+        self._frame, self._unknown, self._cleaned_up, self._depth = frame, unknown, cleaned_up, 0
+        self._locals = {*frame.f_code.co_varnames, *frame.f_code.co_cellvars, *frame.f_code.co_freevars}
+        calls = ((x.lineno, x.col_offset) for x in ast.walk(test) if isinstance(x, ast.Call))
+        self._last_call = max(calls, default=(0, 0))
+        self._compared: set[ast.AST] = set()
 
     def visit(self, node: ast.AST) -> Any:
-        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
-            try:
-                shown = _show(self._read(node))
-            except _Unknown:
-                return node if self._is_item_of_dict(node) else self._list_within(node)
-            shown = shown if len(shown) <= _LONGEST else shown[: _LONGEST - 3] + "..."
-            if not self._depth:
-                return ast.Name(shown)
-            self.where[f"{ast.unparse(node)} = {shown}"] = None
-            return node
-        return self._list_within(node) if isinstance(node, ast.Call) else self.generic_visit(node)
+        match node:
+            case ast.Name() | ast.Attribute() | ast.Subscript():
+                try:
+                    value = self._unchanged(node)
+                    shown = _shortened(value, is_compared=node in self._compared)
+                except _Unknown:
+                    return self._list_within(node)
+                if self._depth:
+                    self.where[f"{ast.unparse(node)} = {shown}"] = None
+                    return node
+                is_negative = type(value) in (int, float) and shown[0] == "-"  # It may need brackets.
+                return ast.UnaryOp(ast.USub(), ast.Name(shown[1:])) if is_negative else ast.Name(shown)
+            case ast.Call():
+                return self._list_within(node)
+            case ast.Compare(left, [ast.Eq() | ast.NotEq() as kind], [right]):
+                self._compared |= {left, right}
+                with contextlib.suppress(_Unknown):
+                    if isinstance(kind, ast.Eq) and not self._depth:
+                        first, second = _difference(self._unchanged(left), self._unchanged(right))
+                        return ast.Compare(ast.Name(first), [kind], [ast.Name(second)])
+        return self.generic_visit(node)
 
-    def _is_item_of_dict(self, node: ast.AST) -> bool:
-        """The other items may be secrets, and the `assert` does not name them."""
-        try:
-            return isinstance(node, ast.Subscript) and type(self._read(node.value)) is dict
-        except _Unknown:
-            return False
+    def _unchanged(self, node: ast.expr) -> Any:
+        """Its value, unless a clean-up or a later call in the `assert` may have put another there."""
+        value = self._read(node)
+        if isinstance(node, ast.Constant):
+            return value
+        is_local = isinstance(node, ast.Name) and node.id in self._locals
+        if self._cleaned_up and not (is_local and _is_immutable(value)):
+            raise _Unknown
+        if not is_local and (node.lineno, node.col_offset) < self._last_call:
+            raise _Unknown
+        return value
 
     def _list_within(self, node: ast.AST) -> ast.AST:
         self._depth += 1
@@ -104,15 +162,18 @@ class _Values(ast.NodeTransformer):
             case ast.UnaryOp(ast.USub(), ast.Constant(int(number))):
                 return -number
             case ast.Name(name) if name not in self._unknown:
-                code = self._frame.f_code
-                is_local = name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
-                if name in (space := self._frame.f_locals if is_local else self._frame.f_globals):
+                if name in (space := self._frame.f_locals if name in self._locals else self._frame.f_globals):
                     return space[name]
             case ast.Attribute(owner, name):
                 return _attribute(self._read(owner), name)
             case ast.Subscript(owner, index):
                 items, key = self._read(owner), self._read(index)
-                if type(items) is dict and type(key) in (int, str) and key in items:
+                if (
+                    type(items) is dict
+                    and type(key) in (int, str)
+                    and key in items
+                    and not _is_environment(items)
+                ):
                     return items[key]
                 is_sequence = type(items) in (list, tuple, _of_torch("Size"))
                 if is_sequence and type(key) is int and -len(items) <= key < len(items):
@@ -141,25 +202,75 @@ def _attribute(owner: Any, name: str) -> Any:
     return found
 
 
-def _show(value: Any, depth: int = 0) -> str:
+def _is_immutable(value: Any) -> bool:
+    if (kind := type(value)) is tuple:
+        return all(map(_is_immutable, value))
+    return _is_scalar(value) or kind in (str, bytes) or issubclass(kind, enum.Enum)
+
+
+def _is_scalar(value: object) -> bool:
+    return type(value) in (*_SCALARS, *map(_of_torch, ("Size", "dtype", "device")))
+
+
+def _is_environment(items: dict[Any, Any]) -> bool:
+    """Whether it holds a variable of the environment, and so may hold its secrets."""
+    return any(type(x) is str and type(y) is str and os.environ.get(x) == y for x, y in items.items())
+
+
+def _shortened(value: Any, *, is_compared: bool) -> str:
+    shown = _show(value, _MOST_ITEMS, is_compared)
+    return shown if len(shown) <= _LONGEST or _is_tensor(value) else shown[: _LONGEST - 3] + "..."
+
+
+def _difference(*pair: Any) -> list[str]:
+    """Two values that look alike when shortened, around the place where they first differ."""
+    if len({_shortened(each, is_compared=True) for each in pair}) > 1:
+        raise _Unknown
+    first, second = (_show(each, _MOST_SEARCHED, True) for each in pair)
+    if first == second:
+        raise _Unknown
+    same, context = len(os.path.commonprefix([first, second])), _LONGEST // 6  # noqa: RUF071
+    start, end = max(0, same - context), same + context
+    return ["..." * bool(start) + text[start:end] + "..." * (len(text) > end) for text in (first, second)]
+
+
+def _as_float32(value: Any) -> Any:
+    """Each number with the fewest digits that still tell it from other float32s."""
+    if type(value) is list:
+        return list(map(_as_float32, value))
+    for digits in range(1, 10):
+        with contextlib.suppress(OverflowError):
+            if struct.pack("f", short := float(f"{value:.{digits}g}")) == struct.pack("f", value):
+                return short
+    return value
+
+
+def _show(value: Any, most: int, is_compared: bool, depth: int = 0) -> str:
+    """A dict's values may be secrets, so they show only if the `assert` compares them."""
     kind = type(value)
-    if kind in _SCALARS or kind in map(_of_torch, ("Size", "dtype", "device")):
+    if _is_scalar(value):
         return repr(value)
     if kind in (str, bytes):
-        return repr(value[:_LONGEST])
+        return repr(value[: most * _LONGEST])
     if issubclass(kind, enum.Enum):
         return f"{kind.__name__}.{value.name}"
     if _is_tensor(value):
         # To read a GPU's memory is to wait for the GPU, which may hang.
         if value.is_cpu and value.numel() <= _MOST_ITEMS and value.layout is _of_torch("strided"):
-            return f"tensor({value.tolist()})"
+            is_short = value.is_floating_point() and value.element_size() <= 4
+            return f"tensor({_as_float32(value.tolist()) if is_short else value.tolist()})"
         return f"<tensor of shape {list(value.shape)} on {value.device}>"
     if kind.__module__ == "numpy" and "dtype" in dir(kind) and not value.dtype.hasobject:
         return " ".join(repr(value).split())
     if kind in _BRACKETS and depth < 3:
-        entries = islice(value.items() if kind is dict else zip(value), _MOST_ITEMS)
-        items = [": ".join(_show(each, depth + 1) for each in entry) for entry in entries]
-        rest = ", ..." if len(value) > _MOST_ITEMS else "," if kind is tuple and len(value) == 1 else ""
+        show = functools.partial(_show, most=most, is_compared=is_compared, depth=depth + 1)
+        items = list(map(show, islice(value, most)))
+        if kind is dict:
+            is_shown = is_compared and not _is_environment(value)
+            items = [
+                f"{x}: {show(y) if is_shown else '...'}" for x, y in zip(items, value.values(), strict=False)
+            ]
+        rest = ", ..." if len(value) > most else "," if kind is tuple and len(value) == 1 else ""
         return _BRACKETS[kind].format(", ".join(items) + rest) if items else repr(value)
     if depth:
         return f"<{kind.__name__}>"
