@@ -27,9 +27,8 @@ _STANDARD = re.compile(r"<frozen |.*/lib(64)?/python3\.\d+t?/")
 _REPEATS = re.compile(
     r"E +[\w.]*(ProcessRaisedException|ChildFailedError|RuntimeError: Process \d+ exited with error code)\b"
 )
-_EXITED = re.compile(
-    r"E +[\w.]*(ProcessExitedException\b|CalledProcessError: .*(torchrun|torch\.distributed\.(run|launch))\b)"
-)
+_EXITED = re.compile(r"E +[\w.]*ProcessExitedException: process (\d+) terminated with \w+ (?:code )?(\w+)")
+_SECTION = re.compile(r"\n\n(?=(?:rank|helper) \d+ |Ranks: |When the test was ended, )")
 # What pytest, torch's log and torch's excepthook put before each line.
 _PREFIX = re.compile(r"(E {3,})?(\[rank\d+\]: ?)?([IWE]\d{4} [\d:.]+ +\d+ \S+\] ?|[A-Z]+ +torch\.\S+:\d+ )?")
 _CHATTER = re.compile(
@@ -53,7 +52,7 @@ def folded(details: str) -> str:
     if not _OF_A_RANK.match(details):
         return details
     ranks, heading, rest = details.partition(f"\n\n{_MAIN}\n")
-    text = _fold(list(_parse(ranks)))
+    text = _fold(list(_parse(_once_each(ranks))))
     if heading:
         own = list(_parse(rest))
         echoed = _length_of_echo(own, ranks)
@@ -62,6 +61,25 @@ def folded(details: str) -> str:
         has_error = not echoed or any(isinstance(each, _Frame) for each in own[echoed:])
         text += (heading if has_error else "\n\n") + rest
     return text.rstrip()
+
+
+def _once_each(ranks: str) -> str:
+    """Ranks whose tracebacks differ only in their frames' arguments and in addresses are shown once."""
+    alike: dict[str | int, tuple[str, list[str]]] = {}
+    for index, section in enumerate(_SECTION.split(ranks)):
+        found = re.fullmatch(r"rank (\d+) failed:\n(.*)", section, re.DOTALL)
+        if not found or "\nSo did " in section:
+            alike[index] = section, []
+            continue
+        parts = (part if isinstance(part, str) else "\n".join(part.lines) for part in _parse(found[2]))
+        key = re.sub(r" at 0x[0-9a-f]+", "", "\n".join(parts))
+        alike.setdefault(key, (section, []))[1].append(found[1])
+    return "\n\n".join(
+        f"{section}\nSo did rank{'s' * (len(numbers) > 2)} {', '.join(numbers[1:])}."
+        if numbers[1:]
+        else section
+        for section, numbers in alike.values()
+    )
 
 
 def _parse(text: str) -> Iterator[str | _Frame]:
@@ -100,12 +118,21 @@ def _length_of_echo(parts: list[str | _Frame], ranks: str) -> int:
     for index, part in enumerate(parts):
         lines = [part] if isinstance(part, str) else part.lines
         if error := next((line for line in lines if line.startswith("E ")), ""):
-            if not (_EXITED.match(error) or (_REPEATS.match(error) and " failed:\n" in ranks)):
+            if not _repeats(error, ranks):
                 return 0
             while index < len(parts) and (parts[index] is part or str(parts[index]).startswith("E ")):
                 index += 1
             return index
     return 0
+
+
+def _repeats(error: str, ranks: str) -> bool:
+    """A program's exit code never does, since nothing tells whether these ranks were that program's."""
+    if not (found := _EXITED.match(error)):
+        return bool(_REPEATS.match(error)) and " failed:\n" in ranks
+    # If that rank has a traceback too, the test has launched more than once, and its error says where.
+    ended = re.search(rf"^rank \d+ (exited with code|was killed by) {found[2]}\b", ranks, re.MULTILINE)
+    return bool(ended) and f"rank {found[1]} failed:\n" not in ranks
 
 
 def _fold(parts: list[str | _Frame]) -> str:

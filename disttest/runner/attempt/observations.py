@@ -66,6 +66,8 @@ class Process:
     """The test ended it, with a signal."""
     seen: bool = False
     """The test has looked at its exit code."""
+    supervised: bool = False
+    """torchrun has started it."""
     replaced: bool = False
     """torchrun or a rerun plugin has started over since, so its failure is an old one."""
     outlived: float | None = None
@@ -293,7 +295,7 @@ class Observations:
                 for earlier in self.children.values() if worker.code is None else ():
                     earlier.replaced |= earlier.id == worker.process and earlier.seen and not earlier.running
                 record = self.child(worker.process, worker.pid)
-                record.exit_code, record.seen = worker.code, True
+                record.exit_code, record.seen, record.supervised = worker.code, True, True
                 record.stopped = record.signalled = worker.signalled
             case events.Joining(ranks):
                 for rank in ranks:

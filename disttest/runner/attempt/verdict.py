@@ -25,6 +25,9 @@ _ABORT = re.compile(
     r"^\s*(what\(\):\s+\S.*|terminate called .*|.*(?:Check failed: |Assertion .* failed).*)$", re.MULTILINE
 )
 _VALUES = re.compile(r"^(?:AssertionError: )?(assert .*)\n\Z", re.MULTILINE)
+# The test's own error, where it only says that a rank has failed.
+_OF_AN_EXIT = re.compile(r"\A[\w.]*(Process(Raised|Exited)Exception|ChildFailedError)\b|\.exitcode\b")
+_OF_TORCHRUN = re.compile(r"\A[\w.]*CalledProcessError\b|\.returncode\b")
 _ABOVE = 3
 """The place among the faults of an error in the test's own process."""
 
@@ -140,6 +143,17 @@ def _disagreement(ranks: Sequence[Process]) -> str:
     return "; ".join(f"{name_group(names)} {status[names[0]]}" for names in fold(status.items()))
 
 
+def _lead(faults: Sequence[_Fault]) -> str:
+    """A test that has read a rank's exit code may have expected that failure, so its own is named too."""
+    first, own = faults[0], next((fault for fault in faults if fault.order[0] == _ABOVE), None)
+    if not (own and own.process.verdict and first.process.seen and first.process.id.role == "rank"):
+        return first.message
+    said = own.process.verdict.message
+    if _OF_AN_EXIT.search(said) or (first.process.supervised and _OF_TORCHRUN.search(said)):
+        return first.message
+    return f"{first.message}; then the test failed: {own.message}"
+
+
 def _failure(faults: Sequence[_Fault], processes: Sequence[Process], timeout: str) -> Attempt:
     ranks = [process for process in processes if process.id.role not in ABOVE_RANKS]
     by_harness = any(fault.process.strict for fault in faults)
@@ -165,5 +179,5 @@ def _failure(faults: Sequence[_Fault], processes: Sequence[Process], timeout: st
         sections += [hang or f"When the test was ended, {where}.", evidence]
     details = "\n\n".join(filter(None, sections))
     if faults:
-        return Attempt("failed", kind=faults[0].kind, message=faults[0].message, details=details)
+        return Attempt("failed", kind=faults[0].kind, message=_lead(faults), details=details)
     return Attempt("failed", kind="timeout", message=hang, details=details)

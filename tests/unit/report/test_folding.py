@@ -6,6 +6,7 @@ from disttest.report.folding import folded, without_echoes
 
 TORCH = "/env/lib/python3.12/site-packages/torch"
 CRASH = "rank 0 was killed by SIGKILL"
+EXITED = "torch.multiprocessing.spawn.ProcessExitedException: process 0 terminated with"
 
 
 def traceback_of(*places, error="ValueError: odd"):
@@ -51,8 +52,11 @@ def test_only_a_library_is_folded_and_the_frame_that_raised_stays(file, function
     [
         (RANK, "torch.multiprocessing.spawn.ProcessRaisedException: ", True),
         (RANK, "torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ", True),
-        (RANK, "subprocess.CalledProcessError: Command '['torchrun', 'x.py']' returned", True),
-        (CRASH, "torch.multiprocessing.spawn.ProcessExitedException: process 0", True),
+        (RANK, "subprocess.CalledProcessError: Command '['torchrun', 'x.py']' returned", False),
+        (CRASH, f"{EXITED} signal SIGKILL", True),
+        ("rank 0 exited with code 7", f"{EXITED} exit code 7", True),
+        (CRASH, f"{EXITED} exit code 7", False),
+        (f"{CRASH}\n\n{RANK}", f"{EXITED} signal SIGKILL", False),
         (CRASH, "torch.multiprocessing.spawn.ProcessRaisedException: the only cause", False),
         (RANK, "subprocess.CalledProcessError: Command '['make']' returned", False),
         (RANK, "AssertionError: Regex pattern did not match: ValueError: odd", False),
@@ -64,6 +68,15 @@ def test_the_error_of_the_tests_process_goes_only_if_it_adds_nothing(rank, error
         assert text == f"{rank}\n\nRanks: rank 1 stopped."
     else:
         assert error in text and ">       start()" in text and "docstring" not in text
+
+
+def test_launched_ranks_that_differ_only_in_arguments_and_addresses_are_shown_once():
+    def failure(rank, value):
+        source = f"rank = {rank}\n\n    def test_x(rank):\n>       assert not model"
+        return f"rank {rank} failed:\n{source}\nE       assert not <{value} at 0x7f{rank}>\n\nx.py:2: Error"
+
+    ranks, end = [failure(0, "Net"), failure(1, "Other"), failure(2, "Net")], "Ranks: rank 3 passed."
+    assert folded("\n\n".join([*ranks, end])) == f"{ranks[0]}\nSo did rank 2.\n\n{ranks[1]}\n\n{end}"
 
 
 def test_a_failure_of_no_rank_stays_as_it_is():

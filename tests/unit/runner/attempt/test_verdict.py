@@ -123,3 +123,21 @@ def test_a_failure_that_the_test_outlasts_is_worth_a_warning():
     ranks = [asserting(7, "3 == 4"), Process(ProcessId("rank", 1))]
     assert lasting_failure(ranks, now=7.1) == ""
     assert lasting_failure(ranks, now=9) == "rank 7 has failed: AssertionError: assert 3 == 4"
+
+
+@pytest.mark.parametrize(
+    ("own", "facts", "is_named"),
+    [
+        ("assert 1 == 2", {"seen": True}, True),
+        ("_queue.Empty", {}, False),
+        ("assert 1 == 0\n +  where 1 = <SpawnProcess>.exitcode", {"seen": True}, False),
+        ("torch.multiprocessing.spawn.ProcessRaisedException:", {"seen": True}, False),
+        ("subprocess.CalledProcessError: 2", {"seen": True}, True),
+        ("subprocess.CalledProcessError: 1", {"seen": True, "supervised": True}, False),
+    ],
+)
+def test_a_failure_that_the_test_may_have_expected_does_not_hide_its_own(own, facts, is_named):
+    main = Process(MAIN, launched=True, verdict=Verdict("failed", own))
+    rank = Process(ProcessId("rank", 0), verdict=Verdict("failed", "ValueError"), exit_code=1, **facts)
+    expected = "rank 0: ValueError" + f"; then the test failed: {own}" * is_named
+    assert judge([main, rank], Settings()).message == expected
