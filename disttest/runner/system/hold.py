@@ -29,14 +29,17 @@ def _needs_root() -> bool:
 
 class Hold:
     def __init__(self) -> None:
-        self._ended: asyncio.Event | None = None
+        self._end: Callable[[], object] | None = None
+        """Set from the start of a hold until its test has a result."""
         self._interrupt: Callable[[], None] | None = None
+        # From now on and for good, so that a signal before or after a hold does no harm.
+        signal.signal(_GO_ON, lambda *_: self._end and self._end())
 
     async def wait(self, pids: Mapping[int, str], say: Callable[[str], None]) -> None:
         """Tell how to debug the processes, which `pids` names, and wait for Enter or a signal."""
         loop, has_terminal = asyncio.get_running_loop(), _has_terminal()
-        self._ended = ended = asyncio.Event()
-        loop.add_signal_handler(_GO_ON, ended.set)  # It stays, so that a second signal does no harm.
+        ended = asyncio.Event()
+        self._end = lambda: loop.is_closed() or loop.call_soon_threadsafe(ended.set)
 
         def read_line() -> None:
             with contextlib.suppress(OSError):
@@ -55,20 +58,20 @@ class Hold:
         try:
             await ended.wait()
         finally:
-            self._ended = None
             if has_terminal:
                 loop.remove_reader(0)
 
     def puts_off(self, interrupt: Callable[[], None]) -> bool:
-        """During a hold, Ctrl-C first ends only that, so that the test gets its result."""
-        if self._ended is None or self._interrupt:
+        """During a hold, any Ctrl-C first ends only that, so that the test gets its result."""
+        if self._end is None:
             return False
         self._interrupt = interrupt
-        self._ended.set()
+        self._end()
         return True
 
     def conclude(self) -> None:
         """The test's processes have ended. Its result follows before the event loop runs again."""
+        self._end = None
         if self._interrupt:
             asyncio.get_running_loop().call_soon(self._interrupt)
             self._interrupt = None
