@@ -45,9 +45,8 @@ class Connection:
     def note_start(self) -> None:
         children.note_start()
 
-    def begin_test(self, *, is_cold: bool) -> None:
-        if agent.context.warm != (warm := self._is_warm and not is_cold):
-            agent.context = replace(agent.context, warm=warm)
+    def begin_test(self, *, is_cold: bool, checks: bool) -> None:
+        agent.context = replace(agent.context, warm=self._is_warm and not is_cold, check_rank_exits=checks)
         children.begin_test()
         harness.begin_test()
 

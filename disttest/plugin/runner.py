@@ -69,7 +69,7 @@ class Runner:
         self._connecting = threading.RLock()
         self._undo = contextlib.ExitStack()
         self._pid = os.getpid()
-        self._is_cold = False
+        self._is_cold, self._checks = False, True
 
     def start(self) -> None:
         if self.scratch and os.path.exists(names.server_socket(self.scratch)):  # The controller has done so.
@@ -107,11 +107,11 @@ class Runner:
         _watching.append(self)
         self._undo.callback(_watching.clear)
 
-    def begin_test(self, *, is_cold: bool) -> None:
-        self._is_cold = is_cold
+    def begin_test(self, *, is_cold: bool, checks: bool) -> None:
+        self._is_cold, self._checks = is_cold, checks
         self._reap()
         if self.connection:
-            self.connect().begin_test(is_cold=is_cold)
+            self.connect().begin_test(is_cold=is_cold, checks=checks)
 
     def _reap(self) -> None:
         """Our child only forks the runner's process. Tests must not find it."""
@@ -135,7 +135,7 @@ class Runner:
             from disttest.plugin.connection import Connection
 
             connection = Connection(self.scratch, self._pid, self._watches, self._config.option, _why_cold())
-            connection.begin_test(is_cold=self._is_cold)
+            connection.begin_test(is_cold=self._is_cold, checks=self._checks)
             return connection
         finally:
             _watching[:] = watching

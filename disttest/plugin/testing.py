@@ -120,7 +120,7 @@ class Testing:
         test.began, test.is_judged, test.interrupts, test.interrupted_in = monotonic(), False, 0, ""
         test.limit = math.inf if is_debugged() else test.limit
         test.reports.begin_try()
-        self._runner.begin_test(is_cold=test.is_cold)
+        self._runner.begin_test(is_cold=test.is_cold, checks=test.check_rank_exits)
         self._enter(test, SET_UP)
 
     def _enter(self, test: _Test, phase: int) -> None:

@@ -34,6 +34,8 @@ class Context:
     ignore_env: tuple[str, ...] = ()
     plain_asserts: bool = False
     """pytest has `--assert=plain`, so a failed `assert` shows no values."""
+    check_rank_exits: bool = True
+    """The present test's setting. Without it, its waits are left alone."""
 
 
 @dataclass(frozen=True)
@@ -322,6 +324,7 @@ class RunTests:
     """The runner may change the result, so no plugin sees the reports yet."""
     reruns: int = 0
     """How often the first test has been run again in the place of a rerun plugin."""
+    check_rank_exits: bool = True
 
 
 @dataclass(frozen=True)

@@ -128,7 +128,8 @@ class JobRun:
         self._pool.reports.flush()
         cases = tuple(each.item.case for each in tests)
         reruns = min(scheduled.reruns, len(scheduled.attempts))
-        return RunTests(cases, self._following(len(tests)), env, scheduled.holds_reports, reruns)
+        checks = scheduled.test.settings.check_rank_exits
+        return RunTests(cases, self._following(len(tests)), env, scheduled.holds_reports, reruns, checks)
 
     async def _attempt(self, driver: Driver) -> None:
         scheduled, slot = self._tests[0], self._slot

@@ -41,7 +41,7 @@ TESTS = """
         rank = start(count, barrier)
         with pytest.raises(threading.BrokenBarrierError):
             barrier.wait(600)
-        assert rank.exitcode == 1
+        assert rank.exitcode == 1 and (lock := SPAWN.Lock()).acquire == lock.acquire
 
     def test_an_orphan_answers():
         rank = start(leave_an_orphan, results := SPAWN.SimpleQueue())
@@ -63,6 +63,7 @@ def test_a_wait_ends_only_if_nobody_is_left_and_the_terminal_folds(project):
     assert "[2 frames of Python]" in run.stdout and "contextlib.py" not in run.stdout
     assert "its args are ()" in run.stdout and run.stdout.count("Traceback") == 1
     assert "so it times out now, not after 600 s" in run.stderr
+    assert "so it times out now" in "".join(run["test_expects_a_timeout"].warnings)
 
 
 def test_pytests_terminal_folds_and_its_report_does_not(project):

@@ -93,6 +93,12 @@ def frames_of_threads() -> tuple[list[tuple[str, str, str]], ...]:
     return tuple(named_frames(traceback.walk_stack(tops[x])) for x in sorted(tops, key=lambda x: x != main))
 
 
+def packages_of_raw_threads() -> set[str]:
+    """For each thread that runs Python unknown to `threading`, the package in which it began."""
+    tops, known = sys._current_frames(), {thread.ident for thread in threading.enumerate()}
+    return {_package([*traceback.walk_stack(tops[x])][-1][0]) for x in tops.keys() - known}
+
+
 def named_frames(frames: Iterable[tuple[FrameType, int]]) -> list[tuple[str, str, str]]:
     return [(frame.f_code.co_filename, str(line), frame.f_code.co_name) for frame, line in frames]
 

@@ -252,6 +252,11 @@ def class_without_ranks(cls: Any) -> bool:
     return shares_ranks(cls) and getattr(cls, "processes", None) == []
 
 
+def has_rpc() -> bool:
+    is_set = getattr(sys.modules.get("torch.distributed.rpc"), "_is_current_rpc_agent_set", None)
+    return bool(is_set and is_set())
+
+
 def has_process_group() -> bool:
     distributed = sys.modules.get("torch.distributed")
     return bool(distributed and distributed.is_available() and distributed.is_initialized())

@@ -113,6 +113,7 @@ def begin_test() -> None:
     """Forget the children that have ended, whose numbers are then free again."""
     global _has_started
     _has_started = False
+    vain_waits.ended_early.clear()
     for each in list(_started.values()):
         if each.launch.poll() is not None if each.launch else not processes.is_alive(each.pid):
             del _started[each.pid]

@@ -15,16 +15,17 @@ import signal
 import socket
 import threading
 from collections.abc import Callable, Collection, Iterable
-from types import BuiltinMethodType
+from types import BuiltinMethodType, MethodType
 from typing import Any, TypeVar
 
 from disttest.runner.protocol import events
-from disttest.runner.protocol.names import MAIN, stack_file
+from disttest.runner.protocol.names import MAIN, STACKS_VARIABLE, is_worker_command, stack_file
 from disttest.runner.system import processes
 from disttest.runner.system.clock import monotonic
 from disttest.runner.worker.agent import agent
 from disttest.runner.worker.compat import cpython, patches
 from disttest.runner.worker.compat import multiprocessing as private
+from disttest.runner.worker.compat import torch as torch_private
 from disttest.runner.worker.compat.patches import Patch
 from disttest.runner.worker.launchers import waiting
 
@@ -33,7 +34,8 @@ _SLICE = 0.5
 _Result = TypeVar("_Result")
 _started: Collection[int] = ()
 _children: Callable[[], list[events.Child]] = list
-_ended_early = 0
+ended_early: list[str] = []
+"""A warning for each wait of this test that has timed out early."""
 
 
 class NobodyLeft(BaseException):
@@ -51,7 +53,8 @@ def install(started: Collection[int], children: Callable[[], list[events.Child]]
 
 
 def _is_watched() -> bool:
-    return bool(_started) and agent.process == MAIN and threading.get_ident() == threading.main_thread().ident
+    is_main = agent.process == MAIN and threading.get_ident() == threading.main_thread().ident
+    return bool(_started) and is_main and agent.context.check_rank_exits
 
 
 def _wait_for_pipes(wait: Callable[..., Any], object_list: Any, timeout: float | None = None) -> Any:
@@ -78,7 +81,7 @@ def _lock_method(get: Callable[[Any, str], Any], lock: Any, name: str) -> Any:
     """Each lock has its own `acquire`, and may be older than our patch. Events and barriers use it too."""
     found = get(lock, name)
     is_ours = name == "acquire" and type(found) is BuiltinMethodType and _is_watched()
-    return functools.partial(_acquire, found) if is_ours else found
+    return MethodType(_acquire, found) if is_ours else found
 
 
 def _acquire(acquire: Callable[..., bool], block: bool = True, timeout: float | None = None) -> bool:
@@ -93,11 +96,11 @@ def _wait_for_condition(
 ) -> Any:
     """It goes by its own clock, and so would wait again."""
     __tracebackhide__ = True
-    before, result = _ended_early, None
+    before, result = len(ended_early), None
 
     def is_over() -> bool:
         nonlocal result
-        return bool(result := predicate()) or _ended_early != before
+        return bool(result := predicate()) or len(ended_early) != before
 
     wait_for(condition, is_over, timeout)
     return result
@@ -105,7 +108,6 @@ def _wait_for_condition(
 
 def _in_slices(wait: Callable[[float], _Result], timeout: float | None, pipes: Iterable[Any] = ()) -> _Result:
     __tracebackhide__ = True
-    global _ended_early
     left = math.inf if timeout is None else timeout
     end, was_alone, told = monotonic() + left, False, set[events.Child]()
     while not (result := wait(min(left, _SLICE))) and left > _SLICE:
@@ -113,6 +115,8 @@ def _in_slices(wait: Callable[[float], _Result], timeout: float | None, pipes: I
         for child in set(failed) - told:  # After a crash, the runner has nothing else to go by.
             agent.tell(events.HelperEnded(child))
             told.add(child)
+        # A test that has read the exit code knows of the failure, and means to wait for its time.
+        failed = [child for child in failed if timeout is None or not child.seen]
         is_alone = bool(failed) and all(map(_is_own, pipes)) and _is_alone()
         if was_alone and is_alone:
             if result := wait(0):
@@ -121,10 +125,8 @@ def _in_slices(wait: Callable[[float], _Result], timeout: float | None, pipes: I
             if timeout is None:
                 raise NobodyLeft(why)
             place = cpython.place_of(cpython.caller(), past=("disttest", "torch"))
-            agent.tell(
-                events.Printed(f"{place}: {why}, so it times out now, not after {timeout:.3g} s", True)
-            )
-            _ended_early += 1
+            ended_early.append(f"{place}: {why}, so it times out now, not after {timeout:.3g} s")
+            agent.tell(events.Printed(ended_early[-1], True))
             break
         was_alone, left = is_alone, max(0.0, end - monotonic())
     return result
@@ -149,6 +151,11 @@ def _is_of_plugin(function: object) -> bool:
 
 def _is_alone() -> bool:
     """Whether no thread, process or alarm of the test is left."""
+    # The native threads of RPC and of a backend run callbacks. execnet's thread is that of xdist.
+    if torch_private.has_rpc() or torch_private.has_process_group():
+        return False
+    if cpython.packages_of_raw_threads() - {"disttest", "execnet"}:
+        return False
     for thread in set(threading.enumerate()) - {threading.main_thread()}:
         work = thread.function if isinstance(thread, threading.Timer) else cpython.thread_target(thread)
         if not (_is_of_plugin(work) or private.is_idle_feeder(thread)):
@@ -164,6 +171,9 @@ def _is_alone() -> bool:
         return False
     # Forks of templates and orphans are not below this process, but each holds its file for stacks open.
     known = (pid for pid in numbers if processes.has_open(pid, stack_file(folder, pid)))
-    others = {*processes.families([os.getpid(), *_started, *known, *waiting.parents()])}
+    # An orphan that is not Python has only the variable. Under the user's pytest, templates have it too.
+    named = processes.with_variable(STACKS_VARIABLE, folder)
+    orphans = (pid for pid in named if not is_worker_command(processes.command_line(pid)))
+    others = {*processes.families([os.getpid(), *_started, *known, *orphans, *waiting.parents()])}
     others -= {os.getpid(), private.fork_server_pid()}
     return not any(processes.is_alive(pid) and not processes.is_cleanup_helper(pid) for pid in others)

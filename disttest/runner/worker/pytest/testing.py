@@ -21,7 +21,7 @@ from disttest.runner.worker.compat import pytest as private
 from disttest.runner.worker.compat import torch as torch_private
 from disttest.runner.worker.error_text import captured, clip, failure, headline, is_captured
 from disttest.runner.worker.exiting import flush_streams
-from disttest.runner.worker.launchers import children, harness
+from disttest.runner.worker.launchers import children, harness, vain_waits
 from disttest.runner.worker.pytest import reruns
 from disttest.runner.worker.pytest.cases import Cases
 from disttest.runner.worker.pytest.collecting import CollectionPlugin, skip_reason
@@ -104,8 +104,8 @@ class Tester:
         if why := self._why_stopped():
             return agent.tell(events.Stopped(why))
         environment.change(order.env)
-        if self._session.config.getoption("assertmode", None) == "plain":
-            agent.context = replace(agent.context, plain_asserts=True)
+        plain = self._session.config.getoption("assertmode", None) == "plain"
+        agent.context = replace(agent.context, plain_asserts=plain, check_rank_exits=order.check_rank_exits)
         self._may_change_result, self._reruns = order.holds_reports, order.reruns
         for case, following in zip(order.cases, (*order.cases[1:], order.following), strict=True):
             if not self._run_case(case, following, is_last=case is order.cases[-1]):
@@ -138,7 +138,7 @@ class Tester:
             captured(last.sections) if last else "",
             properties,
             self._reports.take_warnings(),
-            tuple(current.notices),
+            (*current.notices, *vain_waits.ended_early),
             current.stops_run or mpi_refusal(),
             off_gpu=torch_private.sees_contexts() and is_light and not devices,
         )
