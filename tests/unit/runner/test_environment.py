@@ -60,6 +60,7 @@ def test_packages_of_pip_and_conda_count_and_the_projects_own_do_not(project, mo
     project.write("app/pyproject.toml", '[tool.x]\nname = "old"\n[project]\nreadme = "a"\nname = "My.App"\n')
     monkeypatch.setattr(sys, "path", [str(project.path / name) for name in ("first", "absent", "site")])
     monkeypatch.setattr(sys, "prefix", str(project.path))
+    monkeypatch.delitem(sys.modules, "torch", raising=False)  # Its commit would be found there.
     machine = Machine("cuda", 1, arch="sm_90", torch="2.8.0", versions=(("nccl", "2.27.3"),))
 
     found = installed_versions(machine, project.path / "app")
