@@ -62,8 +62,9 @@ class Place:
                     for answer in answers:
                         yield from_json(json.loads(answer), Outcomes)
                         ours.sendall(b"\n")
-                child.wait()
-                yield Outcomes(problem=f"disttest cannot run with {self.python}: {last_lines(log, 1)}")
+                code = child.wait()
+                why = last_lines(log, 1) or f"it exited with {code}"
+                yield Outcomes(problem=f"disttest cannot run with {self.python}: {why}")
             except KeyboardInterrupt:
                 child.terminate()
                 raise

@@ -55,6 +55,8 @@ def _attempts(given: dict[str, object], checkout: str | None, packages: list[str
         spec = RunSpec.from_json(given)
         # One file may be younger than the others.
         present = tuple(each for each in spec.ids if "*" in each or os.path.exists(split_path(each)[0]))
+        if spec.ids and not (present or spec.suites):
+            raise CannotRun(f"there is no {os.path.relpath(split_path(spec.ids[0])[0])}")
         inputs = read_inputs(replace(spec, ids=present) if present and not spec.suites else spec)
         if spec.ids and all("::" in each for each in spec.ids):
             inputs = replace(inputs, skiplists=())

@@ -100,8 +100,8 @@ class Commits:
             raise CannotRun(f"{self._top} is no longer a worktree")
         # Ignored files stay, so builds can be incremental. Bytecode knows its source only to the second.
         _git(self._top, "checkout", "--force", "--no-recurse-submodules", "--detach", name)
+        _git(self._top, "clean", "-fdx", "--", "*__pycache__*")
         _git(self._top, "clean", "-ffd")
-        _git(self._top, "clean", "-fx", "--", "*.pyc")
         self._move.copy_new_tests()
         if self._setup:
             self._build(self._setup)

@@ -32,7 +32,7 @@ class Move:
 
     def __init__(self, checkout: Path, worktree: Path, inputs: Inputs, *, builds: bool) -> None:
         self.worktree, self._checkout, self._inputs = worktree, checkout, inputs
-        self._tracked = self._listed("ls-tree", "-r", "-t", "--name-only")
+        self._tracked = {checkout / name for name in self._listed("ls-tree", "-rtz", "--name-only", "HEAD")}
         files = (defining_files(suite, file.resolve()) for suite, paths in inputs.files for file in paths)
         self._tests = {path for each in files for path in each if path.is_file()}
         self._copies = {
@@ -42,13 +42,13 @@ class Move:
             if file.suffix in (".py", ".so")
         }
 
-    def _listed(self, *command: str) -> set[Path]:
-        listed = Repository(self._checkout).git(*command, "-z", "HEAD", seconds=None)
-        return {self._checkout / name for name in listed.split("\0")[:-1]}
+    def _listed(self, *command: str) -> list[str]:
+        return Repository(self._checkout).git(*command, seconds=None).split("\0")[:-1]
 
     def edited_tests(self) -> list[str]:
-        edited = self._listed("diff", "--name-only") if self._tests & self._tracked else set()
-        return sorted(map(shown, edited & self._tests & self._tracked))
+        """`git diff` would write to the user's index."""
+        lines = self._listed("status", "--porcelain", "-z", "--no-renames", "--untracked-files=no")
+        return sorted(map(shown, {self._checkout / line[3:] for line in lines} & self._tests & self._tracked))
 
     def _moved(self, path: Path) -> Path:
         real = path.resolve()
@@ -81,6 +81,7 @@ class Move:
         spec = replace(
             spec,
             ids=tuple(self._inputs.ids if self._inputs.suites[0].manifest else map(moved, spec.ids)),
+            pytest_args=tuple(moved(x) if Path(x) in self._tracked else x for x in spec.pytest_args),
             project=spec.project and moved(spec.project),
             suites=tuple(
                 str(suite.manifest if suite.shipped else self._moved(suite.manifest))
@@ -102,21 +103,18 @@ class Move:
         call = delay.place.call
         name, _, number = call.line.rpartition(":")
         for path in sorted(each for each in self._tracked if name and str(each).endswith(f"/{name}")):
-            if not (path.is_file() and self._moved(path).is_file()):
-                continue
-            ours, theirs = (
-                [x.strip() for x in each.read_bytes().splitlines()] for each in (path, self._moved(path))
-            )
-            at = int(number) - 1
-            for kind, start, end, new_start, new_end in SequenceMatcher(
-                None, ours, theirs, False
-            ).get_opcodes():
-                is_line_for_line = kind == "equal" or end - start == new_end - new_start
-                if (
-                    start <= at < end
-                    and is_line_for_line
-                    and call.name.rpartition(".")[2].encode() in ours[at]
-                ):
-                    line = f"{name}:{new_start + at - start + 1}"
-                    return delay._replace(place=delay.place._replace(call=call._replace(line=line)))
+            if moved := _line_in(self._moved(path), path, int(number), call.name.rpartition(".")[2]):
+                return delay._replace(place=delay.place._replace(call=call._replace(line=f"{name}:{moved}")))
         return delay
+
+
+def _line_in(new: Path, old: Path, number: int, word: str) -> int | None:
+    """The number of the line in `new` that stands for that of `old`, if that has the word."""
+    if not (old.is_file() and new.is_file()):
+        return None
+    before, after = ([line.strip() for line in each.read_bytes().splitlines()] for each in (old, new))
+    for _, start, end, new_start, new_end in SequenceMatcher(None, before, after, False).get_opcodes():
+        is_line_for_line = end - start == new_end - new_start
+        if start < number <= end and is_line_for_line and word.encode() in before[number - 1]:
+            return number - start + new_start
+    return None

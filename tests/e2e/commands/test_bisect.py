@@ -57,8 +57,8 @@ def project(git):
 
 
 def state_of(git):
-    files = {path: path.read_bytes() for path in git.path.glob("*.py")}
-    asked = ("status --porcelain", "worktree list", "for-each-ref", "reflog --all", "ls-files --stage")
+    files = {path: path.read_bytes() for path in (*git.path.glob("*.py"), git.path / ".git/index")}
+    asked = ("--no-optional-locks status --porcelain", "worktree list", "for-each-ref", "reflog --all")
     return files, [git(*words.split()) for words in asked]
 
 
