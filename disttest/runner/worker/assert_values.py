@@ -11,7 +11,6 @@ import enum
 import functools
 import inspect
 import linecache
-import opcode
 import operator
 import os
 import struct
@@ -19,6 +18,8 @@ import sys
 from itertools import islice
 from types import FrameType, MemberDescriptorType, TracebackType
 from typing import Any
+
+from disttest.runner.worker.compat import cpython
 
 _MOST_ITEMS = 8
 _LONGEST = 120
@@ -53,7 +54,7 @@ def failed_assert(error: BaseException) -> str:
 
 def _explain(trace: TracebackType, callers: list[TracebackType]) -> str:
     frame, code = trace.tb_frame, trace.tb_frame.f_code
-    if opcode.opname[code.co_code[trace.tb_lasti]] != "RAISE_VARARGS":
+    if not cpython.is_at_raise(trace):
         return ""
     lines, line = linecache.getlines(code.co_filename, frame.f_globals), trace.tb_lineno
     # Parse only the function, since the peers may fail too and have this rank ended before it reports.
@@ -88,10 +89,8 @@ def _explain(trace: TracebackType, callers: list[TracebackType]) -> str:
 
 def _cleans_up(caller: TracebackType) -> bool:
     """Whether the error may have passed a `with`, `except` or `finally` of that caller."""
-    frame = caller.tb_frame
-    if frame.f_globals.get("__name__", "").partition(".")[0] in _LAUNCHERS:
-        return False
-    return frame.f_lasti != caller.tb_lasti or opcode.opmap["WITH_EXCEPT_START"] in frame.f_code.co_code[::2]
+    package = caller.tb_frame.f_globals.get("__name__", "").partition(".")[0]
+    return package not in _LAUNCHERS and cpython.may_have_run_on(caller)
 
 
 def _is_evidently_true(text: str) -> bool:

@@ -5,6 +5,7 @@ import atexit
 import contextlib
 import functools
 import io
+import opcode
 import os
 import re
 import sys
@@ -13,7 +14,7 @@ import traceback
 import warnings
 import weakref
 from collections.abc import Callable, Iterable
-from types import FrameType
+from types import FrameType, TracebackType
 from typing import Any
 
 from disttest.core.installed import is_installed
@@ -156,3 +157,14 @@ def disown_exit_handlers() -> None:
 def join_threads_and_run_exit_handlers() -> None:
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
+
+
+def is_at_raise(trace: TracebackType) -> bool:
+    """Whether the error began at a `raise` or an `assert` of this frame, and not in a call."""
+    return opcode.opname[trace.tb_frame.f_code.co_code[trace.tb_lasti]] == "RAISE_VARARGS"
+
+
+def may_have_run_on(trace: TracebackType) -> bool:
+    """Whether the frame may have run code since the error came to it. The end of a `with` leaves no trace."""
+    frame = trace.tb_frame
+    return frame.f_lasti != trace.tb_lasti or opcode.opmap["WITH_EXCEPT_START"] in frame.f_code.co_code[::2]
