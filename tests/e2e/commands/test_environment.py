@@ -21,13 +21,14 @@ def test_an_upgrade_is_named_a_secret_is_not_and_the_rerun_command_fails_too(pro
     flags = ("--out", "bad", "--no-confirm", "--baseline", "good/junit.xml")
     said = project.disttest("run", ".", *flags, env={**env, **steering}, code=1)
 
-    assert "Changed since the baseline: NCCL_ALGO unset -> it's; Tree, kernels 1.0 -> 1.1\n" in said.stdout
+    changed = "NCCL_ALGO unset -> it's; Tree, TORCH_HUB unset -> (hidden), kernels 1.0 -> 1.1"
+    assert f"Changed since the baseline: {changed}\n" in said.stdout
     assert (project.path / "bad/junit.xml").read_text().count("kernels") == 1
     files = (each for each in project.path.rglob("*") if each.is_file())
     assert "h1dden" not in said.stdout + said.stderr
     assert not [each for each in files if b"h1dden" in each.read_bytes()]
     (breakage,) = project.json("history", "tests")["breakages"]
-    assert [each["name"] for each in breakage["changed"]] == ["NCCL_ALGO", "kernels"]
+    assert [each["name"] for each in breakage["changed"]] == ["NCCL_ALGO", "TORCH_HUB", "kernels"]
 
     rerun = said.stdout.partition("rerun: ")[2].partition("\n")[0]
     command = rerun.replace("disttest run", f"{sys.executable} -m disttest run --no-confirm")
