@@ -102,7 +102,7 @@ def find_scope(classname: str, file: str, suites: Sequence[str], folder: FolderH
     if names_module and not (file and len(parts) == 1) and not re.search(r"[\s:/]", classname):
         # Where `file` disagrees, the test is inherited, and `file` holds its base class.
         return Scope(module_file(".".join(parts[:module])), tuple(parts[module:]), folder.variant), True
-    if folder.file and (not file or "/_internal/" in file or "-packages/" in file):
+    if folder.file and (not file or re.search(r"/_internal/|(site|dist)-packages/", file)):
         file = folder.file
     if file:
         return Scope(file, tuple(parts), folder.variant), False

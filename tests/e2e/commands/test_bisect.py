@@ -136,7 +136,7 @@ def environment(folder, pth):
     return site
 
 
-@pytest.mark.parametrize("install", ["path", "finder", "copy"])
+@pytest.mark.parametrize("install", ["path", "finder", "copy", "links", "venv at the top"])
 def test_the_worktrees_code_is_imported_however_the_project_is_installed(project, git, env, install):
     (git.path / "src/pkg").mkdir(parents=True)
     project.write(".gitignore", "venv")
@@ -150,9 +150,15 @@ def test_the_worktrees_code_is_imported_however_the_project_is_installed(project
     project.write("tests/conftest.py", "import pytest\n\n@pytest.fixture\ndef wanted():\n    return 1\n")
     git("add", "tests/test_untracked.py")
     source = str(git.path / "src")
-    site = Project(
-        environment(git.path / "venv", {"path": source, "finder": "import finder"}.get(install, ""))
+    if install == "links":  # As setuptools' strict mode makes them.
+        (links := git.path / "build/editable/pkg").mkdir(parents=True)
+        for file in (git.path / "src/pkg").iterdir():
+            (links / file.name).symlink_to(file)
+    pth = {"copy": "", "finder": "import finder", "links": str(git.path / "build/editable")}.get(
+        install, source
     )
+    prefix = git.path if install == "venv at the top" else git.path / "venv"
+    site = Project(environment(prefix, pth))
     site.write("finder.py", FINDER.replace("SRC", repr(source)))
     if install == "copy":
         site.write("pkg/__init__.py", "VALUE = 2")
@@ -160,7 +166,7 @@ def test_the_worktrees_code_is_imported_however_the_project_is_installed(project
         site.write("pkg-1.dist-info/direct_url.json", json.dumps({"url": git.path.as_uri(), "dir_info": {}}))
 
     found = project.json(
-        "bisect", "tests", "--good", good, "--repeat", 1, env=env, python=git.path / "venv/bin/python"
+        "bisect", "tests", "--good", good, "--repeat", 1, env=env, python=prefix / "bin/python"
     )
 
     assert found["first_bad"] == planted

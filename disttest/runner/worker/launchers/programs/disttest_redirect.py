@@ -10,22 +10,28 @@ from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import spec_from_file_location
 from typing import Any
 
+_PACKAGES = {"site-packages", "dist-packages"}
+
 
 class Redirect:
     """`copies` has the folders in which to look for a package of which a copy is installed."""
 
     def __init__(self, checkout: str, worktree: str, copies: "dict[str, list[str]]") -> None:
         self._checkout, self._worktree, self._copies = checkout + os.sep, worktree, copies
-        # An environment may lie inside the checkout.
-        prefixes = {os.path.realpath(each) + os.sep for each in (sys.prefix, sys.base_prefix)}
-        self._installed = tuple(each for each in prefixes if each.startswith(self._checkout))
+        # An environment may lie inside the checkout. Where it shares a folder with the project, as after
+        # `python -m venv .`, only its libraries are not the project's.
+        self._installed: tuple[str, ...] = ()
+        prefixes = [each for each in (sys.prefix, sys.base_prefix) if not os.path.exists(self.moved(each))]
+        folders = (os.path.realpath(each) + os.sep for each in (*prefixes, os.path.dirname(os.__file__)))
+        self._installed = tuple(each for each in folders if each.startswith(self._checkout))
 
     def moved(self, path: str) -> str:
         real = os.path.realpath(path) + os.sep
-        is_installed = real.startswith(self._installed) or "-packages/" in real
+        below = real[len(self._checkout) :]
+        is_installed = real.startswith(self._installed) or _PACKAGES.intersection(below.split(os.sep))
         if is_installed or not real.startswith(self._checkout):
             return path
-        return os.path.normpath(os.path.join(self._worktree, real[len(self._checkout) :]))
+        return os.path.normpath(os.path.join(self._worktree, below))
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> "ModuleSpec | None":
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
@@ -54,5 +60,9 @@ class Redirect:
 
 def install(checkout: str, worktree: str, copies: "dict[str, list[str]]") -> None:
     redirect = Redirect(checkout, worktree, copies)
-    sys.path[:] = map(redirect.moved, sys.path)
+    # A folder that is in no commit may hold links to the project's files, as in a strict editable install.
+    unmatched = [
+        each for each in sys.path if os.path.exists(each) and not os.path.exists(redirect.moved(each))
+    ]
+    sys.path[:] = [*map(redirect.moved, sys.path), *unmatched]
     sys.meta_path.insert(0, redirect)
