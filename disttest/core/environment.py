@@ -14,8 +14,6 @@ Environment = Mapping[str, str]
 
 UNKNOWN = "(unknown)"
 """A value that was not found out, and so differs from no other."""
-HIDDEN = "(hidden)"
-"""The value of a variable that is set to what may be a secret."""
 _ABSENT = "(none)"
 _ALL_OTHERS = "*"
 """In an incomplete record, it stands for every name that the record lacks."""

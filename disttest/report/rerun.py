@@ -6,9 +6,10 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
-from disttest.core.environment import HIDDEN, UNKNOWN, Environment, is_variable
+from disttest.core.environment import UNKNOWN, Environment, is_variable
 from disttest.core.ids import session_end_id
 from disttest.core.result import Rerun, Result, RunInfo
+from disttest.core.secrets import HIDDEN
 
 _KEPT = (
     *("-k", "-m", "-p", "-c", "-r", "-n", "-W", "--deselect", "--ignore", "--ignore-glob", "--rootdir"),

@@ -12,13 +12,13 @@ from urllib.parse import unquote, urlsplit
 from disttest.core.accelerators import installed_build
 from disttest.core.environment import (
     DETECTED_NAMES,
-    HIDDEN,
     OWN_NAMES,
     UNKNOWN,
     Environment,
     is_variable,
     machine_versions,
 )
+from disttest.core.secrets import HIDDEN, may_be_secret, names_a_secret, secrets_in
 from disttest.hardware.machine import Machine
 
 _PREFIXES = (
@@ -40,22 +40,6 @@ _NAMES_A_PLACE = re.compile(
 """Such a variable, like any other with a path, says where a job ran and not how. Each job has its own."""
 _NAMES_AN_INPUT = re.compile(r"LD_PRELOAD|_(CONF|TOPO|GRAPH)_FILE$|_PLUGIN$")
 
-_SECRET_WORD = re.compile(r"token|secret|passw|passphrase|bearer|(key|pass|pwd|auth)[=:]", re.IGNORECASE)
-_SECRET_NAME = re.compile(
-    r"TOKEN|(?<!_P)KEY|SECRET|(?<!BY)PASS(?!ES)|.PWD|AUTH|CRED|COOKIE|SESSION|CERT|SIGN(?!AL)|PRIVATE|BEARER|LICEN"
-    r"|_PAT$|(?<![A-Z])(PW|PIN|PSK|JWT|DSN|URL|URI|USER(NAME)?|LOGIN)(?![A-Z])",
-    re.IGNORECASE,
-)
-_PLAIN_VALUE = re.compile(r"[\w ,.:;=+^*%/|<>(){}\[\]'-]{0,500}", re.ASCII)
-_LIKE_A_SECRET = re.compile(
-    r"://|[A-Za-z]{24}|(?=[A-Za-z]*[0-9])[A-Za-z0-9]{16}|[a-z]{16}|[A-Z]{16}|[0-9a-fA-F]{4}-[0-9a-fA-F]{12}"
-    r"|\b(hf|gh[a-z]|glpat|sk|xox[a-z])[_-]"
-    r"|(?=[A-Za-z0-9]*[a-z])(?=[A-Za-z0-9]*[A-Z])(?=[A-Za-z0-9]*[0-9])[A-Za-z0-9]{8}"
-)
-"""An address, a long word, a UUID, the start of a known token, or a word that looks random."""
-_SHORTEST_SECRET = 6
-"""Shorter values, such as the `false` of TOKENIZERS_PARALLELISM, occur in others by chance."""
-
 _DISTRIBUTION = re.compile(r"([^-]+)-(\d[^-]*).*\.(?:dist|egg)-info")
 _CONDA_PACKAGE = re.compile(r"(.+)-([^-]+)-([^-]+)\.json")
 _PROJECT_NAME = re.compile(r"^\[(?:project|tool\.poetry)\]\n(?:(?!\[).*\n)*?name *= *[\"'](.+?)[\"']", re.M)
@@ -63,25 +47,16 @@ _PROJECT_NAME = re.compile(r"^\[(?:project|tool\.poetry)\]\n(?:(?!\[).*\n)*?name
 
 def steering_variables(environ: Mapping[str, str] = os.environ) -> dict[str, str]:
     """The variables that steer torch and its libraries, without any that may hold a secret."""
-    secrets = [
-        value
-        for name, value in environ.items()
-        if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET and name not in ("OLDPWD", "USER")
-    ]
+    secrets = secrets_in(environ)
 
     def steers(name: str, value: str) -> bool:
         is_place = (_NAMES_A_PLACE.search(name) or "/" in value) and not _NAMES_AN_INPUT.search(name)
         return bool((name.startswith(_PREFIXES) or name in _NAMES) and is_variable(name) and not is_place)
 
-    def is_public(value: str) -> bool:
-        if _SECRET_WORD.search(value) or any(secret in value for secret in secrets):
-            return False
-        return bool(_PLAIN_VALUE.fullmatch(value) and not _LIKE_A_SECRET.search(value))
-
     return {
-        name: value if is_public(value) else HIDDEN
+        name: HIDDEN if may_be_secret(value, secrets) else value
         for name, value in sorted(environ.items())
-        if steers(name, value) and not _SECRET_NAME.search(name)
+        if steers(name, value) and not names_a_secret(name)
     }
 
 

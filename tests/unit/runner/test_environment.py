@@ -21,12 +21,14 @@ RECORDED = """
     CUBLAS_WORKSPACE_CONFIG=:4096:8 LD_PRELOAD=/opt/rccl/librccl.so.1 TORCH_BYPASS_CACHE=false
     NCCL_ALGO=allreduce:ring;broadcast:tree NCCL_DEBUG_SUBSYS=INIT,GRAPH TORCH_DISTRIBUTED_DEBUG=DETAIL
     NCCL_ALGO=PAT NCCL_PAT_ENABLE=0 NCCL_IB_PKEY=1 PYTHONWARNINGS=error::DeprecationWarning OMP_PLACES={0:4}
+    LD_PRELOAD=/home/user/librccl.so UCC_CLS=basic PYTHONWARNINGS=ignore::UserWarning
 """
 SECRET = """
     TORCH_HUB_TOKEN=a NCCL_APIKEY=a PYTORCH_DB_PASSWD=a TORCH_PW=a HSA_AUTH=a TORCH_CREDS=a TORCH_DB_PWD=a
     TORCH_A=me:word@host NCCL_NET_PLUGIN=https://host/a TORCH_A=password=a TORCH_A=hf_abc TORCH_A=aB3dE6gH
     TORCH_A=AKIAIOSFODNN7EXAMPLE TORCH_A=123e4567-e89b-12d3-a456-426614174000 TORCH_A=a,opensesame
-    TORCH_A={"a":1} TORCH_A=\x1b[2J
+    TORCH_A={"a":1} TORCH_A=\x1b[2J TORCH_A=Authorization:abc TORCH_A=--pass,abc TORCH_A={'auth':'me'}
+    TORCH_A=Xk9-pQ2_mZ7-rT4 TORCH_A=pwd=a
 """
 OF_A_JOB = """
     CUDA_VISIBLE_DEVICES=3 ROCR_VISIBLE_DEVICES=3 ZE_AFFINITY_MASK=1 NCCL_COMM_ID=node7:2345 TORCH_RUN_ID=17
@@ -45,6 +47,7 @@ def test_only_variables_that_steer_and_hold_no_secret_are_recorded():
     assert recorded(RECORDED) == RECORDED.split()
     assert recorded(SECRET) == recorded(OF_A_JOB) == []
     assert steering_variables({"TORCH_A": "hf_abc", "TORCH_TOKEN": "a"}) == {"TORCH_A": "(hidden)"}
+    assert steering_variables({"TORCH_A": "Basic dXNlcjpwdw=="}) == {"TORCH_A": "(hidden)"}
 
 
 def test_packages_of_pip_and_conda_count_and_the_projects_own_do_not(project, monkeypatch):
