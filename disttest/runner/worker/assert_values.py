@@ -15,10 +15,12 @@ import operator
 import os
 import struct
 import sys
+from collections.abc import Sequence
 from itertools import islice
 from types import FrameType, MemberDescriptorType, TracebackType
 from typing import Any
 
+from disttest.core.secrets import HIDDEN, secrets_in
 from disttest.runner.worker.compat import cpython
 
 _MOST_ITEMS = 8
@@ -80,7 +82,11 @@ def _explain(trace: TracebackType, callers: list[TracebackType]) -> str:
             unknown.add(node.id)
         elif isinstance(node, ast.arg):
             unknown.add(node.arg)
-    values = _Values(frame, test, unknown, cleaned_up=bool(guards) or any(map(_cleans_up, callers)))
+    # The message is made after the test has failed.
+    has_run_on = statement.msg and any(isinstance(node, ast.Call) for node in ast.walk(statement.msg))
+    shared = {name for node in ast.walk(tree) if isinstance(node, ast.Nonlocal) for name in node.names}
+    cleaned_up = bool(guards or has_run_on) or any(map(_cleans_up, callers))
+    values = _Values(frame, test, unknown, shared, cleaned_up=cleaned_up)
     text = ast.unparse(values.visit(test))
     if _is_evidently_true(text):
         return ""
@@ -105,10 +111,14 @@ def _is_evidently_true(text: str) -> bool:
 class _Values(ast.NodeTransformer):
     """Puts values in the place of names. Those within a call, which may have changed them, are listed."""
 
-    def __init__(self, frame: FrameType, test: ast.expr, unknown: set[str], *, cleaned_up: bool) -> None:
+    def __init__(
+        self, frame: FrameType, test: ast.expr, unknown: set[str], shared: set[str], *, cleaned_up: bool
+    ) -> None:
+        """`shared` has the variables that an inner function may assign."""
         self.where: dict[str, None] = {}
         self._frame, self._unknown, self._cleaned_up, self._depth = frame, unknown, cleaned_up, 0
         self._locals = {*frame.f_code.co_varnames, *frame.f_code.co_cellvars, *frame.f_code.co_freevars}
+        self._own = self._locals - shared - {*frame.f_code.co_freevars}
         calls = ((x.lineno, x.col_offset) for x in ast.walk(test) if isinstance(x, ast.Call))
         self._last_call = max(calls, default=(0, 0))
         self._compared: set[ast.AST] = set()
@@ -141,7 +151,7 @@ class _Values(ast.NodeTransformer):
         value = self._read(node)
         if isinstance(node, ast.Constant):
             return value
-        is_local = isinstance(node, ast.Name) and node.id in self._locals
+        is_local = isinstance(node, ast.Name) and node.id in self._own
         if self._cleaned_up and not (is_local and _is_immutable(value)):
             raise _Unknown
         if not is_local and (node.lineno, node.col_offset) < self._last_call:
@@ -244,22 +254,48 @@ def _as_float32(value: Any) -> Any:
     return value
 
 
+def _has_its_storage(tensor: Any) -> bool:
+    """FSDP frees a storage under its tensors, and to read one of them then is to crash."""
+    size, storage = tensor.element_size(), tensor.untyped_storage()
+    strides = [each * size for each in tensor.stride()]
+    end = _last(tensor.storage_offset() * size, tensor.shape, strides) + size
+    return not tensor.numel() or (
+        end <= storage.nbytes() and _can_read(tensor.data_ptr(), tensor.shape, strides)
+    )
+
+
+def _last(first: int, shape: Sequence[int], strides: Sequence[int]) -> int:
+    return first + sum((count - 1) * stride for count, stride in zip(shape, strides, strict=True))
+
+
+def _can_read(address: int, shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """An array may outlive the shared memory or the mapped file that it lies in."""
+    with contextlib.suppress(OSError), open("/proc/self/mem", "rb", buffering=0) as memory:
+        return all(os.pread(memory.fileno(), 1, each) for each in (address, _last(address, shape, strides)))
+    return False
+
+
 def _show(value: Any, most: int, is_compared: bool, depth: int = 0) -> str:
     """A dict's values may be secrets, so they show only if the `assert` compares them."""
     kind = type(value)
     if _is_scalar(value):
         return repr(value)
     if kind in (str, bytes):
+        for secret in secrets_in():
+            value = value.replace(*((secret, HIDDEN) if kind is str else map(os.fsencode, (secret, HIDDEN))))
         return repr(value[: most * _LONGEST])
     if issubclass(kind, enum.Enum):
-        return f"{kind.__name__}.{value.name}"
+        return f"{kind.__name__}.{value.name}" if value.name else f"{kind.__name__}({value.value})"
     if _is_tensor(value):
         # To read a GPU's memory is to wait for the GPU, which may hang.
-        if value.is_cpu and value.numel() <= _MOST_ITEMS and value.layout is _of_torch("strided"):
+        is_small = value.is_cpu and value.numel() <= _MOST_ITEMS and value.layout is _of_torch("strided")
+        if is_small and _has_its_storage(value):
             is_short = value.is_floating_point() and value.element_size() <= 4
             return f"tensor({_as_float32(value.tolist()) if is_short else value.tolist()})"
         return f"<tensor of shape {list(value.shape)} on {value.device}>"
     if kind.__module__ == "numpy" and "dtype" in dir(kind) and not value.dtype.hasobject:
+        if value.size and value.ndim and not _can_read(value.ctypes.data, value.shape, value.strides):
+            return f"<array of shape {list(value.shape)}>"
         return " ".join(repr(value).split())
     if kind in _BRACKETS and depth < 3:
         show = functools.partial(_show, most=most, is_compared=is_compared, depth=depth + 1)

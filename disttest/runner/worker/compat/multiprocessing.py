@@ -73,6 +73,15 @@ def launch_of(process: BaseProcess) -> Any:
     return process._popen  # type: ignore[attr-defined]
 
 
+def peek_at_exit_code(launch: Any) -> int | None:
+    """As `poll`, but leaves the code for the test's own `os.wait`. After that, raises ChildProcessError."""
+    if launch.returncode is not None or type(launch).poll is not popen_fork.Popen.poll:
+        return launch.poll()  # type: ignore[no-any-return]
+    if ended := os.waitid(os.P_PID, launch.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        return ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
+    return None
+
+
 def forkserver_preload(process: BaseProcess) -> list[str] | None:
     """The modules that the fork server would have imported. None for a process that is spawned."""
     if not isinstance(process, multiprocessing.context.ForkServerProcess):

@@ -32,6 +32,7 @@ class Patch(Enum):
     PROCESS_START = f"{_PROCESS}.start"
     PROCESS_BOOTSTRAP = f"{_PROCESS}._bootstrap"
     PROCESS_EXIT_CODE = f"{_PROCESS}.exitcode"
+    PROCESS_JOIN = f"{_PROCESS}.join {_PROCESS}.is_alive"
     SPAWN_PREPARATION = "multiprocessing.spawn:get_preparation_data"
     KILL = "os:kill"
     POPEN_START = "subprocess:Popen._execute_child"

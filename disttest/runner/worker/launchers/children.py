@@ -12,7 +12,7 @@ import threading
 import traceback
 import unittest
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from multiprocessing.process import BaseProcess
 from types import TracebackType
 from typing import Any, Literal
@@ -53,9 +53,14 @@ class _KnownChild:
     sent: set[int] = field(default_factory=set)
     """The signals that the test has sent it."""
     seen: bool = False
+    code: int | None = None
 
     def now(self) -> Child:
-        return self.with_code(self.launch.poll())
+        try:
+            self.code = private.peek_at_exit_code(self.launch)
+        except ChildProcessError:  # The test has taken the code with `os.wait`.
+            return replace(self.with_code(self.code), seen=True)
+        return self.with_code(self.code)
 
     def with_code(self, code: int | None) -> Child:
         # Only a signal that can have ended it excuses its death.
@@ -87,7 +92,7 @@ _has_started = False
 
 
 def snapshot(is_over: bool) -> Snapshot:
-    """While the test goes on, its children are left alone: a poll could take an exit code from under it."""
+    """While the test goes on, its children are left alone, since it may be reading their exit codes."""
     polled = children() if is_over else ()
     return Snapshot(
         tuple(each for each in polled if each.code is not None or each.signalled), process_groups()
@@ -113,7 +118,7 @@ def begin_test() -> None:
     """Forget the children that have ended, whose numbers are then free again."""
     global _has_started
     _has_started = False
-    vain_waits.ended_early.clear()
+    vain_waits.begin_test()
     for each in list(_started.values()):
         if each.launch.poll() is not None if each.launch else not processes.is_alive(each.pid):
             del _started[each.pid]
@@ -176,7 +181,7 @@ def _exit_code(read: Callable[[BaseProcess], int | None], process: BaseProcess) 
 
 
 def _kill(kill: Callable[[int, int], None], pid: int, number: int) -> None:
-    if (child := _started.get(pid)) and (child.launch is None or child.launch.poll() is None):
+    if (child := _started.get(pid)) and (child.launch is None or child.now().code is None):
         child.sent.add(number)
     kill(pid, number)
 

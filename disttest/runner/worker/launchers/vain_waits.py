@@ -14,7 +14,7 @@ import select
 import signal
 import socket
 import threading
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterator
 from types import BuiltinMethodType, MethodType
 from typing import Any, TypeVar
 
@@ -34,6 +34,8 @@ _SLICE = 0.5
 _Result = TypeVar("_Result")
 _started: Collection[int] = ()
 _children: Callable[[], list[events.Child]] = list
+_joined: set[int] = set()
+"""The pids of the children that `join` or `is_alive` has found dead."""
 ended_early: list[str] = []
 """A warning for each wait of this test that has timed out early."""
 
@@ -47,14 +49,28 @@ def install(started: Collection[int], children: Callable[[], list[events.Child]]
     global _started, _children
     _started, _children = started, children
     patches.apply(Patch.WAIT_FOR_PIPES, _wait_for_pipes)
+    patches.apply(Patch.PROCESS_JOIN, _note_end)
     patches.apply(Patch.RECEIVE, _receive)
     patches.apply(Patch.LOCK_METHODS, _lock_method)
     patches.apply(Patch.WAIT_FOR_CONDITION, _wait_for_condition)
 
 
+def begin_test() -> None:
+    ended_early.clear()
+    _joined.clear()
+
+
 def _is_watched() -> bool:
     is_main = agent.process == MAIN and threading.get_ident() == threading.main_thread().ident
     return bool(_started) and is_main and agent.context.check_rank_exits
+
+
+def _note_end(call: Callable[..., Any], process: Any, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    result, launch = call(process, *args, **kwargs), private.launch_of(process)
+    if launch and launch.returncode is not None and launch.pid in _started:
+        _joined.add(launch.pid)
+    return result
 
 
 def _wait_for_pipes(wait: Callable[..., Any], object_list: Any, timeout: float | None = None) -> Any:
@@ -73,7 +89,8 @@ def _receive(receive: Callable[..., Any], pipe: Any, *args: Any, **kwargs: Any) 
     if _is_watched() and os.get_blocking(pipe.fileno()):
         poll = select.poll()
         poll.register(pipe, select.POLLIN)
-        _in_slices(lambda seconds: poll.poll(seconds * 1000), None, [pipe])
+        if not (poll.poll(0) or _has_own_timeout(pipe)):
+            _in_slices(lambda seconds: poll.poll(seconds * 1000), None, [pipe])
     return receive(pipe, *args, **kwargs)
 
 
@@ -106,8 +123,12 @@ def _wait_for_condition(
     return result
 
 
-def _in_slices(wait: Callable[[float], _Result], timeout: float | None, pipes: Iterable[Any] = ()) -> _Result:
+def _in_slices(
+    wait: Callable[[float], _Result], timeout: float | None, pipes: Collection[Any] = ()
+) -> _Result:
     __tracebackhide__ = True
+    if not isinstance(timeout, int | float | None):  # The wait itself converts it, or refuses it.
+        return wait(timeout)
     left = math.inf if timeout is None else timeout
     end, was_alone, told = monotonic() + left, False, set[events.Child]()
     while not (result := wait(min(left, _SLICE))) and left > _SLICE:
@@ -116,7 +137,9 @@ def _in_slices(wait: Callable[[float], _Result], timeout: float | None, pipes: I
             agent.tell(events.HelperEnded(child))
             told.add(child)
         # A test that has read the exit code knows of the failure, and means to wait for its time.
-        failed = [child for child in failed if timeout is None or not child.seen]
+        # So does one that has joined the child and then waits at an event, which is a way to sleep.
+        if timeout is not None:
+            failed = [child for child in failed if not child.seen and (pipes or child.pid not in _joined)]
         is_alone = bool(failed) and all(map(_is_own, pipes)) and _is_alone()
         if was_alone and is_alone:
             if result := wait(0):
@@ -135,13 +158,28 @@ def _in_slices(wait: Callable[[float], _Result], timeout: float | None, pipes: I
 def _is_own(pipe: Any) -> bool:
     """Whether it is as `Pipe` makes it. To a socket with an address, a stranger may write."""
     with contextlib.suppress(OSError):
-        fd = pipe.fileno()
-        if os.readlink(f"/proc/self/fd/{fd}").startswith("pipe:"):
+        if os.readlink(f"/proc/self/fd/{pipe.fileno()}").startswith("pipe:"):
             return True
-        # With this flag, Python leaves the descriptor's mode alone whatever the default timeout is.
-        with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK, 0, os.dup(fd)) as copy:
-            return not (copy.getsockname() or copy.getpeername())
+        with _as_socket(pipe) as view:
+            return not (view.getsockname() or view.getpeername())
     return False
+
+
+def _has_own_timeout(pipe: Any) -> bool:
+    with contextlib.suppress(OSError), _as_socket(pipe) as view:
+        return any(view.getsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, 16))
+    return False
+
+
+@contextlib.contextmanager
+def _as_socket(pipe: Any) -> Iterator[socket.SocketType]:
+    # With this flag, Python leaves the descriptor's mode alone whatever the default timeout is.
+    # Plugins that forbid the network replace `socket.socket`.
+    view = socket.SocketType(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK, 0, pipe.fileno())
+    try:
+        yield view
+    finally:
+        view.detach()
 
 
 def _is_of_plugin(function: object) -> bool:

@@ -2,6 +2,7 @@
 
 import array
 import math
+import mmap
 import runpy
 import textwrap
 
@@ -38,6 +39,7 @@ class Peer:
         got, sizes, config = 3, [1, 2], {"steps": 5, "token": "hidden"}
 """
 KEYS, X, ZEROS = "{'steps': ..., 'token': ...}", "x" * 20, ", " + "0, " * 6
+IS = "'is (hidden)'"
 
 
 @pytest.mark.parametrize(
@@ -59,7 +61,15 @@ KEYS, X, ZEROS = "{'steps': ..., 'token': ...}", "x" * 20, ", " + "0, " * 6
         ("try:\n    assert got == 4\nexcept KeyError:\n    pass", "assert 3 == 4"),
         ("for n in 1, 2:\n    try: assert n > 1\n    except AssertionError as e: kept = e\nraise kept", ""),
         ("assert self.rank == self.step()", "assert self.rank == self.step()"),
-        ("grow = lambda: sizes.append(3)\nassert sizes == [1, 2, 3], grow()", ""),
+        ("assert len(sizes) == got, sizes.pop()", "assert len(sizes) == 3"),
+        (
+            "class A:\n    b = property(lambda _: sizes.append(3))\na = A()\nassert sizes == [1, 2, 3], a.b",
+            "",
+        ),
+        ("def f():\n    nonlocal got\n    got = 9\nassert got == f()", "assert got == f()"),
+        ("assert got == (lambda: got + 1)()", "assert 3 == (lambda: got + 1)(), where got = 3"),
+        ("none = enum.Flag('Rights', 'READ')(0)\nassert none", "assert Rights(0)"),
+        ("a = 'is ' + os.environ['A_TOKEN']; b = a.encode()\nassert a == b", f"assert {IS} == b{IS}"),
         ("low = -3\nassert low ** 2 == low", "assert (-3) ** 2 == -3"),
         ("a, b = 'x' * 200 + 'a', 'x' * 200 + 'b'\nassert a == b", f"assert ...{X}a' == ...{X}b'"),
         ("a, b = [0] * 9, [0] * 8 + [1]\nassert a == b", f"assert ...{ZEROS}0] == ...{ZEROS}1]"),
@@ -73,13 +83,25 @@ KEYS, X, ZEROS = "{'steps': ..., 'token': ...}", "x" * 20, ", " + "0, " * 6
         ("assert got; assert not got", ""),
     ],
 )
-def test_the_values_stand_in_the_place_of_the_names(body, shown, tmp_path):
+def test_the_values_stand_in_the_place_of_the_names(body, shown, tmp_path, monkeypatch):
+    monkeypatch.setenv("A_TOKEN", "opensesame")
     (file := tmp_path / "rank.py").write_text(
         SURROUNDINGS + textwrap.indent(body, " " * 8) + "\nPeer().check()"
     )
     with pytest.raises(AssertionError) as raised:
         runpy.run_path(str(file))
     assert failed_assert(raised.value.with_traceback(raised.tb.tb_next)) == shown
+
+
+def test_an_array_is_read_only_while_its_memory_is_there(tmp_path):
+    numpy, memory = pytest.importorskip("numpy"), mmap.mmap(-1, 2)
+    (file := tmp_path / "rank.py").write_text("def check(got):\n    assert got is None\n")
+    with pytest.raises(AssertionError) as raised:
+        runpy.run_path(str(file))["check"](numpy.ndarray(2, "bool", memory))
+    error = raised.value.with_traceback(raised.tb.tb_next)
+    assert failed_assert(error) == "assert array([False, False]) is None"
+    memory.close()
+    assert failed_assert(error) == "assert <array of shape [2]> is None"
 
 
 def test_a_float32_has_the_fewest_digits_that_tell_it_from_others():
