@@ -9,8 +9,9 @@ HIDDEN = "(hidden)"
 
 # These are compiled at their first use, which most workers never reach.
 _SECRET_WORD = (
-    r"(?i)TOKEN|(?<!_P)KEY|SECRET|(?<!BY)PASS(?!ES)|.PWD|PWD[=:]|AUTH|CRED|COOKIE|SESSION|CERT|SIGN(?!AL)"
+    r"(?i)TOKEN|(?<!_P)KEY|SECRET|(?<!BY)PASS(?!ES)|.PWD|AUTH|CRED|COOKIE|SESSION|CERT|SIGN(?!AL)"
     r"|PRIVATE|BEARER|LICEN|_PAT$|(?<![A-Z])(PW|PIN|PSK|JWT|DSN|URL|URI|USER(NAME)?|LOGIN)(?![A-Z])"
+    r"|PASSW|PASSPHRASE|(KEY|PASS|PWD)[=:]"
 )
 _PLAIN_VALUE = r"(?a)[\w ,.:;=+^*%/|<>(){}\[\]'-]{0,500}"
 _LIKE_A_SECRET = (

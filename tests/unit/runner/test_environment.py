@@ -28,7 +28,7 @@ SECRET = """
     TORCH_A=me:word@host NCCL_NET_PLUGIN=https://host/a TORCH_A=password=a TORCH_A=hf_abc TORCH_A=aB3dE6gH
     TORCH_A=AKIAIOSFODNN7EXAMPLE TORCH_A=123e4567-e89b-12d3-a456-426614174000 TORCH_A=a,opensesame
     TORCH_A={"a":1} TORCH_A=\x1b[2J TORCH_A=Authorization:abc TORCH_A=--pass,abc TORCH_A={'auth':'me'}
-    TORCH_A=Xk9-pQ2_mZ7-rT4 TORCH_A=pwd=a
+    TORCH_A=Xk9-pQ2_mZ7-rT4 TORCH_A=pwd=a TORCH_A=ssh_pkey=a TORCH_A=bypass:a TORCH_A=bypassword
 """
 OF_A_JOB = """
     CUDA_VISIBLE_DEVICES=3 ROCR_VISIBLE_DEVICES=3 ZE_AFFINITY_MASK=1 NCCL_COMM_ID=node7:2345 TORCH_RUN_ID=17
