@@ -122,13 +122,14 @@ class _Values(ast.NodeTransformer):
         calls = ((x.lineno, x.col_offset) for x in ast.walk(test) if isinstance(x, ast.Call))
         self._last_call = max(calls, default=(0, 0))
         self._compared: set[ast.AST] = set()
+        self._secrets = secrets_in()
 
     def visit(self, node: ast.AST) -> Any:
         match node:
             case ast.Name() | ast.Attribute() | ast.Subscript():
                 try:
                     value = self._unchanged(node)
-                    shown = _shortened(value, is_compared=node in self._compared)
+                    shown = _shortened(value, self._secrets, is_compared=node in self._compared)
                 except _Unknown:
                     return self._list_within(node)
                 if self._depth:
@@ -142,7 +143,7 @@ class _Values(ast.NodeTransformer):
                 self._compared |= {left, right}
                 with contextlib.suppress(_Unknown):
                     if isinstance(kind, ast.Eq) and not self._depth:
-                        first, second = _difference(self._unchanged(left), self._unchanged(right))
+                        first, second = _difference(self._secrets, *map(self._unchanged, (left, right)))
                         return ast.Compare(ast.Name(first), [kind], [ast.Name(second)])
         return self.generic_visit(node)
 
@@ -226,16 +227,16 @@ def _is_environment(items: dict[Any, Any]) -> bool:
     return any(type(x) is str and type(y) is str and os.environ.get(x) == y for x, y in items.items())
 
 
-def _shortened(value: Any, *, is_compared: bool) -> str:
-    shown = _show(value, _MOST_ITEMS, is_compared)
+def _shortened(value: Any, secrets: list[str], *, is_compared: bool) -> str:
+    shown = _show(value, secrets, _MOST_ITEMS, is_compared)
     return shown if len(shown) <= _LONGEST or _is_tensor(value) else shown[: _LONGEST - 3] + "..."
 
 
-def _difference(*pair: Any) -> list[str]:
+def _difference(secrets: list[str], *pair: Any) -> list[str]:
     """Two values that look alike when shortened, around the place where they first differ."""
-    if len({_shortened(each, is_compared=True) for each in pair}) > 1:
+    if len({_shortened(each, secrets, is_compared=True) for each in pair}) > 1:
         raise _Unknown
-    first, second = (_show(each, _MOST_SEARCHED, True) for each in pair)
+    first, second = (_show(each, secrets, _MOST_SEARCHED, True) for each in pair)
     if first == second:
         raise _Unknown
     same, context = len(os.path.commonprefix([first, second])), _LONGEST // 6  # noqa: RUF071
@@ -275,13 +276,13 @@ def _can_read(address: int, shape: Sequence[int], strides: Sequence[int]) -> boo
     return False
 
 
-def _show(value: Any, most: int, is_compared: bool, depth: int = 0) -> str:
+def _show(value: Any, secrets: list[str], most: int, is_compared: bool, depth: int = 0) -> str:
     """A dict's values may be secrets, so they show only if the `assert` compares them."""
     kind = type(value)
     if _is_scalar(value):
         return repr(value)
     if kind in (str, bytes):
-        for secret in secrets_in():
+        for secret in secrets:
             value = value.replace(*((secret, HIDDEN) if kind is str else map(os.fsencode, (secret, HIDDEN))))
         return repr(value[: most * _LONGEST])
     if issubclass(kind, enum.Enum):
@@ -298,7 +299,7 @@ def _show(value: Any, most: int, is_compared: bool, depth: int = 0) -> str:
             return f"<array of shape {list(value.shape)}>"
         return " ".join(repr(value).split())
     if kind in _BRACKETS and depth < 3:
-        show = functools.partial(_show, most=most, is_compared=is_compared, depth=depth + 1)
+        show = functools.partial(_show, secrets=secrets, most=most, is_compared=is_compared, depth=depth + 1)
         items = list(map(show, islice(value, most)))
         if kind is dict:
             is_shown = is_compared and not _is_environment(value)
